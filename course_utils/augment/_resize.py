@@ -1,0 +1,118 @@
+"""Resizing, of the whole picture or of a random part."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _checks
+from ._arguments import check_interpolation
+from ._params import Draws, require
+from ._steps import Resample, Size, Step, axis_matrix
+from ._transform import Transform, below, uniform
+
+_ATTEMPTS = 10
+
+
+class _Resampler(Transform):
+    def __init__(self, interpolation: Any, antialias: bool | None) -> None:
+        super().__init__()
+        self.interpolation = check_interpolation(
+            interpolation, ("nearest", "nearest-exact", "bilinear", "bicubic")
+        )
+        self.antialias = antialias is not None and _checks.flag("antialias", antialias)
+
+    def _resample(self, boxes: Tensor, size: Size) -> list[Step]:
+        top, left, height, width = boxes.double().unbind(1)
+        scale_x, scale_y = size[1] / width, size[0] / height
+        matrix = axis_matrix(scale_x, -left * scale_x, scale_y, -top * scale_y, len(boxes))
+        return [
+            Resample(
+                matrix=matrix,
+                size=size,
+                boxes=boxes,
+                interpolation=self.interpolation,
+                antialias=self.antialias,
+            )
+        ]
+
+
+class Resize(_Resampler):
+    """Resize to (height, width), or so that the shorter side is `size` and the longer at most `max_size`."""
+
+    def __init__(
+        self,
+        size: int | Sequence[int] | None,
+        interpolation: Any = "bilinear",
+        max_size: int | None = None,
+        antialias: bool | None = True,
+    ) -> None:
+        super().__init__(interpolation, antialias)
+        self.max_size = None if max_size is None else _checks.integer("max_size", max_size)
+        self.size: Size | int | None = None
+        if size is None:
+            if max_size is None:
+                raise ValueError("Resize needs size or max_size, but both are None.")
+        elif isinstance(sides := _checks.plain(size), tuple | list) and len(sides) == 2:
+            self.size = _checks.size("size", size)
+            if max_size is not None:
+                raise ValueError(f"max_size has no effect with size={size!r}. Give size as one number.")
+        else:
+            self.size = _checks.size("size", size)[0]
+            if max_size is not None and max_size <= self.size:
+                raise ValueError(f"max_size must be larger than size, got {max_size} and {self.size}.")
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        return self._resample(torch.tensor([0, 0, *size]).expand(count, 4), self._output_size(size))
+
+    def _output_size(self, size: Size) -> Size:
+        if isinstance(self.size, tuple):
+            return self.size
+        short, long = sorted(size)
+        if self.size is not None:
+            short, long = self.size, self.size * long // short
+        if self.max_size is not None and (self.size is None or long > self.max_size):
+            short, long = max(1, self.max_size * short // long), self.max_size
+        return (long, short) if size[1] <= size[0] else (short, long)
+
+
+class RandomResizedCrop(_Resampler):
+    """Crop a random share of the area (`scale`) with a random aspect `ratio`, and resize it to `size`."""
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: Any = "bilinear",
+        antialias: bool | None = True,
+    ) -> None:
+        super().__init__(interpolation, antialias)
+        self.size = _checks.size("size", size)
+        self.scale = _checks.interval("scale", scale, low=0)
+        self.ratio = _checks.positive_interval("ratio", ratio)
+        if self.scale[1] == 0:
+            raise ValueError(f"scale must reach above zero, got {scale!r}.")
+
+    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+        # As in v2, each sample takes its first attempt that fits, and otherwise a central crop.
+        area = size[0] * size[1] * uniform(self.scale, (count, _ATTEMPTS), generator)
+        ratio = uniform((math.log(self.ratio[0]), math.log(self.ratio[1])), area.shape, generator).exp()
+        sides = torch.stack([area / ratio, area * ratio], -1).sqrt().round().long()
+        full = torch.tensor(size)
+        fits = ((sides > 0) & (sides <= full)).all(-1)
+        found = fits.any(1, keepdim=True)
+        central = torch.tensor([round(size[1] / self.ratio[0]), round(size[0] * self.ratio[1])])
+        sides = sides[torch.arange(count), fits.int().argmax(1)]
+        sides = torch.where(found, sides, central.minimum(full).clamp(min=1))
+        corner = torch.where(found, below(full - sides + 1, generator), (full - sides) // 2)
+        return dict(zip(("top", "left", "height", "width"), torch.cat([corner, sides], 1).T, strict=True))
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        boxes = torch.stack([draws[key] for key in ("top", "left", "height", "width")], 1)
+        corner, sides = boxes[:, :2], boxes[:, 2:]
+        inside = (corner >= 0) & (sides > 0) & (corner <= torch.tensor(size) - sides)
+        require(inside, "RandomResizedCrop", "the crop must lie inside the image")
+        return self._resample(boxes, self.size)

@@ -1,0 +1,101 @@
+"""A dataset over arrays in memory that hands out copies, never views."""
+
+import operator
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch.utils.data import Dataset
+from torchvision.tv_tensors import BoundingBoxes
+
+from . import _checks
+from ._tree import Path, leaves, map_leaves, rebuild, show
+from .targets import bare, wrap
+
+
+class InMemoryDataset(Dataset[Any]):
+    """Row `i` of every array in `data`, as a copy that a transform may edit freely.
+
+    `data` is an array, a tensor or a list of strings, paths or numbers, or a tuple or dict of them, all
+    of one length. A sample has the same form, and a row has its array's type. `transform` is called with
+    the whole sample.
+
+    Arrays are not copied, so do not write to them through the names you kept. Lists are packed into
+    arrays: reading a Python object changes its reference count, which would make a forked worker copy it.
+    """
+
+    def __init__(self, data: Any, transform: Callable[[Any], Any] | None = None) -> None:
+        self.transform = _checks.callable_or_none("transform", transform)
+        self._columns = _pack(data, ())
+        lengths = {show(path, "data"): len(column) for path, column in leaves(self._columns)}
+        if not lengths:
+            raise ValueError(f"data must hold at least one array, got {data!r}.")
+        if len(set(lengths.values())) > 1:
+            found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+            raise ValueError(f"The arrays in data must have one length, but {found}.")
+        self._length = next(iter(lengths.values()))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Any:
+        try:
+            index = operator.index(index)
+        except TypeError:
+            raise TypeError(f"index must be one integer, got {index!r}.") from None
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"index {index} is out of range for {len(self)} samples.")
+        sample = map_leaves(lambda _, column: _row(column, index % len(self)), self._columns)
+        return sample if self.transform is None else self.transform(sample)
+
+
+class _Strings:
+    """Many strings as two arrays: all their bytes, and where each one starts."""
+
+    def __init__(self, strings: Any) -> None:
+        encoded = [os.fspath(string).encode("utf-8", "surrogatepass") for string in strings]
+        self.starts = np.cumsum([0, *map(len, encoded)])
+        self.text = b"".join(encoded)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, index: int) -> str:
+        return self.text[self.starts[index] : self.starts[index + 1]].decode("utf-8", "surrogatepass")
+
+
+def _pack(data: Any, path: Path) -> Any:
+    name = show(path, "data")
+    if isinstance(data, Mapping):
+        return rebuild(data, [_pack(value, (*path, key)) for key, value in data.items()])
+    if isinstance(data, tuple):
+        return rebuild(data, [_pack(value, (*path, key)) for key, value in enumerate(data)])
+    if isinstance(data, Tensor | np.ndarray):
+        if data.ndim == 0:
+            raise ValueError(f"{name} is a single number. It needs one row for each sample.")
+        if isinstance(data, Tensor):
+            return wrap(bare(data).detach(), data)
+        if not data.dtype.hasobject:
+            return data.view()
+    elif isinstance(data, str | bytes) or not isinstance(data, Sequence):
+        raise TypeError(f"{name} must be an array, a tensor or a list, got a {type(data).__name__}.")
+    if all(isinstance(item, str | os.PathLike) for item in data):
+        return _Strings(data)
+    if all(isinstance(item, int | float | np.number | np.bool_) for item in data):
+        return np.array(list(data))
+    raise TypeError(
+        f"{name} must list only strings and paths, or only numbers. Stack samples of one shape with "
+        "torch.stack or np.stack, and put several arrays in a tuple or a dict."
+    )
+
+
+def _row(column: Any, index: int) -> Any:
+    if isinstance(column, Tensor):
+        row = bare(column)[index].clone()
+        return wrap(row[None] if isinstance(column, BoundingBoxes) else row, column)
+    if isinstance(column, np.ndarray):
+        row = np.array(column[index : index + 1])[0]
+        return str(row) if isinstance(row, str) else row
+    return column[index]

@@ -1,0 +1,165 @@
+"""What must hold for any chain of geometric transforms."""
+
+import copy
+
+import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from support import LAYOUT, assert_same, full_sample, storages
+from torchvision import tv_tensors
+
+import course_utils as cu
+from course_utils import augment as T
+
+FILL = {tv_tensors.Mask: 255, "others": 0}
+sizes = st.tuples(st.integers(64, 112), st.integers(64, 112))
+seeds = st.integers(0, 2**31)
+
+
+def chains(layout, sizes=sizes, modes=("bilinear",), paddings=("constant",), extra=()):
+    modes, just = st.sampled_from(modes), st.just
+    geometric = st.one_of(
+        st.builds(T.Resize, sizes),
+        st.builds(T.CenterCrop, sizes),
+        st.sampled_from(paddings).flatmap(
+            lambda mode: st.builds(
+                T.Pad,
+                st.tuples(*[st.integers(0, 9)] * 4),
+                just(FILL if mode == "constant" else 0),
+                just(mode),
+            )
+        ),
+        st.builds(T.RandomCrop, sizes, st.integers(0, 4), just(True), just(FILL)),
+        st.builds(T.RandomResizedCrop, sizes, just((0.6, 1))),
+        st.builds(T.RandomHorizontalFlip, just(0.7), just(layout)),
+        st.builds(T.RandomVerticalFlip, just(0.7), just(layout)),
+        st.builds(
+            T.RandomRotation, just(180), modes, fill=just(FILL), center=st.sampled_from([None, (40, 44)])
+        ),
+        st.builds(
+            T.RandomAffine,
+            just(180),
+            just((0.1, 0.1)),
+            just((0.8, 1.3)),
+            just((-9, 9, -9, 9)),
+            modes,
+            just(FILL),
+        ),
+        *map(just, extra),
+    )
+    return st.lists(geometric, min_size=1, max_size=4)
+
+
+wild_chains = chains(
+    LAYOUT,
+    st.tuples(st.integers(1, 40), st.integers(1, 40)),
+    ("bilinear", "nearest"),
+    ("constant", "reflect", "edge", "symmetric"),
+    (T.ColorJitter(0.5, 0.5, 0.5, 0.2), T.GaussianNoise(), T.ToDtype(torch.float32, scale=True)),
+)
+wild_sizes = st.tuples(st.integers(1, 30), st.integers(5, 30))
+
+
+def grid(size):
+    return torch.stack(
+        torch.meshgrid(torch.arange(size[1]), torch.arange(size[0]), indexing="xy"), -1
+    ).float()
+
+
+def blobs(points, size, sigma=2.5):
+    """One channel for each of the points, (B, K, 2)."""
+    return torch.exp(-((grid(size) - points[..., None, None, :]) ** 2).sum(-1) / (2 * sigma**2))
+
+
+def centroids(image):
+    return (image[..., None] * grid(image.shape[-2:])).sum((2, 3)) / image.sum((2, 3))[..., None]
+
+
+def uncut(chain, batch, seed):
+    """Run a chain one step at a time. Also say which blobs never came near a border."""
+    generator, whole = torch.Generator().manual_seed(seed), True
+    for transform in chain:
+        batch = transform(batch, generator=generator)
+        image = batch["image"].data
+        rim = image.sum((2, 3)) - image[..., 2:-2, 2:-2].sum((2, 3))
+        whole &= (rim < 1e-3) & (image.sum((2, 3)) > 5)
+    return whole
+
+
+@settings(max_examples=150)
+@given(chains(LAYOUT), sizes, seeds)
+def test_a_keypoint_stays_on_its_blob_with_its_visibility(chain, size, seed):
+    torch.manual_seed(seed)
+    points = (0.35 + 0.3 * torch.rand(3, 3, 2)) * torch.tensor(size[::-1])
+    batch = {
+        "image": tv_tensors.Image(blobs(points, size)),
+        "points": tv_tensors.KeyPoints(points, canvas_size=size),
+        "channel": cu.Visibility(torch.arange(3).repeat(3, 1)),
+    }
+    whole = uncut(chain, batch, seed)
+    assume(whole.any())
+    out = T.Compose(chain)(batch, generator=torch.Generator().manual_seed(seed))
+    marked = (torch.arange(3)[:, None], out["channel"].data)
+    assert (centroids(out["image"].data)[marked] - out["points"]).norm(dim=-1)[whole[marked]].max() < 0.1
+
+
+@given(chains(LAYOUT), sizes, seeds)
+def test_flow_still_leads_from_one_blob_to_the_other(chain, size, seed):
+    torch.manual_seed(seed)
+    points = (0.4 + 0.2 * torch.rand(2, 2, 2)) * torch.tensor(size[::-1])
+    flow = (points[:, 1] - points[:, 0])[..., None, None].expand(-1, -1, *size)
+    batch = {"image": tv_tensors.Image(blobs(points, size)), "flow": cu.Flow(flow)}
+    whole = uncut(chain, batch, seed).all(1)
+    assume(whole.any())
+    out = T.Compose(chain)(batch, generator=torch.Generator().manual_seed(seed))
+    for (start, end), field in zip(centroids(out["image"].data)[whole], out["flow"][whole], strict=True):
+        x, y = start.round().long()
+        assert (start + field[:, y, x] - end).norm() < 0.2
+
+
+@given(wild_sizes, st.sampled_from([T.RandomHorizontalFlip, T.RandomVerticalFlip]), seeds)
+def test_flipping_twice_is_the_identity(size, flip, seed):
+    torch.manual_seed(seed)
+    batch, flip = cu.collate([full_sample(*size, boxes=n) for n in range(4)]), flip(layout=LAYOUT)
+    params = flip.make_params(batch)
+    assert_same(flip(flip(batch, params=params), params=params), batch, atol=1e-5)
+
+
+@given(wild_chains, wild_sizes, seeds)
+def test_masks_gain_no_ids_and_inputs_are_neither_changed_nor_aliased(chain, size, seed):
+    torch.manual_seed(seed)
+    for given_input in (full_sample(*size), cu.collate([full_sample(*size, boxes=n) for n in range(3)])):
+        before = copy.deepcopy(given_input)
+        out = T.Compose(chain)(given_input)
+        zero_padded = any(isinstance(transform, T.CenterCrop) for transform in chain)
+        assert out["mask"].dtype == torch.uint8
+        assert set(out["mask"].unique().tolist()) <= {1, 7, 200, 255} | ({0} if zero_padded else set())
+        assert_same(given_input, before)
+        assert not storages(out) & storages(given_input)
+
+
+@given(wild_chains, wild_sizes, seeds)
+def test_joining_steps_changes_nothing(chain, size, seed):
+    torch.manual_seed(seed)
+    expected = batch = cu.collate([full_sample(*size, boxes=n) for n in range(3)])
+    generator = torch.Generator().manual_seed(seed)
+    for transform in chain:
+        expected = transform(expected, generator=generator)
+    assert_same(T.Compose(chain)(batch, torch.Generator().manual_seed(seed)), expected, atol=1e-3)
+
+
+@given(wild_chains, wild_sizes, seeds)
+def test_a_sample_fares_the_same_alone_as_in_a_batch(chain, size, seed):
+    torch.manual_seed(seed)
+    samples, pipeline = [full_sample(*size, boxes=n) for n in range(3)], T.Compose(chain)
+    for sample in samples:  # floats, so that a last-digit difference cannot become a whole grey level
+        sample["image"] = tv_tensors.Image(sample["image"] / 255)
+    params = pipeline.make_params(cu.collate(samples))
+
+    def alone(i):
+        rows = [{k: v if k == "name" else v[i : i + 1] for k, v in t.items()} for t in params["transforms"]]
+        return pipeline(samples[i], params=params | {"batch_size": 1, "transforms": rows})
+
+    assert_same(
+        pipeline(cu.collate(samples), params=params), cu.collate([alone(i) for i in range(3)]), atol=1e-4
+    )

@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import LAYOUT
+from torchvision import tv_tensors
+
+from course_utils import KeypointLayout, flip_keypoints
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("left_eye", "right_eye"),
+        ("l_eye", "r_eye"),
+        ("eye_L", "eye_R"),
+        ("leftEar", "rightEar"),
+        ("LShoulder", "RShoulder"),
+        ("leftear", "rightear"),
+        ("earleft", "earright"),
+        ("lwrist", "rwrist"),
+        ("Left Hip", "right hip"),
+        ("LEFT_KNEE", "RIGHT_KNEE"),
+        ("paw.L.001", "paw.R.001"),
+        ("frontLeftPaw2", "frontRightPaw2"),
+        ("left_eye_left_corner", "right_eye_right_corner"),
+        ("left_œil", "right_œil"),
+    ],
+)
+def test_pairs_are_found(pair):
+    assert KeypointLayout([pair[0], "nose", pair[1]]).flip_index == [2, 1, 0]
+
+
+def test_words_that_merely_contain_a_side_are_not_sides():
+    layout = KeypointLayout(["cleft", "bright_spot", "upright", "lip", "rump", "tail"])
+    assert layout.flip_index == list(range(6))
+    assert "mirror only" in repr(layout)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: KeypointLayout(["left_eye", "nose"]), "'left_eye' names a side.*'right_eye'"),
+        (lambda: KeypointLayout(["rightear", "nose"]), "rightear"),
+        (lambda: KeypointLayout(["a", "a"]), "twice"),
+        (lambda: KeypointLayout([]), "one or more"),
+        (lambda: KeypointLayout([0, 1]), "from_pairs"),
+        (lambda: KeypointLayout("coco17"), "preset"),
+        (lambda: KeypointLayout.preset("coco"), "coco17"),
+        (lambda: KeypointLayout.from_pairs(3, [(0, 3)]), "from 0 to 2"),
+        (lambda: KeypointLayout.from_pairs(3, [(0, -1)]), "at least 0"),
+        (lambda: KeypointLayout.from_pairs(3, [(0, 1), (1, 2)]), "another pair"),
+        (lambda: KeypointLayout.from_pairs(3, [0, 1]), "pairs of indices"),
+        (lambda: flip_keypoints(torch.zeros(6), 9, LAYOUT), r"\(\.\.\., 3, 2\).*got \(6,\)"),
+        (lambda: flip_keypoints(torch.zeros(3, 2), 0, LAYOUT), "width"),
+        (lambda: flip_keypoints(torch.zeros(3, 2), 9, [1, 0, 2]), "KeypointLayout"),
+        (
+            lambda: flip_keypoints(tv_tensors.KeyPoints(torch.zeros(3, 2), canvas_size=(9, 5)), 9, LAYOUT),
+            "5 wide",
+        ),
+    ],
+)
+def test_bad_input_is_named(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make()
+
+
+def test_presets():
+    assert KeypointLayout.preset("kaggle15").flip_index == [1, 0, 4, 5, 2, 3, 8, 9, 6, 7, 10, 12, 11, 13, 14]
+    assert KeypointLayout.preset("coco17").flip_index == [
+        0,
+        2,
+        1,
+        4,
+        3,
+        6,
+        5,
+        8,
+        7,
+        10,
+        9,
+        12,
+        11,
+        14,
+        13,
+        16,
+        15,
+    ]
+    index = KeypointLayout.preset("ibug68").flip_index
+    assert [k for k in range(68) if index[k] == k] == [8, 27, 28, 29, 30, 33, 51, 57, 62, 66]
+    assert [index[k] for k in (0, 17, 21, 31, 36, 39, 41, 48, 55, 60, 65)] == [
+        16,
+        26,
+        22,
+        35,
+        45,
+        42,
+        46,
+        54,
+        59,
+        64,
+        67,
+    ]
+
+
+def test_a_layout_cannot_be_edited_through_its_lists():
+    layout = KeypointLayout.preset("coco17")
+    layout.flip_index.reverse()
+    layout.names.clear()
+    assert layout == KeypointLayout.preset("coco17")
+
+
+def test_a_flipped_point_is_on_the_pixel_it_marked_under_its_partners_name():
+    image = torch.zeros(5, 9)
+    image[1, 7], image[2, 0], image[4, 3] = 1, 2, 3
+    points = np.array([[7, 1], [0, 2], [3, 4]])
+    assert [image.flip(-1)[y, x] for x, y in flip_keypoints(points, 9, LAYOUT)] == [2, 1, 3]
+    assert points[0, 0] == 7
+
+
+def test_a_missing_point_stays_missing_and_the_type_is_kept():
+    points = tv_tensors.KeyPoints([[[torch.nan] * 2, [1, 1], [2, 2]]], canvas_size=(4, 9))
+    flipped = flip_keypoints(points, 9, LAYOUT)
+    assert flipped.canvas_size == (4, 9)
+    assert flipped.isnan().all(-1).tolist() == [[False, True, False]]
+
+
+@given(st.permutations(range(8)), st.integers(0, 4), st.integers(1, 4000))
+def test_flipping_twice_is_the_identity(order, pairs, width):
+    layout = KeypointLayout.from_pairs(8, [order[2 * k : 2 * k + 2] for k in range(pairs)])
+    points = torch.randint(-40, 4 * width, (3, 8, 2)) / 4
+    assert torch.equal(flip_keypoints(flip_keypoints(points, width, layout), width, layout), points)

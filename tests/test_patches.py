@@ -1,0 +1,97 @@
+import PIL.Image
+import pytest
+import torch
+from support import full_sample, storages
+from torch.utils.data import DataLoader
+from torchvision import tv_tensors
+
+import course_utils as cu
+from course_utils import augment as T
+
+
+def test_every_target_is_cut_at_the_images_place():
+    sample = full_sample()
+    rows, columns = torch.meshgrid(torch.arange(24), torch.arange(32), indexing="ij")
+    sample["image"] = tv_tensors.Image(torch.stack([columns, rows, rows]))
+    stack = cu.PatchDataset([sample], (5, 7), 6)[0]
+    assert stack["image"].shape == (6, 3, 5, 7) and stack["meta"]["label"] == 3
+    for p, (x, y, _) in enumerate(stack["image"][:, :, 0, 0].tolist()):
+        assert torch.equal(stack["mask"][p], sample["mask"][y : y + 5, x : x + 7])
+        assert torch.equal(stack["flow"][p], sample["flow"][:, y : y + 5, x : x + 7])
+        assert torch.allclose(stack["points"][p], sample["points"] - torch.tensor([x, y]))
+        assert torch.allclose(stack["boxes"][p].data, sample["boxes"] - torch.tensor([x, y, x, y]))
+    assert stack["points"].canvas_size == stack["boxes"][0].canvas_size == (5, 7)
+    assert not storages(stack) & storages(sample)
+
+
+def test_one_read_and_no_copy_of_the_whole_image():
+    reads = []
+
+    class Huge:
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            reads.append(index)
+            return torch.zeros(1, 1, 1).expand(3, 10**6, 10**6)  # 12 TB if anything copied it
+
+    assert cu.PatchDataset(Huge(), 8, 20)[0].untyped_storage().nbytes() == 20 * 3 * 8 * 8 * 4
+    assert reads == [0]
+
+
+def test_every_position_can_be_drawn():
+    stack = cu.PatchDataset([torch.arange(12).view(1, 3, 4)], 2, 300)[0]
+    assert set(stack[:, 0, 0, 0].tolist()) == {0, 1, 2, 4, 5, 6}
+
+
+def test_labels_stay_with_their_patches_through_a_worker():
+    # The vector's length equals the number of patches, and it is a label all the same.
+    samples = [(PIL.Image.new("RGB", (9, 9), (i, 0, 0)), i, torch.full((3,), i), f"n{i}") for i in range(2)]
+    loader = DataLoader(cu.PatchDataset(samples, 4, 3), 2, num_workers=1, collate_fn=cu.collate_patches)
+    ((images, labels, vectors, names),) = loader
+    assert type(images) is tv_tensors.Image
+    assert images[:, 0, 0, 0].tolist() == labels.tolist() == vectors[:, 2].tolist() == [0, 0, 0, 1, 1, 1]
+    assert names == ["n0"] * 3 + ["n1"] * 3
+
+
+def test_a_folded_batch_can_be_augmented():
+    dataset = cu.PatchDataset([full_sample(boxes=1), full_sample(boxes=2)], 8, 3, transform=T.Resize(6))
+    batch = T.Resize(4)(cu.collate_patches([dataset[0], dataset[1]]))
+    assert batch["mask"].shape == (6, 4, 4) and batch["visible"].shape == (6, 3)
+    assert (
+        [len(boxes) for boxes in batch["boxes"]] == [len(c) for c in batch["classes"]] == [1, 1, 1, 2, 2, 2]
+    )
+
+
+def test_stacks_made_by_hand_fold_too():
+    images, masks, labels = cu.collate_patches(
+        [(torch.ones(p, 3, 4, 4), torch.ones(p, 4, 4), p) for p in (1, 2)]
+    )
+    assert (images.shape, masks.shape, labels.tolist()) == ((3, 3, 4, 4), (3, 4, 4), [1, 2, 2])
+
+
+@pytest.mark.parametrize(
+    ("action", "message"),
+    [
+        (
+            lambda: cu.PatchDataset([torch.ones(3, 8, 20)], 9, 1)[0],
+            r"\(9, 9\) is larger.*sample 0.*\(8, 20\)",
+        ),
+        (
+            lambda: cu.PatchDataset([(torch.ones(3, 8, 8), torch.ones(8, 8))], 4, 1)[0],
+            r"sample\[1\].*no type",
+        ),
+        (lambda: cu.PatchDataset([torch.ones(2, 3, 8, 8)], 4, 1)[0], "already a stack"),
+        (lambda: cu.PatchDataset([], 4, 0), "patches must be at least 1"),
+        (lambda: cu.PatchDataset([], (4, 0), 1), "size"),
+        (lambda: cu.PatchDataset(iter([]), 4, 1), "__getitem__"),
+        (lambda: cu.collate_patches([(torch.ones(3, 8, 8), 1)]), "no stack of patches"),
+        (
+            lambda: cu.collate_patches([(torch.ones(2, 3, 8, 8), tv_tensors.Mask(torch.ones(8, 8)))]),
+            "2 patches",
+        ),
+    ],
+)
+def test_bad_input_is_named(action, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        action()
