@@ -1,0 +1,114 @@
+"""The doctor: is this Python ready for the course? It imports nothing that may be broken until it tries it."""
+
+import importlib
+import multiprocessing
+import os
+import platform
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib import metadata
+
+_REINSTALL = (
+    'In the course folder run `python -m pip install -e ".[course]"`, or delete .venv and use run.py.'
+)
+_MATCH_TORCH = "torch and torchvision must come from one release. Reinstall both in one command."
+_WORKERS = (
+    "Workers need shared memory and the right to start processes. In Docker add `--shm-size=2g`. "
+    'In a script, put the code that loads data under `if __name__ == "__main__":`.'
+)
+_DEVICE = (
+    "Update the GPU's driver, or install the torch build that matches it. The course also runs on a CPU."
+)
+# module: (distribution, oldest version that works)
+PACKAGES = {
+    "torch": ("torch", "2.11"),
+    "torchvision": ("torchvision", "0.26"),
+    "numpy": ("numpy", "1.26"),
+    "PIL": ("pillow", "10.1"),
+    "cloudpickle": ("cloudpickle", "3.0"),
+    "kornia": ("kornia", "0.8.2"),
+    "matplotlib": ("matplotlib", "3.8"),
+    "skimage": ("scikit-image", "0.22"),
+    "psutil": ("psutil", "5.9"),
+    "jupyterlab": ("jupyterlab", "4.2"),
+}
+
+
+def doctor() -> bool:
+    """Print versions, device, start method and a two-worker trial, with a remedy for each failure."""
+    failures = 0
+    for name, probe, remedy in _probes():
+        try:
+            print(f"ok    {name:<13} {probe()}", flush=True)
+        except Exception as error:
+            failures += 1
+            reason = (str(error).strip().splitlines() or [""])[-1]
+            print(
+                f"FAIL  {name:<13} {type(error).__name__}: {reason}\n      To mend it: {remedy}", flush=True
+            )
+    print(
+        f"\n{failures} of these failed. Mend the first one first." if failures else "\nReady for the course."
+    )
+    return not failures
+
+
+def _probes() -> Iterator[tuple[str, Callable[[], str], str]]:
+    yield "python", lambda: f"{platform.python_version()} on {platform.system()}", _REINSTALL
+    for module, (name, _) in PACKAGES.items():
+        yield name, partial(_version, module), f"{_MATCH_TORCH} " * (name == "torchvision") + _REINSTALL
+    yield "photographs", _photographs, _REINSTALL
+    yield "device", _device, _DEVICE
+    yield "start method", _start_method, _WORKERS
+    yield "two workers", _two_workers, _WORKERS
+
+
+def _version(module: str) -> str:
+    name, oldest = PACKAGES[module]
+    version = getattr(importlib.import_module(module), "__version__", None) or metadata.version(name)
+    from packaging.version import Version
+
+    if Version(version).release < Version(oldest).release:
+        raise RuntimeError(f"version {version} is older than {oldest}")
+    return str(version)
+
+
+def _photographs() -> str:
+    from .photos import portrait, stereo_pair
+
+    portrait()
+    stereo_pair()
+    return "load without a network"
+
+
+def _device() -> str:
+    import torch
+
+    from ..batches import default_device
+
+    device = default_device()
+    torch.ones(2, device=device).sum().item()  # a wrong driver shows only when a kernel runs
+    return f"cuda ({torch.cuda.get_device_name()})" if device.type == "cuda" else device.type
+
+
+def _start_method() -> str:
+    return multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+
+
+def _two_workers() -> str:
+    import torch
+    from torch.utils.data import DataLoader, Dataset
+
+    from ..workers import portable
+
+    class ProcessIds(Dataset[torch.Tensor]):  # local, so it must travel as a notebook's class does
+        def __len__(self) -> int:
+            return 4
+
+        def __getitem__(self, index: int) -> torch.Tensor:
+            return torch.full((256, 256), os.getpid())
+
+    loader = DataLoader(portable(ProcessIds()), num_workers=2, timeout=120, generator=torch.Generator())
+    others = {int(batch.max()) for batch in loader} - {os.getpid()}
+    if len(others) != 2:
+        raise RuntimeError(f"batches came from {len(others)} other processes, not 2")
+    return "sent 4 batches from 2 other processes"

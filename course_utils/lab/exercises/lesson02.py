@@ -1,0 +1,144 @@
+"""Checks for "Views and clones"."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ._judging import close, compare, need, tensor
+
+_EXPRESSIONS: dict[str, tuple[Callable[[Tensor], Tensor], str]] = {
+    "a": (lambda x: x[2], "An integer index only moves the start of the window."),
+    "b": (lambda x: x[[2]], "The index is a list, which could pick any rows in any order."),
+    "c": (lambda x: x.float(), "x is float32 already, so there is nothing to convert."),
+    "d": (lambda x: x.double(), "A double takes eight bytes, and x has only four for each number."),
+    "e": (lambda x: x.flip(1), "Unlike NumPy, torch cannot step backwards through a storage."),
+    "f": (lambda x: x.detach(), "detach cuts the link to the graph, not to the memory."),
+    "g": (lambda x: x * 1, "Arithmetic writes its result somewhere new, even if nothing changes."),
+    "h": (lambda x: x.reshape(24), "x is contiguous, so its numbers already lie in one line."),
+}
+
+
+def sharing(answer: Any) -> str:
+    given = answer()
+    need(isinstance(given, str | list | tuple | set), 'Return the letters as a string, such as "abc".')
+    letters = set("".join(given).lower()) - set(", ")
+    need(letters <= set(_EXPRESSIONS), "Use only the letters a to h.")
+    x = torch.zeros(4, 6)
+    for letter, (expression, reason) in _EXPRESSIONS.items():
+        need(
+            (letter in letters) == (_storage(expression(x)) == _storage(x)),
+            f"Look again at {letter}. {reason}",
+        )
+    return "Yes. Two of those four share only because x happens to need no conversion."
+
+
+def erase(answer: Any) -> str:
+    for dtype in (np.uint8, np.float32):
+        array = np.arange(1, 181).reshape(2, 3, 5, 6).astype(dtype)
+        before, right = array.copy(), array[1].copy()
+        right[:, 1:3, 3:5] = 0
+        result = tensor(answer(array, 1, 1, 3, 2), (3, 5, 6))
+        need(
+            np.array_equal(array, before),
+            f"The square was erased in the stored {array.dtype} array too. Nothing made a copy before the write.",
+        )
+        wrong = {
+            "Nothing is erased in the result. Did you write to one tensor and return another?": before[1]
+        }
+        compare(result, right, wrong, "The wrong pixels are zero. Rows start at top, and columns at left.")
+        need(
+            result.untyped_storage().nbytes() <= result.nbytes, "You copied all the samples. Pick one first."
+        )
+    return "The sample is erased, and the stored array is untouched."
+
+
+def swap(answer: Any) -> str:
+    rows = torch.arange(8).view(4, 2)
+    edited = rows.clone()
+    answer(edited, 0, 2)
+    lost = "One row was overwritten before it was read, and is gone. You held a view of it, not a copy."
+    wrong = {
+        "The tensor is unchanged. Assign into it, with tensor[...] = ...": rows,
+        lost: rows[[2, 1, 2, 3]],
+    }
+    need(not close(edited, rows[[0, 1, 0, 3]]), lost)
+    compare(edited, rows[[2, 1, 0, 3]], wrong, "Rows i and j should change places, and the others stay.")
+    return "Both rows survived."
+
+
+def cheap_crop(answer: Any) -> str:
+    store = torch.rand(4, 3, 16, 20)
+    before = store.clone()
+    with _NewTensors() as made:
+        result = answer(store, 2, 3, 5, 4, 1.5)
+    need(close(store, before), "The store changed: an in-place operation wrote through the view.")
+    right = before[2, :, 3:7, 5:9] * 1.5
+    compare(tensor(result, (3, 4, 4)), right, {}, "The values should be the crop at (top, left), times gain.")
+    sizes = [
+        size for address, size in made.sizes.items() if address != _storage(store) and size >= right.nbytes
+    ]
+    need(
+        max(sizes, default=0) <= right.nbytes, "Safe, but you made a tensor larger than the crop. Crop first."
+    )
+    need(len(sizes) <= 1, "Safe, but the crop is copied twice. Multiplying makes a new tensor already.")
+    return "One allocation, of just the size of the crop."
+
+
+def detector(answer: Any) -> str:
+    class Reader:
+        def __init__(self, edit: Callable[[Tensor, int], Any], missing: bool) -> None:
+            self.stored, self.edit = torch.ones(4, 2), edit
+            self.stored[0, 0] = torch.nan if missing else 1
+
+        def __len__(self) -> int:
+            return 4
+
+        def __getitem__(self, index: int) -> Any:
+            return self.edit(self.stored[index], index)
+
+    def verdict(edit: Callable[[Tensor, int], Any], missing: bool = False) -> bool:
+        dataset = Reader(edit, missing)
+        return bool(answer(dataset, dataset.stored))
+
+    need(verdict(lambda row, _: row.add_(1)), "You missed an in-place edit. Is your snapshot a real copy?")
+    need(not verdict(lambda row, _: row + 1), "You accused a dataset that changes nothing.")
+    need(verdict(lambda row, i: row.add_(i == 3)), "You missed an edit of the last sample. Read them all.")
+    need(
+        verdict(lambda row, _: row.add_(1e-6)),
+        "You missed a tiny edit. Tiny edits add up: allow no tolerance.",
+    )
+    need(not verdict(lambda row, _: row, missing=True), "A stored NaN raised a false alarm.")
+    return "It catches the smallest edit, and NaN does not fool it."
+
+
+def _storage(value: Tensor) -> int:
+    return value.untyped_storage().data_ptr()
+
+
+class _NewTensors(TorchFunctionMode):
+    """Records the storage behind each tensor that torch returns."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes: dict[int, int] = {}
+        self._alive: list[Tensor] = []  # so that no address is used twice
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if isinstance(result, Tensor):
+            self._alive.append(result)
+            self.sizes[_storage(result)] = result.untyped_storage().nbytes()
+        return result
+
+
+EXERCISES = {
+    "02-sharing": sharing,
+    "02-erase": erase,
+    "02-swap": swap,
+    "02-cheap-crop": cheap_crop,
+    "02-detector": detector,
+}

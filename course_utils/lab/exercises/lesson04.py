@@ -1,0 +1,105 @@
+"""Checks for "Multi-crop batches"."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._judging import call, close, compare, need, parts, tensor
+
+
+def crops(answer: Any) -> str:
+    mask = torch.arange(35).view(5, 7)
+    image = torch.stack([mask, mask]).float()
+    patches, pieces = parts(call(answer, image, mask, 3, 400), "patches", "masks")
+    tensor(patches, (400, 2, 3, 3), "The stack of patches")
+    tensor(pieces, (400, 3, 3), "The stack of masks")
+    need(close(patches[:, 0], pieces), "Patches and masks are cut at different places. Draw each place once.")
+    need(
+        close(pieces - pieces[:, :1, :1], mask[:3, :3].expand(400, 3, 3)),
+        "A patch should be one solid square.",
+    )
+    corners = {divmod(int(corner), 7) for corner in pieces[:, 0, 0]}
+    need(len(corners) > 1, "All the patches come from one place. Draw a place for each.")
+    tops, lefts = (max(values) for values in zip(*corners, strict=True))
+    need(lefts > 2, "The right of a wide image is never reached. Draw left from the width.")
+    need(
+        (tops, lefts) == (2, 4),
+        "No patch touches the bottom or right edge. randint leaves out its upper limit.",
+    )
+    need(len(corners) == 15, "Some places never come up. Draw top and left independently, starting from 0.")
+    return "Any place can come up, and each mask belongs to its patch."
+
+
+def fold(answer: Any) -> str:
+    masks, labels = torch.arange(24).view(2, 3, 2, 2), torch.tensor([5, 8])
+    patches = masks[:, :, None].float()
+    images, pieces, repeated = parts(call(answer, patches, masks, labels), "patches", "masks", "labels")
+    tensor(images, (6, 1, 2, 2), "The folded batch")
+    need(close(images[:, 0], tensor(pieces, (6, 2, 2), "The folded masks")), "Fold masks and patches alike.")
+    need(close(pieces.flatten().sort().values, masks.flatten()), "Every patch should appear exactly once.")
+    wrong = {
+        "The labels alternate, but each image's patches lie together. repeat tiles the list.": labels.repeat(
+            3
+        )
+    }
+    right = labels[pieces[:, 0, 0].long() // 12]
+    compare(
+        tensor(repeated, (6,), "The labels"), right, wrong, "Each patch needs the label of its own image."
+    )
+    return "Every patch has its own mask and its image's label."
+
+
+def average(answer: Any) -> str:
+    calls = []
+
+    def model(batch: Tensor) -> Tensor:
+        need(batch.ndim == 4, f"The model takes (N, C, h, w), but got {tuple(batch.shape)}. Fold first.")
+        calls.append(len(batch))
+        return batch.flatten(1)
+
+    stack = 3 * torch.randn(2, 3, 1, 2, 2)
+    scores = stack.flatten(2)
+    wrong = {
+        "Those are mean scores, not probabilities. Apply a softmax to each crop's scores.": scores.mean(1),
+        "You averaged before the softmax. Average the probabilities.": scores.mean(1).softmax(1),
+        "Crops of different images were mixed. Unfold as (B, P).": scores.softmax(2).view(3, 2, 4).mean(0),
+        "That is the sum over the crops. Take the mean.": scores.softmax(2).sum(1),
+    }
+    otherwise = "Take the softmax over the classes, then the mean over each image's crops."
+    compare(tensor(call(answer, model, stack), (2, 4)), scores.softmax(2).mean(1), wrong, otherwise)
+    need(
+        len(calls) == 1, f"The values are right, but the model ran {len(calls)} times. Fold, and run it once."
+    )
+    return "One forward pass, and one vote for each image."
+
+
+def remix(answer: Any) -> str:
+    read = []
+
+    def source() -> Iterator[tuple[Tensor, Tensor]]:
+        for labels in torch.arange(56).split(8):
+            read.append(labels)
+            yield labels.float().view(8, 1, 1, 1), labels
+
+    stream = iter(answer(source(), 3))
+    batches = [next(stream)]
+    need(len(read) <= 4, "You read all the batches before yielding one. Hold only `group` of them at a time.")
+    batches += itertools.islice(stream, 50)
+    need(all(close(x.flatten(), y) for x, y in batches), "Patches and labels were shuffled separately.")
+    seen = torch.cat([labels for _, labels in batches])
+    need(
+        close(seen.sort().values, range(56)),
+        "Patches were lost or repeated. Is the last, short group yielded?",
+    )
+    need(all(len(labels) == 8 for _, labels in batches), "The batches should keep their original size.")
+    need(
+        len((batches[0][1] // 8).unique()) > 1,
+        "A batch still comes from one image. Shuffle patches, not batches.",
+    )
+    return "The same cheap reads, and several images in a batch."
+
+
+EXERCISES = {"04-crops": crops, "04-fold": fold, "04-average": average, "04-remix": remix}

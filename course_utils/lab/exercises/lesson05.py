@@ -1,0 +1,114 @@
+"""Checks for "Worker copies". Answers run in real workers, under this machine's start method."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, get_worker_info
+
+from ..._tree import leaves
+from ...workers import portable
+from ._judging import close, need
+
+
+def _loader(dataset: Any, workers: int, **options: Any) -> DataLoader[Any]:
+    return DataLoader(portable(dataset), None, num_workers=workers, timeout=120 if workers else 0, **options)
+
+
+def shared(answer: Any) -> str:
+    dataset = answer(1.0)
+    need(isinstance(dataset[0], float), "A sample should be a Python float. Use .item().")
+    dataset.set_scale(0.75)
+    need(close(dataset[0], 0.75), "Even without workers, a sample does not show the scale that was set.")
+    # Spawning shares every tensor by itself, which would let this mistake through on Windows and macOS.
+    tensors = [value for value in vars(answer(1.0)).values() if isinstance(value, torch.Tensor)]
+    need(not tensors or any(t.is_shared() for t in tensors), "Your tensor is not in shared memory.")
+    loader = _loader(dataset, 1, persistent_workers=True)
+    need(close(list(loader), [0.75, 0.75]), "The worker did not start with the current scale.")
+    dataset.set_scale(0.5)
+    need(
+        close(list(loader), [0.5, 0.5]),
+        "The running worker still has the old scale. Keep it in a shared tensor, and write into that tensor: "
+        "assigning to the attribute changes only your own copy.",
+    )
+    return "A running worker saw the new value."
+
+
+class _Draws(Dataset[float]):
+    def __init__(self) -> None:
+        self.rng = np.random.default_rng(0)
+
+    def __len__(self) -> int:
+        return 2
+
+    def __getitem__(self, index: int) -> float:
+        return float(self.rng.random())
+
+
+def reseed(answer: Any) -> str:
+    class Guarded(_Draws):  # calls the answer from a read, so that an error in it ends the worker cleanly
+        def __getitem__(self, index: int) -> float:
+            answer(getattr(get_worker_info(), "id", 0))
+            return super().__getitem__(index)
+
+    def epoch(seed: int, workers: int) -> list[float]:
+        torch.manual_seed(seed)
+        return list(_loader(Guarded(), workers, sampler=range(workers)))
+
+    first = epoch(0, 2)
+    need(
+        first != [_Draws()[0]] * 2,
+        "The stored rng has not changed. Seeding a global generator does not touch it.",
+    )
+    need(first[0] != first[1], "Both workers draw the same numbers. The seed must depend on the worker.")
+    need(
+        epoch(1, 1)[0] != first[0],
+        "The workers differ, but each epoch repeats the last. The id never changes.",
+    )
+    need(
+        epoch(0, 1)[0] == first[0],
+        "Nothing repeats, but torch.manual_seed cannot reproduce the run. Use .seed.",
+    )
+    return "Each worker and each epoch has its own stream, and one seed reproduces them all."
+
+
+def shard(answer: Any) -> str:
+    items = list(range(10, 17))
+    try:
+        alone = list(answer(items))
+    except AttributeError as error:
+        need(
+            "NoneType" not in str(error), "Without workers, get_worker_info() is None. Yield everything then."
+        )
+        raise
+    need(alone == items, f"Without workers, the stream should be {items}, but it is {alone}.")
+    found = sorted(_loader(answer(items), 3))
+    need(len(found) != 3 * len(items), "Each of three workers played the whole stream.")
+    need(len(set(found)) == len(found), "With three workers, some items came twice. Use id and num_workers.")
+    need(
+        found == items,
+        f"With three workers, {sorted(set(items) - set(found))} never came. Mind the remainder.",
+    )
+    return "Every item arrives once, with workers or without."
+
+
+def pack(answer: Any) -> str:
+    strings = ["a.jpg", "", "café/猫.png", "z", *(f"image_{i}.jpg" for i in range(200))]
+    packed = answer(list(strings))
+    held = [leaf for _, leaf in leaves(vars(packed))]
+    need(
+        len(held) < 20 and not any(isinstance(x, np.ndarray) and x.dtype == object for x in held),
+        "There is still a Python object for each string, in a list or an object array. Offsets count too.",
+    )
+    for index, string in enumerate(strings):
+        try:
+            found = packed[index]
+        except UnicodeDecodeError:
+            found = ""
+        need(isinstance(found, str), f"Return a str, not {type(found).__name__}.")
+        advice = "Check the offsets." if string.isascii() else "Count bytes, not characters."
+        need(found == string, f"String {index} came back as {found!r}, not {string!r}. {advice}")
+    return "A handful of objects, however many strings."
+
+
+EXERCISES = {"05-shared": shared, "05-reseed": reseed, "05-shard": shard, "05-pack": pack}

@@ -1,0 +1,112 @@
+"""Checks for "One scale for each batch"."""
+
+import itertools
+from typing import Any
+
+from ._judging import compare, need, parts
+
+
+def size(answer: Any) -> str:
+    def result(*arguments: Any) -> tuple[int, ...]:
+        sides = parts(answer(*arguments), "height", "width")
+        need(all(isinstance(side, int) for side in sides), f"The sides should be integers, but got {sides}.")
+        return sides
+
+    wrong = {
+        "You round down. 96 × 0.95 is 91, and the nearest multiple of 32 is 96.": (64, 160),
+        "You round up. 180 × 0.95 is 171, and the nearest multiple of 32 is 160.": (96, 192),
+        "Height and width have changed places.": (160, 96),
+    }
+    compare(result((96, 180), 0.95, 32), (96, 160), wrong, "(96, 180) at scale 0.95 should give (96, 160).")
+    need(result((40, 640), 0.1, 32) == (32, 64), "A small side must become one multiple, never zero.")
+    need(result((4, 100), 0.4, 8) == (8, 40), "Use the argument `multiple`; it is not always 32.")
+    return "The nearest multiple, and never zero."
+
+
+def _one_epoch(batches: Any) -> tuple[list[list[int]], list[float]]:
+    """The indices and the scale of each batch."""
+    indices, scales = [], []
+    for batch in itertools.islice(batches, 500):
+        need(isinstance(batch, list | tuple), "Yield a list of keys for each batch.")
+        need(len(batch), "One batch is empty. It should hold at least one sample.")
+        need(
+            all(isinstance(key, tuple) and len(key) == 2 for key in batch),
+            "Each key is a tuple (index, scale).",
+        )
+        need(
+            len({float(scale) for _, scale in batch}) == 1,
+            "The scales within a batch differ. Draw one a batch.",
+        )
+        indices.append([int(index) for index, _ in batch])
+        scales.append(float(batch[0][1]))
+    return indices, scales
+
+
+def sampler(answer: Any) -> str:
+    order = [9, 4, 7, 1, 0, 3, 8, 2, 6, 5]
+    for count, drop_last, sizes in (
+        (10, False, [4, 4, 2]),
+        (10, True, [4, 4]),
+        (8, False, [4, 4]),
+        (8, True, [4, 4]),
+    ):
+        made = answer(order[:count], 4, drop_last, 0.5, 2.0, 0)
+        indices, _ = _one_epoch(made)
+        case, found = f"With {count} indices and drop_last={drop_last}", [len(batch) for batch in indices]
+        need(found == sizes, f"{case}, the batches should have sizes {sizes}, but have {found}.")
+        need(
+            list(itertools.chain(*indices)) == order[: sum(sizes)],
+            "Take the indices from self.sampler, in order.",
+        )
+        need(
+            len(made) == len(sizes), f"{case}, there are {len(sizes)} batches, but __len__ says {len(made)}."
+        )
+    made, twin = (answer(range(200), 2, False, 2.0, 3.0, 7) for _ in range(2))
+    first, second = _one_epoch(made)[1], _one_epoch(made)[1]
+    need(len(set(first)) > 1, "The whole epoch has one scale. Draw inside the loop, once for each batch.")
+    need(2 <= min(first) < 2.2 and 2.8 < max(first) <= 3, "The scales should spread from low to high.")
+    need(first != second, "Each epoch repeats the same scales. Do not seed again in __iter__.")
+    need(first == _one_epoch(twin)[1], "The same seed gave other scales. Draw from self.generator.")
+    return "One scale a batch, an honest length, and new scales in every epoch."
+
+
+def constant_pixels(answer: Any) -> str:
+    order, scales = list(range(100, 150)), [1.0, 2.0, 0.5, 1.5, 4.0, 1.0]
+    indices, used = _one_epoch(answer(list(order), 8, itertools.cycle(scales)))
+    sizes = [len(batch) for batch in indices]
+    need(used[:2] == scales[:2], "Take one scale for each batch, with next(scales).")
+    need(sizes[:2] != [8, 8], "The batch size does not change with the scale.")
+    need(sizes[:2] != [8, 4], "At scale 2 an image has four times the pixels, not twice. Square the scale.")
+    need(sizes[:4] != [8, 2, 32, 4], "At scale 1.5, four images are over the limit. Round down.")
+    need(
+        sizes[:5] == [8, 2, 32, 3, 1],
+        f"Scales {scales[:5]} should give sizes [8, 2, 32, 3, 1], not {sizes[:5]}.",
+    )
+    need(
+        list(itertools.chain(*indices)) == order, "Use each of the given indices once, the last few included."
+    )
+    return "About the same number of pixels in every batch."
+
+
+def subset(answer: Any) -> str:
+    class Echo:
+        def __getitem__(self, key: Any) -> Any:
+            return key
+
+    wrapped = answer(Echo(), [7, 3, 5])
+    found = wrapped[1, 0.5]
+    need(found != (1, 0.5), "The index was passed on as it came. Look it up in self.indices.")
+    need(found != 3, "The scale was lost on the way.")
+    need(found == (3, 0.5), f"Key (1, 0.5) should reach the dataset as (3, 0.5), but it came as {found!r}.")
+    need(
+        wrapped[2] == 5, "A plain index should reach the dataset as a plain index, looked up in self.indices."
+    )
+    return "The index is translated, and the scale rides along."
+
+
+EXERCISES = {
+    "06-size": size,
+    "06-sampler": sampler,
+    "06-constant-pixels": constant_pixels,
+    "06-subset": subset,
+}

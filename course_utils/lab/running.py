@@ -1,0 +1,66 @@
+"""Starting a lesson, showing progress and timing."""
+
+import random
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+Item = TypeVar("Item")
+
+
+def setup(seed: int = 0) -> None:
+    """Seed the global generators and set the figure style."""
+    from .style import use_style
+
+    seed_everything(seed)
+    use_style()
+    # The lessons need two workers to make their point, even on a machine with one core.
+    warnings.filterwarnings("ignore", message="This DataLoader will create")
+    # kornia 0.8 leaves this argument out when it warps a mask.
+    warnings.filterwarnings("ignore", message="Default grid_sample and affine_grid behavior")
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def progress(items: Iterable[Item], label: str) -> Iterator[Item]:
+    """Yield the items, printing a dot after each one and the time at the end."""
+    start = time.perf_counter()
+    print(label, end=" ", flush=True)
+    for item in items:
+        yield item
+        print(".", end="", flush=True)
+    print(f" took {time.perf_counter() - start:.1f} s")
+
+
+def time_ms(jobs: Mapping[str, Callable[[], Any]], rounds: int = 9) -> dict[str, float]:
+    """Each job's median time in milliseconds, after a warm-up, and waiting for a GPU if there is one.
+
+    The jobs take turns in a changing order, so that neither a busy moment nor the memory that one job
+    leaves behind counts against only one of them.
+    """
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    order = random.Random(0)
+    for _ in progress(range(rounds + 1), "timing"):
+        for name, job in order.sample(list(jobs.items()), len(jobs)):
+            _wait_for_device()
+            start = time.perf_counter()
+            job()
+            _wait_for_device()
+            times[name].append(1000 * (time.perf_counter() - start))
+    return {name: statistics.median(values[1:]) for name, values in times.items()}
+
+
+def _wait_for_device() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    elif torch.backends.mps.is_available():
+        torch.mps.synchronize()

@@ -1,0 +1,27 @@
+# conda env create -f environment.yml && conda activate augmentation-course
+name: augmentation-course
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - pytorch>=2.11
+  - torchvision>=0.26
+  - numpy>=1.26
+  - pillow>=10.1
+  - cloudpickle>=3.0
+  - kornia>=0.8.2
+  - matplotlib-base>=3.8
+  - jupyterlab>=4.2
+  - scikit-image>=0.22
+  - psutil>=5.9
+  - nbclient>=0.10
+  - pytest>=8
+  - nbval>=0.11
+  - hypothesis>=6.100
+  - jupytext>=1.16
+  - ruff>=0.8
+  - mypy>=1.13
+  - pip
+  - pip:
+      - --editable .
