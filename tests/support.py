@@ -1,10 +1,8 @@
 """Samples and measurements that several test files use."""
 
 import functools
-import sys
 from pathlib import Path
 
-import pytest
 import torch
 from skimage import data
 from torchvision import tv_tensors
@@ -14,7 +12,6 @@ from course_utils._tree import leaves
 
 ROOT = Path(__file__).parent.parent
 LAYOUT = cu.KeypointLayout(["left_eye", "right_eye", "nose"])
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 @functools.cache
@@ -63,8 +60,3 @@ def assert_same(actual, expected, atol=0.0):
 def storages(tree):
     tensors = [leaf for _, leaf in leaves(tree) if isinstance(leaf, torch.Tensor) and leaf.numel()]
     return {tensor.untyped_storage().data_ptr() for tensor in tensors}
-
-
-def private_kb():
-    lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("Private_Dirty"))

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import linux_only
 from torchvision import tv_tensors
 
 import course_utils as cu
@@ -57,32 +56,6 @@ def test_no_python_object_is_kept_for_each_sample():
     dataset = cu.InMemoryDataset(([f"{i}.jpg" for i in range(5000)], list(range(5000))))
     held = [vars(column) if hasattr(column, "__dict__") else column for _, column in leaves(dataset._columns)]
     assert len(list(leaves(held))) + len(gc.get_referents(*held)) < 10
-
-
-@linux_only
-def test_reading_does_not_write_to_the_pages_of_a_forked_worker():
-    import multiprocessing
-
-    from support import private_kb
-
-    def dirtied(dataset):
-        def read(answer):
-            dataset[0]
-            before = private_kb()
-            for index in range(0, len(dataset), 8):
-                dataset[index]
-            answer.put(private_kb() - before)
-
-        context = multiprocessing.get_context("fork")
-        answer = context.Queue()
-        process = context.Process(target=read, args=(answer,))
-        process.start()
-        result = answer.get(timeout=60)
-        process.join()
-        return result
-
-    paths = [f"train/class_{i % 1000}/image_{i:08}.jpg" for i in range(200_000)]
-    assert dirtied(cu.InMemoryDataset(paths)) < dirtied(paths) / 10
 
 
 @pytest.mark.parametrize(

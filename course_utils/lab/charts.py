@@ -49,7 +49,7 @@ def curves(
     ylabel: str,
     *,
     x: Sequence[Any] | None = None,
-    steps: bool = False,
+    joined: bool = True,
 ) -> None:
     """One line for each name, told apart by colour, marker and dashes."""
     figure, panel = plt.subplots(figsize=(8, 3.3))
@@ -58,15 +58,16 @@ def curves(
         panel.plot(
             along,
             np.array(values, dtype=float),
-            marker=_SHAPES[position] if len(values) <= 40 else None,
-            linestyle=["-", "--", ":", "-."][position % 4],
-            drawstyle="steps-mid" if steps else "default",
+            marker=_SHAPES[position] if len(values) <= 50 else None,
+            linestyle=["-", "--", ":", "-."][position % 4] if joined else "",
+            markerfacecolor="none" if position and not joined else None,
+            markersize=6 if joined else 5 + 4 * position,
             label=name,
         )
         panel.locator_params(axis="x", integer=along.dtype.kind == "i")
     panel.set(xlabel=xlabel, ylabel=ylabel)
     panel.grid(alpha=0.25)
-    figure.legend(loc="outside lower center", ncols=min(len(series), 3))
+    figure.legend(loc="outside lower center", ncols=min(len(series), 4))
     figure.suptitle(title)
     plt.show()
 

@@ -1,4 +1,4 @@
-"""The doctor: is this Python ready for the course? It imports nothing that may be broken until it tries it."""
+"""The doctor: is this Python ready for the course? It must start even when packages are broken."""
 
 import importlib
 import multiprocessing

@@ -25,7 +25,7 @@ def faces(count: int, seed: int = 0, partly_labelled: float = 0.7) -> tuple[Tens
 
 
 class _Studio:
-    """Paints all faces at once, in face coordinates: u runs to the picture's right, v down, the chin is at 1.3."""
+    """Paints all faces at once. In face coordinates u runs right and v down, with the chin at v = 1.3."""
 
     def __init__(self, count: int, seed: int) -> None:
         self.count, self.generator = count, torch.Generator().manual_seed(seed)

@@ -1,4 +1,4 @@
-"""Drawn scenes of textured objects. One description is rendered from any camera and time, so labels are exact."""
+"""Drawn scenes of textured objects. One description gives every view, so the labels are exact."""
 
 import math
 import random

@@ -101,15 +101,15 @@ if lab.check("00-channels-last", channels_last):
 #
 # | What you see | Lesson |
 # |---|---|
-# | The same model scores differently each time you validate it | [01 Datasets and loaders](01_datasets_and_loaders.ipynb) |
-# | Samples decay over the epochs, or only without workers | [02 Views and clones](02_views_and_clones.ipynb) |
+# | The validation score will not hold still | [01 Datasets and loaders](01_datasets_and_loaders.ipynb) |
+# | Samples decay over the epochs | [02 Views and clones](02_views_and_clones.ipynb) |
 # | Flipping made a keypoint model worse | [03 Flipping keypoints](03_flipping_keypoints.ipynb) |
 # | You decode a huge image to use one small patch | [04 Multi-crop batches](04_multi_crop_batches.ipynb) |
 # | You change the dataset during training, and nothing happens | [05 Worker copies](05_worker_copies.ipynb) |
 # | "Random" values repeat, or samples arrive twice | [05 Worker copies](05_worker_copies.ipynb) |
-# | `stack expects each tensor to be equal size` | [06 One scale for each batch](06_one_scale_per_batch.ipynb) |
-# | Masks gain classes, or flow is off after a resize | [07 Masks, flow and disparity](07_masks_flow_disparity.ipynb) |
-# | Every image of a batch gets the same augmentation | [08 Augmentation on the GPU](08_gpu_augmentation.ipynb) |
+# | Random sizes cannot be stacked | [06 One scale for each batch](06_one_scale_per_batch.ipynb) |
+# | A resize spoils masks or flow | [07 Masks, flow and disparity](07_masks_flow_disparity.ipynb) |
+# | A whole batch gets one augmentation | [08 Augmentation on the GPU](08_gpu_augmentation.ipynb) |
 #
 # Every lesson has the same rhythm: predict, run the natural code, see the damage, build the fix in plain
 # PyTorch, check it. After that you meet the version in `course_utils`, a small library you can take into

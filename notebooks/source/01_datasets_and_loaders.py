@@ -174,8 +174,8 @@ print("1.2 becomes grey level", to_pil(torch.full((1, 1, 1), 1.2)).getpixel((0, 
 
 # %% [markdown]
 # It multiplies by 255 and keeps the lowest eight bits. So 1.2 becomes 306, which wraps round to 50, and the
-# brightest red in the fur turns dark. The tensor was fine and only the display was wrong, but people have
-# spent days mending a healthy pipeline because of this picture.
+# brightest fur loses its red and turns turquoise. The tensor was fine and only the display was wrong, but
+# people have spent days mending a healthy pipeline because of this picture.
 
 # %% [markdown]
 # ### Exercise 2 · Look at what the network sees
@@ -317,9 +317,9 @@ print("furthest from the truth at batch size", sizes[np.abs(np.array(reported) -
 
 # %% [markdown]
 # At size 16 there are two batches, and the second holds one sample. That sample now decides half of the
-# result instead of a seventeenth. The line touches the truth only at sizes 1 and 17, where all batches are
-# equally full. With thousands of samples the error is smaller, but so are the differences between the
-# models you are choosing from.
+# result instead of a seventeenth. The result is exact only at sizes 1 and 17, where all batches are equally
+# full. With thousands of samples the error is smaller, but so are the differences between the models you
+# are choosing from.
 #
 # The same line of code often hides a second fault. A loss is not only a number: it holds on to the graph of
 # operations that made it. Add up loss *tensors*, and the total holds on to all of their graphs.

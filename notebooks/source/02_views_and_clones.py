@@ -106,8 +106,8 @@ print(array)
 # |---|---|
 # | an integer or a slice as the index, `permute`, `view`, `detach` | always a view |
 # | `from_numpy`, `.numpy()` | always shares memory |
-# | `.to(...)`, `.float()`, `.cpu()`, `contiguous`, `reshape`, `as_tensor` | **a copy only if one is needed** |
-# | a list or a mask as the index, arithmetic, `torch.flip`, `torch.tensor`, `clone` | always a copy |
+# | `.to(...)`, `.float()`, `.cpu()`, `contiguous`, `reshape`, `as_tensor` | **a copy only if needed** |
+# | a list or mask as the index, arithmetic, `flip`, `torch.tensor`, `clone` | always a copy |
 #
 # The third row is the treacherous one, because the answer depends on the data. `.float()` protects you as
 # long as the images are stored as `uint8`. On the day someone stores them as floats, it does nothing, and
@@ -290,8 +290,8 @@ times = lab.time_ms(
 lab.bars(times, "The same crop, three ways", "milliseconds for one sample")
 
 # %% [markdown]
-# The time follows the number of bytes copied. And the waste lasts: a view keeps its *whole* storage alive,
-# so the small crop from the second line carries a full image around with it.
+# The time grows with the number of bytes copied. And the waste lasts: a view keeps its *whole* storage
+# alive, so the small crop from the second line carries a full image around with it.
 
 # %%
 crops = {"clone, then crop": store[3].clone()[:, :64, :64], "crop, then clone": store[3][:, :64, :64].clone()}
@@ -431,9 +431,10 @@ lab.check("02-detector", reading_changes)
 # %% [markdown]
 # ## Try it on your own data
 #
-# Read one sample several times with the same seeds, and without workers. Any difference means that
-# something remembers the earlier reads. (A generator stored in the dataset would show up as well; see
-# lesson 05.) Change `get` to pick each tensor of your sample in turn, and do not forget the labels.
+# Read one sample, read it a few more times, then read it with the first seed again, all without workers.
+# Any difference means that something remembers the reads in between. (A generator stored in the dataset
+# would show up as well; see lesson 05.) Change `get` to pick each tensor of your sample in turn, and do not
+# forget the labels.
 
 
 # %%
@@ -443,7 +444,9 @@ def remembers(dataset, get=lambda sample: sample, index=0):
         return torch.as_tensor(get(dataset[index])).clone().nan_to_num()
 
     first = read(0)
-    return any(not torch.equal(first, read(0)) for seed in range(1, 9) if read(seed) is not None)
+    for seed in range(1, 10):
+        read(seed)
+    return not torch.equal(first, read(0))
 
 
 print("Erasing remembers:        ", remembers(Erasing(load_photos())))

@@ -278,7 +278,7 @@ assert torch.equal(right, flip_with_torchvision(face, typed, layout.flip_index, 
 
 lab.show(
     {"original": face, "without the swap": mirrored, "with the swap": mirrored},
-    "After a right flip, left is on the same side as before",
+    "After a correct flip, left is on the same side as before",
     points=[marks, unswapped, right],
 )
 
@@ -377,7 +377,11 @@ def train(flip_layout, seed):
 # > **Predict.** Rank the three. Is a flip without the swap better or worse than no flip at all?
 
 # %%
-flips = {"no flip": None, "flip without the swap": cu.KeypointLayout.from_pairs(15, []), "right flip": layout}
+flips = {
+    "no flip": None,
+    "flip without the swap": cu.KeypointLayout.from_pairs(15, []),
+    "correct flip": layout,
+}
 nets = {name: [train(flips[name], seed) for seed in lab.progress(range(3), name)] for name in flips}
 
 # %%
@@ -388,23 +392,30 @@ lab.spread(
 )
 
 assert min(errors["flip without the swap"]) > 2 * max(errors["no flip"])
-assert max(errors["right flip"]) < min(errors["no flip"])
+assert max(errors["correct flip"]) < min(errors["no flip"])
 
 # %% [markdown]
-# The right flip helps a little, in every seed. The flip without the swap more than doubles the error, and
+# The correct flip helps a little, in every seed. The flip without the swap more than doubles the error, and
 # its predictions show why.
 
 # %%
+guesses = {name: nets[name][0](test_images) for name in ("correct flip", "flip without the swap")}
 lab.show(
-    {name: test_images[0] for name in nets},
-    "What each network predicts",
-    points=[nets[name][0](test_images[:1]) for name in nets],
+    [*test_images[:6]] * 2,
+    "What the networks predict",
+    rows=["correct flip", "without the swap"],
+    points=[face_points for guess in guesses.values() for face_points in guess[:6]],
 )
 
+# How far the left eye is to the right of the right eye, in a typical face
+good, bad = ((guess[:, 0, 0] - guess[:, 1, 0]).median() for guess in guesses.values())
+assert abs(bad) < good / 3
+
 # %% [markdown]
-# Told that the left eye is on one side half of the time and on the other side the rest, the network does
-# what minimises a squared error: it answers with the average. Left and right collapse onto the middle line
-# of the face. If you ever see predictions like these, look at your flip.
+# Told that the left eye is on one side half of the time and on the other side the rest, the network cannot
+# win. On some faces it guesses a side, rightly or wrongly. On others it does what minimises a squared error
+# and answers with the average, so that left and right collapse onto the middle line. The nose and lips,
+# which have no partner, stay in place. If you ever see predictions like these, look at your flip.
 
 # %% [markdown]
 # ### Stretch · A quarter turn
@@ -491,7 +502,7 @@ def left_is_on_the_right(points, left, right):
 
 
 batch = images, tv_tensors.KeyPoints(points, canvas_size=(96, 96))
-for name in ("flip without the swap", "right flip"):
+for name in ("flip without the swap", "correct flip"):
     _, out = T.RandomHorizontalFlip(layout=flips[name])(batch, generator=torch.Generator().manual_seed(0))
     print(f"{name}: {left_is_on_the_right(out, left=0, right=1):.0%}")
 lab.summary()

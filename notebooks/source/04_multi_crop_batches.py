@@ -82,8 +82,9 @@ times = lab.time_ms(
 lab.bars(times, "Decoding is the cost; cutting is cheap", "milliseconds")
 
 # %% [markdown]
-# Compare the last three bars. Once the image is decoded, more patches add little. So we want `__getitem__`
-# to return many patches at once.
+# Compare the last three bars. Once the image is decoded, more patches add little, often less than the
+# timing varies from run to run. Nor can we decode just the part we need: an ordinary JPEG has to be read
+# from the top. So we want `__getitem__` to return many patches at once.
 
 # %% [markdown]
 # ## Five crops, then any number
@@ -281,7 +282,8 @@ lab.show(
 # the typical colour of that image is taken away. At test time the layer uses averages from all of training,
 # so the network then meets inputs like the middle row after having learnt on the bottom one.
 #
-# We can put a number on it: how much does the batch's mean jump from one batch to the next?
+# We can put a number on it. We draw batches of 32 from a dataset made of many copies of our four
+# photographs, and ask how much the batch's mean jumps from one batch to the next.
 
 
 # %%

@@ -16,6 +16,7 @@
 import multiprocessing
 import os
 import pickle
+import random
 import subprocess
 import sys
 import time
@@ -25,6 +26,7 @@ import psutil
 import torch
 from torch.nn.functional import interpolate
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+from torchvision.transforms.v2.functional import rotate
 
 import course_utils as cu
 from course_utils import lab
@@ -93,9 +95,8 @@ lab.show(
 # %%
 print(f"the loop runs in process {os.getpid()}")
 for number, batch in enumerate(with_workers):
-    print(
-        f"batch {number}: made in process {batch['process'][0]}, whose dataset counts {batch['reads'][-1]} reads"
-    )
+    process, reads = batch["process"][0], batch["reads"][-1]
+    print(f"batch {number}: made in process {process}, whose dataset counts {reads} reads")
 print(f"our own dataset counts {dataset.reads} reads")
 
 # %% [markdown]
@@ -105,7 +106,7 @@ print(f"our own dataset counts {dataset.reads} reads")
 # %%
 lab.diagrams.processes(
     "One dataset in your code, three in memory",
-    main=f"the training loop\nthe sampler\n\nloader.dataset\nscale = {dataset.scale:.2f}, reads = {dataset.reads}",
+    main=f"the loop and the sampler\n\nloader.dataset\nscale = {dataset.scale:.2f}, reads = {dataset.reads}",
     workers=["its own dataset\nscale = 1.00, reads = 6"] * 2,
 )
 
@@ -252,13 +253,11 @@ assert not any(batch["stale"] for batch in log[7:])
 # > **Predict.** This dataset draws one number from each of three global generators, and one from a
 # > generator of its own. Which will repeat?
 
+
 # %%
-import random
-
-
 class Draws(Dataset):
     def __init__(self):
-        self.rng = np.random.default_rng(0)
+        self.rng = np.random.default_rng(3)
 
     def __len__(self):
         return 8
@@ -284,13 +283,10 @@ for key, values in draws.items():
 
 
 # %%
-def show_turns(numbers, title):
-    from torchvision.transforms.v2.functional import rotate
-
-    lab.show([rotate(cat, 360 * number.item()) for number in numbers], title, rows=["epoch 1", "epoch 2"])
-
-
-show_turns(draws["self.rng"], "Rotations drawn from self.rng: both workers, and both epochs, are alike")
+turned = [rotate(cat, 360 * number.item()) for number in draws["self.rng"]]
+lab.show(
+    turned, "Angles from self.rng: both workers, and both epochs, are alike", rows=["epoch 1", "epoch 2"]
+)
 
 # %% [markdown]
 # You may have read that NumPy's global generator repeats in workers. That was mended long ago: each worker

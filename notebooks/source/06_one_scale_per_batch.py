@@ -257,7 +257,7 @@ lab.curves(
     "Three epochs of 16 batches",
     "batch",
     "side (px)",
-    steps=True,
+    joined=False,
 )
 print("several sizes in one epoch:", [name for name in ways if len(set(seen[name][:16])) > 1])
 
@@ -378,11 +378,10 @@ print("epoch 0 again:   ", [batch.shape[-1] for batch, _ in loader])
 
 # %%
 def block(inputs):
-    return nn.Sequential(
-        nn.Conv2d(inputs, 8, 3, padding=1),
-        nn.ReLU(),
-        *[m for _ in range(2) for m in (nn.Conv2d(8, 8, 3, padding=1), nn.ReLU())],
-    )
+    layers = []
+    for channels in (inputs, 8, 8):
+        layers += [nn.Conv2d(channels, 8, 3, padding=1), nn.ReLU()]
+    return nn.Sequential(*layers)
 
 
 network = nn.Sequential(block(3), block(8), block(8))

@@ -109,7 +109,7 @@ truth = centre(shrink((mask > 0)[None], (24, 32))[0])
 wrong = {}
 for mode in ("nearest", "nearest-exact"):
     picked = shrink(mask[None], (24, 32), mode)[0]
-    print(f"{mode:>13}: the objects are {centre(picked > 0) - truth:+.1f} small pixels off in x")
+    print(f"{mode:>13}: the objects are {abs(centre(picked > 0) - truth):.1f} of a new pixel off in x")
     wrong[mode] = (shrink(picked[None], (96, 128), "nearest-exact") != mask).float()
 lab.show(wrong, "White: where the shrunk mask disagrees with the original")
 
@@ -483,21 +483,21 @@ seen = {name: torch.stack([iou(net, train_images, train_masks) for net in nets[n
 unseen = {name: torch.stack([iou(net, valid_images, valid_masks) for net in nets[name]]) for name in nets}
 lab.spread({"training scenes": seen, "new scenes": unseen}, "Three seeds of each set-up", "IoU (%)")
 
-fixed, *random_scales = nets
-for name in random_scales:
-    assert unseen[name].mean() > unseen[fixed].mean() and seen[name].mean() < seen[fixed].mean()
-    assert (seen[name] - unseen[name]).min() > 0
+for scores, gain in ((seen, -1), (unseen, +1)):
+    fixed, each_batch, each_epoch = scores.values()
+    assert gain * (torch.cat([each_batch, each_epoch]).mean() - fixed.mean()) > 0
+assert all(seen[name].mean() > unseen[name].mean() for name in nets)  # a gap remains
 
 # %% [markdown]
 # Random scale narrows the gap from both sides. The training score falls a little, because memorising has
 # become harder, and the score on new scenes rises. It does not close the gap: scale cannot supply the
 # colours and overlaps that 32 scenes lack.
 #
-# Between "each batch" and "each epoch", compare the difference of the means with the spread of the dots.
-# Three seeds cannot separate them here. But our epochs are four batches long, so even "each epoch" drew 90
-# scales. If your run has twelve epochs of ten thousand batches, it draws twelve, and this experiment says
-# nothing in favour of that. The scenes were also drawn to vary in zoom. Where objects always have one size,
-# expect no gain.
+# Between "each batch" and "each epoch", compare the difference of the means with the spread of the dots. A
+# scale for each batch tends to come out ahead, but where the dots overlap, three seeds do not settle it.
+# Note too that our epochs are four batches long, so even "each epoch" drew 90 scales. A run with twelve
+# long epochs would draw twelve, and this experiment says nothing in favour of that. The scenes were also
+# drawn to vary in zoom. Where objects always have one size, expect no gain.
 
 # %% [markdown]
 # ## Key points

@@ -17,6 +17,8 @@
 # differ.
 
 # %%
+import time
+
 import kornia
 import kornia.augmentation as K
 import torch
@@ -77,9 +79,8 @@ loader = DataLoader(
 batch, _ = (cu.to_device(batch, device, non_blocking=True) for batch in loader)
 
 print({key: (tuple(value.shape), value.dtype) for key, value in batch.items()})
-print(
-    f"the images take {batch['image'].nbytes // 1024} kB, and as floats {batch['image'].float().nbytes // 1024} kB"
-)
+kilobytes = batch["image"].nbytes // 1024, batch["image"].float().nbytes // 1024
+print("the images take {} kB, and as floats {} kB".format(*kilobytes))
 
 # %% [markdown]
 # Two details keep the copy cheap. The images stay `uint8` until they have arrived, which is a quarter of
@@ -170,6 +171,7 @@ lab.check("08-on-image", OnImage)
 cats = (lab.photo("cat", 128) / 255).to(device).repeat(8, 1, 1, 1)
 augment = v2.Compose([v2.RandomHorizontalFlip(), v2.RandomRotation(30), v2.ColorJitter(0.5, 0.5, 0.5)])
 
+torch.manual_seed(0)
 lab.show(
     [*augment(cats), *augment(cats), *(augment(cat) for cat in cats)],
     "torchvision on a batch, and in a loop",
@@ -285,7 +287,7 @@ masks, points = (faces[:, 1:2] > 0.6).float(), marks.repeat(5, 1, 1).to(device)
 
 container = K.AugmentationSequential(
     K.RandomHorizontalFlip(p=0.5),
-    K.RandomAffine(degrees=20, scale=(0.8, 1.1), p=1),
+    K.RandomAffine(degrees=20, scale=(0.7, 1.0), p=1),
     K.ColorJiggle(brightness=0.1, contrast=0.3, p=1),
     data_keys=["input", "mask", "keypoints"],
 )
@@ -299,7 +301,7 @@ lab.show(
     points=new_points,
 )
 print("values in the mask:", new_masks.unique().tolist())
-print("some faces have left and right exchanged:", bool((new_points[:, 0, 0] < new_points[:, 1, 0]).any()))
+print("some left eyes are on the wrong side:", bool((new_points[:, 0, 0] < new_points[:, 1, 0]).any()))
 
 # %% [markdown]
 # Each face has its own draw, and the mask was moved without being recoloured. Two things are still up to
@@ -310,10 +312,8 @@ print("some faces have left and right exchanged:", bool((new_points[:, 0, 0] < n
 # `RandAugment` picks operations at random from a list of more than a dozen.
 
 # %%
-from kornia.augmentation.auto import RandAugment
-
-torch.manual_seed(0)
-rand_augment = RandAugment(n=1, m=20)
+torch.manual_seed(4)
+rand_augment = K.auto.RandAugment(n=1, m=20)
 lab.show(
     [cat for _ in range(3) for cat in rand_augment(cats.cpu())],
     "kornia's RandAugment",
@@ -344,7 +344,7 @@ per_sample = T.Compose(
     [
         T.RandomHorizontalFlip(layout=cu.KeypointLayout.preset("kaggle15")),
         T.RandomAffine(
-            20, scale=(0.8, 1.1), interpolation="bilinear", fill={tv_tensors.Mask: 2, "others": 0}
+            20, scale=(0.7, 1.0), interpolation="bilinear", fill={tv_tensors.Mask: 2, "others": 0}
         ),
         T.ColorJitter(0.3, 0.3),
         T.ToDtype(torch.float32, scale=True),
@@ -359,14 +359,12 @@ out = per_sample(cu.to_device(cu.collate([sample] * 5), device), generator=torch
 
 lab.show(
     [*out["image"], *out["mask"]],
-    "Names exchanged, and the corners ignored",
+    "Left stays left, and the empty corners are ignored",
     rows=["image", "mask"],
     points=out["points"],
     classes=["dark", "bright", "ignore"],
 )
-print(
-    "some faces have left and right exchanged:", bool((out["points"][:, 0, 0] < out["points"][:, 1, 0]).any())
-)
+print("some left eyes are on the wrong side:", bool((out["points"][:, 0, 0] < out["points"][:, 1, 0]).any()))
 
 # %% [markdown]
 # The parameters are drawn on the CPU, so one seed gives the same augmentation on any device. `make_params`
@@ -380,10 +378,8 @@ print(
 # it measures how fast Python can ask. And the first call pays for loading kernels and reserving memory. An
 # honest timing warms up first, and waits for the device on both sides of the clock.
 
+
 # %%
-import time
-
-
 def milliseconds(job, wait):
     job()  # warm up
     if device.type != "cpu":
@@ -419,10 +415,10 @@ times = lab.time_ms({name: lambda peer=peer: peer(large[:64]) for name, peer in 
 lab.bars(times, f"64 images of 128 px on the {device.type} device", "milliseconds")
 
 # %% [markdown]
-# Read the title before the bars. On a CPU, the plain loop is hard to beat: one image fits in the
-# processor's cache, while a vectorised step drags the whole batch through memory. Batched augmentation is
-# meant for a GPU, where launches are the cost. Even there it takes time from the model, so move it only if
-# the GPU is in fact waiting for data.
+# Read the title before the bars. On a CPU, expect the three correct ways to be in the same league: the
+# arithmetic is the same, and a launch costs little there. Batched augmentation is meant for a GPU, where
+# launches are the cost and the loop falls behind. Even there it takes time from the model, so move it only
+# if the GPU is in fact waiting for data.
 
 # %% [markdown]
 # ### Stretch · A crop for each sample

@@ -1,6 +1,8 @@
 """Exercise checks. An id is a lesson's number and a name, and never changes."""
 
+import gc
 import importlib
+import multiprocessing
 import pkgutil
 import random
 import traceback
@@ -53,6 +55,8 @@ def check(exercise: str, answer: Any) -> Result:
         result = Result(exercise, "wrong", str(mistake))
     except Exception as error:
         result = Result(exercise, "wrong", _describe(error))
+    if multiprocessing.active_children():
+        gc.collect()  # a traceback may hold a loader, whose workers should stop now
     _latest[exercise] = result.status
     print(f"{_MARKS[result.status]} {exercise}: {result.message}")
     return result
@@ -67,7 +71,7 @@ def summary() -> None:
 
 def judges(lesson: str = "") -> dict[str, Callable[[Any], str]]:
     """The checks of one lesson, or of all. Each returns its praise or raises `Mistake`."""
-    found = {}
+    found: dict[str, Callable[[Any], str]] = {}
     for module in pkgutil.iter_modules(__path__):
         if module.name.startswith(f"lesson{lesson}"):
             found |= importlib.import_module(f"{__name__}.{module.name}").EXERCISES

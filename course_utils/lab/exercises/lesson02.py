@@ -44,7 +44,7 @@ def erase(answer: Any) -> str:
         result = tensor(answer(array, 1, 1, 3, 2), (3, 5, 6))
         need(
             np.array_equal(array, before),
-            f"The square was erased in the stored {array.dtype} array too. Nothing made a copy before the write.",
+            f"The square was erased in the stored {array.dtype} array too. Copy before you write.",
         )
         wrong = {
             "Nothing is erased in the result. Did you write to one tensor and return another?": before[1]

@@ -1,0 +1,175 @@
+import random
+
+import numpy as np
+import torch
+from torch.nn.functional import pad
+from torch.utils.data import DataLoader, default_collate
+
+
+def loader(order=lambda n: random.sample(range(n), n), drop=lambda asked: asked):
+    return lambda dataset, size, drop_last: DataLoader(
+        dataset, size, sampler=order(len(dataset)), drop_last=drop(drop_last)
+    )
+
+
+def always_drops_one(dataset, size, drop_last):
+    batches = list(loader()(dataset, size, False))
+    return batches[:-1] if drop_last else batches
+
+
+def wrapper(read):
+    class Wrapper:
+        def __init__(self, dataset, transform):
+            self.dataset, self.transform = dataset, transform
+
+        def __getitem__(self, index):
+            return read(self.dataset[index], self.transform)
+
+    return Wrapper
+
+
+def overwrites(sample, transform):
+    sample["image"] = transform(sample["image"])
+    return sample
+
+
+def losses(combine):
+    return lambda model, batches, loss_fn: combine([(loss_fn(model(x), y), len(y)) for x, y in batches])
+
+
+def padder(real, front=False):
+    def collate(images):
+        def grown(x):
+            rows, columns = 4 - x.shape[-2], 5 - x.shape[-1]
+            return pad(x, (columns, 0, rows, 0) if front else (0, columns, 0, rows))
+
+        return default_collate([(grown(x), grown(real(x))) for x in images])
+
+    return collate
+
+
+def eraser(pick):
+    def erased(array, index, top, left, size):
+        image = pick(array, index)
+        image[:, top : top + size, left : left + size] = 0
+        return image
+
+    return erased
+
+
+def swapper(hold):
+    def swap(tensor, i, j):
+        tensor[i], tensor[j] = hold(tensor[j]), hold(tensor[i])
+
+    return swap
+
+
+def cropper(finish, start=lambda store, index: store[index]):
+    return lambda store, index, top, left, size, gain: finish(
+        start(store, index)[:, top : top + size, left : left + size], gain
+    )
+
+
+def detector(same, snapshot=torch.clone):
+    def changes(dataset, stored):
+        before = snapshot(stored)
+        for index in range(len(dataset)):
+            dataset[index]
+        return not same(before, stored)
+
+    return changes
+
+
+ANSWERS = {
+    "00-channels-last": (
+        lambda image: torch.stack(list(image), -1),
+        {
+            "nine grey cats": lambda image: image.reshape(4, 5, 3),
+            "height and width": lambda image: image.transpose(0, 2),
+            "should be a tensor": lambda image: image.permute(1, 2, 0).numpy(),
+        },
+    ),
+    "01-loader": (
+        loader(),
+        {
+            "stored order": loader(range),
+            "twice": loader(lambda n: random.choices(range(n), k=n)),
+            "same order": loader(lambda n: range(n)[::-1]),
+            "last batch is missing": loader(drop=lambda _: True),
+            "should be left out": loader(drop=lambda _: False),
+            "dropped a full batch": always_drops_one,
+            "yield": lambda *arguments: next(iter(loader()(*arguments))),
+        },
+    ),
+    "01-picture": (
+        lambda x, mean, std: (
+            (x * std[:, None, None] + mean[:, None, None]).mul(255).clip(0, 255).byte().movedim(0, 2)
+        ),
+        {
+            "wrapped": lambda x, mean, std: ((x.movedim(0, 2) * std + mean) * 255).byte(),
+            "wrong order": lambda x, mean, std: (((x.movedim(0, 2) + mean) * std).clamp(0, 1) * 255).byte(),
+            "black": lambda x, mean, std: (x.movedim(0, 2) * std + mean).byte(),
+            "uint8": lambda x, mean, std: x.movedim(0, 2) * std + mean,
+            "changed a tensor": lambda x, mean, std: x.movedim(0, 2).mul_(std),
+        },
+    ),
+    "01-split": (
+        wrapper(lambda sample, transform: overwrites(dict(sample), transform)),
+        {
+            "wrote into": wrapper(overwrites),
+            "all the sample's keys": wrapper(
+                lambda s, transform: {"image": transform(s["image"]), "label": s["label"]}
+            ),
+            "without the transform": wrapper(lambda sample, _: sample),
+        },
+    ),
+    "01-epoch-loss": (
+        losses(lambda parts: np.average([x.item() for x, _ in parts], weights=[n for _, n in parts])),
+        {
+            "mean of the batch means": losses(lambda parts: np.mean([x.item() for x, _ in parts])),
+            "Weight each mean": losses(lambda parts: sum(x.item() for x, _ in parts) / 9),
+            "as if it were full": losses(lambda parts: sum(4 * x.item() for x, _ in parts) / 9),
+            ".item()": losses(lambda parts: sum(x * n for x, n in parts) / 9),
+        },
+    ),
+    "01-pad-collate": (
+        padder(lambda x: torch.ones_like(x[0], dtype=torch.bool)),
+        {
+            "black pixel": padder(lambda x: x[0] != 0),
+            "top left": padder(lambda x: x[0] >= 0, front=True),
+            "boolean": padder(lambda x: torch.ones_like(x[0])),
+        },
+    ),
+    "02-sharing": (
+        lambda: ["h", "F", "c", "a"],
+        {"again at b": lambda: "abcfh", "float32 already": lambda: "afh", "NumPy": lambda: "acefh"},
+    ),
+    "02-erase": (
+        eraser(lambda array, index: torch.tensor(array[index])),
+        {
+            "stored uint8": eraser(lambda array, index: torch.from_numpy(array[index]).contiguous()),
+            "stored float32": eraser(lambda array, index: torch.from_numpy(array[index]).float()),
+            "all the samples": eraser(lambda array, index: torch.tensor(array)[index]),
+        },
+    ),
+    "02-swap": (
+        swapper(torch.clone),
+        {"overwritten": swapper(lambda row: row), "unchanged": lambda tensor, i, j: tensor[[j, i]]},
+    ),
+    "02-cheap-crop": (
+        cropper(lambda crop, gain: crop.clone().mul_(gain)),
+        {
+            "store changed": cropper(torch.Tensor.mul_),
+            "copied twice": cropper(lambda crop, gain: crop.clone() * gain),
+            "larger than the crop": cropper(torch.Tensor.mul_, lambda store, index: store[index].clone()),
+        },
+    ),
+    "02-detector": (
+        detector(lambda a, b: torch.equal(a.nan_to_num(), b.nan_to_num())),
+        {
+            "real copy": detector(torch.equal, torch.detach),
+            "NaN": detector(torch.equal),
+            "tiny": detector(lambda a, b: torch.allclose(a, b, equal_nan=True)),
+        },
+    ),
+}

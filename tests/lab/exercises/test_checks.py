@@ -1,0 +1,75 @@
+"""Each check against typical wrong answers, and a right answer other than the lesson's."""
+
+import importlib.util
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from course_utils import lab
+from course_utils.lab.exercises import judges
+
+# {id: (a right answer, {words that the message must hold: a wrong answer})}
+ANSWERS = {}
+for path in sorted(Path(__file__).parent.glob("answers*.py")):
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)  # not importable by name, like a notebook
+    spec.loader.exec_module(module)
+    ANSWERS |= module.ANSWERS
+
+
+def test_the_ids_are_stable_and_each_has_answers_here():
+    assert list(judges()) == list(ANSWERS)
+    assert all(len(wrong) >= 2 for _, wrong in ANSWERS.values())
+
+
+@pytest.mark.parametrize("exercise", ANSWERS)
+def test_a_second_right_answer_passes(exercise):
+    result = lab.check(exercise, ANSWERS[exercise][0])
+    assert result, result.message
+
+
+@pytest.mark.parametrize(
+    ("exercise", "words"), [(key, words) for key in ANSWERS for words in ANSWERS[key][1]]
+)
+def test_a_wrong_answer_is_told_its_mistake(exercise, words):
+    result = lab.check(exercise, ANSWERS[exercise][1][words])
+    assert result.status == "wrong" and words in result.message
+
+
+@pytest.mark.parametrize("exercise", ANSWERS)
+def test_an_answer_that_does_nothing_fails(exercise):
+    assert lab.check(exercise, lambda *arguments: None).status == "wrong"
+
+
+def test_open_exercises_and_errors_are_reported_not_raised(capsys):
+    def blank(image):
+        raise NotImplementedError
+
+    def misspelt(image):
+        return image.permuet(1, 2, 0)
+
+    def unsupported(image):
+        raise NotImplementedError("not implemented for 'Long'")
+
+    assert lab.check("00-channels-last", blank).status == "open"
+    assert "Long" in lab.check("00-channels-last", unsupported).message
+    assert "at: return image.permuet" in lab.check("00-channels-last", misspelt).message
+    lab.summary()
+    assert "  ✗ 00-channels-last" in capsys.readouterr().out
+
+
+def test_an_unknown_id_lists_the_known_ones():
+    with pytest.raises(ValueError, match="03-mirror"):
+        lab.check("03-miror", None)
+
+
+def test_a_check_leaves_the_global_generators_alone():
+    def next_draws(between):
+        lab.setup(5)
+        between()
+        return random.random(), np.random.rand(), torch.rand(()).item()
+
+    assert next_draws(lambda: lab.check("01-loader", ANSWERS["01-loader"][0])) == next_draws(lambda: None)

@@ -1,0 +1,83 @@
+"""run.py, with a real environment and a recorder in place of pip and the tools."""
+
+import importlib.util
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT
+
+
+@pytest.fixture
+def launcher(tmp_path, monkeypatch):
+    folder = tmp_path / "a course"
+    folder.mkdir()
+    for name in ("run.py", "pyproject.toml"):
+        shutil.copy(ROOT / name, folder)
+    spec = importlib.util.spec_from_file_location("launcher", folder / "run.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.real_run, module.failing, create = module.run, set(), module.venv.create
+    monkeypatch.setattr(
+        module.venv, "create", lambda path, **options: create(path, **options | {"with_pip": False})
+    )
+
+    def launch(*arguments):
+        calls = []
+        module.run = lambda *call: calls.append(call) or 7 * (call[0] in module.failing)
+        monkeypatch.setattr(sys, "argv", ["run.py", *arguments])
+        return module.main(), calls
+
+    module.launch = launch
+    return module
+
+
+def tools(result):
+    return [call[0] for call in result[1]]
+
+
+def test_it_installs_once_checks_and_passes_arguments_on(launcher):
+    status, calls = launcher.launch("lab", "--port", "9")
+    assert (status, tools((status, calls))) == (0, ["pip", "course_utils", "jupyterlab"])
+    assert calls[-1][-2:] == ("--port", "9")
+    assert launcher.launch("test", "-k", "a b") == (0, [("pytest", "-k", "a b")])
+    assert launcher.real_run("this") == 0 and launcher.real_run("no_such_module") == 1
+
+
+def test_an_interrupted_install_starts_afresh(launcher):
+    launcher.failing = {"pip"}
+    with pytest.raises(SystemExit, match="try again"):
+        launcher.launch("test")
+    (launcher.VENV / "half a package").touch()
+    launcher.failing = set()
+    assert tools(launcher.launch("test")) == ["pip", "pytest"]
+    assert not (launcher.VENV / "half a package").exists()
+
+
+def test_new_requirements_are_installed_without_starting_afresh(launcher):
+    launcher.launch("test")
+    (launcher.VENV / "the learner's own package").touch()
+    (launcher.ROOT / "pyproject.toml").write_text("changed")
+    assert tools(launcher.launch("test")) == ["pip", "pytest"]
+    assert (launcher.VENV / "the learner's own package").exists()
+
+
+def test_a_lost_interpreter_is_replaced(launcher):
+    launcher.launch("test")
+    launcher.PYTHON.unlink()
+    assert tools(launcher.launch("test")) == ["pip", "pytest"] and launcher.PYTHON.exists()
+
+
+def test_a_failed_check_stops_before_jupyterlab(launcher):
+    launcher.failing = {"course_utils"}
+    result = launcher.launch("lab")
+    assert result[0] == 7 and tools(result) == ["pip", "course_utils"]
+
+
+@pytest.mark.parametrize(("arguments", "status"), [([], 2), (["labs"], 2), (["--help"], 0)])
+def test_usage_needs_only_the_standard_library(arguments, status):
+    result = subprocess.run(
+        [sys.executable, "-S", ROOT / "run.py", *arguments], capture_output=True, text=True
+    )
+    assert result.returncode == status and "python run.py lab" in result.stdout
