@@ -353,7 +353,7 @@ lab.curves({"total = total + loss": kept}, "What the running total keeps alive",
 # ### Exercise 4 · An honest epoch loss
 #
 # Return the mean loss over all *samples* as a Python float. The loader yields `(inputs, targets)`, and
-# `loss_fn` returns the mean over one batch.
+# `loss_fn` returns the mean over one batch. Keep no graph alive from one batch to the next.
 #
 # <details><summary>Hint 1</summary>
 #

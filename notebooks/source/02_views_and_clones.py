@@ -431,10 +431,10 @@ lab.check("02-detector", reading_changes)
 # %% [markdown]
 # ## Try it on your own data
 #
-# Read one sample, read it a few more times, then read it with the first seed again, all without workers.
-# Any difference means that something remembers the reads in between. (A generator stored in the dataset
-# would show up as well; see lesson 05.) Change `get` to pick each tensor of your sample in turn, and do not
-# forget the labels.
+# Read one sample with one seed, again and again, with other reads in between and without workers. Any
+# difference means that something remembers. Compare after *every* read, since a second mirroring would undo
+# the first. (A generator stored in the dataset would show up as well; see lesson 05.) Change `get` to pick
+# each tensor of your sample in turn, and do not forget the labels.
 
 
 # %%
@@ -444,9 +444,10 @@ def remembers(dataset, get=lambda sample: sample, index=0):
         return torch.as_tensor(get(dataset[index])).clone().nan_to_num()
 
     first = read(0)
-    for seed in range(1, 10):
-        read(seed)
-    return not torch.equal(first, read(0))
+    for seeds in ([0], *([other, 0] for other in range(1, 10))):
+        if not torch.equal(first, [read(seed) for seed in seeds][-1]):
+            return True
+    return False
 
 
 print("Erasing remembers:        ", remembers(Erasing(load_photos())))

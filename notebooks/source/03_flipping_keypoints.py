@@ -323,7 +323,7 @@ print("nanmean:     ", loss.item(), " gradient:", guess.grad.tolist())
 # ### Exercise 4 · Skip what is missing
 #
 # Return the mean squared error over the coordinates that are known. The gradient must be finite. If a batch
-# has no known coordinate at all, the loss should be zero.
+# has no known coordinate at all, the loss should be a zero that `backward()` still accepts.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -472,8 +472,9 @@ lab.check("03-quarter-turn", quarter_turn)
 # <details><summary>Answer</summary>
 #
 # Reorder them with the same index list, or a hidden left ear becomes a hidden point with its flag on the
-# other ear. Wrap them in `cu.Visibility` and the transforms in `course_utils.augment` do it for you. The
-# same goes for heatmaps with one channel for each point.
+# other ear. Wrap them in `cu.Visibility` and the transforms in `course_utils.augment` do it for you.
+# Heatmaps with one channel for each point need the same reordering, and no type does that for you: draw
+# them from the points *after* the augmentation.
 #
 # </details>
 #

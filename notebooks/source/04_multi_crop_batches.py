@@ -232,7 +232,7 @@ class WithMasks(LargeImages):
 
 dataset = cu.PatchDataset(WithMasks(paths), size=256, patches=20)
 loader = DataLoader(cu.portable(dataset), batch_size=2, num_workers=2, collate_fn=cu.collate_patches)
-_, batch = loader
+batch = list(loader)[1]
 
 print({key: tuple(value.shape) for key, value in batch.items()})
 print("every mask fits its patch:", torch.equal(batch["mask"].bool(), batch["image"][:, 1] > 110))
@@ -352,8 +352,9 @@ lab.check("04-average", predict)
 
 # %% [markdown]
 # Does it pay? On a smaller scale, so that it runs in seconds, we train on 12 px crops of 64 px tiles to say
-# which of four photographs a tile came from. The test tiles are new pieces of the same photographs. To
-# leave the exercise to you, this cell adds up the scores one crop at a time.
+# which of four photographs a tile came from. The test tiles overlap the training tiles, which flatters
+# every score, so read only the differences. To leave the exercise to you, this cell adds up the scores one
+# crop at a time.
 
 
 # %%

@@ -348,7 +348,8 @@ except TypeError as error:
 # `cu.ScaledDataset` is that outermost wrapper, for any ordinary dataset. It rounds as you did, resizes
 # masks and other typed targets along with the image, and reads a plain integer as scale 1, which suits
 # validation. `cu.ScaledBatchSampler` derives its scales from the seed and the epoch's number, so
-# `set_epoch` can return to any epoch. You do not have to call it.
+# `set_epoch` can bring back the scales of any epoch. You do not have to call it. The *order* of the samples
+# is up to the inner sampler, and `RandomSampler` shuffles anew each time.
 
 # %%
 train = Subset(cu.InMemoryDataset((images, labels)), range(24))
@@ -384,7 +385,7 @@ def block(inputs):
     return nn.Sequential(*layers)
 
 
-network = nn.Sequential(block(3), block(8), block(8))
+network = nn.Sequential(block(3), *[block(8) for _ in range(7)])
 
 
 def saved_megabytes(forward, count, scale):
@@ -395,7 +396,7 @@ def saved_megabytes(forward, count, scale):
         return tensor.detach()
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        forward(torch.rand(count, 3, round(64 * scale), round(64 * scale)))
+        forward(torch.rand(count, 3, round(32 * scale), round(32 * scale)))
     return sum(saved.values()) / 2**20
 
 
@@ -419,6 +420,10 @@ def with_checkpoints(x):
     return x
 
 
+def one_block(scale):  # the backward pass holds this much more while it runs a block again
+    return saved_megabytes(network[0], 16, scale)
+
+
 def constant_count(scale):
     sampler = cu.ScaledBatchSampler(range(99), 16, True, (scale, scale), seed=0, constant_pixels=True)
     return len(next(iter(sampler)))
@@ -428,7 +433,7 @@ scales = [0.5, 1.0, 1.5, 2.0]
 memory = {
     "plain": [saved_megabytes(network, 16, s) for s in scales],
     "autocast": [saved_megabytes(with_autocast, 16, s) for s in scales],
-    "checkpoints": [saved_megabytes(with_checkpoints, 16, s) for s in scales],
+    "checkpoints": [saved_megabytes(with_checkpoints, 16, s) + one_block(s) for s in scales],
     "constant pixels": [saved_megabytes(network, constant_count(s), s) for s in scales],
 }
 lab.curves(memory, "Memory saved for the backward pass", "scale", "MB", x=scales)
@@ -436,10 +441,9 @@ for name, values in memory.items():
     print(f"{name:>15} at scale 2: {values[3] / memory['plain'][1]:.1f} times the plain batch at scale 1")
 
 # %% [markdown]
-# Memory goes with the *square* of the scale. Autocast halves it. Checkpointing saves more here, though its
-# true peak is higher than its line by one block's activations, and it costs a second forward pass. Both
-# only lower the curve. Constant pixels makes it flat, and also puts the spare memory at small scales to
-# use.
+# Memory goes with the *square* of the scale. Autocast halves it. Checkpointing saves a little more with
+# these eight blocks, and more again with longer ones, but it costs a second forward pass. Both only lower
+# the curve. Constant pixels makes it flat, and also puts the spare memory at small scales to use.
 
 # %% [markdown]
 # ### Exercise 3 · Constant pixels

@@ -108,9 +108,9 @@ def centre(weights):
 truth = centre(shrink((mask > 0)[None], (24, 32))[0])
 wrong = {}
 for mode in ("nearest", "nearest-exact"):
-    picked = shrink(mask[None], (24, 32), mode)[0]
-    print(f"{mode:>13}: the objects are {abs(centre(picked > 0) - truth):.1f} of a new pixel off in x")
-    wrong[mode] = (shrink(picked[None], (96, 128), "nearest-exact") != mask).float()
+    small_mask = shrink(mask[None], (24, 32), mode)[0]
+    print(f"{mode:>13}: the objects are {abs(centre(small_mask > 0) - truth):.1f} of a new pixel off in x")
+    wrong[mode] = (shrink(small_mask[None], (96, 128), "nearest-exact") != mask).float()
 lab.show(wrong, "White: where the shrunk mask disagrees with the original")
 
 # %% [markdown]
@@ -137,7 +137,7 @@ def resize_mask(mask, size):
 lab.check("07-mask", resize_mask)
 
 # %% [markdown]
-# ## A test that cannot be fooled
+# ## A test for disparity and flow
 #
 # A wrong disparity map looks just like a right one, so plotting it proves nothing. But it makes a claim
 # that we can test: *fetch each pixel from the right view at `x - d`, and you get the left view*. Flow makes
@@ -165,8 +165,16 @@ def mismatch(first, second, flow):
     return (fetch(second, flow) - first).abs().mean(0)
 
 
+def share_bad(error):
+    return (error > 20).sum() / error.isfinite().sum()
+
+
+def verdict(error):
+    return f"median {error.nanmedian():.1f}; {share_bad(error):.0%} over 20"
+
+
 def report(title, errors):
-    panels = {f"{name}\nmedian {error.nanmedian():.1f}": error for name, error in errors.items()}
+    panels = {f"{name}\n{verdict(error)}": error for name, error in errors.items()}
     lab.show(panels, title, scale=("mismatch (grey levels)", 0, 60))
     return [error.nanmedian() for error in errors.values()]
 
@@ -263,9 +271,19 @@ if lab.check("07-flow", resize_flow):
     print({name: f"mean mismatch {mismatch(now, then, flow).nanmean():.0f}" for name, flow in flows.items()})
 
 # %% [markdown]
-# ## Flipping a stereo pair
+# ## Flipping
 #
-# For flow, a flip is simple: mirror the field, and change the sign of its x channel. For stereo, that would
+# > **Predict.** We mirror both frames of the drawn scene, and its flow. Is that enough?
+
+# %%
+now, then, flow = (scene[key].flip(-1) for key in ("left", "next", "flow"))
+negated = flow * torch.tensor([-1, 1]).view(2, 1, 1)
+errors = {"flow mirrored": mismatch(now, then, flow), "and x negated": mismatch(now, then, negated)}
+report("Flipping flow", errors)
+assert share_bad(errors["and x negated"]) < share_bad(errors["flow mirrored"]) / 2
+
+# %% [markdown]
+# What moved to the right now moves to the left, so the x channel changes its sign. For stereo, that would
 # give negative disparities, which no real pair of cameras produces.
 #
 # Think of the whole rig in a mirror. The left camera is now on the right. As with the eyes in lesson 03,
@@ -301,7 +319,7 @@ assert both < 4 and both < swapped < mirrored
 # %% [markdown]
 # The middle one is the dangerous one. On the floor and the walls the two disparities are nearly equal, so
 # its median looks tolerable. But around the motorcycle, every label has been moved sideways by its own
-# disparity.
+# disparity. A median hides what happens in less than half of the picture, so read the second number too.
 
 # %% [markdown]
 # ### Exercise 3 · Flip a stereo sample
@@ -333,9 +351,36 @@ def flip_stereo(sample):
 lab.check("07-stereo-flip", flip_stereo)
 
 # %% [markdown]
+# ## Colour is for images
+#
+# One function for all the arrays has a last trap. Here is an ordinary change of brightness, saturation and
+# noise, which ends as usual with a clamp to the range of an image.
+
+
+# %%
+def recolour(planes):
+    grey = planes.mean(0)
+    return (1.2 * (grey + 1.5 * (planes - grey)) + 0.02 * torch.randn(planes.shape)).clamp(0, 1)
+
+
+lab.show(
+    {
+        "image": recolour(scene["left"] / 255),
+        "mask": recolour(mask[None].float())[0].round().long(),
+        "flow in x": recolour(scene["flow"])[0],
+    },
+    "After a colour change of every array",
+    classes=CLASSES,
+    scale=("pixels", -9, 9),
+)
+
+# %% [markdown]
+# Compare these with the first figures. The image is fine, but every object has become a disc, and nothing
+# moves by more than a pixel or to the left.
+#
 # ## What `course_utils` adds
 #
-# Each kind of transform may touch only some of the targets.
+# So each kind of transform may touch only some of the targets.
 #
 # | | Image | Mask | Flow | Disparity |
 # |---|---|---|---|---|
@@ -346,9 +391,38 @@ lab.check("07-stereo-flip", flip_stereo)
 # | horizontal flip | mirrored | mirrored | mirrored, x negated | mirrored, views swapped |
 # | small rotation | blended | picked | picked, vectors turned | **not possible** |
 #
-# `course_utils.augment` is that table as code. You say what each tensor *is*, once, and every transform
-# then does the right thing to it. Both views get the same geometry and the same colour change, and separate
-# noise.
+# With `course_utils.augment` you say what each tensor *is*, once, and the transforms follow that table. Two
+# entries need an argument, because the defaults are torchvision's: `fill=` sets the ignore label, and
+# `interpolation=` makes a rotation blend the image. Here the whole scene goes through one pipeline, and
+# both warp tests still pass.
+
+# %%
+types = {"mask": tv_tensors.Mask, "flow": cu.Flow, "disparity": cu.Disparity}
+typed = {key: types.get(key, tv_tensors.Image)(value) for key, value in scene.items()}
+moved = T.Compose(
+    [
+        T.Pad(12, fill={tv_tensors.Mask: 4, "others": 0}),
+        T.RandomResizedCrop((120, 200), scale=(0.7, 0.9)),
+        T.RandomVerticalFlip(p=1),
+        T.ColorJitter(brightness=0.3, saturation=0.5),
+    ]
+)(typed, generator=torch.Generator().manual_seed(0))
+
+tests = {
+    "disparity": mismatch(moved["left"], moved["right"], as_flow(moved["disparity"])),
+    "flow": mismatch(moved["left"], moved["next"], moved["flow"]),
+}
+lab.show(
+    {"left": moved["left"], "mask": moved["mask"]} | {f"{k}\n{verdict(e)}": e for k, e in tests.items()},
+    "Padded, cropped, stretched, flipped upside down and recoloured",
+    classes=[*CLASSES, "ignore"],
+    scale=("grey levels", 0, 60),
+)
+assert all(error.nanmedian() < 4 for error in tests.values())
+
+# %% [markdown]
+# The real pair has a disparity for each view, so it can be flipped left to right. `swap` names the keys
+# that change places. Both views get the same geometry and the same colour change, and separate noise.
 
 # %%
 stereo = {
@@ -368,7 +442,7 @@ pipeline = T.Compose(
 out = pipeline(stereo)
 error = mismatch(out["left"], out["right"], as_flow(out["disparity"]))
 lab.show(
-    {"left": out["left"], "right": out["right"], f"mismatch, median {error.nanmedian():.1f}": error},
+    {"left": out["left"], "right": out["right"], verdict(error): error},
     "Cropped, resized, flipped and recoloured",
     scale=("grey levels", 0, 60),
 )
@@ -541,18 +615,21 @@ assert all(seen[name].mean() > unseen[name].mean() for name in nets)  # a gap re
 # %% [markdown]
 # ## Try it on your own data
 #
-# Run the warp test on a sample that has been *through* your pipeline, with the label multiplied by a few
-# factors. The lowest mismatch should be at 1. If it lies elsewhere, that factor is your bug. For a sample
-# with flow, leave out `as_flow`.
+# Run the warp test on a sample before and after your pipeline. The share of bad pixels should stay about
+# the same. If it rises, try the label multiplied by a few factors: a best factor other than 1 is your bug,
+# and with 1 the labels are in the wrong places. For a sample with flow, leave out `as_flow`.
 
 
 # %%
-def best_factor(first, second, flow, factors=(-1, 0.25, 0.5, 0.8, 1, 1.25, 2, 4)):
-    return min(factors, key=lambda factor: mismatch(first, second, factor * flow).nanmedian())
+def warp_test(first, second, flow, factors=(-1, 0.25, 0.5, 0.8, 1, 1.25, 2, 4)):
+    bad = {factor: share_bad(mismatch(first, second, factor * flow)) for factor in factors}
+    return f"{bad[1]:.0%} bad, best factor {min(bad, key=bad.get)}"
 
 
-print("through the pipeline:", best_factor(out["left"], out["right"], as_flow(out["disparity"])))
-print("resized, not scaled: ", best_factor(small_left, small_right, as_flow(picked)))
+print("as it was:           ", warp_test(left, right, as_flow(disparity)))
+print("flipped correctly:   ", warp_test(flipped_right, flipped_left, as_flow(disparity_right.flip(-1))))
+print("only views swapped:  ", warp_test(flipped_right, flipped_left, as_flow(disparity.flip(-1))))
+print("resized, not scaled: ", warp_test(small_left, small_right, as_flow(picked)))
 lab.summary()
 
 # %% [markdown]

@@ -17,6 +17,7 @@
 # differ.
 
 # %%
+import statistics
 import time
 
 import kornia
@@ -76,7 +77,7 @@ photos = Photos([as_sample(name, k) for k, name in enumerate(["astronaut", "cat"
 loader = DataLoader(
     cu.portable(photos), 8, num_workers=2, collate_fn=cu.collate, pin_memory=device.type == "cuda"
 )
-batch, _ = (cu.to_device(batch, device, non_blocking=True) for batch in loader)
+batch = cu.to_device(next(iter(loader)), device, non_blocking=True)
 
 print({key: (tuple(value.shape), value.dtype) for key, value in batch.items()})
 kilobytes = batch["image"].nbytes // 1024, batch["image"].float().nbytes // 1024
@@ -246,7 +247,7 @@ lab.check("08-brightness", random_brightness)
 # ### Exercise 3 · A flip for each sample
 #
 # Flip each image `(B, C, H, W)` with probability `p`, together with its mask `(B, H, W)`. Return both, and
-# leave the inputs as they were.
+# leave the inputs as they were. Again, use no loop, and make it work on any device.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -321,16 +322,14 @@ lab.show(
 )
 
 print("ColorJiggle:", distinct(K.ColorJiggle(0.2, 0.2, p=1)), "of 32")
-print(
-    "RandAugment:",
-    max(distinct(lambda x: rand_augment(x.cpu())) for _ in range(10)),
-    "of 32, at best, in ten calls",
-)
+counts = [distinct(lambda x: rand_augment(x.cpu())) for _ in range(15)]
+print("RandAugment: usually at most 2 of 32:", statistics.median(counts) <= 2)
 
 # %% [markdown]
-# It chooses the operation once for the batch, and only the direction for each sample. So the count needs
-# some thought. A flip cannot give more than two results, and that is fine. Two results from a transform
-# with over a dozen operations is not.
+# It chooses the operation once for the batch. Each sample draws only the direction, or for the odd
+# operation an amount, so one call in several looks sound. The count needs some thought, too. A flip cannot
+# give more than two results, and that is fine. Two results from a transform with over a dozen operations is
+# not.
 
 # %% [markdown]
 # ## What `course_utils` adds
@@ -504,12 +503,20 @@ lab.check("08-crop", random_crop)
 
 # %%
 def how_it_draws(transform, image):
-    calls = [transform(image.repeat(32, 1, 1, 1)).detach().cpu() for _ in range(10)]
-    if any(len(result.unique(dim=0)) > 1 for result in calls):
-        return "for each sample"
-    return "not random" if all(torch.equal(calls[0], result) for result in calls) else "ONCE FOR THE BATCH"
+    calls = [transform(image.repeat(16, 1, 1, 1)).detach().cpu() for _ in range(15)]
+    within = statistics.median(len(result.unique(dim=0)) for result in calls)
+    between = len(torch.stack([result[0] for result in calls]).unique(dim=0))
+    if between == within == 1:
+        return "not random"
+    return "for each sample" if within > between / 2 else "MOSTLY OR WHOLLY ONCE FOR THE BATCH"
 
 
-for name, transform in {"colour": colour, "v2": augment, "course_utils": peers["course_utils"]}.items():
+suspects = {"colour": colour, "v2": augment, "kornia's RandAugment": lambda x: rand_augment(x.cpu())}
+for name, transform in (
+    suspects | {"a flip": T.RandomHorizontalFlip(), "ours": peers["course_utils"]}
+).items():
     print(f"{name}: {how_it_draws(transform, cats[0])}")
 lab.summary()
+
+# %% [markdown]
+# Next: [09 Fast augmentation](09_fast_augmentation.ipynb).

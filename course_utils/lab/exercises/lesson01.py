@@ -1,6 +1,7 @@
 """Checks for "Datasets and loaders"."""
 
 import itertools
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -80,7 +81,17 @@ def split(answer: Any) -> str:
 def epoch_loss(answer: Any) -> str:
     model, inputs, targets = torch.nn.Linear(2, 1), torch.rand(9, 2), torch.rand(9, 1)
     targets[-1] = 9
-    result = answer(model, DataLoader(TensorDataset(inputs, targets), 4), mse_loss)
+    markers: list[weakref.ref[torch.Tensor]] = []
+    alive = []
+
+    def loss_fn(outputs: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        alive.append(sum(marker() is not None for marker in markers))
+        loss: Any = mse_loss(outputs, wanted)
+        if loss.grad_fn is not None:  # the marker lives as long as this batch's graph
+            markers.append(weakref.ref(loss.grad_fn.metadata.setdefault("marker", torch.empty(0))))
+        return loss
+
+    result = answer(model, DataLoader(TensorDataset(inputs, targets), 4), loss_fn)
     need(not isinstance(result, torch.Tensor), "You returned a tensor, which may hold graphs. Use .item().")
     errors = (model(inputs) - targets).square()
     means = torch.stack([batch.mean() for batch in errors.split(4)])
@@ -96,6 +107,11 @@ def epoch_loss(answer: Any) -> str:
         errors.mean(),
         wrong,
         "That is not the mean over samples. Sum loss × batch length, then divide.",
+    )
+    need(
+        max(alive, default=0) < 2,
+        "The number is right, but every batch's graph stays alive until the end. "
+        "Call .item() on each loss, or use torch.no_grad().",
     )
     return "Every sample counts once, whatever the batch size."
 

@@ -27,6 +27,7 @@ def mirror(answer: Any) -> str:
         otherwise = "Column 0 should go to the last column, and y should stay."
         if points.ndim == 3:
             otherwise = "Right for one face, but not for a batch. Select x with [..., 0], not [:, 0]."
+            need(tensor(call(answer, points, 30)).shape == points.shape, otherwise)
         compare(tensor(call(answer, points, 30), points.shape), _mirrored(points, 29), wrong, otherwise)
     return "Each point stays on the pixel it marked."
 
@@ -111,6 +112,11 @@ def loss(answer: Any) -> str:
         answer(prediction, torch.full_like(target, torch.nan)), what="With nothing known, the loss"
     )
     need(close(empty, 0), "With no known coordinate, the loss should be 0. Do not divide by zero.")
+    need(
+        empty.requires_grad,
+        "With no known coordinate, backward() would raise: that 0 is a new tensor. "
+        "Compute it from the prediction.",
+    )
     return "Known points count, missing ones do not, and the gradient is finite."
 
 

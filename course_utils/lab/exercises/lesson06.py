@@ -61,10 +61,10 @@ def sampler(answer: Any) -> str:
         need(
             len(made) == len(sizes), f"{case}, there are {len(sizes)} batches, but __len__ says {len(made)}."
         )
-    made, twin = (answer(range(200), 2, False, 2.0, 3.0, 7) for _ in range(2))
+    made, twin = (answer(range(200), 2, False, 2.0, 5.0, 7) for _ in range(2))
     first, second = _one_epoch(made)[1], _one_epoch(made)[1]
     need(len(set(first)) > 1, "The whole epoch has one scale. Draw inside the loop, once for each batch.")
-    need(2 <= min(first) < 2.2 and 2.8 < max(first) <= 3, "The scales should spread from low to high.")
+    need(2 <= min(first) < 2.5 and 4.5 < max(first) <= 5, "The scales should spread from low to high.")
     need(first != second, "Each epoch repeats the same scales. Do not seed again in __iter__.")
     need(first == _one_epoch(twin)[1], "The same seed gave other scales. Draw from self.generator.")
     return "One scale a batch, an honest length, and new scales in every epoch."

@@ -45,6 +45,11 @@ def brightness(answer: Any) -> str:
         0.499 < low < 0.55 and 1.45 < high < 1.501,
         f"Factors should span 0.5 to 1.5, not {low:.2f} to {high:.2f}.",
     )
+    weaker = answer(grey, 0.2) / grey
+    need(
+        0.799 < weaker.min() < 0.82 and 1.18 < weaker.max() < 1.201,
+        "With strength=0.2, factors should span 0.8 to 1.2.",
+    )
     need(answer(torch.ones(50, 3, 2, 2), 0.5).max() <= 1, "Bright pixels went above 1. Clamp the result.")
     _need_batched(lambda images: answer(images, 0.5))
     return "A factor for each image, in one operation."
@@ -65,7 +70,7 @@ def flip(answer: Any) -> str:
     need(close(new_images[:, 0], new_masks), "Some masks did not flip with their image. Use the same coins.")
     share = flipped.float().mean()
     need(0.17 < share < 0.33, f"With p=0.25, {share:.0%} of the images were flipped.")
-    _need_batched(lambda batch: answer(batch, batch[:, 0].long(), 0.5), other_device=False)
+    _need_batched(lambda batch: answer(batch, batch[:, 0].long(), 0.5))
     return "A coin for each sample, shared by its image and its mask."
 
 
@@ -104,6 +109,8 @@ def _need_batched(run: Callable[[Tensor], Any], other_device: bool = True) -> No
     if other_device:
         try:
             run(torch.rand(4, 3, 4, 4, device="meta"))  # shapes without data: a GPU's stand-in on any machine
+        except NotImplementedError:
+            pass  # the stand-in cannot select by a boolean mask, which a GPU can
         except RuntimeError as error:
             raise Mistake("Right on the CPU only. Put the random numbers on images.device.") from error
 

@@ -33,8 +33,8 @@ def overwrites(sample, transform):
     return sample
 
 
-def losses(combine):
-    return lambda model, batches, loss_fn: combine([(loss_fn(model(x), y), len(y)) for x, y in batches])
+def losses(combine, keep=torch.detach):
+    return lambda model, batches, loss_fn: combine([(keep(loss_fn(model(x), y)), len(y)) for x, y in batches])
 
 
 def padder(real, front=False):
@@ -130,6 +130,7 @@ ANSWERS = {
             "Weight each mean": losses(lambda parts: sum(x.item() for x, _ in parts) / 9),
             "as if it were full": losses(lambda parts: sum(4 * x.item() for x, _ in parts) / 9),
             ".item()": losses(lambda parts: sum(x * n for x, n in parts) / 9),
+            "stays alive": losses(lambda parts: sum(x * n for x, n in parts).item() / 9, keep=torch.clone),
         },
     ),
     "01-pad-collate": (

@@ -128,6 +128,7 @@ ANSWERS = {
             "y as well": lambda points, width: width - 1 - points,
             "changed a tensor": mirrors_in_place,
             "not for a batch": mirrors_one_face,
+            "[..., 0]": lambda points, width: torch.stack([width - 1 - points[:, 0], points[:, 1]], 1),
         },
     ),
     "03-partners": (
@@ -161,6 +162,9 @@ ANSWERS = {
             "with zeros": lambda p, t: mse_loss(p, t.nan_to_num()),
             "all the coordinates": lambda p, t: ((p - t.nan_to_num()) * t.isfinite()).square().mean(),
             "should be 0": lambda p, t: mse_loss(p[t.isfinite()], t[t.isfinite()]),
+            "backward()": lambda p, t: (
+                mse_loss(p[k], t[k]) if (k := t.isfinite()).any() else torch.tensor(0.0)
+            ),
         },
     ),
     "03-quarter-turn": (

@@ -131,6 +131,7 @@ ANSWERS = {
         sampler(),
         {
             "within a batch differ": sampler("each sample"),
+            "from low to high": lambda *given: sampler()(*given[:4], given[3] + 1, given[5]),
             "__len__ says 2": sampler("length"),
             "seed again": sampler("reseeds"),
             "self.generator": sampler("global"),
@@ -199,6 +200,7 @@ ANSWERS = {
             "whole batch": brightener(lambda x: (1,)),
             "noise": brightener(lambda x: x.shape),
             "channel": brightener(lambda x: (len(x), 3, 1, 1)),
+            "strength=0.2": lambda x, strength: brightener(each_image)(x, 0.5),
             "Clamp": brightener(each_image, clamp=False),
             "images.device": brightener(each_image, follow=False),
             "loop": lambda x, strength: torch.cat(
@@ -212,6 +214,10 @@ ANSWERS = {
             "one coin": flipper(lambda count, p: toss(1, p).expand(count)),
             "same coins": flipper(toss, same=False),
             "With p=0.25": flipper(lambda count, p: ~toss(count, p)),
+            "images.device": lambda x, m, p: (
+                torch.where((c := toss(len(x), p).view(-1, 1, 1))[:, None], x.flip(-1), x),
+                torch.where(c, m.flip(-1), m),
+            ),
         },
     ),
     "08-crop": (
