@@ -10,6 +10,7 @@ dependencies:
   - numpy>=1.26
   - pillow>=10.1
   - cloudpickle>=3.0
+  - numba>=0.60
   - kornia>=0.8.2
   - matplotlib-base>=3.8
   - jupyterlab>=4.2

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 import numpy as np
+import PIL.Image
 import torch
 from torch import Tensor
 from torchvision import tv_tensors
@@ -74,6 +75,8 @@ def own_copy(leaf: Any) -> Any:
     """A leaf that shares no memory with the one given."""
     if isinstance(leaf, Tensor):
         return wrap(bare(leaf).clone(), leaf)
+    if isinstance(leaf, PIL.Image.Image):
+        return leaf.copy()
     return np.array(leaf) if isinstance(leaf, np.ndarray) else leaf
 
 

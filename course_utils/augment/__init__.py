@@ -4,21 +4,29 @@ Call one on a sample or on a batch. Typed targets move with the image, and the i
 """
 
 from ._affine import RandomAffine, RandomRotation
-from ._color import ColorJitter, GaussianNoise, Normalize, ToDtype, ToImage
+from ._color import ColorJitter, GaussianBlur, GaussianNoise, RandomErasing, RandomGrayscale
+from ._compose import Compose, RandomApply, RandomChoice
+from ._convert import Normalize, ToDtype, ToImage
 from ._crops import CenterCrop, Pad, RandomCrop
 from ._flips import RandomHorizontalFlip, RandomVerticalFlip
+from ._policies import RandAugment, TrivialAugmentWide
 from ._resize import RandomResizedCrop, Resize
-from ._transform import Compose
 
 __all__ = [
     "CenterCrop",
     "ColorJitter",
     "Compose",
+    "GaussianBlur",
     "GaussianNoise",
     "Normalize",
     "Pad",
+    "RandAugment",
     "RandomAffine",
+    "RandomApply",
+    "RandomChoice",
     "RandomCrop",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
     "RandomRotation",
@@ -26,4 +34,5 @@ __all__ = [
     "Resize",
     "ToDtype",
     "ToImage",
+    "TrivialAugmentWide",
 ]

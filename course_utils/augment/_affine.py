@@ -21,21 +21,9 @@ class _Affine(Transform):
         self.fill = check_fill(fill)
         self.center = None if center is None else _checks.pair("center", center)
 
-    def _about_center(self, linear: Tensor, size: Size) -> Tensor:
-        # Rounding makes a quarter turn exact: cos(90°) would be 6e-17.
-        linear = linear.round(decimals=14)
-        center = linear.new_tensor(self.center or (size[1] / 2, size[0] / 2))
-        matrix = torch.eye(3, dtype=torch.float64).repeat(len(linear), 1, 1)
-        matrix[:, :2, :2], matrix[:, :2, 2] = linear, center - linear @ center
-        return matrix
-
     def _warp(self, matrix: Tensor, size: Size, may_tilt: bool) -> list[Step]:
-        usable = matrix.isfinite().all((1, 2)) & (matrix[:, :2, :2].det().abs() > 1e-12)
-        require(usable, type(self).__name__, "the warp must be finite and must not flatten the image")
-        # Unlike a resize, v2's affine "nearest" does take the nearest pixel centre.
-        interpolation = "nearest-exact" if self.interpolation == "nearest" else self.interpolation
         tilts = may_tilt or self.degrees != (0, 0) or bool(matrix[:, 1, 0].any())
-        return [Affine(matrix=matrix, size=size, interpolation=interpolation, fill=self.fill, tilts=tilts)]
+        return [affine_step(type(self).__name__, matrix, size, self.interpolation, self.fill, tilts)]
 
 
 class RandomRotation(_Affine):
@@ -62,7 +50,7 @@ class RandomRotation(_Affine):
         return {"angle": uniform(self.degrees, count, generator)}
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        matrix = self._about_center(_rotation(-draws["angle"]), size)
+        matrix = about(self.center, rotation(-draws["angle"]), size)
         if self.expand and count:
             if len(draws["angle"].unique()) > 1:
                 raise ValueError(
@@ -115,17 +103,38 @@ class RandomAffine(_Affine):
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
         along_x, along_y = (-draws["shear"].deg2rad().tan()).unbind(1)
-        shear = _two_by_two(torch.ones_like(along_x), along_x, along_y, 1 + along_x * along_y)
-        matrix = self._about_center(draws["scale"][:, None, None] * _rotation(draws["angle"]) @ shear, size)
+        shear = two_by_two(torch.ones_like(along_x), along_x, along_y, 1 + along_x * along_y)
+        matrix = about(self.center, draws["scale"][:, None, None] * rotation(draws["angle"]) @ shear, size)
         matrix[:, :2, 2] += draws["translate"]
         return self._warp(matrix, size, may_tilt=any(self.shear[2:]))
 
 
-def _rotation(degrees: Tensor) -> Tensor:
+def affine_step(name: str, matrix: Tensor, size: Size, interpolation: str, fill: Any, tilts: bool) -> Affine:
+    area = matrix[:, 0, 0] * matrix[:, 1, 1] - matrix[:, 0, 1] * matrix[:, 1, 0]
+    require(
+        (matrix.abs() < 1e8).all((1, 2)) & (area.abs() > 1e-12),
+        name,
+        "the warp must neither be huge nor flatten the image",
+    )
+    # Unlike a resize, v2's affine "nearest" does take the nearest pixel centre.
+    interpolation = "nearest-exact" if interpolation == "nearest" else interpolation
+    return Affine(matrix=matrix, size=size, interpolation=interpolation, fill=fill, tilts=tilts)
+
+
+def about(center: tuple[float, float] | None, linear: Tensor, size: Size) -> Tensor:
+    """The matrices that apply `linear` (B, 2, 2) around a point (x, y), or around the middle."""
+    linear = linear.round(decimals=14)  # makes a quarter turn exact: cos(90°) would be 6e-17
+    point = linear.new_tensor(center or (size[1] / 2, size[0] / 2))
+    matrix = torch.eye(3, dtype=torch.float64).repeat(len(linear), 1, 1)
+    matrix[:, :2, :2], matrix[:, :2, 2] = linear, point - linear @ point
+    return matrix
+
+
+def rotation(degrees: Tensor) -> Tensor:
     """Clockwise as displayed, since y points down."""
     cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
-    return _two_by_two(cos, -sin, sin, cos)
+    return two_by_two(cos, -sin, sin, cos)
 
 
-def _two_by_two(*entries: Tensor) -> Tensor:
+def two_by_two(*entries: Tensor) -> Tensor:
     return torch.stack(entries, 1).unflatten(1, (2, 2))

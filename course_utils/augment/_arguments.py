@@ -66,16 +66,21 @@ def fill_for(fill: Any, target: Target, dtype: torch.dtype, channels: int) -> tu
         fill = fill.get(target.kind, math.nan) if isinstance(fill, dict) else math.nan
     elif isinstance(fill, dict):
         fill = by_type("fill", fill, target)
-    if fill is None:
-        return None
-    values = tuple(fill) if isinstance(fill, tuple | list) else (fill,)
-    advice = "Set it by type: fill={tv_tensors.Image: ..., tv_tensors.Mask: ...}."
+    advice = " Set it by type: fill={tv_tensors.Image: ..., tv_tensors.Mask: ...}."
+    return None if fill is None else channel_values("fill", fill, target, dtype, channels, advice)
+
+
+def channel_values(
+    name: str, given: Any, target: Target, dtype: torch.dtype, channels: int, advice: str = ""
+) -> tuple[Any, ...]:
+    """A number or a sequence as one value for each channel, each of which `dtype` can hold."""
+    values = tuple(given) if isinstance(given, tuple | list) else (given,)
     if len(values) != 1 and (len(values) != channels or target.kind not in (Image, Flow)):
-        raise ValueError(f"fill has {len(values)} values, which does not suit {target}. {advice}")
+        raise ValueError(f"{name} has {len(values)} values, which does not suit {target}.{advice}")
     if not dtype.is_floating_point:
         low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
         if not all(low <= value <= high and value == int(value) for value in values):
-            raise ValueError(f"fill is {fill!r}, which {target} cannot hold as {dtype}. {advice}")
+            raise ValueError(f"{name} is {given!r}, which {target} cannot hold as {dtype}.{advice}")
         values = tuple(map(int, values))
     return values * channels if len(values) == 1 else values
 
@@ -86,3 +91,16 @@ def symmetric_interval(name: str, value: Any) -> tuple[float, float]:
         return _checks.interval(name, value)
     limit = _checks.number(name, value, low=0)
     return -limit, limit
+
+
+def refuse_inplace(inplace: bool) -> None:
+    if inplace:
+        raise ValueError("inplace=True is not supported: inputs are never changed. Leave it out.")
+
+
+def per_channel(name: str, values: Any) -> tuple[float, ...]:
+    values = _checks.plain(values)
+    values = values if isinstance(values, tuple | list) else [values]
+    if not values:
+        raise ValueError(f"{name} is empty. Give one number for each channel.")
+    return tuple(_checks.number(name, value) for value in values)

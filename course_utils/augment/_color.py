@@ -1,20 +1,25 @@
 """Transforms of pixel values. They touch images and nothing else."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-import PIL.Image
 import torch
-from torchvision.tv_tensors import Image
 
 from .. import _checks
-from .._tree import leaves, map_leaves
-from ._arguments import check_type_keys
-from ._params import Draws, require
-from ._steps import HUE, AsImage, Color, Convert, Noise, Size, Standardize, Step
-from ._transform import Transform, uniform
+from ._arguments import per_channel, refuse_inplace
+from ._params import Draws, box_draws, drawn_boxes, require
+from ._steps import (
+    GRAYSCALE,
+    HUE,
+    NOTHING,
+    Blur,
+    Color,
+    Erase,
+    Noise,
+    Size,
+    Step,
+)
+from ._transform import Transform, random_boxes, uniform
 
 _JITTERS = ("brightness", "contrast", "saturation", "hue")  # in the order of the codes in _steps
 Strength = float | Sequence[float] | None
@@ -59,9 +64,86 @@ class ColorJitter(Transform):
         factors = torch.zeros(count, len(_JITTERS), dtype=torch.float64)
         for code in active:
             factor = factors[:, code] = draws[_JITTERS[code]]
-            allowed = factor.abs() <= 0.5 if code == HUE else factor >= 0
-            require(allowed, "ColorJitter", "hue must be within 0.5 of zero, and no other factor below zero")
+            allowed = factor.abs() <= 0.5 if code == HUE else (factor >= 0) & (factor < 1e8)
+            require(allowed, "ColorJitter", "hue must be within 0.5 of zero, and the others from 0 to 1e8")
         return [Color(operations=order, factors=factors.gather(1, order))]
+
+
+class RandomGrayscale(Transform):
+    """Turn each sample grey with probability `p`, keeping its number of channels."""
+
+    def __init__(self, p: float = 0.1) -> None:
+        super().__init__()
+        self.p = _checks.number("p", p, 0, 1)
+
+    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+        return {"grey": uniform((0, 1), count, generator) < self.p}
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        operations = torch.where(draws["grey"], GRAYSCALE, NOTHING)[:, None]
+        return [Color(operations=operations, factors=torch.zeros(count, 1, dtype=torch.float64))]
+
+
+class GaussianBlur(Transform):
+    """Blur with a random `sigma`. As in v2, a pair as `kernel_size` is (width, height)."""
+
+    def __init__(self, kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
+        super().__init__()
+        self.kernel_size = _checks.size("kernel_size", kernel_size)
+        if not all(side % 2 for side in self.kernel_size):
+            raise ValueError(f"kernel_size must be odd, got {kernel_size!r}.")
+        ends = per_channel("sigma", sigma)
+        self.sigma = _checks.positive_interval("sigma", ends * 2 if len(ends) == 1 else ends)
+
+    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+        return {"sigma": uniform(self.sigma, count, generator)}
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        require(draws["sigma"] > 0, "GaussianBlur", "sigma must be above zero")
+        if any(taps // 2 >= side for taps, side in zip(self.kernel_size, size[::-1], strict=True)):
+            raise ValueError(
+                f"kernel_size {self.kernel_size} reaches beyond an image of size {size}. Use a smaller one."
+            )
+        offsets = (torch.arange(taps) - taps // 2 for taps in self.kernel_size)
+        across, down = ((-0.5 * (x / draws["sigma"][:, None]) ** 2).softmax(1) for x in offsets)
+        return [Blur(across=across, down=down)]
+
+
+class RandomErasing(Transform):
+    """Overwrite a random box of each image with probability `p`. Targets are left as they are.
+
+    `value` is a number, one for each channel, or "random" for standard normal noise on float images.
+    """
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: float | Sequence[float] | str = 0.0,
+        inplace: bool = False,
+    ) -> None:
+        super().__init__()
+        refuse_inplace(inplace)
+        self.p = _checks.number("p", p, 0, 1)
+        self.scale = _checks.interval("scale", scale, 0, 1)
+        self.ratio = _checks.positive_interval("ratio", ratio)
+        self.value = None if isinstance(value, str) and value == "random" else per_channel("value", value)
+
+    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+        tall = 1 / self.ratio[1], 1 / self.ratio[0]  # here v2's ratio is height over width
+        boxes, found = random_boxes(size, self.scale, tall, (size[0] - 1, size[1] - 1), count, generator)
+        chosen = found & (uniform((0, 1), (count, 1), generator) < self.p)
+        return box_draws(boxes * chosen) | {"seed": torch.randint(2**32, (count,), generator=generator)}
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        return [
+            Erase(
+                boxes=drawn_boxes(draws, size, "RandomErasing", least=0),
+                value=self.value,
+                seeds=draws["seed"],
+            )
+        ]
 
 
 class GaussianNoise(Transform):
@@ -80,64 +162,6 @@ class GaussianNoise(Transform):
         return [Noise(seeds=draws["seed"], mean=self.mean, sigma=self.sigma, clip=self.clip)]
 
 
-class ToDtype(Transform):
-    """Convert images to `dtype`; with `scale`, their range too, as from 0-255 to 0-1.
-
-    A dict converts targets by type: `{tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64,
-    "others": None}`. Only images are ever scaled. A PIL image comes out as a `tv_tensors.Image`.
-    """
-
-    def __init__(self, dtype: torch.dtype | Mapping[Any, torch.dtype | None], scale: bool = False) -> None:
-        super().__init__()
-        self.dtype = check_type_keys("dtype", dtype) if isinstance(dtype, Mapping) else dtype
-        wanted = [x for x in dtype.values() if x is not None] if isinstance(dtype, Mapping) else [dtype]
-        if not all(isinstance(x, torch.dtype) for x in wanted):
-            raise TypeError(f"dtype must be a torch.dtype, or a dict of them by type; got {dtype!r}.")
-        self.scale = _checks.flag("scale", scale)
-
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        return [Convert(dtype=self.dtype, scale=self.scale)]
-
-
-class Normalize(Transform):
-    """Subtract `mean` and divide by `std`, by channel. The image must be floating point."""
-
-    def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
-        super().__init__()
-        if inplace:
-            raise ValueError("inplace=True is not supported: inputs are never changed. Leave it out.")
-        self.mean, self.std = _per_channel("mean", mean), _per_channel("std", std)
-        if 0 in self.std:
-            raise ValueError(f"std must not hold a zero, got {std!r}.")
-
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        return [Standardize(mean=self.mean, std=self.std)]
-
-
-class ToImage(Transform):
-    """Return images as `tv_tensors.Image`. First in a pipeline, it also reads a NumPy array (H, W[, C])."""
-
-    def _accept(self, tree: Any) -> Any:
-        found = dict(leaves(tree))
-        if any(isinstance(leaf, Image | PIL.Image.Image) for leaf in found.values()):
-            return tree
-        for path, leaf in found.items():
-            if type(leaf) is torch.Tensor and leaf.ndim >= 3:
-                break
-            if isinstance(leaf, np.ndarray) and leaf.ndim in (2, 3):
-                if leaf.ndim == 3 and leaf.shape[0] <= 4 < leaf.shape[2]:
-                    raise ValueError(
-                        f"A NumPy image must be (H, W, C), got {leaf.shape}. "
-                        "If the channels already come first, wrap it in tv_tensors.Image."
-                    )
-                found[path] = Image(torch.from_numpy(np.atleast_3d(leaf).transpose(2, 0, 1).copy()))
-                return map_leaves(lambda where, _: found[where], tree)
-        return tree
-
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        return [AsImage()]
-
-
 def _check_strength(name: str, value: Strength) -> tuple[float, float] | None:
     if value is None:
         return None
@@ -147,11 +171,3 @@ def _check_strength(name: str, value: Strength) -> tuple[float, float] | None:
         value = max(low, neutral - spread), neutral + spread
     bounds = _checks.interval(name, value, low, high)
     return None if bounds == (neutral, neutral) else bounds
-
-
-def _per_channel(name: str, values: Any) -> tuple[float, ...]:
-    values = _checks.plain(values)
-    values = values if isinstance(values, tuple | list) else [values]
-    if not values:
-        raise ValueError(f"{name} is empty. Give one number for each channel.")
-    return tuple(_checks.number(name, value) for value in values)

@@ -3,24 +3,26 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .._sample import Sample
 
 Draws = dict[str, Tensor]
 FORMAT_VERSION = 1
+_BOX = ("top", "left", "height", "width")
 
 
-def pack_params(sample: Sample, names: list[str], drawn: list[Draws]) -> dict[str, Any]:
+def pack_params(sample: Sample | None, names: list[str], drawn: list[Draws]) -> dict[str, Any]:
     return {
         "version": FORMAT_VERSION,
-        "batch_size": sample.count,
-        "image_size": sample.size,
+        "batch_size": sample and sample.count,
+        "image_size": sample and sample.size,
         "transforms": [{"name": name, **draws} for name, draws in zip(names, drawn, strict=True)],
     }
 
 
-def unpack_params(params: Any, sample: Sample, names: list[str]) -> Callable[[int, Draws], Draws]:
+def unpack_params(params: Any, names: list[str]) -> Callable[[int, Draws], Draws]:
     """Check that `params` fits, and return a reader of one transform's draws, given an example of them."""
     if not isinstance(params, Mapping) or not {"version", "batch_size", "image_size", "transforms"} <= set(
         params
@@ -31,13 +33,7 @@ def unpack_params(params: Any, sample: Sample, names: list[str]) -> Callable[[in
             f"params has format version {params['version']!r}, but this course_utils reads version "
             f"{FORMAT_VERSION}. Upgrade the package."
         )
-    for what, drawn_for, given in (
-        ("batch size", params["batch_size"], sample.count),
-        ("image size", tuple(params["image_size"]), sample.size),
-        ("transforms", [entry.get("name") for entry in params["transforms"]], names),
-    ):
-        if drawn_for != given:
-            raise ValueError(f"params was drawn for {what} {drawn_for}, not {given}. Call make_params again.")
+    _same("transforms", [entry.get("name") for entry in params["transforms"]], names)
 
     def read(position: int, example: Draws) -> Draws:
         draws = {}
@@ -52,6 +48,29 @@ def unpack_params(params: Any, sample: Sample, names: list[str]) -> Callable[[in
         return draws
 
     return read
+
+
+def check_input(params: Mapping[str, Any], sample: Sample) -> None:
+    _same("batch size", params["batch_size"], sample.count)
+    _same("image size", tuple(params["image_size"]), sample.size)
+
+
+def _same(what: str, drawn_for: Any, given: Any) -> None:
+    if drawn_for != given:
+        raise ValueError(f"params was drawn for {what} {drawn_for}, not {given}. Call make_params again.")
+
+
+def box_draws(boxes: Tensor) -> Draws:
+    return dict(zip(_BOX, boxes.T, strict=True))
+
+
+def drawn_boxes(draws: Draws, size: tuple[int, int], name: str, least: int) -> Tensor:
+    """The boxes (B, 4) in `draws`, checked to lie in the image and to have sides of at least `least`."""
+    boxes = torch.stack([draws[key] for key in _BOX], 1)
+    corner, sides = boxes[:, :2], boxes[:, 2:]
+    inside = (corner >= 0) & (sides >= least) & (corner <= torch.tensor(size) - sides)
+    require(inside, name, "the box must lie inside the image")
+    return boxes
 
 
 def require(condition: Tensor, name: str, rule: str) -> None:

@@ -1,6 +1,5 @@
 """Resizing, of the whole picture or of a random part."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,11 +8,9 @@ from torch import Tensor
 
 from .. import _checks
 from ._arguments import check_interpolation
-from ._params import Draws, require
+from ._params import Draws, box_draws, drawn_boxes
 from ._steps import Resample, Size, Step, axis_matrix
-from ._transform import Transform, below, uniform
-
-_ATTEMPTS = 10
+from ._transform import Transform, random_boxes
 
 
 class _Resampler(Transform):
@@ -97,22 +94,16 @@ class RandomResizedCrop(_Resampler):
             raise ValueError(f"scale must reach above zero, got {scale!r}.")
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        # As in v2, each sample takes its first attempt that fits, and otherwise a central crop.
-        area = size[0] * size[1] * uniform(self.scale, (count, _ATTEMPTS), generator)
-        ratio = uniform((math.log(self.ratio[0]), math.log(self.ratio[1])), area.shape, generator).exp()
-        sides = torch.stack([area / ratio, area * ratio], -1).sqrt().round().long()
+        boxes, found = random_boxes(size, self.scale, self.ratio, size, count, generator)
         full = torch.tensor(size)
-        fits = ((sides > 0) & (sides <= full)).all(-1)
-        found = fits.any(1, keepdim=True)
-        central = torch.tensor([round(size[1] / self.ratio[0]), round(size[0] * self.ratio[1])])
-        sides = sides[torch.arange(count), fits.int().argmax(1)]
-        sides = torch.where(found, sides, central.minimum(full).clamp(min=1))
-        corner = torch.where(found, below(full - sides + 1, generator), (full - sides) // 2)
-        return dict(zip(("top", "left", "height", "width"), torch.cat([corner, sides], 1).T, strict=True))
+        sides = (
+            torch.tensor([round(size[1] / self.ratio[0]), round(size[0] * self.ratio[1])])
+            .minimum(full)
+            .clamp(min=1)
+        )
+        return box_draws(
+            torch.where(found, boxes, torch.cat([(full - sides) // 2, sides]))
+        )  # or else the middle
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        boxes = torch.stack([draws[key] for key in ("top", "left", "height", "width")], 1)
-        corner, sides = boxes[:, :2], boxes[:, 2:]
-        inside = (corner >= 0) & (sides > 0) & (corner <= torch.tensor(size) - sides)
-        require(inside, "RandomResizedCrop", "the crop must lie inside the image")
-        return self._resample(boxes, self.size)
+        return self._resample(drawn_boxes(draws, size, "RandomResizedCrop", least=1), self.size)

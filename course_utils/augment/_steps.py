@@ -3,9 +3,12 @@
 Every tensor in a step is on the CPU and has one row for each sample.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, reduce
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,15 +16,21 @@ from .._tree import Path
 from ..keypoints import KeypointLayout
 
 Size = tuple[int, int]
-BRIGHTNESS, CONTRAST, SATURATION, HUE = range(4)
+# The operations of a Color step. The first four are stored in ColorJitter's parameters.
+BRIGHTNESS, CONTRAST, SATURATION, HUE, GRAYSCALE, POSTERIZE, SOLARIZE, AUTOCONTRAST, EQUALIZE, SHARPNESS = (
+    range(10)
+)
+NOTHING = -1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
+    def select(self, rows: slice | Tensor) -> Self:
+        """This step for some samples of the batch."""
+        return replace(self, **{name: x[rows] for name, x in vars(self).items() if isinstance(x, Tensor)})
+
     def row(self, index: int) -> Self:
-        """This step for one sample of the batch."""
-        rows = {name: x[index : index + 1] for name, x in vars(self).items() if isinstance(x, Tensor)}
-        return replace(self, **rows)
+        return self.select(slice(index, index + 1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,8 +59,9 @@ class Gather(Warp):
         """One gather that does both. At most one of them may pad."""
 
         def chain(first: Tensor, second: Tensor) -> Tensor:
-            index = first.gather(1, source_index(second))
-            return torch.where(second < 0, ~index, index)
+            if not other.pads:
+                return first.gather(1, second)
+            return first.gather(1, source_index(second)) ^ (second >> 63)
 
         return Gather(
             matrix=other.matrix @ self.matrix,
@@ -73,16 +83,28 @@ class Resample(Warp):
 
 @dataclass(frozen=True, kw_only=True)
 class Affine(Warp):
-    """Any invertible matrix. `tilts` says that some draw could take a row off the horizontal."""
+    """Any invertible matrix. `tilts` says that some draw could take a row off the horizontal.
+
+    Unless it `pads`, the output lies within the input, and the border does not fade into `fill`.
+    """
 
     tilts: bool
+    pads: bool = True
+
+    def inverse(self) -> Tensor:
+        """(B, 2, 3), from output to input."""
+        a, b, x, c, d, y = self.matrix[:, :2].flatten(1).T
+        return (torch.stack([d, -b, b * y - d * x, -c, a, c * x - a * y]) / (a * d - b * c)).T.unflatten(
+            1, (2, 3)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Color(Step):
     """Colour operations in each sample's own order. `operations` and `factors` are (B, n).
 
-    Contrast blends with a per-image statistic: the mean grey level at that point in the order.
+    Contrast, autocontrast and equalize use a statistic of the image as it is at that point in the order.
+    A factor is v2's argument: bits for posterize, and for solarize a share of the range.
     """
 
     operations: Tensor
@@ -97,6 +119,41 @@ class Noise(Step):
     mean: float
     sigma: float
     clip: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blur(Step):
+    """A separable filter with reflected borders. `across` and `down` hold an odd number of weights."""
+
+    across: Tensor
+    down: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Erase(Step):
+    """Overwrite `boxes` (top, left, height, width) with `value`, or if it is None with noise from `seeds`."""
+
+    boxes: Tensor
+    value: tuple[Any, ...] | None
+    seeds: Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Branch(Step):
+    """Sample `i` takes the steps `options[choice[i]]`. Every option ends at `size` and keeps the dtype."""
+
+    choice: Tensor
+    options: tuple[tuple[Step, ...], ...]
+    size: Size
+
+    def select(self, rows: slice | Tensor) -> Self:
+        options = tuple(tuple(step.select(rows) for step in option) for option in self.options)
+        return replace(self, choice=self.choice[rows], options=options)
+
+    @property
+    def matrix(self) -> Tensor:
+        matrices = torch.stack([total_matrix(option, len(self.choice)) for option in self.options])
+        return matrices[self.choice, torch.arange(len(self.choice))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,13 +185,42 @@ class Relabel(Step):
     swap: tuple[tuple[Path, Path], ...]
 
 
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Every step, those inside branches included."""
+    for step in steps:
+        yield step
+        for option in step.options if isinstance(step, Branch) else ():
+            yield from walk(option)
+
+
+def moves(steps: Sequence[Step]) -> list[Warp | Branch]:
+    """The steps that can move the picture."""
+    return [s for s in steps if isinstance(s, Warp | Branch) and any(isinstance(x, Warp) for x in walk([s]))]
+
+
+def output_size(steps: Sequence[Step], size: Size) -> Size:
+    return next((step.size for step in reversed(steps) if isinstance(step, Warp | Branch)), size)
+
+
+def total_matrix(steps: Sequence[Step], count: int) -> Tensor:
+    identity = torch.eye(3, dtype=torch.float64).expand(count, 3, 3)
+    return reduce(lambda total, step: step.matrix @ total, moves(steps), identity)
+
+
+@cache
+def normal_quantiles() -> Tensor:
+    """65,536 evenly likely values of a standard normal. The top 16 bits of a hash pick one."""
+    return torch.special.ndtri((torch.arange(2**16, dtype=torch.float64) + 0.5) / 2**16).float()
+
+
 def source_index(index: Tensor) -> Tensor:
     """The input pixel behind each index of a `Gather`, padding or not."""
-    return torch.where(index < 0, ~index, index)
+    return index ^ (index >> 63)  # ~index where it is negative
 
 
 def axis_matrix(scale_x: Any, shift_x: Any, scale_y: Any, shift_y: Any, count: int) -> Tensor:
     """The matrices of `x -> scale * x + shift` on each axis."""
-    matrix = torch.eye(3, dtype=torch.float64).repeat(count, 1, 1)
-    matrix[:, 0, 0], matrix[:, 0, 2], matrix[:, 1, 1], matrix[:, 1, 2] = scale_x, shift_x, scale_y, shift_y
-    return matrix
+    matrix = np.zeros((count, 9))  # NumPy takes a third of torch's time for such small jobs
+    for entry, value in ((0, scale_x), (2, shift_x), (4, scale_y), (5, shift_y), (8, 1)):
+        matrix[:, entry] = value.numpy() if isinstance(value, Tensor) else value
+    return torch.from_numpy(matrix.reshape(count, 3, 3))

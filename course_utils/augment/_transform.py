@@ -1,17 +1,17 @@
-"""The base of all transforms, and `Compose`."""
+"""The base of all transforms."""
 
-from collections.abc import Iterable
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .. import _checks
 from .._sample import Sample, inspect_sample
-from . import backends
+from .._tree import map_leaves
+from ..targets import own_copy
 from ._engine import apply_steps
-from ._params import Draws, pack_params, unpack_params
-from ._steps import Size, Step, Warp
+from ._params import Draws, check_input, pack_params, unpack_params
+from ._steps import Size, Step, output_size
 
 
 class Transform(nn.Module):
@@ -27,17 +27,21 @@ class Transform(nn.Module):
         """The steps that carry out `draws`."""
         raise NotImplementedError
 
-    def _parts(self) -> list["Transform"]:
+    def _parts(self) -> list[nn.Module]:
+        """What runs, in order. Each part has its own entry in the parameters."""
         return [self]
 
     def _accept(self, tree: Any) -> Any:
-        """A chance for the first transform of a pipeline to convert its input."""
+        """A chance to convert the input, for a transform that is the first to see it."""
         return tree
+
+    def _rewrite(self, steps: list[Step], size: Size) -> list[Step]:
+        """A chance to change the steps of all the parts together."""
+        return steps
 
     def make_params(self, batch: Any, generator: torch.Generator | None = None) -> dict[str, Any]:
         """Draw the parameters for a sample or a batch, as plain data that `params=` replays."""
-        sample = inspect_sample(self._accept(batch))
-        return pack_params(sample, self._names(), self._plan(sample, generator, None)[0])
+        return self._run(batch, generator, None, finish=False)[1]
 
     def forward(
         self, *inputs: Any, generator: torch.Generator | None = None, params: dict[str, Any] | None = None
@@ -47,77 +51,73 @@ class Transform(nn.Module):
             generator, inputs = inputs[-1], inputs[:-1]
         if params is not None and generator is not None:
             raise ValueError("Give generator or params, not both: a replay draws nothing.")
-        tree = self._accept(inputs[0] if len(inputs) == 1 else inputs)
-        sample = inspect_sample(tree)
-        return apply_steps(tree, sample, self._plan(sample, generator, params)[1], self.backend)
+        return self._run(inputs[0] if len(inputs) == 1 else inputs, generator, params, finish=True)[0]
 
-    def _names(self) -> list[str]:
-        return [type(part).__name__ for part in self._parts()]
-
-    def _plan(
-        self, sample: Sample, generator: torch.Generator | None, params: dict[str, Any] | None
-    ) -> tuple[list[Draws], list[Step]]:
+    def _run(
+        self, tree: Any, generator: torch.Generator | None, params: dict[str, Any] | None, finish: bool
+    ) -> tuple[Any, dict[str, Any]]:
+        """The result and the parameters. Steps pile up until the end, or until a module needs pixels."""
         if generator is not None and not (
             isinstance(generator, torch.Generator) and generator.device.type == "cpu"
         ):
             raise TypeError(f"generator must be a torch.Generator on the CPU, got {generator!r}.")
-        saved = None if params is None else unpack_params(params, sample, self._names())
-        size, drawn, steps = sample.size, [], []
-        for position, part in enumerate(self._parts()):
-            if saved is None:
-                draws = part._draw(sample.count, size, generator)
-            else:
-                draws = saved(position, part._draw(sample.count, size, torch.Generator()))
-            drawn.append(draws)
-            for step in part._describe(draws, sample.count, size):
-                steps.append(step)
-                size = step.size if isinstance(step, Warp) else size
-        return drawn, steps
+        parts = self._parts()
+        names = [type(part).__name__ for part in parts]
+        saved = None if params is None else unpack_params(params, names)
+        drawn: list[Draws] = []
+        steps: list[Step] = []
+        first = sample = None
+        for position, part in enumerate(parts):
+            if not isinstance(part, Transform):
+                # The module may work in place, so it never gets the caller's own tensors.
+                tree = part(self._apply_steps(tree, sample, steps) if sample or not position else tree)
+                sample, steps = None, []
+                drawn.append({})
+                continue
+            if sample is None:
+                tree = part._accept(tree)
+                sample = inspect_sample(tree)
+                if first is None and params is not None:
+                    check_input(params, sample)
+                first = first or sample
+            size = output_size(steps, sample.size)
+            draws = part._draw(sample.count, size, generator if saved is None else torch.Generator())
+            drawn.append(draws if saved is None else saved(position, draws))
+            steps += part._describe(drawn[-1], sample.count, size)
+        result = self._apply_steps(tree, sample, steps) if finish and sample else tree
+        return result, pack_params(first, names, drawn)
+
+    def _apply_steps(self, tree: Any, sample: Sample | None, steps: list[Step]) -> Any:
+        if sample is None:
+            return map_leaves(lambda _, leaf: own_copy(leaf), tree)
+        return apply_steps(tree, sample, self._rewrite(steps, sample.size), self.backend)
 
     def extra_repr(self) -> str:
         settings = {name: x for name, x in vars(self).items() if name[0] != "_" and name != "training"}
         return ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
 
 
-class Compose(Transform):
-    """Runs transforms in order, joining neighbouring steps where that changes no pixel.
-
-    `backend` is "auto" or "torch". `merge_warps=True` is not supported.
-    """
-
-    def __init__(
-        self, transforms: Iterable[Transform], merge_warps: bool = False, backend: str = "auto"
-    ) -> None:
-        super().__init__()
-        if not isinstance(transforms, Iterable):
-            raise TypeError(f"transforms must be a list of transforms, got {transforms!r}.")
-        transforms = list(transforms)
-        if not transforms:
-            raise ValueError("transforms is empty. Pass at least one transform.")
-        for position, part in enumerate(transforms):
-            if not isinstance(part, Transform):
-                raise TypeError(
-                    f"transforms[{position}] is {part!r}, not a transform from course_utils.augment. "
-                    "Chain other modules before or after the pipeline with torch.nn.Sequential."
-                )
-        if _checks.flag("merge_warps", merge_warps):
-            raise ValueError(
-                "merge_warps=True is not supported. Leave it out to resample once for each warp."
-            )
-        self.backend = backends.check_name(backend)
-        self.transforms = nn.ModuleList(transforms)
-
-    def _parts(self) -> list[Transform]:
-        return [part for child in self.transforms if isinstance(child, Transform) for part in child._parts()]
-
-    def _accept(self, tree: Any) -> Any:
-        return self._parts()[0]._accept(tree)
-
-
 def uniform(bounds: tuple[float, float], shape: Any, generator: torch.Generator | None) -> Tensor:
     return torch.empty(shape, dtype=torch.float64).uniform_(*bounds, generator=generator)
 
 
-def below(limits: Tensor, generator: torch.Generator | None) -> Tensor:
-    """For each limit, an integer drawn from `range(limit)`."""
-    return (uniform((0, 1), limits.shape, generator) * limits).long()
+def random_boxes(
+    size: Size,
+    scale: tuple[float, float],
+    ratio: tuple[float, float],
+    largest: Size,
+    count: int,
+    generator: torch.Generator | None,
+) -> tuple[Tensor, Tensor]:
+    """v2's search for a box with a share `scale` of the area and a width over height in `ratio`.
+
+    Each sample takes the first of ten attempts that is no larger than `largest`. Returns the boxes, as
+    (top, left, height, width), and whether any attempt fitted.
+    """
+    area = size[0] * size[1] * uniform(scale, (count, 10), generator)
+    shape = uniform((math.log(ratio[0]), math.log(ratio[1])), area.shape, generator).exp()
+    sides = torch.stack([area / shape, area * shape], -1).sqrt().round().long()
+    fits = ((sides > 0) & (sides <= torch.tensor(largest))).all(-1)
+    sides = sides[torch.arange(count), fits.int().argmax(1)]
+    corner = (uniform((0, 1), sides.shape, generator) * (torch.tensor(size) - sides + 1)).long()
+    return torch.cat([corner, sides], 1), fits.any(1, keepdim=True)

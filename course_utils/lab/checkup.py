@@ -26,6 +26,7 @@ PACKAGES = {
     "numpy": ("numpy", "1.26"),
     "PIL": ("pillow", "10.1"),
     "cloudpickle": ("cloudpickle", "3.0"),
+    "numba": ("numba", "0.60"),
     "kornia": ("kornia", "0.8.2"),
     "matplotlib": ("matplotlib", "3.8"),
     "skimage": ("scikit-image", "0.22"),

@@ -11,6 +11,7 @@ from torchvision import tv_tensors
 import course_utils as cu
 from course_utils import augment as T
 
+pytestmark = pytest.mark.usefixtures("backend")
 SWAP = [("left", "right"), ("disparity", "disparity_right")]
 
 

@@ -2,6 +2,7 @@
 
 import copy
 
+import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -11,9 +12,14 @@ from torchvision import tv_tensors
 import course_utils as cu
 from course_utils import augment as T
 
+pytestmark = pytest.mark.usefixtures("backend")
 FILL = {tv_tensors.Mask: 255, "others": 0}
 sizes = st.tuples(st.integers(64, 112), st.integers(64, 112))
 seeds = st.integers(0, 2**31)
+BRANCHES = (
+    T.RandomApply([T.RandomHorizontalFlip(0.7, LAYOUT), T.RandomRotation(60, "bilinear")]),
+    T.RandomChoice([T.RandomVerticalFlip(1, LAYOUT), T.GaussianBlur(5), T.RandomRotation(30, "bilinear")]),
+)
 
 
 def chains(layout, sizes=sizes, modes=("bilinear",), paddings=("constant",), extra=()):
@@ -55,7 +61,12 @@ wild_chains = chains(
     st.tuples(st.integers(1, 40), st.integers(1, 40)),
     ("bilinear", "nearest"),
     ("constant", "reflect", "edge", "symmetric"),
-    (T.ColorJitter(0.5, 0.5, 0.5, 0.2), T.GaussianNoise(), T.ToDtype(torch.float32, scale=True)),
+    (
+        *(T.ColorJitter(0.5, 0.5, 0.5, 0.2), T.GaussianNoise(), T.ToDtype(torch.float32, scale=True)),
+        *(T.RandAugment(fill=FILL), T.TrivialAugmentWide(interpolation="bilinear", fill=FILL)),
+        *(T.RandomErasing(), T.RandomGrayscale(0.5), T.RandomApply([T.RandomVerticalFlip(0.7, LAYOUT)])),
+        T.RandomChoice([T.Resize((9, 20)), T.RandomCrop((9, 20), None, True, FILL)]),
+    ),
 )
 wild_sizes = st.tuples(st.integers(1, 30), st.integers(5, 30))
 
@@ -87,8 +98,8 @@ def uncut(chain, batch, seed):
 
 
 @settings(max_examples=150)
-@given(chains(LAYOUT), sizes, seeds)
-def test_a_keypoint_stays_on_its_blob_with_its_visibility(chain, size, seed):
+@given(chains(LAYOUT, extra=BRANCHES), sizes, seeds, st.booleans())
+def test_a_keypoint_stays_on_its_blob_with_its_visibility(chain, size, seed, merge):
     torch.manual_seed(seed)
     points = (0.35 + 0.3 * torch.rand(3, 3, 2)) * torch.tensor(size[::-1])
     batch = {
@@ -98,7 +109,7 @@ def test_a_keypoint_stays_on_its_blob_with_its_visibility(chain, size, seed):
     }
     whole = uncut(chain, batch, seed)
     assume(whole.any())
-    out = T.Compose(chain)(batch, generator=torch.Generator().manual_seed(seed))
+    out = T.Compose(chain, merge)(batch, generator=torch.Generator().manual_seed(seed))
     marked = (torch.arange(3)[:, None], out["channel"].data)
     assert (centroids(out["image"].data)[marked] - out["points"]).norm(dim=-1)[whole[marked]].max() < 0.1
 

@@ -22,7 +22,7 @@ def gather(planes: Tensor, step: Gather) -> Tensor:
 
 def resample(planes: Tensor, step: Resample) -> Tensor:
     if step.interpolation.startswith("nearest"):
-        rows, columns = (_nearest_axis(step, axis).to(planes.device) for axis in (0, 1))
+        rows, columns = (nearest_axis(step, axis).to(planes.device) for axis in (0, 1))
         return _pick(planes, rows[:, :, None], columns[:, None, :])
     if step.size[1] == 1:  # torch's antialiased kernel gives wrong values, or fails, for a single column
         return resample_at_once(planes, step)
@@ -41,7 +41,7 @@ def resample_at_once(planes: Tensor, step: Resample) -> Tensor:
     down, across = (_axis_weights(step, axis, work)[:, None] for axis in (0, 1))
     device = planes.device.type
     with torch.autocast(device, enabled=False) if torch.amp.is_autocast_available(device) else nullcontext():
-        return _restore(down @ (work @ across.mT), planes.dtype)
+        return restore(down @ (work @ across.mT), planes.dtype)
 
 
 def affine(planes: Tensor, step: Affine) -> Tensor:
@@ -51,9 +51,11 @@ def affine(planes: Tensor, step: Affine) -> Tensor:
         if step.interpolation == "bilinear"
         else torch.float32
     )
-    inverse = step.matrix.inverse().to(planes.device, dtype)[..., None, None]
+    inverse = step.inverse().to(planes.device, dtype)[..., None, None]
     y, x = (torch.arange(side, device=planes.device, dtype=dtype) + 0.5 for side in step.size)
     x, y = (inverse[:, k, 0] * x + inverse[:, k, 1] * y[:, None] + inverse[:, k, 2] for k in (0, 1))
+    if not step.pads:
+        x, y = x.clamp(0.5, width - 0.5), y.clamp(0.5, height - 0.5)
     if step.interpolation == "nearest-exact":
         inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
         rows, columns = (torch.where(inside, position, 0).long() for position in (y, x))
@@ -66,14 +68,14 @@ def affine(planes: Tensor, step: Affine) -> Tensor:
         )
         fill = result.new_tensor(step.fill)[:, None, None]
         result = (result - fill) * (inside_x * inside_y)[:, None] + fill
-    return _restore(result, planes.dtype)
+    return restore(result, planes.dtype)
 
 
 def as_float(planes: Tensor) -> Tensor:
     return planes if planes.dtype == torch.float64 else planes.float()
 
 
-def _restore(result: Tensor, dtype: torch.dtype) -> Tensor:
+def restore(result: Tensor, dtype: torch.dtype) -> Tensor:
     if not dtype.is_floating_point:
         result = result.round()
         if dtype != torch.bool:
@@ -101,10 +103,10 @@ def _resize_box(planes: Tensor, box: Tensor, step: Resample) -> Tensor:
     mode = InterpolationMode(step.interpolation)
     if planes.dtype == torch.uint8 or planes.is_floating_point():
         return resize(crop, list(step.size), mode, antialias=step.antialias)
-    return _restore(resize(crop.float(), list(step.size), mode, antialias=step.antialias), planes.dtype)
+    return restore(resize(crop.float(), list(step.size), mode, antialias=step.antialias), planes.dtype)
 
 
-def _nearest_axis(step: Resample, axis: int) -> Tensor:
+def nearest_axis(step: Resample, axis: int) -> Tensor:
     start, length, size = step.boxes[:, axis, None], step.boxes[:, axis + 2, None], step.size[axis]
     position = torch.arange(size) + (0.5 if step.interpolation == "nearest-exact" else 0.0)
     # In float32, like torch's own kernel, so that ties fall the same way.

@@ -1,0 +1,73 @@
+"""Changes of type and range."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import torch
+from torchvision.tv_tensors import Image
+
+from .. import _checks
+from .._tree import leaves, map_leaves
+from ._arguments import check_type_keys, per_channel, refuse_inplace
+from ._params import Draws
+from ._steps import AsImage, Convert, Size, Standardize, Step
+from ._transform import Transform
+
+
+class ToDtype(Transform):
+    """Convert images to `dtype`; with `scale`, their range too, as from 0-255 to 0-1.
+
+    A dict converts targets by type: `{tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64,
+    "others": None}`. Only images are ever scaled. A PIL image comes out as a `tv_tensors.Image`.
+    """
+
+    def __init__(self, dtype: torch.dtype | Mapping[Any, torch.dtype | None], scale: bool = False) -> None:
+        super().__init__()
+        self.dtype = check_type_keys("dtype", dtype) if isinstance(dtype, Mapping) else dtype
+        wanted = [x for x in dtype.values() if x is not None] if isinstance(dtype, Mapping) else [dtype]
+        if not all(isinstance(x, torch.dtype) for x in wanted):
+            raise TypeError(f"dtype must be a torch.dtype, or a dict of them by type; got {dtype!r}.")
+        self.scale = _checks.flag("scale", scale)
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        return [Convert(dtype=self.dtype, scale=self.scale)]
+
+
+class Normalize(Transform):
+    """Subtract `mean` and divide by `std`, by channel. The image must be floating point."""
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
+        super().__init__()
+        refuse_inplace(inplace)
+        self.mean, self.std = per_channel("mean", mean), per_channel("std", std)
+        if 0 in self.std:
+            raise ValueError(f"std must not hold a zero, got {std!r}.")
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        return [Standardize(mean=self.mean, std=self.std)]
+
+
+class ToImage(Transform):
+    """Return images as `tv_tensors.Image`. First in a pipeline, it also reads a NumPy array (H, W[, C])."""
+
+    def _accept(self, tree: Any) -> Any:
+        found = dict(leaves(tree))
+        if any(isinstance(leaf, Image | PIL.Image.Image) for leaf in found.values()):
+            return tree
+        for path, leaf in found.items():
+            if type(leaf) is torch.Tensor and leaf.ndim >= 3:
+                break
+            if isinstance(leaf, np.ndarray) and leaf.ndim in (2, 3):
+                if leaf.ndim == 3 and leaf.shape[0] <= 4 < leaf.shape[2]:
+                    raise ValueError(
+                        f"A NumPy image must be (H, W, C), got {leaf.shape}. "
+                        "If the channels already come first, wrap it in tv_tensors.Image."
+                    )
+                found[path] = Image(torch.from_numpy(np.atleast_3d(leaf).transpose(2, 0, 1).copy()))
+                return map_leaves(lambda where, _: found[where], tree)
+        return tree
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        return [AsImage()]

@@ -1,0 +1,120 @@
+"""Policies that pick operations from a list, for each sample."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _checks
+from . import _steps
+from ._affine import about, affine_step, rotation
+from ._arguments import check_fill, check_interpolation
+from ._params import Draws, require
+from ._steps import Branch, Color, Size, Step
+from ._transform import Transform, uniform
+
+# v2's list, in v2's order. Stored parameters hold these numbers.
+OPERATIONS = (
+    *("Identity", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate"),
+    *("Brightness", "Color", "Contrast", "Sharpness", "Posterize", "Solarize", "AutoContrast", "Equalize"),
+)
+_SHEAR_X, _SHEAR_Y, _TRANSLATE_X, _TRANSLATE_Y, _ROTATE = range(1, 6)
+_POSTERIZE = OPERATIONS.index("Posterize")  # the ones before it have a sign
+_COLOR_CODES = (
+    *[_steps.NOTHING] * (_ROTATE + 1),
+    *(_steps.BRIGHTNESS, _steps.SATURATION, _steps.CONTRAST, _steps.SHARPNESS),
+    *(_steps.POSTERIZE, _steps.SOLARIZE, _steps.AUTOCONTRAST, _steps.EQUALIZE),
+)
+
+
+class _Policy(Transform):
+    def __init__(self, num_magnitude_bins: int, interpolation: Any, fill: Any) -> None:
+        super().__init__()
+        self.num_magnitude_bins = _checks.integer("num_magnitude_bins", num_magnitude_bins, low=2)
+        self.interpolation = check_interpolation(interpolation, ("nearest", "bilinear"))
+        self.fill = check_fill(fill)
+
+    def _pick(
+        self,
+        levels: Tensor,
+        generator: torch.Generator | None,
+        shear: float,
+        shift: tuple[float, float],
+        angle: float,
+        blend: float,
+        bits: int,
+    ) -> Draws:
+        """An operation and a signed magnitude for each of `levels`. The other arguments are the strongest."""
+        bins = self.num_magnitude_bins
+        rising = [torch.linspace(0, end, bins) for end in (0, shear, shear, *shift, angle, *[blend] * 4)]
+        kept_bits = (8 - torch.arange(bins) / ((bins - 1) / bits)).round()
+        table = torch.stack([*rising, kept_bits, torch.linspace(1, 0, bins), *rising[:1] * 2]).double()
+        operation = torch.randint(len(OPERATIONS), levels.shape, generator=generator)
+        negative = (uniform((0, 1), levels.shape, generator) < 0.5) & (operation < _POSTERIZE)
+        return {"operation": operation, "magnitude": table[operation, levels] * (1 - 2 * negative)}
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        name, operations, magnitudes = type(self).__name__, draws["operation"], draws["magnitude"]
+        require((operations >= 0) & (operations < len(OPERATIONS)), name, "operation must be from 0 to 13")
+        codes = torch.tensor(_COLOR_CODES)[operations]
+        factors = magnitudes + (operations < _POSTERIZE)
+        most = torch.where(codes == _steps.POSTERIZE, 8, torch.where(codes == _steps.SOLARIZE, 1, 1e8))
+        require(
+            (codes == _steps.NOTHING) | ((factors >= 0) & (factors <= most)),
+            name,
+            "a colour magnitude is too large",
+        )
+        steps: list[Step] = []
+        for slot, (operation, magnitude) in enumerate(zip(operations.T, magnitudes.T, strict=True)):
+            amount = magnitude * (
+                operation == torch.arange(_ROTATE + 1)[:, None]
+            )  # zero for other operations
+            matrix = about(None, rotation(-amount[_ROTATE]), size)
+            matrix[:, 0, 1] -= amount[_SHEAR_X]  # v2 shears about the top left corner
+            matrix[:, 1, 0] -= amount[_SHEAR_Y]
+            matrix[:, :2, 2] += amount[[_TRANSLATE_X, _TRANSLATE_Y]].T.trunc()
+            warp = affine_step(name, matrix, size, self.interpolation, self.fill, tilts=True)
+            geometric = (operation >= _SHEAR_X) & (operation <= _ROTATE)
+            steps.append(Branch(choice=geometric.long(), options=((), (warp,)), size=size))
+            steps.append(Color(operations=codes[:, slot, None], factors=factors[:, slot, None]))
+        return steps
+
+
+class RandAugment(_Policy):
+    """`num_ops` operations of one `magnitude`. Each sample draws its own operations and signs."""
+
+    def __init__(
+        self,
+        num_ops: int = 2,
+        magnitude: int = 9,
+        num_magnitude_bins: int = 31,
+        interpolation: Any = "nearest",
+        fill: Any = None,
+    ) -> None:
+        super().__init__(num_magnitude_bins, interpolation, fill)
+        self.num_ops = _checks.integer("num_ops", num_ops, low=0)
+        self.magnitude = _checks.integer("magnitude", magnitude, low=0)
+        if magnitude >= num_magnitude_bins:
+            raise ValueError(
+                f"magnitude must be below num_magnitude_bins, got {magnitude} and {num_magnitude_bins}."
+            )
+
+    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+        levels, shift = (
+            torch.full((count, self.num_ops), self.magnitude),
+            (150 / 331 * size[1], 150 / 331 * size[0]),
+        )
+        return self._pick(levels, generator, shear=0.3, shift=shift, angle=30, blend=0.9, bits=4)
+
+
+class TrivialAugmentWide(_Policy):
+    """One operation for each sample, with a random magnitude and sign."""
+
+    def __init__(
+        self, num_magnitude_bins: int = 31, interpolation: Any = "nearest", fill: Any = None
+    ) -> None:
+        super().__init__(num_magnitude_bins, interpolation, fill)
+
+    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+        levels = torch.randint(self.num_magnitude_bins, (count, 1), generator=generator)
+        return self._pick(levels, generator, shear=0.99, shift=(32, 32), angle=135, blend=0.99, bits=6)

@@ -1,0 +1,115 @@
+"""Each backend against the torch one on awkward input."""
+
+import pytest
+import torch
+from torchvision import tv_tensors
+
+from course_utils import augment as T
+
+pytestmark = pytest.mark.usefixtures("backend")
+SIZES = [(1, 1), (1, 37), (19, 1), (2, 2), (16, 16), (17, 33), (35, 50)]
+ANY_CHANNELS = [
+    T.Pad((20, 1, 3, 2), 1),
+    T.Compose([T.Pad(17, padding_mode="symmetric"), T.RandomHorizontalFlip(), T.RandomVerticalFlip()]),
+    T.Compose([T.RandomResizedCrop((18, 35)), T.RandomHorizontalFlip(), T.RandomCrop((17, 33))]),
+    T.Resize((3, 2)),
+    T.Resize((20, 21), "nearest-exact"),
+    T.RandomAffine(180, (0.5, 0.5), (0.3, 3), interpolation="bilinear", fill=1),
+    T.RandomAffine(0, scale=(1e-5, 1e-5), interpolation="bilinear", fill=None),
+    T.Compose([T.RandomRotation(8, fill=1), T.RandomHorizontalFlip()]),
+    T.RandomAffine(5, (0.5, 0.5)),
+    T.Compose([T.Resize(20), T.RandomResizedCrop(17)], merge_warps=True),
+    T.Compose([T.Pad(3), T.GaussianBlur((7, 3))]),
+    T.GaussianNoise(),
+    T.RandomErasing(0.7, value=1),
+    T.Compose(
+        [
+            T.ToDtype(torch.float32, True),
+            T.RandomApply([T.Normalize([0.4], [0.5])]),
+            T.RandomErasing(value="random"),
+        ]
+    ),
+    T.RandomChoice([T.Resize((5, 18)), T.Compose([T.GaussianNoise(), T.CenterCrop((5, 18))])]),
+]
+COLOUR = [
+    T.ColorJitter(0.5, 0.5, 0.5, 0.3),
+    T.RandomGrayscale(0.5),
+    T.TrivialAugmentWide(interpolation="bilinear"),
+]
+
+
+def noise(count, channels, size, dtype=torch.uint8):
+    images = torch.randint(256, (count, channels, *size), dtype=torch.uint8)
+    return images if dtype == torch.uint8 else (images / 255).to(dtype)
+
+
+def assert_agrees(transform, given):
+    merge = getattr(transform, "merge_warps", False)
+    reference = T.Compose([transform], merge, backend="torch")
+    params, before = reference.make_params(given), given.clone()
+    actual, expected = T.Compose([transform], merge)(given, params=params), reference(given, params=params)
+    assert torch.equal(given, before)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype) and actual.is_contiguous()
+    levels = (actual.double() - expected.double()).abs() * (255 if actual.is_floating_point() else 1)
+    assert (~(levels <= (0.05 if given.is_floating_point() else 1.01))).sum() <= 0.002 * levels.numel()
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+@pytest.mark.parametrize("number", range(len(ANY_CHANNELS)))
+def test_any_size_and_number_of_channels(number, dtype):
+    for size, channels in zip(SIZES, (3, 1, 2, 4, 3, 5, 9), strict=True):
+        assert_agrees(ANY_CHANNELS[number], noise(4, channels, size, dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+@pytest.mark.parametrize("transform", COLOUR, ids=lambda transform: type(transform).__name__)
+def test_colour_at_any_size(transform, dtype):
+    for size, channels in zip(SIZES, (3, 1, 3, 1, 3, 3, 1), strict=True):
+        assert_agrees(transform, noise(24, channels, size, dtype))
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.contiguous(memory_format=torch.channels_last),
+        lambda x: x[::2, :, 1::2, 3:],
+        lambda x: x.transpose(2, 3),
+        lambda x: x[:1, :1].expand(3, 3, -1, -1),
+        lambda x: x[:0],
+    ],
+    ids=["channels last", "sliced", "transposed", "expanded", "empty"],
+)
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_views(view, dtype):
+    for transform in (*ANY_CHANNELS[2:6], *COLOUR):
+        assert_agrees(transform, view(noise(4, 3, (21, 40), dtype)))
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.bool, torch.int8, torch.int16, torch.uint16, torch.int32, torch.int64, torch.float64]
+)
+def test_masks_keep_every_bit(dtype):
+    top = {torch.bool: 1, torch.float64: 2**53 - 1}.get(dtype) or torch.iinfo(dtype).max
+    image = (torch.rand(3, 1, 21, 40) > 0.5).byte()
+    mask = tv_tensors.Mask((image[:, 0].long() * top).to(dtype))
+    moves = [
+        T.RandomResizedCrop(33, interpolation="nearest-exact"),
+        T.RandomRotation(9),
+        T.RandomRotation(90),
+    ]
+    image, mask = T.Compose([*moves, T.Pad(2), T.RandomHorizontalFlip()])(image, mask)
+    assert mask.dtype == dtype and torch.equal(mask.data.long(), image[:, 0].long() * top)
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -1e30])
+def test_wild_pixels_stay_in_their_sample(value):
+    images, pipeline = noise(16, 3, (18, 19), torch.float32), T.Compose([T.RandAugment(4), *COLOUR])
+    params = pipeline.make_params(images)
+    expected = pipeline(images, params=params)
+    images[::2, :, ::3] = value
+    assert torch.equal(pipeline(images, params=params)[1::2], expected[1::2])
+
+
+def test_extreme_factors_saturate():
+    images = noise(2, 3, (5, 20))
+    assert torch.equal(T.ColorJitter((9e7, 9e7))(images), 255 * (images > 0).byte())
