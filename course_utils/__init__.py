@@ -21,6 +21,7 @@ __all__ = [
     "default_device",
     "flip_keypoints",
     "portable",
+    "profile",
     "seed_worker",
     "to_device",
 ]
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from . import augment
     from .batches import collate, default_device, to_device
     from .datasets import InMemoryDataset
+    from .diagnose.profiling import profile
     from .keypoints import KeypointLayout, flip_keypoints
     from .patches import PatchDataset, collate_patches
     from .scaling import ScaledBatchSampler, ScaledDataset
@@ -43,6 +45,7 @@ else:
             "augment": [],
             "batches": ["collate", "default_device", "to_device"],
             "datasets": ["InMemoryDataset"],
+            "diagnose.profiling": ["profile"],
             "keypoints": ["KeypointLayout", "flip_keypoints"],
             "patches": ["PatchDataset", "collate_patches"],
             "scaling": ["ScaledBatchSampler", "ScaledDataset"],

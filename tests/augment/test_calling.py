@@ -84,8 +84,12 @@ def test_no_step_reads_a_value_back_from_the_device():
 
 def test_gradients_reach_the_image():
     images = (photos() / 255).requires_grad_()
-    EVERYTHING(images).square().sum().backward()
-    assert images.grad.isfinite().all() and images.grad.flatten(1).any(1).all()
+    # Posterizing and equalizing are staircases, so the policies' gradient can rightly be zero.
+    smooth = T.Compose([step for step in EVERYTHING.transforms if not isinstance(step, T.RandAugment)])
+    smooth(images).square().sum().backward()
+    assert images.grad.flatten(1).any(1).all()
+    EVERYTHING(images.repeat(8, 1, 1, 1)).square().sum().backward()
+    assert images.grad.isfinite().all()
 
 
 def test_autocast_does_not_round_the_geometry():

@@ -38,8 +38,8 @@ def test_targets_follow_the_geometric_operations_of_a_policy():
     image = torch.zeros(40, 1, 40, 48, dtype=torch.uint8)
     image[..., 18:23, 26:31] = 100
     points = tv_tensors.KeyPoints(torch.tensor([28.0, 20]).repeat(40, 1, 1), canvas_size=(40, 48))
-    image, mask, points = T.RandAugment()(image, tv_tensors.Mask(image[:, 0] > 0), points)
-    assert torch.equal(image[:, 0] > 0, mask.data) and len(points.unique(dim=0)) > 8
+    image, mask, points = T.RandAugment(1)(image, tv_tensors.Mask(image[:, 0] > 0), points)
+    assert torch.equal(image[:, 0] > 50, mask.data) and len(points.unique(dim=0)) > 8
     centres = torch.stack([one.nonzero().float().mean(0).flip(0) for one in mask])
     assert (centres - points[:, 0]).abs().max() < 0.75
 

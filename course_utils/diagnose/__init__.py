@@ -1,0 +1,1 @@
+"""Tools that examine a loader: `profile` for its speed."""

@@ -1,0 +1,117 @@
+"""The result of `profile`: the times, what they mean, and how they are shown."""
+
+import io
+import os
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+_BY_WORKERS = ("loading", "collating")
+_REMEDIES = {
+    "loading": "Do less for each sample: store the images smaller, cache them decoded, or move the "
+    "augmentation to whole batches.",
+    "collating": "Keep the samples uint8 until they are batched, and avoid Python loops in collate_fn.",
+    "waiting": "The time goes into starting epochs and handing batches over, not into making them. Use "
+    "persistent_workers=True, and send a few large uint8 tensors, not many small ones or floats.",
+    "copying": "Send uint8 and convert on the device. On CUDA, use pin_memory=True.",
+    "augmenting": "Crop early, so that later steps see fewer pixels, and use course_utils.augment with "
+    "merge_warps=True. If the workers have time to spare, give the augmentation to them.",
+    "step": "Faster loading will gain little. Look at the model: mixed precision, torch.compile, or a "
+    "larger batch.",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """Where an iteration's time goes. `milliseconds` holds each stage's mean for one batch."""
+
+    milliseconds: dict[str, float]
+    first_batch: float
+    batches: int
+    workers: int
+    device: torch.device
+
+    @property
+    def iteration(self) -> float:
+        """Milliseconds from one batch to the next. What workers do overlaps the loop, and is not added."""
+        return sum(self._loop().values())
+
+    @property
+    def bottleneck(self) -> str:
+        """The stage to shorten first."""
+        loop, pace = self._loop(), sum(self._each_worker().values())
+        # A loop that waits for busy workers gains nothing from a faster step, however long the step is.
+        if pace > max(self.iteration - loop["waiting"], self.iteration / 2):
+            return max(_BY_WORKERS, key=self.milliseconds.__getitem__)
+        return max(loop, key=loop.__getitem__)
+
+    @property
+    def advice(self) -> str:
+        """What to try."""
+        if self.bottleneck == "waiting" and "loading" not in self.milliseconds:
+            return "Profile the plain DataLoader behind this iterable, to see what it waits for."
+        if self.bottleneck == "waiting" and not self.workers:
+            return "The time goes into the sampler, pinning and the loader itself. Try larger batches."
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        if self.bottleneck in _BY_WORKERS and self.workers < cores:
+            return f"Raise num_workers, which is {self.workers}. {_REMEDIES[self.bottleneck]}"
+        return _REMEDIES[self.bottleneck]
+
+    def _loop(self) -> dict[str, float]:
+        return {name: ms for name, ms in self.milliseconds.items() if name not in self._each_worker()}
+
+    def _each_worker(self) -> dict[str, float]:
+        return {name: self.milliseconds[name] / self.workers for name in _BY_WORKERS if self.workers}
+
+    def __repr__(self) -> str:
+        lines = [f"Mean of {self.batches} batches, device: {self.device}", ""]
+        for name, ms in self.milliseconds.items():
+            note = f"{ms / (self.iteration or 1):4.0%} of the loop"
+            if name in self._each_worker():
+                note = f"  in a worker, {self.workers} at a time"
+            lines.append(f"{name:<12}{ms:9.2f} ms  {note}")
+        lines.append(f"{'iteration':<12}{self.iteration:9.2f} ms")
+        if self.workers:
+            lines.append(
+                f"{'first batch':<12}{self.first_batch:9.2f} ms    to start the workers; left out above"
+            )
+        return "\n".join([*lines, "", f"Bottleneck: {self.bottleneck}.", *textwrap.wrap(self.advice, 90)])
+
+    def plot(self) -> Any:
+        """The times as a matplotlib figure. Save it with `.savefig(path)`."""
+        try:
+            from matplotlib.figure import Figure
+        except ImportError as error:
+            raise ImportError("The plot needs matplotlib: pip install matplotlib") from error
+        shown = self._each_worker() | self._loop()
+        figure = Figure(figsize=(8, 1.5 + 0.34 * len(shown)), layout="constrained")
+        panel, start = figure.subplots(), 0.0
+        for row, (name, ms) in enumerate(shown.items()):
+            start = 0 if self.workers and name == "waiting" else start  # the loop runs beside the workers
+            look = {"color": "#D55E00", "hatch": "//"} if name == self.bottleneck else {"color": "#0072B2"}
+            bar = panel.barh(row, ms, 0.6, start, edgecolor="white", lw=0, **look)  # type: ignore[arg-type]
+            panel.bar_label(bar, [f"{ms:.1f}"], padding=4)
+            start += ms
+        names = [
+            f"{n} ÷ {self.workers} workers" if n in _BY_WORKERS and self.workers > 1 else n for n in shown
+        ]
+        panel.set_yticks(range(len(shown)), names)
+        if self.workers:
+            panel.axhline(len(_BY_WORKERS) - 0.5, color="0.6", lw=0.8, ls="--")
+        panel.set(xlabel="milliseconds for each batch", ylim=(len(shown) - 0.5, -0.5))
+        panel.set_xlim(0, 1.12 * max(self.iteration, sum(self._each_worker().values()), 1e-3))
+        panel.spines[["top", "right"]].set_visible(False)
+        figure.suptitle(f"One iteration takes {self.iteration:.1f} ms. Bottleneck: {self.bottleneck}")
+        return figure
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import Image, display
+
+        try:
+            self.plot().savefig(png := io.BytesIO(), format="png")
+            display(Image(png.getvalue()))
+        except ImportError:
+            pass  # the table says the same
+        print(self)

@@ -1,0 +1,131 @@
+"""The profile runs on a clock that moves only when a stage says so."""
+
+import multiprocessing
+
+import pytest
+import torch
+from torch.utils.data import DataLoader, IterableDataset, default_collate, get_worker_info
+
+import course_utils as cu
+from course_utils.diagnose import profiling
+from course_utils.diagnose._timings import Profile
+
+NOW = [0.0]
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    monkeypatch.setattr(profiling, "perf_counter", lambda: NOW[0])
+
+
+def taking(ms, function=lambda x: x):
+    def stage(value):
+        NOW[0] += ms / 1000
+        return function(value)
+
+    return stage
+
+
+class Rows:
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        return taking(5)(torch.tensor(index))
+
+
+class Stream(IterableDataset):
+    def __iter__(self):
+        return map(taking(5), range(12))
+
+
+def profile(*arguments, **options):
+    return cu.profile(*arguments, device="cpu", **options)
+
+
+@pytest.mark.parametrize("dataset", [Rows(), Stream()])
+def test_each_stage_gets_its_own_time(dataset):
+    result = profile(DataLoader(dataset, 4, collate_fn=taking(3, default_collate)), taking(7), taking(2))
+    expected = {"loading": 20, "collating": 3, "waiting": 0, "copying": 0, "augmenting": 2, "step": 7}
+    assert result.milliseconds == pytest.approx(expected, abs=1e-6)
+    assert result.iteration == pytest.approx(32) and result.bottleneck == "loading"
+    assert "Bottleneck: loading.\nRaise num_workers" in str(result)
+    assert [bar.get_width() for bar in result.plot().axes[0].patches] == pytest.approx([20, 3, 0, 0, 2, 7])
+
+
+def test_unbatched_and_bulk_reads_are_timed():
+    class Bulk(Rows):
+        def __getitems__(self, indices):
+            return taking(1)(indices)
+
+    assert profile(DataLoader(Rows(), None)).milliseconds["loading"] == pytest.approx(5)
+    assert profile(DataLoader(Bulk(), 4)).milliseconds["loading"] == pytest.approx(1)
+
+
+@pytest.mark.skipif(
+    "fork" not in multiprocessing.get_all_start_methods(), reason="the clock must be inherited"
+)
+def test_loading_is_timed_inside_the_workers():
+    result = profile(DataLoader(Rows(), 2, num_workers=2, multiprocessing_context="fork"), taking(1))
+    assert (result.milliseconds["loading"], result.iteration) == pytest.approx((10, 1))
+
+
+def test_the_warm_up_is_left_out_and_the_step_gets_the_transformed_batch():
+    seen = []
+
+    def step(batch):
+        seen.append(taking(1 if seen else 5000)(batch.tolist()))
+
+    assert profile(DataLoader(Rows(), 6), step, torch.neg).milliseconds["step"] == pytest.approx(1)
+    assert seen[0] == seen[2] == [0, -1, -2, -3, -4, -5]
+
+
+def test_workers_see_the_users_own_dataset_and_none_stays(start_method):
+    def check(_):
+        assert get_worker_info().dataset == range(8)
+
+    options = {"worker_init_fn": cu.portable(check), "multiprocessing_context": start_method}
+    loader = DataLoader(range(8), 2, num_workers=1, persistent_workers=True, **options)
+    assert profile(loader, batches=3).batches == 3
+    assert not multiprocessing.active_children()
+
+
+def test_the_sampler_is_left_at_its_epoch():
+    samplers = [cu.ScaledBatchSampler(range(4), 2, False, (1, 2), seed=0) for _ in range(2)]
+    profile(DataLoader(cu.ScaledDataset(torch.rand(4, 1, 8, 8), 8, 1), batch_sampler=samplers[0]))
+    assert list(samplers[0]) == list(samplers[1])
+
+
+def test_any_other_iterable_counts_as_waiting():
+    result = profile(map(taking(4), range(99)))
+    assert result.milliseconds == pytest.approx({"waiting": 4, "copying": 0})
+    assert "plain DataLoader" in result.advice
+
+
+@pytest.mark.parametrize(
+    ("loading", "waiting", "step", "bottleneck"),
+    [(390, 40, 60, "loading"), (200, 1, 60, "step"), (8, 50, 10, "waiting"), (8, 5, 60, "step")],
+)
+def test_the_bottleneck_is_what_holds_the_loop_up(loading, waiting, step, bottleneck):
+    times = {"loading": loading, "collating": 4, "waiting": waiting, "copying": 0, "step": step}
+    assert Profile(times, 0, 20, 4, torch.device("cpu")).bottleneck == bottleneck
+
+
+def test_a_device_is_waited_for(monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "synchronize", taking(9))
+    result = cu.profile([torch.zeros(1)], lambda batch: batch + 1, device="meta")
+    assert result.milliseconds["step"] == pytest.approx(9)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "words"),
+    [
+        ((Stream(),), TypeError, "got a Stream"),
+        ((DataLoader([]),), ValueError, "ran dry after 0"),
+        ((iter(range(5)),), ValueError, "ran dry after 5"),
+        (([1], 3), TypeError, "step must be callable"),
+    ],
+)
+def test_bad_input(arguments, error, words):
+    with pytest.raises(error, match=words):
+        profile(*arguments)
