@@ -4,9 +4,11 @@ import matplotlib
 import pytest
 import torch
 from hypothesis import settings
+from support import INTERPRETED
 
 matplotlib.use("agg")
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+examples = 4 if INTERPRETED else 60
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=examples, database=None)
 settings.load_profile("seeded")
 
 

@@ -1,6 +1,9 @@
 """Samples and measurements that several test files use."""
 
 import functools
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import torch
@@ -11,7 +14,16 @@ import course_utils as cu
 from course_utils._tree import leaves
 
 ROOT = Path(__file__).parent.parent
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"  # so slow that tests use fewer samples
 LAYOUT = cu.KeypointLayout(["left_eye", "right_eye", "nose"])
+
+
+def python(*arguments, **environment):
+    """Run a fresh interpreter, which must succeed."""
+    command, options = [sys.executable, *arguments], {"capture_output": True, "text": True, "cwd": ROOT}
+    result = subprocess.run(command, env=os.environ | environment, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
 
 
 @functools.cache

@@ -66,7 +66,7 @@ class ColorJitter(Transform):
             factor = factors[:, code] = draws[_JITTERS[code]]
             allowed = factor.abs() <= 0.5 if code == HUE else (factor >= 0) & (factor < 1e8)
             require(allowed, "ColorJitter", "hue must be within 0.5 of zero, and the others from 0 to 1e8")
-        return [Color(operations=order, factors=factors.gather(1, order))]
+        return [Color(operations=order, factors=factors.gather(1, order), possible=frozenset(active))]
 
 
 class RandomGrayscale(Transform):
@@ -81,7 +81,8 @@ class RandomGrayscale(Transform):
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
         operations = torch.where(draws["grey"], GRAYSCALE, NOTHING)[:, None]
-        return [Color(operations=operations, factors=torch.zeros(count, 1, dtype=torch.float64))]
+        factors = torch.zeros(count, 1, dtype=torch.float64)
+        return [Color(operations=operations, factors=factors, possible=frozenset([GRAYSCALE]))]
 
 
 class GaussianBlur(Transform):

@@ -24,7 +24,7 @@ class Compose(Transform):
     own randomness is neither seeded by `generator` nor replayed by `params`.
 
     `merge_warps` joins consecutive warps into one resampling: faster and sharper, but not v2's pixels.
-    `backend` is "auto", "torch" or "numba".
+    `backend` is "auto", "torch", "numba" or "triton".
     """
 
     def __init__(

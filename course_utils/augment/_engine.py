@@ -1,58 +1,53 @@
 """Turning one list of steps into work for each target of a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import PIL.Image
 from torch import Tensor
 from torchvision.transforms.v2.functional import to_pil_image
-from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints
+from torchvision.tv_tensors import Image
 
-from .. import targets
 from .._sample import DENSE, Sample, Target
 from .._tree import map_leaves
-from ..targets import Disparity, Flow, bare, own_copy, wrap
+from ..targets import Disparity, Flow, bare, move_disparity, move_flow, own_copy, wrap
 from . import backends
-from ._relabel import relabel
-from ._specialise import dtype_for, specialise
-from ._steps import (
-    Affine,
-    AsImage,
-    Branch,
-    Convert,
-    Relabel,
-    Step,
-    Warp,
-    moves,
-    output_size,
-    total_matrix,
-    walk,
-)
+from ._parcel import Parcel
+from ._relabel import prepare_relabel
+from ._sparse import prepare_sparse
+from ._specialise import specialise
+from ._steps import Affine, AsImage, Convert, Relabel, Step, Warp, moves, output_size, total_matrix, walk
 
 
 def apply_steps(tree: Any, sample: Sample, steps: Sequence[Step], backend: str) -> Any:
     _check_geometry(sample, steps)
     # From here on every target has a batch dimension, even a single sample's.
     given = {path: _as_batch(target, sample) for path, target in sample.targets.items()}
-    data = dict(given)
-    for step in steps:
-        if isinstance(step, Relabel):  # renaming commutes with all other steps, so it goes first
-            relabel(data, sample, step)
+    # All work is prepared before any begins, so that its parameters go to the device together.
+    parcel, dense, images = Parcel(), {}, 0
+    renamings = [prepare_relabel(sample, step, parcel) for step in steps if isinstance(step, Relabel)]
+    sparse = prepare_sparse(sample, given, steps, parcel)
+    for path, target in sample.targets.items():
+        if target.kind in DENSE:
+            own = steps if target.row is None else [step.row(target.row) for step in steps]
+            dense[path] = _prepare_dense(given[path], target, own, backend, images, parcel)
+            images += target.kind is Image
+
+    data = {path: job() for path, job in dense.items()}
+    for move in sparse:
+        data |= move()
+    for path, result in data.items():
+        if result.untyped_storage().data_ptr() == given[path].untyped_storage().data_ptr():
+            data[path] = result.clone()
+    for rename in renamings:  # renaming commutes with all other steps
+        rename(data)
+
     size = output_size(steps, sample.size)
     to_image = any(isinstance(step, AsImage) for step in steps)
     leaves_pil = to_image or any(isinstance(step, Convert) for step in steps)
-    results, images = {}, 0
+    results = {}
     for path, target in sample.targets.items():
-        own = steps if target.row is None else [step.row(target.row) for step in steps]
-        if target.kind in DENSE:
-            result = _move_dense(data[path], target, own, backend, images)
-        else:
-            result = _move_sparse(data[path], target, own)
-        images += target.kind is Image
-        if result.untyped_storage().data_ptr() == given[path].untyped_storage().data_ptr():
-            result = result.clone()
-        if not sample.batched or target.row is not None:
-            result = result[0]
+        result = data[path] if sample.batched and target.row is None else data[path][0]
         if isinstance(target.value, PIL.Image.Image):
             results[path] = Image(result) if leaves_pil else to_pil_image(result, target.value.mode)
         elif to_image and target.kind is Image:
@@ -85,22 +80,20 @@ def _check_geometry(sample: Sample, steps: Sequence[Step]) -> None:
             )
 
 
-def _move_dense(data: Tensor, target: Target, steps: Sequence[Step], backend: str, images: int) -> Tensor:
+def _prepare_dense(
+    data: Tensor, target: Target, steps: Sequence[Step], backend: str, images: int, parcel: Parcel
+) -> Callable[[], Tensor]:
     planes = data.reshape(len(data), data.shape[1:-2].numel(), *data.shape[-2:])
-    planes = backends.run(backend, planes, specialise(steps, target, planes.dtype, planes.shape[1], images))
-    result = planes.reshape(*data.shape[:-2], *planes.shape[-2:])
+    own = specialise(steps, target, planes.dtype, planes.shape[1], images)
+    job, matrix = backends.prepare(backend, planes, own, parcel), None
     if target.kind in (Flow, Disparity) and moves(steps):
-        move = targets.move_flow if target.kind is Flow else targets.move_disparity
-        result = move(result, total_matrix(steps, len(result)))
-    return result
+        matrix = parcel.add(total_matrix(steps, len(data)), data.device)
 
+    def run() -> Tensor:
+        result = job()
+        result = result.reshape(*data.shape[:-2], *result.shape[-2:])
+        if matrix is None:
+            return result
+        return (move_flow if target.kind is Flow else move_disparity)(result, matrix())
 
-def _move_sparse(data: Tensor, target: Target, steps: Sequence[Step]) -> Tensor:
-    for step in steps:
-        if isinstance(step, Warp | Branch) and target.kind is KeyPoints:
-            data = targets.move_points(data, step.matrix)
-        elif isinstance(step, Warp | Branch) and target.kind is BoundingBoxes:
-            data = targets.move_boxes(data, step.matrix, target.value.format.name)
-        elif isinstance(step, Convert):
-            data = data.to(dtype_for(step, target) or data.dtype)
-    return data
+    return run

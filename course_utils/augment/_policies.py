@@ -76,7 +76,8 @@ class _Policy(Transform):
             warp = affine_step(name, matrix, size, self.interpolation, self.fill, tilts=True)
             geometric = (operation >= _SHEAR_X) & (operation <= _ROTATE)
             steps.append(Branch(choice=geometric.long(), options=((), (warp,)), size=size))
-            steps.append(Color(operations=codes[:, slot, None], factors=factors[:, slot, None]))
+            code, factor = codes[:, slot, None], factors[:, slot, None]
+            steps.append(Color(operations=code, factors=factor, possible=frozenset(_COLOR_CODES)))
         return steps
 
 

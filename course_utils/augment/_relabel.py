@@ -1,6 +1,7 @@
 """What a mirror does to names: left and right keypoints, and paired views, change places."""
 
 import warnings
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -9,27 +10,42 @@ from torchvision.tv_tensors import Image, KeyPoints
 from .._sample import Sample, Target
 from .._tree import Path, show
 from ..targets import Disparity, Visibility
+from ._parcel import Parcel
 from ._steps import Relabel
 
 
-def relabel(data: dict[Path, Tensor], sample: Sample, step: Relabel) -> None:
-    """Replace the entries of `data`, which are batched targets by path. No tensor is written to."""
-    for path, target in sample.targets.items():
-        if target.kind in (KeyPoints, Visibility):
-            data[path] = _choose(step, target, _reordered(data[path], target, step), data[path])
+def prepare_relabel(sample: Sample, step: Relabel, parcel: Parcel) -> Callable[[dict[Path, Tensor]], None]:
+    """A function that replaces entries in a dict of batched targets by path. It writes to no tensor."""
+    for target in sample.targets.values():
         if target.kind is Disparity and step.horizontal and not step.swap:
             raise ValueError(
                 f"Cannot flip {target} without swap: in a mirror the left camera becomes the right one. "
                 "Name the keys to exchange: swap=[('left', 'right'), ('disparity', 'disparity_right')]."
             )
+    named = [t for t in sample.targets.values() if t.kind in (KeyPoints, Visibility) and _has_sides(t, step)]
     pairs = [pair for keys in step.swap for pair in _paired_targets(sample, *keys)]
-    for a, b in pairs:
-        first, second = data[a.path], data[b.path]
-        if a.row is not None or not sample.batched:  # one sample, so the shapes are free to differ
-            if step.chosen[a.row or 0]:
-                data[a.path], data[b.path] = second, first
-        else:
-            data[a.path], data[b.path] = _choose(step, a, second, first), _choose(step, a, first, second)
+    _warn_of_singles(sample, pairs)
+    devices = {t.value.device for t in (*named, *(a for a, _ in pairs)) if isinstance(t.value, Tensor)}
+    order = torch.tensor(step.layout.flip_index) if named and step.layout else torch.empty(0)
+    sent = {device: (parcel.add(step.chosen, device), parcel.add(order, device)) for device in devices}
+
+    def choose(target: Target, flipped: Tensor, kept: Tensor) -> Tensor:
+        if target.row is not None or not sample.batched:  # one sample, so the shapes are free to differ
+            return flipped if step.chosen[target.row or 0] else kept
+        return torch.where(sent[kept.device][0]().view(len(kept), *[1] * (kept.ndim - 1)), flipped, kept)
+
+    def relabel(data: dict[Path, Tensor]) -> None:
+        for target in named:
+            old = data[target.path]
+            data[target.path] = choose(target, old.index_select(_dim(target), sent[old.device][1]()), old)
+        for a, b in pairs:
+            first, second = data[a.path], data[b.path]
+            data[a.path], data[b.path] = choose(a, second, first), choose(a, first, second)
+
+    return relabel
+
+
+def _warn_of_singles(sample: Sample, pairs: list[tuple[Target, Target]]) -> None:
     paired = {target.path for pair in pairs for target in pair}
     if any(a.kind is Image for a, _ in pairs):
         alone = [str(t) for t in sample.targets.values() if t.path not in paired and not t.row]
@@ -42,23 +58,22 @@ def relabel(data: dict[Path, Tensor], sample: Sample, step: Relabel) -> None:
             )
 
 
-def _choose(step: Relabel, target: Target, flipped: Tensor, kept: Tensor) -> Tensor:
-    chosen = (step if target.row is None else step.row(target.row)).chosen.to(kept.device)
-    return torch.where(chosen.view(len(chosen), *[1] * (kept.ndim - 1)), flipped, kept)
+def _dim(target: Target) -> int:
+    return -2 if target.kind is KeyPoints else -1
 
 
-def _reordered(data: Tensor, target: Target, step: Relabel) -> Tensor:
+def _has_sides(target: Target, step: Relabel) -> bool:
     if step.layout is None:
         raise ValueError(
             f"Cannot flip {target} without layout: left and right points must change places. Pass "
             "layout=KeypointLayout(names), or KeypointLayout.from_pairs(count, []) to mirror only."
         )
-    order, dim = step.layout.flip_index, -2 if target.kind is KeyPoints else -1
-    if order == sorted(order) or data.numel() == 0:  # "mirror only" suits any number of points
-        return data
-    if data.shape[dim] != len(order):
-        raise ValueError(f"{target} has {data.shape[dim]} points, but layout has {len(order)}.")
-    return data.index_select(dim, torch.tensor(order, device=data.device))
+    order, count = step.layout.flip_index, target.value.shape[_dim(target)]
+    if order == sorted(order) or target.value.numel() == 0:  # "mirror only" suits any number of points
+        return False
+    if count != len(order):
+        raise ValueError(f"{target} has {count} points, but layout has {len(order)}.")
+    return True
 
 
 def _paired_targets(sample: Sample, first: Path, second: Path) -> list[tuple[Target, Target]]:

@@ -105,10 +105,13 @@ class Color(Step):
 
     Contrast, autocontrast and equalize use a statistic of the image as it is at that point in the order.
     A factor is v2's argument: bits for posterize, and for solarize a share of the range.
+    A sample has contrast at most once, and the operations from posterize on need a step with n = 1.
     """
 
     operations: Tensor
     factors: Tensor
+    possible: frozenset[int]
+    """The operations that any draw could have given."""
 
 
 @dataclass(frozen=True, kw_only=True)

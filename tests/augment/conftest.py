@@ -1,28 +1,39 @@
 """The shared suite: a module that uses the `backend` fixture runs once for each backend and device."""
 
+import importlib.util
 import os
 
 import pytest
 import torch
+from support import INTERPRETED
 
 from course_utils.augment import backends
 
 if os.environ.get("NUMBA_BOUNDSCHECK") == "1":
     TARGETS = ["numba-cpu"]
+elif INTERPRETED:
+    from triton.runtime import interpreter
+
+    TARGETS = ["triton-cpu"]
+    # At each call of a helper, the interpreter repeats the set-up of the kernel: a third of its time.
+    interpreter.InterpretedFunction.__call__ = lambda self, *args, **kwargs: self.rewrite()(*args, **kwargs)
 else:
-    TARGETS = ["torch-cpu", "numba-cpu", *(["torch-cuda"] if torch.cuda.is_available() else [])]
+    TARGETS = ["torch-cpu", "numba-cpu"]
+    if torch.cuda.is_available():
+        TARGETS += ["torch-cuda", *(["triton-cuda"] if importlib.util.find_spec("triton") else [])]
 
 
 @pytest.fixture(scope="module", params=TARGETS)
 def backend(request):
     """Sends all work on CPU tensors to one backend on one device, and brings the result back."""
-    (name, device), run = request.param.split("-"), backends.run
+    (name, device), prepare = request.param.split("-"), backends.prepare
 
-    def redirected(asked, planes, steps):
+    def redirected(asked, planes, steps, parcel):
         if asked != "auto" or not planes.is_cpu:
-            return run(asked, planes, steps)
-        return run(name, planes.to(device), steps).cpu()
+            return prepare(asked, planes, steps, parcel)
+        job = prepare(name, planes.to(device), steps, parcel)
+        return lambda: job().cpu()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backends, "run", redirected)
+        patch.setattr(backends, "prepare", redirected)
         yield request.param

@@ -1,30 +1,18 @@
 """What is particular to the numba backend: threads, workers, memory, its cache and its absence."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
-from support import ROOT, photos
+from support import photos, python
 from torch.utils.data import DataLoader
 
 import course_utils as cu
 from course_utils import augment as T
-from course_utils.augment import backends
 from course_utils.augment._steps import Gather, axis_matrix
+from course_utils.augment.backends import numba_backend
 from course_utils.augment.backends.numba_backend.outputs import LARGE, allocate
 
 STEPS = [T.RandomResizedCrop(160), T.RandAugment(), T.ToDtype(torch.float32, scale=True)]
-
-
-def python(code, **environment):
-    result = subprocess.run(
-        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    return result
 
 
 @pytest.fixture
@@ -36,10 +24,8 @@ def threads():
 
 def test_the_shared_suite_passes_with_bounds_checks(tmp_path):
     # The checked kernels get a cache of their own, since numba does not tell them from the others.
-    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "pytest", "-qx", "tests/augment", "-k", "numba-cpu"]
-    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout
+    environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    python("-m", "pytest", "-qx", "tests/augment", "-k", "numba-cpu", **environment)
 
 
 def test_the_bounds_checks_do_see_a_vector_leave_its_array():
@@ -51,14 +37,14 @@ for read in (lambda a: lane(load_whole(a, (0,)), 0), lambda a: lane(take(a, (), 
     assert numba.njit(read)(numpy.ones(16, "f")) == 1
     pytest.raises(IndexError, numba.njit(read), numpy.ones(15, "f"))
 """
-    python(code, NUMBA_BOUNDSCHECK="1")
+    python("-c", code, NUMBA_BOUNDSCHECK="1")
 
 
 def test_a_step_that_points_outside_never_reaches_a_kernel():
     index = torch.tensor([[0, 9]])
     step = Gather(matrix=axis_matrix(1, 0, 1, 0, 1), size=(2, 2), rows=index, columns=index)
     with pytest.raises(ValueError, match="does not fit"):
-        backends.run("numba", torch.zeros(1, 1, 4, 4), [step])
+        numba_backend.run(torch.zeros(1, 1, 4, 4), [step])
 
 
 def test_any_number_of_threads_gives_the_same_pixels(threads):
@@ -114,7 +100,10 @@ from course_utils.augment.backends.numba_backend.pixels import write
 T.ToDtype(torch.float32)(torch.zeros(1, 2, 2).byte())
 print(len(write.stats.cache_misses), len(write.stats.cache_hits))
 """
-    assert [python(code, NUMBA_CACHE_DIR=str(tmp_path)).stdout.strip() for _ in range(2)] == ["1 0", "0 1"]
+    assert [python("-c", code, NUMBA_CACHE_DIR=str(tmp_path)).stdout.strip() for _ in range(2)] == [
+        "1 0",
+        "0 1",
+    ]
 
 
 def test_without_numba_torch_runs_after_one_warning():
@@ -126,7 +115,7 @@ from course_utils import augment as T
 for _ in range(3):
     assert T.Pad(1)(torch.ones(1, 1, 1)).sum() == 1
 """
-    assert python(code).stderr.count("numba could not be loaded") == 1
+    assert python("-c", code).stderr.count("numba could not be loaded") == 1
 
 
 def test_asking_for_numba_on_another_device_is_refused():

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import LAYOUT, assert_same, full_sample, storages
+from support import INTERPRETED, LAYOUT, assert_same, full_sample, storages
 from torchvision import tv_tensors
 
 import course_utils as cu
@@ -97,7 +97,7 @@ def uncut(chain, batch, seed):
     return whole
 
 
-@settings(max_examples=150)
+@settings(max_examples=4 if INTERPRETED else 150)
 @given(chains(LAYOUT, extra=BRANCHES), sizes, seeds, st.booleans())
 def test_a_keypoint_stays_on_its_blob_with_its_visibility(chain, size, seed, merge):
     torch.manual_seed(seed)

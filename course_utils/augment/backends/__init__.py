@@ -3,6 +3,8 @@
 A backend never writes to its input, and may return it when there is nothing to do.
 """
 
+import importlib.util
+import os
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -10,10 +12,12 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from .._parcel import Parcel
 from .._steps import Step
 from . import torch_backend
 
-NAMES = ("auto", "torch", "numba")
+NAMES = ("auto", "torch", "numba", "triton")
+_triton_failed = False
 
 
 def check_name(name: str) -> str:
@@ -22,13 +26,63 @@ def check_name(name: str) -> str:
     return name
 
 
-def run(name: str, planes: Tensor, steps: Sequence[Step]) -> Tensor:
+def prepare(name: str, planes: Tensor, steps: Sequence[Step], parcel: Parcel) -> Callable[[], Tensor]:
+    """The work, not yet begun, so that the parameters of all targets can share one `parcel`."""
     if name == "numba" and not planes.is_cpu:
         raise ValueError(f"backend='numba' runs on the CPU, but the input is on {planes.device}. Use 'auto'.")
+    if name == "triton" and not (_on_gpu(planes) or os.environ.get("TRITON_INTERPRET") == "1"):
+        raise ValueError(f"backend='triton' needs CUDA, but the input is on {planes.device}. Use 'auto'.")
+    if name == "triton" and not _triton_installed():
+        raise ImportError("backend='triton' needs Triton, which is not installed. Use 'auto'.")
     needs_gradient = planes.requires_grad and torch.is_grad_enabled()
-    if name != "torch" and planes.is_cpu and steps and planes.numel() and not needs_gradient:
-        return _numba_or_torch()(planes.detach(), steps)
-    return torch_backend.run(planes, steps)
+    if name != "torch" and steps and planes.numel() and not needs_gradient:
+        if name == "triton" or (_on_gpu(planes) and _triton_installed() and not _triton_failed):
+            return _triton_or_torch(planes.detach(), steps, parcel, insist=name == "triton")
+        if planes.is_cpu:
+            return lambda: _numba_or_torch()(planes.detach(), steps)
+    return lambda: torch_backend.run(planes, steps)
+
+
+def _on_gpu(planes: Tensor) -> bool:
+    return planes.is_cuda
+
+
+@cache
+def _triton_installed() -> bool:
+    return importlib.util.find_spec("triton") is not None
+
+
+def _triton_or_torch(
+    planes: Tensor, steps: Sequence[Step], parcel: Parcel, insist: bool
+) -> Callable[[], Tensor]:
+    def fall_back(error: Exception) -> Tensor:
+        global _triton_failed
+        if insist or isinstance(error, torch.OutOfMemoryError):
+            raise error
+        if not _triton_failed:
+            _triton_failed = True
+            reason = f"{type(error).__name__}: {str(error).strip()[-200:]}"
+            warnings.warn(
+                f"A Triton kernel could not be built ({reason}), so course_utils.augment uses its slower "
+                "torch backend. Pass backend='triton' to see the whole error, or 'torch' to skip the attempt.",
+                stacklevel=2,
+            )
+        return torch_backend.run(planes, steps)
+
+    try:
+        from . import triton_backend
+    except Exception as error:
+        result = fall_back(error)
+        return lambda: result
+    job = triton_backend.prepare(planes, steps, parcel)
+
+    def run() -> Tensor:
+        try:
+            return job()
+        except Exception as error:  # Triton also needs a C compiler, a recent card and a writable cache
+            return fall_back(error)
+
+    return run
 
 
 @cache

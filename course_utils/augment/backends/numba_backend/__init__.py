@@ -13,7 +13,8 @@ from torch import Tensor
 
 from ..._steps import Branch, Step
 from .. import torch_backend
-from .lowering import Form, Stage, lower, storage_dtype
+from ..checked import Form
+from .lowering import Stage, array_dtype, lower, storage_dtype
 from .outputs import LARGE, allocate
 from .pixels import copy_planes, write
 
@@ -39,7 +40,7 @@ def _execute(planes: Tensor, stages: list[Stage], form: Form) -> Tensor:
     source = planes.view(storage_dtype(planes.dtype)).numpy()
     if stages[0].in_place or not source.flags.c_contiguous:
         stages = [Stage(copy_planes, Form(planes.dtype, *planes.shape), ()), *stages]
-    result = allocate(form.shape(form.count), form.array_dtype)
+    result = allocate(form.shape(form.count), array_dtype(form))
     largest = max(stage.form.values for stage in stages)
     chunk = min(form.count, max(1, _CHUNK_VALUES // largest))
     starts = range(0, form.count, chunk)
@@ -56,7 +57,7 @@ def _execute(planes: Tensor, stages: list[Stage], form: Form) -> Tensor:
 
     def work(share: range) -> None:
         buffers = {
-            p: np.empty(stage.form.shape(chunk), stage.form.array_dtype)
+            p: np.empty(stage.form.shape(chunk), array_dtype(stage.form))
             for p, stage in enumerate(stages[:last])
             if not stage.in_place
         }

@@ -43,7 +43,7 @@ class _Array:
         return self.builder.icmp_signed(">=", left, left.type(LANES)), left
 
     def move(self, source: Any, target: Any, count: Any) -> None:
-        """Copy a few values. A call of memcpy, even a rare one, would cost the loop around it its registers."""
+        """Copy a few values. Even a rare call of memcpy would cost the loop around it its registers."""
         item = ir.IntType(self.kind.dtype.bitwidth).as_pointer()
         with cgutils.for_range(self.builder, count) as loop:
             old, new = (

@@ -35,7 +35,7 @@ def write(
         for c in range(source.shape[1]):
             gain, offset = (gains[c], offsets[c]) if active[first + b] else (f32(1), f32(0))
             values, results = source[b, c].reshape(-1), target[b, c].reshape(-1)
-            start = end = 0
+            start = end = np.int64(0)
             if far and len(values) >= 2 * LANES:
                 store(results, (0,), fma(load(values, (0,)), gain, offset))
                 start = -np.int64(results.ctypes.data >> np.uintp(2)) % LANES

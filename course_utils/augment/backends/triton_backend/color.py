@@ -1,0 +1,237 @@
+"""Colour kernels. A program has one sample, so all its threads take the same way through the operations.
+
+A statistic is measured in a few parts, which the next kernel adds up in a fixed order. Atomic additions
+would make a replay differ in its last bits. A grey image is read as three equal channels.
+"""
+
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+
+from ... import _steps
+from .tiles import (
+    OWN,
+    clip,
+    is_active,
+    kernel,
+    open_picture,
+    pair,
+    pixels_of,
+    read,
+    start,
+    tile_count,
+    write,
+)
+
+BRIGHTNESS, CONTRAST = constexpr(_steps.BRIGHTNESS), constexpr(_steps.CONTRAST)
+SATURATION, HUE, GRAYSCALE = constexpr(_steps.SATURATION), constexpr(_steps.HUE), constexpr(_steps.GRAYSCALE)
+POSTERIZE, SOLARIZE = constexpr(_steps.POSTERIZE), constexpr(_steps.SOLARIZE)
+AUTOCONTRAST, EQUALIZE = constexpr(_steps.AUTOCONTRAST), constexpr(_steps.EQUALIZE)
+MOST_PARTS = constexpr(32)
+
+
+@triton.jit
+def _settle(value: tensor, WHOLE: constexpr) -> tensor:
+    return tl.floor(clip(value, 0.0, 255.0)) if WHOLE else clip(value, 0.0, 1.0)
+
+
+@triton.jit
+def _read_colours(picture: tl.tuple, y: tensor, x: tensor, real: tensor, RGB: constexpr) -> Any:
+    red = read(picture, 0, y, x, real).to(tl.float32)
+    if RGB:
+        return red, read(picture, 1, y, x, real).to(tl.float32), read(picture, 2, y, x, real).to(tl.float32)
+    else:
+        return red, red, red
+
+
+@triton.jit
+def _grey(red: tensor, green: tensor, blue: tensor, WHOLE: constexpr, RGB: constexpr) -> tensor:
+    grey = tl.fma(blue, 0.114, tl.fma(green, 0.587, red * 0.2989)) if RGB else red
+    return tl.floor(grey) if WHOLE else grey
+
+
+@triton.jit
+def _from_hue(sector: tensor, top: tensor, chroma: tensor, WHOLE: constexpr) -> tensor:
+    sector -= 6 * tl.floor(sector * (1 / 6))
+    value = top - chroma * clip(tl.minimum(sector, 4 - sector), 0.0, 1.0)
+    return tl.floor(value * 255.999) if WHOLE else value
+
+
+@triton.jit
+def _turn_hue(red: tensor, green: tensor, blue: tensor, turn: tensor, WHOLE: constexpr) -> Any:
+    if WHOLE:
+        red, green, blue = red * (1 / 255), green * (1 / 255), blue * (1 / 255)
+    top = tl.maximum(tl.maximum(red, green), blue)
+    chroma = top - tl.minimum(tl.minimum(red, green), blue)
+    hue = tl.where(green == top, blue - red + 2 * chroma, red - green + 4 * chroma)
+    hue = tl.div_rn(tl.where(red == top, green - blue, hue), tl.where(chroma > 0, chroma, 1.0)) + 6 * turn
+    red, green = _from_hue(hue + 5, top, chroma, WHOLE), _from_hue(hue + 3, top, chroma, WHOLE)
+    return red, green, _from_hue(hue + 1, top, chroma, WHOLE)
+
+
+@triton.jit
+def _jitter(
+    red: tensor, green: tensor, blue: tensor, operations: tensor, amounts: tensor, slots: tensor, mean: tensor,
+    WHOLE: constexpr, RGB: constexpr,
+) -> Any:  # fmt: skip
+    """The first `slots` operations of one sample, of those that look at one pixel's three channels."""
+    for slot in range(slots):
+        operation = tl.load(operations + slot)
+        keep, rest = tl.load(amounts + 2 * slot), tl.load(amounts + 2 * slot + 1)
+        if operation == HUE:
+            red, green, blue = _turn_hue(red, green, blue, keep, WHOLE)
+        elif operation == GRAYSCALE:
+            red = _grey(red, green, blue, WHOLE, RGB)
+            green, blue = red, red
+        elif (operation >= BRIGHTNESS) & (operation <= SATURATION):
+            level = tl.where(operation == CONTRAST, mean, 0.0)
+            other = tl.where(operation == SATURATION, _grey(red, green, blue, WHOLE, RGB), level)
+            red = _settle(tl.fma(other, rest, red * keep), WHOLE)
+            green = _settle(tl.fma(other, rest, green * keep), WHOLE)
+            blue = _settle(tl.fma(other, rest, blue * keep), WHOLE)
+    return red, green, blue
+
+
+@triton.jit
+def _contrast_slot(operations: tensor, SLOTS: constexpr) -> tensor:
+    """-1 if the sample has none."""
+    found = tl.full((), -1, tl.int32)
+    for slot in tl.static_range(SLOTS):
+        found = tl.where(tl.load(operations + slot) == CONTRAST, slot, found)
+    return found
+
+
+@triton.jit
+def _level(value: tensor, WHOLE: constexpr) -> tensor:
+    """An index into a table, even for NaN."""
+    return (value if WHOLE else tl.where(value > 0, tl.minimum(value, 1.0), 0.0) * 255.999).to(tl.int32)
+
+
+@kernel
+def measure(
+    source: tensor, moments: tensor, counts: tensor, frame: tensor, active: tensor,
+    operations: tensor, amounts: tensor, ROWS: constexpr, COLUMNS: constexpr,
+    SLOTS: constexpr, WHOLE: constexpr, RGB: constexpr, REMAPS: constexpr,
+) -> None:  # fmt: skip
+    """One part of the statistic that a sample needs, if any: its sum, its extremes or its histograms."""
+    parts = tl.load(frame + OWN).to(tl.int32)
+    program = tl.program_id(0).to(tl.int64)
+    sample, part = program // parts, tl.program_id(0) % parts
+    if is_active(active, sample):
+        picture = open_picture(source, frame, sample)
+        height, width = pair(frame, 1)
+        tiles = tile_count(height, width, ROWS, COLUMNS)
+        own, own_amounts = operations + sample * SLOTS, amounts + sample * SLOTS * 2
+        before = _contrast_slot(own, SLOTS)
+        if before >= 0:
+            total = tl.full((ROWS, COLUMNS), 0, tl.float32)
+            for tile in range(part, tiles, parts):
+                y, x = pixels_of(tile, width, ROWS, COLUMNS)
+                real = (y < height) & (x < width)
+                red, green, blue = _read_colours(picture, y, x, real, RGB)
+                red, green, blue = _jitter(red, green, blue, own, own_amounts, before, 0.0, WHOLE, RGB)
+                total += tl.where(real, _grey(red, green, blue, WHOLE, RGB), 0.0)
+            tl.store(moments + program * 6, tl.sum(total))
+        if REMAPS:
+            operation = tl.load(own)
+            if (operation == AUTOCONTRAST) | (operation == EQUALIZE):
+                for channel in range(3 if RGB else 1):
+                    low, high = tl.full((), float("inf"), tl.float32), tl.full((), -float("inf"), tl.float32)
+                    histogram = tl.full((256,), 0, tl.int32)
+                    for tile in range(part, tiles, parts):
+                        y, x = pixels_of(tile, width, ROWS, COLUMNS)
+                        real = (y < height) & (x < width)
+                        value = read(picture, channel, y, x, real).to(tl.float32)
+                        if operation == AUTOCONTRAST:
+                            low = tl.minimum(low, tl.min(tl.where(real, value, low)))
+                            high = tl.maximum(high, tl.max(tl.where(real, value, high)))
+                        else:  # pixels beyond the border were read as 0
+                            histogram += tl.histogram(tl.reshape(_level(value, WHOLE), ROWS * COLUMNS), 256)
+                            histogram -= tl.where(tl.arange(0, 256) == 0, tl.sum(tl.where(real, 0, 1)), 0)
+                    place = program * 3 + channel
+                    tl.store(moments + place * 2, low)
+                    tl.store(moments + place * 2 + 1, high)
+                    tl.store(counts + (place * 256 + tl.arange(0, 256)), histogram)
+
+
+@triton.jit
+def tabulate(
+    counts: tensor, tables: tensor, frame: tensor, active: tensor, operations: tensor,
+    ROWS: constexpr, COLUMNS: constexpr,
+) -> None:  # fmt: skip
+    """The table that equalizes one channel of one sample."""
+    channels, parts, levels = tl.load(frame), tl.load(frame + OWN), tl.arange(0, 256)
+    sample, channel = tl.program_id(0) // channels, tl.program_id(0) % channels
+    if is_active(active, sample) & (tl.load(operations + sample) == EQUALIZE):
+        histogram = tl.full((256,), 0, tl.int64)
+        for part in range(parts):
+            histogram += tl.load(counts + (((sample * parts + part) * 3 + channel) * 256 + levels))
+        step = tl.sum(tl.where(levels < tl.max(tl.where(histogram > 0, levels, 0)), histogram, 0)) // 255
+        spread = tl.minimum((tl.cumsum(histogram, 0) - histogram + step // 2) // tl.maximum(step, 1), 255)
+        table = tl.where(step > 0, spread, levels)
+        tl.store(tables + ((sample * 3 + channel) * 256 + levels), table.to(tl.uint8))
+
+
+@triton.jit
+def _parts(moments: tensor, frame: tensor, sample: tensor, entry: tensor, other: constexpr) -> tensor:
+    parts, part = tl.load(frame + OWN), tl.arange(0, MOST_PARTS)
+    return tl.load(moments + ((sample * parts + part) * 6 + entry), part < parts, other=other)
+
+
+@triton.jit
+def _smooth(picture: tl.tuple, frame: tensor, channel: tensor, y: tensor, x: tensor, value: tensor) -> tensor:
+    """The 3 x 3 filter that sharpness moves away from. It leaves the border alone."""
+    height, width = pair(frame, 1)
+    inner, total = (y > 0) & (y < height - 1) & (x > 0) & (x < width - 1), 4 * value
+    for k in tl.static_range(9):
+        total += read(picture, channel, y + (k // 3 - 1), x + (k % 3 - 1), inner).to(tl.float32)
+    return tl.where(inner, total * (1 / 13), value)
+
+
+@kernel
+def adjust(
+    source: tensor, target: tensor, moments: tensor, tables: tensor, frame: tensor, active: tensor,
+    scaling: tensor, operations: tensor, amounts: tensor, ROWS: constexpr, COLUMNS: constexpr,
+    SLOTS: constexpr, WHOLE: constexpr, RGB: constexpr, REMAPS: constexpr,
+) -> None:  # fmt: skip
+    sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
+    if is_active(active, sample):
+        picture = open_picture(source, frame, sample)
+        own, own_amounts = operations + sample * SLOTS, amounts + sample * SLOTS * 2
+        operation = tl.load(own)
+        if operation < POSTERIZE:
+            mean = tl.full((), 0, tl.float32)
+            if moments is not None:  # noqa: SIM102  (Triton decides this one as it compiles)
+                if _contrast_slot(own, SLOTS) >= 0:
+                    mean = tl.div_rn(tl.sum(_parts(moments, frame, sample, 0, 0.0)), out[1].to(tl.float32))
+            red, green, blue = _read_colours(picture, y, x, real, RGB)
+            red, green, blue = _jitter(red, green, blue, own, own_amounts, SLOTS, mean, WHOLE, RGB)
+            write(out, scaling, 0, red)
+            if RGB:
+                write(out, scaling, 1, green)
+                write(out, scaling, 2, blue)
+        elif REMAPS:
+            top: constexpr = 255.0 if WHOLE else 1.0
+            amount = tl.load(own_amounts)
+            for channel in range(channels):
+                value = read(picture, channel, y, x, real).to(tl.float32)
+                if operation == POSTERIZE:
+                    step = tl.div_rn(256.0 if WHOLE else 1.0, amount)
+                    value = clip(tl.floor(tl.div_rn(value, step)), 0.0, amount - 1) * step
+                elif operation == SOLARIZE:
+                    value = tl.where(value >= amount, top - value, value)
+                elif operation == AUTOCONTRAST:
+                    low = tl.min(_parts(moments, frame, sample, 2 * channel, float("inf")))
+                    high = tl.max(_parts(moments, frame, sample, 2 * channel + 1, -float("inf")))
+                    span = tl.where(high > low, (high - low) * (1 / top), 1.0)
+                    value = _settle(tl.div_rn(value - tl.where(high > low, low, 0.0), span), WHOLE)
+                elif operation == EQUALIZE:
+                    entry = tables + ((sample * 3 + channel) * 256 + _level(value, WHOLE))
+                    value = tl.load(entry).to(tl.float32) * (top / 255)
+                else:
+                    smooth = _smooth(picture, frame, channel, y, x, value)
+                    smooth = tl.floor(smooth + 0.5) if WHOLE else smooth
+                    value = _settle(tl.fma(smooth - value, tl.load(own_amounts + 1), value), WHOLE)
+                write(out, scaling, channel, value)

@@ -1,0 +1,96 @@
+"""Kernel launches, set up on the host before their parameters reach the device."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from triton import next_power_of_2
+
+from ..._parcel import Parcel, Ticket
+from ..checked import Form, as_integers
+
+ARITHMETIC = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
+_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def tile(size: tuple[int, int]) -> tuple[int, int]:
+    """The rows and columns of one program."""
+    if _INTERPRETED:  # the interpreter pays by the program, and hardly by the pixel
+        return min(next_power_of_2(size[0]), 1024), min(next_power_of_2(size[1]), 1024)
+    return 16, 32  # a row of 32 bytes is one sector of memory
+
+
+def tile_count(size: tuple[int, int]) -> int:
+    rows, columns = tile(size)
+    return -(-size[0] // rows) * -(-size[1] // columns)
+
+
+def storage(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dtype in ARITHMETIC else tensor.view(as_integers(tensor.dtype))
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`run(source, target)` fills the active samples of a contiguous target that has `form`."""
+
+    form: Form
+    run: Callable[[Tensor, Tensor], None]
+
+
+def run_stages(source: Tensor, stages: Sequence[Stage], target: Tensor | None = None) -> Tensor:
+    for stage in stages:
+        if stage is stages[-1] and target is not None:
+            result = target
+        else:
+            result = source.new_empty(stage.form.shape(stage.form.count), dtype=stage.form.dtype)
+        stage.run(source, result)
+        source = result
+    return source
+
+
+@dataclass(frozen=True)
+class Lane:
+    """What the next kernel reads, and which samples it works on."""
+
+    parcel: Parcel
+    device: torch.device
+    form: Form
+    strides: tuple[int, ...]
+    active: np.ndarray | None = None
+
+    def after(self, form: Form) -> Self:
+        return replace(self, form=form, strides=(form.values, form.height * form.width, form.width, 1))
+
+    def send(self, value: Tensor | np.ndarray | None) -> Ticket | None:
+        return None if value is None else self.parcel.add(value, self.device)
+
+    def launcher(
+        self,
+        kernel: Any,
+        size: tuple[int, int],
+        numbers: Sequence[int],
+        arrays: Sequence[Tensor | np.ndarray | None],
+        programs: int | None = None,
+        **constants: Any,
+    ) -> Callable[..., None]:
+        """A function that launches `kernel(*its tensors, frame, active, *arrays)`, `programs` to a sample.
+
+        Every size travels in the frame, as data. As an argument, it would make Triton compile again
+        whenever it became 1, a multiple of 16 or too large for 32 bits.
+        """
+        form = self.form
+        frame = np.array([form.channels, *form.size, *size, *self.strides, *numbers], np.int64)
+        active = None if self.active is None else self.active.view(np.uint8)
+        tickets = [self.send(value) for value in (frame, active, *arrays)]
+        grid, (rows, columns) = (form.count * (programs or tile_count(size)),), tile(size)
+
+        def launch(*tensors: Tensor | None) -> None:
+            given = (tensor if tensor is None else storage(tensor) for tensor in tensors)
+            sent = (ticket and ticket() for ticket in tickets)
+            kernel[grid](*given, *sent, ROWS=rows, COLUMNS=columns, **constants)
+
+        return launch

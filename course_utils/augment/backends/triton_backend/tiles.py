@@ -1,0 +1,90 @@
+"""What every kernel does: find its tile, read pixels and write them.
+
+A `frame` holds the channels, the input's height and width, the output's, the input's four strides, and
+then a kernel's own numbers. They are int64, and so is every offset that is made from them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+
+OWN = constexpr(9)
+
+
+def kernel(function: Callable[..., None]) -> Any:
+    """The source is the caller's tensor, and a view can start at any address."""
+    return triton.jit(do_not_specialize_on_alignment=["source"])(function)
+
+
+@triton.jit
+def pair(frame: tensor, start: constexpr) -> Any:
+    return tl.load(frame + start).to(tl.int32), tl.load(frame + start + 1).to(tl.int32)
+
+
+@triton.jit
+def tile_count(height: tensor, width: tensor, ROWS: constexpr, COLUMNS: constexpr) -> tensor:
+    return ((height + ROWS - 1) // ROWS) * ((width + COLUMNS - 1) // COLUMNS)
+
+
+@triton.jit
+def pixels_of(tile: tensor, width: tensor, ROWS: constexpr, COLUMNS: constexpr) -> Any:
+    across = (width + COLUMNS - 1) // COLUMNS
+    y = tile // across * ROWS + tl.arange(0, ROWS)[:, None]
+    return y, tile % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+
+
+@triton.jit
+def is_active(active: tensor, sample: tensor) -> Any:
+    if active is None:
+        return sample >= 0
+    else:
+        return tl.load(active + sample) != 0
+
+
+@triton.jit
+def open_picture(source: tensor, frame: tensor, sample: tensor) -> Any:
+    return source + sample * tl.load(frame + 5), tl.load(frame + 6), tl.load(frame + 7), tl.load(frame + 8)
+
+
+@triton.jit
+def start(target: tensor, frame: tensor, ROWS: constexpr, COLUMNS: constexpr) -> Any:
+    """This program's sample and channels, its pixels, which of them exist, and where they go."""
+    channels = tl.load(frame).to(tl.int32)
+    height, width = pair(frame, 3)
+    tiles = tile_count(height, width, ROWS, COLUMNS)
+    sample = (tl.program_id(0) // tiles).to(tl.int64)
+    y, x = pixels_of(tl.program_id(0) % tiles, width, ROWS, COLUMNS)
+    real, area = (y < height) & (x < width), height.to(tl.int64) * width
+    places = target + (sample * channels * area + y.to(tl.int64) * width + x)
+    return sample, channels, y, x, real, (places, area, channels, real)
+
+
+@triton.jit
+def read(picture: tl.tuple, channel: tensor, y: tensor, x: tensor, mask: tensor) -> tensor:
+    return tl.load(picture[0] + (picture[1] * channel + picture[2] * y + picture[3] * x), mask, other=0)
+
+
+@triton.jit
+def write(out: tl.tuple, scaling: tensor, channel: tensor, value: tensor) -> None:
+    """`scaling`, if there is one, converts and normalises on the way."""
+    if scaling is None:
+        result = value
+    else:
+        result = value.to(tl.float32) * tl.load(scaling + channel) + tl.load(scaling + out[2] + channel)
+    tl.store(out[0] + out[1] * channel, result.to(out[0].dtype.element_ty), out[3])
+
+
+@triton.jit
+def clip(value: tensor, low: tensor, high: tensor) -> tensor:
+    """NaN stays NaN, as in torch."""
+    return tl.where(value < low, low, tl.where(value > high, high, value))
+
+
+@triton.jit
+def rounded(value: tensor, WHOLE: constexpr) -> tensor:
+    if WHOLE:
+        value = clip(tl.floor(value + 0.5), 0.0, 255.0)
+    return value
