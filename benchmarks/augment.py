@@ -5,6 +5,8 @@ import random
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -17,9 +19,18 @@ OURS = "course_utils"
 
 
 def seconds(job: Callable[[], object]) -> float:
-    start = time.perf_counter()
+    if not torch.cuda.is_initialized():
+        start = time.perf_counter()
+        job()
+        return time.perf_counter() - start
+    # The device is idle at the first event, so time that it spends waiting for the host counts too.
+    before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda.synchronize()
+    before.record()
     job()
-    return time.perf_counter() - start
+    after.record()
+    after.synchronize()
+    return before.elapsed_time(after) / 1000
 
 
 def race(contenders: dict[str, Jobs], rounds: int) -> dict[str, float]:
@@ -37,42 +48,53 @@ def race(contenders: dict[str, Jobs], rounds: int) -> dict[str, float]:
     }
 
 
-def rates(work: Workload, rounds: int) -> dict[str, float]:
-    inputs, contenders = work.inputs(), {}
-    for name, make in ({OURS: workloads.ours} | workloads.PEERS).items():
+def rates(
+    work: Workload, makers: dict[str, Callable[..., Jobs]], device: str, rounds: int
+) -> dict[str, float]:
+    inputs, contenders = [tensor.to(device) for tensor in work.inputs()], {}
+    for name, make in makers.items():
         try:
             contenders[name] = make(work, *inputs)
         except ModuleNotFoundError:
             continue
-        side = 224 if "resize" in work.steps else work.side
         for job in contenders[name] * 2:  # warms up, and shows that everyone does the same job
             _, images = next(iter(leaves(job())))
-            assert (images.shape, images.dtype) == ((work.count, 3, side, side), torch.float32), name
-            assert -2.2 < images.min() < -1 and 1 < images.max() < 2.7, name
+            if make is not workloads.plain_copy:
+                assert (images.shape, images.dtype) == (work.output_shape, torch.float32), name
+            if make not in workloads.LIMITS.values():
+                assert -2.2 < images.min() < -1 and 1 < images.max() < 2.7, name
     return {name: work.count / taken for name, taken in race(contenders, rounds).items()}
+
+
+def rounded(rate: float) -> str:
+    return f"{float(f'{rate:.3g}'):,.0f}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.augment", description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--limits", action="store_true", help="add one draw a batch and a copy, as on CUDA")
     options = parser.parse_args()
+    on_gpu = options.device == "cuda"
+    if on_gpu and not torch.cuda.is_available():
+        parser.error("torch finds no CUDA device")
     torch.set_num_threads(options.threads)
-    names = [OURS, *workloads.PEERS]
-    print(
-        f"| Workload | Batch | {' | '.join(names)} | Against the fastest peer |\n{'|---' * (len(names) + 3)}|"
-    )
+    peers = {name: make for name, make in workloads.PEERS.items() if not on_gpu or name in workloads.ON_GPU}
+    ours = partial(workloads.ours, backend="triton" if on_gpu else "numba")  # never a silent fallback
+    makers = {OURS: ours, **peers, **(workloads.LIMITS if on_gpu or options.limits else {})}
+    print(torch.cuda.get_device_name() if on_gpu else f"CPU, threads: {options.threads}", end="\n\n")
+    print(f"| Workload | Batch | {' | '.join(makers)} | Against the fastest peer |")
+    print("|---" * (len(makers) + 3) + "|")
     ratios = []
     for work in workloads.MAIN + workloads.FURTHER:
-        found = rates(work, options.rounds)
-        ratios.append(found[OURS] / max(rate for name, rate in found.items() if name != OURS))
-        cells = " | ".join(
-            f"{float(f'{found[name]:.3g}'):,.0f}" if name in found else "absent" for name in names
-        )
+        work = replace(work, count=4096 if work.side == 32 else 256) if on_gpu else work
+        found = rates(work, makers, options.device, options.rounds)
+        ratios.append(found[OURS] / max(rate for name, rate in found.items() if name in peers))
+        cells = " | ".join(rounded(found[name]) if name in found else "absent" for name in makers)
         print(f"| {work.name} | {work.count} × {work.side} px | {cells} | {ratios[-1]:.1f}× |", flush=True)
-    print(
-        f"\nGeometric mean of the first five: {statistics.geometric_mean(ratios[: len(workloads.MAIN)]):.1f}×"
-    )
+    print(f"\nGeometric mean of the first five: {statistics.geometric_mean(ratios[:5]):.1f}×")
 
 
 if __name__ == "__main__":

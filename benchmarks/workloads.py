@@ -1,5 +1,6 @@
 """The workloads of the augmentation benchmark, and each library's way of saying them."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,8 +28,13 @@ class Workload:
     merge_warps: bool = False
     mask: bool = False
 
-    def inputs(self, count: int | None = None) -> tuple[Tensor, ...]:
-        images = lab.tiles(count or self.count, self.side)[0]
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        side = 224 if "resize" in self.steps else self.side
+        return self.count, 3, side, side
+
+    def inputs(self) -> tuple[Tensor, ...]:
+        images = lab.tiles(self.count, self.side)[0]
         return (images, images[:, 1] // 16) if self.mask else (images,)
 
 
@@ -99,14 +105,15 @@ def kornia(work: Workload, images: Tensor, *masks: Tensor) -> Jobs:
             "affine": K.RandomAffine(15, (0.1, 0.1), (0.9, 1.1), p=1),
             "policy": K.auto.RandAugment(n=2, m=9),  # picks its operations once for the batch
         }
-        chain = [*(steps[name] for name in work.steps), K.Normalize(MEAN, STD)]
+        chain: list[Any] = [*(steps[name] for name in work.steps), K.Normalize(MEAN, STD)]
         pipeline = K.AugmentationSequential(*chain, data_keys=["input", "mask"][: 1 + len(masks)])
+        pipeline.to(images.device)
         return torch.no_grad()(lambda: pipeline(images / 255, *(mask[:, None].float() for mask in masks)))
 
     return [job("slice"), job("resample")] if {"crop", "resize"} & set(work.steps) else [job("slice")]
 
 
-def albumentations(work: Workload, images: Tensor, *masks: Tensor) -> Jobs:
+def albumentations_pipeline(work: Workload) -> Any:
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
     import albumentations as A
     import cv2
@@ -137,7 +144,11 @@ def albumentations(work: Workload, images: Tensor, *masks: Tensor) -> Jobs:
         "affine": [A.Affine((0.9, 1.1), (-0.1, 0.1), rotate=(-15, 15), keep_ratio=True, p=1)],
         "policy": [A.SomeOf(operations, n=2, replace=True)],
     }
-    pipeline = A.Compose([*(step for name in work.steps for step in steps[name]), A.Normalize(MEAN, STD)])
+    return A.Compose([*(step for name in work.steps for step in steps[name]), A.Normalize(MEAN, STD)])
+
+
+def albumentations(work: Workload, images: Tensor, *masks: Tensor) -> Jobs:
+    pipeline = albumentations_pipeline(work)
     arrays = [images.permute(0, 2, 3, 1).contiguous().numpy(), *(mask.numpy() for mask in masks)]
     keys = ["image", "mask"][: len(arrays)]
     samples = [dict(zip(keys, sample, strict=True)) for sample in zip(*arrays, strict=True)]
@@ -174,6 +185,19 @@ def torchtransform(work: Workload, images: Tensor, *masks: Tensor) -> Jobs:
     return [lambda: on_floats(images / 255, *typed), lambda: finish(on_bytes(images, *typed))]
 
 
+def one_draw(work: Workload, images: Tensor, *masks: Tensor) -> Jobs:
+    steps, finish = v2_style(v2, work)
+    pipeline = v2.Compose(steps + finish)
+    return [lambda: pipeline(images, *map(tv_tensors.Mask, masks))]
+
+
+def plain_copy(work: Workload, images: Tensor, *masks: Tensor) -> Jobs:
+    """Reads and writes as many bytes, in all, as the images going in and coming out."""
+    return [images.new_zeros((images.nbytes + 4 * math.prod(work.output_shape)) // 2).clone]
+
+
+LIMITS: dict[str, Callable[..., Jobs]] = {"v2, one draw": one_draw, "copy": plain_copy}
+ON_GPU = ("v2 loop", "kornia", "torchtransform")
 PEERS: dict[str, Callable[..., Jobs]] = {
     "v2 loop": v2_loop,
     "PIL loop": pil_loop,

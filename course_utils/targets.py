@@ -90,7 +90,9 @@ def move_points(points: Tensor, matrix: Tensor) -> Tensor:
 def move_boxes(boxes: Tensor, matrix: Tensor, box_format: str) -> Tensor:
     """Boxes (B, N, 4) become the upright boxes around their four moved corners."""
     xyxy = box_convert(_floating(boxes), box_format.lower(), "xyxy")
-    corners = _apply(xyxy[..., [0, 1, 2, 1, 2, 3, 0, 3]].unflatten(-1, (4, 2)), matrix)
+    left, top, right, bottom = xyxy.unbind(-1)
+    corners = torch.stack([left, top, right, top, right, bottom, left, bottom], -1)
+    corners = _apply(corners.unflatten(-1, (4, 2)), matrix)
     return box_convert(torch.cat([corners.amin(-2), corners.amax(-2)], -1), "xyxy", box_format.lower())
 
 

@@ -1,5 +1,6 @@
 """Starting a lesson, showing progress and timing."""
 
+import logging
 import random
 import statistics
 import time
@@ -23,6 +24,8 @@ def setup(seed: int = 0) -> None:
     warnings.filterwarnings("ignore", message="This DataLoader will create")
     # kornia 0.8 leaves this argument out when it warps a mask.
     warnings.filterwarnings("ignore", message="Default grid_sample and affine_grid behavior")
+    # torch.compile remarks on a CUDA toolkit without a GPU, even when it compiles for the CPU.
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)
 
 
 def seed_everything(seed: int) -> None:

@@ -414,10 +414,10 @@ times = lab.time_ms({name: lambda peer=peer: peer(large[:64]) for name, peer in 
 lab.bars(times, f"64 images of 128 px on the {device.type} device", "milliseconds")
 
 # %% [markdown]
-# Read the title before the bars. On a CPU, expect the three correct ways to be in the same league: the
-# arithmetic is the same, and a launch costs little there. Batched augmentation is meant for a GPU, where
-# launches are the cost and the loop falls behind. Even there it takes time from the model, so move it only
-# if the GPU is in fact waiting for data.
+# Read the title before the bars. On a CPU a launch costs little, so batching by itself gains little: expect
+# kornia and the loop to be in the same league. `course_utils` is ahead there for another reason, which is
+# the subject of lesson 09. On a GPU, launches are the cost and the loop falls behind. Even there,
+# augmentation takes time from the model, so move it only if the GPU is in fact waiting for data.
 
 # %% [markdown]
 # ### Stretch · A crop for each sample

@@ -1,0 +1,120 @@
+"""Checks for "Fast augmentation"."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ._judging import Mistake, call, close, compare, need, parts, tensor
+
+
+def pace(answer: Any) -> str:
+    busy = {
+        "The workers make batches while the loop trains, so the two times do not add up.": 60,
+        "Each worker makes its own batches, so four deliver four times as often as one.": 200,
+        "The loop cannot go faster than the batches arrive. The slower side sets the pace.": 10,
+    }
+    compare(answer(200, 10, 4), 50, busy, "Four workers that need 200 ms each deliver a batch every 50 ms.")
+    compare(answer(200, 90, 4), 90, {}, "When the workers keep up, the step sets the pace.")
+    compare(answer(50, 10, 4), 12.5, {}, "Four workers that need 50 ms each deliver a batch every 12.5 ms.")
+    alone = "With no workers, the main process makes a batch and then trains on it, in turn."
+    try:
+        compare(answer(200, 10, 0), 210, {}, alone)
+    except ZeroDivisionError:
+        raise Mistake(alone) from None
+    return "The slowest station sets the pace."
+
+
+def fold(answer: Any) -> str:
+    mean, std = torch.tensor([0.5, 0.4, 0.3]), torch.tensor([0.2, 0.25, 0.5])
+    gain, offset = parts(call(answer, mean, std), "gain", "offset")
+    wrong = {"The gain must divide by 255 as well.": 1 / std, "The gain must divide by std.": std / 255}
+    compare(
+        gain, 1 / 255 / std, wrong, "The gain is the factor of x once the bracket is multiplied out.", 1e-6
+    )
+    wrong = {
+        "The mean is divided by std too.": -mean,
+        "The offset is added, so it needs a minus sign.": mean / std,
+        "The mean is already on the scale 0 to 1, so 255 has no part in the offset.": -mean / std / 255,
+    }
+    compare(offset, -mean / std, wrong, "The offset is what the formula gives for x = 0.")
+    return "One multiplication and one addition, and a processor does both in one instruction."
+
+
+def kernel(answer: Any) -> str:
+    random = np.random.default_rng(0)
+    images, tables = random.integers(256, size=(3, 2, 7, 9), dtype=np.uint8), random.random((3, 2, 256), "f")
+    tops, lefts = np.array([0, 3, 2]), np.array([4, 0, 1])
+
+    def run(function: Any, flip: bool) -> np.ndarray:
+        out, flips = np.full((3, 2, 4, 5), np.nan, np.float32), np.array([flip, False, flip])
+        given = images.copy()
+        function(given, tops.copy(), lefts.copy(), flips, tables.copy(), out)
+        need(np.array_equal(given, images), "The kernel wrote into `images`, which is the stored data.")
+        need(not np.isnan(out).all(), "`out` is untouched. Assign to its elements; do not make a new array.")
+        need(not np.isnan(out).any(), "Parts of `out` were never written. Loop over all of its shape.")
+        return out
+
+    def crops(source: Any = images, ys: Any = tops, xs: Any = lefts, rows: Any = tables) -> np.ndarray:
+        cut = np.stack([source[b, :, ys[b] : ys[b] + 4, xs[b] : xs[b] + 5] for b in range(3)])
+        return np.take_along_axis(rows, cut.reshape(3, 2, -1), 2).reshape(cut.shape)
+
+    plain = getattr(answer, "py_func", answer)  # as Python first, where a wrong index does no harm
+    kept, some = crops(), np.array([True, False, True])[:, None, None, None]
+    flipped = np.where(some, kept[..., ::-1], kept)
+    try:
+        wrong = {
+            "Every crop is at the top left. Add tops[b] and lefts[b].": crops(images, 0 * tops, 0 * lefts),
+            "Every image got the first image's table.": crops(rows=tables[[0, 0, 0]]),
+            "The pixels were copied, but not looked up.": crops(
+                rows=np.broadcast_to(np.arange(256), (3, 2, 256))
+            ),
+        }
+        compare(
+            run(plain, False), kept, wrong, "Without a flip, pixel (y, x) comes from (top + y, left + x)."
+        )
+        wrong = {
+            "Nothing is flipped.": kept,
+            "All the images follow one entry of flips.": kept[..., ::-1].copy(),
+            "The flip is upside down. Mirror x.": np.where(some, kept[..., ::-1, :], kept),
+            "The whole image is mirrored. Mirror within the crop.": np.where(
+                some, crops(images[..., ::-1]), kept
+            ),
+        }
+        compare(run(plain, True), flipped, wrong, "In a flipped crop, x comes from the crop's width - 1 - x.")
+    except IndexError as error:
+        raise Mistake(
+            f"An index left its array ({error}). Compiled, that would go unnoticed. Loop over the shape of "
+            "`out`, and mirror with width - 1 - x."
+        ) from None
+    need(plain is not answer, "The result is right, but it is plain Python. Keep @numba.njit above it.")
+    need(close(run(answer, True), flipped), "Compiled, the kernel gives another result than in Python.")
+    return "One read and one write for each pixel."
+
+
+def by_operation(answer: Any) -> str:
+    images, choices = torch.rand(12, 3, 2, 2), torch.tensor([2, 0, 0, 2, 3, 0, 2, 2, 3, 0, 3, 2])
+    seen: list[int] = []
+
+    def operation(amount: int) -> Any:
+        def add(batch: Tensor) -> Tensor:
+            seen.append(len(batch))
+            return batch + amount
+
+        return add
+
+    right = images + 1 + choices.view(-1, 1, 1, 1)
+    result = tensor(call(answer, images, choices, [operation(k + 1) for k in range(4)]), images.shape)
+    wrong = {
+        "The images come back grouped by operation. Put each in its place.": right[
+            choices.argsort(stable=True)
+        ]
+    }
+    compare(result, right, wrong, "Image i should go through operations[choices[i]], and no other.")
+    need(len(seen) <= 4, "The result is right, but an operation is called for every image. Call each once.")
+    need(sum(seen) == len(images), "Every operation ran on the whole batch. Give it only its own images.")
+    return "One call for each operation, and no wasted work."
+
+
+EXERCISES = {"09-pace": pace, "09-fold": fold, "09-kernel": kernel, "09-by-operation": by_operation}
