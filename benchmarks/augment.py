@@ -82,7 +82,9 @@ def main() -> None:
         parser.error("torch finds no CUDA device")
     torch.set_num_threads(options.threads)
     peers = {name: make for name, make in workloads.PEERS.items() if not on_gpu or name in workloads.ON_GPU}
-    ours = partial(workloads.ours, backend="triton" if on_gpu else "numba")  # never a silent fallback
+    ours: Callable[..., Jobs] = partial(
+        workloads.ours, backend="triton" if on_gpu else "numba"
+    )  # never a silent fallback
     makers = {OURS: ours, **peers, **(workloads.LIMITS if on_gpu or options.limits else {})}
     print(torch.cuda.get_device_name() if on_gpu else f"CPU, threads: {options.threads}", end="\n\n")
     print(f"| Workload | Batch | {' | '.join(makers)} | Against the fastest peer |")

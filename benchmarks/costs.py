@@ -35,7 +35,7 @@ def first_call(work: Workload) -> tuple[float, float]:
 def main() -> None:
     torch.set_num_threads(1)
     print(
-        "| Workload | First call | With the cache | Peak memory | Ten times the batch |\n|---|---|---|---|---|"
+        "| Workload | First call | With the cache | Peak memory | Ten times the batch |\n" + "|---" * 5 + "|"
     )
     for work in workloads.MAIN:
         runs = []

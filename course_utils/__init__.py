@@ -15,6 +15,7 @@ __all__ = [
     "ScaledDataset",
     "SharedSettings",
     "Visibility",
+    "audit",
     "augment",
     "collate",
     "collate_patches",
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from . import augment
     from .batches import collate, default_device, to_device
     from .datasets import InMemoryDataset
+    from .diagnose.auditing import audit
     from .diagnose.profiling import profile
     from .keypoints import KeypointLayout, flip_keypoints
     from .patches import PatchDataset, collate_patches
@@ -45,6 +47,7 @@ else:
             "augment": [],
             "batches": ["collate", "default_device", "to_device"],
             "datasets": ["InMemoryDataset"],
+            "diagnose.auditing": ["audit"],
             "diagnose.profiling": ["profile"],
             "keypoints": ["KeypointLayout", "flip_keypoints"],
             "patches": ["PatchDataset", "collate_patches"],

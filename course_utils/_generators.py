@@ -1,19 +1,19 @@
-"""Finding the random generators that an object holds."""
+"""Finding, saving and seeding the random generators of torch, NumPy and Python."""
 
-import functools
 import itertools
 import random
-import sys
 import types
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
-_GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.BitGenerator)
+from ._members import members
+
+GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.BitGenerator)
 _OPAQUE = (str, bytes, int, float, type(None), torch.Tensor, np.generic, types.ModuleType)
 _LONG = 1000
 
@@ -30,10 +30,10 @@ def _walk(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
         if isinstance(node, _OPAQUE) or id(node) in seen:
             continue
         seen[id(node)] = node
-        if isinstance(node, _GENERATORS):
+        if isinstance(node, GENERATORS):
             yield node
             continue
-        queue.extend(_attributes(node))
+        queue.extend(value for _, value in members(node))
         items = node.values() if isinstance(node, dict) else node
         if isinstance(node, np.ndarray):
             items = node.ravel() if node.dtype == object else ()
@@ -49,29 +49,52 @@ def _walk(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
         queue.extend(items)
 
 
-def _attributes(node: Any) -> Iterator[Any]:
-    if isinstance(node, np.random.Generator):
-        yield node.bit_generator
-    elif isinstance(node, functools.partial):
-        yield from (node.func, node.args, node.keywords)
-    elif isinstance(node, types.FunctionType):
-        yield from (node.__defaults__, node.__kwdefaults__)
-        for cell in node.__closure__ or ():
-            with suppress(ValueError):  # not yet assigned
-                yield cell.cell_contents
-    elif isinstance(node, type):
-        package = node.__module__.partition(".")[0]
-        if package not in sys.stdlib_module_names and package not in ("torch", "numpy", "torchvision"):
-            yield from (*vars(node).values(), *node.__bases__)
-    elif type(node).__name__ in ("method", "builtin_function_or_method", "cython_function_or_method"):
-        yield getattr(node, "__self__", None)  # such as self.draw = rng.random
+def global_generators() -> dict[str, Any]:
+    return {
+        "torch.default_generator": torch.default_generator,
+        "random": random.random.__self__,  # type: ignore[attr-defined]
+        "numpy.random": np.random.random_sample.__self__,  # type: ignore[attr-defined]
+    }
+
+
+def state_of(generator: Any) -> Any:
+    if isinstance(generator, torch.Generator):
+        return generator.get_state()
+    if isinstance(generator, random.Random):
+        return None if isinstance(generator, random.SystemRandom) else generator.getstate()
+    return (
+        generator.get_state(legacy=False) if isinstance(generator, np.random.RandomState) else generator.state
+    )
+
+
+def set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, torch.Generator | np.random.RandomState):
+        generator.set_state(state)
+    elif not isinstance(generator, random.Random):
+        generator.state = state
+    elif state is not None:
+        generator.setstate(state)
+
+
+def reseed(generator: Any, seeds: np.random.SeedSequence) -> None:
+    seed = int(seeds.generate_state(1, np.uint64)[0])
+    if isinstance(generator, torch.Generator):
+        generator.manual_seed(seed)
+    elif isinstance(generator, random.Random):
+        generator.seed(seed)
+    elif isinstance(generator, np.random.RandomState):
+        engine = getattr(np.random, state_of(generator)["bit_generator"])
+        set_state(generator, state_of(np.random.RandomState(engine(seeds))))
     else:
-        yield type(node)
-        with suppress(AttributeError):
-            yield from object.__getattribute__(node, "__dict__").values()
-        for cls in type(node).__mro__:
-            if "__slots__" in vars(cls):
-                for member in vars(cls).values():
-                    if isinstance(member, types.MemberDescriptorType):
-                        with suppress(AttributeError):  # an empty slot
-                            yield member.__get__(node)
+        generator.state = type(generator)(seeds).state
+
+
+@contextmanager
+def borrowed(*generators: Any) -> Iterator[None]:
+    """Afterwards, these generators and the CPU's global ones are as they were."""
+    saved = [(one, state_of(one)) for one in (*generators, *global_generators().values())]
+    try:
+        yield
+    finally:
+        for generator, state in saved:
+            set_state(generator, state)

@@ -3,7 +3,6 @@
 import ctypes
 import io
 import pickle
-import random
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,7 +12,7 @@ import torch
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 from . import _checks
-from ._generators import stored_generators
+from ._generators import reseed, stored_generators
 
 
 def portable(obj: Any) -> Any:
@@ -95,17 +94,7 @@ def seed_worker(worker_id: int) -> None:
     if info is None:
         raise RuntimeError("seed_worker runs in a worker. Pass it as DataLoader(worker_init_fn=seed_worker).")
     for position, generator in enumerate(stored_generators(info.dataset)):
-        seeds = np.random.SeedSequence(info.seed, spawn_key=[position])
-        seed = int(seeds.generate_state(1, np.uint64)[0])
-        if isinstance(generator, torch.Generator):
-            generator.manual_seed(seed)
-        elif isinstance(generator, random.Random):
-            generator.seed(seed)
-        elif isinstance(generator, np.random.RandomState):
-            engine = getattr(np.random, generator.get_state(legacy=False)["bit_generator"])
-            generator.set_state(np.random.RandomState(engine(seeds)).get_state(legacy=False))
-        else:
-            generator.state = type(generator)(seeds).state
+        reseed(generator, np.random.SeedSequence(info.seed, spawn_key=[position]))
 
 
 class _Portable:

@@ -1,1 +1,1 @@
-"""Tools that examine a loader: `profile` for its speed."""
+"""Tools that examine a loader: `audit` for its bugs, and `profile` for its speed."""

@@ -431,27 +431,21 @@ lab.check("02-detector", reading_changes)
 # %% [markdown]
 # ## Try it on your own data
 #
-# Read one sample with one seed, again and again, with other reads in between and without workers. Any
-# difference means that something remembers. Compare after *every* read, since a second mirroring would undo
-# the first. (A generator stored in the dataset would show up as well; see lesson 05.) Change `get` to pick
-# each tensor of your sample in turn, and do not forget the labels.
-
+# You could test a dataset by hand: read one sample with one seed, again and again, and see whether it stays
+# the same. `cu.audit` does that for many samples, watches the stored values as it reads, and says which one
+# changed. It works on a copy, so it is safe to try on a dataset that damages itself.
 
 # %%
-def remembers(dataset, get=lambda sample: sample, index=0):
-    def read(seed):
-        random.seed(seed), np.random.seed(seed), torch.manual_seed(seed)
-        return torch.as_tensor(get(dataset[index])).clone().nan_to_num()
+erasing = Erasing(load_photos())
+report = cu.audit(DataLoader(erasing, batch_size=4))
+print(report.findings[0].evidence)
+print("and the photographs are unharmed:", np.array_equal(erasing.array, load_photos()))
 
-    first = read(0)
-    for seeds in ([0], *([other, 0] for other in range(1, 10))):
-        if not torch.equal(first, [read(seed) for seed in seeds][-1]):
-            return True
-    return False
+# %% [markdown]
+# Put your own loader in place of the sound one below. If the answer is `False`, print the report.
 
-
-print("Erasing remembers:        ", remembers(Erasing(load_photos())))
-print("InMemoryDataset remembers:", remembers(safe, get=lambda sample: sample["image"]))
+# %%
+print("InMemoryDataset is sound:", cu.audit(DataLoader(safe, batch_size=4)).ok)
 lab.summary()
 
 # %% [markdown]

@@ -554,22 +554,14 @@ lab.check("05-pack", PackedStrings)
 # %% [markdown]
 # ## Try it on your own data
 #
-# Ask the workers what they believe. Give this function your dataset and the name of an attribute that you
-# change during training, with a new value for it.
-
+# `cu.audit` runs this lesson's experiments on a copy of any loader, with real workers. `between_batches`
+# does to the dataset whatever your training loop does. Here it catches the bug that we began with. Put your
+# own loader in its place, and print the whole report to see the evidence and the fixes.
 
 # %%
-def workers_see(dataset, attribute, value):
-    def report(samples):
-        return getattr(get_worker_info().dataset, attribute)
-
-    loader = make_loader(dataset, num_workers=1, persistent_workers=True, collate_fn=cu.portable(report))
-    next(iter(loader))
-    setattr(dataset, attribute, value)
-    return next(iter(loader))
-
-
-print("we set 0.5, and the worker has", workers_see(Rescaled(cat), "scale", 0.5))
+report = cu.audit(make_loader(Rescaled(cat)), between_batches=lambda loader: loader.dataset.resample_scale())
+for finding in report.findings:
+    print(f"{finding.severity} at {finding.path}: {finding.title}")
 lab.summary()
 
 # %% [markdown]

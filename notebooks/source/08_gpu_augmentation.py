@@ -496,26 +496,21 @@ lab.check("08-crop", random_crop)
 # %% [markdown]
 # ## Try it on your own data
 #
-# Give this function whatever you apply to a batch, and one of your images. It tells a transform that draws
-# for each sample from one that draws once, and from one that is not random. Test the steps one by one as
-# well: a single per-sample step makes a whole pipeline look sound.
-
+# `cu.audit` makes the test of equal inputs with a batch from your loader. Give it whatever you apply to
+# batches. It also tries the steps of a chain one by one, since a single per-sample step makes a whole chain
+# look sound.
 
 # %%
-def how_it_draws(transform, image):
-    calls = [transform(image.repeat(16, 1, 1, 1)).detach().cpu() for _ in range(15)]
-    within = statistics.median(len(result.unique(dim=0)) for result in calls)
-    between = len(torch.stack([result[0] for result in calls]).unique(dim=0))
-    if between == within == 1:
-        return "not random"
-    return "for each sample" if within > between / 2 else "MOSTLY OR WHOLLY ONCE FOR THE BATCH"
-
-
-suspects = {"colour": colour, "v2": augment, "kornia's RandAugment": lambda x: rand_augment(x.cpu())}
-for name, transform in (
-    suspects | {"a flip": T.RandomHorizontalFlip(), "ours": peers["course_utils"]}
-).items():
-    print(f"{name}: {how_it_draws(transform, cats[0])}")
+plain_loader = DataLoader(torch.stack([lab.photo(name, 64) for name in ("cat", "coffee")]) / 255, 2)
+suspects = {
+    "fixed colours": colour,
+    "kornia's RandAugment": rand_augment,
+    "a mixed chain": nn.Sequential(K.ColorJiggle(0.2, 0.2), v2.RandomRotation(30)),
+    "course_utils": peers["course_utils"],
+}
+for name, transform in suspects.items():
+    findings = cu.audit(plain_loader, transform).findings
+    print(f"{name}:", [f"{finding.code} at {finding.path}" for finding in findings])
 lab.summary()
 
 # %% [markdown]

@@ -491,14 +491,14 @@ lab.bars(
 #
 # And if the images do not fit in memory, and decoding is still the longest bar?
 #
-# | Try | When | The price |
-# |---|---|---|
-# | More workers | There are idle cores | Memory, and the traps of lesson 05 |
-# | Smaller files | You always shrink the images anyway | One conversion, and a limit on later resolutions |
-# | FFCV | Reading and decoding set the pace, and you will train on this data many times | Its own file format and its own transforms |
-# | NVIDIA DALI | There are few cores for each GPU, so the GPU should decode | NVIDIA only, its own pipeline language, and some of the GPU's time |
+# - **More workers**, if there are idle cores. They cost memory, and bring the traps of lesson 05.
+# - **Smaller files**, if you always shrink the images anyway. Convert them once.
+# - **FFCV**, if reading and decoding set the pace and you will train on this data many times. It has its own
+#   file format and its own transforms.
+# - **NVIDIA DALI**, if there are few cores for each GPU, so that the GPU should decode. It has its own
+#   pipeline language, needs an NVIDIA card, and takes some of that card's time.
 #
-# `course_utils` decodes nothing, so there those two can do what it cannot.
+# `course_utils` decodes nothing, so there FFCV and DALI can do what it cannot.
 
 # %% [markdown]
 # ## Key points

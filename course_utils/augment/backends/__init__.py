@@ -64,7 +64,7 @@ def _triton_or_torch(
             reason = f"{type(error).__name__}: {str(error).strip()[-200:]}"
             warnings.warn(
                 f"A Triton kernel could not be built ({reason}), so course_utils.augment uses its slower "
-                "torch backend. Pass backend='triton' to see the whole error, or 'torch' to skip the attempt.",
+                "torch backend. Pass backend='triton' to see the whole error, or 'torch' not to try.",
                 stacklevel=2,
             )
         return torch_backend.run(planes, steps)

@@ -4,16 +4,15 @@ import gc
 import importlib
 import multiprocessing
 import pkgutil
-import random
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
 import torch
 
+from ..._generators import borrowed
 from ..running import seed_everything
 from ._judging import Mistake
 
@@ -93,12 +92,6 @@ def _describe(error: Exception) -> str:
 @contextmanager
 def _own_randomness() -> Iterator[None]:
     """A check gives one verdict every time, and the cells after it run alike whatever it did."""
-    python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    try:
-        with torch.random.fork_rng(enabled=torch.cuda.is_initialized()):
-            seed_everything(0)
-            yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-        torch.set_rng_state(cpu)
+    with borrowed(), torch.random.fork_rng(enabled=torch.cuda.is_initialized()):
+        seed_everything(0)
+        yield

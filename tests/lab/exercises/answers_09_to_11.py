@@ -1,5 +1,12 @@
+import random
+
 import numba
 import torch
+from torchvision.transforms import v2
+
+import course_utils as cu
+
+ORDER = cu.KeypointLayout.preset("kaggle15").flip_index
 
 
 def kernel(column=lambda x, left, width, full: left + width - 1 - x, table=lambda b: b, corner=1):
@@ -25,6 +32,29 @@ def compiled_kernel(images, tops, lefts, flips, tables, out):
 
 def grouped(images, choices, operations):
     return torch.cat([operation(images[choices == k]) for k, operation in enumerate(operations)])
+
+
+def dice(shared=True, stored=False, top=0):
+    class Dice:
+        def __init__(self):
+            self.reach, self.rng = torch.tensor(2).share_memory_(), random.Random(0) if stored else None
+
+        def set_reach(self, reach):
+            self.reach = self.reach.fill_(reach) if shared else torch.tensor(reach)
+
+        def throw(self):
+            rng, reach = self.rng or random, int(self.reach)
+            return rng.randint(-reach, reach + top), rng.randint(-reach, reach + top), rng.random() < 0.5
+
+    return Dice
+
+
+def mirrored(points, edge=95):
+    return torch.stack([edge - points[:, 0], points[:, 1]], 1)
+
+
+def looped(transform):
+    return lambda images: torch.stack([transform(image) for image in images])
 
 
 ANSWERS = {
@@ -67,5 +97,38 @@ ANSWERS = {
             ),
             "whole batch": lambda x, choices, ops: torch.stack([op(x) for op in ops])[choices, range(len(x))],
         },
+    ),
+    "11-shift": (
+        lambda x, p, dx, dy: (
+            v2.functional.affine(x, 0, [dx, dy], 1, [0]),
+            p.clone().add_(torch.tensor([dx, dy])),
+        ),
+        {
+            "changed a tensor": lambda x, p, dx, dy: (
+                x.roll((dy, dx), (1, 2)),
+                p.add_(torch.tensor([dx, dy])),
+            ),
+            "dx moves columns": lambda x, p, dx, dy: (x.roll((dx, dy), (1, 2)), p + torch.tensor([dx, dy])),
+            "points did not move": lambda x, p, dx, dy: (x.roll((dy, dx), (1, 2)), p),
+        },
+    ),
+    "11-mirror": (
+        lambda x, p: (x.flip(2), mirrored(p[ORDER])),
+        {
+            "right eye's label": lambda x, p: (x.flip(2), mirrored(p)),
+            "one pixel off": lambda x, p: (x.flip(2), mirrored(p[ORDER], 96)),
+        },
+    ),
+    "11-dice": (
+        dice(),
+        {"same numbers": dice(stored=True), "old reach": dice(shared=False), "span -2 to 2": dice(top=-1)},
+    ),
+    "11-colour": (
+        looped(v2.ColorJitter(0.2, 0.2)),
+        {"one draw": v2.ColorJitter(0.2, 0.2), "contrast should span": looped(v2.ColorJitter(0.2))},
+    ),
+    "11-fetch": (
+        lambda images, i: v2.functional.to_dtype(images[i], torch.float32, scale=True),
+        {"still converted": lambda images, i: images.float()[i] / 255, "scaled": lambda images, i: images[i]},
     ),
 }

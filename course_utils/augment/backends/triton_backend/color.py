@@ -73,8 +73,8 @@ def _turn_hue(red: tensor, green: tensor, blue: tensor, turn: tensor, WHOLE: con
 
 @triton.jit
 def _jitter(
-    red: tensor, green: tensor, blue: tensor, operations: tensor, amounts: tensor, slots: tensor, mean: tensor,
-    WHOLE: constexpr, RGB: constexpr,
+    red: tensor, green: tensor, blue: tensor, operations: tensor, amounts: tensor, slots: tensor,
+    mean: tensor, WHOLE: constexpr, RGB: constexpr,
 ) -> Any:  # fmt: skip
     """The first `slots` operations of one sample, of those that look at one pixel's three channels."""
     for slot in range(slots):

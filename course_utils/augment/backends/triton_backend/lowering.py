@@ -94,7 +94,11 @@ def _lower_one(step: Any, following: Any, lane: Lane, form: Form, finish: _Finis
         wanted = checked.chosen(step, following, lane.form) if following else (None, None)
         if isinstance(step, Resample):
             boxes, (height, width) = checked.boxes(step, lane.form), step.size
-            settings = {"CUBIC": step.interpolation == "bicubic", "ANTIALIAS": step.antialias, "WHOLE": whole}
+            settings: dict[str, Any] = {
+                "CUBIC": step.interpolation == "bicubic",
+                "ANTIALIAS": step.antialias,
+                "WHOLE": whole,
+            }
             between = replace(form, dtype=torch.uint8 if whole else torch.float32, height=lane.form.height)
             arrays = None, wanted[1], boxes
             first = lane.launcher(warps.resample, between.size, [width], arrays, DOWN=False, **settings)

@@ -1,0 +1,104 @@
+"""Running the user's code in a process that can be thrown away, with everything that it started."""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import cloudpickle
+import torch
+
+from . import _private_memory, _shipping
+from ._report import Skip, describe
+
+START_SECONDS = 120  # a spawned process must import torch before it can answer
+channel: Any = None
+activity = "starting"
+
+
+class Stopped(Exception):
+    """The sandbox died, or fell silent, during some activity."""
+
+    def __init__(self, activity: str, exit_code: int | None) -> None:
+        self.activity, self.exit_code = activity, exit_code
+
+
+def pulse(doing: str, extra_seconds: float = 0) -> None:
+    """Say what begins now. Workers of the sandbox may call it too."""
+    global activity
+    activity = doing
+    channel.send((doing, extra_seconds))
+
+
+def run(work: Callable[[Any], Iterator[Any]], subject: Any, timeout: float, fork: bool) -> Iterator[Any]:
+    """The items of `work(subject)`, which runs on a copy of the subject."""
+    context: Any = multiprocessing.get_context("fork" if fork else "spawn")
+    receiver, sender = context.Pipe(duplex=False)
+    job = (work, subject) if fork else _shipping.by_value((work, subject))
+    process = context.Process(target=_main, args=(sender, job))
+    with _shipping.main_script(None), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*multi-threaded.*fork")  # as any DataLoader forks
+        process.start()
+    doing, deadline = "starting", time.monotonic() + START_SECONDS
+    try:
+        while True:
+            if receiver.poll(0.05):
+                message, extra = receiver.recv(), 0
+                if message is None:
+                    process.join(2)
+                    return
+                if isinstance(message, Skip):
+                    raise message
+                if isinstance(message, bytes):
+                    yield pickle.loads(message)
+                else:
+                    doing, extra = message
+                deadline = time.monotonic() + timeout + extra
+            elif (not process.is_alive() and not receiver.poll()) or time.monotonic() > deadline:
+                raise Stopped(doing, process.exitcode)
+    finally:
+        _kill(process)
+        receiver.close()
+        sender.close()
+
+
+def _main(sender: Any, job: Any) -> None:
+    global channel
+    channel = sender
+    if hasattr(os, "setsid"):
+        os.setsid()
+    # What the dataset prints is not part of the report.
+    sys.stdout = sys.stderr = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115
+    for descriptor in (1, 2):
+        os.dup2(sys.stdout.fileno(), descriptor)
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)  # the threads of a forked pool are gone
+    try:
+        _private_memory.guard_new_maps()
+        if isinstance(job, bytes):
+            job = pickle.loads(job)
+        else:
+            _private_memory.leave_parent()
+        work, subject = job
+        for item in work(subject):
+            sender.send(cloudpickle.dumps(item))
+    except Exception as error:
+        sender.send(Skip(f"the audit's own process failed with {describe(error)}."))
+    sender.send(None)
+
+
+def _kill(process: Any) -> None:
+    if hasattr(os, "killpg"):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    elif process.is_alive():
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
+    process.kill()
+    process.join()

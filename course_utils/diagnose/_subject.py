@@ -1,0 +1,101 @@
+"""The loader under audit, as the sandbox has it, and the workers that the checks share."""
+
+import multiprocessing
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from ..workers import portable
+from . import _shipping
+from ._crew import Crew, attempt
+from ._observation import Observation, observe
+from ._places import ARRAYS, walk
+from ._private_memory import LARGE
+from ._reader import Reader
+from ._report import Skip
+
+
+def start_method(loader: DataLoader[Any]) -> str:
+    """Without fixing multiprocessing's default, as asking for it would."""
+    context = loader.multiprocessing_context
+    method = context.get_start_method() if context else multiprocessing.get_start_method(allow_none=True)
+    return method or multiprocessing.get_all_start_methods()[0]
+
+
+@dataclass
+class Subject:
+    loader: DataLoader[Any]
+    between_batches: Callable[[Any], Any] | None
+    spawns: bool
+    """Whether the loader's workers get their dataset by pickle, as under spawn and forkserver."""
+    can_fork: bool
+    script: _shipping.Script | None
+
+    @cached_property
+    def reader(self) -> Reader:
+        return attempt(Reader.of, self.loader)
+
+    @cached_property
+    def is_large(self) -> bool:
+        arrays = (place for place in walk(self.reader.places()) if isinstance(place.value, ARRAYS))
+        # A tensor costs a file descriptor, so many small ones are as awkward as a large one.
+        sizes = (max(p.value.nbytes, 2**19 * torch.is_tensor(p.value)) * p.weight for p in arrays)
+        return sum(sizes) > LARGE
+
+    @cached_property
+    def observation(self) -> Observation:
+        if not self.loader.num_workers:
+            seen = attempt(observe, self.reader)
+        else:
+            for place in walk(self.reader.places()) if self.spawns else ():  # as spawning would
+                if torch.is_tensor(place.value) and place.direct and place.value.nbytes <= 2**20:
+                    place.value.share_memory_()
+            (seen,) = self.crew(1).run(observe)
+        self.reader.count = seen.count
+        if not seen.count:
+            raise Skip("the loader gives no samples.")
+        return seen
+
+    def need_workers(self) -> int:
+        """How many workers to try. Two show all that more would."""
+        if not self.loader.num_workers:
+            raise Skip("the loader has no workers.")
+        return min(self.loader.num_workers, 2)
+
+    def crew(self, size: int) -> Crew:
+        """New workers, of a kind that starts even where the loader's own would not."""
+        return Crew(self.reader, size, self.loader.generator, None if self.can_fork else self._pack_by_value)
+
+    def spawned(self, size: int, hollow: bool = False) -> Crew:
+        pack = partial(_shipping.as_a_loader_would, hollow=hollow, foreign_locks=not self.spawns)
+        return Crew(self.reader, size, self.loader.generator, pack, idle=hollow)
+
+    def _pack_by_value(self, reader: Reader) -> bytes:
+        return _shipping.as_a_loader_would(_Unwrapped(portable(partial(_same, reader))), False, False)
+
+    @cached_property
+    def team(self) -> Crew:
+        """An epoch's workers. The check of spawning replaces them with spawned ones, if the loader's are."""
+        return self.crew(self.need_workers())
+
+    @cached_property
+    def lone(self) -> Crew:
+        """A single worker of another epoch."""
+        return self.crew(1)
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+@dataclass
+class _Unwrapped:
+    function: Callable[[], Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.call, (self.function,)

@@ -1,0 +1,77 @@
+"""Calling the user's batch transform without knowing how it likes to be called, and without a trace."""
+
+import copy
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._generators import borrowed, stored_generators
+from .._tree import Path, leaves, map_leaves
+from ..batches import default_device, to_device
+from ..targets import bare, own_copy
+from ._report import Skip, describe
+
+
+@contextmanager
+def on_trial(transform: Any) -> Iterator[Any]:
+    """A copy of the transform, under seeds that give one verdict every time."""
+    with suppress(Exception):
+        transform = copy.deepcopy(transform)
+    on_cuda = torch.cuda.is_initialized()
+    with (
+        borrowed(*stored_generators(transform)),
+        torch.random.fork_rng(enabled=on_cuda),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")
+        torch.default_generator.manual_seed(0)
+        with torch.no_grad():
+            yield transform
+
+
+def pictures(tree: Any) -> dict[Path, Tensor]:
+    """The tensors that could be a batch of images."""
+    return {path: bare(x) for path, x in leaves(tree) if isinstance(x, Tensor) and x.ndim >= 3}
+
+
+def way_to_call(transform: Callable[..., Any], batch: Any) -> Callable[[Any], Any]:
+    """The transform on all of a batch, on its items or on its image, as bytes or as floats."""
+
+    def floats(tree: Any) -> Any:
+        first = next(iter(pictures(tree)), None)
+        return map_leaves(lambda p, x: bare(x) / 255 if p == first and x.dtype == torch.uint8 else x, tree)
+
+    def on_image(tree: Any) -> Any:
+        path, image = next(iter(pictures(tree).items()))
+        result = transform(image)
+        return map_leaves(lambda where, leaf: result if where == path else leaf, tree)
+
+    def on_items(tree: Any) -> Any:
+        if not isinstance(tree, tuple | list):
+            raise TypeError("the batch is no tuple")
+        return transform(*tree)
+
+    held = (
+        itertools.chain(transform.parameters(), transform.buffers())
+        if isinstance(transform, nn.Module)
+        else ()
+    )
+    devices = dict.fromkeys([*(tensor.device for tensor in held), torch.device("cpu"), default_device()])
+    errors = []
+    for device, call, convert in itertools.product(devices, (transform, on_items, on_image), (None, floats)):
+
+        def way(tree: Any, device: Any = device, call: Any = call, convert: Any = convert) -> Any:
+            own = to_device(map_leaves(lambda _, leaf: own_copy(leaf), tree), device)
+            return to_device(call(convert(own) if convert else own), "cpu")
+
+        try:
+            way(batch)
+            return way
+        except Exception as error:
+            errors.append(error)
+    raise Skip(f"transform raised {describe(errors[0])}.")

@@ -1,0 +1,108 @@
+"""Checks for the capstone."""
+
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils.data import DataLoader
+
+from ...keypoints import KeypointLayout
+from ...workers import portable
+from ._judging import call, close, compare, need, parts, tensor
+
+
+def shift(answer: Any) -> str:
+    image, points = torch.zeros(1, 96, 96), 20 + 50 * torch.rand(15, 2)
+    image[0, 40, 30] = 1
+    moved, new_points = parts(call(answer, image, points, 3, -2), "image", "points")
+    wrong = {"The image did not move.": image, "dx moves columns, and dy rows.": image.roll((3, -2), (1, 2))}
+    compare(moved, image.roll((-2, 3), (1, 2)), wrong, "The image should move dx to the right and dy down.")
+    wrong = {"The points did not move.": points, "A point is (x, y).": points + torch.tensor([-2, 3])}
+    compare(new_points, points + torch.tensor([3, -2]), wrong, "The points should move with the image.")
+    return "The sample moves, and the stored labels stay."
+
+
+def mirror(answer: Any) -> str:
+    image, points = torch.rand(1, 96, 96), 95 * torch.rand(15, 2)
+    flipped, new_points = parts(call(answer, image, points), "image", "points")
+    need(close(flipped, image.flip(-1)), "The image should be mirrored left to right.")
+    order, mirrored = KeypointLayout.preset("kaggle15").flip_index, (points - torch.tensor([95, 0])).abs()
+    wrong = {
+        "The points are mirrored, but the left eye still has the right eye's label.": mirrored,
+        "The names are exchanged, but the points are not mirrored.": points[order],
+        "The points are one pixel off. The last column is width - 1.": mirrored[order] + torch.tensor([1, 0]),
+    }
+    compare(new_points, mirrored[order], wrong, "Mirror x, and exchange each left point with its partner.")
+    return "Pixels, coordinates and names."
+
+
+class _Throws:
+    def __init__(self, dice: Any) -> None:
+        self.dice = dice
+
+    def __getitem__(self, _: int) -> list[float]:
+        return [float(value) for _ in range(150) for value in self.dice.throw()]
+
+
+def dice(answer: Any) -> str:
+    def reach(throws: torch.Tensor) -> list[float]:
+        return [throws[..., :2].min().item(), throws[..., :2].max().item()]
+
+    dx, dy, _ = parts(answer().throw(), "dx", "dy", "flip")
+    need(type(dx) is type(dy) is int, f"dx and dy should be Python integers, not {type(dx).__name__}.")
+    throws = _Throws(answer())
+    loader = DataLoader(
+        portable(throws), None, sampler=[0, 1], num_workers=2, persistent_workers=True, timeout=120
+    )
+    before = torch.tensor(list(loader)).view(2, -1, 3)
+    need(not close(*before), "Both workers throw the same numbers. Do not keep a generator in the dice.")
+    need(reach(before) == [-2, 2], f"At first the shifts should span -2 to 2, not {reach(before)}.")
+    need(not close(before[..., 0], before[..., 1]), "dx and dy are always equal. Draw each for itself.")
+    need(0.35 < before[..., 2].mean() < 0.65, "The flag should be true about half of the time.")
+    throws.dice.set_reach(5)
+    after = reach(torch.tensor(list(loader)).view(2, -1, 3))
+    need(after != [-2, 2], "The running workers still have the old reach. Keep it in shared memory.")
+    need(after == [-5, 5], f"At a reach of 5 the shifts should span -5 to 5, not {after}.")
+    return "Each worker has its own numbers, and hears of a new reach."
+
+
+def colour(answer: Any) -> str:
+    images = torch.tensor([0.3, 0.5]).repeat(300, 1, 4, 2)
+    result = tensor(call(answer, images), images.shape)
+    need(not close(result, images), "Nothing changed.")
+    need(len(result.unique(dim=0)) > 1, "The whole batch got one draw.")
+    need(close(result[:, :, 0], result[:, :, 1]), "Equal pixels of one image should stay equal.")
+    brightness = result.mean((1, 2, 3)) / 0.4
+    contrast = (result[:, 0, 0, 1] - result[:, 0, 0, 0]) / 0.2 / brightness
+    for name, factors in (("brightness", brightness), ("contrast", contrast)):
+        low, high = factors.min().item(), factors.max().item()
+        need(
+            0.79 < low < 0.85 and 1.15 < high < 1.21,
+            f"The {name} should span 0.8 to 1.2, not {low:.2f} to {high:.2f}.",
+        )
+    return "Every face has its own draw."
+
+
+class _Largest(TorchFunctionMode):
+    """The size of the largest new tensor."""
+
+    values = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor) and result._base is None:
+            self.values = max(self.values, result.numel())
+        return result
+
+
+def fetch(answer: Any) -> str:
+    images = torch.randint(256, (20, 1, 6, 6), dtype=torch.uint8)
+    wrong = {"The face should be scaled to 0 to 1.": images[7]}
+    compare(call(answer, images, 7), images[7] / 255, wrong, "Return image number `index`, from 0 to 1.")
+    with _Largest() as largest:
+        answer(images, 7)
+    need(largest.values <= images[7].numel(), "The result is right, but all the images are still converted.")
+    return "One face costs one face."
+
+
+EXERCISES = {"11-shift": shift, "11-mirror": mirror, "11-dice": dice, "11-colour": colour, "11-fetch": fetch}

@@ -1,0 +1,117 @@
+"""One draw for a batch, and masks that are no longer ids."""
+
+import random
+
+import kornia.augmentation as K
+import pytest
+import torch
+from cases import Rows, found
+from support import photos
+from torch import nn
+from torch.nn.functional import interpolate
+from torchvision.transforms import v2
+from torchvision.tv_tensors import Image, Mask
+
+import course_utils as cu
+from course_utils import augment as T
+from course_utils import lab
+
+LABELLED = cu.InMemoryDataset((photos().repeat(2, 1, 1, 1), [0, 1, 2, 3] * 2))
+IMAGES, MASKS = lab.scenes(8)
+
+
+def one_scale(images):
+    return interpolate(images, scale_factor=random.uniform(0.9, 1.1), mode="bilinear")
+
+
+@pytest.mark.parametrize(
+    ("transform", "path"),
+    [
+        (v2.RandomHorizontalFlip(), "transform"),
+        (lambda batch: (batch[0] * torch.rand(()), batch[1]), "transform"),
+        (lambda images, labels: (images.roll(random.randrange(9), -1), labels), "transform"),
+        (T.Compose([T.ColorJitter(0.5), v2.RandomRotation(30)]), "transform.transforms[1]"),
+        (nn.Sequential(K.RandomHorizontalFlip(), v2.ColorJitter(0.5)), "transform[1]"),
+        (K.auto.RandAugment(1, 20), "transform"),
+        (lambda images: one_scale(images) * random.uniform(0.5, 1.5), "transform"),
+    ],
+)
+def test_one_draw(audit, transform, path):
+    assert found(audit(LABELLED, transform, workers=0)) == {"one-draw": path}
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        v2.Compose([v2.Resize(20), v2.ToDtype(torch.float32, True)]),
+        one_scale,
+        v2.RandomResize(30, 34),
+        v2.Compose([v2.ToDtype(torch.float32, True), v2.MixUp(num_classes=4)]),
+        T.Compose(
+            [T.RandomResizedCrop(20), T.RandomHorizontalFlip(), T.RandAugment(), T.RandomGrayscale(0.03)]
+        ),
+        T.RandomApply([T.ColorJitter(0.5)], p=0.15),
+        K.AugmentationSequential(K.RandomHorizontalFlip(), K.ColorJiggle(0.2, 0.2)),
+        lambda batch: torch.stack([v2.RandomRotation(30)(image) for image in batch[0]]),
+    ],
+)
+def test_fixed_transforms_one_scale_and_draws_for_each_sample(audit, transform):
+    assert "one-draw" in audit(LABELLED, transform, workers=0).passed
+
+
+def test_a_transform_that_raises_is_a_skip(audit):
+    assert "KeyError" in audit(LABELLED, lambda *_: {}["image"], workers=0).skipped["one-draw"]
+
+
+def resized(mask, mode="bilinear", size=50):
+    return interpolate(mask[None, None].float(), size, mode=mode)[0, 0]
+
+
+def scenes(change):
+    return Rows(lambda _, i: {"image": Image(IMAGES[i]), "mask": change(MASKS[i])}, 8)
+
+
+@pytest.mark.parametrize(
+    ("change", "masks", "words"),
+    [
+        (lambda mask: Mask(resized(mask)), (), "not whole numbers"),
+        (lambda mask: mask / 255, ["mask"], "not whole numbers"),
+        (lambda mask: Mask(resized(3 * (mask > 0)).round().long()), (), "thin rims"),
+        (lambda mask: resized(mask * 50, size=150).byte().numpy(), "mask", "thin rims"),
+        (lambda mask: mask * 2, {"mask": range(4)}, "not among its ids: 4, 6"),
+    ],
+)
+def test_a_mask_spoilt_in_the_dataset(audit, change, masks, words):
+    (finding,) = audit(scenes(change), workers=0, audit={"masks": masks}).findings
+    assert (finding.code, finding.path) == ("mask-values", "sample['mask']") and words in finding.evidence
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda mask: Mask(resized(mask, "nearest-exact")),
+        lambda mask: Mask(torch.randint(9, (40, 40))),
+        lambda mask: Mask(torch.where(mask.roll(1, 0) != mask, 255, mask)),
+        lambda mask: Mask(torch.where(mask.roll(1, 0) != mask, 1, 2 * (mask > 0))),
+    ],
+)
+def test_sound_masks(audit, change):
+    assert "mask-values" in audit(scenes(change), workers=0).passed
+
+
+def test_a_mask_spoilt_by_the_transform_or_left_sound(audit):
+    def recolour(batch):
+        return {
+            key: (value * (1 + 9 * torch.rand(len(value), *[1] * (value.ndim - 1)))).byte()
+            for key, value in batch.items()
+        }
+
+    assert found(audit(scenes(Mask), recolour, workers=0)) == {"mask-values": "transform(batch)['mask']"}
+    sound = T.Compose([T.RandomRotation(30, "bilinear", fill={Mask: 9, "others": 0}), T.ColorJitter(0.5)])
+    assert not audit(scenes(Mask), sound, workers=0, collate_fn=cu.collate).findings
+
+
+def test_a_misnamed_mask_is_a_skip(audit):
+    assert (
+        "sample['mask']" in audit(scenes(Mask), workers=0, audit={"masks": ["label"]}).skipped["mask-values"]
+    )

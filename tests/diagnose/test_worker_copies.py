@@ -1,0 +1,147 @@
+"""Randomness that repeats, streams that repeat, and changes that never arrive."""
+
+import itertools
+import multiprocessing
+import random
+
+import numpy as np
+import pytest
+import torch
+from cases import Rows, Stream, found, sharded, share, whole
+from torch.utils.data import get_worker_info
+from torchvision.transforms import v2
+
+import course_utils as cu
+
+MODULE_RNG = np.random.default_rng(0)
+GENERATORS = [
+    (lambda: np.random.default_rng(0), lambda rng: rng.random()),
+    (lambda: np.random.RandomState(0), lambda rng: rng.rand()),
+    (lambda: random.Random(0), lambda rng: rng.random()),
+    (torch.Generator, lambda rng: torch.rand((), generator=rng)),
+]
+
+
+@pytest.mark.parametrize(("make", "draw"), GENERATORS)
+def test_a_stored_generator_repeats_until_it_is_reseeded(audit, make, draw):
+    # How many numbers are drawn depends on the global generator, so the workers' states drift apart.
+    dataset = Rows(lambda self, i: sum(draw(self.steps[0]["rng"]) for _ in range(random.randint(1, 9))))
+    dataset.steps = [{"rng": make()}]
+    report = audit(dataset)
+    assert found(report) == {"repeated-randomness": "dataset.steps[0]['rng']"}
+    assert "in every worker and in every epoch" in report.findings[0].evidence
+    assert not audit(dataset, worker_init_fn=cu.seed_worker).findings
+
+
+def test_seeding_by_worker_id_repeats_across_epochs_only(audit):
+    def seed(worker):
+        get_worker_info().dataset.rng = np.random.default_rng(worker)
+
+    dataset = Rows(lambda self, i: self.rng.random())
+    (finding,) = audit(dataset, worker_init_fn=seed).findings
+    assert finding.evidence.endswith("same state in every epoch.")
+    assert not audit(dataset, worker_init_fn=seed, persistent_workers=True).findings
+
+
+def made_late(seed):
+    def read(self, index):
+        self.rng = self.rng or np.random.default_rng(seed())
+        return self.rng.random()
+
+    return Rows(read, rng=None)
+
+
+def test_generators_elsewhere(audit):
+    assert found(audit(Rows(lambda *_: MODULE_RNG.random()))) == {"repeated-randomness": "MODULE_RNG"}
+    assert found(audit(made_late(lambda: 0))) == {"repeated-randomness": "dataset.rng"}
+    report = audit(Rows(lambda *_: np.random.rand()), worker_init_fn=np.random.seed)
+    assert found(report) == {"repeated-randomness": "numpy.random"}
+
+
+def reseeded_once(self, index):
+    if not self.seeded:
+        self.rng.seed(torch.initial_seed() % 2**32)
+        self.seeded = True
+    return self.rng.random()
+
+
+@pytest.mark.parametrize(
+    "dataset",
+    [
+        Rows(lambda self, i: i, rng=np.random.default_rng(0)),
+        Rows(
+            lambda self, i: torch.rand(2, generator=self.rng.manual_seed(i)),
+            rng=torch.Generator().manual_seed(0),
+        ),
+        Rows(lambda self, i: self.rng.seed(random.random()) or self.rng.random(), rng=random.Random(0)),
+        Rows(lambda *_: random.random() + np.random.rand() + torch.rand(())),
+        Rows(lambda _, i: np.random.seed(i) or np.random.rand()),
+        Rows(reseeded_once, rng=np.random.RandomState(0), seeded=False),
+        made_late(torch.initial_seed),
+    ],
+)
+def test_sound_randomness(audit, dataset):
+    assert "repeated-randomness" in audit(dataset).passed
+
+
+def mine(samples):
+    return itertools.islice(samples, share()[0], None, share()[1])
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        whole,
+        lambda _: ((torch.rand(2), i % 7) for i in itertools.count()),
+        lambda _: itertools.cycle(range(9)),
+        lambda _: random.sample(range(50_000), 50_000),
+    ],
+)
+def test_a_stream_that_repeats(audit, read):
+    assert found(audit(Stream(read))) == {"repeated-stream": "dataset"}
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        sharded,
+        lambda _: mine(i // 2 for i in range(60)),
+        lambda _: mine(i // 2 for i in itertools.count()),
+        lambda _: mine((i, i // 2 % 5, torch.rand(())) for i in itertools.count()),
+    ],
+)
+def test_sharded_streams_and_real_duplicates(audit, read):
+    report = audit(Stream(read))
+    assert not report.findings and "repeated-stream" in report.passed
+
+
+def test_endless_noise_is_neither_accused_nor_passed(audit):
+    report = audit(Stream(lambda _: iter(random.random, None)))
+    assert not report.findings and "too long to count" in report.skipped["repeated-stream"]
+
+
+def test_a_change_that_never_arrives(audit):
+    dataset = Rows(
+        lambda self, i: self.resize(torch.zeros(1, 4, 4)) * self.scale, scale=1, resize=v2.Resize(3)
+    )
+    report = audit(dataset, None, lambda loader: setattr(loader.dataset, "scale", random.choice([1, 1, 2])))
+    assert "dataset.scale is 2 in the main process, but 1 in the workers" in report.findings[0].message
+    report = audit(dataset, None, lambda _: setattr(dataset, "resize", v2.Resize(5)))
+    assert found(report) == {"stale-workers": "dataset.resize.size[0]"}
+    assert (dataset.scale, dataset.resize.size) == (1, [3])
+
+
+def test_shared_changes_arrive_and_unread_ones_do_not_matter(audit):
+    shared = {"settings": cu.SharedSettings(scale=1), "value": multiprocessing.Value("i", 1)}
+    dataset = Rows(lambda self, i: self.settings.scale * self.value.value, history=[], **shared)
+
+    def change(loader):
+        dataset.settings.scale = dataset.value.value = 2
+        dataset.history.append(2)
+
+    assert "stale-workers" in audit(dataset, None, change).passed
+    assert (dataset.settings.scale, dataset.value.value) == (1, 1)
+
+
+def test_a_between_batches_that_raises_is_a_skip(audit):
+    assert "ZeroDivisionError" in audit(range(9), None, lambda _: 1 / 0).skipped["stale-workers"]
