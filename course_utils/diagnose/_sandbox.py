@@ -74,6 +74,7 @@ def _main(sender: Any, job: Any) -> None:
     channel = sender
     if hasattr(os, "setsid"):
         os.setsid()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     # What the dataset prints is not part of the report.
     sys.stdout = sys.stderr = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115
     for descriptor in (1, 2):
@@ -91,11 +92,19 @@ def _main(sender: Any, job: Any) -> None:
             sender.send(cloudpickle.dumps(item))
     except Exception as error:
         sender.send(Skip(f"the audit's own process failed with {describe(error)}."))
+    finally:  # An ordinary exit removes the named semaphores, and need not wait for the workers.
+        if hasattr(signal, "SIGCHLD"):
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for worker in multiprocessing.active_children():
+            worker.kill()
     sender.send(None)
 
 
 def _kill(process: Any) -> None:
     if hasattr(os, "killpg"):
+        if process.is_alive():
+            os.kill(process.pid, signal.SIGINT)  # a chance to tidy up
+            process.join(1)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
     elif process.is_alive():

@@ -1,6 +1,5 @@
 """Looking for the silent bugs of a data pipeline in someone's own loader."""
 
-import gc
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -137,8 +136,6 @@ def _examine(subject: Subject) -> Iterator[tuple[str, Any]]:
             except Failure as failure:
                 failures = failures or _failed(failure)
         yield from (("read-fails", failures), ("read-hangs", []))
-    vars(subject).clear()  # lets the workers end in good order
-    gc.collect()
 
 
 def _failed(failure: Failure) -> list[Finding]:

@@ -32,14 +32,14 @@ torch.set_num_threads(1)  # leaves the cores to the workers
 # %% [markdown]
 # ## The pipeline you inherit
 #
-# There are 192 faces to learn from, and 200 to validate on. They are drawn by a program, so the labels are
+# There are 128 faces to learn from, and 200 to validate on. They are drawn by a program, so the labels are
 # exact. Each face is shifted by a few pixels and perhaps mirrored, and each batch then gets a change of
 # brightness and contrast. The shifts are meant to start small and grow as the training goes on.
 #
 # Read the code once, as you would in a review, and note what you suspect.
 
 # %%
-IMAGES, POINTS = lab.faces(192, partly_labelled=0)
+IMAGES, POINTS = lab.faces(128, partly_labelled=0)
 VALID_IMAGES, VALID_POINTS = lab.faces(200, seed=1, partly_labelled=0)
 
 
@@ -109,13 +109,13 @@ def train(parts, seed):
     next(iter(loader))
 
     def batches():
-        for epoch in range(40):
-            loader.dataset.dice.set_reach(2 + epoch // 10)
+        for epoch in range(30):
+            loader.dataset.dice.set_reach(2 + epoch // 8)
             for images, points in loader:
                 yield 255 * parts["colour"](images), points
 
     start = time.perf_counter()
-    net = lab.fit(lab.landmark_net(), batches(), torch.nn.functional.mse_loss, steps=40 * len(loader))
+    net = lab.fit(lab.landmark_net(), batches(), torch.nn.functional.mse_loss, steps=30 * len(loader))
     return net, time.perf_counter() - start
 
 
@@ -151,8 +151,8 @@ assert all(error(net) > lazy for net, _ in runs["as inherited"])
 
 # %%
 loader = make_loader(inherited, shuffle=False, sampler=[0], batch_size=None, num_workers=1)
-seen = [next(iter(loader)) for epoch in range(40)]
-epochs = (1, 5, 10, 20, 40)
+seen = [next(iter(loader)) for epoch in range(30)]
+epochs = (1, 5, 10, 20, 30)
 lab.show(
     {f"epoch {n}": seen[n - 1][0] for n in epochs},
     "Sample 0 and its labels",
@@ -160,8 +160,8 @@ lab.show(
 )
 
 # %% [markdown]
-# The face stays within two pixels of its place, but its labels walk away. The first epoch is right, and the
-# first epoch is the only one that anybody looks at.
+# The face stays within two pixels of its place, but its labels walk away. In the first epoch they are still on
+# their landmarks, and the first epoch is the only one that anybody looks at.
 
 # %% [markdown]
 # ### Exercise 1 · Make the labels stay
@@ -196,9 +196,9 @@ if lab.check("11-shift", my_shift):
 # %% [markdown]
 # ## Symptom 2 · Everything is in the middle
 #
-# Wandering labels would make the predictions noisy. They do not explain why, in the first figure, both eyes
-# sit on the nose. A network that is trained on squared error predicts the *average* of the labels that it
-# cannot tell apart. So what could make one label be in two places?
+# Wandering labels would make the predictions noisy. They do not explain why, in the first figure, the points
+# crowd towards the middle of the face. A network that is trained on squared error predicts the *average* of
+# the labels that it cannot tell apart. So what could make one label be in two places?
 
 # %%
 images, points = next(iter(make_loader(inherited, shuffle=False)))
@@ -362,7 +362,7 @@ if lab.check("11-colour", my_colour):
 # should cost the same however many others there are.
 
 # %%
-stores = {f"from {count} faces": IMAGES.repeat(4, 1, 1, 1)[:count] for count in (48, 192, 768)}
+stores = {f"from {count} faces": IMAGES.repeat(4, 1, 1, 1)[:count] for count in (32, 128, 512)}
 jobs = {name: lambda store=store: fetch(store, 0) for name, store in stores.items()}
 lab.bars(lab.time_ms(jobs), "Fetching one face", "milliseconds")
 
@@ -453,12 +453,13 @@ for finding in report.findings:
 report
 
 # %% [markdown]
-# Four of the six. It cannot know that point 0 is a *left* eye, so the worst bug of all goes past it, and
-# slowness is a job for `cu.profile`. Read the last lines too: a check that was skipped has not passed. No
+# Four of the six. It cannot know that point 0 is a *left* eye, so one of the two costly bugs goes past it,
+# and slowness is a job for `cu.profile`. Read the last lines too: a check that was skipped has not passed. No
 # report replaces looking at your samples with their labels drawn on.
 
 # %%
-print("after your repairs:", [finding.code for finding in audit(mine).findings])
+if mine != inherited:
+    print("after your repairs:", [finding.code for finding in audit(mine).findings])
 
 # %% [markdown]
 # Better than finding a bug is having nowhere to put it. Here is the same pipeline on the library. Rows are

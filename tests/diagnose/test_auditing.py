@@ -151,7 +151,7 @@ def test_files_and_shared_memory_are_left_as_they_were(audit, tmp_path, kind, ro
     file[:] = 5
     stored = {"mapped": file, "mapped late": None, "shared": torch.tensor(file).share_memory_()}[kind]
     report = audit(Rows(add_one, rows=stored, path=tmp_path / "rows.npy"), workers=0)
-    assert found(report) == {"data-changed": "dataset.rows"}
+    assert found(report) == {"data-changed": "dataset.rows"}, report
     assert (np.load(tmp_path / "rows.npy") == 5).all() and (stored is None or (stored == 5).all())
 
 

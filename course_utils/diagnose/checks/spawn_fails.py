@@ -16,7 +16,7 @@ def check(subject: Subject) -> list[Finding]:
     unguarded = subject.script is not None and not subject.script.guarded
     hollow, keep = subject.is_large or unguarded, subject.spawns and not subject.is_large and not unguarded
     crews = [subject.spawned(subject.need_workers() if keep else 1, hollow)]
-    crews += [subject.spawned(1)] if keep else []
+    crews += [subject.spawned(1)] if keep and not subject.can_fork else []
     try:
         with main_script(None if unguarded else subject.script):
             started = [crew.begin(_arrive if hollow or keep else _read_one) for crew in crews]
@@ -41,7 +41,7 @@ def check(subject: Subject) -> list[Finding]:
         evidence = "A spawned worker runs your script again, and the script uses the loader at its top level."
         return _finding(subject, "__main__", evidence, 'Put that code under `if __name__ == "__main__":`.')
     if keep:  # spawning is slow, so the next checks take these workers over
-        subject.team, subject.lone = crews
+        subject.team, subject.lone = crews[0], crews[1] if crews[1:] else subject.crew(1)
     return []
 
 

@@ -43,8 +43,8 @@ def check(subject: Subject) -> list[Finding]:
     path, values = ours.place.path, "has changed, but the workers still have the old one"
     if ours.kind == theirs.kind == "value":
         values = f"is {ours.content} in the main process, but {theirs.content} in the workers"
-    when = "ever" if subject.loader.persistent_workers else "before the next epoch"
-    evidence = f"After between_batches, {path} {values}. They will not see the change {when}."
+    when = "never see it" if subject.loader.persistent_workers else "see it only in the next epoch"
+    evidence = f"After between_batches, {path} {values}. They will {when}."
     if len(stale) > 1:
         evidence += f" The same goes for {', '.join(list(stale)[1:5])}."
     fix = "Keep the value in cu.SharedSettings, or let a batch sampler send it with the keys."
