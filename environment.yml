@@ -21,8 +21,12 @@ dependencies:
   - nbval>=0.11
   - hypothesis>=6.100
   - jupytext>=1.16
+  - pytest-xdist>=3.6
+  - lightning>=2.5
+  - accelerate>=1.10
   - ruff>=0.8
   - mypy>=1.13
   - pip
   - pip:
+      - torchdata>=0.11
       - --editable .

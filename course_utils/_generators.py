@@ -1,5 +1,6 @@
 """Finding, saving and seeding the random generators of torch, NumPy and Python."""
 
+import hashlib
 import itertools
 import random
 import types
@@ -98,3 +99,15 @@ def borrowed(*generators: Any) -> Iterator[None]:
     finally:
         for generator, state in saved:
             set_state(generator, state)
+
+
+@contextmanager
+def seeded(*identity: Any) -> Iterator[None]:
+    """Meanwhile, what the CPU's global generators give depends on `identity` alone."""
+    # Hashed, not packed: torch uses only 32 bits of a seed.
+    words = np.frombuffer(hashlib.sha256(" ".join(f"{part}" for part in identity).encode()).digest(), "<u4")
+    with borrowed():
+        torch.default_generator.manual_seed(int(words[0]))
+        random.seed(words[1:4].tobytes())
+        np.random.seed(int(words[4]))
+        yield

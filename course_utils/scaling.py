@@ -2,27 +2,40 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
-from torch.utils.data import BatchSampler, Dataset
+from torch.utils.data import BatchSampler, Dataset, DistributedSampler
 
-from . import _checks
+from . import _checks, _engines, _progress
+from ._generators import seeded
+from ._plans import Plan
+from ._progress import Progress
 from .augment import Compose, Resize, ToImage
+
+
+class _Key(tuple[int, float]):
+    """`(index, scale)`. Its `place` in the run seeds what the dataset draws for it."""
+
+    place: tuple[int, ...]
 
 
 class ScaledBatchSampler(BatchSampler):
     """Batches of `(index, scale)` keys for `ScaledDataset`, with one uniform draw of the scale a batch.
 
-    The scales depend on the seed and the epoch alone. Each pass is a new epoch, so nobody has to call
-    `set_epoch`. Without `seed`, one is drawn from torch's global generator. The order of the indices is
-    up to `sampler`.
+    The scales, and whatever `sampler` draws from the global generators, depend on the seed and the epoch
+    alone. Each pass is a new epoch, so nobody has to call `set_epoch`. Without `seed`, one comes from torch's
+    global generator or, among several processes, from the DistributedSampler, so that all ranks agree.
 
-    With `constant_pixels`, a batch holds `batch_size / scale**2` samples, rounded down but at least one,
-    so the number of batches changes from epoch to epoch.
+    With `constant_pixels`, a batch holds `batch_size / scale**2` samples, rounded down but at least one.
+    Every epoch has the same number of batches.
     """
+
+    sampler: Any
 
     def __init__(
         self,
@@ -39,52 +52,133 @@ class ScaledBatchSampler(BatchSampler):
                 f"sampler must give single indices afresh each epoch, got a {type(sampler).__name__}. "
                 "Use RandomSampler(dataset) or range(len(dataset))."
             )
-        super().__init__(sampler, _checks.integer("batch_size", batch_size), drop_last)
         self.scale_range = _checks.positive_interval("scale_range", scale_range)
         self.constant_pixels = _checks.flag("constant_pixels", constant_pixels)
-        self.seed = int(torch.randint(2**62, ())) if seed is None else _checks.integer("seed", seed, low=0)
-        self._next_epoch = 0
-        self._running: int | None = None
+        self._base_size, self._seed_given = _checks.integer("batch_size", batch_size), seed is not None
+        if seed is not None:
+            self.seed = _checks.integer("seed", seed, low=0)
+        elif hasattr(sampler, "num_replicas") or _engines.processes() > 1:
+            self.seed = (getattr(sampler, "seed", None) or 0) % 2**64
+        else:
+            self.seed = int(torch.randint(2**62, ()))
+        self._latest: Progress | None = None
+        self._loaded: Progress | None = None
+        super().__init__(_engines.with_epoch(sampler), self._base_size, drop_last)
+        if constant_pixels:  # or Accelerate would drop the batches of another size
+            vars(self)["batch_size"] = None
+        if type(self) is ScaledBatchSampler:
+            _engines.tell_lightning(self, scale_range=scale_range, seed=seed, constant_pixels=constant_pixels)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next pass epoch number `epoch`, and tell the inner sampler if it wants to know."""
-        self._next_epoch, self._running = _checks.integer("epoch", epoch, low=0), None
-        if hasattr(self.sampler, "set_epoch"):
-            self.sampler.set_epoch(epoch)
-
-    def __iter__(self) -> Iterator[list[tuple[int, float]]]:  # type: ignore[override]
-        # A DataLoader with workers calls iter() twice an epoch. A generator's body starts only once.
-        epoch = self._running = self._next_epoch
-        self._next_epoch += 1
-        indices = iter(self.sampler)
-        try:
-            for scale, count in self._plan(epoch):
-                batch = [(index, scale) for index in itertools.islice(indices, count)]
-                if not batch or (self.drop_last and len(batch) < count):
-                    return
-                yield batch
-        finally:
-            if self._running == epoch:
-                self._running = None
+        """Make the next pass epoch number `epoch`. Telling the inner sampler does the same."""
+        self.sampler.set_epoch(_checks.integer("epoch", epoch, low=0))
+        self._latest = None
 
     def __len__(self) -> int:
-        """The number of batches in the pass under way or, between passes, in the next one."""
-        if not self.constant_pixels:
-            return super().__len__()
-        left, batches = len(self.sampler), 0  # type: ignore[arg-type]
-        for _, count in self._plan(self._next_epoch if self._running is None else self._running):
-            if left < count:
-                break
-            left, batches = left - count, batches + 1
-        return batches + (left > 0 and not self.drop_last)
+        """The batches of a whole epoch, even if the next pass resumes in the middle of one."""
+        return len(self._plan())
 
-    def _plan(self, epoch: int) -> Iterator[tuple[float, int]]:
-        """The scale and the size of each batch of an epoch, without end."""
-        generator = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=[epoch]))
-        while True:
-            scale = generator.uniform(*self.scale_range)
-            fits = max(1, math.floor(self.batch_size / scale**2 + 1e-9))
-            yield scale, fits if self.constant_pixels else self.batch_size
+    def __iter__(self) -> Iterator[list[tuple[int, float]]]:  # type: ignore[override]
+        _engines.refuse_second_sharding(self.sampler)
+        self._latest = None
+        # A DataLoader with workers calls iter() twice an epoch. A generator's body starts only once.
+        return self._batches()
+
+    def _batches(self) -> Iterator[list[tuple[int, float]]]:
+        progress = self._latest = self._next_pass()
+        epoch, rank, position, self._loaded = progress.epoch, self._rank(), 0, None
+        if progress.first is not None and progress.generator is not None:
+            self.sampler.generator.set_state(progress.generator)
+        progress.generator = self._generator_state()
+        self.sampler.set_epoch(epoch)
+        indices = itertools.chain.from_iterable([self.sampler])
+        for number, (scale, count) in enumerate(self._plan().batches(epoch)):
+            with (
+                nullcontext()
+                if type(self.sampler) is DistributedSampler
+                else seeded(self.seed, epoch, number)
+            ):
+                batch = [_Key((index, scale)) for index in itertools.islice(indices, count)]
+            if number == 0:
+                self.sampler.set_epoch(epoch + 1)  # its epoch is always that of the next pass
+                self._check_order(progress, batch)
+            if not batch or (self.drop_last and len(batch) < count):
+                break
+            if number >= progress.resumed_at:
+                for offset, key in enumerate(batch, position):
+                    key.place = self.seed, epoch, rank, offset
+                progress.batches = number + 1
+                yield list(batch)
+            position += count
+        progress.ended = True
+
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
+        """Where the sampler is, as plain data. One rank's state serves all.
+
+        Workers make a sampler run ahead of the loop. So with a plain DataLoader, say how many batches of
+        this epoch the loop has `consumed`, those before a resume included.
+        """
+        progress = self._latest
+        if progress is None or (progress.ended and consumed is None):
+            progress = self._next_pass()
+        if consumed is not None:
+            if not progress.resumed_at <= _checks.integer("consumed", consumed, low=0) <= progress.batches:
+                raise ValueError(
+                    f"consumed is {consumed}, but this pass began at batch {progress.resumed_at} and has "
+                    f"got to {progress.batches}. Count from the start of the epoch."
+                )
+            progress = replace(progress, batches=int(consumed))
+        return _progress.pack(progress, self.seed, self._rank(), self._settings())
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Make the next pass go on where `state` was saved. Setting that same epoch keeps the place."""
+        seed, progress = _progress.unpack(state, self._rank(), self._settings())
+        if self._seed_given and seed != self.seed:
+            raise ValueError(f"The state was saved with seed {seed}, but here it is {self.seed}.")
+        if progress.generator is not None:
+            self.sampler.generator.set_state(progress.generator)
+        self.set_epoch(progress.epoch)
+        self.seed, self._loaded = seed, progress
+
+    def _next_pass(self) -> Progress:
+        if self._loaded and self._loaded.epoch == self.sampler.epoch:
+            return replace(self._loaded)
+        return Progress(self.sampler.epoch, generator=self._generator_state())
+
+    def _check_order(self, progress: Progress, batch: list[_Key]) -> None:
+        saved, progress.first = progress.first, zlib.crc32(" ".join(f"{i}" for i, _ in batch).encode())
+        if saved not in (None, progress.first):
+            raise ValueError(
+                "Cannot resume: the inner sampler gives another order than when the state was saved. Give it "
+                "the same seed, and let it draw from the global generators, `generator` or its epoch."
+            )
+
+    def _plan(self) -> Plan:
+        inner = getattr(self.sampler, "inner", self.sampler)
+        samples = len(inner) if isinstance(inner, Sized) else None
+        return Plan(
+            self.seed, self._base_size, self.drop_last, self.scale_range, self.constant_pixels, samples
+        )
+
+    def _rank(self) -> int:
+        return getattr(self.sampler, "rank", 0)
+
+    def _generator_state(self) -> torch.Tensor | None:
+        generator = getattr(self.sampler, "generator", None)
+        return generator.get_state() if isinstance(generator, torch.Generator) else None
+
+    def _settings(self) -> dict[str, Any]:
+        dataset = getattr(self.sampler, "dataset", getattr(self.sampler, "data_source", None))
+        return {
+            "world size": getattr(self.sampler, "num_replicas", None) or _engines.processes(),
+            "dataset length": len(dataset) if isinstance(dataset, Sized) else self._plan().samples,
+            "sampler length": self._plan().samples,
+            "batch size": self._base_size,
+            "drop_last": self.drop_last,
+            "scale_range": list(self.scale_range),
+            "constant_pixels": self.constant_pixels,
+            "a generator in the inner sampler": self._generator_state() is not None,
+        }
 
 
 class ScaledDataset(Dataset[Any]):
@@ -94,6 +188,9 @@ class ScaledDataset(Dataset[Any]):
     zero. A plain index means scale 1. Typed targets follow the image, and images come out as
     `tv_tensors.Image`. `transform` runs after the resize. Put `Subset` and `ConcatDataset` inside this
     wrapper: they do not understand its keys.
+
+    For a key from `ScaledBatchSampler`, the global generators are seeded from its place in the run, and put
+    back afterwards. So the augmentation is the same for any number of workers, and after a resume.
     """
 
     def __init__(
@@ -112,12 +209,25 @@ class ScaledDataset(Dataset[Any]):
         return len(self.dataset)
 
     def __getitem__(self, key: int | tuple[int, float]) -> Any:
-        if isinstance(key, tuple | list) and len(key) != 2:
-            raise ValueError(f"A key must be an index or (index, scale), got {key!r}.")
-        index, scale = key if isinstance(key, tuple | list) else (key, 1.0)
-        if _checks.number("scale", scale) <= 0:
-            raise ValueError(f"scale must be above zero, got {scale!r}.")
-        step = self.multiple_of
+        return self._read(key, _split(key)[1])
+
+    def __getitems__(self, keys: Sequence[Any]) -> list[Any]:
+        """All at the first key's scale, because Accelerate fills up a last batch with keys of other ones."""
+        return [self._read(key, _split(keys[0])[1]) for key in keys]
+
+    def _read(self, key: Any, scale: float) -> Any:
+        index, step = _split(key)[0], self.multiple_of
         size = [max(1, math.floor(side * scale / step + 0.5)) * step for side in self.base_size]
-        sample = Compose([ToImage(), Resize(size)])(self.dataset[index])
-        return sample if self.transform is None else self.transform(sample)
+        # The index tells ranks apart even if their sampler has no `rank`.
+        with seeded(*key.place, index) if isinstance(key, _Key) else nullcontext():
+            sample = Compose([ToImage(), Resize(size)])(self.dataset[index])
+            return sample if self.transform is None else self.transform(sample)
+
+
+def _split(key: Any) -> tuple[Any, float]:
+    if isinstance(key, tuple | list) and len(key) != 2:
+        raise ValueError(f"A key must be an index or (index, scale), got {key!r}.")
+    index, scale = key if isinstance(key, tuple | list) else (key, 1.0)
+    if _checks.number("scale", scale) <= 0:
+        raise ValueError(f"scale must be above zero, got {scale!r}.")
+    return index, scale

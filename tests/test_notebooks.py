@@ -14,7 +14,7 @@ from tools import lessons
 
 each_lesson = pytest.mark.parametrize("source", lessons.SOURCES, ids=lambda path: path.stem)
 WITH_WORKERS = [
-    path for path in lessons.SOURCES if re.search(r"num_workers=[1-9]|doctor\(", path.read_text("utf-8"))
+    path for path in lessons.SOURCES if re.search(r"workers(=|\": )[1-9]|doctor\(", path.read_text("utf-8"))
 ]
 LOCAL_PATH = re.compile(r"(?<![\w.])/\w[\w.-]*/[\w.-]|\b[A-Za-z]:\\|site-packages|ipykernel[_]\d")
 REBUILD = "stale: run `python run.py notebooks`"

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .drawn_scenes import scenes as scenes
     from .exercises import check as check
     from .exercises import summary as summary
+    from .launching import torchrun as torchrun
     from .photos import large_jpegs as large_jpegs
     from .photos import photo as photo
     from .photos import portrait as portrait
@@ -37,6 +38,7 @@ else:
             "drawn_faces": ["faces"],
             "drawn_scenes": ["scene", "scenes"],
             "exercises": ["check", "summary"],
+            "launching": ["torchrun"],
             "photos": ["large_jpegs", "photo", "portrait", "stereo_pair", "tiles"],
             "pictures": ["show"],
             "running": ["progress", "setup", "time_ms"],

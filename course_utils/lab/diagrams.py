@@ -95,6 +95,26 @@ def timeline(title: str, batches: Sequence[Mapping[str, Any]], changed_at: float
     plt.show()
 
 
+def deal(title: str, rows: Mapping[str, Sequence[int]], xlabel: str) -> None:
+    """Rows of numbered cells, such as the samples that each rank gets. Equal numbers have one shade."""
+    figure, panel = plt.subplots(figsize=(8.5, 1.1 + 0.42 * len(rows)))
+    largest = max(max(row) for row in rows.values()) or 1
+    for y, row in enumerate(rows.values()):
+        for x, value in enumerate(row):
+            shade = plt.get_cmap("cividis")(value / largest)
+            panel.add_patch(Rectangle((x - 0.47, y - 0.42), 0.94, 0.84, color=shade))
+            panel.text(
+                x, y, str(value), ha="center", va="center", color="w" if value < 0.6 * largest else "k"
+            )
+    columns = max(map(len, rows.values()))
+    panel.set(xlabel=xlabel, xticks=range(columns), xlim=(-0.5, columns - 0.5), ylim=(len(rows) - 0.5, -0.5))
+    panel.set_yticks(range(len(rows)), list(rows))
+    panel.tick_params(length=0)
+    panel.spines[:].set_visible(False)
+    figure.suptitle(title)
+    plt.show()
+
+
 def _canvas(title: str, width: float, height: float) -> Axes:
     figure, panel = plt.subplots(figsize=(width, height + 0.4))
     panel.set(xlim=(0, width), ylim=(0, height))

@@ -111,6 +111,8 @@ if lab.check("00-channels-last", channels_last):
 # | A resize spoils masks or flow | [07 Masks, flow and disparity](07_masks_flow_disparity.ipynb) |
 # | A whole batch gets one augmentation | [08 Augmentation on the GPU](08_gpu_augmentation.ipynb) |
 # | Training waits for data | [09 Fast augmentation](09_fast_augmentation.ipynb) |
+# | Several GPUs hang, or a resumed run differs | [10 Many devices](10_many_devices.ipynb) |
+# | It trains badly, and you do not know why | [11 Capstone](11_capstone.ipynb) |
 #
 # Every lesson has the same rhythm: predict, run the natural code, see the damage, build the fix in plain
 # PyTorch, check it. After that you meet the version in `course_utils`, a small library you can take into

@@ -348,8 +348,8 @@ except TypeError as error:
 # `cu.ScaledDataset` is that outermost wrapper, for any ordinary dataset. It rounds as you did, resizes
 # masks and other typed targets along with the image, and reads a plain integer as scale 1, which suits
 # validation. `cu.ScaledBatchSampler` derives its scales from the seed and the epoch's number, so
-# `set_epoch` can bring back the scales of any epoch. You do not have to call it. The *order* of the samples
-# is up to the inner sampler, and `RandomSampler` shuffles anew each time.
+# `set_epoch` can bring back the scales of any epoch. You do not have to call it. The seed also decides how
+# `RandomSampler` shuffles, which lesson 10 will need in order to resume a run.
 
 # %%
 train = Subset(cu.InMemoryDataset((images, labels)), range(24))

@@ -552,3 +552,6 @@ print(cu.profile(my_loader, step, batches=8))
 
 # %%
 lab.summary()
+
+# %% [markdown]
+# Next: [10 Many devices](10_many_devices.ipynb).

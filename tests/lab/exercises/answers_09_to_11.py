@@ -34,6 +34,18 @@ def grouped(images, choices, operations):
     return torch.cat([operation(images[choices == k]) for k, operation in enumerate(operations)])
 
 
+def shard(pad=True, key=lambda epoch, rank: epoch):
+    def indices(count, epoch, rank, ranks):
+        order, each = random.Random(key(epoch, rank)).sample(range(count), count), -(-count // ranks)
+        return (order * 2 if pad else order)[rank * each : (rank + 1) * each]
+
+    return indices
+
+
+def seeds(mix):
+    return lambda epoch, step, rank: (mix(epoch, step), mix(epoch, step, rank))
+
+
 def dice(shared=True, stored=False, top=0):
     class Dice:
         def __init__(self):
@@ -96,6 +108,40 @@ ANSWERS = {
                 [ops[k](one) for one, k in zip(x.split(1), choices, strict=True)]
             ),
             "whole batch": lambda x, choices, ops: torch.stack([op(x) for op in ops])[choices, range(len(x))],
+        },
+    ),
+    "10-shard": (
+        shard(),
+        {
+            "different numbers": shard(pad=False),
+            "never come": shard(key=lambda epoch, rank: f"{epoch} {rank}"),
+            "same order": shard(key=lambda epoch, rank: 0),
+            "another call": shard(key=lambda epoch, rank: None),
+        },
+    ),
+    "10-seeds": (
+        seeds(lambda *parts: hash(parts) % 2**32),
+        {
+            "different scales": lambda epoch, step, rank: (hash((epoch, step, rank)),) * 2,
+            "same augmentation": lambda epoch, step, rank: (hash((epoch, step)),) * 2,
+            "comes back": seeds(lambda *parts: sum(parts)),
+        },
+    ),
+    "10-resume": (
+        lambda plan, done, epochs: [batch for epoch in range(epochs) for batch in plan(epoch)][done:],
+        {
+            "starts over": lambda plan, done, epochs: [b for e in range(done // 4, epochs) for b in plan(e)],
+            "every epoch": lambda plan, done, epochs: [
+                b for e in range(done // 4, epochs) for b in plan(e)[done % 4 :]
+            ],
+        },
+    ),
+    "10-padded": (
+        lambda keys: list(zip([key[0] for key in keys], [keys[0][1]] * len(keys), strict=True)),
+        {
+            "still differ": lambda keys: keys,
+            "every sample": lambda keys: [key for key in keys if key[1] == keys[0][1]],
+            "first key": lambda keys: [(index, keys[-1][1]) for index, _ in keys],
         },
     ),
     "11-shift": (

@@ -1,0 +1,453 @@
+# %% [markdown]
+# # 10 · Many devices
+#
+# Your pipeline is right on one GPU, so you book two. The job trains for hours and then stands still, with
+# no error. You restart it from a checkpoint, and the loss curve takes a different path from the one it was
+# on. Both troubles come from the sampler, which was written for one process that never stops.
+#
+# After this lesson you can:
+#
+# - deal a dataset to several processes, so that all of them take the same number of steps;
+# - say which random draws the processes must share, and which they must not;
+# - stop in the middle of an epoch, and go on with exactly the batches that were to come;
+# - say what Lightning and Accelerate do to your batch sampler.
+#
+# You need no GPU. The jobs here are real, and run as two processes on your CPU.
+
+# %%
+import copy
+import itertools
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, DistributedSampler, RandomSampler
+
+import course_utils as cu
+from course_utils import augment as T
+from course_utils import lab
+
+lab.setup()
+
+# %% [markdown]
+# ## Two processes in step
+#
+# `torchrun` starts your script once for each device. Each copy is a **rank**, with its own model, loader
+# and workers. After every backward pass the ranks meet to average their gradients, and none goes on until
+# all have come.
+#
+# Each rank should read its own part of the data, and the natural way is `indices[rank::2]`. The job below
+# does that with 9 samples and batches of 2. In place of gradients, the ranks exchange their epoch and step.
+# `lab.torchrun` saves the text as a file and runs `torchrun --nproc-per-node=2` on it.
+#
+# > **Predict.** Rank 0 gets five samples, and rank 1 gets four. When does something go wrong: at once, at
+# > the end of the first epoch, or later?
+
+# %%
+job = """
+import torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+mine = list(range(9))[dist.get_rank() :: 2]
+try:
+    for epoch in range(3):
+        for step, batch in enumerate(torch.utils.data.DataLoader(mine, batch_size=2)):
+            met = [torch.zeros(2, dtype=torch.int64) for rank in range(2)]
+            dist.all_gather(met, torch.tensor([epoch, step]))
+            print(int(met[0][0]), int(met[1][0]))
+except RuntimeError:
+    print(f"rank {dist.get_rank()} is left alone in epoch {epoch}")
+"""
+*meetings, last_words = lab.torchrun(job)[0].splitlines()
+epochs = np.loadtxt(meetings, dtype=int).T
+lab.diagrams.deal("The epoch that each rank is in", {"rank 0": epochs[0], "rank 1": epochs[1]}, "meeting")
+print(last_words)
+
+# %% [markdown]
+# Rank 0 has three batches in an epoch, and rank 1 has two. A meeting has no name, so rank 0's last step of
+# one epoch pairs up with rank 1's first step of the next, and nothing complains. Only at the very end is
+# rank 0 left waiting. Here its partner has exited, so it gets an error. If the partner is alive and busy
+# with something else, such as validation, the job hangs until a timeout of many minutes.
+#
+# So every rank needs the **same number of batches**. The usual remedy is to repeat a few samples.
+
+# %% [markdown]
+# ### Exercise 1 · Deal the data
+#
+# Return the indices for one of `ranks` processes. Between them, the ranks must cover `range(count)`, in
+# equal shares and with as few repeats as possible. Shuffle anew in each epoch. The processes cannot talk to
+# each other, so each call must work it all out from its arguments.
+#
+# <details><summary>Hint 1</summary>
+#
+# Every rank shuffles the *whole* list, with a generator seeded by the epoch, and then takes its share.
+#
+# <details><summary>Hint 2</summary>
+#
+# Before dealing, append the first few indices again, until the length divides by `ranks`.
+#
+# </details>
+# </details>
+
+
+# %% tags=["exercise"]
+def shard(count, epoch, rank, ranks):
+    # BEGIN SOLUTION
+    order = np.random.default_rng(epoch).permutation(count)
+    return np.resize(order, count + -count % ranks)[rank::ranks].tolist()
+    # END SOLUTION
+
+
+# %%
+lab.check("10-shard", shard)
+
+# %% [markdown]
+# torch's `DistributedSampler` does just that. It normally asks the process group for its rank, but we can
+# tell it, and so look at both ranks from one notebook.
+#
+# > **Predict.** We go through it for two epochs, with `shuffle=True`. Do the epochs differ?
+
+# %%
+samplers = [DistributedSampler(range(15), num_replicas=2, rank=rank, shuffle=True) for rank in range(2)]
+forgotten = {f"epoch {epoch}, rank {s.rank}": list(s) for epoch in range(2) for s in samplers}
+lab.diagrams.deal("Without set_epoch", forgotten, "position in the epoch")
+
+told = {}
+for epoch, sampler in itertools.product(range(2), samplers):
+    sampler.set_epoch(epoch)
+    told[f"epoch {epoch}, rank {sampler.rank}"] = list(sampler)
+lab.diagrams.deal("With set_epoch", told, "position in the epoch")
+
+# %% [markdown]
+# Its seed is the epoch's number, which it knows only if you call `set_epoch`. Forget that, and every epoch
+# has the same batches. Look also at the last cell of rank 1: it repeats the first of rank 0. That is
+# harmless in training. In validation it counts a sample twice.
+#
+# ## What ranks share, and what they must not
+#
+# Now add the random scale of lesson 06, and an augmentation. Scripts often begin with
+# `torch.manual_seed(0)`, and the usual advice for several devices is `torch.manual_seed(rank)`. Here is
+# what each does to the ranks' first four steps, with a rotation standing for the augmentation.
+
+# %%
+cat = lab.photo("cat", 96)
+
+
+def first_steps(seed):
+    torch.manual_seed(seed)
+    return [
+        T.Compose([T.Resize(int(torch.randint(48, 145, ()))), T.RandomRotation(40)])(cat) for _ in range(4)
+    ]
+
+
+for title, seeds in {"One seed for all ranks": (0, 0), "A seed for each rank": (0, 1)}.items():
+    pictures = [picture for seed in seeds for picture in first_steps(seed)]
+    lab.show(pictures, title, rows=["rank 0", "rank 1"], columns=4, same_scale=True)
+
+# %% [markdown]
+# With one seed, both ranks turn their samples alike, so the second device adds no variety. With a seed for
+# each, their *sizes* differ. Every meeting then waits for the rank with the larger pictures. And with
+# constant pixels, other scales mean other batch sizes, and so again other numbers of batches.
+#
+# We need two seeds: one for the scale, which the ranks share, and one for the augmentation, which they do
+# not. It is tempting to make them by adding, as in `epoch + step + rank`. But then rank 1 at step 0 draws
+# what rank 0 draws at step 1. Hash the numbers instead. NumPy does it well:
+
+# %%
+for numbers in ([0, 1], [1, 0]):
+    print(numbers, "->", np.random.SeedSequence(numbers).generate_state(1).item())
+
+# %% [markdown]
+# ### Exercise 2 · Two seeds
+#
+# Return `(scale_seed, augment_seed)` for one step of one rank. Neither may come back at another step or in
+# another epoch.
+#
+# <details><summary>Hint 1</summary>
+#
+# Both are hashes. Which of the three numbers go into each?
+#
+# </details>
+
+
+# %% tags=["exercise"]
+def seeds_for(epoch, step, rank):
+    # BEGIN SOLUTION
+    shared, own = [0, epoch, step], [1, epoch, step, rank]
+    return tuple(np.random.SeedSequence(key).generate_state(1).item() for key in (shared, own))
+    # END SOLUTION
+
+
+# %%
+lab.check("10-seeds", seeds_for)
+
+# %% [markdown]
+# ## Stopping in the middle
+#
+# Such seeds have a second virtue. A batch now depends only on its *place* in the run, and on nothing that
+# happened before. To resume, we need to save just that place. So we let the sampler count its batches, and
+# put its count into the checkpoint.
+#
+# > **Predict.** The loop has trained on three batches. What does the sampler's count say?
+
+
+# %%
+class Counting:
+    def __iter__(self):
+        for self.count in range(1, 13):
+            yield [self.count]
+
+
+counting, counts = Counting(), []
+for _ in DataLoader(range(13), batch_sampler=counting, num_workers=2):
+    counts.append(counting.count)
+
+steps = range(1, 13)
+lab.curves(
+    {"handed out by the sampler": counts, "trained on": steps},
+    "The sampler runs ahead",
+    "steps done",
+    "batches",
+    x=steps,
+)
+print("after 3 steps the sampler says", counts[2])
+
+# %% [markdown]
+# This is the prefetch of lesson 05 again: two batches for each of two workers. A run that resumed from the
+# sampler's count would skip four batches, with no sign of it. Only the loop knows what it has **consumed**.
+
+# %% [markdown]
+# ### Exercise 3 · The rest of the run
+#
+# `plan(epoch)` returns an epoch's list of batches. A run of `epochs` epochs was stopped after `done` steps
+# in all. Return the batches that are still to come.
+#
+# <details><summary>Hint 1</summary>
+#
+# Skipping is cheap here, since these are lists of indices and no image is loaded. Take care to skip only
+# once, and not in each epoch.
+#
+# </details>
+
+
+# %% tags=["exercise"]
+def remaining(plan, done, epochs):
+    # BEGIN SOLUTION
+    everything = itertools.chain.from_iterable(map(plan, range(epochs)))
+    return list(itertools.islice(everything, done, None))
+    # END SOLUTION
+
+
+# %%
+lab.check("10-resume", remaining)
+
+# %% [markdown]
+# ## What `course_utils` adds
+#
+# `cu.ScaledBatchSampler` and `cu.ScaledDataset` work in this way. The scale comes from the seed, the epoch
+# and the step. Each key also carries its place in the run, and the dataset seeds the global generators from
+# it for that one read. Here is a real job, with samples that do not divide evenly and batch sizes that vary
+# with the scale. The ranks have different seeds, and nobody calls `set_epoch`.
+
+# %%
+job = """
+import torch, torch.distributed as dist
+from torch.utils.data import DataLoader, DistributedSampler
+import course_utils as cu
+
+dist.init_process_group("gloo")
+torch.manual_seed(dist.get_rank())
+data = cu.ScaledDataset(torch.zeros(27, 1, 8, 8), 32, 1, transform=lambda image: (image, torch.rand(())))
+sampler = cu.ScaledBatchSampler(DistributedSampler(data), 4, False, (0.7, 1.4), constant_pixels=True)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Conv2d(1, 1, 3))
+for epoch in range(2):
+    for images, draws in DataLoader(data, batch_sampler=sampler, collate_fn=cu.collate):
+        model(images).mean().backward()
+        print(images.shape[-1], float(draws[0]))
+dist.barrier()
+dist.destroy_process_group()
+"""
+ranks = {f"rank {rank}": np.loadtxt(text.splitlines()).T for rank, text in enumerate(lab.torchrun(job))}
+lab.diagrams.deal(
+    "The side of the images, over two epochs",
+    {name: sides.astype(int) for name, (sides, _) in ranks.items()},
+    "step",
+)
+(sides, draws), (other_sides, other_draws) = ranks.values()
+print("the same sizes at every step:", np.array_equal(sides, other_sides))
+print("augmentation draws in common:", len(set(draws) & set(other_draws)))
+
+# %% [markdown]
+# For resuming, `sampler.state_dict(consumed=...)` takes the loop's own count. We test it in the strictest
+# way: train for two epochs, and compare with a run that stops after three steps and goes on with a new
+# model, a new loader and another number of workers.
+
+# %%
+tiles, labels = lab.tiles(64)
+augment = T.Compose([T.RandomHorizontalFlip(), T.ColorJitter(0.3), T.ToDtype(torch.float32, scale=True)])
+dataset = cu.ScaledDataset(cu.InMemoryDataset((tiles, labels)), 32, multiple_of=8, transform=augment)
+
+
+def run(workers=0, stop=None, checkpoint=None, with_sampler=True):
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Conv2d(3, 4, 5), nn.AdaptiveMaxPool2d(1), nn.Flatten())
+    optimizer = torch.optim.Adam(net.parameters(), 0.03)
+    sampler = cu.ScaledBatchSampler(RandomSampler(dataset), 8, False, (0.5, 1.5), seed=0)
+    loader = DataLoader(dataset, batch_sampler=sampler, num_workers=workers, collate_fn=cu.collate)
+    losses = []
+    if checkpoint:
+        net.load_state_dict(checkpoint["net"])
+        optimizer.load_state_dict(copy.deepcopy(checkpoint["optimizer"]))
+        losses += checkpoint["losses"]
+        if with_sampler:
+            sampler.load_state_dict(checkpoint["sampler"])
+    while len(losses) < 2 * len(loader):
+        for images, targets in loader:
+            loss = nn.functional.cross_entropy(net(images), targets)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+            if len(losses) == stop:
+                states = {"net": net.state_dict(), "optimizer": optimizer.state_dict(), "losses": losses}
+                return states | {"sampler": sampler.state_dict(consumed=stop)}
+    return losses[: 2 * len(loader)]
+
+
+# %%
+checkpoint = run(workers=2, stop=3)
+runs = {
+    "never stopped": run(),
+    "resumed": run(checkpoint=checkpoint),
+    "resumed without the sampler": run(checkpoint=checkpoint, with_sampler=False),
+}
+lab.curves(runs, "Stopped after step 2", "step", "training loss")
+for name in list(runs)[1:]:
+    print(f"{name}: the same losses to the last bit: {runs[name] == runs['never stopped']}")
+
+# %% [markdown]
+# The resumed curve lies exactly on the first. Without the sampler's state, the run sees its first batches
+# a second time. If you would rather not count, torchdata's `StatefulDataLoader` does it for you, and works
+# with this sampler.
+#
+# ## What frameworks do to a batch sampler
+#
+# Lightning and Accelerate promise to shard your loader for you. They do it in opposite ways.
+#
+# **Lightning rebuilds it.** It calls your batch sampler's class again, with a `DistributedSampler` in place
+# of the inner one. It knows your other arguments only if the class derives from `BatchSampler` and was
+# built inside `train_dataloader()`. Otherwise it passes just these three:
+
+
+# %%
+class Mine:
+    def __init__(self, sampler, batch_size, drop_last, scale_range=(1, 1)):
+        self.batch_size, self.drop_last, self.scale_range = batch_size, drop_last, scale_range
+
+
+before = Mine(range(8), 4, False, scale_range=(0.5, 1.5))
+after = type(before)(samplers[0], batch_size=before.batch_size, drop_last=before.drop_last)
+print("scale_range was", before.scale_range, "and is now", after.scale_range)
+
+# %% [markdown]
+# An optional argument is reset in silence. That is why `scale_range` has no default in
+# `cu.ScaledBatchSampler`: a required one fails aloud.
+#
+# **Accelerate deals it.** Every rank runs your whole sampler and keeps every second batch. So all ranks
+# need the same seed, and a `DistributedSampler` inside would be sharded twice. If the last batch is short,
+# Accelerate fills it up with keys from the first:
+
+# %%
+batches = list(cu.ScaledBatchSampler(range(10), 3, False, (0.5, 1.5), seed=0))
+filled = (batches[-1] + batches[0])[:3]
+print([(index, round(scale, 2)) for index, scale in filled])
+
+# %% [markdown]
+# ### Stretch · A padded batch
+#
+# Those keys cannot be stacked. If a dataset has `__getitems__`, the loader hands it all the keys of a batch
+# at once, and it can mend them there. Return the keys with the scale that was drawn for this batch.
+#
+# <details><summary>Hint 1</summary>
+#
+# The padding is added at the end, so one key can always be trusted.
+#
+# </details>
+
+
+# %% tags=["exercise"]
+def one_scale(keys):
+    # BEGIN SOLUTION
+    return [(index, keys[0][1]) for index, _ in keys]
+    # END SOLUTION
+
+
+# %%
+lab.check("10-padded", one_scale)
+
+# %% [markdown]
+# `cu.ScaledDataset` does that. The page `docs/distributed.md` has a tested recipe for each framework.
+#
+# ## Key points
+#
+# - Every rank must take the same number of steps. A mismatch shows late, as a hang.
+# - `DistributedSampler` shuffles by the epoch that you tell it.
+# - Ranks share the scale and nothing else. Hash seeds from the place in the run, and do not add them.
+# - To resume, count the batches that the loop consumed, not those that the sampler handed out.
+
+# %% [markdown]
+# ## Questions
+#
+# **1.** Your loop skips a batch with `continue` when it holds no labelled object. What happens on two
+# devices?
+#
+# <details><summary>Answer</summary>
+#
+# That rank misses a meeting, and is one step behind from then on. It is the bug of the first figure. Take
+# part in every step, with a loss of zero if you must.
+#
+# </details>
+#
+# **2.** You saved a checkpoint on two devices, and resume on four. Why does the sampler refuse the state?
+#
+# <details><summary>Answer</summary>
+#
+# Four ranks deal the data differently, so "three batches consumed" would mean other samples. Some would be
+# seen twice and some never. Start that epoch again with `set_epoch`.
+#
+# </details>
+#
+# **3.** Your network has dropout. The batches after a resume are the same. Are the weights?
+#
+# <details><summary>Answer</summary>
+#
+# Not yet. Dropout draws from the global generator of the main process or the GPU. Save that state too, or
+# seed it at every step from the step's number, as we did for the data.
+#
+# </details>
+
+# %% [markdown]
+# ## Try it on your own data
+#
+# You can test a job for 64 devices on a laptop, because a sampler needs no data. Give this function
+# something that builds your batch sampler for one rank.
+
+
+# %%
+def rehearse(make_sampler, ranks):
+    plans = [list(make_sampler(rank, ranks)) for rank in range(ranks)]
+    keys = [key for plan in plans for batch in plan for key in batch]
+    indices = [key[0] if isinstance(key, tuple) else key for key in keys]
+    counts = sorted({len(plan) for plan in plans})
+    print(f"batches for a rank: {counts}; {len(set(indices))} different samples in {len(indices)} reads")
+
+
+data = range(10_000)
+rehearse(lambda rank, ranks: torch.utils.data.BatchSampler(data[rank::ranks], 12, False), 64)
+rehearse(
+    lambda rank, ranks: cu.ScaledBatchSampler(DistributedSampler(data, ranks, rank), 12, False, (0.5, 2)), 64
+)
+lab.summary()
+
+# %% [markdown]
+# Next: [11 Capstone](11_capstone.ipynb).
