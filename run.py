@@ -23,7 +23,7 @@ DOCTOR = ["course_utils", "doctor"]
 # Each command is a list of modules to run, with their arguments.
 COMMANDS = {
     "lab": [DOCTOR, ["jupyterlab", "--notebook-dir=notebooks"]],
-    "test": [["pytest"]],
+    "test": [["pytest", "--numprocesses=2", "--dist=worksteal"]],
     "doctor": [DOCTOR],
     "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]],
     "notebooks": [["tools.build_notebooks"]],

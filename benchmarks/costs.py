@@ -4,9 +4,11 @@ import multiprocessing
 import os
 import re
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -19,6 +21,13 @@ def _bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
+def peak_growth(job: Callable[[], Any]) -> tuple[Any, int]:
+    """The job's result, and the most bytes by which it made this process grow."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before = _bytes("VmRSS")
+    return job(), _bytes("VmHWM") - before
+
+
 def first_call(work: Workload) -> tuple[float, float]:
     """The seconds of the first call, on small images. Then the peak memory over input plus output."""
     torch.set_num_threads(1)
@@ -26,10 +35,8 @@ def first_call(work: Workload) -> tuple[float, float]:
     few = images[: 2 if "resize" in work.steps else 512, :, :32, :32].contiguous()  # 512 draw every operation
     taken = seconds(workloads.ours(work, few)[0])
     (job,) = workloads.ours(work, images)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    before = _bytes("VmRSS")
-    result = job()
-    return taken, (images.nbytes + _bytes("VmHWM") - before) / (images.nbytes + result.nbytes)
+    result, grown = peak_growth(job)
+    return taken, (images.nbytes + grown) / (images.nbytes + result.nbytes)
 
 
 def main() -> None:

@@ -26,7 +26,8 @@ def main() -> None:
     seen, plans, inner_seconds, start = np.zeros(COUNT, np.uint8), set(), 0.0, time.perf_counter()
     for rank in range(RANKS):
         inner: Any = DistributedSampler(data, RANKS, rank)
-        sampler, plan = cu.ScaledBatchSampler(inner, 64, False, (0.5, 1.5), constant_pixels=True), []
+        sampler = cu.ScaledBatchSampler(inner, 64, False, (0.5, 1.5), constant_pixels=True)
+        plan: list[tuple[int, float]] = []
         began = time.perf_counter()
         for batch in sampler:
             inner_seconds += (
@@ -38,9 +39,7 @@ def main() -> None:
         plans.add(tuple(plan))
     rest = time.perf_counter() - start - inner_seconds
     print(f"different plans among {RANKS} ranks: {len(plans)}, of {len(plan):,} batches")
-    print(
-        f"never seen: {(seen == 0).sum()}; seen twice: {(seen == 2).sum()} (padding: {-COUNT % RANKS})"
-    )
+    print(f"never seen: {(seen == 0).sum()}; seen twice: {(seen == 2).sum()} (padding: {-COUNT % RANKS})")
     print(f"for a rank: {inner_seconds / RANKS:.2f} s to the first batch, {rest / RANKS:.2f} s for the rest")
     print(f"peak memory: {peak_kb(50_000):.0f} kB for 50,000 indices, {peak_kb(500_000):.0f} kB for 500,000")
 

@@ -23,12 +23,13 @@ __all__ = [
     "flip_keypoints",
     "portable",
     "profile",
+    "readers",
     "seed_worker",
     "to_device",
 ]
 
 if TYPE_CHECKING:
-    from . import augment
+    from . import augment, readers
     from .batches import collate, default_device, to_device
     from .datasets import InMemoryDataset
     from .diagnose.auditing import audit
@@ -51,6 +52,7 @@ else:
             "diagnose.profiling": ["profile"],
             "keypoints": ["KeypointLayout", "flip_keypoints"],
             "patches": ["PatchDataset", "collate_patches"],
+            "readers": [],
             "scaling": ["ScaledBatchSampler", "ScaledDataset"],
             "targets": ["Disparity", "Flow", "Visibility"],
             "workers": ["SharedSettings", "portable", "seed_worker"],

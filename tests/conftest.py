@@ -1,4 +1,5 @@
 import multiprocessing
+import os
 
 import matplotlib
 import pytest
@@ -6,6 +7,9 @@ import torch
 from hypothesis import settings
 from support import INTERPRETED
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # threads that spin would starve the other process
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    torch.set_num_threads(1)
 matplotlib.use("agg")
 examples = 4 if INTERPRETED else 60
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=examples, database=None)

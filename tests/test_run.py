@@ -41,7 +41,10 @@ def test_it_installs_once_checks_and_passes_arguments_on(launcher):
     status, calls = launcher.launch("lab", "--port", "9")
     assert (status, tools((status, calls))) == (0, ["pip", "course_utils", "jupyterlab"])
     assert calls[-1][-2:] == ("--port", "9")
-    assert launcher.launch("test", "-k", "a b") == (0, [("pytest", "-k", "a b")])
+    assert launcher.launch("test", "-k", "a b") == (
+        0,
+        [("pytest", "--numprocesses=2", "--dist=worksteal", "-k", "a b")],
+    )
     assert launcher.real_run("this") == 0 and launcher.real_run("no_such_module") == 1
 
 

@@ -24,6 +24,12 @@ _LOADERS = {
 }
 
 
+def data_file(name: str) -> Path:
+    """One of the example files or folders in data/."""
+    in_wheel, in_checkout = Path(__file__).parent / "data", Path(__file__).parents[2] / "data"
+    return (in_wheel if in_wheel.is_dir() else in_checkout) / name
+
+
 def photo(name: str, size: int | None = None) -> Tensor:
     """A photograph as uint8 (3, H, W); with `size`, its central square at that size."""
     return _tensor(_picture(name, size))
@@ -41,9 +47,7 @@ def tiles(count: int, size: int = 32, seed: int = 0) -> tuple[Tensor, Tensor]:
 
 def portrait() -> tuple[Tensor, Tensor]:
     """The astronaut's face, (3, 160, 160), off centre, and its 15 model-labelled Kaggle landmarks."""
-    in_wheel, in_checkout = Path(__file__).parent / "data", Path(__file__).parents[2] / "data"
-    file = (in_wheel if in_wheel.is_dir() else in_checkout) / "astronaut_landmarks.json"
-    landmarks = json.loads(file.read_text(encoding="utf-8"))
+    landmarks = json.loads(data_file("astronaut_landmarks.json").read_text(encoding="utf-8"))
     left, top = 160, 30
     points = torch.tensor([landmarks[name] for name in KAGGLE15]) - torch.tensor([left, top])
     return photo("astronaut")[:, top : top + 160, left : left + 160].clone(), points

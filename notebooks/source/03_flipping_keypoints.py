@@ -31,10 +31,26 @@ lab.setup()
 # We follow the layout of Kaggle's *Facial Keypoints Detection* data: a grey image of 96 × 96 pixels and a
 # row of 30 numbers, which are the x and y of 15 named points. Our faces are drawn by a program, so their
 # labels are exact. As in the Kaggle file, most rows have only four of the points, and NaN for the others.
+#
+# If you have Kaggle's `training.csv`, put its path in `MY_FILE`, and the lesson trains on real faces. Any
+# other CSV or COCO file of keypoints is used in the last section.
 
 # %%
+MY_FILE = None
+
 NAMES = cu.KeypointLayout.preset("kaggle15").names
-images, points = lab.faces(350)
+mine = cu.readers.load_keypoints(MY_FILE or lab.data_file("faces.csv"))
+real = MY_FILE is not None and mine.names == NAMES and len(mine) >= 1000
+if real:  # 200 fully labelled faces to test on, and 350 others to train on
+    shuffled = torch.randperm(len(mine)).tolist()
+    held_out = [k for k in shuffled if mine.keypoints[k].isfinite().all()][:200]
+    chosen = held_out + [k for k in shuffled if k not in held_out][:350]
+    pictures = torch.stack([mine[k]["image"] for k in chosen])
+    test_images, images = pictures.split([len(held_out), 350])
+    test_points, points = mine.keypoints[chosen].split([len(held_out), 350])
+else:
+    images, points = lab.faces(350)
+    test_images, test_points = lab.faces(200, seed=1, partly_labelled=0)
 rows = points.flatten(1)  # as in the file: x0, y0, x1, y1, ...
 
 print("images", tuple(images.shape), " rows", tuple(rows.shape))
@@ -43,7 +59,7 @@ for k, name in enumerate(NAMES):
     print(f"{k:2} {name}")
 
 # %%
-lab.show(images[:10], "Drawn faces and their labels", columns=5, points=points[:10])
+lab.show(images[:10], "Faces and their labels", columns=5, points=points[:10])
 
 # %% [markdown]
 # Two things are worth noticing. "Left" means the person's own left, so the orange triangles are on the
@@ -385,18 +401,17 @@ flips = {
 nets = {name: [train(flips[name], seed) for seed in lab.progress(range(3), name)] for name in flips}
 
 # %%
-test_images, test_points = lab.faces(200, seed=1, partly_labelled=0)
 errors = {name: [(net(test_images) - test_points).norm(dim=-1).mean() for net in nets[name]] for name in nets}
 lab.spread(
     {"one seed": errors}, "Error on faces the network has not seen", "mean distance to the true point (px)"
 )
 
-assert min(errors["flip without the swap"]) > 2 * max(errors["no flip"])
-assert max(errors["correct flip"]) < min(errors["no flip"])
+assert real or min(errors["flip without the swap"]) > 2 * max(errors["no flip"])
+assert real or max(errors["correct flip"]) < min(errors["no flip"])
 
 # %% [markdown]
-# The correct flip helps a little, in every seed. The flip without the swap more than doubles the error, and
-# its predictions show why.
+# On the drawn faces, the correct flip helps a little, in every seed. The flip without the swap more than
+# doubles the error, and its predictions show why.
 
 # %%
 guesses = {name: nets[name][0](test_images) for name in ("correct flip", "flip without the swap")}
@@ -409,7 +424,7 @@ lab.show(
 
 # How far the left eye is to the right of the right eye, in a typical face
 good, bad = ((guess[:, 0, 0] - guess[:, 1, 0]).median() for guess in guesses.values())
-assert abs(bad) < good / 3
+assert real or abs(bad) < good / 3
 
 # %% [markdown]
 # Told that the left eye is on one side half of the time and on the other side the rest, the network cannot
@@ -506,6 +521,18 @@ batch = images, tv_tensors.KeyPoints(points, canvas_size=(96, 96))
 for name in ("flip without the swap", "correct flip"):
     _, out = T.RandomHorizontalFlip(layout=flips[name])(batch, generator=torch.Generator().manual_seed(0))
     print(f"{name}: {left_is_on_the_right(out, left=0, right=1):.0%}")
+
+# %% [markdown]
+# `cu.readers.load_keypoints` has read `MY_FILE`, or else a small example. Before any augmentation, check
+# that the layout it found pairs the right names, and that the file's own sides are consistent. If the points
+# are only numbered, there is no layout, and you pass `layout=` to the reader.
+
+# %%
+print(len(mine), "rows;", mine.layout)
+for k, partner in enumerate(mine.layout.flip_index if mine.layout else []):
+    if k < partner:
+        share = left_is_on_the_right(mine.keypoints, k, partner)
+        print(f"{mine.names[k]} is right of {mine.names[partner]} in {share:.0%}")
 lab.summary()
 
 # %% [markdown]

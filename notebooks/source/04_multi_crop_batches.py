@@ -469,17 +469,28 @@ lab.check("04-remix", remix)
 # ## Try it on your own data
 #
 # Time one read of your dataset against the same read with patches. If the two bars are close, the extra
-# patches are nearly free. Then ask how many different images your batches hold.
-
+# patches are nearly free. Then ask how many different images your batches hold. To begin with, put the path
+# of one of your large images in `MY_IMAGE`.
 
 # %%
+MY_IMAGE = None
+
+
+class OneFile(torch.utils.data.Dataset):
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return cu.readers.read_image(MY_IMAGE)
+
+
 def cost_of_patches(dataset, size, patches):
     cut = cu.PatchDataset(dataset, size, patches)
     times = lab.time_ms({"one read": lambda: dataset[0], f"one read and {patches} patches": lambda: cut[0]})
     lab.bars(times, "What the patches add", "milliseconds")
 
 
-cost_of_patches(large, size=256, patches=20)
+cost_of_patches(OneFile() if MY_IMAGE else large, size=256, patches=20)
 lab.summary()
 
 # %% [markdown]

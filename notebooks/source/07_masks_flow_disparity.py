@@ -630,6 +630,23 @@ print("as it was:           ", warp_test(left, right, as_flow(disparity)))
 print("flipped correctly:   ", warp_test(flipped_right, flipped_left, as_flow(disparity_right.flip(-1))))
 print("only views swapped:  ", warp_test(flipped_right, flipped_left, as_flow(disparity.flip(-1))))
 print("resized, not scaled: ", warp_test(small_left, small_right, as_flow(picked)))
+
+# %% [markdown]
+# Labels can also be damaged before any transform, by the code that reads them. Pillow returns KITTI's 16-bit
+# flow as 8 bits, PFM files store their rows from the bottom up, and each format has its own number for
+# "unknown". `cu.readers` knows these. Put your own paths in `MY_FILES`: two views or frames, and either
+# `"flow"` or `"disparity"`.
+
+# %%
+example = lab.data_file("scene")
+MY_FILES = {"first": example / "left.png", "second": example / "next.png", "flow": example / "flow.flo"}
+
+first, second = (cu.readers.read_image(MY_FILES[key]) for key in ("first", "second"))
+if "flow" in MY_FILES:
+    match = cu.readers.read_flow(MY_FILES["flow"])
+else:
+    match = as_flow(cu.readers.read_disparity(MY_FILES["disparity"]))
+print("from the files:", warp_test(first, second, match))
 lab.summary()
 
 # %% [markdown]

@@ -57,6 +57,7 @@ try:
             print(int(met[0][0]), int(met[1][0]))
 except RuntimeError:
     print(f"rank {dist.get_rank()} is left alone in epoch {epoch}")
+dist.destroy_process_group()
 """
 *meetings, last_words = lab.torchrun(job)[0].splitlines()
 epochs = np.loadtxt(meetings, dtype=int).T
@@ -321,7 +322,7 @@ runs = {
     "resumed": run(checkpoint=checkpoint),
     "resumed without the sampler": run(checkpoint=checkpoint, with_sampler=False),
 }
-lab.curves(runs, "Stopped after step 2", "step", "training loss")
+lab.curves(runs, "Stopped after three steps", "step", "training loss", x=range(1, 17))
 for name in list(runs)[1:]:
     print(f"{name}: the same losses to the last bit: {runs[name] == runs['never stopped']}")
 

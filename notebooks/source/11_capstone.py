@@ -196,9 +196,9 @@ if lab.check("11-shift", my_shift):
 # %% [markdown]
 # ## Symptom 2 · Everything is in the middle
 #
-# Wandering labels would make the predictions noisy. They do not explain why, in the first figure, the points
-# crowd towards the middle of the face. A network that is trained on squared error predicts the *average*
-# of the labels that it cannot tell apart. So what could make one label be in two places?
+# Wandering labels would make the predictions noisy. They do not explain why the first figure's points crowd
+# towards the middle of the face. A network that is trained on squared error predicts the *average* of the
+# labels that it cannot tell apart. So what could make one label be in two places?
 
 # %%
 images, points = next(iter(make_loader(inherited, shuffle=False)))

@@ -1,0 +1,7 @@
+"""Readers for images and their labels. Each goes by a file's content, and returns a typed tensor."""
+
+from ._fields import read_disparity, read_flow
+from ._images import read_image, read_mask
+from ._keypoints import load_keypoints
+
+__all__ = ["load_keypoints", "read_disparity", "read_flow", "read_image", "read_mask"]
