@@ -160,8 +160,8 @@ lab.show(
 )
 
 # %% [markdown]
-# The face stays within two pixels of its place, but its labels walk away. In the first epoch they are still on
-# their landmarks, and the first epoch is the only one that anybody looks at.
+# The face stays within two pixels of its place, but its labels walk away. In the first epoch they are still
+# on their landmarks, and the first epoch is the only one that anybody looks at.
 
 # %% [markdown]
 # ### Exercise 1 · Make the labels stay
