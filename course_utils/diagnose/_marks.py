@@ -15,9 +15,11 @@ import numpy as np
 import PIL.Image
 import torch
 
+from ._managed import is_managed
 from ._places import ARRAYS, COLLECTIONS, SCALARS, Place, length, roots, row, walk
 
 _WHOLE_ATTRIBUTE, _WHOLE_ROW = 2**25, 2**20  # bytes; a larger array is sampled
+_MOST_KEYS, _REFERENCES = 800, 6
 _BUFFERS = (bytearray, array.array, ctypes.Array, ctypes._SimpleCData)
 
 
@@ -71,6 +73,8 @@ def mark(place: Place) -> Mark:
         return Mark(
             "dict" if isinstance(value, dict | set) else "collection", len(value), not len(value), bare
         )
+    if is_managed(value):
+        return Mark("object", digest(value._getvalue()), False, bare)
     if isinstance(value, types.FunctionType):
         return Mark("object", (value.__name__, value.__code__.co_firstlineno), False, bare)
     return Mark("object", type(value).__name__, False, bare)
@@ -136,13 +140,20 @@ class Watch:
             sys.setprofile(hook)
 
     def notice(self, key: Any, onward: bool = True) -> None:
+        """Marks the rows that have this key and, with `onward`, those that they may refer to."""
         if isinstance(key, (*ARRAYS, np.generic)) and key.ndim == 0:
             key = key.item()
-        if type(key) not in (int, str) or self.keys.get(key) in (True, onward) or len(self.keys) >= 400:
+        full = len(self.keys) >= (_MOST_KEYS if onward else _MOST_KEYS // 2)
+        if type(key) not in (int, str) or self.keys.get(key) in (True, onward) or full:
             return
         self.keys[key] = onward
         rows = [found for table in self._tables if (found := row(table, key))]
-        for place in walk(rows):
+        places = list(walk(rows))
+        for place in places:
             self.first.setdefault(place.path, mark(place))
-        for found in rows if onward else ():  # as in self.data[self.ids[index]]
-            self.notice(found.value, onward=False)
+        if onward:  # as in self.data[self.ids[index]] and self.boxes[self.images[index]["id"]]
+            inner = [
+                place for place in places[len(rows) :] if isinstance(place.value, int | str | np.integer)
+            ]
+            for place in rows + inner[:_REFERENCES]:
+                self.notice(place.value, onward=False)

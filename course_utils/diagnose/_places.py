@@ -2,13 +2,17 @@
 
 import dis
 import functools
+import gc
+import inspect
 import itertools
 import logging
+import os
 import sys
 import sysconfig
 import types
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from multiprocessing.managers import BaseManager, BaseProxy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +26,8 @@ from .._members import members
 SCALARS = (str, bytes, int, float, complex, type(None), np.generic)
 COLLECTIONS = (list, tuple, deque, dict)
 ARRAYS = (Tensor, np.ndarray)
-_OPAQUE = (*SCALARS, *ARRAYS, *GENERATORS, PIL.Image.Image, types.ModuleType, logging.Logger, DataLoader)
+_MACHINERY = (types.ModuleType, logging.Logger, DataLoader, BaseManager, BaseProxy)
+_OPAQUE = (*SCALARS, *ARRAYS, *GENERATORS, *_MACHINERY, PIL.Image.Image)
 _SHORT, _SAMPLED, _MOST_PLACES = 256, 16, 100_000
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -54,6 +59,7 @@ def walk(start: Iterable[Place], keys: Iterable[Any] = ()) -> Iterator[Place]:
     """Breadth first, each object once. The rows `keys` are visited in every attribute that has them."""
     queue, keys = deque(start), list(keys)
     seen: dict[int, Any] = {}
+    paths: set[str] = set()
     for _ in range(_MOST_PLACES):
         if not queue:
             return
@@ -63,8 +69,11 @@ def walk(start: Iterable[Place], keys: Iterable[Any] = ()) -> Iterator[Place]:
             if id(value) in seen:
                 continue
             seen[id(value)] = value
-        if not isinstance(value, type):  # a class shares the path of its instance
-            yield place
+        if isinstance(value, type):  # it shares the paths of its instance, whose own attributes come first
+            queue.extend(one for one in _inside(place) if one.path == place.path or one.path not in paths)
+            continue
+        paths.add(place.path)
+        yield place
         if not isinstance(value, _OPAQUE) and type(value) not in COLLECTIONS:
             queue.extend(_inside(place))
         if length(value):
@@ -118,10 +127,12 @@ def _inside(place: Place) -> Iterator[Place]:
         for name in () if internal else _global_names(value.__code__):
             if name in value.__globals__:
                 yield Place(name, value.__globals__[name], name, name)
+    elif isinstance(value, functools._lru_cache_wrapper):
+        if not _is_installed(_file_of(value)):
+            path = f"{place.path}.<cache>"
+            yield Place(path, _remembered(value), path, "<cache>")
     elif not isinstance(value, type | types.SimpleNamespace | types.MethodType):
-        module = sys.modules.get(type(value).__module__)
-        theirs = _is_installed(getattr(module, "__file__", None) or "")
-        internal = theirs and (callable(value) or internal)
+        internal = _is_installed(_file_of(type(value))) and (callable(value) or internal)
     if isinstance(value, types.MethodType):
         yield place._replace(value=value.__func__)
     for suffix, member in members(value):
@@ -130,6 +141,33 @@ def _inside(place: Place) -> Iterator[Place]:
             home = path if place.direct or (is_dataset and not isinstance(value, Mapping)) else place.home
             name = suffix.rpartition(".")[2] or place.name
             yield place._replace(path=path, value=member, home=home, name=name, internal=internal)
+
+
+def _remembered(function: Any) -> dict[Any, Any]:
+    """The results in an lru_cache, by their plain arguments. Only the garbage collector is shown them."""
+    held = gc.get_referents(function)
+    if function.cache_info().maxsize is None:
+        pairs = [
+            pair for one in held if type(one) is dict and one is not vars(function) for pair in one.items()
+        ]
+    else:  # each entry appears as its key, its result and the type of its link
+        links = (k for k, one in enumerate(held) if type(one) is type and one.__name__ == "_lru_list_elem")
+        pairs = [(held[k - 2], held[k - 1]) for k in itertools.islice(links, function.cache_info().currsize)]
+    results = {}
+    for key, result in pairs:
+        parts = key if isinstance(key, tuple) else (key,)
+        plain = tuple(part for part in parts if isinstance(part, (*SCALARS, os.PathLike)))
+        results[plain[0] if len(plain) == 1 else plain] = result
+    return results
+
+
+def _file_of(definition: Any) -> str:
+    return getattr(sys.modules.get(definition.__module__), "__file__", None) or ""
+
+
+def is_library(value: Any) -> bool:
+    """Whether a function, or an object's class, comes from an installed package rather than from the user."""
+    return _is_installed(_file_of(value if inspect.isroutine(value) else type(value)))
 
 
 def _is_installed(file: str) -> bool:

@@ -5,6 +5,7 @@ and every array that points into them stays valid.
 """
 
 import ctypes
+import gc
 import mmap
 import os
 import stat
@@ -38,6 +39,7 @@ def guard_new_maps() -> None:
 
 def leave_parent() -> None:
     """On Linux, after a fork: stop sharing memory and read positions with the parent."""
+    gc.freeze()  # collecting the parent's garbage could unmap something that is listed below
     descriptors = _own_descriptors()
     mappings: dict[int, list[tuple[int, int, int, str]]] = {}
     for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():

@@ -11,10 +11,10 @@ import torch
 from torch.utils.data import DataLoader
 
 from ..workers import portable
-from . import _shipping
+from . import _managed, _sandbox, _shipping
 from ._crew import Crew, attempt
 from ._observation import Observation, observe
-from ._places import ARRAYS, walk
+from ._places import ARRAYS, roots, walk
 from ._private_memory import LARGE
 from ._reader import Reader
 from ._report import Skip
@@ -38,6 +38,9 @@ class Subject:
 
     @cached_property
     def reader(self) -> Reader:
+        _sandbox.pulse("looking through the dataset", 0 if self.can_fork else _sandbox.START_SECONDS)
+        held = walk(roots(dataset=self.loader.dataset, collate_fn=self.loader.collate_fn))
+        _managed.move_to_own_manager((place.value for place in held), "fork" if self.can_fork else "spawn")
         return attempt(Reader.of, self.loader)
 
     @cached_property

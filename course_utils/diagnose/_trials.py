@@ -1,7 +1,10 @@
 """Calling the user's batch transform without knowing how it likes to be called, and without a trace."""
 
 import copy
+import dataclasses
 import itertools
+import time
+import types
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,12 +12,49 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torchvision.tv_tensors import Mask
 
 from .._generators import borrowed, stored_generators
-from .._tree import Path, leaves, map_leaves
+from .._tree import Path, children, leaves, map_leaves, rebuild
 from ..batches import default_device, to_device
 from ..targets import bare, own_copy
 from ._report import Skip, describe
+
+_TRIES, _SECONDS = 36, 0.1
+
+
+class _Fields(dict[str, Any]):
+    """The attributes of `owner`."""
+
+    owner: Any
+
+
+def opened(tree: Any) -> Any:
+    """With dataclasses and namespaces as dicts, so that their fields are leaves."""
+
+    def open_leaf(_: Path, leaf: Any) -> Any:
+        if isinstance(leaf, types.SimpleNamespace):
+            names = list(vars(leaf))
+        elif dataclasses.is_dataclass(type(leaf)):
+            names = [field.name for field in dataclasses.fields(leaf) if hasattr(leaf, field.name)]
+        else:
+            return leaf
+        fields = _Fields({name: opened(getattr(leaf, name)) for name in names})
+        fields.owner = leaf
+        return fields
+
+    return map_leaves(open_leaf, tree)
+
+
+def _closed(node: Any) -> Any:
+    """Undoes `opened`."""
+    if isinstance(node, _Fields):
+        owner = copy.copy(node.owner)
+        for name, value in node.items():
+            object.__setattr__(owner, name, _closed(value))  # it may be frozen
+        return owner
+    below = children(node)
+    return node if below is None else rebuild(node, map(_closed, below.values()))
 
 
 @contextmanager
@@ -35,8 +75,12 @@ def on_trial(transform: Any) -> Iterator[Any]:
 
 
 def pictures(tree: Any) -> dict[Path, Tensor]:
-    """The tensors that could be a batch of images."""
-    return {path: bare(x) for path, x in leaves(tree) if isinstance(x, Tensor) and x.ndim >= 3}
+    """The tensors that could be a batch of images, likeliest first. Failing those, batches of signals."""
+    tensors = [(path, x) for path, x in leaves(tree) if isinstance(x, Tensor)]
+    images = [(path, x) for path, x in tensors if x.ndim >= 3]
+    images.sort(key=lambda pair: (isinstance(pair[1], Mask), pair[1].ndim == 3))
+    signals = [(path, x) for path, x in tensors if x.ndim == 2 and x.is_floating_point()]
+    return {path: bare(x) for path, x in images or signals}
 
 
 def way_to_call(transform: Callable[..., Any], batch: Any) -> Callable[[Any], Any]:
@@ -46,6 +90,9 @@ def way_to_call(transform: Callable[..., Any], batch: Any) -> Callable[[Any], An
         first = next(iter(pictures(tree)), None)
         return map_leaves(lambda p, x: bare(x) / 255 if p == first and x.dtype == torch.uint8 else x, tree)
 
+    def on_all(tree: Any) -> Any:
+        return opened(transform(_closed(tree)))
+
     def on_image(tree: Any) -> Any:
         path, image = next(iter(pictures(tree).items()))
         result = transform(image)
@@ -54,7 +101,7 @@ def way_to_call(transform: Callable[..., Any], batch: Any) -> Callable[[Any], An
     def on_items(tree: Any) -> Any:
         if not isinstance(tree, tuple | list):
             raise TypeError("the batch is no tuple")
-        return transform(*tree)
+        return opened(transform(*_closed(tree)))
 
     held = (
         itertools.chain(transform.parameters(), transform.buffers())
@@ -63,14 +110,18 @@ def way_to_call(transform: Callable[..., Any], batch: Any) -> Callable[[Any], An
     )
     devices = dict.fromkeys([*(tensor.device for tensor in held), torch.device("cpu"), default_device()])
     errors = []
-    for device, call, convert in itertools.product(devices, (transform, on_items, on_image), (None, floats)):
+    for device, call, convert in itertools.product(devices, (on_all, on_items, on_image), (None, floats)):
 
         def way(tree: Any, device: Any = device, call: Any = call, convert: Any = convert) -> Any:
             own = to_device(map_leaves(lambda _, leaf: own_copy(leaf), tree), device)
             return to_device(call(convert(own) if convert else own), "cpu")
 
         try:
-            way(batch)
+            deadline = time.monotonic() + _SECONDS
+            for _ in range(_TRIES):  # a transform that mostly does nothing mostly accepts anything
+                way(batch)
+                if time.monotonic() > deadline:
+                    break
             return way
         except Exception as error:
             errors.append(error)

@@ -16,6 +16,7 @@ from ._observation import Observation
 from ._places import roots, walk
 from ._report import CODES, Finding, Report, Skip, describe
 from ._subject import Subject, start_method
+from ._trials import opened
 from .checks import (
     data_changed,
     lost_changes,
@@ -75,8 +76,8 @@ def audit(
     )
     outcomes, seen, reason = _run_sandbox(subject, timeout)
     if seen is not None:  # these two run here, since the transform may need the GPU
-        samples, batch = seen.examples()
-        outcomes["one-draw"] = _outcome(partial(one_draw.check, transform, batch))
+        samples, batch = opened(seen.examples())
+        outcomes["one-draw"] = _outcome(partial(one_draw.check, samples, batch, transform))
         outcomes["mask-values"] = _outcome(partial(mask_values.check, samples, batch, transform, named))
     return _report(outcomes, reason)
 

@@ -214,3 +214,12 @@ def test_the_report_escapes_the_users_text():
 def test_bad_arguments(options, error, words):
     with pytest.raises(error, match=words):
         cu.audit(**{"loader": DataLoader([1])} | options)
+
+
+def test_a_collate_function_may_need_whole_batches(audit):
+    report = audit(range(200), workers=0, batch_size=60, collate_fn=lambda x: torch.tensor(x).view(6, 10))
+    assert not report.findings
+
+
+def test_only_indices_that_the_sampler_gives_are_read(audit):
+    assert not audit(Rows(lambda _, i: 1 / (i % 2)), sampler=range(1, 40, 2)).findings

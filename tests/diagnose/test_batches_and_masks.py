@@ -1,5 +1,7 @@
 """One draw for a batch, and masks that are no longer ids."""
 
+import collections
+import dataclasses
 import random
 
 import kornia.augmentation as K
@@ -9,7 +11,7 @@ from cases import Rows, found
 from support import photos
 from torch import nn
 from torch.nn.functional import interpolate
-from torchvision.transforms import v2
+from torchvision.transforms import RandomErasing, v2
 from torchvision.tv_tensors import Image, Mask
 
 import course_utils as cu
@@ -115,3 +117,55 @@ def test_a_misnamed_mask_is_a_skip(audit):
     assert (
         "sample['mask']" in audit(scenes(Mask), workers=0, audit={"masks": ["label"]}).skipped["mask-values"]
     )
+
+
+class Noisy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.turn = v2.RandomRotation(30)
+
+    def forward(self, images):
+        return self.turn(images) + torch.rand(images.shape)
+
+
+def test_a_step_inside_the_users_own_module(audit):
+    assert found(audit(LABELLED, Noisy(), workers=0)) == {"one-draw": "transform.turn"}
+
+
+def test_a_transform_that_mostly_does_nothing(audit):
+    assert found(audit(LABELLED, RandomErasing(0.25), workers=0)) == {"one-draw": "transform"}
+
+
+def test_a_batch_of_signals(audit):
+    report = audit(torch.rand(8, 50), lambda x: x * random.random(), workers=0)
+    assert found(report) == {"one-draw": "transform"}
+
+
+@pytest.mark.parametrize("options", [{"batch_size": None}, {"collate_fn": list}])
+def test_one_image_is_not_taken_for_a_batch(audit, options):
+    assert "stack" in audit(photos(), v2.RandomRotation(30), workers=0, **options).skipped["one-draw"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    image: torch.Tensor
+    mask: torch.Tensor
+
+
+def test_dataclasses(audit):
+    report = audit(
+        Rows(lambda _, i: Scene(IMAGES[i], Mask(resized(MASKS[i]))), 8),
+        lambda batch: Scene(batch.image * random.random(), batch.mask),
+        workers=0,
+        collate_fn=lambda samples: Scene(
+            *torch.utils.data.default_collate([(x.image, x.mask) for x in samples])
+        ),
+    )
+    assert found(report) == {"one-draw": "transform", "mask-values": "sample['mask']"}
+
+
+@pytest.mark.parametrize("key", ["mask", -1])
+def test_a_mask_named_by_its_field_or_from_the_end(audit, key):
+    pair = collections.namedtuple("Pair", "image mask")
+    dataset = Rows(lambda _, i: pair(IMAGES[i], resized(MASKS[i])), 8)
+    assert found(audit(dataset, workers=0, audit={"masks": [key]})) == {"mask-values": "sample[1]"}

@@ -174,3 +174,33 @@ def test_a_hidden_cache_grows_a_worker(audit):
     remembered = functools.cache(load)
     assert "memory-growth" in found(audit(Rows(lambda _, i: remembered(i)[:2], 150)))
     assert "memory-growth" in audit(Rows(lambda _, i: load(i)[:2], 150)).passed
+
+
+def test_a_row_found_through_an_id_in_a_record(audit):
+    images = [{"id": f"im{i}"} for i in range(4000)]
+    boxes = {image["id"]: torch.ones(4) for image in images}
+    dataset = Rows(lambda self, i: self.boxes[self.images[i]["id"]].mul_(2), images=images, boxes=boxes)
+    assert found(audit(Subset(dataset, range(100, 4000)), workers=0)) == {
+        "data-changed": "dataset.dataset.boxes"
+    }
+
+
+@pytest.mark.parametrize("size", [None, 128])
+def test_a_result_of_lru_cache_that_is_edited(audit, size):
+    load = functools.lru_cache(size)(lambda index: torch.full((2,), index + 1.0))
+    report = audit(Rows(lambda self, i: self.load(i).mul_(2), load=load), workers=0)
+    assert found(report) == {"data-changed": "dataset.load.<cache>"}
+    assert not audit(Rows(lambda self, i: self.load(i) * 2, load=load), workers=0).findings
+
+
+def test_a_record_may_cache_what_it_loads(audit):
+    dataset = Rows(lambda self, i: self.rows[i].setdefault("image", np.ones(2)), rows=records(40))
+    assert not audit(dataset, workers=0).findings
+
+
+def test_scratch_space_is_not_blamed_for_randomness_that_cannot_be_replayed(audit):
+    def read(self, index):
+        self.last[:] = np.random.rand(2)
+        return np.random.default_rng().random()
+
+    assert not audit(Rows(read, last=np.arange(2.0)), workers=0).findings

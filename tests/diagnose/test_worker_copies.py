@@ -145,3 +145,59 @@ def test_shared_changes_arrive_and_unread_ones_do_not_matter(audit):
 
 def test_a_between_batches_that_raises_is_a_skip(audit):
     assert "ZeroDivisionError" in audit(range(9), None, lambda _: 1 / 0).skipped["stale-workers"]
+
+
+def test_a_change_that_cannot_be_seen_is_a_skip(audit):
+    assert "changed nothing" in audit(range(9), None, lambda _: None).skipped["stale-workers"]
+
+
+def test_a_new_attribute_and_one_that_hides_a_class_default(audit):
+    class Scaled(Rows):
+        scale = 1
+
+    dataset = Scaled(lambda self, i: self.scale * getattr(self, "gain", 1))
+    for name in ("scale", "gain"):
+        report = audit(dataset, None, lambda loader, name=name: setattr(loader.dataset, name, 2))
+        assert found(report) == {"stale-workers": f"dataset.{name}"}
+
+
+def test_a_managers_values_arrive_and_are_left_as_they_were(audit):
+    with multiprocessing.get_context("fork").Manager() as manager:
+        shared = {"cache": manager.dict(), "size": manager.Value("i", 1), "now": manager.Namespace(epoch=0)}
+        dataset = Rows(lambda self, i: self.cache.setdefault(i, self.size.value + self.now.epoch), **shared)
+
+        def change(loader):
+            dataset.size.value = dataset.now.epoch = 2
+
+        report = cu.audit(torch.utils.data.DataLoader(dataset, num_workers=2), None, change)
+        assert not report.findings and "stale-workers" in report.passed
+        assert (len(dataset.cache), dataset.size.value, dataset.now.epoch) == (0, 1, 0)
+
+
+def test_many_generators_make_one_finding(audit):
+    steps = [random.Random(k) for k in range(6)]
+    (finding,) = audit(Rows(lambda self, i: [rng.random() for rng in self.steps], steps=steps)).findings
+    assert finding.evidence.endswith("dataset.steps[3] and 2 more.")
+
+
+def test_workers_must_agree_on_an_order_that_they_split(audit):
+    def read(self):
+        return mine(self.rng.sample(range(300), 300))
+
+    assert not audit(Stream(read, rng=random.Random(0)), persistent_workers=True).findings
+    (finding,) = audit(Stream(read, rng=random)).findings
+    assert finding.code == "repeated-stream" and "overlap" in finding.evidence
+    noisy = Stream(lambda self: (i + self.rng.random() for i in mine(range(300))), rng=random.Random(0))
+    assert found(audit(noisy, persistent_workers=True)) == {"repeated-randomness": "dataset.rng"}
+
+
+def test_a_stream_that_is_told_its_number_of_workers(audit):
+    assert "repeated-stream" in audit(Stream(lambda _: range(share()[0], 60, 2))).passed
+
+
+def test_a_long_stream_that_is_shuffled_and_augmented(audit):
+    def read(self):
+        for start in itertools.count(0, 50):
+            yield from ((random.random(), start + i) for i in random.sample(range(50), 50))
+
+    assert found(audit(Stream(read))) == {"repeated-stream": "dataset"}

@@ -19,7 +19,13 @@ def check(subject: Subject) -> list[Finding]:
     for before, then in itertools.pairwise(after):
         later = _edits(before, then, stream) | later
     # A scratch buffer or a tally changes with every pass too, but the samples do not show it.
-    suspects = {} if seen.repeatable else at_first | later if seen.late_error else later
+    if seen.late_error:
+        suspects = at_first | later
+    elif seen.repeatable:
+        suspects = {}
+    else:  # The cause may lie elsewhere. What equal passes leave equal only remembers the last read.
+        drifting = _edits(after[0], after[1], stream) | _edits(after[1], after[3], stream)
+        suspects = {home: old for home, old in later.items() if home in drifting}
     harmful = {home: old for home, old in suspects.items() if not _is_tally(old, start)}
     findings = []
     for home, old in harmful.items():
@@ -47,6 +53,8 @@ def _edits(before: Marks, after: Marks, stream: bool) -> dict[str, Mark]:
         if place.internal or old.kind != new.kind or old.kind == "object" or old.content == "None":
             continue
         if place.direct and "array" not in old.kind:  # a counter, or a cache or a log that grows
+            continue
+        if old.kind == "dict" and new.content > old.content:  # a record that caches something
             continue
         if stream and _reordered(place.home, before, after):
             continue

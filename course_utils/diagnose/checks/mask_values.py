@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d
 from torchvision.tv_tensors import Mask
 
-from ..._tree import Path, leaves, show
+from ..._tree import Path, children, leaves, show
 from ...targets import bare
 from .._report import Finding, Severity, Skip
 from .._trials import on_trial, way_to_call
@@ -37,6 +37,7 @@ def named_masks(masks: Any) -> Named:
 
 def check(samples: list[Any], batch: Any, transform: Any, named: Named) -> list[Finding]:
     found = [dict(leaves(tree)) for tree in (*samples, batch)]
+    named = {_by_position(path, (*samples, batch)[0]): ids for path, ids in named.items()}
     for path in named:
         if not any(_masks(tree, path) for tree in found):
             known = ", ".join(show(path) for path in found[0])
@@ -58,6 +59,19 @@ def check(samples: list[Any], batch: Any, transform: Any, named: Named) -> list[
         if fault:
             findings.append(Finding("mask-values", fault[0], where, f"{where} {fault[1]}", _FIX))
     return findings
+
+
+def _by_position(path: Path, node: Any) -> Path:
+    """The path with a named tuple's fields, and indices from the end, as plain indices."""
+    keys = []
+    for key in path:
+        if key in getattr(node, "_fields", ()):
+            key = node._fields.index(key)
+        elif isinstance(node, tuple | list) and isinstance(key, int) and -len(node) <= key < 0:
+            key += len(node)
+        keys.append(key)
+        node = (children(node) or {}).get(key)
+    return tuple(keys)
 
 
 def _masks(tree: dict[Path, Any], path: Path) -> list[Tensor]:

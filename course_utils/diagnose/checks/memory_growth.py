@@ -38,7 +38,7 @@ def check(subject: Subject) -> list[Finding]:
         )
         fix = "Store it as one NumPy array or tensor, or let InMemoryDataset pack it."
         findings.append(Finding("memory-growth", "warning", path, evidence, fix))
-    elif subject.reader.is_numbered and (grown := subject.crew(1).run(_kept_by_reads)[0]):
+    elif subject.reader.indices and (grown := subject.crew(1).run(_kept_by_reads)[0]):
         evidence = "{} new samples made a worker grow by {:.0f} MB, and reading them again did not.".format(
             *grown
         )
@@ -87,11 +87,11 @@ def _touch(values: Iterable[Any], depth: int = 3) -> None:
 def _kept_by_reads(reader: Reader) -> tuple[int, float] | None:
     """The number of new samples and the growth, if it is over the limit and comes from their being new."""
     gc.freeze()
-    fresh, done = iter(range(len(reader.dataset))), []
+    fresh, done = iter(reader.indices), []
 
     def read_new() -> None:
         deadline = time.monotonic() + _SECONDS
-        for index in itertools.islice(fresh, len(reader.dataset) // 3):
+        for index in itertools.islice(fresh, len(reader.indices) // 3):
             reader.sample(index)
             done.append(index)
             if time.monotonic() > deadline:

@@ -1,6 +1,9 @@
 """A generator that is in use gives the same numbers in two workers, or in two epochs."""
 
+import itertools
 import pickle
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,29 +21,36 @@ class _Use(NamedTuple):
     start: bytes | None
     """The state after worker_init_fn, unless the dataset seeded the generator afresh before using it."""
     end: bytes
+    only_orders: bool
+    """Whether a stream uses it only before its first sample. Workers must agree on an order to split it."""
 
 
 def check(subject: Subject) -> list[Finding]:
     team = subject.team.begin(_uses)
     others = [] if subject.loader.persistent_workers else subject.lone.run(_uses)
     first, *rest = team
-    rivals = {"in every worker": rest, "in every epoch": others}
-    findings = []
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)  # a pipeline may hold one in every step
     for path, use in first.items():
+        rivals = {"in every worker": [] if use.only_orders else rest, "in every epoch": others}
         where = [text for text, found in rivals.items() if found and _alike(use, found[0].get(path))]
-        if not where:
-            continue
-        if path in global_generators():
-            fix = "Do not seed it with a fixed number or the worker's id. The loader already seeds it well."
-        elif path.startswith("dataset"):
-            fix = "Pass worker_init_fn=cu.seed_worker, or draw from the global generators."
-        else:
-            fix = "Use the global generators, or seed this one from torch.initial_seed() in worker_init_fn."
-        evidence = (
-            f"{path} is drawn from while reading, and starts from the same state {' and '.join(where)}."
-        )
+        if where:
+            groups[" and ".join(where), _fix(path)].append(path)
+    findings = []
+    for (when, fix), (path, *more) in groups.items():
+        evidence = f"{path} is drawn from while reading, and starts from the same state {when}."
+        if more:
+            evidence += f" The same goes for {', '.join(more[:3])}"
+            evidence += f" and {len(more) - 3} more." if more[3:] else "."
         findings.append(Finding("repeated-randomness", "error", path, evidence, fix))
     return findings
+
+
+def _fix(path: str) -> str:
+    if path in global_generators():
+        return "Do not seed it with a fixed number or the worker's id. The loader already seeds it well."
+    if path.startswith("dataset"):
+        return "Pass worker_init_fn=cu.seed_worker, or draw from the global generators."
+    return "Use the global generators, or seed this one from torch.initial_seed() in worker_init_fn."
 
 
 def _alike(one: _Use, other: _Use | None) -> bool:
@@ -51,15 +61,22 @@ def _alike(one: _Use, other: _Use | None) -> bool:
 
 def _uses(reader: Reader) -> dict[str, _Use]:
     """The generators that reading moves on. One that is seeded by the index ends each pass in one state."""
-    states = []
-    for passes in (0, 1, 1):
-        for _ in reader.read() if passes else ():
+
+    def states_after(samples: Iterable[Any]) -> dict[str, Any]:
+        for _ in samples:
             pass
-        states.append({path: state_of(generator) for path, generator in reader.generators().items()})
-    start, once, twice = states
+        return {path: state_of(generator) for path, generator in reader.generators().items()}
+
+    start, once, twice = states_after(()), states_after(reader.read()), states_after(reader.read())
+    early, late = {}, {}
+    if reader.is_stream:
+        stream = reader.stream()
+        early, late = (states_after(itertools.islice(stream, count)) for count in (1, reader.count))
     return {
         path: _Use(
-            _bytes(start[path]) if path in start and _leads_to(start[path], end) else None, _bytes(end)
+            start=_bytes(start[path]) if path in start and _leads_to(start[path], end) else None,
+            end=_bytes(end),
+            only_orders=path in early and _bytes(early[path]) == _bytes(late.get(path)),
         )
         for path, end in once.items()
         if path in twice and _bytes(twice[path]) != _bytes(end)
