@@ -15,6 +15,7 @@ dependencies:
   - matplotlib-base>=3.8
   - jupyterlab>=4.2
   - scikit-image>=0.22
+  - ipywidgets  # without it, importing kornia 0.8 prints a warning in every notebook
   - psutil>=5.9
   - nbclient>=0.10
   - pytest>=8
@@ -23,10 +24,10 @@ dependencies:
   - jupytext>=1.16
   - pytest-xdist>=3.6
   - lightning>=2.5
-  - accelerate>=1.10
   - ruff>=0.8
   - mypy>=1.13
   - pip
   - pip:
+      - accelerate>=1.16
       - torchdata>=0.11
       - --editable .

@@ -567,11 +567,11 @@ assert all(seen[name].mean() > unseen[name].mean() for name in nets)  # a gap re
 # become harder, and the score on new scenes rises. It does not close the gap: scale cannot supply the
 # colours and overlaps that 32 scenes lack.
 #
-# Between "each batch" and "each epoch", compare the difference of the means with the spread of the dots. A
-# scale for each batch tends to come out ahead, but where the dots overlap, three seeds do not settle it.
-# Note too that our epochs are four batches long, so even "each epoch" drew 90 scales. A run with twelve
-# long epochs would draw twelve, and this experiment says nothing in favour of that. The scenes were also
-# drawn to vary in zoom. Where objects always have one size, expect no gain.
+# Between "each batch" and "each epoch", compare the difference of the means with the spread of the dots.
+# Where the dots overlap, three seeds show neither to be better. Note too that our epochs are four batches
+# long, so even "each epoch" drew 90 scales. A run with twelve long epochs would draw twelve, and this
+# experiment says nothing in favour of that. The scenes were also drawn to vary in zoom. Where objects
+# always have one size, expect no gain.
 
 # %% [markdown]
 # ## Key points
