@@ -9,6 +9,7 @@ import gc
 import mmap
 import os
 import stat
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from typing import Any
 import torch
 
 LARGE = 2**26  # bytes: the most of a dataset that the audit copies
-_MAP_FIXED = 0x10
+_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
 
 
 def guard_new_maps() -> None:
@@ -76,9 +77,10 @@ def _replace(pieces: list[tuple[int, int, int, str]], descriptors: list[int]) ->
     size, path = max(offset + length for _, length, offset, _ in pieces), pieces[0][3]
     source = f"/proc/self/fd/{descriptors[0]}" if descriptors else path
     if size > LARGE and os.path.exists(source):
-        file, sharing = os.open(source, os.O_RDONLY), mmap.MAP_PRIVATE
+        file, sharing = os.open(source, os.O_RDONLY), mmap.MAP_PRIVATE | _MAP_NORESERVE
     else:  # a new shared copy, since the sandbox must still share it with workers of its own
-        file, sharing = os.memfd_create("audit"), mmap.MAP_SHARED
+        (file, name), sharing = tempfile.mkstemp(), mmap.MAP_SHARED  # conda's Python has no memfd_create
+        os.unlink(name)
         if os.path.exists(source):
             os.write(file, Path(source).read_bytes()[:size] if os.path.getsize(source) <= LARGE else b"")
         if not os.fstat(file).st_size:
@@ -87,14 +89,10 @@ def _replace(pieces: list[tuple[int, int, int, str]], descriptors: list[int]) ->
         for descriptor in descriptors if path.endswith(" (deleted)") else ():
             os.dup2(file, descriptor)  # this is what a spawned worker would be handed
     remap = ctypes.CDLL(None, use_errno=True).mmap
-    remap.restype, remap.argtypes = (
-        ctypes.c_void_p,
-        [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long],
-    )
+    remap.restype = ctypes.c_void_p
+    remap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    flags = sharing | _MAP_FIXED
     for address, length, offset, _ in pieces:
-        flags = (
-            sharing | _MAP_FIXED | (0x4000 if sharing == mmap.MAP_PRIVATE else 0)
-        )  # reserve no swap for it
         if remap(address, length, mmap.PROT_READ | mmap.PROT_WRITE, flags, file, offset) != address:
             raise OSError(ctypes.get_errno(), f"could not protect {path}")
     os.close(file)

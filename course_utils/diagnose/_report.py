@@ -60,15 +60,16 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """No error and no warning. Notes and skipped checks do not count, so read those too."""
-        return all(finding.severity == "note" for finding in self.findings)
+        """Some check passed, and none found an error or a warning. Read the notes and the skips too."""
+        return bool(self.passed) and all(finding.severity == "note" for finding in self.findings)
 
     def __bool__(self) -> bool:
         return self.ok
 
     def _headline(self) -> str:
         counts = {name: sum(finding.severity == name for finding in self.findings) for name in _COLOURS}
-        found = ", ".join(f"{n} {name}{'s' * (n > 1)}" for name, n in counts.items() if n) or "nothing found"
+        nothing = "nothing found" if self.passed else "no check could run"
+        found = ", ".join(f"{n} {name}{'s' * (n > 1)}" for name, n in counts.items() if n) or nothing
         return f"Audit: {found}. Checks passed: {len(self.passed)}, skipped: {len(self.skipped)}."
 
     def _remarks(self) -> list[str]:

@@ -191,7 +191,8 @@ def test_checks_that_cannot_run_are_skipped_not_passed(audit):
     report = audit(range(9), workers=0)
     assert report.passed == ["read-fails", "read-hangs", "data-changed", "repeated-stream"]
     assert report.skipped["repeated-randomness"] == "the loader has no workers."
-    assert set(audit([]).skipped.values()) == {"the loader gives no samples."}
+    empty = audit([])
+    assert set(empty.skipped.values()) == {"the loader gives no samples."} and not empty.ok
 
 
 def test_the_report_escapes_the_users_text():
