@@ -44,7 +44,7 @@ real = MY_FILE is not None and mine.names == NAMES and len(mine) >= 1000
 if real:  # 200 fully labelled faces to test on, and 350 others to train on
     shuffled = torch.randperm(len(mine)).tolist()
     held_out = [k for k in shuffled if mine.keypoints[k].isfinite().all()][:200]
-    chosen = held_out + [k for k in shuffled if k not in held_out][:350]
+    chosen = held_out + [k for k in reversed(shuffled) if k not in held_out][:350]
     pictures = torch.stack([mine[k]["image"] for k in chosen])
     test_images, images = pictures.split([len(held_out), 350])
     test_points, points = mine.keypoints[chosen].split([len(held_out), 350])
