@@ -16,7 +16,13 @@ elif INTERPRETED:
 
     TARGETS = ["triton-cpu"]
     # At each call of a helper, the interpreter repeats the set-up of the kernel: a third of its time.
-    interpreter.InterpretedFunction.__call__ = lambda self, *args, **kwargs: self.rewrite()(*args, **kwargs)
+    set_up_and_call = interpreter.InterpretedFunction.__call__
+
+    def call(self, *args, **kwargs):
+        ours = self.fn.__module__.startswith("course_utils")
+        return self.rewrite()(*args, **kwargs) if ours else set_up_and_call(self, *args, **kwargs)
+
+    interpreter.InterpretedFunction.__call__ = call
 else:
     TARGETS = ["torch-cpu", "numba-cpu"]
     if torch.cuda.is_available():
