@@ -24,6 +24,10 @@ dependencies:
   - jupytext>=1.16
   - pytest-xdist>=3.6
   - lightning>=2.5
+  - hatchling>=1.27
+  - sphinx>=8
+  - myst-nb>=1.3
+  - furo>=2024.8.6
   - ruff>=0.8
   - mypy>=1.13
   - pip

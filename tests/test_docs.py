@@ -8,7 +8,7 @@ import course_utils as cu
 from course_utils.lab.checkup import PACKAGES
 from tools import lessons
 
-PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.relative_to(ROOT).as_posix())
@@ -32,9 +32,10 @@ def test_every_lesson_and_public_name_is_documented():
 
 def test_pip_conda_and_the_doctor_ask_for_the_same_versions():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    course = project["dependencies"] + project["optional-dependencies"]["course"]
+    extras = project["optional-dependencies"]
+    course = project["dependencies"] + extras["lessons"]
     assert {f"{name}>={version}" for name, version in PACKAGES.values()} == set(course)
     conda = (ROOT / "environment.yml").read_text().replace("pytorch", "torch").replace("-base", "")
-    wanted = {*course, *project["optional-dependencies"]["dev"][1:], "python" + project["requires-python"]}
+    wanted = {*course, *extras["course"][1:], *extras["dev"][1:], "python" + project["requires-python"]}
     assert set(re.findall(r"- (\S+>=\S+)", conda)) == wanted
     assert project["version"] == cu.__version__

@@ -8,9 +8,11 @@ import jupytext
 import nbformat
 from nbformat import NotebookNode
 
+from course_utils.lab import material
+
 NOTEBOOKS = Path(__file__).resolve().parent.parent / "notebooks"
 SOURCES = sorted((NOTEBOOKS / "source").glob("[0-9][0-9]_*.py"))
-OPEN = "raise NotImplementedError  # replace this line with your answer"
+OPEN = material.BLANK
 _ANSWER = re.compile(r"^( *)# BEGIN SOLUTION\n(.*?)\n *# END SOLUTION$", re.MULTILINE | re.DOTALL)
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 

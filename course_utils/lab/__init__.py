@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .exercises import check as check
     from .exercises import summary as summary
     from .launching import torchrun as torchrun
-    from .photos import data_file as data_file
+    from .material import data_file as data_file
     from .photos import large_jpegs as large_jpegs
     from .photos import photo as photo
     from .photos import portrait as portrait
@@ -40,7 +40,8 @@ else:
             "drawn_scenes": ["scene", "scenes"],
             "exercises": ["check", "summary"],
             "launching": ["torchrun"],
-            "photos": ["data_file", "large_jpegs", "photo", "portrait", "stereo_pair", "tiles"],
+            "material": ["data_file"],
+            "photos": ["large_jpegs", "photo", "portrait", "stereo_pair", "tiles"],
             "pictures": ["show"],
             "running": ["progress", "setup", "time_ms"],
             "training": ["fit", "landmark_net", "segmentation_net"],

@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import metadata
 
-_REINSTALL = (
-    'In the course folder run `python -m pip install -e ".[course]"`, or delete .venv and use run.py.'
-)
+_REINSTALL = "Install the course again, with its `[course]` extra. In a clone, delete .venv and use run.py."
 _MATCH_TORCH = "torch and torchvision must come from one release. Reinstall both in one command."
 _WORKERS = (
     "Workers need shared memory and the right to start processes. In Docker add `--shm-size=2g`. "
@@ -31,7 +29,6 @@ PACKAGES = {
     "matplotlib": ("matplotlib", "3.8"),
     "skimage": ("scikit-image", "0.22"),
     "psutil": ("psutil", "5.9"),
-    "jupyterlab": ("jupyterlab", "4.2"),
 }
 
 

@@ -1,16 +1,90 @@
 """The `course-utils` command."""
 
 import argparse
+import io
+import math
+import sys
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from .. import __version__
 from .checkup import doctor
+from .handout import init
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options = vars(parser.parse_args(arguments))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a student's name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return 0 if options.pop("run")(**options) else 1
+    except (ValueError, OSError) as error:
+        print(f"{parser.prog}: {error}", file=sys.stderr)
+        return 2
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="course-utils", description="Tools for the data loading course.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    check = commands.add_parser("doctor", help="check the set-up, and say how to mend what fails")
-    check.set_defaults(run=doctor)
-    return 0 if parser.parse_args(arguments).run() else 1
+
+    command = commands.add_parser("doctor", help="check the set-up, and say how to mend what fails")
+    command.set_defaults(run=doctor)
+
+    command = commands.add_parser(
+        "init",
+        help="write a course folder to hand out",
+        description="Write the notebooks and example files to DIR. A file that exists is never overwritten.",
+    )
+    command.set_defaults(run=init)
+    add = command.add_argument
+    add("folder", metavar="DIR", type=Path)
+    add("--solutions", action="store_true", help="add the solved notebooks, in DIR/solutions")
+    add("--install-from", metavar="URL", help="a wheel or git URL, which each notebook installs where needed")
+
+    command = commands.add_parser(
+        "grade",
+        help="mark a folder of submitted notebooks",
+        description="Mark the notebooks in DIR. This runs the students' code as you, and is not a sandbox.",
+        argument_default=argparse.SUPPRESS,
+    )
+    command.set_defaults(run=_grade)
+    add = command.add_argument
+    add("folder", metavar="DIR", type=Path, help="holds a notebook or a folder for each student")
+    add("--out", metavar="FOLDER", type=Path, help="a new folder for the results (default: DIR-grades)")
+    add("--lesson", metavar="NN", dest="lessons", action="append", type=_lesson, help="only this; repeatable")
+    add("--jobs", metavar="N", type=_count, help="notebooks at a time (default: one for each core)")
+    add("--timeout", metavar="SECONDS", type=_amount, help="for one notebook (default: 600)")
+    add("--step-timeout", metavar="SECONDS", type=_amount, help="for one statement or check (default: 60)")
+    add("--memory", metavar="GB", type=_amount, help="for one process (default: a share of what is free)")
+    return parser
+
+
+def _grade(**options: Any) -> bool:
+    try:
+        from .grading.command import grade
+    except ModuleNotFoundError as error:
+        raise ValueError(f"Grading needs {error.name}. Install the course with its [course] extra.") from None
+    return grade(**options)
+
+
+def _lesson(text: str) -> str:
+    return text.zfill(2)
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def _amount(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not value > 0:
+        raise argparse.ArgumentTypeError(f"must be a number above 0, not {text!r}")
+    return value

@@ -11,6 +11,7 @@ from skimage import data
 from torch import Tensor
 
 from .._presets import KAGGLE15
+from .material import data_file
 
 # scikit-image's other loaders may download.
 _LOADERS = {
@@ -22,12 +23,6 @@ _LOADERS = {
     "galaxies": "hubble_deep_field",
     "tissue": "immunohistochemistry",
 }
-
-
-def data_file(name: str) -> Path:
-    """One of the example files or folders in data/."""
-    in_wheel, in_checkout = Path(__file__).parent / "data", Path(__file__).parents[2] / "data"
-    return (in_wheel if in_wheel.is_dir() else in_checkout) / name
 
 
 def photo(name: str, size: int | None = None) -> Tensor:

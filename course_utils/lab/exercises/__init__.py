@@ -42,6 +42,13 @@ def check(exercise: str, answer: Any) -> Result:
     if judge is None:
         known = list(judges(exercise[:2]) or judges())
         raise ValueError(f"There is no exercise {exercise!r}. Choose from {known}.")
+    result = verdict(exercise, judge, answer)
+    _latest[exercise] = result.status
+    print(f"{_MARKS[result.status]} {exercise}: {result.message}")
+    return result
+
+
+def verdict(exercise: str, judge: Callable[[Any], str], answer: Any) -> Result:
     try:
         with _own_randomness():
             result = Result(exercise, "solved", judge(answer))
@@ -56,8 +63,6 @@ def check(exercise: str, answer: Any) -> Result:
         result = Result(exercise, "wrong", _describe(error))
     if multiprocessing.active_children():
         gc.collect()  # a traceback may hold a loader, whose workers should stop now
-    _latest[exercise] = result.status
-    print(f"{_MARKS[result.status]} {exercise}: {result.message}")
     return result
 
 

@@ -1,0 +1,1 @@
+"""`course-utils grade`. A submission is read, planned, run in a kernel and reported, in that order."""

@@ -1,0 +1,26 @@
+"""The grader's end inside a kernel. It is set up before any submitted code runs."""
+
+import json
+import sys
+
+from ..exercises import judges, verdict
+
+_judges = {}
+
+
+def prepare(lesson: str) -> None:
+    """Keep the lesson's checks, so that rebinding `lab.check` in a notebook changes no mark."""
+    _judges.update(judges(lesson))
+
+
+def examine(exercise: str, expression: str) -> str:
+    """The status and the message, as JSON."""
+    try:
+        answer = eval(expression, vars(sys.modules["__main__"]))
+    except Exception as error:
+        return json.dumps(["missing", f"The answer `{expression}` was not found: {error}."])
+    try:
+        result = verdict(exercise, _judges[exercise], answer)
+    except BaseException as error:
+        return json.dumps(["wrong", f"Your answer raised {type(error).__name__}."])
+    return json.dumps([result.status, result.message[:2000]])

@@ -1,0 +1,205 @@
+"""`course-utils init`, and lessons run from its folder in a Python that lacks the package."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import venv
+import zipfile
+from importlib import metadata
+from pathlib import Path
+
+import nbformat
+import pytest
+from support import ROOT
+
+from course_utils.lab import cli, handout, material
+from tools import lessons
+
+NAMES = [f"{source.stem}.ipynb" for source in lessons.SOURCES]
+EXECUTE = """
+import sys, nbclient, nbformat
+notebook = nbformat.read(sys.argv[1], as_version=4)
+nbclient.NotebookClient(notebook, kernel_name="python3").execute()
+nbformat.write(notebook, sys.argv[1])
+"""
+
+
+def init(folder, *options):
+    return cli.main(["init", str(folder), *options])
+
+
+def files(folder):
+    return {p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def test_it_writes_the_learner_copies_and_the_data_but_no_answer(tmp_path):
+    assert init(tmp_path / "a" / "course") == 0
+    written = files(tmp_path / "a" / "course")
+    assert written.pop("README.md")
+    expected = {name: (lessons.NOTEBOOKS / name).read_bytes() for name in NAMES}
+    assert written == expected | {f"data/{name}": content for name, content in files(ROOT / "data").items()}
+
+
+def test_a_second_run_adds_what_is_missing_and_overwrites_nothing(tmp_path, capsys):
+    init(tmp_path)
+    (tmp_path / NAMES[1]).write_text("my work")
+    (tmp_path / NAMES[2]).unlink()
+    before = files(tmp_path)
+    assert init(tmp_path, "--solutions") == 0
+    after = files(tmp_path)
+    assert before.items() <= after.items()
+    assert after.keys() - before.keys() == {NAMES[2], *(f"solutions/{name}" for name in NAMES)}
+    assert capsys.readouterr().out.count("Kept your") == 1
+    init(tmp_path)
+    assert "solutions is still there" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "options", "words"),
+    [("course", [], "is a file"), ("course/data", [], "is a file"), ("a", ["--install-from=a b"], "neither")],
+)
+def test_bad_input_writes_nothing(obstacle, options, words, tmp_path, capsys):
+    (tmp_path / obstacle).parent.mkdir(exist_ok=True)
+    (tmp_path / obstacle).write_text("mine")
+    assert init(tmp_path / "course", *options) == 2
+    assert words in capsys.readouterr().err and files(tmp_path) == {obstacle: b"mine"}
+
+
+@pytest.mark.parametrize("change", ["run", "answered", "answered below", "added"])
+def test_work_in_a_clones_notebooks_never_goes_out(change, tmp_path, monkeypatch, capsys):
+    shutil.copytree(lessons.NOTEBOOKS, tmp_path / "notebooks")
+    monkeypatch.setattr(material, "_ROOT", tmp_path)
+    notebook = nbformat.read(tmp_path / "notebooks" / NAMES[0], as_version=4)
+    cell = next(filter(material.is_exercise, notebook.cells))
+    cell.outputs = [nbformat.v4.new_output("stream", text="secret")]
+    if change == "added":
+        notebook.cells.append(nbformat.v4.new_code_cell("secret"))
+    elif change != "run":
+        cell.source = cell.source.replace(
+            material.BLANK, f"{material.BLANK}\n" * ("below" in change) + "secret"
+        )
+    nbformat.write(notebook, tmp_path / "notebooks" / NAMES[0])
+    assert init(tmp_path / "course") == (0 if change == "run" else 2)
+    assert ("worked in" in capsys.readouterr().err) == (change != "run")
+    assert not any(b"secret" in content for content in files(tmp_path / "course").values())
+
+
+@pytest.mark.parametrize(
+    ("place", "url"),
+    [
+        ("https://example.org/a.whl", "https://example.org/a.whl"),
+        ("https://example.org/a.git@v1", "git+https://example.org/a.git@v1"),
+        ("git+https://example.org/a.git", "git+https://example.org/a.git"),
+        ("https://github.com/a/b", "git+https://github.com/a/b"),
+        ("https://github.com/a/b/archive/main.zip", "https://github.com/a/b/archive/main.zip"),
+        ("git@example.org:a/b.git", "git+ssh://git@example.org/a/b.git"),
+    ],
+)
+def test_addresses_become_what_pip_takes(place, url):
+    assert handout.pip_url(place) == url
+
+
+def test_every_notebook_starts_with_the_install_cell_which_is_idle_here(tmp_path, monkeypatch, capsys):
+    init(tmp_path, "--solutions", "--install-from", "https://user:word@example.org/a.whl")
+    assert "holds a password" in capsys.readouterr().out
+    notebooks = [nbformat.read(path, as_version=4) for path in tmp_path.rglob("*.ipynb")]
+    assert len(notebooks) == 2 * len(NAMES)
+    for notebook in notebooks:
+        nbformat.validate(notebook)
+    (cell,) = {notebook.cells[0].source for notebook in notebooks}
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: pytest.fail("it ran pip"))
+    exec(cell, {})
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree as a git repository of its own."""
+    folder = tmp_path_factory.mktemp("a repository")
+    for name in ("course_utils", "data", "notebooks"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, folder)
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=All"]):
+        subprocess.run(git + command, check=True, capture_output=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(repository):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=repository, check=True)
+    return next(repository.glob("dist/*.whl"))
+
+
+class Elsewhere:
+    """Like Colab: a Python with torch and the rest but without the course. Its pip has no index to ask."""
+
+    def __init__(self, folder):
+        venv.create(folder, symlinks=os.name != "nt")
+        self.folder, scripts = folder, folder / ("Scripts" if os.name == "nt" else "bin")
+        self.python = shutil.which("python", path=scripts)
+        self.environment = {
+            k: v for k, v in os.environ.items() if k != "PYTHONPATH" and not k.startswith("PIP_")
+        }
+        self.environment |= {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PYTHONUTF8": "1"}
+        self.environment["PATH"] = f"{scripts}{os.pathsep}{os.environ['PATH']}"
+        self.packages = Path(self.run("-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip())
+        for entry in (entry for place in site.getsitepackages() for entry in Path(place).glob("*")):
+            if "course_utils" not in entry.name and not (self.packages / entry.name).exists():
+                (self.packages / entry.name).symlink_to(entry, entry.is_dir())
+        assert (
+            self.run("-c", "import importlib.util as u; print(u.find_spec('course_utils'))").strip() == "None"
+        )
+
+    def run(self, *arguments, status=0):
+        options = {"cwd": self.folder, "env": self.environment, "capture_output": True, "encoding": "utf-8"}
+        result = subprocess.run([self.python, *arguments], **options)
+        assert result.returncode == status, result.stdout + result.stderr
+        return result.stdout + result.stderr
+
+    def lesson(self, path):
+        self.run("-c", EXECUTE, path)
+        cells = nbformat.read(path, as_version=4).cells
+        return "".join(output.get("text", "") for cell in cells for output in cell.get("outputs", []))
+
+
+def test_the_wheel_carries_the_notebooks_and_the_data(wheel):
+    carried = {name.removeprefix("course_utils/lab/") for name in zipfile.ZipFile(wheel).namelist()}
+    expected = {f"notebooks/{folder}{name}" for name in NAMES for folder in ("", "solutions/")}
+    expected |= {f"data/{name}" for name in files(ROOT / "data")}
+    assert {name for name in carried if name.startswith(("notebooks/", "data/"))} == expected
+
+
+@pytest.mark.lessons
+@pytest.mark.parametrize("origin", ["wheel", "repository"])
+def test_a_lesson_installs_the_course_and_runs(origin, request, tmp_path):
+    elsewhere, course = Elsewhere(tmp_path / "python"), tmp_path / "course"
+    init(course, "--solutions", "--install-from", str(request.getfixturevalue(origin)))
+    printed = elsewhere.lesson(course / "solutions" / NAMES[0])
+    assert "Installed." in printed and "Ready for the course." in printed and "Solved 1 of 1." in printed
+    own = sorted(entry.name for entry in elsewhere.packages.iterdir() if not entry.is_symlink())
+    assert own == ["course_utils", f"course_utils-{metadata.version('course-utils')}.dist-info"]
+
+    # That installation hands out the same files as the clone, and grades.
+    elsewhere.run("-m", "course_utils", "init", tmp_path / "theirs")
+    init(tmp_path / "ours")
+    assert files(tmp_path / "theirs") == files(tmp_path / "ours")
+    printed = elsewhere.run("-m", "course_utils", "grade", course / "solutions", "--lesson=00")
+    assert "00_start_here.ipynb: 1 of 1." in printed
+
+
+@pytest.mark.lessons
+def test_a_torch_that_is_too_old_is_not_replaced(wheel, tmp_path):
+    elsewhere = Elsewhere(tmp_path / "python")
+    for link in elsewhere.packages.glob("torch-*-info"):
+        link.unlink()
+    old = elsewhere.packages / "torch-2.0.dist-info"
+    old.mkdir()
+    (old / "METADATA").write_text("Metadata-Version: 2.1\nName: torch\nVersion: 2.0\n")
+    init(tmp_path / "course", "--install-from", str(wheel))
+    cell = nbformat.read(tmp_path / "course" / NAMES[0], as_version=4).cells[0].source
+    printed = elsewhere.run("-c", cell, status=1)
+    assert "could not install the course beside ['torch==2.0'" in printed and "torch>=2.11" in printed
+    assert old.exists() and not (elsewhere.packages / "course_utils").exists()
