@@ -4,6 +4,7 @@
     python run.py test        run all the tests
     python run.py doctor      check the set-up
     python run.py lint        run ruff and mypy
+    python run.py site        build the lessons and the manual into build/site
     python run.py notebooks   rebuild the notebooks from notebooks/source
 
 Further arguments go to the tool behind the command: python run.py test -k keypoints
@@ -26,6 +27,7 @@ COMMANDS = {
     "test": [["pytest", "--numprocesses=2", "--dist=worksteal"]],
     "doctor": [DOCTOR],
     "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]],
+    "site": [["tools.site"]],
     "notebooks": [["tools.build_notebooks"]],
 }
 
