@@ -48,7 +48,9 @@ def inspect_sample(tree: Any) -> Sample:
     kinds = {path: kind for path, leaf in found.items() if (kind := _kind(path, leaf))}
     if Image not in kinds.values():
         kinds[_first_plain_image(found)] = Image
-    first = next(path for path, kind in kinds.items() if kind is Image)
+    first, *others = (path for path, kind in kinds.items() if kind is Image)
+    if others:
+        _refuse_possible_masks({path: found[path] for path in (*others, first)})
     shape = _shape(found[first])
     if len(shape) not in (3, 4) or 0 in shape[-3:]:
         raise ValueError(
@@ -75,9 +77,27 @@ def inspect_sample(tree: Any) -> Sample:
             raise TypeError(
                 f"{show(path)} has the image's height and width, {size}, but no type, so it would be left "
                 "behind. Wrap it in tv_tensors.Mask or tv_tensors.Image (and then the image too), or in "
-                "course_utils.Flow or Disparity. In a DataLoader, keep types with course_utils.collate."
+                "course_utils.Flow or Disparity. If it had a type: torch's default collate, indexing and "
+                "methods such as .long() drop it, while course_utils.collate and .to() keep it."
             )
     return sample
+
+
+def channel_advice(*counts: int) -> str:
+    """A sentence to append if these numbers of channels look like a mix of grey, RGB and RGBA files."""
+    if 3 not in counts or not {1, 2, 4} & set(counts):
+        return ""
+    return " Read grey and RGBA files with .convert('RGB'), or with read_image(path, mode='RGB')."
+
+
+def _refuse_possible_masks(images: dict[Path, Any]) -> None:
+    """Most files of class ids open as grey pictures, and as pictures they would be blended."""
+    for path, image in images.items():
+        if isinstance(image, PIL.Image.Image) and image.mode == "L":
+            raise TypeError(
+                f"{show(path)} is a grey PIL image beside another image, so it could be a mask or a picture. "
+                "Wrap it in tv_tensors.Mask, so that its ids are never blended, or in tv_tensors.Image."
+            )
 
 
 def _covers_image(shape: tuple[int, ...], sample: Sample) -> bool:
@@ -108,9 +128,11 @@ def _first_plain_image(found: dict[Path, Any]) -> Path:
     plain = [p for p, x in arrays.items() if not isinstance(x, TVTensor | np.ndarray) and x.ndim >= 3]
     if not plain:
         seen = ", ".join(f"{show(p)}: {type(x).__name__} {tuple(x.shape)}" for p, x in arrays.items())
+        typed = any(isinstance(leaf, TVTensor) for leaf in arrays.values())
+        advice = "Pass a target and its image in one call, so that both get the same draw. " if typed else ""
         raise TypeError(
-            f"Found no image ({seen or 'no tensor at all'}). An image is a PIL image or a tensor of shape "
-            "(C, H, W) or (B, C, H, W). ToImage converts a NumPy array of shape (H, W, C)."
+            f"Found no image ({seen or 'no tensor at all'}). {advice}An image is a PIL image or a tensor of "
+            "shape (C, H, W) or (B, C, H, W). ToImage converts a NumPy array of shape (H, W, C)."
         )
     for path in plain[1:]:
         if found[path].ndim > found[plain[0]].ndim:

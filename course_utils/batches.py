@@ -10,15 +10,20 @@ from torch import Tensor
 from torch.utils.data import default_collate
 from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask, TVTensor
 
+from ._sample import channel_advice
 from ._tree import Path, children, leaves, map_leaves, rebuild, show
 from .targets import Visibility, bare, own_copy, wrap
 
+__all__ = ["collate", "default_device", "to_device"]
+
 
 def collate(samples: Sequence[Any]) -> Any:
-    """A `collate_fn` like `default_collate` that keeps each target's type.
+    """Join samples into a batch, like torch's `default_collate`, but keep each target's type.
 
-    Boxes become a list with one entry for each sample. So do keypoints, visibility and instance
-    masks whose number differs between samples, and plain tensors with one row for each such object.
+    Pass it to a DataLoader as `collate_fn`. Boxes become a list with one entry for each sample. Keypoints,
+    visibility, instance masks and plain tensors with one row for each such object become lists only where
+    their number differs between samples. Any other difference in shape or nesting raises a `ValueError` that
+    names the place.
     """
     if len(samples) == 0:
         raise ValueError("collate needs at least one sample, got none.")
@@ -26,9 +31,10 @@ def collate(samples: Sequence[Any]) -> Any:
 
 
 def to_device(batch: Any, device: torch.device | str | int, *, non_blocking: bool = False) -> Any:
-    """Move every tensor in a nested batch, keeping the types. Other leaves are left as they are.
+    """Move every tensor in a nested batch to `device`, keeping the types. Other leaves stay as they are.
 
-    As with `Tensor.to`, a tensor that is already there is not copied.
+    As with `Tensor.to`, a tensor that is already there is not copied, and `non_blocking` lets a copy from
+    pinned memory overlap other work.
     """
 
     def move(path: Path, leaf: Any) -> Any:
@@ -40,7 +46,7 @@ def to_device(batch: Any, device: torch.device | str | int, *, non_blocking: boo
 
 
 def default_device() -> torch.device:
-    """CUDA if there is one, else Apple's MPS, else the CPU."""
+    """Return the CUDA device if there is one, else Apple's MPS, else the CPU."""
     if torch.cuda.is_available():
         return torch.device("cuda")
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
@@ -69,9 +75,11 @@ def _collate(nodes: Sequence[Any], path: Path, samples: Sequence[Any]) -> Any:
     if isinstance(first, BoundingBoxes) or (odd is not None and _ragged(nodes, samples)):
         return [own_copy(node) for node in nodes]
     if odd is not None:
+        a, b = tuple(first.shape), tuple(nodes[odd].shape)
+        advice = channel_advice(a[0], b[0]) if len(a) == 3 and a[1:] == b[1:] else ""
         raise ValueError(
-            f"{show(path)} has shape {tuple(first.shape)} in sample 0, but {tuple(nodes[odd].shape)} in "
-            f"sample {odd}. Crop, pad or resize the samples of a batch to one size."
+            f"{show(path)} has shape {a} in sample 0, but {b} in sample {odd}."
+            + (advice or " Crop, pad or resize the samples of a batch to one size.")
         )
     return wrap(default_collate([bare(node) for node in nodes]), first)
 

@@ -11,19 +11,22 @@ from torch.utils.data import Dataset
 from torchvision.tv_tensors import BoundingBoxes
 
 from . import _checks
+from ._calls import call
 from ._tree import Path, leaves, map_leaves, rebuild, show
 from .targets import bare, wrap
 
+__all__ = ["InMemoryDataset"]
+
 
 class InMemoryDataset(Dataset[Any]):
-    """Row `i` of every array in `data`, as a copy that a transform may edit freely.
+    """A dataset whose sample `i` is a copy of row `i` of every array in `data`.
 
-    `data` is an array, a tensor or a list of strings, paths or numbers, or a tuple or dict of them, all
-    of one length. A sample has the same form, and a row has its array's type. `transform` is called with
-    the whole sample.
+    `data` is an array, a tensor or a list of strings, paths or numbers, or a tuple or dict of them, all of
+    one length. A sample has the same form, and a row has its array's type. `transform` is called with the
+    sample, and may edit it freely. One that requires several arguments gets the items of a tuple.
 
-    Arrays are not copied, so do not write to them through the names you kept. Lists are packed into
-    arrays: reading a Python object changes its reference count, which would make a forked worker copy it.
+    Arrays are not copied as a whole, so do not write to the ones you passed in. Lists are packed into arrays:
+    reading a Python object changes its reference count, which would make a forked worker copy it.
     """
 
     def __init__(self, data: Any, transform: Callable[[Any], Any] | None = None) -> None:
@@ -38,17 +41,22 @@ class InMemoryDataset(Dataset[Any]):
         self._length = next(iter(lengths.values()))
 
     def __len__(self) -> int:
+        """The number of rows."""
         return self._length
 
     def __getitem__(self, index: int) -> Any:
+        """A copy of row `index`, after `transform`. A negative index counts from the end."""
         try:
             index = operator.index(index)
         except TypeError:
-            raise TypeError(f"index must be one integer, got {index!r}.") from None
+            advice = (
+                " The keys of ScaledBatchSampler need a ScaledDataset." if isinstance(index, tuple) else ""
+            )
+            raise TypeError(f"index must be one integer, got {index!r}.{advice}") from None
         if not -len(self) <= index < len(self):
             raise IndexError(f"index {index} is out of range for {len(self)} samples.")
         sample = map_leaves(lambda _, column: _row(column, index % len(self)), self._columns)
-        return sample if self.transform is None else self.transform(sample)
+        return call(self.transform, sample)
 
 
 class _Strings:

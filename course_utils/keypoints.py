@@ -11,6 +11,8 @@ from . import _checks
 from ._presets import COCO17, IBUG68_PAIRS, KAGGLE15
 from .targets import bare, wrap
 
+__all__ = ["KeypointLayout", "flip_keypoints"]
+
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
@@ -18,8 +20,9 @@ _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 class KeypointLayout:
     """The names of K keypoints, and the partner that each one changes places with in a mirror.
 
-    Pairs are found from the names: `left_eye`, `l_eye`, `eye_L`, `leftEye`, `LEye`, `lefteye`. A name
-    with no side is its own partner. A layout with no pairs means "mirror only".
+    Pairs are found from `names`, in spellings such as `left_eye`, `l_eye`, `eye_L`, `leftEye`, `LEye` and
+    `lefteye`. A name with no side is its own partner, and a side with no partner is a `ValueError`. With no
+    pairs, a flip only mirrors the points. A layout cannot be changed, and `len` gives K.
     """
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -35,7 +38,10 @@ class KeypointLayout:
 
     @classmethod
     def from_pairs(cls, count: int, pairs: Iterable[Sequence[int]]) -> Self:
-        """A layout of `count` numbered points, from the index pairs that change places."""
+        """Make a layout of `count` numbered points, from the index `pairs` that change places.
+
+        A point that is in no pair keeps its place.
+        """
         count = _checks.integer("count", count)
         partners = list(range(count))
         for pair in pairs:
@@ -54,7 +60,7 @@ class KeypointLayout:
 
     @classmethod
     def preset(cls, name: str) -> Self:
-        """A well-known layout: "kaggle15" (faces), "coco17" (people) or "ibug68" (faces)."""
+        """Return a well-known layout: "kaggle15" (faces), "coco17" (people) or "ibug68" (faces)."""
         if name == "ibug68":
             return cls.from_pairs(68, IBUG68_PAIRS)
         if name in ("kaggle15", "coco17"):
@@ -63,11 +69,12 @@ class KeypointLayout:
 
     @property
     def names(self) -> list[str]:
+        """The name of each point, in order."""
         return list(self._names)
 
     @property
     def flip_index(self) -> list[int]:
-        """After a flip, point `k` is the old point `flip_index[k]`. Applied twice, it changes nothing."""
+        """The partner of each point: after a flip, point `k` is the old point `flip_index[k]`."""
         return list(self._flip_index)
 
     def __len__(self) -> int:
@@ -85,7 +92,12 @@ class KeypointLayout:
 
 
 def flip_keypoints(points: Any, width: int, layout: KeypointLayout) -> Tensor:
-    """Mirror points (..., K, 2), in pixel indices, and exchange left and right. Returns a new tensor."""
+    """Mirror keypoints left to right, and let the partners in `layout` change places.
+
+    `points` has shape (..., K, 2) and holds (x, y) as pixel indices, so in an image `width` pixels wide, x
+    becomes `width - 1 - x`. Returns a new tensor, which is a `tv_tensors.KeyPoints` if `points` is. Integers
+    become int64.
+    """
     check_layout(layout)
     width = _checks.integer("width", width)
     tensor = bare(torch.as_tensor(points))

@@ -10,18 +10,23 @@ from torch.utils.data import Dataset
 from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, TVTensor
 
 from . import _checks
+from ._calls import call
 from ._sample import DENSE, Target, inspect_sample
 from ._tree import Path, children, leaves, map_leaves, rebuild, show
 from .batches import collate
 from .targets import bare, move_boxes, move_points, own_copy, wrap
 
+__all__ = ["PatchDataset", "collate_patches"]
+
 
 class PatchDataset(Dataset[Any]):
-    """Reads a sample once and returns `patches` random crops of `size`, stacked as (P, ...).
+    """A dataset that reads a sample of `dataset` once, and returns `patches` random crops of it, stacked.
 
-    Typed targets are cropped with the image; boxes come as a list of P. Other leaves, such as a class
-    label, appear once, and `collate_patches` repeats them. `transform` gets the stack as a batch, so a
-    `course_utils.augment` pipeline draws anew for each patch.
+    `size` is (height, width), or one number for a square, and must fit into the image. The image becomes (P,
+    C, h, w) and typed targets are cropped with it; boxes come as a list of P. Other leaves, such as a class
+    label, appear once. Batch the stacks with `collate_patches`, which repeats those leaves.
+
+    `transform` gets the stack as a batch, so a `course_utils.augment` pipeline draws anew for each patch.
     """
 
     def __init__(
@@ -38,9 +43,11 @@ class PatchDataset(Dataset[Any]):
         self.transform = _checks.callable_or_none("transform", transform)
 
     def __len__(self) -> int:
+        """The number of samples in `dataset`, not of patches."""
         return len(self.dataset)
 
     def __getitem__(self, index: int) -> Any:
+        """New random crops of sample `index`, drawn from torch's global generator."""
         tree = self.dataset[index]
         sample = inspect_sample(tree)
         if sample.batched:
@@ -56,8 +63,7 @@ class PatchDataset(Dataset[Any]):
         def crop(path: Path, leaf: Any) -> Any:
             return self._crop(sample.targets[path], corners) if path in sample.targets else own_copy(leaf)
 
-        stack = map_leaves(crop, tree)
-        return stack if self.transform is None else self.transform(stack)
+        return call(self.transform, map_leaves(crop, tree))
 
     def _crop(self, target: Target, corners: Tensor) -> Any:
         value, (height, width) = target.value, self.size
@@ -77,9 +83,10 @@ class PatchDataset(Dataset[Any]):
 
 
 def collate_patches(samples: Sequence[Any]) -> Any:
-    """A `collate_fn` that folds B stacks of P patches into one batch of B * P, repeating the labels.
+    """Fold B samples of a `PatchDataset`, each a stack of P patches, into one batch of B × P.
 
-    Typed targets are folded, and so are plain tensors of shape (P, ..., h, w). All else is a label.
+    Pass it to a DataLoader as `collate_fn`. Typed targets are folded, and so are plain tensors of shape (P,
+    ..., h, w). Any other leaf is a label, and is repeated for each patch of its sample.
     """
     patches: list[Any] = []
     for index, sample in enumerate(samples):

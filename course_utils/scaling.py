@@ -6,16 +6,20 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from functools import lru_cache
+from typing import Any, NoReturn
 
 import torch
 from torch.utils.data import BatchSampler, Dataset, DistributedSampler
 
 from . import _checks, _engines, _progress
+from ._calls import call
 from ._generators import seeded
 from ._plans import Plan
 from ._progress import Progress
 from .augment import Compose, Resize, ToImage
+
+__all__ = ["ScaledBatchSampler", "ScaledDataset"]
 
 
 class _Key(tuple[int, float]):
@@ -23,16 +27,26 @@ class _Key(tuple[int, float]):
 
     place: tuple[int, ...]
 
+    def __index__(self) -> NoReturn:
+        raise TypeError(
+            f"ScaledBatchSampler's key {self} is (index, scale), but it was used as an index. "
+            "Wrap the dataset in ScaledDataset, outside any Subset or ConcatDataset."
+        )
+
 
 class ScaledBatchSampler(BatchSampler):
-    """Batches of `(index, scale)` keys for `ScaledDataset`, with one uniform draw of the scale a batch.
+    """A batch sampler for multi-scale training: it yields `(index, scale)` keys, with one scale a batch.
 
-    The scales, and whatever `sampler` draws from the global generators, depend on the seed and the epoch
-    alone. Each pass is a new epoch, so nobody has to call `set_epoch`. Without `seed`, one comes from torch's
-    global generator or, among several processes, from the DistributedSampler, so that all ranks agree.
+    Pass it to a DataLoader as `batch_sampler`, with a `ScaledDataset`. `sampler`, `batch_size` and
+    `drop_last` are those of torch's `BatchSampler`. Scales are uniform in `scale_range`, which is (low,
+    high).
 
-    With `constant_pixels`, a batch holds `batch_size / scale**2` samples, rounded down but at least one.
-    Every epoch has the same number of batches.
+    The scales, and whatever `sampler` draws from the global generators, depend on `seed` and the epoch alone.
+    Each pass is a new epoch, so calling `set_epoch` is optional. Without `seed`, one is drawn from torch's
+    global generator. Among several processes it is the `DistributedSampler`'s, or 0, so that all ranks agree.
+
+    With `constant_pixels`, a batch holds `batch_size / scale²` samples, rounded down but at least one. Every
+    epoch still has the same number of batches.
     """
 
     sampler: Any
@@ -79,6 +93,7 @@ class ScaledBatchSampler(BatchSampler):
         return len(self._plan())
 
     def __iter__(self) -> Iterator[list[tuple[int, float]]]:  # type: ignore[override]
+        """Run the next epoch, or the rest of the one that `load_state_dict` restored."""
         _engines.refuse_second_sharding(self.sampler)
         self._latest = None
         # A DataLoader with workers calls iter() twice an epoch. A generator's body starts only once.
@@ -113,10 +128,10 @@ class ScaledBatchSampler(BatchSampler):
         progress.ended = True
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
-        """Where the sampler is, as plain data. One rank's state serves all.
+        """Return the sampler's place as plain data for `load_state_dict`. One rank's state serves all ranks.
 
-        Workers make a sampler run ahead of the loop. So with a plain DataLoader, say how many batches of
-        this epoch the loop has `consumed`, those before a resume included.
+        Workers make a sampler run ahead of the loop. So with a plain DataLoader, say how many batches of this
+        epoch the loop has `consumed`, those before a resume included.
         """
         progress = self._latest
         if progress is None or (progress.ended and consumed is None):
@@ -131,7 +146,11 @@ class ScaledBatchSampler(BatchSampler):
         return _progress.pack(progress, self.seed, self._rank(), self._settings())
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Make the next pass go on where `state` was saved. Setting that same epoch keeps the place."""
+        """Make the next pass go on where `state_dict` saved `state`.
+
+        Calling `set_epoch` with the saved epoch keeps the place. A state from a sampler with other settings,
+        or from another dataset length or world size, raises a `ValueError`.
+        """
         seed, progress = _progress.unpack(state, self._rank(), self._settings())
         if self._seed_given and seed != self.seed:
             raise ValueError(f"The state was saved with seed {seed}, but here it is {self.seed}.")
@@ -169,10 +188,11 @@ class ScaledBatchSampler(BatchSampler):
 
     def _settings(self) -> dict[str, Any]:
         dataset = getattr(self.sampler, "dataset", getattr(self.sampler, "data_source", None))
+        samples = self._plan().samples
         return {
             "world size": getattr(self.sampler, "num_replicas", None) or _engines.processes(),
-            "dataset length": len(dataset) if isinstance(dataset, Sized) else self._plan().samples,
-            "sampler length": self._plan().samples,
+            "dataset length": len(dataset) if isinstance(dataset, Sized) else samples,
+            "sampler length": samples,
             "batch size": self._base_size,
             "drop_last": self.drop_last,
             "scale_range": list(self.scale_range),
@@ -182,12 +202,16 @@ class ScaledBatchSampler(BatchSampler):
 
 
 class ScaledDataset(Dataset[Any]):
-    """Resizes the samples of any dataset to `base_size * scale`, given keys `(index, scale)`.
+    """A dataset that resizes the samples of `dataset` to `base_size` times the scale in their key.
 
-    `base_size` is (height, width). Each side goes to the nearest multiple of `multiple_of`, and never to
-    zero. A plain index means scale 1. Typed targets follow the image, and images come out as
-    `tv_tensors.Image`. `transform` runs after the resize. Put `Subset` and `ConcatDataset` inside this
-    wrapper: they do not understand its keys.
+    Keys are `(index, scale)`, as `ScaledBatchSampler` gives them, and a plain index means scale 1.
+    `base_size` is (height, width), or one number for a square. Each side goes to the nearest multiple of
+    `multiple_of`, and never to zero. The whole picture is stretched to that size, so to keep its aspect
+    ratio, crop or pad it to the shape of `base_size` in `dataset`. Put `Subset` and `ConcatDataset` inside
+    this wrapper: they do not understand its keys.
+
+    Images are resized bilinearly and come out as `tv_tensors.Image`. Typed targets follow them. `transform`
+    is then called with the sample. One that requires several arguments gets the items of a tuple.
 
     For a key from `ScaledBatchSampler`, the global generators are seeded from its place in the run, and put
     back afterwards. So the augmentation is the same for any number of workers, and after a resume.
@@ -206,25 +230,36 @@ class ScaledDataset(Dataset[Any]):
         self.transform = _checks.callable_or_none("transform", transform)
 
     def __len__(self) -> int:
+        """The number of samples in `dataset`."""
         return len(self.dataset)
 
     def __getitem__(self, key: int | tuple[int, float]) -> Any:
+        """The resized and transformed sample for `(index, scale)`, or for an index at scale 1."""
         return self._read(key, _split(key)[1])
 
     def __getitems__(self, keys: Sequence[Any]) -> list[Any]:
-        """All at the first key's scale, because Accelerate fills up a last batch with keys of other ones."""
-        return [self._read(key, _split(keys[0])[1]) for key in keys]
+        """A batch at the first key's scale, since Accelerate pads a last batch with keys of other ones."""
+        scale = _split(keys[0])[1] if len(keys) else 1.0
+        return [self._read(key, scale) for key in keys]
 
     def _read(self, key: Any, scale: float) -> Any:
         index, step = _split(key)[0], self.multiple_of
-        size = [max(1, math.floor(side * scale / step + 0.5)) * step for side in self.base_size]
+        size = tuple(max(1, math.floor(side * scale / step + 0.5)) * step for side in self.base_size)
         # The index tells ranks apart even if their sampler has no `rank`.
         with seeded(*key.place, index) if isinstance(key, _Key) else nullcontext():
-            sample = Compose([ToImage(), Resize(size)])(self.dataset[index])
-            return sample if self.transform is None else self.transform(sample)
+            return call(self.transform, _resizer(size)(self.dataset[index]))
+
+
+@lru_cache(maxsize=256)
+def _resizer(size: tuple[int, ...]) -> Compose:
+    return Compose([ToImage(), Resize(size)])
 
 
 def _split(key: Any) -> tuple[Any, float]:
+    if isinstance(key, list) and any(isinstance(item, _Key) for item in key):
+        raise ValueError(
+            "Got a whole batch as one key. Pass ScaledBatchSampler as batch_sampler=, not sampler=."
+        )
     if isinstance(key, tuple | list) and len(key) != 2:
         raise ValueError(f"A key must be an index or (index, scale), got {key!r}.")
     index, scale = key if isinstance(key, tuple | list) else (key, 1.0)

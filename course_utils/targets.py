@@ -14,23 +14,40 @@ from torchvision import tv_tensors
 from torchvision.ops import box_convert
 from torchvision.transforms.v2 import functional as F
 
+__all__ = ["Disparity", "Flow", "Visibility"]
+
 
 class Flow(tv_tensors.TVTensor):
-    """Optical flow, (..., 2, H, W): the x then the y displacement in pixels. NaN where unknown."""
+    """Optical flow of shape (..., 2, H, W): the x then the y displacement in pixels, and NaN where unknown.
+
+    The transforms in `course_utils.augment` move it with the image and scale, turn and mirror its vectors.
+    torchvision's geometric transforms raise an error on it. `data` is anything that `torch.as_tensor` takes,
+    and shares its memory where that does. Integers become float32.
+    """
 
     def __new__(cls, data: Any, *, dtype: torch.dtype | None = None, device: Any = None) -> Self:
         return _field(cls, data, 2, dtype, device)
 
 
 class Disparity(tv_tensors.TVTensor):
-    """Stereo disparity, (..., 1, H, W), in pixels. NaN where unknown."""
+    """Stereo disparity of shape (..., 1, H, W), in pixels, and NaN where unknown.
+
+    The transforms in `course_utils.augment` move it with the image and multiply it by the x scale. They
+    refuse to rotate it, or to flip it left to right without `swap`. torchvision's geometric transforms raise
+    an error on it. `data` is anything that `torch.as_tensor` takes, and shares its memory where that does.
+    Integers become float32.
+    """
 
     def __new__(cls, data: Any, *, dtype: torch.dtype | None = None, device: Any = None) -> Self:
         return _field(cls, data, 1, dtype, device)
 
 
 class Visibility(tv_tensors.TVTensor):
-    """One flag for each keypoint, (..., K). A flip reorders the flags with the keypoints."""
+    """One flag for each keypoint, of shape (..., K). A flip reorders the flags with the keypoints.
+
+    The flags may be any numbers, and their values never change, even when a point leaves the picture. `data`
+    is anything that `torch.as_tensor` takes.
+    """
 
     def __new__(cls, data: Any, *, dtype: torch.dtype | None = None, device: Any = None) -> Self:
         tensor = torch.as_tensor(data, dtype=dtype, device=device)

@@ -14,12 +14,15 @@ from torch.utils.data import Dataset, IterableDataset, get_worker_info
 from . import _checks
 from ._generators import reseed, stored_generators
 
+__all__ = ["SharedSettings", "portable", "seed_worker"]
+
 
 def portable(obj: Any) -> Any:
-    """Wrap a dataset, collate function or `worker_init_fn` from a notebook, for any start method.
+    """Wrap a dataset, `collate_fn` or `worker_init_fn` from a notebook, so that any worker can start with it.
 
-    A spawned worker receives a class by name and imports it, which fails for a class typed into a
-    notebook. The wrapper sends the code itself. It passes attributes through to `obj`.
+    A spawned worker receives a class by name and imports it, which fails for a class typed into a notebook.
+    The wrapper sends the code itself. Use it in place of `obj`, to which it passes calls, indexing and
+    attributes. Samples must not be instances of a notebook's own classes.
     """
     if isinstance(obj, _Portable):
         return obj
@@ -35,9 +38,11 @@ def portable(obj: Any) -> Any:
 
 
 class SharedSettings:
-    """Numbers and flags in shared memory: assign an attribute, and live workers see the new value.
+    """Numbers and flags in shared memory: assign an attribute, and running workers see the new value.
 
-    Batches that were already prefetched keep the old one. Each setting keeps the type it started with.
+    Each keyword makes one attribute, as in `SharedSettings(strength=0.5)`. Store the object in the dataset
+    before the workers start. A setting keeps the type that it started with, which is bool, int or float, and
+    none can be added later. Batches that were already prefetched keep the old value.
     """
 
     def __init__(self, /, **values: bool | int | float) -> None:
@@ -85,10 +90,12 @@ class SharedSettings:
 
 
 def seed_worker(worker_id: int) -> None:
-    """A `worker_init_fn` that gives every generator stored in the dataset a stream of its own.
+    """Give every random generator that is stored in a worker's dataset a stream of its own.
 
-    It finds torch, NumPy and `random` generators at any depth. The seeds come from the worker's seed, so
-    they differ between workers and epochs, and `torch.manual_seed` reproduces them.
+    Pass it to a DataLoader as `worker_init_fn`. It finds torch, NumPy and `random` generators at any depth,
+    but not those at module level, and searches a collection beyond 1,000 items only if those hold one. The
+    seeds come from the worker's seed, so they differ between workers and between starts, and
+    `torch.manual_seed` reproduces them.
     """
     info = get_worker_info()
     if info is None:

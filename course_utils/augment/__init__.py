@@ -3,6 +3,10 @@
 Call one on a sample or on a batch. Typed targets move with the image, and the input is never changed.
 """
 
+from typing import TYPE_CHECKING
+
+from torchvision.transforms import InterpolationMode as InterpolationMode
+
 from ._affine import RandomAffine, RandomRotation
 from ._color import ColorJitter, GaussianBlur, GaussianNoise, RandomErasing, RandomGrayscale
 from ._compose import Compose, RandomApply, RandomChoice
@@ -11,6 +15,9 @@ from ._crops import CenterCrop, Pad, RandomCrop
 from ._flips import RandomHorizontalFlip, RandomVerticalFlip
 from ._policies import RandAugment, TrivialAugmentWide
 from ._resize import RandomResizedCrop, Resize
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    from ._missing import explain as __getattr__  # noqa: F401
 
 __all__ = [
     "CenterCrop",

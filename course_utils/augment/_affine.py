@@ -27,10 +27,16 @@ class _Affine(Transform):
 
 
 class RandomRotation(_Affine):
-    """Rotate anticlockwise by a random angle, about `center` (x, y) or the middle.
+    """Rotate each sample anticlockwise by a random angle.
 
-    `expand` enlarges the output to hold the whole picture. Its size then depends on the angle, so in a
-    batch it needs a fixed angle.
+    `degrees` is (low, high), or one number `d` for (-d, d). `interpolation` is "nearest" or "bilinear", and
+    applies to images only. `center` is (x, y) in pixels from the top left corner, by default the middle.
+    `expand` enlarges the output to hold the whole picture. Its size then depends on the angle, so a batch
+    needs a fixed angle. A disparity cannot be rotated.
+
+    `fill` is the value outside the picture: a number, one number for each channel, or a dict by type such as
+    `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain class 0. Flow
+    and disparity get NaN.
     """
 
     def __init__(
@@ -68,7 +74,19 @@ class RandomRotation(_Affine):
 
 
 class RandomAffine(_Affine):
-    """Rotate clockwise, shift by up to a share of (width, height), scale, and shear along x, or x and y."""
+    """Rotate, shift, scale and shear each sample by random amounts, keeping its size.
+
+    `degrees` is the clockwise angle: (low, high), or one number `d` for (-d, d). `translate` is the largest
+    shift, as shares of (width, height). `scale` is (low, high). `shear` is in degrees: one number or a pair
+    along x, or four numbers for x and then y. A disparity cannot be rotated or sheared along y.
+
+    `interpolation` is "nearest" or "bilinear", and applies to images only. `center` is (x, y) in pixels from
+    the top left corner, by default the middle.
+
+    `fill` is the value outside the picture: a number, one number for each channel, or a dict by type such as
+    `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain class 0. Flow
+    and disparity get NaN.
+    """
 
     def __init__(
         self,

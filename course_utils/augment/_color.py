@@ -26,10 +26,11 @@ Strength = float | Sequence[float] | None
 
 
 class ColorJitter(Transform):
-    """Change brightness, contrast, saturation and hue by random amounts, in a random order.
+    """Change each sample's brightness, contrast, saturation and hue by random amounts, in a random order.
 
-    A number `s` means factors from `1 - s` to `1 + s`, or for hue a turn from `-s` to `s` of the colour
-    circle. Float images must lie between 0 and 1.
+    Each argument is (low, high), one number, or None for no change. A number `s` means factors from
+    `max(0, 1 - s)` to `1 + s`. For `hue` it means a turn from `-s` to `s` of the colour circle, at most 0.5.
+    Images have one or three channels and are uint8 or floats from 0 to 1, so put this before `Normalize`.
     """
 
     def __init__(
@@ -70,7 +71,7 @@ class ColorJitter(Transform):
 
 
 class RandomGrayscale(Transform):
-    """Turn each sample grey with probability `p`, keeping its number of channels."""
+    """Turn each sample's images grey with probability `p`, keeping their one or three channels."""
 
     def __init__(self, p: float = 0.1) -> None:
         super().__init__()
@@ -86,7 +87,11 @@ class RandomGrayscale(Transform):
 
 
 class GaussianBlur(Transform):
-    """Blur with a random `sigma`. As in v2, a pair as `kernel_size` is (width, height)."""
+    """Blur each sample's images with a Gaussian of a random width, reflecting the borders.
+
+    `kernel_size` is one odd number or, as in torchvision, (width, height). `sigma` is in pixels: (low, high),
+    or one fixed number.
+    """
 
     def __init__(self, kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
         super().__init__()
@@ -111,9 +116,11 @@ class GaussianBlur(Transform):
 
 
 class RandomErasing(Transform):
-    """Overwrite a random box of each image with probability `p`. Targets are left as they are.
+    """Overwrite a random box of each sample's images with probability `p`. Targets are left as they are.
 
+    `scale` is the range of the box's share of the area, and `ratio` that of its height over its width.
     `value` is a number, one for each channel, or "random" for standard normal noise on float images.
+    `inplace=True` is refused.
     """
 
     def __init__(
@@ -148,7 +155,11 @@ class RandomErasing(Transform):
 
 
 class GaussianNoise(Transform):
-    """Add noise to every pixel. `mean` and `sigma` are on the scale 0 to 1, for uint8 images too."""
+    """Add Gaussian noise to every pixel of the images.
+
+    `mean` and `sigma` are on the scale 0 to 1, for uint8 images too. `clip` keeps the result within that
+    range.
+    """
 
     def __init__(self, mean: float = 0.0, sigma: float = 0.1, clip: bool = True) -> None:
         super().__init__()

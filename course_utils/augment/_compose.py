@@ -1,5 +1,6 @@
 """Transforms that hold other transforms."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import _checks
+from .._calls import call
 from .._tree import leaves
 from . import backends
 from ._merge import merge_warps
@@ -16,15 +18,19 @@ from ._params import Draws, require
 from ._steps import AsImage, Branch, Convert, Relabel, Size, Step, output_size
 from ._transform import Transform, uniform
 
+_RANDOM_NAME = re.compile("Rand|ColorJitter|GaussianBlur|Elastic|AutoAug|AugMix|Trivial|ScaleJitter|JPEG")
+
 
 class Compose(Transform):
-    """Runs transforms in order, joining neighbouring steps where that changes no pixel.
+    """Run `transforms` in order, joining neighbouring steps into one pass where that changes no pixel.
 
-    Any other module or function may be among them. It is called with the whole sample or batch, and its
-    own randomness is neither seeded by `generator` nor replayed by `params`.
+    Any other module or function may be among them. It is called with the whole sample or batch or, if it
+    requires several arguments, with the items of a tuple or list. Its own randomness is neither seeded by
+    `generator` nor replayed by `params`.
 
-    `merge_warps` joins consecutive warps into one resampling: faster and sharper, but not v2's pixels.
-    `backend` is "auto", "torch", "numba" or "triton".
+    `merge_warps` joins consecutive warps into one resampling, which is faster and sharper, but does not give
+    torchvision's pixels. `backend` is "torch", "numba", "triton" or "auto", which takes numba on the CPU,
+    Triton on CUDA, and torch elsewhere or when the image needs a gradient.
     """
 
     def __init__(
@@ -63,13 +69,8 @@ class _Chooser(Transform):
     def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
         super().__init__()
         self.transforms = _check_transforms(transforms, "auto")
-        _own(
-            [
-                part
-                for child in self.transforms
-                for part in (child._parts() if isinstance(child, Compose) else [child])
-            ]
-        )
+        for child in _own(self.transforms):
+            _own(child._parts())
 
     def _chains(self) -> list[list[nn.Module]]:
         raise NotImplementedError
@@ -112,7 +113,11 @@ class _Chooser(Transform):
 
 
 class RandomApply(_Chooser):
-    """Each sample goes through all of `transforms` with probability `p`, and otherwise through none."""
+    """Send each sample through all of `transforms` with probability `p`, and otherwise through none.
+
+    The transforms must come from `course_utils.augment`, and cannot include `ToDtype` or `ToImage`. In a
+    batch they must keep the size.
+    """
 
     def __init__(self, transforms: Iterable[Transform], p: float = 0.5) -> None:
         super().__init__(transforms)
@@ -126,7 +131,11 @@ class RandomApply(_Chooser):
 
 
 class RandomChoice(_Chooser):
-    """Each sample goes through one of `transforms`, chosen with the weights `p` or evenly."""
+    """Send each sample through one of `transforms`, chosen with the weights `p`, or evenly.
+
+    The transforms must come from `course_utils.augment`, and cannot include `ToDtype` or `ToImage`. In a
+    batch they must all end at one size.
+    """
 
     def __init__(self, transforms: Iterable[Transform], p: Sequence[float] | None = None) -> None:
         super().__init__(transforms)
@@ -161,23 +170,12 @@ class Outside(nn.Module):
                 "namesake in course_utils.augment if there is one, or apply it in the dataset.",
                 stacklevel=2,
             )
-        return self.function(tree)
+        return call(self.function, tree)
 
 
 def _draws_once(function: Any) -> bool:
     kind = type(function)
-    random = (
-        "Rand",
-        "ColorJitter",
-        "GaussianBlur",
-        "Elastic",
-        "AutoAug",
-        "AugMix",
-        "Trivial",
-        "ScaleJitter",
-        "JPEG",
-    )
-    return kind.__module__.startswith("torchvision.") and kind.__name__.startswith(random)
+    return kind.__module__.startswith("torchvision.") and bool(_RANDOM_NAME.match(kind.__name__))
 
 
 def _check_transforms(transforms: Any, backend: str) -> nn.ModuleList:
@@ -205,7 +203,7 @@ def _own(parts: Iterable[nn.Module]) -> list[Transform]:
             raise TypeError(
                 f"{getattr(part, 'function', part)!r} is not from course_utils.augment, so it cannot sit "
                 "inside RandomApply, RandomChoice or an inner Compose with merge_warps. Move it to the "
-                "outer Compose."
+                "outer Compose; on single samples, torchvision's RandomApply or RandomChoice can hold it."
             )
     return [part for part in parts if isinstance(part, Transform)]
 

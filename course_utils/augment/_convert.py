@@ -17,10 +17,11 @@ from ._transform import Transform
 
 
 class ToDtype(Transform):
-    """Convert images to `dtype`; with `scale`, their range too, as from 0-255 to 0-1.
+    """Convert images to `dtype`, and with `scale` their range too, as from 0-255 to 0-1.
 
-    A dict converts targets by type: `{tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64,
-    "others": None}`. Only images are ever scaled. A PIL image comes out as a `tv_tensors.Image`.
+    A dict converts targets by type, and None leaves a type as it is:
+    `{tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64, "others": None}`. Only images are ever
+    scaled. A PIL image comes out as a `tv_tensors.Image`.
     """
 
     def __init__(self, dtype: torch.dtype | Mapping[Any, torch.dtype | None], scale: bool = False) -> None:
@@ -36,7 +37,11 @@ class ToDtype(Transform):
 
 
 class Normalize(Transform):
-    """Subtract `mean` and divide by `std`, by channel. The image must be floating point."""
+    """Subtract `mean` from the images and divide them by `std`.
+
+    Each holds one number for each channel, or one for all. Images must be floating point, so put
+    `ToDtype(torch.float32, scale=True)` first. `inplace=True` is refused.
+    """
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
         super().__init__()
@@ -50,7 +55,11 @@ class Normalize(Transform):
 
 
 class ToImage(Transform):
-    """Return images as `tv_tensors.Image`. First in a pipeline, it also reads a NumPy array (H, W[, C])."""
+    """Return images as `tv_tensors.Image`, without changing their values or their dtype.
+
+    It takes PIL images and tensors. First in a pipeline, it also takes a NumPy array of shape (H, W, C) or
+    (H, W). Follow it with `ToDtype(torch.float32, scale=True)` to replace torchvision's `ToTensor`.
+    """
 
     def _accept(self, tree: Any) -> Any:
         found = dict(leaves(tree))

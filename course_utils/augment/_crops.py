@@ -16,9 +16,14 @@ Padding = tuple[int, int, int, int]  # left, top, right, bottom
 
 
 class Pad(Transform):
-    """Pad by one number, by (left and right, top and bottom), or by (left, top, right, bottom).
+    """Add a border to each sample.
 
-    `fill` can be set by type: `{tv_tensors.Mask: 255, "others": 0}`. Flow and disparity get NaN.
+    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). A negative
+    number crops. `padding_mode` is "constant", which uses `fill`, or "edge", "reflect" or "symmetric".
+
+    `fill` is the value outside the picture: a number, one number for each channel, or a dict by type such as
+    `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain class 0. Flow
+    and disparity get NaN.
     """
 
     def __init__(self, padding: int | Sequence[int], fill: Any = 0, padding_mode: str = "constant") -> None:
@@ -31,20 +36,36 @@ class Pad(Transform):
 
 
 class CenterCrop(Transform):
-    """Crop the middle. An image smaller than `size` is padded with zeros, as in v2."""
+    """Crop the middle of each sample to `size`, which is (height, width) or one number for a square.
 
-    def __init__(self, size: int | Sequence[int]) -> None:
+    A smaller image is padded with `fill`, an argument that torchvision's lacks.
+
+    `fill` is the value outside the picture: a number, one number for each channel, or a dict by type such as
+    `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain class 0. Flow
+    and disparity get NaN.
+    """
+
+    def __init__(self, size: int | Sequence[int], *, fill: Any = 0) -> None:
         super().__init__()
         self.size = _checks.size("size", size)
+        self.fill, _ = _check_border(fill, "constant")
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
         rows, columns = (have - want for have, want in zip(size, self.size, strict=True))
         top, left = (round(spare / 2) if spare >= 0 else -(-spare // 2) for spare in (rows, columns))
-        return [_pad((-left, -top, left - columns, top - rows), count, size, 0, "constant")]
+        return [_pad((-left, -top, left - columns, top - rows), count, size, self.fill, "constant")]
 
 
 class RandomCrop(Transform):
-    """Crop at a random place, after optional padding as in `Pad`."""
+    """Crop each sample at a random place to `size`, which is (height, width) or one number for a square.
+
+    The sample is first padded by `padding` in `padding_mode`, as in `Pad`. If it is still too small,
+    `pad_if_needed` pads it further, and without that it is an error.
+
+    `fill` is the value outside the picture: a number, one number for each channel, or a dict by type such as
+    `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain class 0. Flow
+    and disparity get NaN.
+    """
 
     def __init__(
         self,

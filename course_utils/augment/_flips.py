@@ -41,9 +41,9 @@ class _Flip(Transform):
 class RandomHorizontalFlip(_Flip):
     """Mirror each sample left to right with probability `p`.
 
-    Keypoints need a `layout`, so that left and right points change places. A disparity needs `swap`:
-    pairs of keys that change places, such as `[("left", "right"), ("disparity", "disparity_right")]`.
-    A tuple names a nested key.
+    Keypoints need `layout`, a `KeypointLayout`, so that left and right points and their visibility change
+    places. A disparity needs `swap`: pairs of keys that change places in a flipped sample, such as
+    `[("left", "right"), ("disparity", "disparity_right")]`. A tuple names a nested key.
     """
 
     _horizontal = True
@@ -58,7 +58,8 @@ class RandomHorizontalFlip(_Flip):
 class RandomVerticalFlip(_Flip):
     """Mirror each sample top to bottom with probability `p`.
 
-    This is a mirror too, so keypoints need a `layout`. Stereo views keep their places.
+    Any mirror exchanges left and right, so keypoints need `layout`, a `KeypointLayout`. Stereo views keep
+    their places.
     """
 
     _horizontal = False

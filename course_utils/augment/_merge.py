@@ -34,17 +34,13 @@ def merge_warps(steps: Sequence[Step], size: Size) -> list[Step]:
     return merged + _as_one(run)
 
 
-def _pads(step: Warp) -> bool:
-    return isinstance(step, Affine | Gather) and step.pads
-
-
 def _fits(run: list[Warp], step: Warp, size: Size) -> bool:
     """Whether `step` can join `run`, whose input has `size`."""
     if step.interpolation in ("bicubic", "nearest") or (
         isinstance(step, Gather) and step.pads and step.fill is None
     ):
         return False  # an affine warp has no such sampling, and cannot reflect
-    if _pads(step) and any(_pads(other) and other.fill != step.fill for other in run):
+    if step.pads and any(other.pads and other.fill != step.fill for other in run):
         return False
     shrink = [1.0, 1.0]
     for warp in (*run, step):
@@ -65,8 +61,8 @@ def _as_one(run: list[Warp]) -> list[Step]:
             interpolation="bilinear"
             if any(step.interpolation == "bilinear" for step in run)
             else "nearest-exact",
-            fill=next((step.fill for step in run if _pads(step)), None),
-            pads=any(map(_pads, run)),
+            fill=next((step.fill for step in run if step.pads), None),
+            pads=any(step.pads for step in run),
             tilts=any(isinstance(step, Affine) and step.tilts for step in run),
         )
     ]

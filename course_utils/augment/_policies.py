@@ -82,7 +82,17 @@ class _Policy(Transform):
 
 
 class RandAugment(_Policy):
-    """`num_ops` operations of one `magnitude`. Each sample draws its own operations and signs."""
+    """Apply `num_ops` random operations of one strength. Each sample draws its own operations and signs.
+
+    The strength is step `magnitude` of `num_magnitude_bins`, counted from 0.
+
+    The operations are torchvision's 14: identity, shear and shift along each axis, rotation, brightness,
+    colour, contrast, sharpness, posterize, solarize, autocontrast and equalize. Targets follow the geometric
+    ones, and a disparity is refused. Images are uint8, or floats from 0 to 1, with one or three channels.
+
+    `interpolation` is "nearest" or "bilinear". `fill` is the value outside the picture, and None gives 0. Set
+    it by type to give masks an ignore label: `{tv_tensors.Mask: 255, "others": 0}`.
+    """
 
     def __init__(
         self,
@@ -109,7 +119,15 @@ class RandAugment(_Policy):
 
 
 class TrivialAugmentWide(_Policy):
-    """One operation for each sample, with a random magnitude and sign."""
+    """Apply one random operation to each sample, at a random one of `num_magnitude_bins` strengths.
+
+    The operations are torchvision's 14: identity, shear and shift along each axis, rotation, brightness,
+    colour, contrast, sharpness, posterize, solarize, autocontrast and equalize. Targets follow the geometric
+    ones, and a disparity is refused. Images are uint8, or floats from 0 to 1, with one or three channels.
+
+    `interpolation` is "nearest" or "bilinear". `fill` is the value outside the picture, and None gives 0. Set
+    it by type to give masks an ignore label: `{tv_tensors.Mask: 255, "others": 0}`.
+    """
 
     def __init__(
         self, num_magnitude_bins: int = 31, interpolation: Any = "nearest", fill: Any = None

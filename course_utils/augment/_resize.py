@@ -37,7 +37,16 @@ class _Resampler(Transform):
 
 
 class Resize(_Resampler):
-    """Resize to (height, width), or so that the shorter side is `size` and the longer at most `max_size`."""
+    """Resize each sample to `size`, which is (height, width), or one number for the shorter side.
+
+    With one number the aspect ratio is kept, and `max_size` limits the longer side. With `size=None`, the
+    longer side becomes `max_size`.
+
+    `interpolation` is "bilinear", "bicubic", "nearest-exact" or "nearest", as a string or an
+    `InterpolationMode`. It applies to images only: masks, flow and disparity are never blended. "nearest"
+    shifts the picture, so it is refused if the sample has targets. `antialias` smooths a bilinear or bicubic
+    shrink.
+    """
 
     def __init__(
         self,
@@ -76,7 +85,17 @@ class Resize(_Resampler):
 
 
 class RandomResizedCrop(_Resampler):
-    """Crop a random share of the area (`scale`) with a random aspect `ratio`, and resize it to `size`."""
+    """Crop a random part of each sample, and resize it.
+
+    `size` is the output's (height, width), or one number for a square. `scale` is the range of the part's
+    share of the area, and `ratio` that of its width over its height. If ten attempts find no such part, the
+    middle is taken.
+
+    `interpolation` is "bilinear", "bicubic", "nearest-exact" or "nearest", as a string or an
+    `InterpolationMode`. It applies to images only: masks, flow and disparity are never blended. "nearest"
+    shifts the picture, so it is refused if the sample has targets. `antialias` smooths a bilinear or bicubic
+    shrink.
+    """
 
     def __init__(
         self,

@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 from torchvision.tv_tensors import Image
 
-from .._sample import Target
+from .._sample import Target, channel_advice
 from ..targets import Disparity, Flow
 from ._arguments import by_type, channel_values, fill_for
-from ._steps import Affine, Blur, Branch, Color, Convert, Erase, Gather, Noise, Standardize, Step, Warp
+from ._steps import Blur, Branch, Color, Convert, Erase, Gather, Noise, Standardize, Step, Warp
 
 
 def specialise(
@@ -19,8 +19,7 @@ def specialise(
     own: list[Step] = []
     for step in steps:
         if isinstance(step, Warp):
-            pads = isinstance(step, Affine | Gather) and step.pads
-            fill = fill_for(step.fill, target, dtype, channels) if pads else None
+            fill = fill_for(step.fill, target, dtype, channels) if step.pads else None
             step = replace(
                 step, fill=fill, interpolation=step.interpolation if target.kind is Image else "nearest-exact"
             )
@@ -72,8 +71,12 @@ def _check_pixels(step: Step, target: Target, dtype: torch.dtype, channels: int)
                 f"{needs}, but {target} is {dtype}. Put ToDtype(torch.float32, scale=True) first."
             )
     if isinstance(step, Color) and channels not in (1, 3):
-        raise ValueError(f"Colour operations need 1 or 3 channels, but {target} has {channels}.")
+        raise ValueError(
+            f"Colour operations need 1 or 3 channels, but {target} has {channels}."
+            + channel_advice(channels, 3)
+        )
     if isinstance(step, Standardize) and not {len(step.mean), len(step.std)} <= {1, channels}:
         raise ValueError(
             f"Normalize has mean {step.mean} and std {step.std}, but {target} has {channels} channels."
+            + channel_advice(channels, len(step.mean))
         )

@@ -42,6 +42,8 @@ class Warp(Step):
     interpolation: str = "nearest-exact"
     fill: Any = None
     """The value outside the picture. A backend sees None or a tuple with one number for each channel."""
+    pads: bool = False
+    """Whether some draw could reach outside the picture."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +55,6 @@ class Gather(Warp):
 
     rows: Tensor
     columns: Tensor
-    pads: bool = False
 
     def then(self, other: "Gather") -> "Gather":
         """One gather that does both. At most one of them may pad."""

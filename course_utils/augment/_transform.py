@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._calls import call
 from .._sample import Sample, inspect_sample
 from .._tree import map_leaves
 from ..targets import own_copy
@@ -40,13 +41,26 @@ class Transform(nn.Module):
         return steps
 
     def make_params(self, batch: Any, generator: torch.Generator | None = None) -> dict[str, Any]:
-        """Draw the parameters for a sample or a batch, as plain data that `params=` replays."""
+        """Draw the parameters for a sample or a batch, so that a call with `params=` can replay them.
+
+        They come from `generator`, which must be on the CPU, or else from torch's global generator. The
+        result is a dict of plain data and tensors, and loads with `torch.load(..., weights_only=True)`.
+        """
         return self._run(batch, generator, None, finish=False)[1]
 
     def forward(
         self, *inputs: Any, generator: torch.Generator | None = None, params: dict[str, Any] | None = None
     ) -> Any:
-        """Transform a sample or a batch. As in v2, several arguments count as one tuple."""
+        """Return a transformed copy of a sample or a batch, in the same nesting. The input is not changed.
+
+        The input is an image, or any nesting of dicts, tuples and lists that holds one. A PIL image or a
+        tensor (C, H, W) makes it a sample, and a tensor (B, C, H, W) a batch, in which each sample draws for
+        itself. Typed targets follow the image, and labels pass through. Several arguments count as one tuple,
+        except that the second of two is `generator` if it is a generator or None.
+
+        Parameters are drawn from `generator`, which must be on the CPU, or else from torch's global
+        generator. With `params` from `make_params`, those are replayed instead.
+        """
         if len(inputs) == 2 and generator is None and isinstance(inputs[-1], torch.Generator | None):
             generator, inputs = inputs[-1], inputs[:-1]
         if params is not None and generator is not None:
@@ -70,7 +84,7 @@ class Transform(nn.Module):
         for position, part in enumerate(parts):
             if not isinstance(part, Transform):
                 # The module may work in place, so it never gets the caller's own tensors.
-                tree = part(self._apply_steps(tree, sample, steps) if sample or not position else tree)
+                tree = call(part, self._apply_steps(tree, sample, steps) if sample or not position else tree)
                 sample, steps = None, []
                 drawn.append({})
                 continue
@@ -93,6 +107,7 @@ class Transform(nn.Module):
         return apply_steps(tree, sample, self._rewrite(steps, sample.size), self.backend)
 
     def extra_repr(self) -> str:
+        """The settings that `repr` shows."""
         settings = {name: x for name, x in vars(self).items() if name[0] != "_" and name != "training"}
         return ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
 

@@ -17,7 +17,11 @@ _PNG = b"\x89PNG"
 
 
 def read_flow(path: File, *, max_pixels: int = MAX_PIXELS) -> Flow:
-    """Flow (2, H, W) from a Middlebury .flo file, a KITTI PNG or a three-channel PFM."""
+    """Read a Middlebury `.flo` file, a KITTI PNG or a three-channel PFM as a `Flow` of shape (2, H, W).
+
+    Values are float32 pixels, and NaN where unknown. A damaged file, or one of over `max_pixels`, raises a
+    `ValueError` that names it.
+    """
     start = _start(path)
     if start.startswith(b"PIEH"):
         if len(start) < 12:
@@ -42,9 +46,11 @@ def read_flow(path: File, *, max_pixels: int = MAX_PIXELS) -> Flow:
 
 
 def read_disparity(path: File, *, encoding: str | None = None, max_pixels: int = MAX_PIXELS) -> Disparity:
-    """Disparity (1, H, W) from a PFM file or a 16-bit PNG.
+    """Read a one-channel PFM or a 16-bit grey PNG as a `Disparity` of shape (1, H, W).
 
-    A PNG is taken to be KITTI's. Cityscapes' looks the same, so say `encoding="cityscapes"`.
+    Values are float32 pixels, and NaN where unknown. A PNG is taken to be KITTI's. One from Cityscapes looks
+    the same, so pass `encoding="cityscapes"`. A damaged file, or one of over `max_pixels`, raises a
+    `ValueError` that names it.
     """
     if encoding not in (None, "kitti", "cityscapes"):
         raise ValueError(f"encoding must be None, 'kitti' or 'cityscapes', got {encoding!r}.")

@@ -15,10 +15,12 @@ _MODES = {"L": 1, "RGB": 3, "RGBA": 4}
 def read_image(
     path: File, *, mode: str | None = None, exif: bool = True, max_pixels: int = MAX_PIXELS
 ) -> Image:
-    """A picture as (C, H, W): uint8, or uint16, int32 or float32 if the file holds more than eight bits.
+    """Read a picture file as a `tv_tensors.Image` of shape (C, H, W).
 
-    Grey files give one channel and all others three, without alpha, unless `mode` is "L", "RGB" or "RGBA".
-    With `exif`, the picture is turned upright, as a viewer shows it.
+    It reads PNG, JPEG, TIFF, BMP, WebP, GIF, PPM, JPEG 2000 and AVIF. The dtype is uint8, or uint16, int32 or
+    float32 if the file holds more than eight bits. Grey files give one channel and all others three, without
+    alpha, unless `mode` is "L", "RGB" or "RGBA". With `exif`, the picture is turned upright, as a viewer
+    shows it. A damaged file, or one of over `max_pixels`, raises a `ValueError` that names it.
     """
     if mode is not None and mode not in _MODES:
         raise ValueError(f"mode must be None or one of {list(_MODES)}, got {mode!r}.")
@@ -39,9 +41,11 @@ def read_mask(
     exif: bool = True,
     max_pixels: int = MAX_PIXELS,
 ) -> Mask:
-    """The ids of a grey or palette file as (H, W): uint8, or int32 if they have more than eight bits.
+    """Read the ids in a grey or palette file as a `tv_tensors.Mask` of shape (H, W).
 
-    For a colour-coded mask, `colours` maps each (red, green, blue) to its id.
+    The dtype is uint8, or int32 if the ids have more than eight bits. For a colour-coded file, `colours` maps
+    each (red, green, blue) to its id. With `exif`, the mask is turned upright, as a viewer shows it. A JPEG,
+    a damaged file, or one of over `max_pixels`, raises a `ValueError` that names it.
     """
     picture, deep = decode(path, exif, max_pixels)
     if picture.format in ("JPEG", "MPO"):

@@ -28,11 +28,15 @@ def load_keypoints(
     exif: bool = True,
     max_pixels: int = MAX_PIXELS,
 ) -> "KeypointDataset":
-    """A CSV or COCO JSON file as a Dataset with one dict of "image" and "keypoints" for each instance.
+    """Read a keypoint table (CSV) or a COCO JSON file as a Dataset with one sample for each instance.
 
-    `images` is the folder that file names start from, by default the file's own. `layout` is for names that
-    give no sides, and `category` picks one kind of object from a COCO file. `exif` and `max_pixels` go to
-    `read_image`.
+    A sample is a dict of "image" and "keypoints", and from a COCO file also "visibility". Missing points are
+    NaN. The dataset's `keypoints` holds all labels as (N, K, 2) and needs no image, `names` names the K
+    points, and `layout` is their `KeypointLayout`, or None if the names give no sides.
+
+    `images` is the folder that file names start from, by default the label file's own. Image files are read
+    as RGB when a sample is, by `read_image` with `exif` and `max_pixels`. `layout` is for names that give no
+    sides, and `category` picks one kind of object from a COCO file, by name or id.
     """
     with Path(path).open("rb") as file:
         start = file.read(4096).translate(None, b"\x00\xef\xbb\xbf\xff\xfe \t\r\n")
@@ -50,7 +54,7 @@ def load_keypoints(
 
 
 class KeypointDataset(Dataset[dict[str, Any]]):
-    """`keypoints` holds all labels as (N, K, 2), in the order of `names`. Without sides, `layout` is None."""
+    """What `load_keypoints` returns. Its docstring describes the samples and the attributes."""
 
     def __init__(
         self,

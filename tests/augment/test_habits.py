@@ -1,0 +1,134 @@
+"""What people bring along from torchvision either works as it does there, or is explained."""
+
+from operator import itemgetter
+
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+from support import assert_same, photos
+from torch import nn
+from torch.utils.data import DataLoader, Subset
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+import course_utils as cu
+from course_utils import augment as T
+
+PICTURE = v2.functional.to_pil_image(photos()[0])
+IDS = np.where(np.indices((45, 61)).sum(0) % 9 < 4, 3, 200).astype(np.uint8)
+
+
+class Pair(nn.Module):
+    def forward(self, image, label):
+        return image.flip(-1), label + 1
+
+
+def first_batch(dataset, **options):
+    return next(iter(DataLoader(dataset, collate_fn=cu.collate, **options)))
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("ToTensor", r"ToImage\(\), ToDtype"),
+        ("PILToTensor", r"ToImage\(\)"),
+        ("ConvertImageDtype", "scale=True"),
+        ("Lambda", "function itself"),
+        ("MixUp", "v2.MixUp can sit in"),
+        ("RandomResize", "ScaledBatchSampler"),
+        ("Nothing", "no attribute 'Nothing'$"),
+        ("__wrapped__", "no attribute '__wrapped__'$"),
+    ],
+)
+def test_a_missing_name_says_what_to_write(name, advice):
+    with pytest.raises(AttributeError, match=advice):
+        getattr(T, name)
+
+
+def test_the_advice_for_to_tensor_gives_its_pixels():
+    ours = T.Compose([T.ToImage(), T.ToDtype(torch.float32, scale=True)])(PICTURE)
+    torch.testing.assert_close(ours.data, torch.from_numpy(np.array(PICTURE)).movedim(-1, 0) / 255)
+
+
+def test_interpolation_mode_comes_with_the_import():
+    ours, theirs = (m.Resize(20, m.InterpolationMode.BICUBIC)(photos()[0]) for m in (T, v2))
+    assert_same(ours, theirs, atol=1)
+
+
+@pytest.mark.parametrize("step", [Pair(), Pair().forward, lambda image, label: (image.flip(-1), label + 1)])
+def test_a_step_with_several_arguments_gets_the_items_as_in_v2(step):
+    ours, theirs = (m.Compose([m.CenterCrop(9), step, m.Pad(1)]) for m in (T, v2))
+    assert_same(ours(photos()[0], 3), theirs(photos()[0], 3))
+    assert_same(ours([photos(), torch.arange(4)]), theirs(photos(), torch.arange(4)))
+
+
+def test_a_step_that_can_take_the_whole_sample_gets_it():
+    pipeline = T.Compose([T.Pad(1), lambda sample, extra="default": (*sample, extra), itemgetter(1, 2)])
+    assert pipeline(photos()[0], 3) == (3, "default")
+
+
+def test_datasets_pass_the_items_too():
+    images, labels = photos()[..., :32, :32], [5, 6, 7, 8]
+    stored = cu.InMemoryDataset((images, labels))
+    for dataset in (
+        cu.InMemoryDataset((images, labels), Pair()),
+        cu.ScaledDataset(stored, 32, transform=Pair()),
+        cu.PatchDataset(stored, 32, 1, transform=Pair()),
+    ):
+        image, label = dataset[1]
+        assert torch.equal(image.squeeze(0), images[1].flip(-1)) and label == 7
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize(
+    "run",
+    [
+        T.Resize(20),
+        T.ToImage(),
+        lambda sample: cu.ScaledDataset([sample], 32)[0],
+        lambda sample: cu.PatchDataset([sample], 8, 2)[0],
+    ],
+)
+def test_a_grey_mask_file_is_never_taken_for_a_second_picture(run, mode):
+    picture, mask = PICTURE.convert(mode), PIL.Image.fromarray(IDS)
+    with pytest.raises(TypeError, match=r"sample\[1\] is a grey PIL image.*tv_tensors.Mask"):
+        run((picture, mask))
+    assert run((picture, tv_tensors.Mask(mask)))[1].unique().tolist() == [3, 200]
+
+
+def test_center_crop_pads_a_mask_with_the_ignore_label():
+    image, mask = photos()[0], tv_tensors.Mask(IDS)
+    ours = T.CenterCrop((50, 40), fill={tv_tensors.Mask: 255, "others": 0})(image, mask)
+    theirs = v2.CenterCrop((50, 40))(image, mask)
+    assert torch.equal(ours[0], theirs[0])
+    assert torch.equal(ours[1], torch.where(theirs[1] == 0, 255, theirs[1]))
+    assert_same(T.CenterCrop((50, 40))(image, mask), theirs)
+
+
+@pytest.mark.parametrize(
+    ("action", "advice"),
+    [
+        (lambda: T.Resize(9)(tv_tensors.Mask(IDS)), "target and its image in one call"),
+        (lambda: T.Resize(9)(PICTURE, tv_tensors.Mask(IDS).long()), r"\.long\(\) drop it"),
+        (lambda: T.RandAugment()(PICTURE.convert("RGBA")), r"convert\('RGB'\)"),
+        (lambda: T.Normalize([0] * 3, [1] * 3)(torch.rand(1, 8, 8)), r"convert\('RGB'\)"),
+        (lambda: T.Normalize([0] * 3, [1] * 3)(torch.rand(6, 8, 8)), r"6 channels\.$"),
+        (lambda: cu.collate([torch.rand(3, 8, 8), torch.rand(1, 8, 8)]), r"convert\('RGB'\)"),
+        (lambda: cu.collate([torch.rand(3, 8, 8), torch.rand(3, 8, 9)]), "Crop, pad or resize"),
+    ],
+)
+def test_the_error_gives_the_way_out(action, advice):
+    with pytest.raises((TypeError, ValueError), match=advice):
+        action()
+
+
+@pytest.mark.parametrize("batch_size", [2, 3])
+def test_a_scaled_sampler_in_the_wrong_place_is_explained(batch_size):
+    sampler = cu.ScaledBatchSampler(range(4), batch_size, False, (0.5, 1.5))
+    dataset = cu.ScaledDataset(photos(), 32)
+    for unwrapped in (list(photos()), cu.InMemoryDataset(photos()), Subset(dataset, [0, 1, 2, 3])):
+        with pytest.raises(TypeError, match=r"ScaledBatchSampler.* ScaledDataset"):
+            first_batch(unwrapped, batch_sampler=sampler)
+    with pytest.raises(ValueError, match="as batch_sampler="):
+        first_batch(dataset, sampler=sampler)

@@ -1,0 +1,104 @@
+"""The scripts in docs/recipes.md, as a user would copy and run them."""
+
+import importlib
+import re
+import sys
+
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+from support import ROOT, python
+
+import course_utils as cu
+
+PAGE = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
+BLOCKS = re.findall(r"^```py\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
+SCRIPTS = dict(zip(["classify", "segment"], BLOCKS, strict=True))
+# No class is 0 and none are neighbours, so that padding with 0 and blending would both show.
+COLOURS = {2: (220, 30, 30), 7: (30, 220, 30), 15: (30, 30, 220), 255: (220, 220, 220)}
+
+
+def write_stripes(folder, count, rng):
+    """Three classes that can be told apart in grey too, as RGB and grey JPEGs and RGBA PNGs."""
+    for name in ("across", "down", "plain"):
+        (folder / name).mkdir(parents=True)
+        for index in range(count):
+            y, x = np.indices(rng.integers(50, 120, 2))
+            wave = np.sin({"across": y, "down": x, "plain": 0 * x}[name] * rng.uniform(0.6, 0.9))
+            pixels = rng.uniform(90, 160, 3) + 70 * wave[..., None] + rng.normal(0, 3, (*x.shape, 3))
+            mode, suffix = [("RGB", "jpg"), ("RGB", "jpg"), ("L", "jpg"), ("RGBA", "png")][index % 4]
+            picture = PIL.Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).convert(mode)
+            picture.save(folder / name / f"{index}.{suffix}")
+
+
+def write_scenes(folder, count, rng):
+    """Boxes in the colour of their class, with palette masks. Some scenes are smaller than the crop."""
+    (folder / "images").mkdir(parents=True)
+    (folder / "masks").mkdir()
+    palette = np.zeros((256, 3), np.uint8)
+    palette[list(COLOURS)] = list(COLOURS.values())
+    for index in range(count):
+        ids = np.full(rng.integers(60, 140, 2), 2, np.uint8)
+        for label in (7, 15, 7, 15, 255):
+            top, left = (rng.integers(side - 30) for side in ids.shape)
+            ids[top : top + 30, left : left + 30] = label
+        PIL.Image.fromarray(palette[ids]).save(folder / "images" / f"{index}.jpg", quality=95)
+        mask = PIL.Image.fromarray(ids)
+        mask.putpalette(palette.tobytes())
+        mask.save(folder / "masks" / f"{index}.png")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Holds each script as NAME.py, and its data under NAME_data."""
+    folder, rng = tmp_path_factory.mktemp("recipes"), np.random.default_rng(0)
+    for name, write in (("classify", write_stripes), ("segment", write_scenes)):
+        (folder / f"{name}.py").write_text(SCRIPTS[name], encoding="utf-8")
+        write(folder / f"{name}_data/train", 32, rng)
+        write(folder / f"{name}_data/val", 8, rng)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder)
+        yield folder
+    for name in SCRIPTS:
+        sys.modules.pop(name, None)
+
+
+def load(folder, name):
+    """Import the script, as a spawned worker does. Without its guard, that would start training."""
+    recipe = importlib.import_module(name)
+    return recipe, *recipe.make_loaders(folder / f"{name}_data")
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_the_script_learns(folder, name):
+    output = python(str(folder / f"{name}.py"), str(folder / f"{name}_data")).stdout
+    assert float(re.findall(r"accuracy (\S+)", output)[-1]) > 0.9, output
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_the_audit_is_clean(folder, name):
+    recipe, train, _ = load(folder, name)
+    report = cu.audit(train, transform=recipe.augment, timeout=300)
+    assert report.findings == [] and report.ok, report
+    assert {"spawn-fails", "one-draw", "repeated-randomness"} <= set(report.passed), report
+
+
+def test_padding_and_ignored_pixels_are_255_and_classes_stay_on_their_colour(folder):
+    recipe, train, val = load(folder, "segment")
+    batches = [recipe.augment(batch) for batch in train]
+    assert len({images.shape for images, _ in batches}) > 1
+
+    statistics = recipe.normalize.transforms[-1]
+    shown = torch.cat([images.movedim(1, -1).flatten(0, 2) for images, _ in batches])
+    shown = 255 * (shown * torch.tensor(statistics.std) + torch.tensor(statistics.mean))
+    ids = torch.cat([masks.flatten() for _, masks in batches])
+    assert ids.dtype == torch.int64 and ids.unique().tolist() == list(COLOURS)
+    colours = [*COLOURS.items(), (255, (0, 0, 0))]  # the last is padding
+    nearest = torch.cdist(shown, torch.tensor([colour for _, colour in colours]).float()).argmin(1)
+    for position, (label, colour) in enumerate(colours):
+        assert (ids[nearest == position] == label).float().mean() > 0.95, colour
+
+    for name, batch in zip(val.dataset.names, val, strict=True):
+        with PIL.Image.open(folder / f"segment_data/val/masks/{name}.png") as stored:
+            assert np.array_equal(recipe.normalize(batch)[1][0], stored)
