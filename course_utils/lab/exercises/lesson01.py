@@ -3,18 +3,33 @@
 import itertools
 import weakref
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.nn.functional import mse_loss, pad
 from torch.utils.data import DataLoader, TensorDataset
 
-from ._judging import call, close, compare, need, parts, tensor
+from ._judging import Mistake, call, close, compare, need, parts, tensor
+
+
+class _Samples(list[dict[str, Any]]):
+    """A dataset that notices when it is asked for more than a length and one sample."""
+
+    def __getitems__(self, indices: list[int]) -> NoReturn:
+        raise Mistake("That hands the work to DataLoader. Shuffle, group and stack the samples yourself.")
+
+    @property
+    def images(self) -> NoReturn:
+        raise Mistake(
+            "Read each sample with dataset[index]. Reaching inside the dataset skips its transform."
+        )
+
+    labels = images
 
 
 def loader(answer: Any) -> str:
     def epoch(count: int, drop_last: bool) -> list[list[int]]:
-        dataset = [{"image": torch.full((3, 2, 2), float(i)), "label": i} for i in range(count)]
+        dataset = _Samples({"image": torch.full((3, 2, 2), float(i)), "label": i} for i in range(count))
         batches = answer(dataset, 4, drop_last)
         need(
             isinstance(batches, Iterable) and not isinstance(batches, dict),
@@ -29,12 +44,20 @@ def loader(answer: Any) -> str:
             labels = tensor(batch["label"], what='batch["label"]')
             images = tensor(batch["image"], (len(labels), 3, 2, 2), 'batch["image"], made with torch.stack,')
             need(close(images[:, 0, 0, 0], labels), "Images and labels are in different orders.")
+            need(
+                not labels.is_floating_point(),
+                "The labels became floats, but classes are integers. Use torch.tensor, with a small t.",
+            )
             found.append(labels.tolist())
         return found
 
     first = epoch(14, False)
     sizes, order = [len(batch) for batch in first], list(itertools.chain(*first))
     need(sizes != [4, 4, 4], "The short last batch is missing, although drop_last is false.")
+    need(
+        order == sorted(order) or any(len({i // 4 for i in batch}) > 1 for batch in first),
+        "The same samples always share a batch. Shuffle all the indices first, and group them afterwards.",
+    )
     need(sizes == [4, 4, 4, 2], f"14 samples should give batches of 4, 4, 4 and 2, but yours have {sizes}.")
     need(sorted(order) == list(range(14)), "Some samples came twice and others never. Draw one permutation.")
     need(order != sorted(order), "The samples come in their stored order. Shuffle the indices.")
@@ -49,7 +72,14 @@ def picture(answer: Any) -> str:
     mean, std = torch.tensor([0.4, 0.5, 0.6]), torch.tensor([0.2, 0.25, 0.3])
     original = torch.linspace(-0.2, 1.2, 60).view(4, 5, 3)
     normalised = (original - mean) / std
-    result = tensor(call(answer, normalised.movedim(-1, 0).contiguous(), mean, std), (4, 5, 3))
+    try:
+        result = tensor(call(answer, normalised.movedim(-1, 0).contiguous(), mean, std), (4, 5, 3))
+    except RuntimeError as error:
+        need(
+            "must match the size" not in str(error),
+            "mean and std line up with the last dimension, which is the width. Move the channels last first.",
+        )
+        raise
     need(result.dtype == torch.uint8, f"The result should be uint8, from 0 to 255, but it is {result.dtype}.")
     need(result.max() > 1, "The picture is black: multiply by 255 before you convert.")
     wrong = {
@@ -66,10 +96,16 @@ def picture(answer: Any) -> str:
 def split(answer: Any) -> str:
     source = [{"image": torch.zeros(2), "label": 7, "name": "a"}]
     reads = itertools.count(1)
-    wrapped = answer(source, lambda image: image + next(reads))
+
+    def transform(image: Any) -> Any:
+        need(not isinstance(image, dict), 'The transform got the whole sample. Give it the "image" alone.')
+        return image + next(reads)
+
+    wrapped = answer(source, transform)
     first = wrapped[0]
     need(
-        isinstance(first, dict) and set(first) == set(source[0]), "Return a dict with all the sample's keys."
+        isinstance(first, dict) and set(first) == set(source[0]),
+        'Return a dict with all the sample\'s keys. There may be others besides "image" and "label".',
     )
     need(close(source[0]["image"], [0, 0]), "You wrote into the wrapped dataset's dict. Make a new one.")
     need(not close(first["image"], [0, 0]), "The image came back without the transform.")
@@ -135,6 +171,8 @@ def pad_collate(answer: Any) -> str:
     }
     inside[0, 0, 0] = True
     compare(real, inside, wrong, "The second result should be true on real pixels and false on padding.")
+    dtype = answer([(255 * image).byte() for image in images])[0].dtype
+    need(dtype == torch.uint8, f"uint8 images came back as {dtype}. Give the zeros the images' dtype.")
     return "One batch, and a record of which pixels are real."
 
 

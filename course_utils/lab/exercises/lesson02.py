@@ -40,14 +40,16 @@ def erase(answer: Any) -> str:
     for dtype in (np.uint8, np.float32):
         array = np.arange(1, 181).reshape(2, 3, 5, 6).astype(dtype)
         before, right = array.copy(), array[1].copy()
-        right[:, 1:3, 3:5] = 0
+        no_channels = right.copy()
+        right[:, 1:3, 3:5] = no_channels[1:3, 3:5] = 0
         result = tensor(answer(array, 1, 1, 3, 2), (3, 5, 6))
         need(
             np.array_equal(array, before),
             f"The square was erased in the stored {array.dtype} array too. Copy before you write.",
         )
         wrong = {
-            "Nothing is erased in the result. Did you write to one tensor and return another?": before[1]
+            "Nothing is erased in the result. Did you write to one tensor and return another?": before[1],
+            "You sliced channels and rows. The channels come first: take them all with `:`.": no_channels,
         }
         compare(result, right, wrong, "The wrong pixels are zero. Rows start at top, and columns at left.")
         need(
@@ -57,16 +59,22 @@ def erase(answer: Any) -> str:
 
 
 def swap(answer: Any) -> str:
-    rows = torch.arange(8).view(4, 2)
+    rows = torch.arange(12).view(4, 3)
     edited = rows.clone()
     answer(edited, 0, 2)
+    one_cell = rows.clone()
+    one_cell[0, 2] = rows[2, 0]
     lost = "One row was overwritten before it was read, and is gone. You held a view of it, not a copy."
     wrong = {
         "The tensor is unchanged. Assign into it, with tensor[...] = ...": rows,
         lost: rows[[2, 1, 2, 3]],
+        "tensor[i, j] is one cell. A list, in a second pair of brackets, picks rows.": one_cell,
     }
     need(not close(edited, rows[[0, 1, 0, 3]]), lost)
     compare(edited, rows[[2, 1, 0, 3]], wrong, "Rows i and j should change places, and the others stay.")
+    edited = rows.clone()
+    answer(edited, 1, 1)
+    need(close(edited, rows), "Swapping a row with itself changed it: both names were views of one row.")
     return "Both rows survived."
 
 
@@ -77,7 +85,13 @@ def cheap_crop(answer: Any) -> str:
         result = answer(store, 2, 3, 5, 4, 1.5)
     need(close(store, before), "The store changed: an in-place operation wrote through the view.")
     right = before[2, :, 3:7, 5:9] * 1.5
-    compare(tensor(result, (3, 4, 4)), right, {}, "The values should be the crop at (top, left), times gain.")
+    need(
+        tensor(result).shape != before[2, 3:7, 5:9].shape,
+        "You sliced channels and rows. The channels come first: take them all with `:`.",
+    )
+    wrong = {"Leave the values unclamped: only multiply.": right.clamp(0, 1)}
+    otherwise = "The values should be the crop at (top, left), times gain."
+    compare(tensor(result, (3, 4, 4)), right, wrong, otherwise)
     sizes = [
         size for address, size in made.sizes.items() if address != _storage(store) and size >= right.nbytes
     ]
@@ -104,14 +118,24 @@ def detector(answer: Any) -> str:
         dataset = Reader(edit, missing)
         return bool(answer(dataset, dataset.stored))
 
-    need(verdict(lambda row, _: row.add_(1)), "You missed an in-place edit. Is your snapshot a real copy?")
-    need(not verdict(lambda row, _: row + 1), "You accused a dataset that changes nothing.")
+    caught, accused = verdict(lambda row, _: row.add_(1)), verdict(lambda row, _: row + 1)
+    need(caught or not accused, "The answer is the wrong way round. Return True if the tensor changed.")
+    need(caught, "You missed an in-place edit. Is your snapshot a real copy?")
+    need(not accused, "You accused a dataset that changes nothing.")
     need(verdict(lambda row, i: row.add_(i == 3)), "You missed an edit of the last sample. Read them all.")
     need(
         verdict(lambda row, _: row.add_(1e-6)),
         "You missed a tiny edit. Tiny edits add up: allow no tolerance.",
     )
     need(not verdict(lambda row, _: row, missing=True), "A stored NaN raised a false alarm.")
+    need(
+        verdict(lambda row, _: row.nan_to_num_(), missing=True),
+        "You missed a NaN that was filled in with 0. Compare where the NaNs are, too.",
+    )
+    need(
+        verdict(lambda row, _: np.add(row.numpy(), [1, -1], out=row.numpy())),
+        "You missed a write through NumPy that leaves the sum as it was. Compare every value.",
+    )
     return "It catches the smallest edit, and NaN does not fool it."
 
 

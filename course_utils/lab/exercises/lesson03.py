@@ -54,7 +54,11 @@ def flip(answer: Any) -> str:
     image, order = torch.rand(1, 8, 12), [2, 1, 0, 4, 3]
     points = 7 * torch.rand(5, 2)
     points[3] = torch.nan
-    new_image, row = parts(call(answer, image, points.flatten(), order), "image", "row")
+    try:
+        new_image, row = parts(call(answer, image, points.flatten(), order), "image", "row")
+    except ValueError as error:
+        need("step must be" not in str(error), "torch cannot slice backwards with ::-1. Use .flip.")
+        raise
     wrong = {
         "The image is not flipped.": image,
         "The image is upside down. Flip its last dimension.": image.flip(-2),
@@ -67,7 +71,11 @@ def flip(answer: Any) -> str:
     )
     right = _mirrored(points, 11)
     wrong = {
-        "Each point is on a feature, but left and right still have their old names. Use order.": right,
+        "Each point is on a feature, but left and right still have their old names. Index with order. "
+        "A loop that swaps at every index swaps each pair twice.": right,
+        "The x values changed places, but each y stayed behind. Reorder whole points.": torch.stack(
+            [right[order, 0], right[:, 1]], 1
+        ),
         "The names changed places, but the coordinates are not mirrored.": points[order],
         _ONE_OFF: _mirrored(points, 12)[order],
         "You mirrored around the height. The width is the last dimension.": _mirrored(points, 7)[order],

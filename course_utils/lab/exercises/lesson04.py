@@ -13,8 +13,20 @@ from ._judging import call, close, compare, need, parts, tensor
 def crops(answer: Any) -> str:
     mask = torch.arange(35).view(5, 7)
     image = torch.stack([mask, mask]).float()
-    patches, pieces = parts(call(answer, image, mask, 3, 400), "patches", "masks")
+    try:
+        patches, pieces = parts(call(answer, image, mask, 3, 400), "patches", "masks")
+    except RuntimeError as error:
+        need(
+            "equal size" not in str(error),
+            "A patch ran over the edge and is too small. top goes up to H - size and left up to W - size. "
+            "Unlike torch's, Python's randint includes its upper limit.",
+        )
+        raise
     tensor(patches, (400, 2, 3, 3), "The stack of patches")
+    need(
+        tensor(pieces, what="The stack of masks").shape != (400, 5, 7),
+        "The masks were not cut. torchvision passes over a second plain tensor: slice both yourself.",
+    )
     tensor(pieces, (400, 3, 3), "The stack of masks")
     need(close(patches[:, 0], pieces), "Patches and masks are cut at different places. Draw each place once.")
     need(
@@ -45,6 +57,10 @@ def fold(answer: Any) -> str:
             3
         )
     }
+    need(
+        tensor(repeated, what="The labels").shape != (4,),
+        "You repeated each label B times. An image has P patches, which is dimension 1.",
+    )
     right = labels[pieces[:, 0, 0].long() // 12]
     compare(
         tensor(repeated, (6,), "The labels"), right, wrong, "Each patch needs the label of its own image."
@@ -58,14 +74,17 @@ def average(answer: Any) -> str:
     def model(batch: Tensor) -> Tensor:
         need(batch.ndim == 4, f"The model takes (N, C, h, w), but got {tuple(batch.shape)}. Fold first.")
         calls.append(len(batch))
-        return batch.flatten(1)
+        return batch.flatten(1).abs()
 
     stack = 3 * torch.randn(2, 3, 1, 2, 2)
-    scores = stack.flatten(2)
+    scores = stack.flatten(2).abs()
+    of_mean = stack.mean(1).flatten(1).abs()
     wrong = {
         "Those are mean scores, not probabilities. Apply a softmax to each crop's scores.": scores.mean(1),
         "You averaged before the softmax. Average the probabilities.": scores.mean(1).softmax(1),
         "Crops of different images were mixed. Unfold as (B, P).": scores.softmax(2).view(3, 2, 4).mean(0),
+        "You averaged the pixels, which blurs the crops together. Run each crop.": of_mean.softmax(1),
+        "The softmax ran over the crops. It belongs on the last dimension.": scores.softmax(1).mean(1),
         "That is the sum over the crops. Take the mean.": scores.softmax(2).sum(1),
     }
     otherwise = "Take the softmax over the classes, then the mean over each image's crops."
@@ -98,6 +117,11 @@ def remix(answer: Any) -> str:
     need(
         len((batches[0][1] // 8).unique()) > 1,
         "A batch still comes from one image. Shuffle patches, not batches.",
+    )
+    again = list(itertools.islice(answer(list(source()), 3), 8))
+    need(
+        len(again) == 7,
+        "Given a list or a DataLoader, it starts again for each group and never ends. Call iter() once.",
     )
     return "The same cheap reads, and several images in a batch."
 

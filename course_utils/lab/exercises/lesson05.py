@@ -18,11 +18,20 @@ def _loader(dataset: Any, workers: int, **options: Any) -> DataLoader[Any]:
 def shared(answer: Any) -> str:
     dataset = answer(1.0)
     need(isinstance(dataset[0], float), "A sample should be a Python float. Use .item().")
-    dataset.set_scale(0.75)
-    need(close(dataset[0], 0.75), "Even without workers, a sample does not show the scale that was set.")
+    try:
+        dataset.set_scale(0.75)
+        sample = dataset[0]
+    except (AttributeError, IndexError) as error:
+        need("0-dim" not in str(error), "A tensor with no dimensions has no [0]. Write into it with fill_.")
+        need("'float' object" not in str(error), "set_scale replaced the tensor by a float. Write into it.")
+        raise
+    need(close(sample, 0.75), "Even without workers, a sample does not show the scale that was set.")
     # Spawning shares every tensor by itself, which would let this mistake through on Windows and macOS.
     tensors = [value for value in vars(answer(1.0)).values() if isinstance(value, torch.Tensor)]
-    need(not tensors or any(t.is_shared() for t in tensors), "Your tensor is not in shared memory.")
+    need(
+        not tensors or any(t.is_shared() for t in tensors),
+        "Your tensor is not in shared memory. Call share_memory_().",
+    )
     loader = _loader(dataset, 1, persistent_workers=True)
     need(close(list(loader), [0.75, 0.75]), "The worker did not start with the current scale.")
     dataset.set_scale(0.5)
@@ -55,10 +64,19 @@ def reseed(answer: Any) -> str:
         torch.manual_seed(seed)
         return list(_loader(Guarded(), workers, sampler=range(workers)))
 
-    first = epoch(0, 2)
+    try:
+        first = epoch(0, 2)
+    except ValueError as error:
+        need(
+            "Seed must be between" not in str(error),
+            "The worker's seed is too large for np.random.seed, which would not touch the stored rng anyway. "
+            "default_rng takes a seed of any size.",
+        )
+        raise
     need(
         first != [_Draws()[0]] * 2,
-        "The stored rng has not changed. Seeding a global generator does not touch it.",
+        "The stored rng has not changed. Assign to the worker's dataset.rng: seeding a global generator "
+        "does not touch it, and nor does returning a new one.",
     )
     need(first[0] != first[1], "Both workers draw the same numbers. The seed must depend on the worker.")
     need(
@@ -81,6 +99,14 @@ def shard(answer: Any) -> str:
             "NoneType" not in str(error), "Without workers, get_worker_info() is None. Yield everything then."
         )
         raise
+    except TypeError as error:
+        need(
+            "non-iterator" not in str(error), "__iter__ must return an iterator. Use iter(...) or yield from."
+        )
+        raise
+    need(
+        alone, "Without workers, nothing came. In a function that has a yield, `return items` yields nothing."
+    )
     need(alone == items, f"Without workers, the stream should be {items}, but it is {alone}.")
     found = sorted(_loader(answer(items), 3))
     need(len(found) != 3 * len(items), "Each of three workers played the whole stream.")
@@ -93,7 +119,7 @@ def shard(answer: Any) -> str:
 
 
 def pack(answer: Any) -> str:
-    strings = ["a.jpg", "", "café/猫.png", "z", *(f"image_{i}.jpg" for i in range(200))]
+    strings = ["a.jpg", "", "café/猫.png", "z", "two\nlines, a b", *(f"image_{i}.jpg" for i in range(200))]
     packed = answer(list(strings))
     held = [leaf for _, leaf in leaves(vars(packed))]
     need(
@@ -107,6 +133,8 @@ def pack(answer: Any) -> str:
             found = ""
         need(isinstance(found, str), f"Return a str, not {type(found).__name__}.")
         advice = "Check the offsets." if string.isascii() else "Count bytes, not characters."
+        if "\n" in string:
+            advice = "A string may hold your separator. Keep the offsets instead."
         need(found == string, f"String {index} came back as {found!r}, not {string!r}. {advice}")
     return "A handful of objects, however many strings."
 

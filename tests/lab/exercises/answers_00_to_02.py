@@ -8,8 +8,16 @@ from torch.utils.data import DataLoader, default_collate
 
 def loader(order=lambda n: random.sample(range(n), n), drop=lambda asked: asked):
     return lambda dataset, size, drop_last: DataLoader(
-        dataset, size, sampler=order(len(dataset)), drop_last=drop(drop_last)
+        list(dataset), size, sampler=order(len(dataset)), drop_last=drop(drop_last)
     )
+
+
+def shuffles_batches(dataset, size, drop_last):
+    return list(loader(range)(dataset, size, drop_last))[::-1]
+
+
+def float_labels(*arguments):
+    return (batch | {"label": batch["label"].float()} for batch in loader()(*arguments))
 
 
 def always_drops_one(dataset, size, drop_last):
@@ -64,6 +72,22 @@ def swapper(hold):
     return swap
 
 
+def swaps_by_sums(tensor, i, j):
+    tensor[i] += tensor[j]
+    tensor[j] = tensor[i] - tensor[j]
+    tensor[i] -= tensor[j]
+
+
+def swaps_a_cell(tensor, i, j):
+    tensor[i, j] = tensor[j, i]
+
+
+def erases_channels(array, index, top, left, size):
+    image = torch.tensor(array[index])
+    image[top : top + size, left : left + size] = 0
+    return image
+
+
 def cropper(finish, start=lambda store, index: store[index]):
     return lambda store, index, top, left, size, gain: finish(
         start(store, index)[:, top : top + size, left : left + size], gain
@@ -84,7 +108,9 @@ ANSWERS = {
     "00-channels-last": (
         lambda image: torch.stack(list(image), -1),
         {
-            "nine grey cats": lambda image: image.reshape(4, 5, 3),
+            "nine grey cats": lambda image: image.reshape(300, 451, 3),
+            "opposite move": lambda image: image.permute(2, 0, 1),
+            "any size": lambda image: image.permute(1, 2, 0) if image.shape[1] == 300 else image,
             "height and width": lambda image: image.transpose(0, 2),
             "should be a tensor": lambda image: image.permute(1, 2, 0).numpy(),
         },
@@ -92,6 +118,12 @@ ANSWERS = {
     "01-loader": (
         loader(),
         {
+            "always share a batch": shuffles_batches,
+            "became floats": float_labels,
+            "hands the work": lambda data, size, drop_last: DataLoader(data, size, True, drop_last=drop_last),
+            "skips its transform": lambda data, size, drop_last: [
+                {"image": data.images, "label": data.labels}
+            ],
             "stored order": loader(range),
             "twice": loader(lambda n: random.choices(range(n), k=n)),
             "same order": loader(lambda n: range(n)[::-1]),
@@ -106,6 +138,7 @@ ANSWERS = {
             (x * std[:, None, None] + mean[:, None, None]).mul(255).clip(0, 255).byte().movedim(0, 2)
         ),
         {
+            "which is the width": lambda x, mean, std: x * std + mean,
             "wrapped": lambda x, mean, std: ((x.movedim(0, 2) * std + mean) * 255).byte(),
             "wrong order": lambda x, mean, std: (((x.movedim(0, 2) + mean) * std).clamp(0, 1) * 255).byte(),
             "black": lambda x, mean, std: (x.movedim(0, 2) * std + mean).byte(),
@@ -116,6 +149,7 @@ ANSWERS = {
     "01-split": (
         wrapper(lambda sample, transform: overwrites(dict(sample), transform)),
         {
+            "whole sample": wrapper(lambda sample, transform: transform(sample)),
             "wrote into": wrapper(overwrites),
             "all the sample's keys": wrapper(
                 lambda s, transform: {"image": transform(s["image"]), "label": s["label"]}
@@ -136,6 +170,9 @@ ANSWERS = {
     "01-pad-collate": (
         padder(lambda x: torch.ones_like(x[0], dtype=torch.bool)),
         {
+            "came back as torch.float32": lambda images: padder(lambda x: x[0] >= 0)(
+                [x.float() for x in images]
+            ),
             "black pixel": padder(lambda x: x[0] != 0),
             "top left": padder(lambda x: x[0] >= 0, front=True),
             "boolean": padder(lambda x: torch.ones_like(x[0])),
@@ -148,6 +185,7 @@ ANSWERS = {
     "02-erase": (
         eraser(lambda array, index: torch.tensor(array[index])),
         {
+            "channels come first": erases_channels,
             "stored uint8": eraser(lambda array, index: torch.from_numpy(array[index]).contiguous()),
             "stored float32": eraser(lambda array, index: torch.from_numpy(array[index]).float()),
             "all the samples": eraser(lambda array, index: torch.tensor(array)[index]),
@@ -155,19 +193,31 @@ ANSWERS = {
     ),
     "02-swap": (
         swapper(torch.clone),
-        {"overwritten": swapper(lambda row: row), "unchanged": lambda tensor, i, j: tensor[[j, i]]},
+        {
+            "overwritten": swapper(lambda row: row),
+            "unchanged": lambda tensor, i, j: tensor[[j, i]],
+            "with itself": swaps_by_sums,
+            "one cell": swaps_a_cell,
+        },
     ),
     "02-cheap-crop": (
         cropper(lambda crop, gain: crop.clone().mul_(gain)),
         {
+            "unclamped": cropper(lambda crop, gain: (crop * gain).clamp_(0, 1)),
+            "channels come first": lambda store, i, top, left, n, gain: (
+                store[i][top : top + n, left : left + n] * gain
+            ),
             "store changed": cropper(torch.Tensor.mul_),
             "copied twice": cropper(lambda crop, gain: crop.clone() * gain),
             "larger than the crop": cropper(torch.Tensor.mul_, lambda store, index: store[index].clone()),
         },
     ),
     "02-detector": (
-        detector(lambda a, b: torch.equal(a.nan_to_num(), b.nan_to_num())),
+        detector(lambda a, b: a.numpy().tobytes() == b.numpy().tobytes()),
         {
+            "filled in": detector(lambda a, b: torch.equal(a.nan_to_num(), b.nan_to_num())),
+            "wrong way round": detector(lambda a, b: not torch.equal(a, b)),
+            "through NumPy": detector(lambda version, x: version == x._version, lambda x: x._version),
             "real copy": detector(torch.equal, torch.detach),
             "NaN": detector(torch.equal),
             "tiny": detector(lambda a, b: torch.allclose(a, b, equal_nan=True)),

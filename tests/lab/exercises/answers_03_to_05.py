@@ -1,10 +1,12 @@
 import itertools
 import multiprocessing
+import random
 
 import numpy as np
 import torch
 from torch.nn.functional import mse_loss
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset, default_collate, get_worker_info
+from torchvision.transforms import v2
 
 
 def mirrored(points, total):
@@ -73,6 +75,26 @@ def remixer(labels_too=True, keep_last=True):
     return remix
 
 
+def restarts(batches, group):
+    while held := list(itertools.islice(batches, group)):
+        yield from remixer()(held, group)
+
+
+def cuts_with_torchvision(image, mask, size, count):
+    return default_collate([v2.RandomCrop(size)(image, mask) for _ in range(count)])
+
+
+def overshoots(image, mask, size, count):
+    tops = [random.randint(0, len(mask) - size + 1) for _ in range(count)]
+    return default_collate([(image[:, t : t + size, :size], mask[t : t + size, :size]) for t in tops])
+
+
+def returns_from_a_generator(items, worker):
+    if worker is None:
+        return iter(items)
+    yield from items[worker.id :: worker.num_workers]
+
+
 def live(make, write, read):
     class Live:
         def __init__(self, scale):
@@ -98,13 +120,13 @@ def seeder(seed):
     return lambda worker_id: setattr(get_worker_info().dataset, "rng", np.random.default_rng(seed(worker_id)))
 
 
-def stream(share):
+def stream(share, finish=iter):
     class Stream(IterableDataset):
         def __init__(self, items):
             self.items = items
 
         def __iter__(self):
-            return iter(share(self.items, get_worker_info()))
+            return finish(share(self.items, get_worker_info()))
 
     return Stream
 
@@ -146,6 +168,8 @@ ANSWERS = {
     "03-flip": (
         flipper(lambda points, order: mirrored(points, 11)[order]),
         {
+            "y stayed behind": flipper(lambda p, order: torch.stack([11 - p[order, 0], p[:, 1]], 1)),
+            "slice backwards": lambda image, row, order: (image[..., ::-1], row),
             "old names": flipper(lambda points, order: mirrored(points, 11)),
             "not mirrored": flipper(lambda points, order: points[order]),
             "one pixel too far": flipper(lambda points, order: mirrored(points, 12)[order]),
@@ -178,6 +202,8 @@ ANSWERS = {
     "04-crops": (
         cropper(anywhere),
         {
+            "over the edge": overshoots,
+            "were not cut": cuts_with_torchvision,
             "different places": cropper(anywhere, same=False),
             "one place": cropper(lambda *_: (1, 1)),
             "from the width": cropper(lambda height, width, size: anywhere(height, height, size)),
@@ -187,6 +213,7 @@ ANSWERS = {
     "04-fold": (
         lambda x, m, y: (torch.cat(x.unbind(1)), torch.cat(m.unbind(1)), y.repeat(3)),
         {
+            "B times": lambda x, m, y: (x.flatten(0, 1), m.flatten(0, 1), y.repeat_interleave(len(y))),
             "alternate": lambda x, m, y: (x.flatten(0, 1), m.flatten(0, 1), y.repeat(3)),
             "labels should have shape (6,)": lambda x, m, y: (x.flatten(0, 1), m.flatten(0, 1), y),
         },
@@ -195,6 +222,8 @@ ANSWERS = {
         lambda model, x: sum(model(torch.cat(x.unbind(1))).softmax(-1).chunk(3)) / 3,
         {
             "before the softmax": lambda model, x: model(x.flatten(0, 1)).view(2, 3, -1).mean(1).softmax(1),
+            "averaged the pixels": lambda model, x: model(x.mean(1)).softmax(1),
+            "ran over the crops": lambda model, x: model(x.flatten(0, 1)).view(2, 3, -1).softmax(1).mean(1),
             "were mixed": lambda model, x: model(x.flatten(0, 1)).softmax(1).view(3, 2, -1).mean(0),
             "ran 2 times": lambda model, x: torch.stack([model(crops).softmax(1).mean(0) for crops in x]),
             "Fold first": lambda model, x: model(x),
@@ -203,6 +232,7 @@ ANSWERS = {
     "04-remix": (
         remixer(),
         {
+            "never ends": restarts,
             "separately": remixer(labels_too=False),
             "short group": remixer(keep_last=False),
             "one image": lambda batches, group: batches,
@@ -218,6 +248,8 @@ ANSWERS = {
         {
             "still has the old scale": live(float, lambda d, s: setattr(d, "store", s), float),
             "write into that tensor": live(shared, lambda d, s: setattr(d, "store", shared(s)), float),
+            "has no [0]": live(shared, lambda d, s: d.store.__setitem__(0, s), float),
+            "by a float": live(shared, lambda d, s: setattr(d, "store", s), lambda t: t.item()),
             "not in shared memory": live(torch.tensor, lambda d, s: d.store.fill_(s), float),
         },
     ),
@@ -225,6 +257,7 @@ ANSWERS = {
         seeder(lambda _: torch.initial_seed()),
         {
             "global generator": lambda worker_id: np.random.seed(worker_id),
+            "too large": lambda worker_id: np.random.seed(get_worker_info().seed),
             "Both workers": seeder(lambda _: 42),
             "each epoch repeats": seeder(lambda worker_id: worker_id),
             "cannot reproduce": seeder(lambda _: None),
@@ -233,6 +266,8 @@ ANSWERS = {
     "05-shard": (
         stream(lambda items, w: np.array_split(items, w.num_workers)[w.id].tolist() if w else items),
         {
+            "return an iterator": stream(lambda items, w: items, finish=list),
+            "nothing came": stream(returns_from_a_generator),
             "whole stream": stream(lambda items, w: items),
             "is None": stream(lambda items, w: items[w.id :: w.num_workers]),
             "[16] never came": stream(lambda items, w: items[2 * w.id : 2 * w.id + 2] if w else items),
@@ -241,6 +276,7 @@ ANSWERS = {
     "05-pack": (
         packer(np.array, lambda store, index: str(store[index])),
         {
+            "your separator": packer("\n".join, lambda store, index: store.split("\n")[index]),
             "in a list": packer(list, list.__getitem__),
             "object array": packer(lambda strings: np.array(strings, dtype=object), np.ndarray.item),
             "Count bytes": packer(
