@@ -171,7 +171,8 @@ def is_library(value: Any) -> bool:
 
 
 def _is_installed(file: str) -> bool:
-    return file.startswith((*_INSTALLED, __file__.rpartition("diagnose")[0], "<frozen"))
+    elsewhere = any(f"{os.sep}{kind}-packages{os.sep}" in file for kind in ("site", "dist"))  # as with --user
+    return elsewhere or file.startswith((*_INSTALLED, __file__.rpartition("diagnose")[0], "<frozen"))
 
 
 @functools.cache

@@ -29,38 +29,49 @@ class Skip(Exception):
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault. `path` says where it is, as in `dataset.datasets[0].labels`."""
+    """One fault that `audit` found in a loader."""
 
     code: str
+    """The kind of fault, such as `"data-changed"`. A code never changes its meaning, but the prose may."""
     severity: Severity
+    """`"error"`, `"warning"` or `"note"`. Only a note leaves the report's `ok` true."""
     path: str
+    """Where the fault is, such as `"dataset.datasets[0].labels"`."""
     evidence: str
+    """What the audit saw."""
     fix: str
+    """What to do about it."""
 
     @property
     def title(self) -> str:
+        """The kind of fault in a few words."""
         return CODES[self.code][0]
 
     @property
     def lesson(self) -> str:
+        """The number and name of the course's lesson that explains the fault."""
         return CODES[self.code][1]
 
     @property
     def message(self) -> str:
+        """The title, evidence, fix and lesson as one paragraph."""
         return f"{self.title}. {self.evidence} Fix: {self.fix} See lesson {self.lesson}."
 
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """`findings`, worst first; the codes that `passed`; and those `skipped`, each with its reason."""
+    """What `audit` returns. Print it, or end a notebook cell with it. It is true if it is `ok`."""
 
     findings: list[Finding]
+    """The faults that were found: errors, then warnings, then notes."""
     passed: list[str]
+    """The codes of the checks that found nothing."""
     skipped: dict[str, str]
+    """The code of each check that could not run, with the reason. A skipped check has not passed."""
 
     @property
     def ok(self) -> bool:
-        """Some check passed, and none found an error or a warning. Read the notes and the skips too."""
+        """Whether some check passed, and none found an error or a warning. Notes and skips do not count."""
         return bool(self.passed) and all(finding.severity == "note" for finding in self.findings)
 
     def __bool__(self) -> bool:

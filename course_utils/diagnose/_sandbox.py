@@ -6,6 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -87,6 +88,7 @@ def _main(sender: Any, job: Any) -> None:
             job = pickle.loads(job)
         else:
             _private_memory.leave_parent()
+        threading.Thread(target=_end_with_parent, daemon=True).start()
         work, subject = job
         for item in work(subject):
             sender.send(cloudpickle.dumps(item))
@@ -98,6 +100,15 @@ def _main(sender: Any, job: Any) -> None:
         for worker in multiprocessing.active_children():
             worker.kill()
     sender.send(None)
+
+
+def _end_with_parent() -> None:
+    """With a process group of its own, the sandbox would outlive a parent that is killed."""
+    parent: Any = multiprocessing.parent_process()
+    parent.join()
+    if hasattr(os, "killpg"):
+        os.killpg(os.getpid(), signal.SIGKILL)
+    os._exit(1)
 
 
 def _kill(process: Any) -> None:

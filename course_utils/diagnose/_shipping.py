@@ -1,4 +1,4 @@
-"""Pickling the user's objects for a spawned process: as a DataLoader would, or as an independent copy."""
+"""Pickling the user's objects for a spawned process: as a DataLoader would, with their code, or as a copy."""
 
 import ast
 import ctypes
@@ -8,6 +8,7 @@ import multiprocessing
 import sys
 import threading
 import types
+from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from torch.utils.data import DataLoader
 from ._private_memory import LARGE
 from ._report import describe
 
+SMALL = 2**20  # bytes
 _MOST_TENSORS = 200  # each costs a file descriptor, which says nothing about Windows
 
 
@@ -92,6 +94,25 @@ def as_a_loader_would(value: Any, hollow: bool, foreign_locks: bool) -> bytes:
                 if obj.nbytes > 2**10 > budget or (isinstance(obj, torch.Tensor) and tensors > _MOST_TENSORS):
                     return _zeros, (tuple(obj.shape), obj.dtype)
             return NotImplemented
+
+    return _dump(Pickler, value)
+
+
+def with_its_code(value: Any) -> bytes:
+    """Call it while a process is being spawned. Classes travel whole, and shared memory stays shared."""
+
+    reducers = ChainMap(cloudpickle.Pickler.dispatch_table, ForkingPickler(io.BytesIO()).dispatch_table)
+
+    class Pickler(cloudpickle.Pickler):
+        last: Any = None
+        dispatch_table = reducers
+
+        def reducer_override(self, obj: Any) -> Any:
+            self.last = obj
+            strided = isinstance(obj, torch.Tensor) and obj.layout == torch.strided
+            if strided and obj.nbytes < SMALL and not obj.is_shared():  # sharing costs a file descriptor
+                return cloudpickle.loads, (cloudpickle.dumps(obj),)
+            return super().reducer_override(obj)
 
     return _dump(Pickler, value)
 

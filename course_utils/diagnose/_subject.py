@@ -1,23 +1,21 @@
 """The loader under audit, as the sandbox has it, and the workers that the checks share."""
 
 import multiprocessing
-import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
-from ..workers import portable
 from . import _managed, _sandbox, _shipping
 from ._crew import Crew, attempt
 from ._observation import Observation, observe
 from ._places import ARRAYS, roots, walk
 from ._private_memory import LARGE
 from ._reader import Reader
-from ._report import Skip
+from ._report import Finding, Skip
 
 
 def start_method(loader: DataLoader[Any]) -> str:
@@ -35,6 +33,8 @@ class Subject:
     """Whether the loader's workers get their dataset by pickle, as under spawn and forkserver."""
     can_fork: bool
     script: _shipping.Script | None
+    found: dict[str, list[Finding]] = field(default_factory=dict)
+    """The results of the checks that have run, by code."""
 
     @cached_property
     def reader(self) -> Reader:
@@ -56,7 +56,7 @@ class Subject:
             seen = attempt(observe, self.reader)
         else:
             for place in walk(self.reader.places()) if self.spawns else ():  # as spawning would
-                if torch.is_tensor(place.value) and place.direct and place.value.nbytes <= 2**20:
+                if torch.is_tensor(place.value) and place.direct and place.value.nbytes <= _shipping.SMALL:
                     place.value.share_memory_()
             (seen,) = self.crew(1).run(observe)
         self.reader.count = seen.count
@@ -72,14 +72,12 @@ class Subject:
 
     def crew(self, size: int) -> Crew:
         """New workers, of a kind that starts even where the loader's own would not."""
-        return Crew(self.reader, size, self.loader.generator, None if self.can_fork else self._pack_by_value)
+        pack = None if self.can_fork else _shipping.with_its_code
+        return Crew(self.reader, size, self.loader.generator, pack)
 
     def spawned(self, size: int, hollow: bool = False) -> Crew:
         pack = partial(_shipping.as_a_loader_would, hollow=hollow, foreign_locks=not self.spawns)
         return Crew(self.reader, size, self.loader.generator, pack, idle=hollow)
-
-    def _pack_by_value(self, reader: Reader) -> bytes:
-        return _shipping.as_a_loader_would(_Unwrapped(portable(partial(_same, reader))), False, False)
 
     @cached_property
     def team(self) -> Crew:
@@ -90,15 +88,3 @@ class Subject:
     def lone(self) -> Crew:
         """A single worker of another epoch."""
         return self.crew(1)
-
-
-def _same(value: Any) -> Any:
-    return value
-
-
-@dataclass
-class _Unwrapped:
-    function: Callable[[], Any]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return operator.call, (self.function,)

@@ -25,13 +25,24 @@ _REMEDIES = {
 
 @dataclass(frozen=True, repr=False)
 class Profile:
-    """Where an iteration's time goes. `milliseconds` holds each stage's mean for one batch."""
+    """What `profile` returns: where an iteration's time goes. Print it, or end a notebook cell with it."""
 
     milliseconds: dict[str, float]
+    """The mean time of each stage for one batch.
+
+    The stages are `"loading"` the samples, `"collating"` them, `"waiting"` for the batch, `"copying"` it to
+    the device, `"augmenting"` it and the `"step"`. The first two are missing unless the loader is a plain
+    DataLoader, and the last two unless `transform` and `step` were given. Without workers, waiting is only
+    what the loader takes beyond loading and collating.
+    """
     first_batch: float
+    """The milliseconds of waiting for the very first batch, which include the start of the workers."""
     batches: int
+    """How many batches the means are taken over."""
     workers: int
+    """The loader's `num_workers`, or 0 if it is not a plain DataLoader."""
     device: torch.device
+    """Where the batches were copied to."""
 
     @property
     def iteration(self) -> float:
@@ -40,7 +51,7 @@ class Profile:
 
     @property
     def bottleneck(self) -> str:
-        """The stage to shorten first."""
+        """The stage to shorten first, as a key of `milliseconds`."""
         loop, pace = self._loop(), sum(self._each_worker().values())
         # A loop that waits for busy workers gains nothing from a faster step, however long the step is.
         if pace > max(self.iteration - loop["waiting"], self.iteration / 2):
@@ -49,7 +60,7 @@ class Profile:
 
     @property
     def advice(self) -> str:
-        """What to try."""
+        """What to try against the bottleneck, in a sentence or two."""
         if self.bottleneck == "waiting" and "loading" not in self.milliseconds:
             return "Profile the plain DataLoader behind this iterable, to see what it waits for."
         if self.bottleneck == "waiting" and not self.workers:
@@ -80,7 +91,7 @@ class Profile:
         return "\n".join([*lines, "", f"Bottleneck: {self.bottleneck}.", *textwrap.wrap(self.advice, 90)])
 
     def plot(self) -> Any:
-        """The times as a matplotlib figure. Save it with `.savefig(path)`."""
+        """Return a bar chart of the times as a `Figure`, which `savefig` saves. It needs matplotlib."""
         try:
             from matplotlib.figure import Figure
         except ImportError as error:

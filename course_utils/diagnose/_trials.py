@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import itertools
+import random
 import time
 import types
 import warnings
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torchvision.tv_tensors import Mask
@@ -59,7 +61,7 @@ def _closed(node: Any) -> Any:
 
 @contextmanager
 def on_trial(transform: Any) -> Iterator[Any]:
-    """A copy of the transform, under seeds that give one verdict every time."""
+    """The transform, copied if it can be, under seeds that give one verdict every time."""
     with suppress(Exception):
         transform = copy.deepcopy(transform)
     on_cuda = torch.cuda.is_initialized()
@@ -69,7 +71,10 @@ def on_trial(transform: Any) -> Iterator[Any]:
         warnings.catch_warnings(),
     ):
         warnings.simplefilter("ignore")
-        torch.default_generator.manual_seed(0)
+        for seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+            seed(0)
+        if on_cuda:
+            torch.cuda.manual_seed_all(0)
         with torch.no_grad():
             yield transform
 

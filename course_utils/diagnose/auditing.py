@@ -29,9 +29,11 @@ from .checks import (
     stale_workers,
 )
 
-Outcome = list[Finding] | Skip
+__all__ = ["audit"]
+
+_Outcome = list[Finding] | Skip
 _CAN_FORK = sys.platform == "linux"
-# In the order in which they run. The last one changes the sandbox's dataset.
+# In the order in which they run. The second needs the first's result, and the last changes the dataset.
 _IN_SANDBOX: dict[str, Callable[[Subject], list[Finding]]] = {
     "data-changed": data_changed.check,
     "lost-changes": lost_changes.check,
@@ -51,11 +53,27 @@ def audit(
     masks: Iterable[Any] | Mapping[Any, Iterable[int]] = (),
     timeout: float = 15,
 ) -> Report:
-    """Read some samples from a copy of `loader`, and report the bugs that show. The loader is left as it was.
+    """Look for silent bugs in a DataLoader, and return a `Report` of them.
 
-    `transform` is what your loop applies to each batch. `between_batches(loader)` does what your loop does to
-    the dataset while the workers run. `masks` lists the keys of masks that are not typed as one, or maps
-    keys to their allowed ids; a tuple is a nested key. A read that takes over `timeout` seconds is a hang.
+    The audit reads about 60 samples several times, in a process of its own with up to two workers. The
+    dataset, the sampler and the random state stay as they were. It finds stored data that reading changes,
+    random numbers or streams that repeat in workers, changes that never reach workers or are lost in them,
+    workers that grow or cannot be spawned, one random draw for a whole batch, and masks that no longer hold
+    ids. It cannot tell whether a label is right. A dataset that raises or hangs gives a finding too.
+
+    `loader` is a DataLoader, or an object that has one as an attribute, in which case only that one is read.
+
+    `transform` is what your loop applies to each batch. It may take the batch, its items or just its image.
+    It is called many times in your own process, so leave the training step out of it.
+
+    `between_batches` is a function that does what your loop does to the dataset while the workers run. It is
+    called with the audit's copy of the DataLoader.
+
+    `masks` lists the keys of masks that are not typed as `tv_tensors.Mask`, or is a dict from such a key to
+    the allowed ids. A key is a name, a position, or a tuple of them for a nested sample, as in
+    `masks=[1]` or `masks={("target", "mask"): range(21)}`.
+
+    `timeout` is the number of seconds after which one read counts as hanging.
 
     Print the report, end a notebook cell with it, or write `assert report.ok, report` in a test.
     """
@@ -92,9 +110,9 @@ def _unwrapped(loader: Any) -> DataLoader[Any]:
     )
 
 
-def _run_sandbox(subject: Subject, timeout: float) -> tuple[dict[str, Outcome], Observation | None, str]:
+def _run_sandbox(subject: Subject, timeout: float) -> tuple[dict[str, _Outcome], Observation | None, str]:
     """The outcomes, the examples that were read, and why any outcome is missing."""
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, _Outcome] = {}
     seen, reason = None, "the data could not be read."
     try:
         for code, result in _sandbox.run(_examine, subject, timeout, subject.can_fork):
@@ -131,7 +149,8 @@ def _examine(subject: Subject) -> Iterator[tuple[str, Any]]:
         for code, check in _IN_SANDBOX.items():
             _sandbox.pulse(f"checking for {code}")
             try:
-                yield code, check(subject)
+                subject.found[code] = check(subject)
+                yield code, subject.found[code]
             except Skip as skip:
                 yield code, skip
             except Failure as failure:
@@ -145,7 +164,7 @@ def _failed(failure: Failure) -> list[Finding]:
     return [Finding("read-fails", "error", "dataset", evidence, fix)]
 
 
-def _outcome(check: Callable[[], list[Finding]]) -> Outcome:
+def _outcome(check: Callable[[], list[Finding]]) -> _Outcome:
     try:
         return check()
     except Skip as skip:
@@ -154,7 +173,7 @@ def _outcome(check: Callable[[], list[Finding]]) -> Outcome:
         return Skip(f"it could not make sense of the batch ({describe(error)}).")
 
 
-def _report(outcomes: dict[str, Outcome], reason: str) -> Report:
+def _report(outcomes: dict[str, _Outcome], reason: str) -> Report:
     every = {code: outcomes.get(code, Skip(reason)) for code in CODES}
     findings = [finding for found in every.values() if isinstance(found, list) for finding in found]
     return Report(

@@ -1,21 +1,22 @@
 """Measuring where the time of a training iteration goes."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from statistics import fmean
 from time import perf_counter
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader
 
 from .. import _checks
 from ..batches import default_device, to_device
 from ._timings import Profile
-from ._twin import Proxy, twin
+from ._twin import Seconds, timed_twin
 
-Seconds = dict[str, float]
+__all__ = ["profile"]
+
 _WARM_UP = 2
 
 
@@ -27,13 +28,21 @@ def profile(
     batches: int = 20,
     device: torch.device | str | None = None,
 ) -> Profile:
-    """Run `step(transform(to_device(batch, device)))` over a loader, and time each stage.
+    """Time each stage of a training loop, and return a `Profile` that names the bottleneck.
 
-    Print the result, or end a notebook cell with it. `device` is `default_device()` unless given. The
-    times are means over about `batches` batches, after a warm-up. `step` really runs, so it really trains.
+    For each batch of `loader` it runs `step(transform(to_device(batch, device)))`, leaving out whichever
+    function is None, and waits for the device after each stage. `step` really runs, so it really trains.
+    `device` is `default_device()` unless given.
 
-    Loading and collating are timed where they happen, in the workers. For an iterable that is not a plain
-    DataLoader, they count as waiting.
+    The times are means over `batches` batches, rounded up to a multiple of the number of workers. Before
+    them comes a warm-up of two batches and all that the workers prefetch. A short loader is read for
+    several epochs, and the start of each later one counts as waiting.
+
+    A plain DataLoader is read through a copy with the same dataset, so its sampler stays where it was.
+    Loading and collating are then timed where they happen, in the workers if there are any. Any other
+    iterable of batches is read as it is, and all its time counts as waiting.
+
+    Print the result, or end a notebook cell with it.
     """
     if not isinstance(loader, Iterable) or isinstance(loader, torch.utils.data.Dataset):
         raise TypeError(f"loader must give batches, as a DataLoader does; got a {type(loader).__name__}.")
@@ -77,11 +86,10 @@ def profile(
     )
 
 
-def _timed_batches(loader: Any, plain: bool) -> Any:
+def _timed_batches(loader: Any, plain: bool) -> Generator[tuple[Any, Seconds], None, None]:
     """Batches with their times, epoch after epoch. The start of an epoch counts as waiting."""
     if plain:
-        proxy = (_TimedStream if isinstance(loader.dataset, IterableDataset) else _TimedRows)(loader.dataset)
-        loader = twin(loader, proxy, collate_fn=_TimedCollate(loader.collate_fn, proxy))
+        loader = timed_twin(loader)
     found, start = True, perf_counter()
     while found:
         found = False
@@ -89,41 +97,3 @@ def _timed_batches(loader: Any, plain: bool) -> Any:
             batch, row = item if plain else (item, {})
             yield batch, {**row, "waiting": perf_counter() - start}
             found, start = True, perf_counter()
-
-
-class _Timed(Proxy):
-    seconds = 0.0
-
-    def timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        start = perf_counter()
-        result = function(*arguments)
-        self.seconds += perf_counter() - start
-        return result
-
-
-class _TimedRows(_Timed):
-    def __getitem__(self, key: Any) -> Any:
-        return self.timed(self.dataset.__getitem__, key)
-
-    def __getitems__(self, keys: list[Any]) -> Any:
-        many = getattr(self.dataset, "__getitems__", None)
-        return self.timed(many, keys) if many else [self[key] for key in keys]
-
-
-class _TimedStream(_Timed, IterableDataset[Any]):
-    def __iter__(self) -> Iterator[Any]:
-        samples, end = iter(self.dataset), object()
-        while (sample := self.timed(next, samples, end)) is not end:
-            yield sample
-
-
-class _TimedCollate:
-    """Sends the times of a worker back with its batch."""
-
-    def __init__(self, collate: Callable[[Any], Any], dataset: _Timed) -> None:
-        self.collate, self.dataset = collate, dataset
-
-    def __call__(self, samples: Any) -> tuple[Any, Seconds]:
-        loading, self.dataset.seconds, start = self.dataset.seconds, 0.0, perf_counter()
-        batch = self.collate(samples)
-        return batch, {"loading": loading, "collating": perf_counter() - start}

@@ -1,15 +1,20 @@
 """The audit as a whole: other start methods, what it leaves behind, broken datasets and the report."""
 
+import contextlib
 import multiprocessing
 import os
 import pickle
 import random
+import runpy
+import sys
 import threading
 import time
+import types
 
 import cases
 import numpy as np
 import PIL.Image
+import psutil
 import pytest
 import torch
 from cases import Rows, Stream, found
@@ -19,7 +24,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import course_utils as cu
-from course_utils.diagnose import auditing
+from course_utils.diagnose import _shipping, auditing
 from course_utils.diagnose._report import CODES, Finding, Report
 
 
@@ -55,6 +60,13 @@ def test_their_mended_twin_under_spawn(spawned):
     report = cu.audit(loader, between_batches=lambda _: setattr(dataset.settings, "scale", 2))
     assert not report.findings and set(report.skipped) == {"memory-growth", "one-draw", "mask-values"}
     assert (dataset.reads.value, dataset.settings.scale) == (0, 1)
+
+
+def test_code_travels_to_a_spawned_worker_and_only_shared_or_large_tensors_are_shared():
+    small, large, shared = torch.zeros(3), torch.zeros(2**18), torch.zeros(3).share_memory_()
+    sent = pickle.loads(_shipping.with_its_code((lambda x: x.add_(1), [small, large, shared])))
+    assert all((sent[0](tensor) == 1).all() for tensor in sent[1])
+    assert [tensor[0] for tensor in (small, large, shared)] == [0, 1, 1]
 
 
 def test_streams_under_spawn():
@@ -185,6 +197,64 @@ def test_a_dataset_that_raises_dies_or_hangs(audit, read, code, words, workers):
     report = audit(Rows(read), workers=workers, audit={"timeout": 2 if code == "read-hangs" else 30})
     assert [finding.code for finding in report.findings] == [code] and words in report.findings[0].evidence
     assert not report.ok and not report.passed and len(report.skipped) == len(CODES) - 1
+
+
+@pytest.mark.skipif(not auditing._CAN_FORK, reason="needs Linux")
+def test_the_audits_processes_end_when_its_caller_is_killed():
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe()
+    dataset = Rows(lambda *_: sender.send("reading") or time.sleep(999))
+    loader = DataLoader(dataset, num_workers=1, multiprocessing_context="fork")
+    caller = context.Process(target=cu.audit, args=(loader,), kwargs={"timeout": 999})
+    caller.start()
+    assert receiver.poll(60)
+    started = psutil.Process(caller.pid).children(recursive=True)
+    caller.kill()
+    caller.join()
+
+    def running(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    deadline = time.monotonic() + 20
+    while (left := list(filter(running, started))) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    for process in left:
+        process.kill()
+    assert len(started) == 2 and not left
+
+
+@pytest.mark.parametrize("folder", ["site-packages", "dist-packages", "project"])
+def test_a_librarys_own_notes_are_not_lost_changes_wherever_it_is_installed(
+    audit, tmp_path, monkeypatch, folder
+):
+    (tmp_path / folder).mkdir()
+    file = tmp_path / folder / "jitter.py"
+    file.write_text(
+        "class Jitter:\n    last = 0\n    def __call__(self, x):\n        self.last += 1\n        return x"
+    )
+    module = types.ModuleType("jitter")
+    vars(module).update(runpy.run_path(str(file), run_name="jitter"), __file__=str(file))
+    monkeypatch.setitem(sys.modules, "jitter", module)
+    report = audit(Rows(lambda self, i: self.jitter(i), jitter=module.Jitter()))
+    assert found(report) == ({"lost-changes": "dataset.jitter.last"} if folder == "project" else {})
+
+
+def test_a_transform_meets_the_same_random_numbers_in_every_audit(audit):
+    drawn = []
+
+    def transform(images):
+        drawn.append((random.random(), np.random.rand(), torch.rand(()).item()))
+        return images
+
+    firsts = []
+    for seed in (1, 2):
+        for reseed in (random.seed, np.random.seed, torch.manual_seed):
+            reseed(seed)
+        audit(photos(), transform, workers=0)
+        firsts.append(drawn[0])
+        drawn.clear()
+    assert firsts[0] == firsts[1]
 
 
 def test_checks_that_cannot_run_are_skipped_not_passed(audit):

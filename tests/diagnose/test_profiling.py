@@ -1,13 +1,21 @@
 """The profile runs on a clock that moves only when a stage says so."""
 
 import multiprocessing
+import threading
 
 import pytest
 import torch
-from torch.utils.data import DataLoader, IterableDataset, default_collate, get_worker_info
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    Subset,
+    default_collate,
+    get_worker_info,
+)
 
 import course_utils as cu
-from course_utils.diagnose import profiling
+from course_utils.diagnose import _twin, profiling
 from course_utils.diagnose._timings import Profile
 
 NOW = [0.0]
@@ -15,7 +23,8 @@ NOW = [0.0]
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
-    monkeypatch.setattr(profiling, "perf_counter", lambda: NOW[0])
+    for module in (profiling, _twin):
+        monkeypatch.setattr(module, "perf_counter", lambda: NOW[0])
 
 
 def taking(ms, function=lambda x: x):
@@ -94,6 +103,19 @@ def test_the_sampler_is_left_at_its_epoch():
     samplers = [cu.ScaledBatchSampler(range(4), 2, False, (1, 2), seed=0) for _ in range(2)]
     profile(DataLoader(cu.ScaledDataset(torch.rand(4, 1, 8, 8), 8, 1), batch_sampler=samplers[0]))
     assert list(samplers[0]) == list(samplers[1])
+
+
+def test_a_dataset_that_only_the_sampler_names_is_not_copied():
+    inner = Rows()
+    inner.lock = threading.Lock()
+    assert profile(DataLoader(Subset(inner, range(12)), 4, sampler=RandomSampler(inner))).batches == 20
+
+
+def test_a_sampler_that_cannot_be_copied_is_refused_with_a_way_out():
+    loader = DataLoader(Rows(), batch_sampler=([k % 12] for k in range(99)))
+    with pytest.raises(TypeError, match=r"sampler cannot be copied.*iter\(loader\)"):
+        profile(loader)
+    assert profile(iter(loader)).batches == 20
 
 
 def test_any_other_iterable_counts_as_waiting():

@@ -1,1 +1,1 @@
-"""The checks of `audit`. Each `check` returns its findings, or raises `Skip` with the reason."""
+"""The checks of `audit`, for its use only. Each `check` returns findings, or raises `Skip`."""

@@ -1,18 +1,19 @@
 """An attribute changes in a worker, where the main process never sees it."""
 
 from .._marks import differences, snapshot
-from .._report import Finding
+from .._report import Finding, Skip
 from .._subject import Subject
-from . import data_changed
 
 
 def check(subject: Subject) -> list[Finding]:
     subject.need_workers()
+    if "data-changed" not in subject.found:
+        raise Skip("the data could not be read.")
     seen, lasting = subject.observation, subject.loader.persistent_workers
     here, (start, first, *_, last) = snapshot(subject.reader.places(), seen.keys), seen.states
     unseen = {old.place.path for old, _ in differences(here, last)}  # not what shared memory has carried over
     ongoing = {old.place.home for old, _ in differences(first, last)}
-    damaged = {finding.path for finding in data_changed.check(subject)}
+    damaged = {finding.path for finding in subject.found["data-changed"]}
     homes = {
         old.place.home: None
         for old, new in differences(start, last)

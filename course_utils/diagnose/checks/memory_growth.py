@@ -17,7 +17,7 @@ from .._report import Finding, Skip
 from .._sandbox import pulse
 from .._subject import Subject
 
-LIMIT_MB = 10
+_LIMIT_MB = 10
 _LONG, _TOUCHED, _SECONDS = 5_000, 20_000, 0.5
 _SMAPS = Path("/proc/self/smaps_rollup")
 
@@ -30,7 +30,7 @@ def check(subject: Subject) -> list[Finding]:
         raise Skip("private memory can be measured on Linux only.")
     (copied,) = subject.crew(1).run(partial(_copied_objects, names=subject.observation.names))
     findings = []
-    if sum(copied.values()) > LIMIT_MB:
+    if sum(copied.values()) > _LIMIT_MB:
         path = max(copied, key=copied.__getitem__)
         evidence = (
             f"{path} is a long collection of Python objects. Reading one changes its reference count, so "
@@ -106,9 +106,9 @@ def _kept_by_reads(reader: Reader) -> tuple[int, float] | None:
     grown = _growth_mb(read_new)
     count = len(done) - warm
     if (
-        grown > LIMIT_MB / 3
+        grown > _LIMIT_MB / 3
         and _growth_mb(read_again) < grown / 4
         and (more := _growth_mb(read_new)) > grown / 2
     ):
-        return (len(done) - warm, grown + more) if count and grown + more > LIMIT_MB else None
+        return (len(done) - warm, grown + more) if count and grown + more > _LIMIT_MB else None
     return None
