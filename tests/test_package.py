@@ -1,6 +1,9 @@
 import ast
+import collections
+import graphlib
 import subprocess
 import sys
+from importlib.util import resolve_name
 
 import pytest
 from support import ROOT
@@ -27,10 +30,72 @@ def test_the_exports_are_the_declared_ones():
         cu.nothing  # noqa: B018
 
 
-def test_the_library_never_imports_the_course():
-    library = [p for p in (ROOT / "course_utils").rglob("*.py") if p.name != "__main__.py"]
-    for path in (p for p in library if "lab" not in p.relative_to(ROOT).parts):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [getattr(node, "module", None) or "", *(alias.name for alias in node.names)]
-                assert "lab" not in ".".join(names).split("."), path
+# A part may import itself and those of a lower rank. Any part not named here is a flat module.
+RANKS = {"__main__": 4, "lab": 3, "diagnose": 2, "readers": 2, "targets": 0}
+FLAT = 1  # the flat modules and augment, which may also import one another
+PACKAGE = ROOT / "course_utils"
+MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+
+
+def imported(module, source):
+    """What it takes from course_utils, as the rest of each dotted name. Imports inside functions count."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            names += [f"{base}.{alias.name}" for alias in node.names]
+    return [name.split(".")[1:] for name in names if name.split(".")[0] == "course_utils"]
+
+
+def violations(module, source):
+    _, own, *inner = module.split(".")
+    found = []
+    for names in imported(module, source):
+        part = names[0] if names else ""
+        if own == "__init__":
+            allowed = part != "lab"
+        elif not ({f"course_utils.{part}", f"course_utils.{part}.__init__"} & MODULES.keys()):
+            allowed = own in ("lab", "__main__")  # the package's exports lead anywhere
+        elif inner[:1] == ["backends"]:  # they know of steps, but not of transforms or targets
+            allowed = names[:2] in (["augment", "backends"], ["augment", "_steps"], ["augment", "_parcel"])
+        else:
+            ours, theirs = RANKS.get(own, FLAT), RANKS.get(part, FLAT)
+            allowed = part == own or theirs < ours or ours == theirs == FLAT
+        found += [] if allowed else [".".join(["course_utils", *names])]
+    return found
+
+
+def test_imports_point_one_way():
+    found = {module: violations(module, path.read_text(encoding="utf-8")) for module, path in MODULES.items()}
+    assert {module: names for module, names in found.items() if names} == {}
+
+
+def test_the_flat_modules_and_augment_form_no_cycle():
+    graph = collections.defaultdict(set)
+    for module, path in MODULES.items():
+        own = module.split(".")[1]
+        if own != "__init__" and own not in RANKS:
+            graph[own] |= {names[0] for names in imported(module, path.read_text(encoding="utf-8"))} - {own}
+    graphlib.TopologicalSorter(graph).prepare()
+
+
+@pytest.mark.parametrize(
+    ("module", "source"),
+    [
+        ("__init__", "from . import lab"),
+        ("diagnose.checks.one_draw", "def f():\n    from ...lab.style import use"),
+        ("diagnose.auditing", "from ..readers import read_image"),
+        ("readers._csv", "import course_utils.diagnose.auditing"),
+        ("batches", "from .readers import read_image"),
+        ("augment.__init__", "from .. import diagnose"),
+        ("augment._flips", "from .. import audit"),
+        ("datasets", "import course_utils as cu"),
+        ("targets", "from .batches import collate"),
+        ("augment.backends.checked", "from ...targets import Flow"),
+        ("augment.backends.numba_backend.lowering", "from ..._compose import Compose"),
+    ],
+)
+def test_an_import_that_points_the_wrong_way_is_seen(module, source):
+    assert len(violations(f"course_utils.{module}", source)) == 1
