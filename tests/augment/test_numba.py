@@ -1,5 +1,8 @@
 """What is particular to the numba backend: threads, workers, memory, its cache and its absence."""
 
+import hashlib
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +11,7 @@ from torch.utils.data import DataLoader
 
 import course_utils as cu
 from course_utils import augment as T
+from course_utils.augment import _steps
 from course_utils.augment._steps import Gather, axis_matrix
 from course_utils.augment.backends import numba_backend
 from course_utils.augment.backends.numba_backend.outputs import LARGE, allocate
@@ -22,9 +26,13 @@ def threads():
     torch.set_num_threads(before)
 
 
-def test_the_shared_suite_passes_with_bounds_checks(tmp_path):
+def test_the_shared_suite_passes_with_bounds_checks(pytestconfig, tmp_path):
     # The checked kernels get a cache of their own, since numba does not tell them from the others.
-    environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    # It lasts for as long as nothing that they are made from changes.
+    sources = [*sorted(Path(numba_backend.__file__).parent.glob("*.py")), Path(_steps.__file__)]
+    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+    cache = pytestconfig.cache.mkdir(f"checked-{version}") if hasattr(pytestconfig, "cache") else tmp_path
+    environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(cache)}
     python("-m", "pytest", "-qx", "tests/augment", "-k", "numba-cpu", **environment)
 
 
@@ -106,14 +114,16 @@ print(len(write.stats.cache_misses), len(write.stats.cache_hits))
     ]
 
 
-def test_without_numba_torch_runs_after_one_warning():
+def test_without_numba_torch_runs_after_one_warning_unless_numba_was_asked_for():
     code = """
-import sys, torch, warnings
+import pytest, sys, torch, warnings
 warnings.simplefilter("always")
 sys.modules["numba"] = None
 from course_utils import augment as T
 for _ in range(3):
     assert T.Pad(1)(torch.ones(1, 1, 1)).sum() == 1
+with pytest.raises(ImportError, match="upgrade numba"):
+    T.Compose([T.Pad(1)], backend="numba")(torch.ones(1, 1, 1))
 """
     assert python("-c", code).stderr.count("numba could not be loaded") == 1
 

@@ -1,6 +1,7 @@
 """Backends run steps on a stack of planes, (B, C, H, W). They know nothing of transforms or targets.
 
 A backend never writes to its input, and may return it when there is nothing to do.
+Nothing in this package is public: users choose a backend by name, with `Compose(backend=...)`.
 """
 
 import importlib.util
@@ -16,13 +17,13 @@ from .._parcel import Parcel
 from .._steps import Step
 from . import torch_backend
 
-NAMES = ("auto", "torch", "numba", "triton")
+_NAMES = ("auto", "torch", "numba", "triton")
 _triton_failed = False
 
 
 def check_name(name: str) -> str:
-    if name not in NAMES:
-        raise ValueError(f"backend must be one of {list(NAMES)}, got {name!r}.")
+    if name not in _NAMES:
+        raise ValueError(f"backend must be one of {list(_NAMES)}, got {name!r}.")
     return name
 
 
@@ -39,7 +40,7 @@ def prepare(name: str, planes: Tensor, steps: Sequence[Step], parcel: Parcel) ->
         if name == "triton" or (_on_gpu(planes) and _triton_installed() and not _triton_failed):
             return _triton_or_torch(planes.detach(), steps, parcel, insist=name == "triton")
         if planes.is_cpu:
-            return lambda: _numba_or_torch()(planes.detach(), steps)
+            return lambda: (_numba() if name == "numba" else _numba_or_torch())(planes.detach(), steps)
     return lambda: torch_backend.run(planes, steps)
 
 
@@ -85,15 +86,21 @@ def _triton_or_torch(
     return run
 
 
-@cache
-def _numba_or_torch() -> Callable[[Tensor, Sequence[Step]], Tensor]:
+def _numba() -> Callable[[Tensor, Sequence[Step]], Tensor]:
     try:
         from . import numba_backend
     except Exception as error:  # a missing package, but also a NumPy too new for it, or no executable memory
-        warnings.warn(
-            f"numba could not be loaded ({type(error).__name__}: {error}), so course_utils.augment uses its "
-            "slower torch backend. Try `pip install --upgrade numba`, or pass backend='torch'.",
-            stacklevel=2,
-        )
-        return torch_backend.run
+        raise ImportError(
+            f"numba could not be loaded ({type(error).__name__}: {error}). Try "
+            "`pip install --upgrade numba`, or pass backend='torch'."
+        ) from error
     return numba_backend.run
+
+
+@cache
+def _numba_or_torch() -> Callable[[Tensor, Sequence[Step]], Tensor]:
+    try:
+        return _numba()
+    except ImportError as error:
+        warnings.warn(f"{error} Meanwhile course_utils.augment uses its slower torch backend.", stacklevel=2)
+        return torch_backend.run
