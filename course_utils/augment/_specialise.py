@@ -19,10 +19,10 @@ def specialise(
     own: list[Step] = []
     for step in steps:
         if isinstance(step, Warp):
-            fill = fill_for(step.fill, target, dtype, channels) if step.pads else None
-            step = replace(
-                step, fill=fill, interpolation=step.interpolation if target.kind is Image else "nearest-exact"
-            )
+            # An unused fill is checked too, or a bad one would wait for the first small picture.
+            fill = fill_for(step.fill, target, dtype, channels) if step.pads or step.fill else None
+            interpolation = step.interpolation if target.kind is Image else "nearest-exact"
+            step = replace(step, fill=fill if step.pads else None, interpolation=interpolation)
             last = own[-1] if own else None
             if isinstance(last, Gather) and isinstance(step, Gather) and not (last.pads and step.pads):
                 own[-1] = last.then(step)

@@ -67,7 +67,7 @@ class Gather(Warp):
         return Gather(
             matrix=other.matrix @ self.matrix,
             size=other.size,
-            fill=self.fill if self.pads else other.fill,
+            fill=other.fill if other.pads else self.fill,
             rows=chain(self.rows, other.rows),
             columns=chain(self.columns, other.columns),
             pads=self.pads or other.pads,

@@ -106,6 +106,13 @@ def test_center_crop_pads_a_mask_with_the_ignore_label():
     assert_same(T.CenterCrop((50, 40))(image, mask), theirs)
 
 
+@pytest.mark.parametrize("fill", [(124, 116, 104), {tv_tensors.Mask: 255}, -100])
+def test_a_bad_fill_fails_before_the_first_picture_that_needs_padding(fill):
+    for crop in (T.RandomCrop(8, pad_if_needed=True, fill=fill), T.CenterCrop(8, fill=fill)):
+        with pytest.raises(ValueError, match="fill"):
+            crop(PICTURE, tv_tensors.Mask(IDS))
+
+
 @pytest.mark.parametrize(
     ("action", "advice"),
     [
