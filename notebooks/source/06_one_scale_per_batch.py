@@ -284,9 +284,9 @@ lab.bars(times, "One epoch of 128 images, with two workers", "milliseconds")
 # ### Exercise 2 · A batch sampler
 #
 # Finish the draft. Take the indices from `self.sampler`, and yield lists of `(index, scale)` with one scale
-# a batch, uniform between `low` and `high`. Respect `drop_last`, and make `__len__` agree, since
-# learning-rate schedules rely on it. Each epoch needs new scales, and the same seed should repeat the whole
-# run.
+# a batch, a plain float that is uniform between `low` and `high`. Respect `drop_last`, and make `__len__`
+# agree, since learning-rate schedules rely on it. Each epoch needs new scales, and the same seed should
+# repeat the whole run.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -295,8 +295,8 @@ lab.bars(times, "One epoch of 128 images, with two workers", "milliseconds")
 #
 # <details><summary>Hint 2</summary>
 #
-# Draw from `self.generator`, with `torch.rand((), generator=...)`. It lives in the main process and simply
-# carries on from epoch to epoch, as long as you do not seed it again.
+# Draw from `self.generator`, with `torch.rand((), generator=...).item()`. The generator lives in the main
+# process and simply carries on from epoch to epoch, as long as you do not seed it again.
 #
 # </details>
 # </details>

@@ -97,7 +97,8 @@ for mode in ("nearest", "nearest-exact", "bilinear"):
 # The first new pixel covers the old columns 0 to 3, so its middle is at 1.5, and that is where the image is
 # sampled. `"nearest"` takes the first column of each group instead. The mask slides right and down against
 # its image. This is an old quirk, kept for compatibility, and torchvision's `Resize` still uses it for
-# masks. `"nearest-exact"` takes a pixel at the middle.
+# masks. `"nearest-exact"` takes a pixel at the middle. Any small mask loses detail along its edges, so look
+# below for *thick* white rims: they are the shift.
 
 
 # %%
@@ -196,9 +197,9 @@ unwarped, baseline = report(
 assert baseline < 4 < 10 < unwarped
 
 # %% [markdown]
-# Dark means that the views agree. A few grey levels remain, from noise and reflections, and there are
-# bright fringes where the right camera cannot see what the left one sees. That is what a right label looks
-# like.
+# Dark means that the views agree, and grey that there is nothing to compare. A few grey levels remain, from
+# noise and reflections, and there are bright fringes where the right camera cannot see what the left one
+# sees. That is what a right label looks like.
 
 # %% [markdown]
 # ## Lengths shrink with the picture
@@ -615,9 +616,12 @@ assert all(seen[name].mean() > unseen[name].mean() for name in nets)  # a gap re
 # %% [markdown]
 # ## Try it on your own data
 #
-# Run the warp test on a sample before and after your pipeline. The share of bad pixels should stay about
-# the same. If it rises, try the label multiplied by a few factors: a best factor other than 1 is your bug,
-# and with 1 the labels are in the wrong places. For a sample with flow, leave out `as_flow`.
+# Run the warp test on a sample before and after your pipeline. The share of bad pixels should not rise. If
+# it does, try the label multiplied by a few factors: a best factor other than 1 is your bug, and with 1 the
+# labels are in the wrong places. For a sample with flow, leave out `as_flow`.
+#
+# After our correct flip the share even falls. The disparity that we made for the right view is unknown
+# wherever the left camera cannot see, so the bright fringes are left out.
 
 
 # %%

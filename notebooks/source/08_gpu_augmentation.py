@@ -313,7 +313,7 @@ print("some left eyes are on the wrong side:", bool((new_points[:, 0, 0] < new_p
 # `RandAugment` picks operations at random from a list of more than a dozen.
 
 # %%
-torch.manual_seed(4)
+torch.manual_seed(18)
 rand_augment = K.auto.RandAugment(n=1, m=20)
 lab.show(
     [cat for _ in range(3) for cat in rand_augment(cats.cpu())],
@@ -414,10 +414,11 @@ times = lab.time_ms({name: lambda peer=peer: peer(large[:64]) for name, peer in 
 lab.bars(times, f"64 images of 128 px on the {device.type} device", "milliseconds")
 
 # %% [markdown]
-# Read the title before the bars. On a CPU a launch costs little, so batching by itself gains little: expect
-# kornia and the loop to be in the same league. `course_utils` is ahead there for another reason, which is
-# the subject of lesson 09. On a GPU, launches are the cost and the loop falls behind. Even there,
-# augmentation takes time from the model, so move it only if the GPU is in fact waiting for data.
+# Read the title before the bars, since it says which device ran them. On a CPU a launch costs little, so
+# batching by itself gains little: expect kornia and the loop to be in the same league. `course_utils` is
+# ahead there for another reason, which is the subject of lesson 09. On a GPU, launches are the cost and the
+# loop falls behind. Even there, augmentation takes time from the model, so move it only if the GPU is in
+# fact waiting for data.
 
 # %% [markdown]
 # ### Stretch · A crop for each sample

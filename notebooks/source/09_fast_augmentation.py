@@ -170,8 +170,11 @@ race = {
 
 # %% [markdown]
 # The second is vectorised torch, as in lesson 08. We draw the parameters in one function and apply them in
-# another. That lets us give every contender the *same* parameters and compare its pixels. A fast result is
-# worth nothing until it is known to be right.
+# another. That lets us give the *same* parameters to torchvision and to each version that we write, and
+# compare the pixels. A fast result is worth nothing until it is known to be right.
+#
+# `gather` picks along one dimension, with other indices for each image: first its 128 rows, then its 128
+# columns. For a flip, the columns are listed backwards.
 
 
 # %%
@@ -276,13 +279,24 @@ def fold(mean, std):
 
 
 # %%
-lab.check("09-fold", fold)
+if lab.check("09-fold", fold):
+    x, gain, offset = images.float(), *(value.view(3, 1, 1) for value in fold(mean, std))
+    ways = {
+        "(x / 255 - mean) / std": lambda: (x / 255 - mean.view(3, 1, 1)) / std.view(3, 1, 1),
+        "x * gain + offset": lambda: x * gain + offset,
+        "addcmul(offset, x, gain)": lambda: torch.addcmul(offset, x, gain),
+    }
+    lab.bars(lab.time_ms(ways), "One result in three passes, two, and one", "milliseconds")
 
 # %% [markdown]
+# `torch.addcmul` multiplies and adds in one operation. Expect the time to fall with the number of passes.
+# But torch has few such ready-made pairs, and none for a crop, a flip and a clamp.
+#
 # ## A compiler that fuses
 #
 # `torch.compile` traces a function and writes C++ in which the steps share one loop, or Triton code on a
-# GPU. It needs a C++ compiler, and the first call can take half a minute.
+# GPU. It needs a C++ compiler, and the first call can take half a minute. torch keeps the result on disk,
+# so it takes a few seconds if you run this notebook again.
 
 # %%
 compiled, start = torch.compile(vectorised), time.perf_counter()
@@ -384,7 +398,7 @@ if lab.check("09-kernel", fused):
 # A kernel like yours is fast and rigid: add a rotation, and you write it again. `course_utils.augment`
 # keeps the list of transforms. Each one only draws its parameters and describes its work, and compiled
 # kernels then take a few images through all the steps while they are still in the cache. The recipe is the
-# one from the first cell, with another module.
+# one that we began with, built from another module.
 
 # %%
 pipeline = recipe(T)
@@ -397,7 +411,15 @@ lab.bars(lab.time_ms(race), "The same 64 images, every way", "milliseconds")
 # %% [markdown]
 # Look for two groups: those that pass over memory once, and those that do it for every step. Which of the
 # fused ones wins matters much less. On a CUDA device the same pipeline runs Triton kernels, and gets a bar
-# of its own. Like numba's, they are compiled on first use and then kept on disk.
+# of its own. Like its numba kernels, they are compiled on first use and then kept on disk.
+#
+# | Way | Accepts | Costs | Removes |
+# |---|---|---|---|
+# | kornia | its own transforms, on floats | four times the bytes of `uint8` | the loop over images |
+# | vectorised torch | what indexing and broadcasting can say | a rewrite | the loop over images |
+# | TorchScript | a subset of Python | a rewrite; deprecated | what is left of Python |
+# | `torch.compile` | tensor code with no `if` on values | a slow first call | passes over memory |
+# | numba | loops over NumPy arrays | a kernel for each recipe | passes over memory |
 #
 # ## RandAugment for each sample
 #
@@ -419,9 +441,9 @@ lab.bars(lab.time_ms(policies), "RandAugment for each of 64 images, on the CPU",
 # %% [markdown]
 # ### Stretch · An operation for each sample, in plain torch
 #
-# Without a kernel, the best you can do is to loop over the *operations* instead of the images. Image `i`
-# must go through `operations[choices[i]]`. Each operation takes a batch. Call it at most once, on just the
-# images that chose it, and return a new batch in the original order.
+# Without a kernel, you can still loop over the *operations* instead of the images. Image `i` must go
+# through `operations[choices[i]]`. Each operation takes a batch. Call it at most once, on just the images
+# that chose it, and return a new batch in the original order.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -468,6 +490,9 @@ before = cu.profile(DataLoader(Files(augment), 64), step, batches=6)
 before
 
 # %% [markdown]
+# "Loading" is everything in `__getitem__`: the first three bars of our first figure together. Whatever the
+# loop does to a whole batch goes into `cu.profile` as a third argument, and is timed as a stage of its own.
+#
 # > **Predict.** We can fuse the augmentation, cache the resized images, or do both. Which single change
 # > gains more?
 
@@ -498,7 +523,7 @@ lab.bars(
 # - **NVIDIA DALI**, if there are few cores for each GPU, so that the GPU should decode. It has its own
 #   pipeline language, needs an NVIDIA card, and takes some of that card's time.
 #
-# `course_utils` decodes nothing, so there FFCV and DALI can do what it cannot.
+# `course_utils` does not make decoding any faster, so there FFCV and DALI can do what it cannot.
 
 # %% [markdown]
 # ## Key points

@@ -61,14 +61,16 @@ dist.destroy_process_group()
 """
 *meetings, last_words = lab.torchrun(job)[0].splitlines()
 epochs = np.loadtxt(meetings, dtype=int).T
-lab.diagrams.deal("The epoch that each rank is in", {"rank 0": epochs[0], "rank 1": epochs[1]}, "meeting")
+rows = {"rank 0": [*epochs[0], int(last_words.split()[-1])], "rank 1": epochs[1]}
+lab.diagrams.deal("The epoch that each rank is in, until one is left alone", rows, "meeting")
 print(last_words)
 
 # %% [markdown]
 # Rank 0 has three batches in an epoch, and rank 1 has two. A meeting has no name, so rank 0's last step of
-# one epoch pairs up with rank 1's first step of the next, and nothing complains. Only at the very end is
-# rank 0 left waiting. Here its partner has exited, so it gets an error. If the partner is alive and busy
-# with something else, such as validation, the job hangs until a timeout of many minutes.
+# one epoch pairs up with rank 1's first step of the next, and nothing complains. After meeting 5, rank 1
+# has finished all three epochs and rank 0 only two. Only now is rank 0 left waiting. Here its partner has
+# exited, so it gets an error. If the partner is alive and busy with something else, such as validation, the
+# job hangs until a timeout of many minutes.
 #
 # So every rank needs the **same number of batches**. The usual remedy is to repeat a few samples.
 
@@ -127,18 +129,26 @@ lab.diagrams.deal("With set_epoch", told, "position in the epoch")
 # ## What ranks share, and what they must not
 #
 # Now add the random scale of lesson 06, and an augmentation. Scripts often begin with
-# `torch.manual_seed(0)`, and the usual advice for several devices is `torch.manual_seed(rank)`. Here is
-# what each does to the ranks' first four steps, with a rotation standing for the augmentation.
+# `torch.manual_seed(0)`, and the usual advice for several devices is `torch.manual_seed(rank)`. We draw the
+# first four steps of two ranks in both ways, with a rotation standing for the augmentation.
+#
+# > **Predict.** Which of the two gives the ranks equal sizes and different angles?
 
 # %%
 cat = lab.photo("cat", 96)
 
 
+def draw_side():
+    return int(torch.randint(48, 145, ()))
+
+
+def turned_cat(side):
+    return T.Compose([T.Resize(side), T.RandomRotation(40)])(cat)
+
+
 def first_steps(seed):
     torch.manual_seed(seed)
-    return [
-        T.Compose([T.Resize(int(torch.randint(48, 145, ()))), T.RandomRotation(40)])(cat) for _ in range(4)
-    ]
+    return [turned_cat(draw_side()) for step in range(4)]
 
 
 for title, seeds in {"One seed for all ranks": (0, 0), "A seed for each rank": (0, 1)}.items():
@@ -146,28 +156,37 @@ for title, seeds in {"One seed for all ranks": (0, 0), "A seed for each rank": (
     lab.show(pictures, title, rows=["rank 0", "rank 1"], columns=4, same_scale=True)
 
 # %% [markdown]
-# With one seed, both ranks turn their samples alike, so the second device adds no variety. With a seed for
-# each, their *sizes* differ. Every meeting then waits for the rank with the larger pictures. And with
-# constant pixels, other scales mean other batch sizes, and so again other numbers of batches.
+# Neither does. With one seed, both ranks turn their samples alike, so a step holds half as many different
+# draws as it could. With a seed for each, their *sizes* differ. Every meeting then waits for the rank with
+# the larger pictures. And with constant pixels, other scales mean other batch sizes, and so again other
+# numbers of batches.
 #
 # We need two seeds: one for the scale, which the ranks share, and one for the augmentation, which they do
 # not. It is tempting to make them by adding, as in `epoch + step + rank`. But then rank 1 at step 0 draws
-# what rank 0 draws at step 1. Hash the numbers instead. NumPy does it well:
+# what rank 0 draws at step 1. Hash the numbers instead. Python's own `hash` is risky, since it gives a
+# string another value in every process. NumPy's `SeedSequence` is made for the job, and has one quirk: it
+# ignores zeros at the end of a short list.
 
 # %%
-for numbers in ([0, 1], [1, 0]):
+for numbers in ([0, 1], [1, 0], [1, 0, 0]):
     print(numbers, "->", np.random.SeedSequence(numbers).generate_state(1).item())
 
 # %% [markdown]
 # ### Exercise 2 · Two seeds
 #
-# Return `(scale_seed, augment_seed)` for one step of one rank. Neither may come back at another step or in
-# another epoch.
+# Return `(scale_seed, augment_seed)` for one step of one rank. The two must differ, and neither may come
+# back at another step or in another epoch.
 #
 # <details><summary>Hint 1</summary>
 #
 # Both are hashes. Which of the three numbers go into each?
 #
+# <details><summary>Hint 2</summary>
+#
+# Look at the last two lines of the output above, and think of rank 0. Begin each list with a number that
+# says what the seed is for.
+#
+# </details>
 # </details>
 
 
@@ -180,7 +199,15 @@ def seeds_for(epoch, step, rank):
 
 
 # %%
-lab.check("10-seeds", seeds_for)
+if lab.check("10-seeds", seeds_for):
+    pictures = []
+    for rank, step in itertools.product(range(2), range(4)):
+        scale_seed, augment_seed = seeds_for(0, step, rank)
+        torch.manual_seed(scale_seed)
+        side = draw_side()
+        torch.manual_seed(augment_seed)
+        pictures.append(turned_cat(side))
+    lab.show(pictures, "Your seeds: equal sizes, other angles", rows=["rank 0", "rank 1"], same_scale=True)
 
 # %% [markdown]
 # ## Stopping in the middle
@@ -195,12 +222,13 @@ lab.check("10-seeds", seeds_for)
 # %%
 class Counting:
     def __iter__(self):
-        for self.count in range(1, 13):
-            yield [self.count]
+        for index in range(12):
+            self.count = index + 1
+            yield [index]
 
 
 counting, counts = Counting(), []
-for _ in DataLoader(range(13), batch_sampler=counting, num_workers=2):
+for _ in DataLoader(range(12), batch_sampler=counting, num_workers=2):
     counts.append(counting.count)
 
 steps = range(1, 13)
@@ -221,7 +249,8 @@ print("after 3 steps the sampler says", counts[2])
 # ### Exercise 3 · The rest of the run
 #
 # `plan(epoch)` returns an epoch's list of batches. A run of `epochs` epochs was stopped after `done` steps
-# in all. Return the batches that are still to come.
+# in all. Return the batches that are still to come. The epochs may differ in length, as they do with
+# constant pixels.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -279,9 +308,9 @@ print("the same sizes at every step:", np.array_equal(sides, other_sides))
 print("augmentation draws in common:", len(set(draws) & set(other_draws)))
 
 # %% [markdown]
-# For resuming, `sampler.state_dict(consumed=...)` takes the loop's own count. We test it in the strictest
-# way: train for two epochs, and compare with a run that stops after three steps and goes on with a new
-# model, a new loader and another number of workers.
+# For resuming, `sampler.state_dict(consumed=...)` takes the loop's own count of the batches in the current
+# epoch. We test it in the strictest way: train for two epochs, and compare with a run that stops after
+# three steps and goes on with a new model, a new loader and another number of workers.
 
 # %%
 tiles, labels = lab.tiles(64)
@@ -311,7 +340,8 @@ def run(workers=0, stop=None, checkpoint=None, with_sampler=True):
             losses.append(loss.item())
             if len(losses) == stop:
                 states = {"net": net.state_dict(), "optimizer": optimizer.state_dict(), "losses": losses}
-                return states | {"sampler": sampler.state_dict(consumed=stop)}
+                in_this_epoch = (stop - 1) % len(loader) + 1
+                return states | {"sampler": sampler.state_dict(consumed=in_this_epoch)}
     return losses[: 2 * len(loader)]
 
 
@@ -337,7 +367,7 @@ for name in list(runs)[1:]:
 #
 # **Lightning rebuilds it.** It calls your batch sampler's class again, with a `DistributedSampler` in place
 # of the inner one. It knows your other arguments only if the class derives from `BatchSampler` and was
-# built inside `train_dataloader()`. Otherwise it passes just these three:
+# built inside `train_dataloader()`. Otherwise it passes just three, as this imitation does:
 
 
 # %%
@@ -355,8 +385,9 @@ print("scale_range was", before.scale_range, "and is now", after.scale_range)
 # `cu.ScaledBatchSampler`: a required one fails aloud.
 #
 # **Accelerate deals it.** Every rank runs your whole sampler and keeps every second batch. So all ranks
-# need the same seed, and a `DistributedSampler` inside would be sharded twice. If the last batch is short,
-# Accelerate fills it up with keys from the first:
+# need the same seed, and a `DistributedSampler` inside would be sharded twice. At one step the ranks hold
+# different batches of yours, and so different scales: some waiting is the price. If the last batch is
+# short, Accelerate fills it up with keys from the first, like this:
 
 # %%
 batches = list(cu.ScaledBatchSampler(range(10), 3, False, (0.5, 1.5), seed=0))
@@ -387,13 +418,15 @@ def one_scale(keys):
 lab.check("10-padded", one_scale)
 
 # %% [markdown]
-# `cu.ScaledDataset` does that. The page `docs/distributed.md` has a tested recipe for each framework.
+# `cu.ScaledDataset` does that. The page "Many devices, and resuming" in the course's documentation has a
+# tested recipe for each framework.
 #
 # ## Key points
 #
 # - Every rank must take the same number of steps. A mismatch shows late, as a hang.
 # - `DistributedSampler` shuffles by the epoch that you tell it.
-# - Ranks share the scale and nothing else. Hash seeds from the place in the run, and do not add them.
+# - Ranks share the shuffle and the scale, but not the augmentation. Hash seeds from the place in the run, and
+#   do not add them.
 # - To resume, count the batches that the loop consumed, not those that the sampler handed out.
 
 # %% [markdown]
@@ -431,7 +464,9 @@ lab.check("10-padded", one_scale)
 # ## Try it on your own data
 #
 # You can test a job for 64 devices on a laptop, because a sampler needs no data. Give this function
-# something that builds your batch sampler for one rank.
+# something that builds your batch sampler for one rank. You want a single number of batches, and every
+# sample read. The first example fails: some ranks have 13 batches and some 14. The second passes, at the
+# price of 48 repeats.
 
 
 # %%

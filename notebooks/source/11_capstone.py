@@ -8,7 +8,7 @@
 # After this lesson you can:
 #
 # - go from a symptom to the few lines that could cause it;
-# - mend a pipeline one part at a time, and measure what each repair was worth;
+# - mend a pipeline one part at a time, and measure what the repairs were worth;
 # - audit a loader with one call, and say what that call cannot see.
 #
 # Try each exercise before you open a hint. The first hint names the lesson, and the second the bug.
@@ -76,6 +76,7 @@ inherited = {
     "dice": Dice,
     "colour": v2.ColorJitter(0.2, 0.2),
 }
+mine = dict(inherited)  # each repair that passes its check replaces a part here
 
 # %% [markdown]
 # The dataset and the loop take those five parts from a dict, so that you can replace one at a time. The
@@ -189,7 +190,6 @@ def my_shift(image, points, dx, dy):
 
 
 # %%
-mine = dict(inherited)
 if lab.check("11-shift", my_shift):
     mine["shift"] = my_shift
 
@@ -236,7 +236,6 @@ def my_mirror(image, points):
 # %%
 if lab.check("11-mirror", my_mirror):
     mine["mirror"] = my_mirror
-labels_mended = dict(mine)
 
 # %% [markdown]
 # ## Symptom 3 · Less variety than you ordered
@@ -330,7 +329,8 @@ lab.show(
 # %% [markdown]
 # ### Exercise 4 · A colour for each face
 #
-# Change the brightness and the contrast of a float batch by up to 20%, as before, but without this.
+# Change the brightness and the contrast of a float batch by factors from 0.8 to 1.2, as before, but without
+# this.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -358,18 +358,26 @@ if lab.check("11-colour", my_colour):
 # %% [markdown]
 # ## Symptom 5 · It is slow
 #
-# Your colleague never tried a larger dataset, since even this one took so long. But reading *one* sample
-# should cost the same however many others there are.
+# Your colleague never tried a larger dataset, since even this one took so long. Measure before you change
+# anything: we time each part of `__getitem__`, and one of them again with four times the faces. Reading
+# *one* sample should cost the same however many others there are.
 
 # %%
-stores = {f"from {count} faces": IMAGES.repeat(4, 1, 1, 1)[:count] for count in (32, 128, 512)}
-jobs = {name: lambda store=store: fetch(store, 0) for name, store in stores.items()}
-lab.bars(lab.time_ms(jobs), "Fetching one face", "milliseconds")
+face, larger = fetch(IMAGES, 0), IMAGES.repeat(4, 1, 1, 1)
+jobs = {
+    "dice": Dice().throw,
+    "shift": lambda: shift(face, POINTS[0].clone(), 1, 1),
+    "mirror": lambda: mirror(face, POINTS[0]),
+    "fetch, from 128 faces": lambda: fetch(IMAGES, 0),
+    "fetch, from 512 faces": lambda: fetch(larger, 0),
+}
+lab.bars(lab.time_ms(jobs), "The parts of reading one face", "milliseconds")
 
 # %% [markdown]
 # ### Stretch · Pay for one face
 #
-# Write a `fetch` with the same result, whose work does not depend on the number of images.
+# Write a `fetch` with the same result, a `float32` face from 0 to 1, whose work does not depend on the
+# number of images.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -403,6 +411,7 @@ if lab.check("11-fetch", my_fetch):
 # > **Predict.** Which repairs bring the error down, and which the time?
 
 # %%
+labels_mended = inherited | {name: mine[name] for name in ("shift", "mirror")}
 if labels_mended != inherited:
     runs["labels mended"] = [train(labels_mended, seed) for seed in lab.progress(range(3), "training")]
 
@@ -412,20 +421,26 @@ if mine != labels_mended:
 
 errors = {name: [error(net) for net, _ in runs[name]] for name in runs}
 seconds = {name: [taken for _, taken in runs[name]] for name in runs}
-lab.spread({"one seed": errors}, "Validation error", "mean distance to the true landmark (px)")
+with_baseline = {"the average face": [lazy]} | errors
+lab.spread({"one seed": with_baseline}, "Validation error", "mean distance to the true landmark (px)")
 lab.spread({"one seed": seconds}, "Training time", "seconds")
 
 # %%
-if all(mine[name] is not inherited[name] for name in mine):
-    net = runs["all your repairs"][0][0]
-    lab.show(VALID_IMAGES[:5], "The same network, data and steps", points=net(VALID_IMAGES[:5]))
-    assert max(errors["labels mended"] + errors["all your repairs"]) < min(errors["as inherited"]) / 2
+if mine["shift"] is not shift and mine["mirror"] is not mirror:
+    first, *mended = runs
+    net = runs[mended[-1]][0][0]
+    title = f"The same network, data and steps: off by {error(net):.1f} px"
+    lab.show(VALID_IMAGES[:5], title, points=net(VALID_IMAGES[:5]))
+    assert all(max(errors[name]) < min(errors[first]) / 2 for name in mended)
 
 # %% [markdown]
 # The bugs were not equal. The two that made the labels *false* account for nearly all of the error, and
 # mending them more than halves it. Those that only took away variety are worth far less here: compare the
 # last two rows with the spread of their dots before you believe in any difference. The time is a separate
 # matter, and the cause of that was a single line. So look for false labels first.
+#
+# Which of the two label bugs is worse? To learn what one costs by itself, put it back into your mended
+# pipeline, as in `error(train(mine | {"shift": shift}, seed=0)[0])`.
 #
 # ## What `course_utils` adds
 #
@@ -524,8 +539,9 @@ print("the audit is content:", cu.audit(loader, pipeline).ok)
 # ## Try it on your own data
 #
 # Put your own loader in this function, and the function in your test suite. Add `transform=` and
-# `between_batches=` if your loop has them, and `masks=["mask"]` for masks that are plain tensors. The page
-# `docs/diagnose.md` leads from each finding back to its lesson.
+# `between_batches=` if your loop has them, and `masks=["mask"]` for masks that are plain tensors. Each
+# finding names the lesson that explains it, and the page "Auditing and profiling a loader" in the course's
+# documentation lists them all.
 
 
 # %%

@@ -1,6 +1,7 @@
 """Checks for "One scale for each batch"."""
 
 import itertools
+from numbers import Integral, Real
 from typing import Any
 
 from ._judging import compare, need, parts
@@ -9,7 +10,7 @@ from ._judging import compare, need, parts
 def size(answer: Any) -> str:
     def result(*arguments: Any) -> tuple[int, ...]:
         sides = parts(answer(*arguments), "height", "width")
-        need(all(isinstance(side, int) for side in sides), f"The sides should be integers, but got {sides}.")
+        need(all(isinstance(x, Integral) for x in sides), f"The sides should be integers, but got {sides}.")
         return sides
 
     wrong = {
@@ -32,6 +33,10 @@ def _one_epoch(batches: Any) -> tuple[list[list[int]], list[float]]:
         need(
             all(isinstance(key, tuple) and len(key) == 2 for key in batch),
             "Each key is a tuple (index, scale).",
+        )
+        need(
+            isinstance(batch[0][1], Real),
+            f"The scale is a {type(batch[0][1]).__name__}, but it should be a plain number. Use .item().",
         )
         need(
             len({float(scale) for _, scale in batch}) == 1,
@@ -65,6 +70,7 @@ def sampler(answer: Any) -> str:
     first, second = _one_epoch(made)[1], _one_epoch(made)[1]
     need(len(set(first)) > 1, "The whole epoch has one scale. Draw inside the loop, once for each batch.")
     need(2 <= min(first) < 2.5 and 4.5 < max(first) <= 5, "The scales should spread from low to high.")
+    need(len(set(first)) > 50, "Only a few scales come up. Any number between low and high should.")
     need(first != second, "Each epoch repeats the same scales. Do not seed again in __iter__.")
     need(first == _one_epoch(twin)[1], "The same seed gave other scales. Draw from self.generator.")
     return "One scale a batch, an honest length, and new scales in every epoch."

@@ -69,6 +69,7 @@ def stereo_flip(answer: Any) -> str:
             if "disparity" in key
             else "The views are mirrored, but the left camera is now the right one.": own,
             f'"{key}" has changed places but is not mirrored.': before[other],
+            f'"{key}" is upside down. In (C, H, W), x is the last dimension.': before[other].flip(1),
             "Once the views are exchanged, disparities are positive again. Change no sign.": -partner,
         }
         compare(result[key], partner, wrong, f'"{key}" should be the mirrored "{other}".')

@@ -30,7 +30,15 @@ def on_image(answer: Any) -> str:
 
 def brightness(answer: Any) -> str:
     grey = torch.tensor([0.2, 0.4]).repeat(300, 3, 2, 1)
-    factors = tensor(call(answer, grey, 0.5), grey.shape) / grey
+    try:
+        factors = tensor(call(answer, grey, 0.5), grey.shape) / grey
+    except RuntimeError as error:
+        need(
+            "(300) at non-singleton" not in str(error),
+            "Broadcasting lines shapes up from the right, so your factors met the wrong dimension. "
+            "Give them the shape (B, 1, 1, 1).",
+        )
+        raise
     each = factors[:, :1, :1, :1]
     need(close(factors[:, :, :1], factors[:, :, 1:]), "Each pixel has its own factor. That is noise.")
     need(
@@ -85,6 +93,8 @@ def crop(answer: Any) -> str:
         "A crop should be one solid, upright square.",
     )
     need(len(corners.unique()) > 1, "The whole batch is cropped at one place. Draw one for each image.")
+    tops, lefts = corners // 7, corners % 7
+    need(not close(tops, lefts), "Every crop lies on the diagonal. Draw the top and the left separately.")
     need(
         len(corners.unique()) == 15, "Some places never come up. Can a crop touch the bottom and right edges?"
     )

@@ -18,6 +18,7 @@ def pace(answer: Any) -> str:
     compare(answer(200, 10, 4), 50, busy, "Four workers that need 200 ms each deliver a batch every 50 ms.")
     compare(answer(200, 90, 4), 90, {}, "When the workers keep up, the step sets the pace.")
     compare(answer(50, 10, 4), 12.5, {}, "Four workers that need 50 ms each deliver a batch every 12.5 ms.")
+    compare(answer(200, 10, 1), 200, {}, "Even one worker makes the next batch while the loop trains.")
     alone = "With no workers, the main process makes a batch and then trains on it, in turn."
     try:
         compare(answer(200, 10, 0), 210, {}, alone)
@@ -29,7 +30,12 @@ def pace(answer: Any) -> str:
 def fold(answer: Any) -> str:
     mean, std = torch.tensor([0.5, 0.4, 0.3]), torch.tensor([0.2, 0.25, 0.5])
     gain, offset = parts(call(answer, mean, std), "gain", "offset")
-    wrong = {"The gain must divide by 255 as well.": 1 / std, "The gain must divide by std.": std / 255}
+    gain, offset = tensor(gain, what="The gain").flatten(), tensor(offset, what="The offset").flatten()
+    wrong = {
+        "The gain must divide by 255 as well.": 1 / std,
+        "The gain must divide by std. Mind the brackets: 1 / 255 * std multiplies by it.": std / 255,
+        "Return the gain first, and then the offset.": -mean / std,
+    }
     compare(
         gain, 1 / 255 / std, wrong, "The gain is the factor of x once the bracket is multiplied out.", 1e-6
     )
@@ -89,7 +95,17 @@ def kernel(answer: Any) -> str:
             "`out`, and mirror with width - 1 - x."
         ) from None
     need(plain is not answer, "The result is right, but it is plain Python. Keep @numba.njit above it.")
-    need(close(run(answer, True), flipped), "Compiled, the kernel gives another result than in Python.")
+    from numba.core.errors import TypingError  # here, so that listing the checks does not load numba
+
+    try:
+        compiled = run(answer, True)
+    except TypingError as error:
+        reason = next((line for line in str(error).splitlines()[1:] if line.strip()), "")
+        raise Mistake(
+            "The result is right in Python, but numba cannot compile it. It knows loops, numbers and much of "
+            f"NumPy, but no torch, and no helper without @numba.njit. It says: {reason}"
+        ) from None
+    need(close(compiled, flipped), "Compiled, the kernel gives another result than in Python.")
     return "One read and one write for each pixel."
 
 

@@ -29,10 +29,13 @@ def mirror(answer: Any) -> str:
     order, mirrored = KeypointLayout.preset("kaggle15").flip_index, (points - torch.tensor([95, 0])).abs()
     wrong = {
         "The points are mirrored, but the left eye still has the right eye's label.": mirrored,
+        "The points came back as they were. A transform moves them only if they are KeyPoints.": points,
         "The names are exchanged, but the points are not mirrored.": points[order],
         "The points are one pixel off. The last column is width - 1.": mirrored[order] + torch.tensor([1, 0]),
     }
-    compare(new_points, mirrored[order], wrong, "Mirror x, and exchange each left point with its partner.")
+    compare(
+        new_points, mirrored[order], wrong, "Mirror x, and exchange all six left points with their partners."
+    )
     return "Pixels, coordinates and names."
 
 
@@ -49,7 +52,10 @@ def dice(answer: Any) -> str:
         return [throws[..., :2].min().item(), throws[..., :2].max().item()]
 
     dx, dy, _ = parts(answer().throw(), "dx", "dy", "flip")
-    need(type(dx) is type(dy) is int, f"dx and dy should be Python integers, not {type(dx).__name__}.")
+    need(
+        not any(torch.as_tensor(x).is_floating_point() or torch.as_tensor(x).ndim for x in (dx, dy)),
+        f"dx and dy should each be one integer, but are {dx!r} and {dy!r}.",
+    )
     throws = _Throws(answer())
     loader = DataLoader(
         portable(throws), None, sampler=[0, 1], num_workers=2, persistent_workers=True, timeout=120
@@ -74,11 +80,14 @@ def colour(answer: Any) -> str:
     need(close(result[:, :, 0], result[:, :, 1]), "Equal pixels of one image should stay equal.")
     brightness = result.mean((1, 2, 3)) / 0.4
     contrast = (result[:, 0, 0, 1] - result[:, 0, 0, 0]) / 0.2 / brightness
-    for name, factors in (("brightness", brightness), ("contrast", contrast)):
+    for name, factors, advice in (
+        ("brightness", brightness, " Each face needs its own. If you used ColorJiggle: it adds instead."),
+        ("contrast", contrast, " Each face needs its own, applied around the face's mean."),
+    ):
         low, high = factors.min().item(), factors.max().item()
         need(
             0.79 < low < 0.85 and 1.15 < high < 1.21,
-            f"The {name} should span 0.8 to 1.2, not {low:.2f} to {high:.2f}.",
+            f"The {name} should span the factors 0.8 to 1.2, not {low:.2f} to {high:.2f}.{advice}",
         )
     return "Every face has its own draw."
 
@@ -100,7 +109,8 @@ def fetch(answer: Any) -> str:
     wrong = {"The face should be scaled to 0 to 1.": images[7]}
     compare(call(answer, images, 7), images[7] / 255, wrong, "Return image number `index`, from 0 to 1.")
     with _Largest() as largest:
-        answer(images, 7)
+        face = answer(images, 7)
+    need(tensor(face).dtype == torch.float32, f"The network needs torch.float32, not {face.dtype}.")
     need(largest.values <= images[7].numel(), "The result is right, but all the images are still converted.")
     return "One face costs one face."
 

@@ -2,6 +2,7 @@ import itertools
 import math
 import random
 
+import numpy as np
 import torch
 from torch.nn.functional import interpolate
 from torch.utils.data import BatchSampler
@@ -21,7 +22,8 @@ def sampler(fault=None):
             if fault == "reseeds":
                 self.rng.seed(0)
             for batch in self.batches:
-                scale = self.rng.uniform(*self.bounds)
+                scale = self.rng.choice(self.bounds) if fault == "ends" else self.rng.uniform(*self.bounds)
+                scale = torch.tensor(scale) if fault == "tensor" else scale
                 yield [
                     (i, self.rng.uniform(*self.bounds) if fault == "each sample" else scale) for i in batch
                 ]
@@ -119,7 +121,7 @@ def windows(images, size, spare=0):
 
 ANSWERS = {
     "06-size": (
-        sizer(lambda x: math.floor(x + 0.5)),
+        sizer(lambda x: np.int64(x + 0.5)),
         {
             "round down": sizer(int),
             "round up": sizer(math.ceil),
@@ -133,6 +135,8 @@ ANSWERS = {
             "within a batch differ": sampler("each sample"),
             "from low to high": lambda *given: sampler()(*given[:4], given[3] + 1, given[5]),
             "__len__ says 2": sampler("length"),
+            ".item()": sampler("tensor"),
+            "Only a few scales": sampler("ends"),
             "seed again": sampler("reseeds"),
             "self.generator": sampler("global"),
         },
@@ -174,6 +178,7 @@ ANSWERS = {
         {
             "left camera": stereo([0, 1, 2, 3]),
             "belongs to a view": stereo([1, 0, 2, 3]),
+            "upside down": lambda s: {k: v.flip(2).fliplr() for k, v in stereo([1, 0, 3, 2])(s).items()},
             "no sign": stereo([1, 0, 3, 2], -1),
         },
     ),
@@ -198,6 +203,7 @@ ANSWERS = {
         brightener(each_image),
         {
             "whole batch": brightener(lambda x: (1,)),
+            "wrong dimension": brightener(lambda x: (len(x),)),
             "noise": brightener(lambda x: x.shape),
             "channel": brightener(lambda x: (len(x), 3, 1, 1)),
             "strength=0.2": lambda x, strength: brightener(each_image)(x, 0.5),
@@ -224,6 +230,9 @@ ANSWERS = {
         windows,
         {
             "one place": lambda images, size: images[..., :size, :size],
+            "diagonal": lambda x, size: torch.stack(
+                [one[:, k : k + size, k : k + size] for one, k in zip(x, itertools.cycle(range(3)))]
+            ),
             "edges": lambda images, size: windows(images, size, spare=1),
             "loop": lambda images, size: torch.cat([windows(one, size) for one in images.split(1)]),
         },

@@ -1,6 +1,8 @@
 import random
 
+import kornia.augmentation as K
 import numba
+import numpy as np
 import torch
 from torchvision.transforms import v2
 
@@ -30,6 +32,14 @@ def compiled_kernel(images, tops, lefts, flips, tables, out):
                     out[b, c, y, x] = tables[b, c, images[b, c, tops[b] + y, lefts[b] + column]]
 
 
+def needs_a_plain_helper(fill):
+    @numba.njit
+    def caller(images, tops, lefts, flips, tables, out):
+        fill(images, tops, lefts, flips, tables, out)
+
+    return caller
+
+
 def grouped(images, choices, operations):
     return torch.cat([operation(images[choices == k]) for k, operation in enumerate(operations)])
 
@@ -46,7 +56,15 @@ def seeds(mix):
     return lambda epoch, step, rank: (mix(epoch, step), mix(epoch, step, rank))
 
 
-def dice(shared=True, stored=False, top=0):
+def hashed(*numbers):
+    return np.random.SeedSequence(numbers).generate_state(1)
+
+
+def all_batches(plan, epochs, first=0):
+    return [batch for epoch in range(first, epochs) for batch in plan(epoch)]
+
+
+def dice(shared=True, stored=False, top=0, kind=np.int64):
     class Dice:
         def __init__(self):
             self.reach, self.rng = torch.tensor(2).share_memory_(), random.Random(0) if stored else None
@@ -56,7 +74,7 @@ def dice(shared=True, stored=False, top=0):
 
         def throw(self):
             rng, reach = self.rng or random, int(self.reach)
-            return rng.randint(-reach, reach + top), rng.randint(-reach, reach + top), rng.random() < 0.5
+            return *(kind(rng.randint(-reach, reach + top)) for _ in "xy"), rng.random() < 0.5
 
     return Dice
 
@@ -77,14 +95,17 @@ ANSWERS = {
             "four times as often": lambda making, using, n: max(making, using),
             "in turn": lambda making, using, n: max(making / n, using),
             "With no workers": lambda making, using, n: max(making / max(n, 1), using),
+            "Even one worker": lambda making, using, n: max(making / n, using) if n > 1 else making + using,
             "step sets the pace": lambda making, using, n: making / n,
         },
     ),
     "09-fold": (
-        lambda mean, std: [std.reciprocal() / 255, (0 - mean) / std],
+        lambda mean, std: [std.reciprocal().view(3, 1, 1) / 255, (-mean / std).view(3, 1, 1)],
         {
             "255 as well": lambda mean, std: (1 / std, -mean / std),
             "divided by std too": lambda mean, std: (1 / 255 / std, -mean),
+            "gain first": lambda mean, std: (-mean / std, 1 / 255 / std),
+            "brackets": lambda mean, std: (1 / 255 * std, -mean / std),
             "minus sign": lambda mean, std: (1 / 255 / std, mean / std),
         },
     ),
@@ -92,6 +113,7 @@ ANSWERS = {
         compiled_kernel,
         {
             "plain Python": kernel(),
+            "cannot compile": needs_a_plain_helper(kernel()),
             "An index left its array": kernel(lambda x, left, width, full: left + width - x),
             "within the crop": kernel(lambda x, left, width, full: full - 1 - left - x),
             "Nothing is flipped": kernel(lambda x, left, width, full: left + x),
@@ -125,12 +147,24 @@ ANSWERS = {
             "different scales": lambda epoch, step, rank: (hash((epoch, step, rank)),) * 2,
             "same augmentation": lambda epoch, step, rank: (hash((epoch, step)),) * 2,
             "comes back": seeds(lambda *parts: sum(parts)),
+            "two seeds are equal": seeds(lambda *parts: hashed(*parts).item()),
+            "not an array": seeds(hashed),
+            "every process": lambda e, s, rank: (hash(("scale", e, s)), hash(("augment", e, s, rank))),
+            "low 32 bits": seeds(lambda epoch, step, rank=0: rank << 48 | epoch << 24 | step),
+            "Put the epoch": seeds(lambda epoch, *rest: hash(rest)),
+            "Put the step": seeds(lambda epoch, step, *rest: hash((epoch, *rest))),
         },
     ),
     "10-resume": (
         lambda plan, done, epochs: [batch for epoch in range(epochs) for batch in plan(epoch)][done:],
         {
             "starts over": lambda plan, done, epochs: [b for e in range(done // 4, epochs) for b in plan(e)],
+            "not just once": lambda plan, done, epochs: [b for e in range(epochs) for b in plan(e)[done:]],
+            "comes again": lambda plan, done, epochs: all_batches(plan, epochs)[done - 1 :],
+            "too many": lambda plan, done, epochs: all_batches(plan, epochs)[done + 1 :],
+            "equally long": lambda plan, done, epochs: all_batches(plan, epochs, done // len(plan(0)))[
+                done % len(plan(0)) :
+            ],
             "every epoch": lambda plan, done, epochs: [
                 b for e in range(done // 4, epochs) for b in plan(e)[done % 4 :]
             ],
@@ -140,6 +174,7 @@ ANSWERS = {
         lambda keys: list(zip([key[0] for key in keys], [keys[0][1]] * len(keys), strict=True)),
         {
             "still differ": lambda keys: keys,
+            "just the scale": lambda keys: keys[0][1],
             "every sample": lambda keys: [key for key in keys if key[1] == keys[0][1]],
             "first key": lambda keys: [(index, keys[-1][1]) for index, _ in keys],
         },
@@ -162,19 +197,34 @@ ANSWERS = {
         lambda x, p: (x.flip(2), mirrored(p[ORDER])),
         {
             "right eye's label": lambda x, p: (x.flip(2), mirrored(p)),
+            "as they were": lambda x, p: (x.flip(2), p),
+            "all six": lambda x, p: (x.flip(2), mirrored(p[[1, 0, *range(2, 15)]])),
             "one pixel off": lambda x, p: (x.flip(2), mirrored(p[ORDER], 96)),
         },
     ),
     "11-dice": (
         dice(),
-        {"same numbers": dice(stored=True), "old reach": dice(shared=False), "span -2 to 2": dice(top=-1)},
+        {
+            "same numbers": dice(stored=True),
+            "old reach": dice(shared=False),
+            "span -2 to 2": dice(top=-1),
+            "one integer": dice(kind=float),
+        },
     ),
     "11-colour": (
         looped(v2.ColorJitter(0.2, 0.2)),
-        {"one draw": v2.ColorJitter(0.2, 0.2), "contrast should span": looped(v2.ColorJitter(0.2))},
+        {
+            "one draw": v2.ColorJitter(0.2, 0.2),
+            "contrast should span": looped(v2.ColorJitter(0.2)),
+            "ColorJiggle": K.ColorJiggle(0.2, 0.2, p=1),
+        },
     ),
     "11-fetch": (
         lambda images, i: v2.functional.to_dtype(images[i], torch.float32, scale=True),
-        {"still converted": lambda images, i: images.float()[i] / 255, "scaled": lambda images, i: images[i]},
+        {
+            "still converted": lambda images, i: images.float()[i] / 255,
+            "scaled": lambda images, i: images[i],
+            "float32": lambda images, i: images[i].double() / 255,
+        },
     ),
 }
