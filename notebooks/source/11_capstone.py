@@ -436,8 +436,8 @@ if mine["shift"] is not shift and mine["mirror"] is not mirror:
 # %% [markdown]
 # The bugs were not equal. The two that made the labels *false* account for nearly all of the error, and
 # mending them more than halves it. Those that only took away variety are worth far less here: compare the
-# last two rows with the spread of their dots before you believe in any difference. The time is a separate
-# matter, and the cause of that was a single line. So look for false labels first.
+# last two rows with the spread of their dots before you believe in any difference. So look for false labels
+# first. The time is a separate matter: a correct flip even adds a little, and the gain comes from `fetch`.
 #
 # Which of the two label bugs is worse? To learn what one costs by itself, put it back into your mended
 # pipeline, as in `error(train(mine | {"shift": shift}, seed=0)[0])`.
@@ -468,9 +468,10 @@ for finding in report.findings:
 report
 
 # %% [markdown]
-# Four of the six. It cannot know that point 0 is a *left* eye, so one of the two costly bugs goes past it,
-# and slowness is a job for `cu.profile`. Read the last lines too: a check that was skipped has not passed. No
-# report replaces looking at your samples with their labels drawn on.
+# Four of the six. It cannot know that point 0 is a *left* eye, so the flip goes past it, and that is the
+# bug that costs most when you put it back alone. Slowness is a job for `cu.profile`. Read the last lines
+# too: a check that was skipped has not passed. No report replaces looking at your samples with their labels
+# drawn on.
 
 # %%
 if mine != inherited:
