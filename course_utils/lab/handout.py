@@ -72,6 +72,10 @@ def init(folder: Path, solutions: bool = False, install_from: str | None = None)
 
 def pip_url(place: str) -> str:
     """What pip understands, from a URL, a git address or a local path."""
+    return _url(place).replace("git+file:///", "git+file://localhost/", 1)  # older pips want a host
+
+
+def _url(place: str) -> str:
     if address := re.fullmatch(r"([\w.-]+@[\w.-]+):(\S+)", place):
         return f"git+ssh://{address[1]}/{address[2].lstrip('/')}"
     if re.fullmatch(r"(https?|file|ssh|git(\+\w+)?)://\S+", place):
@@ -127,8 +131,8 @@ def _is_untouched(cell: Notebook, solved: Notebook) -> bool:
 def _finished(notebook: Notebook, url: str | None) -> bytes:
     if url:
         source = _INSTALL.format(requirement=json.dumps(f"course-utils[lessons] @ {url}", ensure_ascii=False))
-        cell = {"cell_type": "code", "id": "install", "metadata": {}, "execution_count": None, "outputs": []}
-        notebook["cells"].insert(0, cell | {"source": source.splitlines(keepends=True)})
+        cell = {"cell_type": "code", "id": "install", "source": source.splitlines(keepends=True)}
+        notebook["cells"].insert(0, {**cell, "metadata": {}, "execution_count": None, "outputs": []})
     return (json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n").encode()
 
 

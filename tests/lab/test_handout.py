@@ -1,6 +1,7 @@
 """`course-utils init`, and lessons run from its folder in a Python that lacks the package."""
 
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -94,6 +95,7 @@ def test_work_in_a_clones_notebooks_never_goes_out(change, tmp_path, monkeypatch
         ("git+https://example.org/a.git", "git+https://example.org/a.git"),
         ("https://github.com/a/b", "git+https://github.com/a/b"),
         ("https://github.com/a/b/archive/main.zip", "https://github.com/a/b/archive/main.zip"),
+        ("git+file:///a/b", "git+file://localhost/a/b"),
         ("git@example.org:a/b.git", "git+ssh://git@example.org/a/b.git"),
     ],
 )
@@ -144,6 +146,7 @@ class Elsewhere:
             k: v for k, v in os.environ.items() if k != "PYTHONPATH" and not k.startswith("PIP_")
         }
         self.environment |= {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0", "PYTHONUTF8": "1"}
+        self.environment["PIP_CONFIG_FILE"] = os.devnull
         self.environment["PATH"] = f"{scripts}{os.pathsep}{os.environ['PATH']}"
         self.packages = Path(self.run("-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip())
         for entry in (entry for place in site.getsitepackages() for entry in Path(place).glob("*")):
@@ -201,5 +204,7 @@ def test_a_torch_that_is_too_old_is_not_replaced(wheel, tmp_path):
     init(tmp_path / "course", "--install-from", str(wheel))
     cell = nbformat.read(tmp_path / "course" / NAMES[0], as_version=4).cells[0].source
     printed = elsewhere.run("-c", cell, status=1)
-    assert "could not install the course beside ['torch==2.0'" in printed and "torch>=2.11" in printed
+    assert "could not install the course beside ['torch==2.0'" in printed and re.search(
+        "depends on torch[>=]=", printed
+    )
     assert old.exists() and not (elsewhere.packages / "course_utils").exists()

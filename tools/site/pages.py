@@ -45,7 +45,10 @@ def gather(folder: Path) -> None:
         (folder / f"api/{name}.rst").write_text(text, encoding="utf-8")
     plans = [f"plans/{source.name[:2]}" for source in lessons.SOURCES]
     _append(folder / "docs/teaching.md", _contents("", plans))
-    shutil.copy(ROOT / "README.md", folder / "index.md")
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    _append(
+        folder / "index.md", re.sub(r"\[([^]]+)\]\((notebooks/\w+\.ipynb)\)", r"{download}`\1 <\2>`", readme)
+    )
     _append(
         folder / "index.md",
         _contents("Lessons", ["docs/setup", *(f"notebooks/solutions/{s.stem}" for s in lessons.SOURCES)])
@@ -71,7 +74,7 @@ def lesson(source: Path) -> NotebookNode:
         elif cell.cell_type == "code":
             cell.metadata = {"mystnb": {"image": {"alt": "The figure that the code above draws"}}}
         cells.append(cell)
-    download = f"\n\n[Download this lesson to work on it](../{source.stem}.ipynb).\n"
+    download = f"\n\n{{download}}`Download this lesson to work on it <../{source.stem}.ipynb>`\n"
     cells[0].source = re.sub(r"\n", download, cells[0].source, count=1)
     solved.cells = cells
     solved.metadata.language_info.pygments_lexer = "python"

@@ -2,10 +2,12 @@
 
 import json
 import sys
+from collections.abc import Callable
+from typing import Any
 
 from ..exercises import judges, verdict
 
-_judges = {}
+_judges: dict[str, Callable[[Any], str]] = {}
 
 
 def prepare(lesson: str) -> None:

@@ -52,7 +52,10 @@ class _Sitting:
 
     def mark(self) -> Outcome:
         for step in self.plan.steps:
-            self.check(step) if isinstance(step, Check) else self.run(step)
+            if isinstance(step, Check):
+                self.check(step)
+            elif step in self.plan.needed or not self.only_needed:
+                self.run(step)
         # A cell that was moved above what it uses works once that has run.
         while [each for each, error in list(self.errors.items()) if "NameError" in error and self.run(each)]:
             pass
@@ -66,8 +69,7 @@ class _Sitting:
         return Outcome({exercise: verdicts.get(exercise, late) for exercise in self.lesson.exercises}, notes)
 
     def run(self, statement: Statement) -> bool:
-        needed = statement in self.plan.needed
-        if (self.only_needed and not needed) or not (kernel := self.ready()):
+        if not (kernel := self.ready()):
             return False
         self.errors.pop(statement, None)
         start = time.monotonic()
@@ -82,7 +84,7 @@ class _Sitting:
             self.seconds_left -= time.monotonic() - start
         if error is None:
             self.done.append(statement)
-        elif needed:  # the others may fail just because the lesson's demonstrations did not run
+        elif statement in self.plan.needed:  # others may fail just because no demonstration ran
             self.errors[statement] = error
         return error is None
 

@@ -27,7 +27,7 @@ class Statement:
 
     @property
     def is_blank(self) -> bool:
-        return re.search(r"raise NotImplementedError$", self.code, re.MULTILINE) is not None
+        return re.search(r"def .*:\n +raise NotImplementedError$", self.code, re.MULTILINE) is not None
 
     @property
     def runs_a_shell(self) -> bool:

@@ -121,6 +121,8 @@ def test_an_answer_gets_the_lessons_code_that_it_uses_however_indirectly():
 def test_a_blank_left_behind_does_not_replace_the_answer():
     answer = "def mirror(points, width):\n    return 1"
     assert steps(answer, "def mirror(points, width):\n    raise NotImplementedError") == [answer]
+    second_try = "def mirror(points, width):\n    return 2\n    raise NotImplementedError"
+    assert steps(answer, second_try) == [answer, second_try]
 
 
 def test_an_answer_under_another_name_is_checked():

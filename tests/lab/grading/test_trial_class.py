@@ -75,7 +75,10 @@ def write_class(folder, record):
     hanging = notebook("02", answers=doing("02-erase", FOR_EVER) | TUPLE_SWAP)
     save(with_cell(with_cell(hanging, leaves_an_orphan(record)), FOR_EVER), folder / "hanging.ipynb")
     crashing = notebook("02", answers=doing("02-swap", "import ctypes; ctypes.string_at(0); exit()"))
-    save(with_cell(crashing, "import os\nos._exit(1)"), folder / "crashing.ipynb")
+    # What it wrote before the crash is there again afterwards, though no name shows that it is needed.
+    crashing.cells[position(crashing, "02-sharing")].source = "def sharing():\n    return open('a').read()"
+    crash = "import os, pathlib\npathlib.Path('a').write_text('acfh')\nos._exit(1)"
+    save(with_cell(crashing, crash, before="02-sharing"), folder / "crashing.ipynb")
     greedy = doing("02-detector", "import time; heap = b'x' * 2_600_000_000; time.sleep(99)")
     save(notebook("02", answers=greedy | doing("02-erase", "raise SystemExit")), folder / "greedy.ipynb")
 
