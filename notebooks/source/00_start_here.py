@@ -51,7 +51,9 @@ lab.show({"the photograph": cat, "after reshape": reshaped.numpy()}, "The right 
 # %% [markdown]
 # No error, and nine grey cats. In memory, all the red values come first, then all the green, then all the
 # blue. `reshape` leaves them in that order and only cuts the line of numbers in new places, so three
-# neighbouring *red* values become the red, green and blue of one pixel.
+# neighbouring *red* values become the red, green and blue of one pixel. Neighbours are nearly equal, which
+# makes the pixel grey. Each new row uses up three old rows, so three cats stand side by side, and the bands
+# from top to bottom are the old red, green and blue.
 #
 # A network would train on this without complaint. The only thing that gave it away was looking at the
 # picture, and that is the habit this course is about.
@@ -59,10 +61,11 @@ lab.show({"the photograph": cat, "after reshape": reshaped.numpy()}, "The right 
 # %% [markdown]
 # ### Exercise · Put the channels last
 #
-# Write `channels_last`, which turns a `(C, H, W)` tensor into `(H, W, C)` and keeps the picture intact.
-# Replace the line that says `raise NotImplementedError`, run the cell, then run the check below it.
+# Write `channels_last`, which takes a tensor of shape `(C, H, W)`, for channels, height and width, and
+# returns one of shape `(H, W, C)` with the picture intact. Replace the line that says
+# `raise NotImplementedError`, run the cell, then run the check below it.
 #
-# Try `image.reshape(...)` or `image.transpose(0, 2)` first, to see how a check answers a mistake.
+# Try `image.reshape(300, 451, 3)` or `image.transpose(0, 2)` first, to see how a check answers a mistake.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -91,7 +94,8 @@ if lab.check("00-channels-last", channels_last):
 # %% [markdown]
 # A check answers `✓` for solved, `✗` with the mistake it found, or `○` for not yet tried. An unsolved
 # exercise never stops the cells after it, so you can skip one and come back. If you are stuck after the
-# hints, the `solutions` folder has every lesson solved.
+# hints, look for a `solutions` folder beside this notebook. In a class, your instructor may hand it out
+# later.
 
 # %% [markdown]
 # ## From symptom to lesson

@@ -67,7 +67,7 @@ print(len(dataset), "samples; sample 1 has shape", tuple(dataset[1]["image"].sha
 # %% [markdown]
 # ## A loader makes the batches
 #
-# Everything else is the loader's job, and it has three parts.
+# Everything else is the loader's job. Two steps come before your dataset is read, and one after.
 
 # %%
 lab.diagrams.stages(
@@ -84,9 +84,10 @@ lab.diagrams.stages(
 # %% [markdown]
 # ### Exercise 1 · Write a loader
 #
-# Write a generator that yields one epoch of batches. Each batch is a dict with a stacked `"image"` tensor
-# and a `"label"` tensor. Visit the samples in a new random order at each call. If the last batch comes out
-# short, keep it, unless `drop_last` is true.
+# Write a generator, a function with `yield`, that gives one epoch of batches without using `DataLoader`.
+# Ask the dataset for nothing but `len(dataset)` and `dataset[index]`. Each batch is a dict with a stacked
+# `"image"` tensor and a `"label"` tensor. Visit the samples in a new random order at each call. If the last
+# batch comes out short, keep it, unless `drop_last` is true.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -205,13 +206,16 @@ def to_picture(image, mean, std):
 
 
 # %%
-lab.check("01-picture", to_picture)
+if lab.check("01-picture", to_picture):
+    too_bright = v2.Normalize(MEAN.tolist(), STD.tolist())(floats * 1.5)
+    restored = {"normalised": normalised, "times 1.5, then normalised": too_bright}
+    lab.show({name: to_picture(x, MEAN, STD).numpy() for name, x in restored.items()}, "Through to_picture")
 
 # %% [markdown]
 # ## Two splits, one transform
 #
 # Now for the validation loss that would not hold still. Training data should be augmented and validation
-# data should not. This code, which appears in a great many projects, seems to arrange that.
+# data should not. This code seems to arrange that.
 
 # %%
 augment = v2.Compose([v2.RandomResizedCrop(96, scale=(0.3, 1)), v2.RandomHorizontalFlip()])
@@ -316,13 +320,15 @@ lab.curves(
 print("furthest from the truth at batch size", sizes[np.abs(np.array(reported) - truth).argmax()])
 
 # %% [markdown]
-# At size 16 there are two batches, and the second holds one sample. That sample now decides half of the
-# result instead of a seventeenth. The result is exact only at sizes 1 and 17, where all batches are equally
+# At size 16 there are two batches, and the second holds one sample. That sample, the one with the spoilt
+# label, now decides half of the result instead of a seventeenth. It is also alone at sizes 2, 4 and 8,
+# which make the smaller peaks. The result is exact only at sizes 1 and 17, where all batches are equally
 # full. With thousands of samples the error is smaller, but so are the differences between the models you
 # are choosing from.
 #
 # The same line of code often hides a second fault. A loss is not only a number: it holds on to the graph of
-# operations that made it. Add up loss *tensors*, and the total holds on to all of their graphs.
+# operations that made it. Add up loss *tensors*, and the total holds on to all of their graphs. The next
+# cell walks back through the graph of a running total and counts its nodes.
 
 
 # %%
@@ -336,13 +342,22 @@ def graph_size(tensor):
     return len(seen)
 
 
-model.requires_grad_(True)
-total, kept = 0, []
+model.requires_grad_(True)  # as during training
+of_tensors, of_numbers, kept = torch.zeros(()), torch.zeros(()), []
 for x, y in DataLoader(held_out, batch_size=2):
-    total = total + nn.functional.cross_entropy(model(x), y)
-    kept.append(graph_size(total))
-assert kept == sorted(set(kept))  # it grows with every batch
-lab.curves({"total = total + loss": kept}, "What the running total keeps alive", "batch", "graph nodes")
+    loss = nn.functional.cross_entropy(model(x), y)
+    of_tensors, of_numbers = of_tensors + loss, of_numbers + loss.item()
+    kept.append((graph_size(of_tensors), graph_size(of_numbers)))
+
+growing, flat = zip(*kept, strict=True)
+assert list(growing) == sorted(set(growing)) and not any(flat)
+lab.curves(
+    {"total + loss": growing, "total + loss.item()": flat},
+    "What the running total keeps alive",
+    "batches added",
+    "graph nodes",
+    x=range(1, len(kept) + 1),
+)
 
 # %% [markdown]
 # Until `backward` is called, those nodes also keep the activations they would need, so a validation loop
@@ -405,8 +420,8 @@ for name, collate_fn in {"default": None, "cu.collate": cu.collate}.items():
 # ### Stretch · Batch images of different sizes
 #
 # Write a collate function for a list of `(C, H, W)` images whose sizes differ. Pad each with zeros, at the
-# bottom and on the right, to the greatest height and width in the batch. Return the batch and a boolean
-# `(B, H, W)` tensor that is true on real pixels.
+# bottom and on the right, to the greatest height and width in the batch. Return the batch, in the images'
+# own dtype, and a boolean `(B, H, W)` tensor that is true on real pixels.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -430,7 +445,15 @@ def pad_collate(pictures):
 
 
 # %%
-lab.check("01-pad-collate", pad_collate)
+if lab.check("01-pad-collate", pad_collate):
+    shapes = [(96, 48), (56, 96), (64, 72), (40, 40), (80, 88), (88, 64)]
+    padded, real = pad_collate([images[i, :, :h, :w] for i, (h, w) in enumerate(shapes)])
+    lab.show(
+        [*padded, *real.long()],
+        "Six sizes in one batch",
+        rows=["image", "real"],
+        classes=["padding", "real pixel"],
+    )
 
 # %% [markdown]
 # ## Key points

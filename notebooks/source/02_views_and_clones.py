@@ -170,19 +170,22 @@ lab.curves(areas, "One bug, three set-ups", "epoch", "black pixels (%)", x=range
 print("grows with:", [name for name, area in areas.items() if area[-1] > 1.5 * area[0]])
 
 # %% [markdown]
+# One square covers about 6% of a picture, and the photographs have a little black of their own. That is
+# where all three lines start, and only with fresh workers does it stay there.
+#
 # Fresh workers do damage their copies, but each sample is read once before the copy is thrown away. So the
 # bug is there all along, and it waits for an innocent change: a debugging session, or someone who turns on
 # `persistent_workers` for speed.
 #
-# Do not count on even that much shelter. On Windows and macOS, a *tensor* held by the dataset reaches the
-# workers through shared memory, so their writes land in the original.
+# Do not count on even that much shelter. On Windows and macOS, and on Linux from Python 3.14, a *tensor*
+# held by the dataset reaches the workers through shared memory, so their writes land in the original.
 
 # %% [markdown]
 # ### Exercise 2 · Erase without damage
 #
-# Write the body of `__getitem__` again as a function. Return sample `index` of the NumPy array as a tensor,
-# with the `size` × `size` square at `(top, left)` set to zero. The array must be unchanged afterwards,
-# whatever its dtype.
+# Write the body of `__getitem__` again as a function. `array` is a NumPy array `(N, C, H, W)`. Return
+# sample `index` as a tensor, with the `size` × `size` square at `(top, left)` set to zero. The array must
+# be unchanged afterwards, whatever its dtype.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -245,8 +248,8 @@ print(len(shuffled.unique(dim=0)), "of 7 photographs are left")
 # %% [markdown]
 # ### Exercise 3 · Swap two rows
 #
-# Exchange rows `i` and `j` of the tensor **in place**, and return nothing. Lesson 03 needs this move for a
-# left and a right eye.
+# Exchange rows `i` and `j` of the tensor **in place**, and return nothing. If `i` equals `j`, nothing
+# should change. Lesson 03 needs this move for a left and a right eye.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -276,6 +279,9 @@ lab.check("02-swap", swap_rows)
 #
 # Once bitten, people clone everything. That is safe, but it can cost more than all the rest of the
 # pipeline. Here are three correct ways to take a 64 px crop from one of eight large images.
+#
+# > **Predict.** All three give the same numbers. Is the slowest twice as slow as the fastest, ten times, or
+# > more?
 
 # %%
 store = lab.photo("retina", 1024).float().repeat(8, 1, 1, 1)
@@ -290,8 +296,9 @@ times = lab.time_ms(
 lab.bars(times, "The same crop, three ways", "milliseconds for one sample")
 
 # %% [markdown]
-# The time grows with the number of bytes copied. And the waste lasts: a view keeps its *whole* storage
-# alive, so the small crop from the second line carries a full image around with it.
+# The first line copies 96 MB, the second 12 MB and the third 48 kB, and the time follows. And the waste
+# lasts: a view keeps its *whole* storage alive, so the small crop from the second line carries a full image
+# around with it.
 
 # %%
 crops = {"clone, then crop": store[3].clone()[:, :64, :64], "crop, then clone": store[3][:, :64, :64].clone()}
@@ -359,7 +366,8 @@ print("stored data unchanged:", torch.equal(photos, before))
 # ### Stretch · Catch it in the act
 #
 # Write a test that reads every sample of `dataset` once and returns whether that changed the tensor
-# `stored`. Missing labels are often stored as NaN, and must not raise a false alarm.
+# `stored`. Missing labels are often stored as NaN. A NaN that stays is no change, but one that gets filled
+# in is.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -438,7 +446,7 @@ lab.check("02-detector", reading_changes)
 # %%
 erasing = Erasing(load_photos())
 report = cu.audit(DataLoader(erasing, batch_size=4))
-print(report.findings[0].evidence)
+print(report.findings[0].evidence if report.findings else "Nothing found: you have mended Erasing.")
 print("and the photographs are unharmed:", np.array_equal(erasing.array, load_photos()))
 
 # %% [markdown]

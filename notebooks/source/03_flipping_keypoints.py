@@ -31,14 +31,26 @@ lab.setup()
 # We follow the layout of Kaggle's *Facial Keypoints Detection* data: a grey image of 96 × 96 pixels and a
 # row of 30 numbers, which are the x and y of 15 named points. Our faces are drawn by a program, so their
 # labels are exact. As in the Kaggle file, most rows have only four of the points, and NaN for the others.
-#
-# If you have Kaggle's `training.csv`, put its path in `MY_FILE`, and the lesson trains on real faces. Any
-# other CSV or COCO file of keypoints is used in the last section.
+
+# %%
+NAMES = cu.KeypointLayout.preset("kaggle15").names
+images, points = lab.faces(350)
+test_images, test_points = lab.faces(200, seed=1, partly_labelled=0)
+rows = points.flatten(1)  # as in the file: x0, y0, x1, y1, ...
+
+print("images", tuple(images.shape), " rows", tuple(rows.shape))
+print("complete rows:", int(rows.isfinite().all(1).sum()), "of", len(rows))
+for k, name in enumerate(NAMES):
+    print(f"{k:2} {name}")
+
+# %% [markdown]
+# You can run the next cell without reading it. If you have Kaggle's `training.csv`, put its path in
+# `MY_FILE`, and real faces take the place of the drawn ones. Any other CSV or COCO file of keypoints is
+# used in the last section.
 
 # %%
 MY_FILE = None
 
-NAMES = cu.KeypointLayout.preset("kaggle15").names
 mine = cu.readers.load_keypoints(MY_FILE or lab.data_file("faces.csv"))
 real = MY_FILE is not None and mine.names == NAMES and len(mine) >= 1000
 if real:  # 200 fully labelled faces to test on, and 350 others to train on
@@ -48,18 +60,9 @@ if real:  # 200 fully labelled faces to test on, and 350 others to train on
     pictures = torch.stack([mine[k]["image"] for k in chosen])
     test_images, images = pictures.split([len(held_out), 350])
     test_points, points = mine.keypoints[chosen].split([len(held_out), 350])
-else:
-    images, points = lab.faces(350)
-    test_images, test_points = lab.faces(200, seed=1, partly_labelled=0)
-rows = points.flatten(1)  # as in the file: x0, y0, x1, y1, ...
-
-print("images", tuple(images.shape), " rows", tuple(rows.shape))
-print("complete rows:", int(rows.isfinite().all(1).sum()), "of", len(rows))
-for k, name in enumerate(NAMES):
-    print(f"{k:2} {name}")
 
 # %%
-lab.show(images[:10], "Faces and their labels", columns=5, points=points[:10])
+lab.show(images[3:9], "Faces and their labels: all 15 points, or only four", columns=3, points=points[3:9])
 
 # %% [markdown]
 # Two things are worth noticing. "Left" means the person's own left, so the orange triangles are on the
@@ -251,7 +254,10 @@ def flip_sample(image, row, order):
 
 
 # %%
-lab.check("03-flip", flip_sample)
+if lab.check("03-flip", flip_sample):
+    partners = list(cu.KeypointLayout(NAMES).flip_index)
+    your_face, your_row = flip_sample(face, marks.flatten(), partners)
+    lab.show({"original": face, "your flip": your_face}, "Your result", points=[marks, your_row])
 
 # %% [markdown]
 # ### The same with torchvision
@@ -370,7 +376,8 @@ solved = lab.check("03-loss", masked_mse)
 # We train a small network three ways, with three seeds each, and test it on 200 other faces. A layout with
 # no pairs gives us the flip without the swap. The training uses your loss if it passed. Otherwise a
 # stand-in replaces each missing target by the prediction itself, which gives that point no error and no
-# gradient.
+# gradient. It trains well enough, but would not pass the check, because its mean still counts the missing
+# points.
 
 
 # %%
@@ -398,7 +405,19 @@ flips = {
     "flip without the swap": cu.KeypointLayout.from_pairs(15, []),
     "correct flip": layout,
 }
-nets = {name: [train(flips[name], seed) for seed in lab.progress(range(3), name)] for name in flips}
+
+
+def three_seeds(name):
+    return [train(flips[name], seed) for seed in lab.progress(range(3), name)]
+
+
+nets = {"no flip": three_seeds("no flip")}
+
+# %%
+nets["flip without the swap"] = three_seeds("flip without the swap")
+
+# %%
+nets["correct flip"] = three_seeds("correct flip")
 
 # %%
 errors = {name: [(net(test_images) - test_points).norm(dim=-1).mean() for net in nets[name]] for name in nets}
@@ -410,16 +429,16 @@ assert real or min(errors["flip without the swap"]) > 2 * max(errors["no flip"])
 assert real or max(errors["correct flip"]) < min(errors["no flip"])
 
 # %% [markdown]
-# On the drawn faces, the correct flip helps a little, in every seed. The flip without the swap more than
-# doubles the error, and its predictions show why.
+# On the drawn faces, the correct flip lowers the error in every seed. The flip without the swap is far
+# worse than no flip at all: it more than doubles the error, and its predictions show why.
 
 # %%
 guesses = {name: nets[name][0](test_images) for name in ("correct flip", "flip without the swap")}
 lab.show(
-    [*test_images[:6]] * 2,
+    [*test_images[:3]] * 2,
     "What the networks predict",
     rows=["correct flip", "without the swap"],
-    points=[face_points for guess in guesses.values() for face_points in guess[:6]],
+    points=[face_points for guess in guesses.values() for face_points in guess[:3]],
 )
 
 # How far the left eye is to the right of the right eye, in a typical face
@@ -428,7 +447,7 @@ assert real or abs(bad) < good / 3
 
 # %% [markdown]
 # Told that the left eye is on one side half of the time and on the other side the rest, the network cannot
-# win. On some faces it guesses a side, rightly or wrongly. On others it does what minimises a squared error
+# win. On a few faces it guesses a side, rightly or wrongly. On most it does what minimises a squared error
 # and answers with the average, so that left and right collapse onto the middle line. The nose and lips,
 # which have no partner, stay in place. If you ever see predictions like these, look at your flip.
 
@@ -436,7 +455,8 @@ assert real or abs(bad) < good / 3
 # ### Stretch · A quarter turn
 #
 # `torch.rot90(image, 1, (-2, -1))` turns an image anticlockwise. Given the points `(K, 2)` and the original
-# `width`, return the points of the turned image. Do left and right change places this time?
+# `width`, return the points of the turned image. Keep their order, unless you think that left and right
+# change places this time.
 #
 # <details><summary>Hint 1</summary>
 #

@@ -21,6 +21,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision import tv_tensors
 from torchvision.transforms import v2
+from torchvision.utils import make_grid
 
 import course_utils as cu
 from course_utils import augment as T
@@ -78,13 +79,15 @@ times = lab.time_ms(
         "1 read, 50 patches": lambda: patches_per_read(50),
         "1 read, no patch": lambda: large[0],
     },
+    rounds=5,
 )
 lab.bars(times, "Decoding is the cost; cutting is cheap", "milliseconds")
 
 # %% [markdown]
-# Compare the last three bars. Once the image is decoded, more patches add little, often less than the
-# timing varies from run to run. Nor can we decode just the part we need: an ordinary JPEG has to be read
-# from the top. So we want `__getitem__` to return many patches at once.
+# The bottom bar is one decode, and the top bar is about twenty of them. The two between are close to the
+# bottom: even 50 patches from one read cost a small part of what 20 cost from separate reads. Nor can we
+# decode just the part we need: an ordinary JPEG has to be read from the top. So we want `__getitem__` to
+# return many patches at once.
 
 # %% [markdown]
 # ## Five crops, then any number
@@ -176,16 +179,21 @@ print("patches", tuple(stacks.shape), " labels", tuple(labels.shape))
 
 # %%
 folded, repeated = stacks.flatten(0, 1), labels.repeat(3)
+sources = [0, 0, 0, 2, 2, 2]
+headings = [
+    f"patch {i}: {paths[label].stem}\n{'right' if label == sources[i] else 'WRONG'}"
+    for i, label in enumerate(repeated)
+]
 lab.show(
-    {f"{i}: {paths[repeated[i]].stem}": folded[i] for i in range(6)},
+    dict(zip(headings, folded, strict=True)),
     "Three patches of retina and three of tissue, with the labels from repeat",
 )
-print("labels:", repeated.tolist(), " should be:", [0, 0, 0, 2, 2, 2])
+print("labels:", repeated.tolist(), " should be:", sources)
 
 # %% [markdown]
 # Folding keeps the patches of one image together, while `repeat` lays the whole list of labels end to end.
-# Some labels are right by luck, so the network still learns something, and you may never suspect them. With
-# `batch_size=1` the two orders agree, so a quick test passes too.
+# Four of the six labels are right by luck, so the network still learns something, and you may never suspect
+# them. With `batch_size=1` the two orders agree, so a quick test passes too.
 
 # %% [markdown]
 # ### Exercise 2 · Fold, with everything in step
@@ -248,7 +256,7 @@ lab.show(
 # samples. An epoch is one visit to each image, so it has few steps, and a schedule that counts epochs needs
 # a second look.
 #
-# With `batch_size=1`, a whole batch comes from one read. That is the fastest setting of all.
+# With `batch_size=1`, a whole batch comes from one read. That is the fewest reads a batch can cost.
 
 # %%
 one_image = next(iter(DataLoader(dataset, batch_size=1, collate_fn=cu.collate_patches)))
@@ -261,58 +269,70 @@ print("batch", tuple(one_image["image"].shape), "with labels", one_image["label"
 # less than twenty patches of different images would, so each step pulls towards one image.
 #
 # BatchNorm suffers most. During training it subtracts the mean of the *batch* from each channel. If the
-# batch is all retina, then "red" is the mean, and is removed. Here are the same four patches after a
-# BatchNorm layer, once in a batch with their own kind and once in a mixed batch.
+# batch is all retina, then "red" is the mean, and is removed. Here are 16 patches of each photograph after
+# a BatchNorm layer, once with all 64 in one batch, and once with a batch for each photograph.
 
 # %%
+torch.manual_seed(0)
 decoded = [large[i] for i in range(4)]
 pool = torch.stack([cu.PatchDataset(decoded, 256, 64)[i][0][..., ::4, ::4] for i in range(4)]) / 255
 norm = nn.BatchNorm2d(3, affine=False)
 
-alone = [norm(pool[i, :32])[0] for i in range(4)]
-mixed = norm(pool[:, :8].flatten(0, 1))[::8]
+before = pool[:, :16]  # (photograph, patch, C, h, w)
+mixed = norm(before.flatten(0, 1)).unflatten(0, (4, 16))
+alone = torch.stack([norm(own) for own in before])
 lab.show(
-    [*pool[:, 0], *(0.5 + x / 5 for x in mixed), *(0.5 + x / 5 for x in alone)],
+    [make_grid(x, nrow=4, pad_value=1) for x in (*before, *(0.5 + mixed / 5), *(0.5 + alone / 5))],
     "What the next layer receives depends on the rest of the batch",
-    rows=["the patch", "in a mixed batch", "in a one-image batch"],
+    rows=["the patches", "in a mixed batch", "in a one-image batch"],
 )
+assert alone.mean((1, 3, 4)).abs().max() < 1e-3  # zero, which is drawn as grey
 
 # %% [markdown]
-# In a mixed batch the patches keep their differences in colour and brightness. In a batch from one image,
-# the typical colour of that image is taken away. At test time the layer uses averages from all of training,
-# so the network then meets inputs like the middle row after having learnt on the bottom one.
+# In a mixed batch the retina is still red, the sky dark and the tissue pale. In a batch of its own, each
+# photograph averages to the same grey. At test time the layer uses averages from all of training, so the
+# network then meets inputs like the middle row after having learnt on the bottom one.
 #
-# We can put a number on it. We draw batches of 32 from a dataset made of many copies of our four
-# photographs, and ask how much the batch's mean jumps from one batch to the next.
+# What does that cost? We train a tiny network to say which photograph a patch came from, and test it on
+# other patches of the same four. Every batch has 32 patches. Only the number of reads behind it changes,
+# and each read picks one of the photographs at random. We also try GroupNorm, which normalises each patch
+# by itself.
+#
+# > **Predict.** Guessing scores 25%. What does the BatchNorm network score if each batch is one read?
 
 
 # %%
-def jumpiness(images_per_batch, seed):
+def accuracy_with(make_norm, reads, seed):
     torch.manual_seed(seed)
-    means = pool.mean((2, 3, 4))  # one for each patch
-    batch_means = [
-        means[
-            torch.randint(4, (images_per_batch, 1)),
-            torch.randint(64, (images_per_batch, 32 // images_per_batch)),
-        ].mean()
-        for _ in range(300)
-    ]
-    return 255 * torch.stack(batch_means).std()
+    seen, unseen = pool[..., ::4, ::4].chunk(2, dim=1)
+    sources = torch.randint(4, (150, reads)).repeat_interleave(32 // reads, dim=1)
+    batches = [(seen[source, torch.randint(32, (32,))], source) for source in sources]
+    features = nn.Conv2d(3, 8, 3, stride=2), make_norm(), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
+    net = nn.Sequential(*features, nn.Flatten(), nn.Linear(8, 4))
+    net = lab.fit(net, batches, nn.functional.cross_entropy, steps=150, lr=0.05)
+    return 100 * torch.stack([net(own).argmax(1) == i for i, own in enumerate(unseen)]).float().mean()
 
 
-jumps = {f"{n} × {32 // n}": [jumpiness(n, seed) for seed in range(3)] for n in (1, 2, 4, 8, 32)}
-lab.spread(
-    {"one seed": jumps},
-    "Batches of 32, as images × patches",
-    "standard deviation of the batch mean (grey levels)",
-)
-assert max(jumps["4 × 8"]) < 0.7 * min(jumps["1 × 32"])
+norms = {"BatchNorm": lambda: nn.BatchNorm2d(8), "GroupNorm": lambda: nn.GroupNorm(1, 8)}
+scores = {
+    name: {f"{n} × {32 // n}": [accuracy_with(norms[name], n, seed) for seed in range(3)] for n in (1, 4, 32)}
+    for name in lab.progress(norms, "training")
+}
+lab.spread(scores, "Batches of 32, as reads × patches from each read", "test accuracy (%)")
+
+batch_norm, group_norm = scores.values()
+assert max(batch_norm["1 × 32"]) < 55 < min(group_norm["1 × 32"])
+assert min(batch_norm["4 × 8"]) > 80
 
 # %% [markdown]
-# The first few images help the most: four images roughly halve the noise, and still save seven of every
-# eight reads. So take as many patches from a read as you need to keep the GPU busy, and no more. If a batch
-# must come from one image, use GroupNorm, which does not look across the batch, or mix patches between
-# batches, as in the stretch exercise.
+# With one read to a batch, BatchNorm leaves the network close to guessing. GroupNorm does much better,
+# though it too pays for steps that each pull towards one image. This is the worst case, since the label
+# belongs to the whole image and colour gives it away. Expect a milder loss when every image holds every
+# class.
+#
+# Four reads win back most of the accuracy, and still save seven of every eight decodes. So take as many
+# patches from a read as you need to keep the GPU busy, and no more. If a batch must come from one image,
+# use GroupNorm, or mix patches between batches, as in the stretch exercise.
 
 # %% [markdown]
 # ## Many crops at test time
@@ -389,9 +409,9 @@ assert all(a < b for a, b in zip(one, many, strict=True))
 # %% [markdown]
 # ### Stretch · Mix patches between batches
 #
-# You can have both cheap reads and mixed batches. Write a generator that takes `(patches, labels)` batches,
-# collects `group` of them, shuffles their patches together, and yields them again as batches of the
-# original size. No patch may be lost at the end.
+# You can have both cheap reads and mixed batches. Write a generator that takes a loader or any other
+# iterable of `(patches, labels)` batches, collects `group` of them, shuffles their patches together, and
+# yields them again as batches of the original size. No patch may be lost at the end.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -470,13 +490,14 @@ lab.check("04-remix", remix)
 #
 # Time one read of your dataset against the same read with patches. If the two bars are close, the extra
 # patches are nearly free. Then ask how many different images your batches hold. To begin with, put the path
-# of one of your large images in `MY_IMAGE`.
+# of one of your large images in `MY_IMAGE`, in quotes. Give the whole path, or one that starts from this
+# notebook's folder. The image must be at least `size` pixels high and wide.
 
 # %%
 MY_IMAGE = None
 
 
-class OneFile(torch.utils.data.Dataset):
+class OneFile(Dataset):
     def __len__(self):
         return 1
 

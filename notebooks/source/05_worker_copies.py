@@ -238,7 +238,8 @@ assert not any(batch["stale"] for batch in log[7:])
 # The change is visible at once, but the next batches were already made. To keep the GPU fed, the loader has
 # `prefetch_factor` batches on order from each worker, two by default. So up to
 # `prefetch_factor × num_workers` batches, here batches 3 to 6, still carry the old value. How many do
-# depends on timing, and may differ when you run the cell again.
+# depends on timing, and may differ when you run the cell again. Batch 7 is the first that is sure to have
+# the new one, because it is ordered only when the loop asks for batch 3.
 #
 # Worse, a change can land in the *middle* of a batch, so that its samples have two sizes and cannot be
 # stacked. Shared memory suits a value that may be a little late, such as an augmentation strength that
@@ -289,10 +290,16 @@ lab.show(
 )
 
 # %% [markdown]
+# The workers take turns, two samples at a time, so the second pair of cats repeats the first, and the
+# fourth repeats the third. Sixteen draws gave four angles.
+#
 # You may have read that NumPy's global generator repeats in workers. That was mended long ago: each worker
 # now gets a new seed for `torch`, `random` and `np.random`. But the loader cannot know about a generator
 # *object* that you stored. Both workers start from the same state, and since the original never advances,
 # so does every epoch.
+#
+# The cure has to run inside the worker. There, `get_worker_info()` tells code where it is: `.id` is the
+# worker's number, `.seed` its seed, and `.dataset` its own copy of the dataset.
 
 # %% [markdown]
 # ### Exercise 2 · Reseed the stored generator
@@ -303,8 +310,8 @@ lab.show(
 #
 # <details><summary>Hint 1</summary>
 #
-# Inside a worker, `get_worker_info()` returns an object with `.dataset`, which is this worker's copy, and
-# with `.id` and `.seed`.
+# Make a generator with `np.random.default_rng(...)`, and assign it to the worker's copy of the dataset.
+# Nothing needs to be returned.
 #
 # <details><summary>Hint 2</summary>
 #
@@ -386,7 +393,7 @@ class ShardedStream(IterableDataset):
 
 
 # %%
-lab.check("05-shard", ShardedStream)
+sharded = lab.check("05-shard", ShardedStream)
 
 # %% [markdown]
 # ## How the copy is made
@@ -415,21 +422,16 @@ print("as it is:", open_in_a_fresh_python(Stream()))
 print("portable:", open_in_a_fresh_python(cu.portable(Stream())))
 
 # %% [markdown]
-# In a loader, this failure reads `DataLoader worker exited unexpectedly`, with the real reason in the
-# terminal. In a project, the cure is to keep classes in a module and the training under
-# `if __name__ == "__main__":`. In a notebook, `cu.portable` puts the code itself into the pickle. Use it on
-# a `collate_fn` and a `worker_init_fn` too.
+# The `AttributeError` says that the new Python has no `Stream` in its `__main__`. In a loader, this failure
+# reads `DataLoader worker exited unexpectedly`, with the real reason in the terminal. In a project, the
+# cure is to keep classes in a module and the training under `if __name__ == "__main__":`. In a notebook,
+# `cu.portable` puts the code itself into the pickle. Use it on a `collate_fn` and a `worker_init_fn` too.
 #
-# Here is your own class from exercise 3, or the plain stream if that is still open, under every start
+# Here is your own class from exercise 3, or the plain stream if yours has not passed yet, under every start
 # method that your system has.
 
 # %%
-try:
-    mine = ShardedStream([0, 1, 2, 3, 4, 5])
-    next(iter(mine))
-except Exception:
-    mine = Stream()
-
+mine = ShardedStream([0, 1, 2, 3, 4, 5]) if sharded else Stream()
 results = [
     [batch.tolist() for batch in make_loader(mine, num_workers=1, multiprocessing_context=method)]
     for method in multiprocessing.get_all_start_methods()
@@ -440,8 +442,9 @@ print("the same under every start method:", all(result == results[0] for result 
 # ## Memory that grows by reading
 #
 # A forked worker is cheap because it shares the parent's memory until it writes to it. Only then is that
-# page copied. But Python writes to an object whenever it *looks* at it, to count the references. So reading
-# a list of file names slowly copies the whole list, in every worker.
+# page copied. The next worker reads 300,000 file names and assigns to none of them.
+#
+# > **Predict.** Does its memory grow?
 
 
 # %%
@@ -468,16 +471,17 @@ for kind, store in {"list of strings": names, "cu.InMemoryDataset": cu.InMemoryD
 lab.curves(growth, "A worker that only reads", "names read (%)", "memory gained (MB)", x=range(0, 101, 10))
 
 # %% [markdown]
-# Under `fork` the list's line climbs, and it looks just like a leak. Multiply it by millions of records and
-# by all your workers. Under the other two methods both lines are flat, but only because each worker was
-# given its full copy at the start. An array is one object however long it is, so `cu.InMemoryDataset` packs
+# Python writes to an object whenever it *looks* at it, to count the references. So under `fork`, reading
+# the list slowly copies it, and the line climbs just like a leak. Multiply it by millions of records and by
+# all your workers. Under the other two methods both lines are flat, but only because each worker was given
+# its full copy at the start. An array is one object however long it is, so `cu.InMemoryDataset` packs
 # strings into arrays.
 
 # %% [markdown]
 # ### Stretch · Pack the strings yourself
 #
 # Store a list of strings without keeping any Python object for each of them. The strings differ in length,
-# and need not be ASCII.
+# and may hold any character, also a line break or an accent.
 #
 # <details><summary>Hint 1</summary>
 #
