@@ -85,7 +85,9 @@ class _Hands:
         return vars(self) | {"reader": self.pack(self.reader), "pack": None}
 
     def __getitem__(self, task: Task) -> bytes:
-        _sandbox.channel = self.channel
+        if self.channel is not None:
+            _sandbox.connect(self.channel)
+            self.channel = None
         try:
             return cloudpickle.dumps(attempt(self._do, task))
         except Failure as failure:

@@ -20,6 +20,8 @@ from ._places import ARRAYS, COLLECTIONS, SCALARS, Place, length, roots, row, wa
 
 _WHOLE_ATTRIBUTE, _WHOLE_ROW = 2**25, 2**20  # bytes; a larger array is sampled
 _MOST_KEYS, _REFERENCES = 800, 6
+# What these look up is not data. A first read may import modules and compile kernels.
+_NOT_FOLLOWED = (__package__, "importlib.", "numba.", "llvmlite.")
 _BUFFERS = (bytearray, array.array, ctypes.Array, ctypes._SimpleCData)
 
 
@@ -117,7 +119,7 @@ class Watch:
 
         def on_event(frame: types.FrameType, event: str, _: Any) -> None:
             code = frame.f_code
-            if event == "call" and not frame.f_globals.get("__name__", "").startswith(__package__):
+            if event == "call" and not frame.f_globals.get("__name__", "").startswith(_NOT_FOLLOWED):
                 self._code.add(code)
                 if code.co_name in ("__getitem__", "__getitems__") and code.co_argcount > 1:
                     key = frame.f_locals.get(code.co_varnames[1])

@@ -11,7 +11,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import torch
@@ -20,6 +20,17 @@ from . import _private_memory, _shipping
 from ._report import Skip, describe
 
 START_SECONDS = 120  # a spawned process must import torch before it can answer
+BUSY_FACTOR = 20  # work on the processor, such as compiling a kernel, may take this many timeouts
+_BEAT_SECONDS, _BUSY_SHARE = 0.2, 0.03
+
+
+class Channel(NamedTuple):
+    """The two pipes to the caller. Beats have their own, or one could land in the middle of a message."""
+
+    messages: Any
+    beats: Any
+
+
 channel: Any = None
 activity = "starting"
 
@@ -27,29 +38,40 @@ activity = "starting"
 class Stopped(Exception):
     """The sandbox died, or fell silent, during some activity."""
 
-    def __init__(self, activity: str, exit_code: int | None) -> None:
-        self.activity, self.exit_code = activity, exit_code
+    def __init__(self, activity: str, exit_code: int | None, busy: bool) -> None:
+        self.activity, self.exit_code, self.busy = activity, exit_code, busy
+
+
+def connect(to: Channel) -> None:
+    """Call it once in the sandbox and in each of its workers. The caller then hears when they compute."""
+    global channel
+    channel = to
+    threading.Thread(target=_beat, daemon=True).start()
 
 
 def pulse(doing: str, extra_seconds: float = 0) -> None:
     """Say what begins now. Workers of the sandbox may call it too."""
     global activity
     activity = doing
-    channel.send((doing, extra_seconds))
+    channel.messages.send((doing, extra_seconds))
 
 
 def run(work: Callable[[Any], Iterator[Any]], subject: Any, timeout: float, fork: bool) -> Iterator[Any]:
     """The items of `work(subject)`, which runs on a copy of the subject."""
     context: Any = multiprocessing.get_context("fork" if fork else "spawn")
-    receiver, sender = context.Pipe(duplex=False)
+    (receiver, sender), (beats, beater) = context.Pipe(duplex=False), context.Pipe(duplex=False)
     job = (work, subject) if fork else _shipping.by_value((work, subject))
-    process = context.Process(target=_main, args=(sender, job))
+    process = context.Process(target=_main, args=(Channel(sender, beater), job))
     with _shipping.main_script(None), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*multi-threaded.*fork")  # as any DataLoader forks
         process.start()
-    doing, deadline = "starting", time.monotonic() + START_SECONDS
+    doing = "starting"
+    deadline = limit = time.monotonic() + START_SECONDS
     try:
         while True:
+            while beats.poll():
+                beats.recv_bytes()
+                deadline = max(deadline, time.monotonic() + timeout + _BEAT_SECONDS)
             if receiver.poll(0.05):
                 message, extra = receiver.recv(), 0
                 if message is None:
@@ -62,17 +84,17 @@ def run(work: Callable[[Any], Iterator[Any]], subject: Any, timeout: float, fork
                 else:
                     doing, extra = message
                 deadline = time.monotonic() + timeout + extra
-            elif (not process.is_alive() and not receiver.poll()) or time.monotonic() > deadline:
-                raise Stopped(doing, process.exitcode)
+                limit = deadline + (BUSY_FACTOR - 1) * timeout
+            elif (not process.is_alive() and not receiver.poll()) or time.monotonic() > min(deadline, limit):
+                raise Stopped(doing, process.exitcode, busy=limit < deadline)
     finally:
         _kill(process)
-        receiver.close()
-        sender.close()
+        for end in (receiver, sender, beats, beater):
+            end.close()
 
 
-def _main(sender: Any, job: Any) -> None:
-    global channel
-    channel = sender
+def _main(to: Channel, job: Any) -> None:
+    sender = to.messages
     if hasattr(os, "setsid"):
         os.setsid()
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -88,6 +110,7 @@ def _main(sender: Any, job: Any) -> None:
             job = pickle.loads(job)
         else:
             _private_memory.leave_parent()
+        connect(to)
         threading.Thread(target=_end_with_parent, daemon=True).start()
         work, subject = job
         for item in work(subject):
@@ -100,6 +123,15 @@ def _main(sender: Any, job: Any) -> None:
         for worker in multiprocessing.active_children():
             worker.kill()
     sender.send(None)
+
+
+def _beat() -> None:
+    with suppress(OSError):  # the caller has gone
+        while True:
+            before = time.process_time()
+            time.sleep(_BEAT_SECONDS)
+            if time.process_time() - before > _BUSY_SHARE * _BEAT_SECONDS:
+                channel.beats.send_bytes(b"busy")
 
 
 def _end_with_parent() -> None:

@@ -9,18 +9,6 @@ from typing import Any
 import torch
 
 _BY_WORKERS = ("loading", "collating")
-_REMEDIES = {
-    "loading": "Do less for each sample: store the images smaller, cache them decoded, or move the "
-    "augmentation to whole batches.",
-    "collating": "Keep the samples uint8 until they are batched, and avoid Python loops in collate_fn.",
-    "waiting": "The time goes into starting epochs and handing batches over, not into making them. Use "
-    "persistent_workers=True, and send a few large uint8 tensors, not many small ones or floats.",
-    "copying": "Send uint8 and convert on the device. On CUDA, use pin_memory=True.",
-    "augmenting": "Crop early, so that later steps see fewer pixels, and use course_utils.augment with "
-    "merge_warps=True. If the workers have time to spare, give the augmentation to them.",
-    "step": "Faster loading will gain little. Look at the model: mixed precision, torch.compile, or a "
-    "larger batch.",
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,13 +24,15 @@ class Profile:
     what the loader takes beyond loading and collating.
     """
     first_batch: float
-    """The milliseconds of waiting for the very first batch, which include the start of the workers."""
+    """The milliseconds of waiting for the very first batch, including the start of new workers."""
     batches: int
     """How many batches the means are taken over."""
     workers: int
     """The loader's `num_workers`, or 0 if it is not a plain DataLoader."""
     device: torch.device
     """Where the batches were copied to."""
+    _in_use: frozenset[str] = frozenset()
+    """Those of persistent_workers, pin_memory and merge_warps that are already on."""
 
     @property
     def iteration(self) -> float:
@@ -60,15 +50,43 @@ class Profile:
 
     @property
     def advice(self) -> str:
-        """What to try against the bottleneck, in a sentence or two."""
+        """What to try against the bottleneck, in a few sentences."""
         if self.bottleneck == "waiting" and "loading" not in self.milliseconds:
             return "Profile the plain DataLoader behind this iterable, to see what it waits for."
         if self.bottleneck == "waiting" and not self.workers:
             return "The time goes into the sampler, pinning and the loader itself. Try larger batches."
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        sentences, loop = [], self._loop()
+        if self.bottleneck in self._each_worker() and loop["waiting"] < max(loop.values()):
+            sentences.append("The workers set the pace, so a faster loop would only wait longer.")
         if self.bottleneck in _BY_WORKERS and self.workers < cores:
-            return f"Raise num_workers, which is {self.workers}. {_REMEDIES[self.bottleneck]}"
-        return _REMEDIES[self.bottleneck]
+            sentences.append(f"Raise num_workers, which is {self.workers}.")
+        return " ".join([*sentences, self._remedies()[self.bottleneck]])
+
+    def _remedies(self) -> dict[str, str]:
+        """For each stage, leaving out what has been done."""
+
+        def unless(setting: str, words: str) -> str:
+            return "" if setting in self._in_use else words
+
+        less = "store the images smaller, cache them decoded, or move the augmentation to whole batches"
+        if "augmenting" in self.milliseconds:
+            less = "store the images smaller, or cache them decoded"
+        return {
+            "loading": f"Do less for each sample: {less}.",
+            "collating": "Keep the samples uint8 until they are batched, and avoid Python loops in "
+            "collate_fn.",
+            "waiting": "The time goes into starting epochs and handing batches over, not into making them. "
+            + ("Send" if "persistent_workers" in self._in_use else "Use persistent_workers=True, and send")
+            + " a few large uint8 tensors, not many small ones or floats.",
+            "copying": "Send uint8 and convert on the device."
+            + unless("pin_memory", " On CUDA, use pin_memory=True."),
+            "augmenting": "Crop early, so that later steps see fewer pixels"
+            + unless("merge_warps", ", and use course_utils.augment with merge_warps=True")
+            + ". If the workers have time to spare, give the augmentation to them.",
+            "step": "Faster loading will gain little. Look at the model: mixed precision, torch.compile, "
+            "or a larger batch.",
+        }
 
     def _loop(self) -> dict[str, float]:
         return {name: ms for name, ms in self.milliseconds.items() if name not in self._each_worker()}
@@ -85,9 +103,10 @@ class Profile:
             lines.append(f"{name:<12}{ms:9.2f} ms  {note}")
         lines.append(f"{'iteration':<12}{self.iteration:9.2f} ms")
         if self.workers:
-            lines.append(
-                f"{'first batch':<12}{self.first_batch:9.2f} ms    to start the workers; left out above"
-            )
+            start = "to start the workers"
+            if "persistent_workers" in self._in_use:
+                start = "to start new workers, which yours do only once"
+            lines.append(f"{'first batch':<12}{self.first_batch:9.2f} ms    {start}; left out above")
         return "\n".join([*lines, "", f"Bottleneck: {self.bottleneck}.", *textwrap.wrap(self.advice, 90)])
 
     def plot(self) -> Any:

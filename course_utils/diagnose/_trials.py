@@ -9,6 +9,7 @@ import types
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -88,6 +89,13 @@ def pictures(tree: Any) -> dict[Path, Tensor]:
     return {path: bare(x) for path, x in images or signals}
 
 
+def on_image(transform: Callable[..., Any], tree: Any) -> Any:
+    """The batch with only its likeliest images transformed."""
+    path, image = next(iter(pictures(tree).items()))
+    result = transform(image)
+    return map_leaves(lambda where, leaf: result if where == path else leaf, tree)
+
+
 def way_to_call(transform: Callable[..., Any], batch: Any) -> Callable[[Any], Any]:
     """The transform on all of a batch, on its items or on its image, as bytes or as floats."""
 
@@ -97,11 +105,6 @@ def way_to_call(transform: Callable[..., Any], batch: Any) -> Callable[[Any], An
 
     def on_all(tree: Any) -> Any:
         return opened(transform(_closed(tree)))
-
-    def on_image(tree: Any) -> Any:
-        path, image = next(iter(pictures(tree).items()))
-        result = transform(image)
-        return map_leaves(lambda where, leaf: result if where == path else leaf, tree)
 
     def on_items(tree: Any) -> Any:
         if not isinstance(tree, tuple | list):
@@ -114,8 +117,8 @@ def way_to_call(transform: Callable[..., Any], batch: Any) -> Callable[[Any], An
         else ()
     )
     devices = dict.fromkeys([*(tensor.device for tensor in held), torch.device("cpu"), default_device()])
-    errors = []
-    for device, call, convert in itertools.product(devices, (on_all, on_items, on_image), (None, floats)):
+    calls, errors = (on_all, on_items, partial(on_image, transform)), []
+    for device, call, convert in itertools.product(devices, calls, (None, floats)):
 
         def way(tree: Any, device: Any = device, call: Any = call, convert: Any = convert) -> Any:
             own = to_device(map_leaves(lambda _, leaf: own_copy(leaf), tree), device)

@@ -71,9 +71,11 @@ def audit(
 
     `masks` lists the keys of masks that are not typed as `tv_tensors.Mask`, or is a dict from such a key to
     the allowed ids. A key is a name, a position, or a tuple of them for a nested sample, as in
-    `masks=[1]` or `masks={("target", "mask"): range(21)}`.
+    `masks=[1]` or `masks={("target", "mask"): range(21)}`. If it names none, an int64 leaf with the
+    height and width of the image counts as a mask.
 
-    `timeout` is the number of seconds after which one read counts as hanging.
+    `timeout` is the number of seconds after which a read that only waits counts as hanging. A read that keeps
+    the processor busy, as compiling does, gets twenty times as long.
 
     Print the report, end a notebook cell with it, or write `assert report.ok, report` in a test.
     """
@@ -124,6 +126,11 @@ def _run_sandbox(subject: Subject, timeout: float) -> tuple[dict[str, _Outcome],
         if stop.exit_code is None:
             evidence = f"Nothing happened for {timeout:g} s while {stop.activity}."
             fix = "Look for a lock or connection from before the workers start. Or raise timeout."
+            if stop.busy:
+                evidence = (
+                    f"The processor worked for {_sandbox.BUSY_FACTOR * timeout:g} s while {stop.activity}."
+                )
+                fix = "Look for a loop that never ends, such as one that retries a crop. Or raise timeout."
             outcomes["read-hangs"] = [Finding("read-hangs", "error", "dataset", evidence, fix)]
         else:
             outcomes["read-fails"] = _failed(Failure(stop.activity, f"exit code {stop.exit_code}"))

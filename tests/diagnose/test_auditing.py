@@ -24,7 +24,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import course_utils as cu
-from course_utils.diagnose import _shipping, auditing
+from course_utils.diagnose import _sandbox, _shipping, auditing
 from course_utils.diagnose._report import CODES, Finding, Report
 
 
@@ -197,6 +197,29 @@ def test_a_dataset_that_raises_dies_or_hangs(audit, read, code, words, workers):
     report = audit(Rows(read), workers=workers, audit={"timeout": 2 if code == "read-hangs" else 30})
     assert [finding.code for finding in report.findings] == [code] and words in report.findings[0].evidence
     assert not report.ok and not report.passed and len(report.skipped) == len(CODES) - 1
+
+
+def compute(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        pass
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_first_read_that_computes_for_long_is_no_hang(audit, tmp_path, workers):
+    def read(self, index):
+        if not (tmp_path / "compiled").exists():
+            compute(4)
+            (tmp_path / "compiled").touch()
+        return index
+
+    assert "read-hangs" in audit(Rows(read), workers=workers, audit={"timeout": 2}).passed
+
+
+def test_a_read_that_computes_for_ever_is_a_hang(audit, monkeypatch):
+    monkeypatch.setattr(_sandbox, "BUSY_FACTOR", 2)
+    (finding,) = audit(Rows(lambda *_: compute(999)), audit={"timeout": 2}).findings
+    assert finding.code == "read-hangs" and "worked for 4 s while reading dataset[0]" in finding.evidence
 
 
 @pytest.mark.skipif(not auditing._CAN_FORK, reason="needs Linux")

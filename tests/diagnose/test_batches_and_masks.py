@@ -101,6 +101,37 @@ def test_sound_masks(audit, change):
     assert "mask-values" in audit(scenes(change), workers=0).passed
 
 
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda image, mask: (image, mask),
+        lambda image, mask: (image / 255, mask[None]),
+        lambda image, mask: (image.permute(1, 2, 0).numpy(), mask.numpy()),
+    ],
+)
+def test_an_int64_leaf_of_the_images_size_counts_as_a_mask(audit, pair):
+    def dataset(mode):
+        image = torch.zeros(3, 150, 150, dtype=torch.uint8)
+        return Rows(lambda _, i: pair(image, resized(MASKS[i] * 50, mode, 150).long()), 8)
+
+    assert found(audit(dataset("bilinear"), workers=0)) == {"mask-values": "sample[1]"}
+    assert "mask-values" in audit(dataset("nearest-exact"), workers=0).passed
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [
+        (lambda i: MASKS[i].byte(), "pass masks=['mask']"),
+        (lambda i: MASKS[i][None].float(), "pass masks=['mask']"),
+        (lambda i: IMAGES[i], "no leaf is"),
+        (lambda i: MASKS[i][:20].long(), "no leaf is"),
+    ],
+)
+def test_any_other_plane_of_that_size_is_only_pointed_out(audit, other, words):
+    report = audit(Rows(lambda _, i: {"image": IMAGES[i], "mask": other(i)}, 8), workers=0)
+    assert words in report.skipped["mask-values"]
+
+
 def test_a_mask_spoilt_by_the_transform_or_left_sound(audit):
     def recolour(batch):
         return {

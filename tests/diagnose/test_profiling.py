@@ -13,6 +13,7 @@ from torch.utils.data import (
     default_collate,
     get_worker_info,
 )
+from torchvision.tv_tensors import KeyPoints
 
 import course_utils as cu
 from course_utils.diagnose import _twin, profiling
@@ -131,6 +132,54 @@ def test_any_other_iterable_counts_as_waiting():
 def test_the_bottleneck_is_what_holds_the_loop_up(loading, waiting, step, bottleneck):
     times = {"loading": loading, "collating": 4, "waiting": waiting, "copying": 0, "step": step}
     assert Profile(times, 0, 20, 4, torch.device("cpu")).bottleneck == bottleneck
+
+
+@pytest.mark.parametrize(
+    ("stage", "setting"),
+    [("waiting", "persistent_workers"), ("copying", "pin_memory"), ("augmenting", "merge_warps")],
+)
+def test_a_setting_that_is_on_is_not_advised(stage, setting):
+    times = {"loading": 1, "collating": 1, "waiting": 1, "copying": 1, "augmenting": 1, stage: 50}
+    off, on = (Profile(times, 0, 20, 2, torch.device("cuda"), frozenset(used)) for used in ([], [setting]))
+    assert setting in off.advice and setting not in on.advice
+    assert ("only once" in str(on)) == (setting == "persistent_workers") and "only once" not in str(off)
+
+
+def test_the_settings_are_read_from_the_loader_and_the_transform():
+    loader = DataLoader(torch.rand(8, 1, 4, 4), 2, num_workers=1, persistent_workers=True)
+    transform = cu.augment.Compose([cu.augment.Pad(1)], merge_warps=True, backend="torch")
+    assert profile(loader, None, transform, batches=1)._in_use == {"persistent_workers", "merge_warps"}
+
+
+def test_advice_says_why_a_longer_stage_is_not_the_bottleneck_and_knows_of_the_transform():
+    times = {"loading": 190, "collating": 4, "waiting": 38, "copying": 0, "augmenting": 41, "step": 21}
+    advice = Profile(times, 0, 20, 2, torch.device("cpu")).advice
+    assert advice.startswith("The workers set the pace") and "whole batches" not in advice
+    assert "whole batches" in profile(DataLoader(Rows(), 4)).advice
+
+
+PAIRS = [(torch.ones(2, 1, 4, 4), torch.arange(2))]
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [lambda batch: (batch[0].neg(), batch[1].clone()), lambda images, labels: (-images, labels), torch.neg],
+    ids=["batch", "items", "image"],
+)
+def test_functions_take_the_batch_its_items_or_its_image(transform):
+    seen = []
+    profile(PAIRS, lambda images, labels: seen.append((images.mean().item(), labels.tolist())), transform)
+    assert seen == [(-1, [0, 1])] * 22
+
+
+def test_an_error_in_a_function_is_the_first_one_and_says_what_was_passed():
+    with pytest.raises(TypeError, match="gave step a batch that is a tuple of 2 items"):
+        profile(PAIRS, torch.nn.Conv2d(1, 1, 1))
+    with pytest.raises(AttributeError, match="'tuple' object has no attribute"):
+        profile(PAIRS, None, lambda batch: batch.image)
+    points = KeyPoints(torch.zeros(2, 1, 2), canvas_size=(4, 4))
+    with pytest.raises(ValueError, match="layout"):
+        profile([(PAIRS[0][0], points)], None, cu.augment.RandomHorizontalFlip(1))
 
 
 def test_a_device_is_waited_for(monkeypatch):

@@ -1,5 +1,6 @@
 """A mask has been blended or recoloured."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
@@ -17,6 +18,7 @@ from .._report import Finding, Severity, Skip
 from .._trials import on_trial, way_to_call
 
 Named = dict[Path, set[int] | None]
+_SMALLEST = 16  # pixels a side; less is no picture
 _FILLS = {0, 255, -1, -100}
 _FIX = "Resize and warp masks with nearest-exact, and keep colour changes and scaling away from them."
 
@@ -45,7 +47,12 @@ def check(samples: list[Any], batch: Any, transform: Any, named: Named) -> list[
     typed = {
         path: None for tree in found[: len(samples) or 1] for path, x in tree.items() if isinstance(x, Mask)
     }
+    alike = {} if named else _like_masks(found[0])
+    typed |= {path: None for path, is_int64 in alike.items() if is_int64}
     if not typed and not named:
+        for path in alike:
+            key = path[0] if len(path) == 1 else path
+            raise Skip(f"{show(path)} looks like a mask. If it is one, pass masks=[{key!r}].")
         raise Skip("no leaf is a tv_tensors.Mask, and masks names none.")
     findings = []
     for path, ids in (typed | named).items():
@@ -59,6 +66,29 @@ def check(samples: list[Any], batch: Any, transform: Any, named: Named) -> list[
         if fault:
             findings.append(Finding("mask-values", fault[0], where, f"{where} {fault[1]}", _FIX))
     return findings
+
+
+def _like_masks(tree: dict[Path, Any]) -> dict[Path, bool]:
+    """The leaves that could be masks, having the size of the image, and whether each holds int64.
+
+    That is the dtype of class labels for a loss. Any other plane could as well be a depth or a grey picture.
+    """
+    arrays: dict[Path, Any] = {
+        path: np.asarray(leaf) if isinstance(leaf, PIL.Image.Image) else leaf
+        for path, leaf in tree.items()
+        if isinstance(leaf, Tensor | np.ndarray | PIL.Image.Image)
+    }
+    is_int64 = {path: str(x.dtype).removeprefix("torch.") == "int64" for path, x in arrays.items()}
+    image = next((path for path, x in arrays.items() if x.ndim >= 3 and not is_int64[path]), None)
+    if image is None:
+        return {}
+    shape = tuple(arrays.pop(image).shape)
+    sizes = [size for size in (shape[-2:], shape[-3:-1]) if min(size) >= _SMALLEST]  # channels first or last
+    return {
+        path: is_int64[path]
+        for path, x in arrays.items()
+        if tuple(x.shape[-2:]) in sizes and (is_int64[path] or math.prod(x.shape[:-2]) == 1)
+    }
 
 
 def _by_position(path: Path, node: Any) -> Path:
@@ -118,7 +148,7 @@ def _rim_values(plane: Tensor) -> list[float] | None:
     """The values that look like a rounded blend. None if the plane has no flat regions to tell them from."""
     flat = (plane[1:, 1:] == plane[:-1, 1:]) & (plane[1:, 1:] == plane[1:, :-1])
     values, which, counts = plane.unique(return_inverse=True, return_counts=True)
-    if min(plane.shape) < 16 or len(values) < 2 or flat.float().mean() < 0.5:
+    if min(plane.shape) < _SMALLEST or len(values) < 2 or flat.float().mean() < 0.5:
         return None
     low, high = (sign * max_pool2d(sign * plane[None], 5, 1, 2)[0] for sign in (-1, 1))
     between = torch.bincount(which[(low < plane) & (plane < high)], minlength=len(values))
