@@ -223,6 +223,7 @@ ANSWERS = {
         lambda images, i: v2.functional.to_dtype(images[i], torch.float32, scale=True),
         {
             "still converted": lambda images, i: images.float()[i] / 255,
+            "all the images": lambda images, i: torch.from_numpy(images.numpy().astype("f4") / 255)[i],
             "scaled": lambda images, i: images[i],
             "float32": lambda images, i: images[i].double() / 255,
         },
