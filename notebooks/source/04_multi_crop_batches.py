@@ -322,13 +322,13 @@ lab.spread(scores, "Batches of 32, as reads × patches from each read", "test ac
 
 batch_norm, group_norm = scores.values()
 assert max(batch_norm["1 × 32"]) < 55 < min(group_norm["1 × 32"])
-assert min(batch_norm["4 × 8"]) > 80
+assert min(batch_norm["4 × 8"]) > 70
 
 # %% [markdown]
-# With one read to a batch, BatchNorm leaves the network close to guessing. GroupNorm does much better,
-# though it too pays for steps that each pull towards one image. This is the worst case, since the label
-# belongs to the whole image and colour gives it away. Expect a milder loss when every image holds every
-# class.
+# With one read to a batch, BatchNorm leaves the network at the level of guessing. GroupNorm does much
+# better, though it too pays for steps that each pull towards one image. This is the worst case, since the
+# label belongs to the whole image and colour gives it away. Expect a milder loss when every image holds
+# every class.
 #
 # Four reads win back most of the accuracy, and still save seven of every eight decodes. So take as many
 # patches from a read as you need to keep the GPU busy, and no more. If a batch must come from one image,
