@@ -131,6 +131,6 @@ def _timed_batches(loader: Any, plain: bool) -> Generator[tuple[Any, Seconds], N
     while found:
         found = False
         for item in loader:
-            batch, row = item if plain else (item, {})
+            batch, row = item if plain else (item, Seconds())
             yield batch, {**row, "waiting": perf_counter() - start}
             found, start = True, perf_counter()
