@@ -33,6 +33,9 @@ class _Key(tuple[int, float]):
             "Wrap the dataset in ScaledDataset, outside any Subset or ConcatDataset."
         )
 
+    def __lt__(self, other: Any) -> bool:  # ConcatDataset begins by asking whether the index is negative
+        return super().__lt__(other) if isinstance(other, tuple) else self.__index__()
+
 
 class ScaledBatchSampler(BatchSampler):
     """A batch sampler for multi-scale training: it yields `(index, scale)` keys, with one scale a batch.

@@ -8,7 +8,7 @@ import pytest
 import torch
 from support import assert_same, photos
 from torch import nn
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import ConcatDataset, DataLoader, Subset
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
@@ -134,7 +134,8 @@ def test_the_error_gives_the_way_out(action, advice):
 def test_a_scaled_sampler_in_the_wrong_place_is_explained(batch_size):
     sampler = cu.ScaledBatchSampler(range(4), batch_size, False, (0.5, 1.5))
     dataset = cu.ScaledDataset(photos(), 32)
-    for unwrapped in (list(photos()), cu.InMemoryDataset(photos()), Subset(dataset, [0, 1, 2, 3])):
+    wrapped_again = [Subset(dataset, [0, 1, 2, 3]), ConcatDataset([dataset])]
+    for unwrapped in (list(photos()), cu.InMemoryDataset(photos()), *wrapped_again):
         with pytest.raises(TypeError, match=r"ScaledBatchSampler.* ScaledDataset"):
             first_batch(unwrapped, batch_sampler=sampler)
     with pytest.raises(ValueError, match="as batch_sampler="):
