@@ -26,6 +26,7 @@ def show(
     columns: int | None = None,
     rows: Sequence[str] = (),
     points: Sequence[Any] = (),
+    predicted: bool = False,
     boxes: Sequence[Any] = (),
     classes: Sequence[str] = (),
     scale: tuple[str, float, float] | None = None,
@@ -38,7 +39,7 @@ def show(
     A panel is an image (uint8, or floats from 0 to 1), an integer mask (H, W) whose ids `classes` names,
     or a float field (H, W) coloured by `scale`: (label, low, high). `points` holds Kaggle landmarks and
     `boxes` (x, y, width, height) rectangles, one entry a panel. `window` zooms to (left, right, top, bottom).
-    `same_scale` draws smaller pictures smaller.
+    `same_scale` draws smaller pictures smaller. With `predicted`, the legend does not call the points labels.
     """
     headings = list(panels) if isinstance(panels, Mapping) else [""] * len(panels)
     pictures = [_array(panel) for panel in (panels.values() if isinstance(panels, Mapping) else panels)]
@@ -67,7 +68,9 @@ def show(
             panel.set(xlim=window[:2], ylim=window[:1:-1])
         panel.autoscale(False)
         if index < len(points) and points[index] is not None:
-            _draw_points(panel, points[index], 46 if inches > 2.5 else 20)
+            _draw_points(
+                panel, points[index], 46 if inches > 2.5 else 20, "predicted" if predicted else "labelled"
+            )
         for x, y, wide, high in boxes[index] if index < len(boxes) else ():
             panel.add_patch(Rectangle((x - 0.5, y - 0.5), wide, high, fill=False, color=YELLOW, lw=1.3))
         if axes:
@@ -113,11 +116,11 @@ def _draw(panel: Axes, picture: np.ndarray, scale: tuple[str, float, float] | No
     return None
 
 
-def _draw_points(panel: Axes, points: Any, size: float) -> None:
+def _draw_points(panel: Axes, points: Any, size: float, kind: str) -> None:
     xy = torch.as_tensor(points).detach().cpu().reshape(-1, 2).numpy()
     sides = np.array(
         [next((side for side in ("left", "right") if side in name), "centre") for name in KAGGLE15]
     )
     for side, (colour, marker) in _MARKERS.items():
         x, y = xy[sides == side].T
-        panel.scatter(x, y, size, colour, marker=marker, edgecolors="black", lw=0.6, label=f"labelled {side}")
+        panel.scatter(x, y, size, colour, marker=marker, edgecolors="black", lw=0.6, label=f"{kind} {side}")

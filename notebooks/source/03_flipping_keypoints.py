@@ -439,6 +439,7 @@ lab.show(
     "What the networks predict",
     rows=["correct flip", "without the swap"],
     points=[face_points for guess in guesses.values() for face_points in guess[:3]],
+    predicted=True,
 )
 
 # How far the left eye is to the right of the right eye, in a typical face

@@ -139,6 +139,7 @@ lab.show(
     VALID_IMAGES[:5],
     f"The inherited model is off by {error(net):.1f} px, and the average face by {lazy:.1f} px",
     points=net(VALID_IMAGES[:5]),
+    predicted=True,
 )
 assert all(error(net) > lazy for net, _ in runs["as inherited"])
 
@@ -430,7 +431,7 @@ if mine["shift"] is not shift and mine["mirror"] is not mirror:
     first, *mended = runs
     net = runs[mended[-1]][0][0]
     title = f"The same network, data and steps: off by {error(net):.1f} px"
-    lab.show(VALID_IMAGES[:5], title, points=net(VALID_IMAGES[:5]))
+    lab.show(VALID_IMAGES[:5], title, points=net(VALID_IMAGES[:5]), predicted=True)
     assert all(max(errors[name]) < min(errors[first]) / 2 for name in mended)
 
 # %% [markdown]

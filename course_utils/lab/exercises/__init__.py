@@ -91,7 +91,8 @@ def _describe(error: Exception) -> str:
     where = f"\n    at: {theirs[-1].line}" if theirs else ""
     lines = str(error).strip().splitlines() or [""]
     reason = lines[-1] if "DataLoader worker" in lines[0] else lines[0]
-    return f"Your answer led to {type(error).__name__}: {reason}{where}"
+    name = type(error).__name__
+    return f"Your answer led to {name}: {reason.removeprefix(f'{name}: ')}{where}"
 
 
 @contextmanager

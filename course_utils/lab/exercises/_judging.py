@@ -1,5 +1,6 @@
 """The few moves that every check is made of."""
 
+import tracemalloc
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -59,3 +60,17 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
             "data. Clone it first, or use operations that make a new tensor.",
         )
     return result
+
+
+def numpy_bytes(job: Callable[[], Any]) -> int:
+    """The peak of what a job allocates outside torch."""
+    tracing = tracemalloc.is_tracing()
+    tracemalloc.start()
+    try:
+        tracemalloc.reset_peak()
+        before, _ = tracemalloc.get_traced_memory()
+        job()
+        return tracemalloc.get_traced_memory()[1] - before
+    finally:
+        if not tracing:
+            tracemalloc.stop()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ._judging import close, compare, need, tensor
+from ._judging import close, compare, need, numpy_bytes, tensor
 
 _EXPRESSIONS: dict[str, tuple[Callable[[Tensor], Tensor], str]] = {
     "a": (lambda x: x[2], "An integer index only moves the start of the window."),
@@ -95,8 +95,11 @@ def cheap_crop(answer: Any) -> str:
     sizes = [
         size for address, size in made.sizes.items() if address != _storage(store) and size >= right.nbytes
     ]
+    large = torch.zeros(4, 3, 300, 300)
+    small = max(sizes, default=0) <= right.nbytes
     need(
-        max(sizes, default=0) <= right.nbytes, "Safe, but you made a tensor larger than the crop. Crop first."
+        small and numpy_bytes(lambda: answer(large, 2, 3, 5, 4, 1.5)) < large[0, 0].nbytes,
+        "Safe, but you made a tensor larger than the crop. Crop first.",
     )
     need(len(sizes) <= 1, "Safe, but the crop is copied twice. Multiplying makes a new tensor already.")
     return "One allocation, of just the size of the crop."

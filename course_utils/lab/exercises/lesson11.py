@@ -1,7 +1,5 @@
 """Checks for the capstone."""
 
-import tracemalloc
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,7 +8,7 @@ from torch.utils.data import DataLoader
 
 from ...keypoints import KeypointLayout
 from ...workers import portable
-from ._judging import call, close, compare, need, parts, tensor
+from ._judging import call, close, compare, need, numpy_bytes, parts, tensor
 
 
 def shift(answer: Any) -> str:
@@ -106,20 +104,6 @@ class _Largest(TorchFunctionMode):
         return result
 
 
-def _numpy_bytes(job: Callable[[], Any]) -> int:
-    """The peak of what a job allocates outside torch."""
-    tracing = tracemalloc.is_tracing()
-    tracemalloc.start()
-    try:
-        tracemalloc.reset_peak()
-        before, _ = tracemalloc.get_traced_memory()
-        job()
-        return tracemalloc.get_traced_memory()[1] - before
-    finally:
-        if not tracing:
-            tracemalloc.stop()
-
-
 def fetch(answer: Any) -> str:
     images = torch.randint(256, (20, 1, 6, 6), dtype=torch.uint8)
     wrong = {"The face should be scaled to 0 to 1.": images[7]}
@@ -128,7 +112,7 @@ def fetch(answer: Any) -> str:
         face = answer(images, 7)
     need(tensor(face).dtype == torch.float32, f"The network needs torch.float32, not {face.dtype}.")
     many = images.repeat(2000, 1, 1, 1)
-    cheap = largest.values <= images[7].numel() and _numpy_bytes(lambda: answer(many, 7)) < many.numel()
+    cheap = largest.values <= images[7].numel() and numpy_bytes(lambda: answer(many, 7)) < many.numel()
     need(cheap, "The result is right, but all the images are still converted.")
     return "One face costs one face."
 

@@ -208,6 +208,9 @@ ANSWERS = {
                 store[i][top : top + n, left : left + n] * gain
             ),
             "store changed": cropper(torch.Tensor.mul_),
+            "Crop first": cropper(
+                torch.Tensor.mul_, lambda store, i: torch.from_numpy(store[i].numpy().copy())
+            ),
             "copied twice": cropper(lambda crop, gain: crop.clone() * gain),
             "larger than the crop": cropper(torch.Tensor.mul_, lambda store, index: store[index].clone()),
         },

@@ -61,6 +61,13 @@ def test_open_exercises_and_errors_are_reported_not_raised(capsys):
     assert "  ✗ 00-channels-last" in capsys.readouterr().out
 
 
+def test_an_error_in_a_worker_is_named_once():
+    def in_a_worker(image):
+        raise ValueError("Caught ValueError in DataLoader worker process 0.\nTraceback\nValueError: no")
+
+    assert lab.check("00-channels-last", in_a_worker).message.startswith("Your answer led to ValueError: no")
+
+
 def test_an_unknown_id_lists_the_known_ones():
     with pytest.raises(ValueError, match="03-mirror"):
         lab.check("03-miror", None)
