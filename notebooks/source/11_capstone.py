@@ -438,7 +438,7 @@ if mine["shift"] is not shift and mine["mirror"] is not mirror:
 # The bugs were not equal. The two that made the labels *false* account for nearly all of the error, and
 # mending them more than halves it. Those that only took away variety are worth far less here: compare the
 # last two rows with the spread of their dots before you believe in any difference. So look for false labels
-# first. The time is a separate matter: a correct flip even adds a little, and the gain comes from `fetch`.
+# first. The time is a separate matter: true labels save none of it, and the gain comes from `fetch`.
 #
 # Which of the two label bugs is worse? To learn what one costs by itself, put it back into your mended
 # pipeline, as in `error(train(mine | {"shift": shift}, seed=0)[0])`.
