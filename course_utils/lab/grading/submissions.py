@@ -60,8 +60,9 @@ def _in_own_folder(top: Path, folder: Path) -> list[Submission]:
 
 def _named_after_file(submission: Submission) -> Submission:
     name = re.sub(r"(\.(ipynb|json|txt))+$", "", submission.path.name, flags=re.IGNORECASE)
-    shorter = name.replace(submission.lesson.stem, "").strip(" _-.") if submission.lesson else name
-    submission.student = shorter if shorter and submission.lesson and submission.lesson.stem in name else name
+    if submission.lesson and submission.lesson.stem in name:
+        name = name.replace(submission.lesson.stem, "").strip(" _-.") or name
+    submission.student = name
     return submission
 
 
