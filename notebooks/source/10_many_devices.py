@@ -37,8 +37,9 @@ lab.setup()
 # all have come.
 #
 # Each rank should read its own part of the data, and the natural way is `indices[rank::2]`. The job below
-# does that with 9 samples and batches of 2. In place of gradients, the ranks exchange their epoch and step.
-# `lab.torchrun` saves the text as a file and runs `torchrun --nproc-per-node=2` on it.
+# does that with 9 samples and batches of 2. Each rank prints its epoch before a meeting, where a one
+# stands in for the gradients. `lab.torchrun` saves the text as a file, runs `torchrun --nproc-per-node=2` on
+# it, and returns what each rank printed.
 #
 # > **Predict.** Rank 0 gets five samples, and rank 1 gets four. When does something go wrong: at once, at
 # > the end of the first epoch, or later?
@@ -51,19 +52,20 @@ dist.init_process_group("gloo")
 mine = list(range(9))[dist.get_rank() :: 2]
 try:
     for epoch in range(3):
-        for step, batch in enumerate(torch.utils.data.DataLoader(mine, batch_size=2)):
-            met = [torch.zeros(2, dtype=torch.int64) for rank in range(2)]
-            dist.all_gather(met, torch.tensor([epoch, step]))
-            print(int(met[0][0]), int(met[1][0]))
+        for batch in torch.utils.data.DataLoader(mine, batch_size=2):
+            print(epoch)
+            dist.all_reduce(torch.ones(1))  # the meeting
+    print("has finished")
 except RuntimeError:
-    print(f"rank {dist.get_rank()} is left alone in epoch {epoch}")
+    print("is left alone")
 dist.destroy_process_group()
 """
-*meetings, last_words = lab.torchrun(job)[0].splitlines()
-epochs = np.loadtxt(meetings, dtype=int).T
-rows = {"rank 0": [*epochs[0], int(last_words.split()[-1])], "rank 1": epochs[1]}
-lab.diagrams.deal("The epoch that each rank is in, until one is left alone", rows, "meeting")
-print(last_words)
+rows = {}
+for rank, text in enumerate(lab.torchrun(job)):
+    *epochs, last_words = text.splitlines()
+    rows[f"rank {rank}"] = [int(epoch) for epoch in epochs]
+    print("rank", rank, last_words)
+lab.diagrams.deal("The epoch that each rank is in", rows, "meeting")
 
 # %% [markdown]
 # Rank 0 has three batches in an epoch, and rank 1 has two. A meeting has no name, so rank 0's last step of
@@ -244,32 +246,81 @@ print("after 3 steps the sampler says", counts[2])
 # %% [markdown]
 # This is the prefetch of lesson 05 again: two batches for each of two workers. A run that resumed from the
 # sampler's count would skip four batches, with no sign of it. Only the loop knows what it has **consumed**.
+#
+# So the loop saves its count, and the sampler must find its way back from that. It then has to remember
+# where its next pass begins. The one below moves on by an epoch whenever it is asked for a pass, and its only
+# batch holds the epoch's number.
+#
+# > **Predict.** Three passes give epochs 0, 1 and 2. Can a worker change that?
+
+
+# %%
+class Eager:
+    epoch = -1
+
+    def __iter__(self):
+        self.epoch += 1
+        return iter([[self.epoch]])
+
+
+for workers in (0, 1):
+    loader = DataLoader(range(10), batch_sampler=Eager(), num_workers=workers)
+    print(f"num_workers={workers}: epochs", [int(batch) for _ in range(3) for batch in loader])
 
 # %% [markdown]
-# ### Exercise 3 · The rest of the run
+# A loader with workers calls `iter(sampler)` twice as it starts, and throws the first result away. After a
+# resume, that lost pass would be the rest of the unfinished epoch. A generator is safe, because its body
+# does not start until the first batch is asked for.
+
+# %% [markdown]
+# ### Exercise 3 · A sampler that resumes
 #
-# `plan(epoch)` returns an epoch's list of batches. A run of `epochs` epochs was stopped after `done` steps
-# in all. Return the batches that are still to come. The epochs may differ in length, as they do with
-# constant pixels.
+# `plan(epoch)` returns an epoch's list of batches, and the epochs differ in length, as they do with constant
+# pixels. A run was stopped after `done` steps in all. Write a batch sampler whose first pass starts with the
+# next batch and stops at the end of that batch's epoch. Each later pass is the next whole epoch.
 #
 # <details><summary>Hint 1</summary>
 #
-# Skipping is cheap here, since these are lists of indices and no image is loaded. Take care to skip only
-# once, and not in each epoch.
+# In `__init__`, turn `done` into an epoch and a number of batches to skip: take off whole epochs for as long
+# as they fit. That is cheap, since these are lists of indices and no image is loaded.
 #
+# <details><summary>Hint 2</summary>
+#
+# In `__iter__`, cut this pass's batches from the plan, move on to the next epoch with nothing to skip, and
+# `yield from` the batches.
+#
+# </details>
 # </details>
 
 
 # %% tags=["exercise"]
-def remaining(plan, done, epochs):
-    # BEGIN SOLUTION
-    everything = itertools.chain.from_iterable(map(plan, range(epochs)))
-    return list(itertools.islice(everything, done, None))
-    # END SOLUTION
+class Resuming:
+    def __init__(self, plan, done):
+        # BEGIN SOLUTION
+        self.plan, self.epoch, self.skip = plan, 0, done
+        while self.skip >= len(plan(self.epoch)):
+            self.skip -= len(plan(self.epoch))
+            self.epoch += 1
+        # END SOLUTION
+
+    def __iter__(self):
+        # BEGIN SOLUTION
+        batches = self.plan(self.epoch)[self.skip :]
+        self.epoch, self.skip = self.epoch + 1, 0
+        yield from batches
+        # END SOLUTION
 
 
 # %%
-lab.check("10-resume", remaining)
+def plan(epoch):
+    return [[10 * epoch + step] for step in range(4 + epoch % 2)]
+
+
+if lab.check("10-resume", Resuming):
+    loader = DataLoader(range(30), batch_sampler=Resuming(plan, done=6), num_workers=1)
+    rows = {f"the plan of epoch {epoch}": [index for (index,) in plan(epoch)] for epoch in range(3)}
+    rows |= {f"your {name} pass": [int(batch) for batch in loader] for name in ("first", "second")}
+    lab.diagrams.deal("Resumed after six steps, through a real worker", rows, "step")
 
 # %% [markdown]
 # ## What `course_utils` adds
@@ -395,32 +446,49 @@ filled = (batches[-1] + batches[0])[:3]
 print([(index, round(scale, 2)) for index, scale in filled])
 
 # %% [markdown]
-# ### Stretch · A padded batch
+# Those keys cannot be stacked. But if a dataset has `__getitems__`, the loader hands it all the keys of a
+# batch at once, and `cu.ScaledDataset` then reads them all at the first key's scale. The page "Many devices,
+# and resuming" in the course's documentation has a tested recipe for each framework.
+
+# %% [markdown]
+# ### Stretch · Resume on other devices
 #
-# Those keys cannot be stacked. If a dataset has `__getitems__`, the loader hands it all the keys of a batch
-# at once, and it can mend them there. Return the keys with the scale that was drawn for this batch.
+# A job comes back from the cluster's queue with another number of devices. Its epoch had been dealt to
+# `before` ranks as `order[rank::before]`, and each of them had trained on the first `used` of its samples.
+# Return the rest of the epoch for one of the new `ranks`: equal shares that cover every sample not yet
+# trained on, with as little padding as possible.
 #
 # <details><summary>Hint 1</summary>
 #
-# The padding is added at the end, so one key can always be trusted.
+# Deal twelve numbers to two ranks on paper, and cross out the first two of each. Where in `order` are the
+# crosses?
 #
+# <details><summary>Hint 2</summary>
+#
+# What is left is Exercise 1 without the shuffle. Near the end of an epoch there may be fewer samples than
+# ranks, and one sample must then be repeated several times.
+#
+# </details>
 # </details>
 
 
 # %% tags=["exercise"]
-def one_scale(keys):
+def reshard(order, used, before, rank, ranks):
     # BEGIN SOLUTION
-    return [(index, keys[0][1]) for index, _ in keys]
+    rest = order[used * before :]
+    padded = itertools.islice(itertools.cycle(rest), len(rest) + -len(rest) % ranks)
+    return list(padded)[rank::ranks]
     # END SOLUTION
 
 
 # %%
-lab.check("10-padded", one_scale)
+if lab.check("10-reshard", reshard):
+    order = list(range(17))
+    rows = {f"used by old rank {rank}": order[rank::2][:3] for rank in range(2)}
+    rows |= {f"left for new rank {rank}": reshard(order, 3, 2, rank, 3) for rank in range(3)}
+    lab.diagrams.deal("17 samples, from two ranks to three", rows, "position in the share")
 
 # %% [markdown]
-# `cu.ScaledDataset` does that. The page "Many devices, and resuming" in the course's documentation has a
-# tested recipe for each framework.
-#
 # ## Key points
 #
 # - Every rank must take the same number of steps. A mismatch shows late, as a hang.
@@ -428,6 +496,7 @@ lab.check("10-padded", one_scale)
 # - Ranks share the shuffle and the scale, but not the augmentation. Hash seeds from the place in the run, and
 #   do not add them.
 # - To resume, count the batches that the loop consumed, not those that the sampler handed out.
+# - A sampler that keeps its place needs a generator as `__iter__`, since a loader may call it twice.
 
 # %% [markdown]
 # ## Questions
@@ -447,7 +516,8 @@ lab.check("10-padded", one_scale)
 # <details><summary>Answer</summary>
 #
 # Four ranks deal the data differently, so "three batches consumed" would mean other samples. Some would be
-# seen twice and some never. Start that epoch again with `set_epoch`.
+# seen twice and some never. The rest would have to be dealt anew, as in the stretch, and the run would still
+# not be the same one. Start that epoch again with `set_epoch`.
 #
 # </details>
 #

@@ -1,5 +1,6 @@
 """Checks for "Many devices"."""
 
+from itertools import islice
 from typing import Any
 from unittest import mock
 
@@ -90,49 +91,79 @@ def _hash_elsewhere(value: Any, here: Any = hash) -> int:
 
 
 def resume(answer: Any) -> str:
-    def attempt(lengths: list[int], done: int, otherwise: str) -> None:
+    def attempt(lengths: list[int], done: int, otherwise: str | None = None, workers: bool = False) -> None:
+        epochs = [[[epoch, step] for step in range(lengths[epoch % 3])] for epoch in range(9)]
+        stored = [list(batches) for batches in epochs]
+
         def plan(epoch: int) -> list[list[int]]:
-            return [[epoch, batch] for batch in range(lengths[epoch % 3])]
+            need(epoch < len(epochs), "It runs on through the epochs. A pass ends with its epoch.")
+            return stored[epoch]
 
-        result = answer(plan, done, 3)
-        need(result is not None, "The result is None. Is a `return` missing?")
-        rest, whole = list(result), [batch for epoch in range(3) for batch in plan(epoch)]
-        if rest == whole[done:]:
-            return
-        within = whole[done][1] if done < len(whole) else 0
-        wrong = [
-            ("The unfinished epoch starts over.", whole[done - within :]),
-            ("The last batch that was done comes again.", whole[done - 1 :]),
-            ("One batch too many is skipped. `done` batches have been used.", whole[done + 1 :]),
-            *(
-                ("Batches are skipped in every epoch, not just once.", [b for b in batches if b[1] >= skip])
-                for batches, skip in ((whole[done:], within), (whole, done))
-            ),
-        ]
-        known = (text for text, batches in wrong if rest == batches and len(set(lengths)) == 1)
-        raise Mistake(next(known, otherwise))
+        sampler = answer(plan, done)
+        need(hasattr(sampler, "__iter__"), "Pass the class itself, with an `__iter__` method.")
+        passes = []
+        for _ in range(3):
+            if workers:
+                iter(sampler)
+            passes.append(list(islice(sampler, 100)))
+        epoch, step = [batch for batches in epochs for batch in batches][done]
+        if passes != [epochs[epoch][step:], epochs[epoch + 1], epochs[epoch + 2]]:
+            raise Mistake(otherwise or _resume_mistake(passes, epochs[epoch:], step, done))
+        need(stored == epochs, "The plan's own lists were changed. Slice them, which makes a copy.")
 
-    for done in (6, 0, 4, 11, 12):
-        attempt(
-            [4, 4, 4], done, f"After {done} of 12 batches, the last {12 - done} should be left, in order."
-        )
-    for done in (2, 6, 8):
+    for done in (6, 2, 0, 4, 11):
+        attempt([4, 4, 4], done)
+    for done in (2, 6, 8, 13):
         attempt(
             [3, 5, 4], done, "Right only if all epochs are equally long. With constant pixels they are not."
         )
-    return "Nothing repeated, and nothing skipped."
+    attempt(
+        [3, 5, 4],
+        6,
+        "Right without workers. With them, `iter` is called twice, and a pass is lost. Make `__iter__` a "
+        "generator, with `yield`.",
+        workers=True,
+    )
+    return "Nothing repeated and nothing skipped, with workers or without."
 
 
-def padded(answer: Any) -> str:
-    keys = [(9, 0.63), (0, 0.92), (1, 0.92)]
-    result = answer(list(keys))
-    need(result is not None, "The result is None. Is a `return` missing?")
-    need(not isinstance(result, float), "Return all the keys, each as (index, scale), not just the scale.")
-    indices, scales = zip(*result, strict=True)
-    need(len(set(scales)) == 1, "The scales still differ, so the samples cannot be stacked.")
-    need(indices == (9, 0, 1), "Keep every sample, in order. The padding is there to make the batch full.")
-    need(scales[0] == 0.63, "Use the scale of the first key: that is the one drawn for this batch.")
-    return "One scale, and a full batch."
+def _resume_mistake(passes: list[list[Any]], epochs: list[list[Any]], step: int, done: int) -> str:
+    """Why `passes` are not `epochs`, the first of them from `step` on."""
+    first, second, _ = passes
+    rest = epochs[0][step:]
+    known = [
+        (first and not isinstance(first[0], list), "Yield whole batches, each a list as the plan gives it."),
+        (
+            not first and not step,
+            "After a finished epoch the first pass is empty. Begin with the next epoch.",
+        ),
+        (not first, f"After {done} steps the first pass is empty. `done` counts across epochs."),
+        (len(first) > len(epochs[0]), "It runs on through the epochs. A pass ends with its epoch."),
+        (step and first == epochs[0], "The unfinished epoch starts over."),
+        (step and first == epochs[0][step - 1 :], "The last batch that was done comes again."),
+        (first == rest[1:], "One batch too many is skipped. `done` batches have been used."),
+        (first != rest, f"After {done} steps, in epochs of 4 batches, expected {rest} but got {first}."),
+        (not second, "The second pass is empty. It should be the next epoch."),
+        (second in (first, epochs[0]), "The second pass stays in the same epoch. Move on in `__iter__`."),
+        (step and second == epochs[1][step:], "Batches are skipped in every epoch, not just once."),
+    ]
+    return next((text for holds, text in known if holds), "Each later pass should be the next whole epoch.")
 
 
-EXERCISES = {"10-shard": shard, "10-seeds": seeds, "10-resume": resume, "10-padded": padded}
+def reshard(answer: Any) -> str:
+    for count, used, before, ranks in ((40, 6, 2, 4), (40, 3, 4, 2), (41, 5, 2, 4), (13, 6, 2, 4)):
+        order = np.random.default_rng(count).permutation(count).tolist()
+        unseen = set(order).difference(*(order[rank::before][:used] for rank in range(before)))
+        found = [answer(list(order), used, before, rank, ranks) for rank in range(ranks)]
+        need(found[0] is not None, "The result is None. Is a `return` missing?")
+        lengths, dealt = [len(one) for one in found], {int(index) for one in found for index in one}
+        case = f"With {count} samples, of which {before} ranks used {used} each,"
+        need(unseen <= dealt, f"{case} some of the rest never come. Skip only what the old ranks used.")
+        need(len(set(lengths)) == 1, f"{case} the new ranks get different numbers: {lengths}.")
+        if sum(lengths) >= len(unseen) + ranks:
+            need(len(dealt - unseen) < ranks, f"{case} used samples come again. Count every old rank's.")
+            raise Mistake(f"{case} there is too much padding. Repeat only as many as you must.")
+    return "The rest of the epoch, in equal shares."
+
+
+EXERCISES = {"10-shard": shard, "10-seeds": seeds, "10-resume": resume, "10-reshard": reshard}

@@ -60,8 +60,61 @@ def hashed(*numbers):
     return np.random.SeedSequence(numbers).generate_state(1)
 
 
-def all_batches(plan, epochs, first=0):
-    return [batch for epoch in range(first, epochs) for batch in plan(epoch)]
+def resuming(
+    shift=0, once=True, move_on=1, eager=False, equal=False, late=False, endless=False, restart=False
+):
+    class Sampler:
+        def __init__(self, plan, done):
+            places = [(epoch, step) for epoch in range(6) for step in range(len(plan(epoch)))]
+            self.plan, (self.epoch, self.skip) = plan, places[done + shift]
+            if equal:
+                self.epoch, self.skip = divmod(done, len(plan(0)))
+            if late and done and not self.skip:
+                self.epoch, self.skip = self.epoch - 1, 99
+
+        def batches(self):
+            batches = self.plan(self.epoch)[0 if restart else self.skip :]
+            self.epoch, self.skip = self.epoch + move_on, 0 if once else self.skip
+            return batches
+
+        def lazily(self):
+            yield from self.batches()
+            while endless:
+                yield from self.batches()
+
+        def __iter__(self):
+            return iter(self.batches()) if eager else self.lazily()
+
+    return Sampler
+
+
+class OwnIterator:
+    """Right, though no generator: `iter` changes nothing."""
+
+    def __init__(self, plan, done):
+        self.plan, self.epoch, self.step = plan, 0, done
+        while self.step >= len(plan(self.epoch)):
+            self.epoch, self.step = self.epoch + 1, self.step - len(plan(self.epoch))
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        if self.step == len(self.plan(self.epoch)):
+            self.epoch, self.step = self.epoch + 1, 0
+            raise StopIteration
+        self.step += 1
+        return self.plan(self.epoch)[self.step - 1]
+
+
+def reshard(
+    skip=lambda used, before, ranks: used * before, pad=lambda rest, order, n: rest + order[:n], more=0
+):
+    def answer(order, used, before, rank, ranks):
+        rest = order[skip(used, before, ranks) :]
+        return pad(rest, order, -len(rest) % ranks + more * ranks)[rank::ranks]
+
+    return answer
 
 
 def dice(shared=True, stored=False, top=0, kind=np.int64):
@@ -156,27 +209,32 @@ ANSWERS = {
         },
     ),
     "10-resume": (
-        lambda plan, done, epochs: [batch for epoch in range(epochs) for batch in plan(epoch)][done:],
+        OwnIterator,
         {
-            "starts over": lambda plan, done, epochs: [b for e in range(done // 4, epochs) for b in plan(e)],
-            "not just once": lambda plan, done, epochs: [b for e in range(epochs) for b in plan(e)[done:]],
-            "comes again": lambda plan, done, epochs: all_batches(plan, epochs)[done - 1 :],
-            "too many": lambda plan, done, epochs: all_batches(plan, epochs)[done + 1 :],
-            "equally long": lambda plan, done, epochs: all_batches(plan, epochs, done // len(plan(0)))[
-                done % len(plan(0)) :
-            ],
-            "every epoch": lambda plan, done, epochs: [
-                b for e in range(done // 4, epochs) for b in plan(e)[done % 4 :]
-            ],
+            "starts over": resuming(restart=True),
+            "not just once": resuming(once=False),
+            "comes again": resuming(shift=-1),
+            "too many": resuming(shift=1),
+            "equally long": resuming(equal=True),
+            "stays in the same epoch": resuming(move_on=0),
+            "next whole epoch": resuming(move_on=2),
+            "After a finished epoch": resuming(late=True),
+            "ends with its epoch": resuming(endless=True),
+            "called twice": resuming(eager=True),
+            "counts across epochs": lambda plan, done: plan(0)[done:],
+            "second pass is empty": lambda plan, done: iter(plan(done // 4)[done % 4 :]),
+            "whole batches": lambda plan, done: plan(0)[0],
+            "expected [[1, 2], [1, 3]]": lambda plan, done: plan(0)[done % 4 :],
         },
     ),
-    "10-padded": (
-        lambda keys: list(zip([key[0] for key in keys], [keys[0][1]] * len(keys), strict=True)),
+    "10-reshard": (
+        reshard(),  # padded from the start of the epoch, as DistributedSampler does
         {
-            "still differ": lambda keys: keys,
-            "just the scale": lambda keys: keys[0][1],
-            "every sample": lambda keys: [key for key in keys if key[1] == keys[0][1]],
-            "first key": lambda keys: [(index, keys[-1][1]) for index, _ in keys],
+            "come again": reshard(skip=lambda used, before, ranks: used),
+            "never come": reshard(skip=lambda used, before, ranks: used * ranks),
+            "different numbers: [8, 8, 8, 7]": reshard(pad=lambda rest, order, n: rest),
+            "different numbers: [1, 1, 0, 0]": reshard(pad=lambda rest, order, n: rest + rest[:n]),
+            "too much padding": reshard(pad=lambda rest, order, n: rest + rest[:n], more=1),
         },
     ),
     "11-shift": (
