@@ -37,9 +37,9 @@ lab.setup()
 # all have come.
 #
 # Each rank should read its own part of the data, and the natural way is `indices[rank::2]`. The job below
-# does that with 9 samples and batches of 2. Each rank prints its epoch before a meeting, where a one
-# stands in for the gradients. `lab.torchrun` saves the text as a file, runs `torchrun --nproc-per-node=2` on
-# it, and returns what each rank printed.
+# does that with 9 samples and batches of 2. Each rank prints its epoch before a meeting, where a dummy
+# tensor stands in for the gradients. `lab.torchrun` saves the text as a file, runs
+# `torchrun --nproc-per-node=2` on it, and returns what each rank printed.
 #
 # > **Predict.** Rank 0 gets five samples, and rank 1 gets four. When does something go wrong: at once, at
 # > the end of the first epoch, or later?

@@ -92,7 +92,7 @@ def _hash_elsewhere(value: Any, here: Any = hash) -> int:
 
 def resume(answer: Any) -> str:
     def attempt(lengths: list[int], done: int, otherwise: str | None = None, workers: bool = False) -> None:
-        epochs = [[[epoch, step] for step in range(lengths[epoch % 3])] for epoch in range(9)]
+        epochs = [[[epoch, step] for step in range(lengths[epoch % 3])] for epoch in range(1000)]
         stored = [list(batches) for batches in epochs]
 
         def plan(epoch: int) -> list[list[int]]:

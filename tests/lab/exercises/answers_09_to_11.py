@@ -89,10 +89,10 @@ def resuming(
 
 
 class OwnIterator:
-    """Right, though no generator: `iter` changes nothing."""
+    """Right, though no generator: `iter` changes nothing. It also plans far ahead."""
 
     def __init__(self, plan, done):
-        self.plan, self.epoch, self.step = plan, 0, done
+        self.plan, self.epoch, self.step = [plan(epoch) for epoch in range(100)].__getitem__, 0, done
         while self.step >= len(plan(self.epoch)):
             self.epoch, self.step = self.epoch + 1, self.step - len(plan(self.epoch))
 
