@@ -65,19 +65,21 @@ def on_trial(transform: Any) -> Iterator[Any]:
     """The transform, copied if it can be, under seeds that give one verdict every time."""
     with suppress(Exception):
         transform = copy.deepcopy(transform)
-    on_cuda = torch.cuda.is_initialized()
-    with (
-        borrowed(*stored_generators(transform)),
-        torch.random.fork_rng(enabled=on_cuda),
-        warnings.catch_warnings(),
-    ):
+    with rewound(transform), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
             seed(0)
-        if on_cuda:
+        if torch.cuda.is_initialized():
             torch.cuda.manual_seed_all(0)
         with torch.no_grad():
             yield transform
+
+
+@contextmanager
+def rewound(transform: Any) -> Iterator[None]:
+    """Undoes the draws made meanwhile. Else a loop that ends by the clock would decide what is drawn next."""
+    with borrowed(*stored_generators(transform)), torch.random.fork_rng(enabled=torch.cuda.is_initialized()):
+        yield
 
 
 def pictures(tree: Any) -> dict[Path, Tensor]:
@@ -126,10 +128,11 @@ def way_to_call(transform: Callable[..., Any], batch: Any) -> Callable[[Any], An
 
         try:
             deadline = time.monotonic() + _SECONDS
-            for _ in range(_TRIES):  # a transform that mostly does nothing mostly accepts anything
-                way(batch)
-                if time.monotonic() > deadline:
-                    break
+            with rewound(transform):
+                for _ in range(_TRIES):  # a transform that mostly does nothing mostly accepts anything
+                    way(batch)
+                    if time.monotonic() > deadline:
+                        break
             return way
         except Exception as error:
             errors.append(error)

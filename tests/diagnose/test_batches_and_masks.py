@@ -17,6 +17,8 @@ from torchvision.tv_tensors import Image, Mask
 import course_utils as cu
 from course_utils import augment as T
 from course_utils import lab
+from course_utils.diagnose import _trials
+from course_utils.diagnose.checks import one_draw
 
 LABELLED = cu.InMemoryDataset((photos().repeat(2, 1, 1, 1), [0, 1, 2, 3] * 2))
 IMAGES, MASKS = lab.scenes(8)
@@ -59,6 +61,28 @@ def test_one_draw(audit, transform, path):
 )
 def test_fixed_transforms_one_scale_and_draws_for_each_sample(audit, transform):
     assert "one-draw" in audit(LABELLED, transform, workers=0).passed
+
+
+class TwoResults(nn.Module):
+    """One of a few gains for the batch, and a coin for each sample."""
+
+    def __init__(self, generator=None):
+        super().__init__()
+        self.generator = generator
+
+    def forward(self, images):
+        gain = torch.randint(1, 12, (), generator=self.generator)
+        return images * gain * (torch.randint(2, (len(images), 1, 1, 1), generator=self.generator) - 0.5)
+
+
+def test_the_evidence_does_not_depend_on_the_machines_speed(audit, monkeypatch):
+    own = [TwoResults(torch.Generator().manual_seed(seed)) for seed in range(3)]
+    chain, reports = nn.Sequential(TwoResults(), TwoResults(), TwoResults(), *own), []
+    for seconds in (-1, 1e6):  # time for the fewest calls, and for the most
+        monkeypatch.setattr(_trials, "_SECONDS", seconds)
+        monkeypatch.setattr(one_draw, "_SECONDS", seconds)
+        reports.append([finding.evidence for finding in audit(LABELLED, chain, workers=0).findings])
+    assert len(reports[0]) == 6 and reports[0] == reports[1]
 
 
 def test_a_transform_that_raises_is_a_skip(audit):

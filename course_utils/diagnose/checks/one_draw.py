@@ -17,7 +17,7 @@ from ..._tree import children, rebuild
 from ...targets import bare, wrap
 from .._places import is_library, roots, walk
 from .._report import Finding, Skip
-from .._trials import on_trial, pictures, way_to_call
+from .._trials import on_trial, pictures, rewound, way_to_call
 
 _ROWS, _CALLS, _SECONDS = 12, 36, 1.5
 _FIX = "Use course_utils.augment, which draws for each sample, or apply the transform in __getitem__."
@@ -50,7 +50,11 @@ def _examine(path: str, transform: Any, batch: Any) -> list[Finding]:
         for where, step, images in _modules_called(path, transform, way, batch):
             with suppress(Skip):
                 findings += _examine(where, step, _equal_rows(images))
-    if not findings and (evidence := _shared_draw(way, batch)):
+    if findings:
+        return findings
+    with rewound(transform):
+        evidence = _shared_draw(way, batch)
+    if evidence:
         name = getattr(transform, "__name__", type(transform).__name__)
         evidence = f"Given {_ROWS} equal images, {path} ({name}) {evidence}"
         findings.append(Finding("one-draw", "error", path, evidence, _FIX))
@@ -114,6 +118,7 @@ def _shared_draw(way: Callable[[Any], Any], batch: Any) -> str | None:
         between = _distinct(next(iter(firsts.values()))[: _CALLS if max(within) == 1 else _ROWS])
     if max(within) == 1 < between:
         return "returns equal images, and yet its result changes from call to call."
+    within = within[:_ROWS]  # the calls that even a slow machine makes
     if between >= max(6, 3 * statistics.median(within)):
         return f"gives only {statistics.median_low(within)} results, while {_ROWS} calls give {between}."
     return None
