@@ -12,6 +12,7 @@ dependencies:
   - cloudpickle>=3.0
   - numba>=0.60
   - kornia>=0.8.2
+  - kornia-rs>=0.1.9  # kornia requires it, but its conda package accepts an older one
   - matplotlib-base>=3.8
   - jupyterlab>=4.2
   - scikit-image>=0.22

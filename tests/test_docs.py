@@ -37,5 +37,6 @@ def test_pip_conda_and_the_doctor_ask_for_the_same_versions():
     assert {f"{name}>={version}" for name, version in PACKAGES.values()} == set(course)
     conda = (ROOT / "environment.yml").read_text().replace("pytorch", "torch").replace("-base", "")
     wanted = {*course, *extras["course"][1:], *extras["dev"][1:], "python" + project["requires-python"]}
-    assert set(re.findall(r"- (\S+>=\S+)", conda)) == wanted
+    implied = {"kornia-rs>=0.1.9"}  # pip reads this from kornia, and conda must be told
+    assert set(re.findall(r"- (\S+>=\S+)", conda)) == wanted | implied
     assert project["version"] == cu.__version__
