@@ -57,6 +57,7 @@ def rates(
             contenders[name] = make(work, *inputs)
         except ModuleNotFoundError:
             continue
+        torch.manual_seed(0)  # kornia draws one operation for a batch, and an unlucky one darkens all of it
         for job in contenders[name] * 2:  # warms up, and shows that everyone does the same job
             _, images = next(iter(leaves(job())))
             if make is not workloads.plain_copy:
