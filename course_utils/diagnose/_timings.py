@@ -1,12 +1,13 @@
 """The result of `profile`: the times, what they mean, and how they are shown."""
 
 import io
-import os
 import textwrap
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+
+from .._cores import usable_cores
 
 _BY_WORKERS = ("loading", "collating")
 
@@ -55,11 +56,10 @@ class Profile:
             return "Profile the plain DataLoader behind this iterable, to see what it waits for."
         if self.bottleneck == "waiting" and not self.workers:
             return "The time goes into the sampler, pinning and the loader itself. Try larger batches."
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         sentences, loop = [], self._loop()
         if self.bottleneck in self._each_worker() and loop["waiting"] < max(loop.values()):
             sentences.append("The workers set the pace, so a faster loop would only wait longer.")
-        if self.bottleneck in _BY_WORKERS and self.workers < cores:
+        if self.bottleneck in _BY_WORKERS and self.workers < usable_cores():
             sentences.append(f"Raise num_workers, which is {self.workers}.")
         return " ".join([*sentences, self._remedies()[self.bottleneck]])
 

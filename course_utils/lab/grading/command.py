@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import signal
 import threading
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from ..._cores import usable_cores
 from . import reports, submissions, syllabus
 from .kernel import Cancelled, Limits
 from .marking import Outcome, mark
@@ -44,7 +44,7 @@ def grade(
     numbers = sorted({*lessons, *(each.lesson.number for each in found if each.lesson)})
     out.mkdir(parents=True, exist_ok=True)
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     free = psutil.virtual_memory().available
     jobs = jobs or max(1, min(cores, int(free / _KERNEL_MEMORY)))
     allowed = memory * 1e9 if memory else max(_KERNEL_MEMORY, free / (jobs + 1))
