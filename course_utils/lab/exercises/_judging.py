@@ -1,7 +1,8 @@
 """The few moves that every check is made of."""
 
 import tracemalloc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -15,6 +16,16 @@ class Mistake(Exception):
 def need(condition: Any, mistake: str) -> None:
     if not condition:
         raise Mistake(mistake)
+
+
+@contextmanager
+def explaining(kinds: Any, words: str, mistake: str) -> Iterator[None]:
+    """Name the mistake behind an error of these kinds whose text holds `words`. Other errors pass."""
+    try:
+        yield
+    except kinds as error:
+        need(words not in str(error), mistake)
+        raise
 
 
 def close(a: Any, b: Any, tolerance: float = 1e-4) -> bool:

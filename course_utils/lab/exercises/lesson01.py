@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import mse_loss, pad
 from torch.utils.data import DataLoader, TensorDataset
 
-from ._judging import Mistake, call, close, compare, need, parts, tensor
+from ._judging import Mistake, call, close, compare, explaining, need, parts, tensor
 
 
 class _Samples(list[dict[str, Any]]):
@@ -72,14 +72,11 @@ def picture(answer: Any) -> str:
     mean, std = torch.tensor([0.4, 0.5, 0.6]), torch.tensor([0.2, 0.25, 0.3])
     original = torch.linspace(-0.2, 1.2, 60).view(4, 5, 3)
     normalised = (original - mean) / std
-    try:
+    misaligned = (
+        "mean and std line up with the last dimension, which is the width. Move the channels last first."
+    )
+    with explaining(RuntimeError, "must match the size", misaligned):
         result = tensor(call(answer, normalised.movedim(-1, 0).contiguous(), mean, std), (4, 5, 3))
-    except RuntimeError as error:
-        need(
-            "must match the size" not in str(error),
-            "mean and std line up with the last dimension, which is the width. Move the channels last first.",
-        )
-        raise
     need(result.dtype == torch.uint8, f"The result should be uint8, from 0 to 255, but it is {result.dtype}.")
     need(result.max() > 1, "The picture is black: multiply by 255 before you convert.")
     wrong = {

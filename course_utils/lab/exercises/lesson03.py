@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...keypoints import KeypointLayout
-from ._judging import call, close, compare, need, parts, tensor
+from ._judging import call, close, compare, explaining, need, parts, tensor
 
 _ONE_OFF = "Every point is one pixel too far to the right. The last column is width - 1, not width."
 
@@ -54,11 +54,8 @@ def flip(answer: Any) -> str:
     image, order = torch.rand(1, 8, 12), [2, 1, 0, 4, 3]
     points = 7 * torch.rand(5, 2)
     points[3] = torch.nan
-    try:
+    with explaining(ValueError, "step must be", "torch cannot slice backwards with ::-1. Use .flip."):
         new_image, row = parts(call(answer, image, points.flatten(), order), "image", "row")
-    except ValueError as error:
-        need("step must be" not in str(error), "torch cannot slice backwards with ::-1. Use .flip.")
-        raise
     wrong = {
         "The image is not flipped.": image,
         "The image is upside down. Flip its last dimension.": image.flip(-2),

@@ -7,21 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._judging import call, close, compare, need, parts, tensor
+from ._judging import call, close, compare, explaining, need, parts, tensor
 
 
 def crops(answer: Any) -> str:
     mask = torch.arange(35).view(5, 7)
     image = torch.stack([mask, mask]).float()
-    try:
+    too_far = (
+        "A patch ran over the edge and is too small. top goes up to H - size and left up to W - size. "
+        "Unlike torch's, Python's randint includes its upper limit."
+    )
+    with explaining(RuntimeError, "equal size", too_far):
         patches, pieces = parts(call(answer, image, mask, 3, 400), "patches", "masks")
-    except RuntimeError as error:
-        need(
-            "equal size" not in str(error),
-            "A patch ran over the edge and is too small. top goes up to H - size and left up to W - size. "
-            "Unlike torch's, Python's randint includes its upper limit.",
-        )
-        raise
     tensor(patches, (400, 2, 3, 3), "The stack of patches")
     need(
         tensor(pieces, what="The stack of masks").shape != (400, 5, 7),

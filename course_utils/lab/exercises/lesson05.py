@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from ..._tree import leaves
 from ...workers import portable
-from ._judging import close, need
+from ._judging import close, explaining, need
 
 
 def _loader(dataset: Any, workers: int, **options: Any) -> DataLoader[Any]:
@@ -18,13 +18,13 @@ def _loader(dataset: Any, workers: int, **options: Any) -> DataLoader[Any]:
 def shared(answer: Any) -> str:
     dataset = answer(1.0)
     need(isinstance(dataset[0], float), "A sample should be a Python float. Use .item().")
-    try:
+    kinds = AttributeError, IndexError
+    with (
+        explaining(kinds, "0-dim", "A tensor with no dimensions has no [0]. Write into it with fill_."),
+        explaining(kinds, "'float' object", "set_scale replaced the tensor by a float. Write into it."),
+    ):
         dataset.set_scale(0.75)
         sample = dataset[0]
-    except (AttributeError, IndexError) as error:
-        need("0-dim" not in str(error), "A tensor with no dimensions has no [0]. Write into it with fill_.")
-        need("'float' object" not in str(error), "set_scale replaced the tensor by a float. Write into it.")
-        raise
     need(close(sample, 0.75), "Even without workers, a sample does not show the scale that was set.")
     # Spawning shares every tensor by itself, which would let this mistake through on Windows and macOS.
     tensors = [value for value in vars(answer(1.0)).values() if isinstance(value, torch.Tensor)]
@@ -64,15 +64,12 @@ def reseed(answer: Any) -> str:
         torch.manual_seed(seed)
         return list(_loader(Guarded(), workers, sampler=range(workers)))
 
-    try:
+    too_large = (
+        "The worker's seed is too large for np.random.seed, which would not touch the stored rng anyway. "
+        "default_rng takes a seed of any size."
+    )
+    with explaining(ValueError, "Seed must be between", too_large):
         first = epoch(0, 2)
-    except ValueError as error:
-        need(
-            "Seed must be between" not in str(error),
-            "The worker's seed is too large for np.random.seed, which would not touch the stored rng anyway. "
-            "default_rng takes a seed of any size.",
-        )
-        raise
     need(
         first != [_Draws()[0]] * 2,
         "The stored rng has not changed. Assign to the worker's dataset.rng: seeding a global generator "
@@ -92,18 +89,13 @@ def reseed(answer: Any) -> str:
 
 def shard(answer: Any) -> str:
     items = list(range(10, 17))
-    try:
+    no_worker = "Without workers, get_worker_info() is None. Yield everything then."
+    no_iterator = "__iter__ must return an iterator. Use iter(...) or yield from."
+    with (
+        explaining(AttributeError, "NoneType", no_worker),
+        explaining(TypeError, "non-iterator", no_iterator),
+    ):
         alone = list(answer(items))
-    except AttributeError as error:
-        need(
-            "NoneType" not in str(error), "Without workers, get_worker_info() is None. Yield everything then."
-        )
-        raise
-    except TypeError as error:
-        need(
-            "non-iterator" not in str(error), "__iter__ must return an iterator. Use iter(...) or yield from."
-        )
-        raise
     need(
         alone, "Without workers, nothing came. In a function that has a yield, `return items` yields nothing."
     )

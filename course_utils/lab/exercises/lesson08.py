@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ._judging import Mistake, call, close, compare, need, parts, tensor
+from ._judging import Mistake, call, close, compare, explaining, need, parts, tensor
 
 
 def on_image(answer: Any) -> str:
@@ -30,15 +30,12 @@ def on_image(answer: Any) -> str:
 
 def brightness(answer: Any) -> str:
     grey = torch.tensor([0.2, 0.4]).repeat(300, 3, 2, 1)
-    try:
+    misaligned = (
+        "Broadcasting lines shapes up from the right, so your factors met the wrong dimension. "
+        "Give them the shape (B, 1, 1, 1)."
+    )
+    with explaining(RuntimeError, "(300) at non-singleton", misaligned):
         factors = tensor(call(answer, grey, 0.5), grey.shape) / grey
-    except RuntimeError as error:
-        need(
-            "(300) at non-singleton" not in str(error),
-            "Broadcasting lines shapes up from the right, so your factors met the wrong dimension. "
-            "Give them the shape (B, 1, 1, 1).",
-        )
-        raise
     each = factors[:, :1, :1, :1]
     need(close(factors[:, :, :1], factors[:, :, 1:]), "Each pixel has its own factor. That is noise.")
     need(
