@@ -36,7 +36,7 @@ def plan(statements: list[Statement], lesson: Lesson) -> Plan:
     wanted += [pair for each in statements for pair in each.checks if pair[0] in lesson.exercises]
     checks = {
         (name, answer): Check(name, answer, _needs(answer, lesson.exercises[name], statements, lesson))
-        for name, answer in wanted
+        for name, answer in dict.fromkeys(wanted)
     }
     needed = frozenset(statement for check in checks.values() for statement in check.needs)
     steps: list[Statement | Check] = []
