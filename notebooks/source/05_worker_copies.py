@@ -25,7 +25,7 @@ import numpy as np
 import psutil
 import torch
 from torch.nn.functional import interpolate
-from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate, get_worker_info
 from torchvision.transforms.v2.functional import rotate
 
 import course_utils as cu
@@ -241,10 +241,48 @@ assert not any(batch["stale"] for batch in log[7:])
 # depends on timing, and may differ when you run the cell again. Batch 7 is the first that is sure to have
 # the new one, because it is ordered only when the loop asks for batch 3.
 #
-# Worse, a change can land in the *middle* of a batch, so that its samples have two sizes and cannot be
-# stacked. Shared memory suits a value that may be a little late, such as an augmentation strength that
-# rises over training. A value that must hold for exactly one batch has to travel with that batch's indices,
-# and lesson 06 builds that.
+# Here a batch was one image. A real batch is read sample by sample, and a change can land in the *middle* of
+# it. That takes unlucky timing, so we arrange it: the next worker stops before its third sample, and waits
+# while we halve the scale. `collate_fn=list` hands us the four samples unstacked.
+#
+# > **Predict.** What would the default collate function make of this batch?
+
+
+# %%
+class Interrupted(Dataset):
+    def __init__(self, image):
+        self.image, self.settings = image, cu.SharedSettings(scale=1.0)
+        self.halfway, self.go_on = multiprocessing.Event(), multiprocessing.Event()
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        if index == 2:
+            self.halfway.set()
+            self.go_on.wait(timeout=120)
+        return interpolate(self.image[None], scale_factor=self.settings.scale, mode="area")[0]
+
+
+# %%
+interrupted = Interrupted(cat)
+batches = iter(DataLoader(cu.portable(interrupted), batch_size=4, num_workers=1, collate_fn=list))
+interrupted.halfway.wait(timeout=120)
+interrupted.settings.scale = 0.5
+interrupted.go_on.set()
+
+(samples,) = batches
+lab.show({f"sample {n}": image for n, image in enumerate(samples)}, "One batch, two scales", same_scale=True)
+try:
+    default_collate(samples)
+except RuntimeError as error:
+    print(error)
+
+# %% [markdown]
+# In training, timing decides at which step this error comes, and it never comes with `num_workers=0`. So
+# shared memory suits a value that may be a little late and may differ within a batch, such as an
+# augmentation strength that rises over training. A value that must hold for exactly one batch has to travel
+# with that batch's indices, and lesson 06 builds that.
 
 # %% [markdown]
 # ## Randomness that repeats
