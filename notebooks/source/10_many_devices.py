@@ -247,9 +247,9 @@ print("after 3 steps the sampler says", counts[2])
 # This is the prefetch of lesson 05 again: two batches for each of two workers. A run that resumed from the
 # sampler's count would skip four batches, with no sign of it. Only the loop knows what it has **consumed**.
 #
-# So the loop saves its count, and the sampler must find its way back from that. It then has to remember
-# where its next pass begins. The one below moves on by an epoch whenever it is asked for a pass, and its only
-# batch holds the epoch's number.
+# So the loop saves its count, and the sampler must find its way back from that. One `for` loop over a sampler
+# is a **pass**, and a sampler that resumes has to remember where its next pass begins. The sampler below
+# moves on by an epoch whenever it is asked for a pass. Its only batch holds the epoch's number.
 #
 # > **Predict.** Three passes give epochs 0, 1 and 2. Can a worker change that?
 
@@ -268,16 +268,18 @@ for workers in (0, 1):
     print(f"num_workers={workers}: epochs", [int(batch) for _ in range(3) for batch in loader])
 
 # %% [markdown]
-# A loader with workers calls `iter(sampler)` twice as it starts, and throws the first result away. After a
-# resume, that lost pass would be the rest of the unfinished epoch. A generator is safe, because its body
-# does not start until the first batch is asked for.
+# Each time a loader starts its workers, it calls `iter(sampler)` twice and throws the first result away.
+# After a resume, that lost pass would be the rest of the unfinished epoch. Such a loader also goes on asking
+# for batches after a pass has ended. A generator is safe on both counts: its body does not start until the
+# first batch is asked for, and once it has ended, it stays ended.
 
 # %% [markdown]
 # ### Exercise 3 · A sampler that resumes
 #
 # `plan(epoch)` returns an epoch's list of batches, and the epochs differ in length, as they do with constant
 # pixels. A run was stopped after `done` steps in all. Write a batch sampler whose first pass starts with the
-# next batch and stops at the end of that batch's epoch. Each later pass is the next whole epoch.
+# next batch and stops at the end of that batch's epoch. Each later pass is the next whole epoch. It must work
+# with workers too, and leave the plan's lists unchanged.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -453,10 +455,13 @@ print([(index, round(scale, 2)) for index, scale in filled])
 # %% [markdown]
 # ### Stretch · Resume on other devices
 #
-# A job comes back from the cluster's queue with another number of devices. Its epoch had been dealt to
-# `before` ranks as `order[rank::before]`, and each of them had trained on the first `used` of its samples.
-# Return the rest of the epoch for one of the new `ranks`: equal shares that cover every sample not yet
-# trained on, with as little padding as possible.
+# A job stops in the middle of an epoch, and comes back from the cluster's queue with another number of
+# devices. `order` is that epoch's shuffled list of indices. It had been dealt to `before` ranks as
+# `order[rank::before]`, and each of them had trained on the first `used` of its samples.
+#
+# Return the list of indices that is left for one of the new `ranks`. The shares must be equally long and
+# cover every sample not yet trained on. Pad them with as few repeats from `order` as possible, and leave
+# `order` itself unchanged.
 #
 # <details><summary>Hint 1</summary>
 #

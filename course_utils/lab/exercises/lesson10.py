@@ -1,12 +1,15 @@
 """Checks for "Many devices"."""
 
-from itertools import islice
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from typing import Any
 from unittest import mock
 
 import numpy as np
 
 from ._judging import Mistake, need, parts
+
+_ENDLESS = "It runs on through the epochs. A pass ends with its epoch."
 
 
 def shard(answer: Any) -> str:
@@ -91,58 +94,79 @@ def _hash_elsewhere(value: Any, here: Any = hash) -> int:
 
 
 def resume(answer: Any) -> str:
-    def attempt(lengths: list[int], done: int, otherwise: str | None = None, workers: bool = False) -> None:
+    def attempt(lengths: list[int], done: int, habit: Callable[[Any], Any] = iter, why: str = "") -> None:
         epochs = [[[epoch, step] for step in range(lengths[epoch % 3])] for epoch in range(1000)]
         stored = [list(batches) for batches in epochs]
+        runaway = "`__init__` runs on through the epochs. Take each whole epoch off what is left of `done`."
 
         def plan(epoch: int) -> list[list[int]]:
-            need(epoch < len(epochs), "It runs on through the epochs. A pass ends with its epoch.")
+            need(epoch < len(epochs), runaway)
             return stored[epoch]
 
         sampler = answer(plan, done)
+        runaway = _ENDLESS
         need(hasattr(sampler, "__iter__"), "Pass the class itself, with an `__iter__` method.")
-        passes = []
-        for _ in range(3):
-            if workers:
-                iter(sampler)
-            passes.append(list(islice(sampler, 100)))
-        epoch, step = [batch for batches in epochs for batch in batches][done]
-        if passes != [epochs[epoch][step:], epochs[epoch + 1], epochs[epoch + 2]]:
-            raise Mistake(otherwise or _resume_mistake(passes, epochs[epoch:], step, done))
+        passes = [list(islice(habit(sampler), 100)) for _ in range(3)]
+        need(
+            all(isinstance(batch, list) for batch in chain(*passes)),
+            "Yield whole batches, each a list as the plan gives it.",
+        )
+        epoch, step = list(chain(*epochs))[done]
+        expected = [epochs[epoch][step:], epochs[epoch + 1], epochs[epoch + 2]]
+        for number, (got, right) in enumerate(zip(passes, expected, strict=True), 1):
+            if got != right:
+                raise Mistake(
+                    f"{why or _resume_mistake(passes, epochs[epoch:], step)} The test had {done=} and epochs "
+                    f"of {lengths} batches, each batch being [epoch, step]. Pass {number} should be {right}, "
+                    f"but it {'begins' if got[8:] else 'is'} {got[:8]}."
+                )
         need(stored == epochs, "The plan's own lists were changed. Slice them, which makes a copy.")
 
     for done in (6, 2, 0, 4, 11):
         attempt([4, 4, 4], done)
     for done in (2, 6, 8, 13):
-        attempt(
-            [3, 5, 4], done, "Right only if all epochs are equally long. With constant pixels they are not."
-        )
-    attempt(
-        [3, 5, 4],
-        6,
-        "Right without workers. With them, `iter` is called twice, and a pass is lost. Make `__iter__` a "
-        "generator, with `yield`.",
-        workers=True,
-    )
+        attempt([3, 5, 4], done, why="Right only if all epochs are equally long.")
+    for habit, trouble in (
+        (_asking_twice, "`iter` is called twice, and a pass is lost"),
+        (_asking_on, "the loader asks again after a pass has ended, and gets the next epoch"),
+    ):
+        why = f"Right without workers. With them, {trouble}. Make `__iter__` a generator, with `yield`."
+        attempt([3, 5, 4], 6, habit, why)
     return "Nothing repeated and nothing skipped, with workers or without."
 
 
-def _resume_mistake(passes: list[list[Any]], epochs: list[list[Any]], step: int, done: int) -> str:
+def _asking_twice(sampler: Any) -> Iterator[Any]:
+    """As a loader with workers starts a pass."""
+    iter(sampler)
+    return iter(sampler)
+
+
+def _asking_on(sampler: Any) -> Iterator[Any]:
+    """As a loader with workers ends a pass: it orders one more batch for each that arrives."""
+    batches = iter(sampler)
+    for _ in range(2):
+        yield from iter(lambda: next(batches, None), None)
+
+
+def _resume_mistake(passes: list[list[Any]], epochs: list[list[Any]], step: int) -> str:
     """Why `passes` are not `epochs`, the first of them from `step` on."""
     first, second, _ = passes
     rest = epochs[0][step:]
     known = [
-        (first and not isinstance(first[0], list), "Yield whole batches, each a list as the plan gives it."),
         (
             not first and not step,
             "After a finished epoch the first pass is empty. Begin with the next epoch.",
         ),
-        (not first, f"After {done} steps the first pass is empty. `done` counts across epochs."),
-        (len(first) > len(epochs[0]), "It runs on through the epochs. A pass ends with its epoch."),
+        (
+            not first,
+            "The first pass is empty. `done` counts batches across epochs, and a generator hands out only "
+            "what it yields, not what it returns.",
+        ),
+        (len(first) > len(epochs[0]), _ENDLESS),
         (step and first == epochs[0], "The unfinished epoch starts over."),
         (step and first == epochs[0][step - 1 :], "The last batch that was done comes again."),
         (first == rest[1:], "One batch too many is skipped. `done` batches have been used."),
-        (first != rest, f"After {done} steps, in epochs of 4 batches, expected {rest} but got {first}."),
+        (first != rest, "The first pass is not the rest of the unfinished epoch."),
         (not second, "The second pass is empty. It should be the next epoch."),
         (second in (first, epochs[0]), "The second pass stays in the same epoch. Move on in `__iter__`."),
         (step and second == epochs[1][step:], "Batches are skipped in every epoch, not just once."),
@@ -151,19 +175,45 @@ def _resume_mistake(passes: list[list[Any]], epochs: list[list[Any]], step: int,
 
 
 def reshard(answer: Any) -> str:
-    for count, used, before, ranks in ((40, 6, 2, 4), (40, 3, 4, 2), (41, 5, 2, 4), (13, 6, 2, 4)):
-        order = np.random.default_rng(count).permutation(count).tolist()
-        unseen = set(order).difference(*(order[rank::before][:used] for rank in range(before)))
-        found = [answer(list(order), used, before, rank, ranks) for rank in range(ranks)]
-        need(found[0] is not None, "The result is None. Is a `return` missing?")
-        lengths, dealt = [len(one) for one in found], {int(index) for one in found for index in one}
-        case = f"With {count} samples, of which {before} ranks used {used} each,"
-        need(unseen <= dealt, f"{case} some of the rest never come. Skip only what the old ranks used.")
-        need(len(set(lengths)) == 1, f"{case} the new ranks get different numbers: {lengths}.")
-        if sum(lengths) >= len(unseen) + ranks:
-            need(len(dealt - unseen) < ranks, f"{case} used samples come again. Count every old rank's.")
-            raise Mistake(f"{case} there is too much padding. Repeat only as many as you must.")
+    for case in ((40, 6, 2, 4), (40, 3, 4, 2), (41, 5, 2, 4), (13, 6, 2, 4), (17, 4, 2, 4)):
+        if mistake := _reshard_mistake(answer, *case):
+            count, used, before, ranks = case
+            raise Mistake(f"{mistake} The test had {count} shuffled samples, {used=}, {before=}, {ranks=}.")
     return "The rest of the epoch, in equal shares."
+
+
+def _reshard_mistake(answer: Any, count: int, used: int, before: int, ranks: int) -> str | None:
+    order, shares = np.random.default_rng(count).permutation(count).tolist(), []
+    for rank in range(ranks):
+        given = list(order)
+        share = answer(given, used, before, rank, ranks)
+        need(share is not None, "The result is None. Is a `return` missing?")
+        need(given == order, "`order` was changed, and the caller still needs it. A slice makes a copy.")
+        share = list(share)
+        need(not any(map(np.ndim, share)), "Return one flat list: the share of this `rank` alone.")
+        need(all(index in order for index in share), "Every item must be one of `order`, the padding too.")
+        shares.append([int(index) for index in share])
+
+    unseen = set(order).difference(*(order[rank::before][:used] for rank in range(before)))
+    lengths, dealt = [len(share) for share in shares], set(chain(*shares))
+    missing = sorted(map(order.index, unseen - dealt))
+    overpadded = sum(lengths) >= len(unseen) + ranks
+    known = [
+        (shares[0][1:] and shares == [shares[0]] * ranks, "Every rank gets the same share. Deal by `rank`."),
+        (
+            missing and dealt >= set(range(count - len(unseen), count)) and len(dealt) < len(unseen) + ranks,
+            "These are the numbers from a position on. Return the entries of `order` at those positions.",
+        ),
+        (
+            missing and dealt <= unseen and len(missing) == len(unseen) % ranks,
+            "What does not divide evenly is dropped. Pad the rest, and do not cut it.",
+        ),
+        (missing, f"The samples at these positions of `order` are unused, and never come: {missing}."),
+        (len(set(lengths)) > 1, f"The new ranks get different numbers: {lengths}."),
+        (overpadded and len(dealt - unseen) >= ranks, "Used samples come again. Count every old rank's."),
+        (overpadded, "There is too much padding. Repeat only as many as you must."),
+    ]
+    return next((text for holds, text in known if holds), None)
 
 
 EXERCISES = {"10-shard": shard, "10-seeds": seeds, "10-resume": resume, "10-reshard": reshard}

@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import kornia.augmentation as K
@@ -89,7 +90,7 @@ def resuming(
 
 
 class OwnIterator:
-    """Right, though no generator: `iter` changes nothing. It also plans far ahead."""
+    """`iter` changes nothing, but `next` goes on after the end. It also plans far ahead."""
 
     def __init__(self, plan, done):
         self.plan, self.epoch, self.step = [plan(epoch) for epoch in range(100)].__getitem__, 0, done
@@ -105,6 +106,21 @@ class OwnIterator:
             raise StopIteration
         self.step += 1
         return self.plan(self.epoch)[self.step - 1]
+
+
+class SingleUse(OwnIterator):
+    """Right, though no generator: an iterator that has ended stays ended."""
+
+    def __iter__(self):
+        return iter(lambda: next(self, None), None)
+
+
+def never_subtracting(plan, done):
+    return next(epoch for epoch in itertools.count() if done < len(plan(epoch)))
+
+
+def trimming(plan, done):
+    return resuming()(lambda epoch: plan(99).clear() or plan(epoch), done)
 
 
 def reshard(
@@ -209,7 +225,7 @@ ANSWERS = {
         },
     ),
     "10-resume": (
-        OwnIterator,
+        SingleUse,
         {
             "starts over": resuming(restart=True),
             "not just once": resuming(once=False),
@@ -221,20 +237,34 @@ ANSWERS = {
             "After a finished epoch": resuming(late=True),
             "ends with its epoch": resuming(endless=True),
             "called twice": resuming(eager=True),
-            "counts across epochs": lambda plan, done: plan(0)[done:],
+            "asks again": OwnIterator,
+            "`__init__` runs on": never_subtracting,
+            "own lists were changed": trimming,
+            "batches, each a list": lambda plan, done: np.array(plan(0)),
+            "counts batches across epochs": lambda plan, done: plan(0)[done:],
             "second pass is empty": lambda plan, done: iter(plan(done // 4)[done % 4 :]),
             "whole batches": lambda plan, done: plan(0)[0],
-            "expected [[1, 2], [1, 3]]": lambda plan, done: plan(0)[done % 4 :],
+            "should be [[1, 2], [1, 3]], but it is [[0, 2], [0, 3]]": lambda plan, done: plan(0)[done % 4 :],
         },
     ),
     "10-reshard": (
-        reshard(),  # padded from the start of the epoch, as DistributedSampler does
+        lambda *job: iter(reshard()(*job)),  # padded from the start of the epoch, as DistributedSampler does
         {
             "come again": reshard(skip=lambda used, before, ranks: used),
             "never come": reshard(skip=lambda used, before, ranks: used * ranks),
             "different numbers: [8, 8, 8, 7]": reshard(pad=lambda rest, order, n: rest),
             "different numbers: [1, 1, 0, 0]": reshard(pad=lambda rest, order, n: rest + rest[:n]),
             "too much padding": reshard(pad=lambda rest, order, n: rest + rest[:n], more=1),
+            "different numbers: [3, 3, 2, 2]": reshard(
+                pad=lambda rest, order, n: rest + rest[:1] * (min(n, 1) if rest[1:] else n)
+            ),
+            "the padding too": reshard(pad=lambda rest, order, n: rest + [-1] * n),
+            "one of `order`": reshard(pad=lambda rest, order, n: rest + [None] * n),
+            "is dropped": reshard(pad=lambda rest, order, n: rest[: len(rest) + n - 4] if n else rest),
+            "entries of `order`": lambda order, *job: reshard()(sorted(order), *job),
+            "same share": lambda order, used, before, rank, ranks: order[used * before :],
+            "this `rank` alone": lambda order, used, before, rank, ranks: [order[::2], order[1::2]],
+            "was changed": lambda order, *job: [order.pop()],
         },
     ),
     "11-shift": (

@@ -44,6 +44,20 @@ def test_an_answer_that_does_nothing_fails(exercise):
     assert lab.check(exercise, lambda *arguments: None).status == "wrong"
 
 
+@pytest.mark.parametrize("words", [None, "called twice", "asks again"])
+def test_the_resume_check_agrees_with_a_real_worker(words):
+    right, wrong = ANSWERS["10-resume"]
+    answer = wrong[words] if words else right
+
+    def resumes(workers):
+        sampler = answer(lambda epoch: [[10 * epoch + step] for step in range(4)], 6)
+        loader = torch.utils.data.DataLoader(range(1000), batch_sampler=sampler, num_workers=workers)
+        return [[int(batch) for batch in loader] for _ in range(2)] == [[12, 13], [20, 21, 22, 23]]
+
+    assert resumes(workers=0)
+    assert resumes(workers=1) == bool(lab.check("10-resume", answer)) == (words is None)
+
+
 def test_open_exercises_and_errors_are_reported_not_raised(capsys):
     def blank(image):
         raise NotImplementedError
