@@ -469,8 +469,8 @@ for finding in report.findings:
 report
 
 # %% [markdown]
-# Four of the six. It cannot know that point 0 is a *left* eye, so the flip goes past it, and that is the
-# bug that costs most when you put it back alone. Slowness is a job for `cu.profile`. Read the last lines
+# Four of the six. It cannot know that point 0 is a *left* eye, so the flip goes past it, although that is
+# one of the two bugs that made the labels false. Slowness is a job for `cu.profile`. Read the last lines
 # too: a check that was skipped has not passed. No report replaces looking at your samples with their labels
 # drawn on.
 
