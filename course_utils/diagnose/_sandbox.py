@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import torch
 
+from .._generators import seeded
 from . import _private_memory, _shipping
 from ._report import Skip, describe
 
@@ -113,8 +114,9 @@ def _main(to: Channel, job: Any) -> None:
         connect(to)
         threading.Thread(target=_end_with_parent, daemon=True).start()
         work, subject = job
-        for item in work(subject):
-            sender.send(cloudpickle.dumps(item))
+        with seeded("sandbox"):  # so that one loader gets one verdict
+            for item in work(subject):
+                sender.send(cloudpickle.dumps(item))
     except Exception as error:
         sender.send(Skip(f"the audit's own process failed with {describe(error)}."))
     finally:  # An ordinary exit removes the named semaphores, and need not wait for the workers.

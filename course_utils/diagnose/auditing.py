@@ -67,7 +67,7 @@ def audit(
     It is called many times in your own process, so leave the training step out of it.
 
     `between_batches` is a function that does what your loop does to the dataset while the workers run. It is
-    called with the audit's copy of the DataLoader.
+    called up to 64 times, with the audit's copy of the DataLoader.
 
     `masks` lists the keys of masks that are not typed as `tv_tensors.Mask`, or is a dict from such a key to
     the allowed ids. A key is a name, a position, or a tuple of them for a nested sample, as in

@@ -131,6 +131,37 @@ def test_a_change_that_never_arrives(audit):
     assert (dataset.scale, dataset.resize.size) == (1, [3])
 
 
+@pytest.mark.parametrize("counts_in_shared_memory", [False, True])
+def test_a_rare_change_is_found_even_beside_one_that_arrives(audit, counts_in_shared_memory):
+    dataset = Rows(lambda self, i: self.scale * self.now.step, scale=1, now=cu.SharedSettings(step=0))
+    steps = itertools.count(1)
+
+    def change(loader):
+        step = next(steps)
+        if counts_in_shared_memory:
+            dataset.now.step = step
+        if step % 64 == 0:
+            dataset.scale = 2
+
+    assert found(audit(dataset, None, change)) == {"stale-workers": "dataset.scale"}
+
+
+def test_a_schedule_that_arrives_and_then_runs_out_passes(audit):
+    dataset, scales = Rows(lambda self, i: self.now.scale, now=cu.SharedSettings(scale=1)), [2, 3]
+    report = audit(dataset, None, lambda _: setattr(dataset.now, "scale", scales.pop()))
+    assert "stale-workers" in report.passed
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.rand, lambda: torch.rand(()).item()])
+def test_a_random_change_gets_the_same_report_every_time(audit, draw):
+    dataset, messages = Rows(lambda self, i: self.scale, scale=1.0), set()
+    for _ in range(2):
+        draw()
+        (finding,) = audit(dataset, None, lambda _: setattr(dataset, "scale", draw())).findings
+        messages.add(finding.message)
+    assert len(messages) == 1
+
+
 def test_shared_changes_arrive_and_unread_ones_do_not_matter(audit):
     shared = {"settings": cu.SharedSettings(scale=1), "value": multiprocessing.Value("i", 1)}
     dataset = Rows(lambda self, i: self.settings.scale * self.value.value, history=[], **shared)

@@ -9,7 +9,7 @@ from .._report import Finding, Skip, describe
 from .._sandbox import pulse
 from .._subject import Subject
 
-_TRIES = 8  # a random change may draw the value that was there
+_TRIES = 64  # a change may come only now and then, or draw the value that was there
 
 
 def check(subject: Subject) -> list[Finding]:
@@ -20,38 +20,46 @@ def check(subject: Subject) -> list[Finding]:
     look = partial(_look, keys=keys)
     subject.team.run(look)  # the workers must be running before the change
     before = look(subject.reader)
+    arrived: set[str] = set()
     for _ in range(_TRIES):
         pulse("running between_batches")
         try:
             subject.between_batches(subject.loader)
         except Exception as error:
+            if arrived:  # a schedule may have run out
+                break
             raise Skip(f"between_batches raised {describe(error)}.") from None
-        after = look(subject.reader)
-        changed = [ours for ours in _news(after, before) if ours.place.name in used]
-        if changed:
-            break
-    else:
-        raise Skip("between_batches changed nothing that the dataset was seen to read.")
-    # The workers are asked after the change, so nothing that they had prefetched is in their answer.
-    wanted = {ours.place.path: ours for ours in changed}
-    stale: dict[str, tuple[Mark, Mark | None]] = {}
-    for marks in subject.team.run(look):
-        for ours in _news(wanted, marks):
-            stale[ours.place.home] = ours, marks.get(ours.place.path)
-    if not stale:
-        return []
+        news = _news(look(subject.reader), before)
+        changed = {ours.place.path: ours for ours in news if ours.place.name in used}
+        if changed.keys() <= arrived:
+            continue
+        # The workers are asked after the change, so nothing that they had prefetched is in their answer.
+        stale = {
+            ours.place.home: (ours, marks.get(ours.place.path))
+            for marks in subject.team.run(look)
+            for ours in _news(changed, marks)
+        }
+        if stale:
+            return [_finding(stale, subject.loader.persistent_workers)]
+        arrived.update(changed)
+    if not arrived:
+        raise Skip(f"in {_TRIES} calls, between_batches changed nothing that the dataset was seen to read.")
+    return []
+
+
+def _finding(stale: dict[str, tuple[Mark, Mark | None]], persistent: bool) -> Finding:
     ours, theirs = next(iter(stale.values()))
     path, values = ours.place.path, "has changed, but the workers still have the old one"
     if theirs is None:
         values = "is new, and the workers do not have it"
     elif ours.kind == theirs.kind == "value":
         values = f"is {ours.content} in the main process, but {theirs.content} in the workers"
-    when = "never see it" if subject.loader.persistent_workers else "see it only in the next epoch"
+    when = "never see it" if persistent else "see it only in the next epoch"
     evidence = f"After between_batches, {path} {values}. They will {when}."
     if len(stale) > 1:
         evidence += f" The same goes for {', '.join(list(stale)[1:5])}."
     fix = "Keep the value in cu.SharedSettings, or let a batch sampler send it with the keys."
-    return [Finding("stale-workers", "error", path, evidence, fix)]
+    return Finding("stale-workers", "error", path, evidence, fix)
 
 
 def _news(marks: Marks, others: Marks) -> list[Mark]:
