@@ -11,6 +11,7 @@ dependencies:
   - pillow>=10.1
   - cloudpickle>=3.0
   - numba>=0.60
+  - lazy-loader>=0.4
   - kornia>=0.8.2
   - kornia-rs>=0.1.9  # kornia requires it, but its conda package accepts an older one
   - matplotlib-base>=3.8

@@ -10,7 +10,7 @@ from functools import partial
 
 import torch
 
-from course_utils._tree import leaves
+from course_utils._core.tree import leaves
 
 from . import workloads
 from .workloads import Jobs, Workload

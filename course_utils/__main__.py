@@ -1,6 +1,6 @@
 import sys
 
-from course_utils.lab.cli import main
+from .lab.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils.data import default_collate
 from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask, TVTensor
 
-from ._sample import channel_advice
-from ._tree import Path, children, leaves, map_leaves, rebuild, show
-from .targets import Visibility, bare, own_copy, wrap
+from ._core.sample import channel_advice
+from ._core.tree import Path, children, leaves, map_leaves, rebuild, show
+from .targets import Visibility, own_copy, unwrap, wrap
 
 __all__ = ["collate", "default_device", "to_device"]
 
@@ -40,7 +40,7 @@ def to_device(batch: Any, device: torch.device | str | int, *, non_blocking: boo
     def move(path: Path, leaf: Any) -> Any:
         if not isinstance(leaf, Tensor):
             return leaf
-        return wrap(bare(leaf).to(device, non_blocking=non_blocking), leaf)
+        return wrap(unwrap(leaf).to(device, non_blocking=non_blocking), leaf)
 
     return map_leaves(move, batch)
 
@@ -81,7 +81,7 @@ def _collate(nodes: Sequence[Any], path: Path, samples: Sequence[Any]) -> Any:
             f"{show(path)} has shape {a} in sample 0, but {b} in sample {odd}."
             + (advice or " Crop, pad or resize the samples of a batch to one size.")
         )
-    return wrap(default_collate([bare(node) for node in nodes]), first)
+    return wrap(default_collate([unwrap(node) for node in nodes]), first)
 
 
 def _form(node: Any) -> str:

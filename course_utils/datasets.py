@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.utils.data import Dataset
 from torchvision.tv_tensors import BoundingBoxes
 
-from . import _checks
-from ._calls import call
-from ._tree import Path, leaves, map_leaves, rebuild, show
-from .targets import bare, wrap
+from ._core import validation
+from ._core.calling import call
+from ._core.tree import Path, leaves, map_leaves, rebuild, show
+from .targets import unwrap, wrap
 
 __all__ = ["InMemoryDataset"]
 
@@ -30,7 +30,7 @@ class InMemoryDataset(Dataset[Any]):
     """
 
     def __init__(self, data: Any, transform: Callable[[Any], Any] | None = None) -> None:
-        self.transform = _checks.callable_or_none("transform", transform)
+        self.transform = validation.callable_or_none("transform", transform)
         self._columns = _pack(data, ())
         lengths = {show(path, "data"): len(column) for path, column in leaves(self._columns)}
         if not lengths:
@@ -84,7 +84,7 @@ def _pack(data: Any, path: Path) -> Any:
         if data.ndim == 0:
             raise ValueError(f"{name} is a single number. It needs one row for each sample.")
         if isinstance(data, Tensor):
-            return wrap(bare(data).detach(), data)
+            return wrap(unwrap(data).detach(), data)
         if not data.dtype.hasobject:
             return data.view()
     elif isinstance(data, str | bytes) or not isinstance(data, Sequence):
@@ -101,7 +101,7 @@ def _pack(data: Any, path: Path) -> Any:
 
 def _row(column: Any, index: int) -> Any:
     if isinstance(column, Tensor):
-        row = bare(column)[index].clone()
+        row = unwrap(column)[index].clone()
         return wrap(row[None] if isinstance(column, BoundingBoxes) else row, column)
     if isinstance(column, np.ndarray):
         row = np.array(column[index : index + 1])[0]

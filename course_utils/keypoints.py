@@ -7,9 +7,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from . import _checks
-from ._presets import COCO17, IBUG68_PAIRS, KAGGLE15
-from .targets import bare, wrap
+from ._core import validation
+from ._core.presets import COCO17, IBUG68_PAIRS, KAGGLE15
+from .targets import unwrap, wrap
 
 __all__ = ["KeypointLayout", "flip_keypoints"]
 
@@ -42,13 +42,13 @@ class KeypointLayout:
 
         A point that is in no pair keeps its place.
         """
-        count = _checks.integer("count", count)
+        count = validation.integer("count", count)
         partners = list(range(count))
         for pair in pairs:
-            pair = _checks.plain(pair)
+            pair = validation.plain(pair)
             if not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise ValueError(f"pairs must hold pairs of indices, such as [(0, 1)]; got {pair!r} in it.")
-            a, b = (_checks.integer("An index in pairs", index, low=0) for index in pair)
+            a, b = (validation.integer("An index in pairs", index, low=0) for index in pair)
             if a == b or max(a, b) >= count:
                 raise ValueError(f"The pair {a, b} must name two different points from 0 to {count - 1}.")
             if partners[a] != a or partners[b] != b:
@@ -99,8 +99,8 @@ def flip_keypoints(points: Any, width: int, layout: KeypointLayout) -> Tensor:
     become int64.
     """
     check_layout(layout)
-    width = _checks.integer("width", width)
-    tensor = bare(torch.as_tensor(points))
+    width = validation.integer("width", width)
+    tensor = unwrap(torch.as_tensor(points))
     if tensor.shape[-2:] != (len(layout), 2):
         raise ValueError(
             f"points must have shape (..., {len(layout)}, 2) for this layout, got {tuple(tensor.shape)}. "

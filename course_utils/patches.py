@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.utils.data import Dataset
 from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, TVTensor
 
-from . import _checks
-from ._calls import call
-from ._sample import DENSE, Target, inspect_sample
-from ._tree import Path, children, leaves, map_leaves, rebuild, show
+from ._core import validation
+from ._core.calling import call
+from ._core.sample import DENSE, Target, inspect_sample
+from ._core.tree import Path, children, leaves, map_leaves, rebuild, show
 from .batches import collate
-from .targets import bare, move_boxes, move_points, own_copy, wrap
+from .targets import move_boxes, move_points, own_copy, unwrap, wrap
 
 __all__ = ["PatchDataset", "collate_patches"]
 
@@ -37,10 +37,10 @@ class PatchDataset(Dataset[Any]):
         *,
         transform: Callable[[Any], Any] | None = None,
     ) -> None:
-        self.dataset = _checks.indexable("dataset", dataset)
-        self.size = _checks.size("size", size)
-        self.patches = _checks.integer("patches", patches)
-        self.transform = _checks.callable_or_none("transform", transform)
+        self.dataset = validation.indexable("dataset", dataset)
+        self.size = validation.size("size", size)
+        self.patches = validation.integer("patches", patches)
+        self.transform = validation.callable_or_none("transform", transform)
 
     def __len__(self) -> int:
         """The number of samples in `dataset`, not of patches."""
@@ -69,8 +69,8 @@ class PatchDataset(Dataset[Any]):
         value, (height, width) = target.value, self.size
         if isinstance(value, PIL.Image.Image):
             crops = [value.crop((x, y, x + width, y + height)) for x, y in corners.tolist()]
-            return Image(torch.stack([bare(Image(crop)) for crop in crops]))
-        data = bare(value)
+            return Image(torch.stack([unwrap(Image(crop)) for crop in crops]))
+        data = unwrap(value)
         if target.kind in DENSE:
             views = [data[..., y : y + height, x : x + width] for x, y in corners.tolist()]
             return wrap(torch.stack(views), value)
@@ -117,5 +117,5 @@ def _one_patch(node: Any, row: int, shape: torch.Size, path: Path) -> Any:
                 f"{show(path)} has shape {tuple(node.shape)}, but there are {shape[0]} patches. "
                 "It needs one entry for each; boxes come as a list."
             )
-        return wrap(bare(node)[row], node)
+        return wrap(unwrap(node)[row], node)
     return node

@@ -72,7 +72,7 @@ def _field(cls: type, data: Any, channels: int, dtype: torch.dtype | None, devic
     return _floating(tensor).as_subclass(cls)
 
 
-def bare(tensor: Tensor) -> Tensor:
+def unwrap(tensor: Tensor) -> Tensor:
     """The same data without its target type."""
     return tensor.as_subclass(Tensor) if isinstance(tensor, tv_tensors.TVTensor) else tensor
 
@@ -91,7 +91,7 @@ def wrap(tensor: Tensor, like: Any, size: tuple[int, int] | None = None) -> Any:
 def own_copy(leaf: Any) -> Any:
     """A leaf that shares no memory with the one given."""
     if isinstance(leaf, Tensor):
-        return wrap(bare(leaf).clone(), leaf)
+        return wrap(unwrap(leaf).clone(), leaf)
     if isinstance(leaf, PIL.Image.Image):
         return leaf.copy()
     return np.array(leaf) if isinstance(leaf, np.ndarray) else leaf

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
-from . import _checks
-from ._generators import reseed, stored_generators
+from ._core import validation
+from ._core.rng import reseed, stored_generators
 
 __all__ = ["SharedSettings", "portable", "seed_worker"]
 
@@ -46,7 +46,7 @@ class SharedSettings:
     """
 
     def __init__(self, /, **values: bool | int | float) -> None:
-        values = {name: _checks.plain(value) for name, value in values.items()}
+        values = {name: validation.plain(value) for name, value in values.items()}
         for name, value in values.items():
             if name.startswith("_"):
                 raise ValueError(f"A setting's name cannot start with an underscore, got {name!r}.")
@@ -69,7 +69,7 @@ class SharedSettings:
 
     def __setattr__(self, name: str, value: Any) -> None:
         cell, kind = self._cell(name)
-        value = _checks.plain(value)
+        value = validation.plain(value)
         if type(value) not in ((float, int) if kind is float else (kind,)):
             raise TypeError(
                 f"The setting {name!r} started as {kind.__name__} and cannot hold {value!r}. "

@@ -11,7 +11,7 @@ from skimage import data
 from torchvision import tv_tensors
 
 import course_utils as cu
-from course_utils._tree import leaves
+from course_utils._core.tree import leaves
 
 ROOT = Path(__file__).parent.parent
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"  # so slow that tests use fewer samples

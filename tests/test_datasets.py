@@ -8,7 +8,7 @@ import torch
 from torchvision import tv_tensors
 
 import course_utils as cu
-from course_utils._tree import leaves
+from course_utils._core.tree import leaves
 
 
 def test_a_sample_has_the_form_and_types_of_the_data():

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset, get_worker_info
 
 import course_utils as cu
-from course_utils._generators import stored_generators
+from course_utils._core.rng import stored_generators
 
 
 def test_a_local_dataset_collate_and_init_function_run_in_a_worker(start_method):

@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING
 
 from torchvision.transforms import InterpolationMode as InterpolationMode
 
-from ._affine import RandomAffine, RandomRotation
-from ._color import ColorJitter, GaussianBlur, GaussianNoise, RandomErasing, RandomGrayscale
-from ._compose import Compose, RandomApply, RandomChoice
-from ._convert import Normalize, ToDtype, ToImage
-from ._crops import CenterCrop, Pad, RandomCrop
-from ._flips import RandomHorizontalFlip, RandomVerticalFlip
-from ._policies import RandAugment, TrivialAugmentWide
-from ._resize import RandomResizedCrop, Resize
+from .._core.moved import allow_old_paths
+from ._transforms.affine import RandomAffine, RandomRotation
+from ._transforms.color import ColorJitter, GaussianBlur, GaussianNoise, RandomErasing, RandomGrayscale
+from ._transforms.compose import Compose, RandomApply, RandomChoice
+from ._transforms.convert import Normalize, ToDtype, ToImage
+from ._transforms.crops import CenterCrop, Pad, RandomCrop
+from ._transforms.flips import RandomHorizontalFlip, RandomVerticalFlip
+from ._transforms.policies import RandAugment, TrivialAugmentWide
+from ._transforms.resize import RandomResizedCrop, Resize
 
 if not TYPE_CHECKING:  # or a type checker would accept any name
-    from ._missing import explain as __getattr__  # noqa: F401
+    from ._transforms.missing import explain as __getattr__  # noqa: F401
 
 __all__ = [
     "CenterCrop",
@@ -43,3 +44,5 @@ __all__ = [
     "ToImage",
     "TrivialAugmentWide",
 ]
+
+allow_old_paths(globals()[name] for name in __all__)

@@ -17,11 +17,11 @@ import torch
 from torch import Tensor, nn
 from torchvision.tv_tensors import Mask
 
-from .._generators import borrowed, stored_generators
-from .._tree import Path, children, leaves, map_leaves, rebuild
+from .._core.rng import preserve_rng_state, stored_generators
+from .._core.tree import Path, children, leaves, map_leaves, rebuild
 from ..batches import default_device, to_device
-from ..targets import bare, own_copy
-from ._report import Skip, describe
+from ..targets import own_copy, unwrap
+from ._isolation.errors import Skip, describe
 
 _TRIES, _SECONDS = 36, 0.1
 
@@ -78,7 +78,10 @@ def on_trial(transform: Any) -> Iterator[Any]:
 @contextmanager
 def rewound(transform: Any) -> Iterator[None]:
     """Undoes the draws made meanwhile. Else a loop that ends by the clock would decide what is drawn next."""
-    with borrowed(*stored_generators(transform)), torch.random.fork_rng(enabled=torch.cuda.is_initialized()):
+    with (
+        preserve_rng_state(*stored_generators(transform)),
+        torch.random.fork_rng(enabled=torch.cuda.is_initialized()),
+    ):
         yield
 
 
@@ -88,7 +91,7 @@ def pictures(tree: Any) -> dict[Path, Tensor]:
     images = [(path, x) for path, x in tensors if x.ndim >= 3]
     images.sort(key=lambda pair: (isinstance(pair[1], Mask), pair[1].ndim == 3))
     signals = [(path, x) for path, x in tensors if x.ndim == 2 and x.is_floating_point()]
-    return {path: bare(x) for path, x in images or signals}
+    return {path: unwrap(x) for path, x in images or signals}
 
 
 def on_image(transform: Callable[..., Any], tree: Any) -> Any:
@@ -103,7 +106,7 @@ def way_to_call(transform: Callable[..., Any], batch: Any) -> Callable[[Any], An
 
     def floats(tree: Any) -> Any:
         first = next(iter(pictures(tree)), None)
-        return map_leaves(lambda p, x: bare(x) / 255 if p == first and x.dtype == torch.uint8 else x, tree)
+        return map_leaves(lambda p, x: unwrap(x) / 255 if p == first and x.dtype == torch.uint8 else x, tree)
 
     def on_all(tree: Any) -> Any:
         return opened(transform(_closed(tree)))

@@ -71,7 +71,7 @@ def _version(module: str) -> str:
 
 
 def _photographs() -> str:
-    from .photos import portrait, stereo_pair
+    from .samples.photos import portrait, stereo_pair
 
     portrait()
     stereo_pair()

@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 
 def setup(seed: int = 0) -> None:
     """Seed the global generators and set the figure style."""
-    from .style import use_style
+    from .plots.style import use_style
 
     seed_everything(seed)
     use_style()

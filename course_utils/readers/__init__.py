@@ -2,6 +2,6 @@
 
 from ._fields import read_disparity, read_flow
 from ._images import read_image, read_mask
-from ._keypoints import load_keypoints
+from ._keypoints import KeypointDataset, load_keypoints
 
-__all__ = ["load_keypoints", "read_disparity", "read_flow", "read_image", "read_mask"]
+__all__ = ["KeypointDataset", "load_keypoints", "read_disparity", "read_flow", "read_image", "read_mask"]

@@ -13,7 +13,7 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
-from .. import _checks
+from .._core import validation
 
 File = str | os.PathLike[str]
 MAX_PIXELS = 250_000_000
@@ -25,7 +25,7 @@ _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 def check_pixels(path: File, width: int, height: int, max_pixels: int) -> None:
     if width < 1 or height < 1:
         raise ValueError(f"{path} is damaged: its header gives a size of {width} × {height}.")
-    if width * height > _checks.integer("max_pixels", max_pixels):
+    if width * height > validation.integer("max_pixels", max_pixels):
         raise ValueError(
             f"{path} claims {width} × {height} pixels, over the limit of {max_pixels:,}. If it is really "
             "that large, raise max_pixels."

@@ -72,10 +72,10 @@ def backend(request):
     """Sends all work on CPU tensors to one backend on one device, and brings the result back."""
     (name, device), prepare = request.param.split("-"), backends.prepare
 
-    def redirected(asked, planes, steps, parcel):
+    def redirected(asked, planes, steps, staging):
         if asked != "auto" or not planes.is_cpu:
-            return prepare(asked, planes, steps, parcel)
-        job = prepare(name, planes.to(device), steps, parcel)
+            return prepare(asked, planes, steps, staging)
+        job = prepare(name, planes.to(device), steps, staging)
         return lambda: job().cpu()
 
     with pytest.MonkeyPatch.context() as patch:

@@ -11,11 +11,8 @@ import nbformat
 from nbformat import NotebookNode
 
 import course_utils as cu
-from course_utils.augment._transform import Transform
-from course_utils.diagnose._report import Finding, Report
-from course_utils.diagnose._timings import Profile
+from course_utils.augment._transforms.base import Transform
 from course_utils.lab import material
-from course_utils.readers._keypoints import KeypointDataset
 
 from .. import lessons
 
@@ -24,6 +21,16 @@ _FOLDED = {"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the 
 _TEACHING = ["teaching", "grading"]
 _PROJECT = ["performance", "contributing"]
 _LIBRARY = ["recipes", "loading", "readers", "augment", "distributed", "diagnose"]
+_NEVER_CONSTRUCTED = (cu.Report, cu.Finding, cu.Profile, cu.readers.KeypointDataset)  # users receive them
+_TRANSFORM_METHODS = f"""
+What every transform can do
+---------------------------
+
+.. currentmodule:: {Transform.__module__}
+
+.. autoclass:: Transform()
+   :members:
+"""
 
 
 def gather(folder: Path) -> None:
@@ -36,9 +43,9 @@ def gather(folder: Path) -> None:
         nbformat.write(lessons.learner_copy(source), folder / "notebooks" / name)
         nbformat.write(lesson(source), folder / "notebooks/solutions" / name)
     reference = {
-        "course_utils": _reference(cu, "What audit and profile return", [Report, Finding, Profile]),
-        "augment": _reference(cu.augment, "What every transform can do", [Transform]),
-        "readers": _reference(cu.readers, "What load_keypoints returns", [KeypointDataset]),
+        "course_utils": _reference(cu),
+        "augment": _reference(cu.augment) + _TRANSFORM_METHODS,
+        "readers": _reference(cu.readers),
     }
     (folder / "api").mkdir()
     for name, text in reference.items():
@@ -81,22 +88,21 @@ def lesson(source: Path) -> NotebookNode:
     return solved
 
 
-def _reference(module: ModuleType, heading: str, unexported: list[type]) -> str:
-    """A page of a module's exports, and of the classes that users meet without importing them."""
+def _reference(module: ModuleType) -> str:
+    """A page of a module's exports."""
     parts = [f"{module.__name__}\n{'=' * len(module.__name__)}", f".. automodule:: {module.__name__}"]
     for name in module.__all__:
-        if inspect.isclass(getattr(module, name)):
-            parts.append(f".. autoclass:: {name}\n   :members:")
-        elif not inspect.ismodule(getattr(module, name)):
+        value = getattr(module, name)
+        if inspect.isclass(value):
+            signature = "()" if value in _NEVER_CONSTRUCTED else ""
+            parts.append(f".. autoclass:: {name}{signature}\n   :members:")
+        elif not inspect.ismodule(value):
             parts.append(f".. autofunction:: {name}")
-    parts.append(f"{heading}\n{'-' * len(heading)}")
-    for kind in unexported:
-        parts += [f".. currentmodule:: {kind.__module__}", f".. autoclass:: {kind.__name__}()\n   :members:"]
     return "\n\n".join(parts) + "\n"
 
 
 def _contents(caption: str, pages: Iterable[str]) -> str:
-    options = [":hidden:", *[f":caption: {caption}"] * bool(caption)]
+    options = [":hidden:", f":caption: {caption}"] if caption else [":hidden:"]
     return "\n".join(["", "```{toctree}", *options, "", *pages, "```", ""])
 
 

@@ -13,9 +13,9 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from .._parcel import Parcel
-from .._steps import Step
+from ..steps import Step
 from . import torch_backend
+from .staging import StagingBuffer
 
 _NAMES = ("auto", "torch", "numba", "triton")
 _triton_failed = False
@@ -27,8 +27,8 @@ def check_name(name: str) -> str:
     return name
 
 
-def prepare(name: str, planes: Tensor, steps: Sequence[Step], parcel: Parcel) -> Callable[[], Tensor]:
-    """The work, not yet begun, so that the parameters of all targets can share one `parcel`."""
+def prepare(name: str, planes: Tensor, steps: Sequence[Step], staging: StagingBuffer) -> Callable[[], Tensor]:
+    """The work, not yet begun, so that the parameters of all targets can share one `staging`."""
     if name == "numba" and not planes.is_cpu:
         raise ValueError(f"backend='numba' runs on the CPU, but the input is on {planes.device}. Use 'auto'.")
     if name == "triton" and not (_on_gpu(planes) or os.environ.get("TRITON_INTERPRET") == "1"):
@@ -38,7 +38,7 @@ def prepare(name: str, planes: Tensor, steps: Sequence[Step], parcel: Parcel) ->
     needs_gradient = planes.requires_grad and torch.is_grad_enabled()
     if name != "torch" and steps and planes.numel() and not needs_gradient:
         if name == "triton" or (_on_gpu(planes) and _triton_installed() and not _triton_failed):
-            return _triton_or_torch(planes.detach(), steps, parcel, insist=name == "triton")
+            return _triton_or_torch(planes.detach(), steps, staging, insist=name == "triton")
         if planes.is_cpu:
             return lambda: (_numba() if name == "numba" else _numba_or_torch())(planes.detach(), steps)
     return lambda: torch_backend.run(planes, steps)
@@ -54,7 +54,7 @@ def _triton_installed() -> bool:
 
 
 def _triton_or_torch(
-    planes: Tensor, steps: Sequence[Step], parcel: Parcel, insist: bool
+    planes: Tensor, steps: Sequence[Step], staging: StagingBuffer, insist: bool
 ) -> Callable[[], Tensor]:
     def fall_back(error: Exception) -> Tensor:
         global _triton_failed
@@ -75,7 +75,7 @@ def _triton_or_torch(
     except Exception as error:
         result = fall_back(error)
         return lambda: result
-    job = triton_backend.prepare(planes, steps, parcel)
+    job = triton_backend.prepare(planes, steps, staging)
 
     def run() -> Tensor:
         try:

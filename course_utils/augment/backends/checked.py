@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._steps import Affine, Blur, Convert, Erase, Gather, Resample, Standardize, Step, Warp
-from .torch_warps import nearest_axis
+from ..steps import Affine, Blur, Convert, Erase, Gather, Resample, Standardize, Step, Warp
+from .torch_backend.warps import nearest_axis
 
 Axes = tuple[np.ndarray, np.ndarray]
 _BY_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 @dataclass(frozen=True)
-class Form:
+class TensorSpec:
     """The dtype and shape of the batch between two kernels."""
 
     dtype: torch.dtype
@@ -45,8 +45,8 @@ def as_integers(dtype: torch.dtype) -> torch.dtype:
     return _BY_WIDTH.get(dtype.itemsize, dtype)
 
 
-def only_moves(step: Step, form: Form) -> bool:
-    return isinstance(step, Warp) and step.interpolation.startswith("nearest") and form.dtype.itemsize <= 8
+def only_moves(step: Step, spec: TensorSpec) -> bool:
+    return isinstance(step, Warp) and step.interpolation.startswith("nearest") and spec.dtype.itemsize <= 8
 
 
 def joins(step: Step, following: Step | None) -> bool:
@@ -56,54 +56,56 @@ def joins(step: Step, following: Step | None) -> bool:
     return isinstance(step, Convert) and isinstance(following, Standardize)
 
 
-def array(tensor: Tensor, form: Form, dtype: type) -> np.ndarray:
-    require(len(tensor) == form.count, tensor)
+def array(tensor: Tensor, spec: TensorSpec, dtype: type) -> np.ndarray:
+    require(len(tensor) == spec.count, tensor)
     return np.array(tensor.numpy(), dtype=dtype, order="C")
 
 
-def picked(step: Warp, following: Gather | None, form: Form) -> Axes | None:
+def picked(step: Warp, following: Gather | None, spec: TensorSpec) -> Axes | None:
     """The rows and columns of the input, if the warp does nothing but pick some."""
     if isinstance(step, Gather):
-        return _indices(step, form, form.size)
+        return _indices(step, spec, spec.size)
     if not (isinstance(step, Resample) and step.interpolation.startswith("nearest")):
         return None
-    boxes(step, form)
+    boxes(step, spec)
     rows, columns = (
-        np.take_along_axis(array(nearest_axis(step, axis), form, np.int32), wanted, 1)
-        for axis, wanted in enumerate(chosen(step, following, form))
+        np.take_along_axis(array(nearest_axis(step, axis), spec, np.int32), wanted, 1)
+        for axis, wanted in enumerate(chosen(step, following, spec))
     )
     return rows, columns
 
 
-def chosen(step: Warp, following: Gather | None, form: Form) -> Axes:
+def chosen(step: Warp, following: Gather | None, spec: TensorSpec) -> Axes:
     """The rows and columns of the warp's output that are wanted."""
     if following is None:
-        rows, columns = (np.tile(np.arange(side, dtype=np.int32), (form.count, 1)) for side in step.size)
+        rows, columns = (np.tile(np.arange(side, dtype=np.int32), (spec.count, 1)) for side in step.size)
     else:
-        rows, columns = _indices(following, form, step.size)
+        rows, columns = _indices(following, spec, step.size)
         require(min(rows.min(), columns.min()) >= 0, following)
     return rows, columns
 
 
-def boxes(step: Resample | Erase, form: Form) -> np.ndarray:
-    found, least = array(step.boxes, form, np.int64), isinstance(step, Resample)
+def boxes(step: Resample | Erase, spec: TensorSpec) -> np.ndarray:
+    found, least = array(step.boxes, spec, np.int64), isinstance(step, Resample)
     corner, sides = found[:, :2], found[:, 2:]
-    require(((corner >= 0) & (sides >= least) & (corner <= form.size - sides)).all(), step)
+    require(((corner >= 0) & (sides >= least) & (corner <= spec.size - sides)).all(), step)
     return found
 
 
-def taps(step: Blur, form: Form) -> Axes:
-    across, down = (array(weights, form, np.float32) for weights in (step.across, step.down))
-    require(across.shape[1] // 2 < form.width and down.shape[1] // 2 < form.height, step)
+def taps(step: Blur, spec: TensorSpec) -> Axes:
+    across, down = (array(weights, spec, np.float32) for weights in (step.across, step.down))
+    require(across.shape[1] // 2 < spec.width and down.shape[1] // 2 < spec.height, step)
     return across, down
 
 
-def gains_and_offsets(step: Convert | Standardize, following: Standardize | None, form: Form) -> np.ndarray:
+def gains_and_offsets(
+    step: Convert | Standardize, following: Standardize | None, spec: TensorSpec
+) -> np.ndarray:
     """(2, C): a conversion to floats and a normalisation as one multiplication and one addition."""
     standardize = step if isinstance(step, Standardize) else following
     mean, std = (standardize.mean, standardize.std) if standardize else ((0.0,), (1.0,))
-    unit = 1 / 255 if isinstance(step, Convert) and step.scale and form.dtype == torch.uint8 else 1
-    both = np.empty((2, form.channels), np.float32)
+    unit = 1 / 255 if isinstance(step, Convert) and step.scale and spec.dtype == torch.uint8 else 1
+    both = np.empty((2, spec.channels), np.float32)
     both[0], both[1] = unit / np.array(std), -np.array(mean) / std
     return both
 
@@ -115,8 +117,8 @@ def require(condition: Any, what: Any) -> None:
         )
 
 
-def _indices(step: Gather, form: Form, size: tuple[int, int]) -> Axes:
-    rows, columns = (array(index, form, np.int32) for index in (step.rows, step.columns))
+def _indices(step: Gather, spec: TensorSpec, size: tuple[int, int]) -> Axes:
+    rows, columns = (array(index, spec, np.int32) for index in (step.rows, step.columns))
     for index, side, length in zip((rows, columns), size, step.size, strict=True):
         require(index.shape[1] == length and -side <= index.min() and index.max() < side, step)
     return rows, columns

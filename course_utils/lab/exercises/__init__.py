@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import torch
 
-from ..._generators import borrowed
+from ..._core.rng import preserve_rng_state
 from ..running import seed_everything
 from ._judging import Mistake
 
@@ -98,6 +98,6 @@ def _describe(error: Exception) -> str:
 @contextmanager
 def _own_randomness() -> Iterator[None]:
     """A check gives one verdict every time, and the cells after it run alike whatever it did."""
-    with borrowed(), torch.random.fork_rng(enabled=torch.cuda.is_initialized()):
+    with preserve_rng_state(), torch.random.fork_rng(enabled=torch.cuda.is_initialized()):
         seed_everything(0)
         yield

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
-from ..._tree import leaves
+from ..._core.tree import leaves
 from ...workers import portable
 from ._judging import close, explaining, need
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from ..._cores import usable_cores
+from ..._core.system import usable_cores
 from . import reports, submissions, syllabus
 from .kernel import Cancelled, Limits
 from .marking import Outcome, mark

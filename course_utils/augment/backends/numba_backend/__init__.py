@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._steps import Branch, Step
+from ...steps import Branch, Step
 from .. import torch_backend
-from ..checked import Form
+from ..checked import TensorSpec
 from .lowering import Stage, array_dtype, lower, storage_dtype
 from .outputs import LARGE, allocate
 from .pixels import copy_planes, write
@@ -25,9 +25,9 @@ _THREAD_VALUES = 2**20  # less work than this does not pay for a thread
 def run(planes: Tensor, steps: Sequence[Step]) -> Tensor:
     remaining = list(steps)
     while remaining:
-        stages, form, used = lower(remaining, Form(planes.dtype, *planes.shape))
+        stages, spec, used = lower(remaining, TensorSpec(planes.dtype, *planes.shape))
         if used:
-            planes = _execute(planes, stages, form) if stages else planes
+            planes = _execute(planes, stages, spec) if stages else planes
         elif isinstance(remaining[0], Branch):
             planes = torch_backend.branch(planes, remaining[0], run)
         else:  # such as arithmetic in float64 or half precision
@@ -36,14 +36,14 @@ def run(planes: Tensor, steps: Sequence[Step]) -> Tensor:
     return planes.contiguous()
 
 
-def _execute(planes: Tensor, stages: list[Stage], form: Form) -> Tensor:
+def _execute(planes: Tensor, stages: list[Stage], spec: TensorSpec) -> Tensor:
     source = planes.view(storage_dtype(planes.dtype)).numpy()
     if stages[0].in_place or not source.flags.c_contiguous:
-        stages = [Stage(copy_planes, Form(planes.dtype, *planes.shape), ()), *stages]
-    result = allocate(form.shape(form.count), array_dtype(form))
-    largest = max(stage.form.values for stage in stages)
-    chunk = min(form.count, max(1, _CHUNK_VALUES // largest))
-    starts = range(0, form.count, chunk)
+        stages = [Stage(copy_planes, TensorSpec(planes.dtype, *planes.shape), ()), *stages]
+    result = allocate(spec.shape(spec.count), array_dtype(spec))
+    largest = max(stage.spec.values for stage in stages)
+    chunk = min(spec.count, max(1, _CHUNK_VALUES // largest))
+    starts = range(0, spec.count, chunk)
     last = max(position for position, stage in enumerate(stages) if not stage.in_place)
     if stages[last].kernel is write and last == len(stages) - 1 and result.nbytes >= LARGE:
         stages[last] = replace(stages[last], arguments=(*stages[last].arguments[:-1], True))
@@ -57,7 +57,7 @@ def _execute(planes: Tensor, stages: list[Stage], form: Form) -> Tensor:
 
     def work(share: range) -> None:
         buffers = {
-            p: np.empty(stage.form.shape(chunk), array_dtype(stage.form))
+            p: np.empty(stage.spec.shape(chunk), array_dtype(stage.spec))
             for p, stage in enumerate(stages[:last])
             if not stage.in_place
         }
@@ -73,7 +73,7 @@ def _execute(planes: Tensor, stages: list[Stage], form: Form) -> Tensor:
                     stage.kernel(current, target, first, *stage.arguments)
                     current = target
 
-    threads = min(torch.get_num_threads(), len(starts), largest * form.count // _THREAD_VALUES)
+    threads = min(torch.get_num_threads(), len(starts), largest * spec.count // _THREAD_VALUES)
     if threads <= 1:
         work(starts)
     else:  # The threads live for one call. A lasting pool, like OpenMP's, would be dead in a forked worker.
@@ -84,4 +84,4 @@ def _execute(planes: Tensor, stages: list[Stage], form: Form) -> Tensor:
             helpers = pool.map(work, others)
             work(mine)
             list(helpers)
-    return torch.from_numpy(result).view(form.dtype)
+    return torch.from_numpy(result).view(spec.dtype)

@@ -6,7 +6,7 @@ The arithmetic follows v2 rounding for rounding, because a grey level lost early
 import numpy as np
 from numpy import ndarray
 
-from ..._steps import (
+from ...steps import (
     AUTOCONTRAST,
     BRIGHTNESS,
     CONTRAST,
@@ -18,28 +18,28 @@ from ..._steps import (
     SHARPNESS,
     SOLARIZE,
 )
-from .compiler import f32, helper, inline, is_whole, kernel
-from .memory import copy, load, load_whole, store
+from .compiler import f32, helper, holds_integers, inline, kernel
+from .memory import copy, load, load_unmasked, store
 from .vectors import LANES, Vector, floats, floor, fma, lane, larger, ramp, smaller, where
 
 _RUN = 64 * LANES  # few enough to add up in float32 without losing a grey level
 
 
 @inline
-def bounded(value: Vector, whole: bool) -> Vector:
+def bounded(value: Vector, is_integer: bool) -> Vector:
     """Floats from 0 to 1, with NaN kept as in torch. Bytes saturate when they are stored."""
-    return value if whole else smaller(1, larger(0, value))
+    return value if is_integer else smaller(1, larger(0, value))
 
 
 @inline
-def _grey(red: Vector, green: Vector, blue: Vector, whole: bool) -> Vector:
+def _grey(red: Vector, green: Vector, blue: Vector, is_integer: bool) -> Vector:
     grey = fma(blue, 0.114, fma(green, 0.587, red * 0.2989))
-    return floor(grey) if whole else grey
+    return floor(grey) if is_integer else grey
 
 
 @kernel
 def blend(images: ndarray, first: int, operations: ndarray, factors: ndarray) -> None:
-    (count, channels, height, width), whole = images.shape, is_whole(images)
+    (count, channels, height, width), is_integer = images.shape, holds_integers(images)
     for b in range(count):
         operation, keep, rest = operations[first + b], f32(factors[first + b]), f32(1 - factors[first + b])
         planes = images[b].reshape(channels, height * width)
@@ -47,7 +47,7 @@ def blend(images: ndarray, first: int, operations: ndarray, factors: ndarray) ->
             mean = _mean_grey(planes) if operation == CONTRAST else f32(0)
             for c in range(channels):
                 for i in range(0, height * width, LANES):
-                    store(planes, (c, i), bounded(fma(mean, rest, load(planes, (c, i)) * keep), whole))
+                    store(planes, (c, i), bounded(fma(mean, rest, load(planes, (c, i)) * keep), is_integer))
         elif channels == 3 and operation in (SATURATION, GRAYSCALE):
             for i in range(0, height * width, LANES):
                 red, green, blue = (
@@ -55,13 +55,13 @@ def blend(images: ndarray, first: int, operations: ndarray, factors: ndarray) ->
                     floats(load(planes, (1, i))),
                     floats(load(planes, (2, i))),
                 )
-                grey = _grey(red, green, blue, whole)
+                grey = _grey(red, green, blue, is_integer)
                 if operation == GRAYSCALE:
                     red = green = blue = grey
                 else:
-                    red = bounded(fma(grey, rest, red * keep), whole)
-                    green = bounded(fma(grey, rest, green * keep), whole)
-                    blue = bounded(fma(grey, rest, blue * keep), whole)
+                    red = bounded(fma(grey, rest, red * keep), is_integer)
+                    green = bounded(fma(grey, rest, green * keep), is_integer)
+                    blue = bounded(fma(grey, rest, blue * keep), is_integer)
                 store(planes, (0, i), red)
                 store(planes, (1, i), green)
                 store(planes, (2, i), blue)
@@ -75,7 +75,7 @@ def _mean_grey(planes: ndarray) -> float:
         for i in range(start, min(start + _RUN, area), LANES):
             grey = floats(load(planes, (0, i)))
             if len(planes) == 3:
-                grey = _grey(grey, load(planes, (1, i)), load(planes, (2, i)), is_whole(planes))
+                grey = _grey(grey, load(planes, (1, i)), load(planes, (2, i)), holds_integers(planes))
             sums = sums + grey
         for k in range(LANES):
             total += lane(sums, k)
@@ -84,7 +84,7 @@ def _mean_grey(planes: ndarray) -> float:
 
 @kernel
 def turn_hue(images: ndarray, first: int, operations: ndarray, factors: ndarray) -> None:
-    inward, outward = (1 / 255, 255.999) if is_whole(images) else (1.0, 1.0)
+    inward, outward = (1 / 255, 255.999) if holds_integers(images) else (1.0, 1.0)
     for b in range(len(images)):
         if operations[first + b] != HUE or images.shape[1] != 3:
             continue
@@ -108,15 +108,15 @@ def turn_hue(images: ndarray, first: int, operations: ndarray, factors: ndarray)
 @kernel
 def remap(images: ndarray, first: int, operations: ndarray, factors: ndarray) -> None:
     """The operations that send each value of a channel to another."""
-    whole = is_whole(images)
-    top = f32(255 if whole else 1)
+    is_integer = holds_integers(images)
+    top = f32(255 if is_integer else 1)
     for b in range(len(images)):
         operation, factor = operations[first + b], factors[first + b]
         for c in range(images.shape[1] if POSTERIZE <= operation <= EQUALIZE else 0):
             values = images[b, c].reshape(-1)
             if operation == POSTERIZE:
                 levels = 1 << (int(factor) & 15)
-                step = (256 if whole else 1) / levels
+                step = (256 if is_integer else 1) / levels
                 for i in range(0, len(values), LANES):
                     level = floor(load(values, (i,)) * (1 / step))
                     store(values, (i,), smaller(levels - 1, larger(0, level)) * step)
@@ -128,7 +128,7 @@ def remap(images: ndarray, first: int, operations: ndarray, factors: ndarray) ->
                 low, high = _extremes(values)
                 base, span = (low, (high - low) * (f32(1) / top)) if high > low else (f32(0), f32(1))
                 for i in range(0, len(values), LANES):
-                    store(values, (i,), bounded((load(values, (i,)) - base) / span, whole))
+                    store(values, (i,), bounded((load(values, (i,)) - base) / span, is_integer))
             else:
                 _equalize(values)
 
@@ -150,7 +150,7 @@ def _equalize(values: ndarray) -> None:
     levels = np.empty(len(values), np.uint8)
     for i in range(0, len(values), LANES):
         value = floats(load(values, (i,)))
-        store(levels, (i,), value if is_whole(values) else smaller(larger(value, 0), 1) * 255.999)
+        store(levels, (i,), value if holds_integers(values) else smaller(larger(value, 0), 1) * 255.999)
     # Neighbours often fall in one bin, and would wait for each other's count. Four histograms do not.
     counts, quarter = np.zeros((4, 256), np.int64), len(values) // 4
     for i in range(quarter):
@@ -166,7 +166,7 @@ def _equalize(values: ndarray) -> None:
     table, below = np.empty(256, values.dtype), step // 2
     for level in range(256):
         new = f32(min(int(below / step), 255) if step else level)
-        table[level] = new if is_whole(values) else new * f32(1 / 255)
+        table[level] = new if holds_integers(values) else new * f32(1 / 255)
         below += counts[0, level]
     for i in range(len(values)):
         values[i] = table[levels[i]]
@@ -174,7 +174,7 @@ def _equalize(values: ndarray) -> None:
 
 @kernel
 def sharpen(images: ndarray, first: int, operations: ndarray, factors: ndarray) -> None:
-    (count, channels, height, width), whole = images.shape, is_whole(images)
+    (count, channels, height, width), is_integer = images.shape, holds_integers(images)
     before, sums = np.empty((height, width), images.dtype), np.zeros(width + 2 * LANES, f32)
     for b in range(count):
         rest = f32(1 - factors[first + b])
@@ -188,11 +188,11 @@ def sharpen(images: ndarray, first: int, operations: ndarray, factors: ndarray) 
                 for x in range(0, width, LANES):
                     value = floats(load(before, (y, x)))
                     smooth = (
-                        load_whole(sums, (x,))
-                        + load_whole(sums, (x + 1,))
-                        + load_whole(sums, (x + 2,))
+                        load_unmasked(sums, (x,))
+                        + load_unmasked(sums, (x + 1,))
+                        + load_unmasked(sums, (x + 2,))
                         + 4 * value
                     ) * (1 / 13)
-                    smooth = floor(smooth + 0.5) if whole else smooth
-                    store(plane, (y, x), bounded(fma(smooth - value, rest, value), whole))
+                    smooth = floor(smooth + 0.5) if is_integer else smooth
+                    store(plane, (y, x), bounded(fma(smooth - value, rest, value), is_integer))
                 plane[y, 0], plane[y, width - 1] = before[y, 0], before[y, width - 1]

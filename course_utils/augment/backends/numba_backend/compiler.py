@@ -35,12 +35,12 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     return helper(function, inline=True)
 
 
-def is_whole(array: np.ndarray) -> bool:
+def holds_integers(array: np.ndarray) -> bool:
     """Whether the array holds integers. In a kernel this is a constant, so testing it costs nothing."""
     return array.dtype.kind != "f"
 
 
-@overload(is_whole, strict=False)
+@overload(holds_integers, strict=False)
 def _is_whole(array: Any) -> Callable[[Any], bool]:
-    whole = isinstance(array.dtype, types.Integer)
-    return lambda array: whole
+    is_integer = isinstance(array.dtype, types.Integer)
+    return lambda array: is_integer

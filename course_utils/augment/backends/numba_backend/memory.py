@@ -75,7 +75,7 @@ def load(typing: Any, array: Any, place: Any) -> Any:
 
 
 @intrinsic
-def load_whole(typing: Any, array: Any, place: Any) -> Any:
+def load_unmasked(typing: Any, array: Any, place: Any) -> Any:
     """`load` where the row is known to be long enough."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

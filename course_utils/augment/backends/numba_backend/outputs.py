@@ -6,14 +6,14 @@ from collections import deque
 import numpy as np
 
 LARGE = 2**25  # bytes. The C library reuses smaller blocks by itself, and returns larger ones to the system.
-_MOST_KEPT = 2**28
+_MAX_KEPT_BYTES = 2**28
 _spare: deque[np.ndarray] = deque(maxlen=1)
 
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An uninitialised array. A large one takes over the memory of the last that was dropped, if it fits."""
     size = int(np.prod(shape)) * dtype.itemsize
-    if not LARGE <= size <= _MOST_KEPT:
+    if not LARGE <= size <= _MAX_KEPT_BYTES:
         return np.empty(shape, dtype)  # NumPy asks the system for huge pages, and torch does not
     block = _take_spare(size)
     if block is None:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from .color import bounded
-from .compiler import f32, index, inline, is_whole, kernel
+from .compiler import f32, holds_integers, index, inline, kernel
 from .memory import fence, load, store, stream, take
 from .vectors import LANES, Vector, floats, fma, ints, larger, ramp, smaller, where
 
@@ -28,15 +28,21 @@ def _split_channels(source: ndarray, target: ndarray) -> None:
 
 @kernel
 def write(
-    source: ndarray, target: ndarray, first: int, active: ndarray, gains: ndarray, offsets: ndarray, far: bool
+    source: ndarray,
+    target: ndarray,
+    first: int,
+    active: ndarray,
+    gains: ndarray,
+    offsets: ndarray,
+    nontemporal: bool,
 ) -> None:
-    """Convert to float32 and normalise. A `far` result will not be read while it is in the cache."""
+    """Convert to float32 and normalise. A `nontemporal` result will not be read while it is in the cache."""
     for b in range(len(source)):
         for c in range(source.shape[1]):
             gain, offset = (gains[c], offsets[c]) if active[first + b] else (f32(1), f32(0))
             values, results = source[b, c].reshape(-1), target[b, c].reshape(-1)
             start = end = np.int64(0)
-            if far and len(values) >= 2 * LANES:
+            if nontemporal and len(values) >= 2 * LANES:
                 store(results, (0,), fma(load(values, (0,)), gain, offset))
                 start = -np.int64(results.ctypes.data >> np.uintp(2)) % LANES
                 end = len(values) - (len(values) - start) % LANES
@@ -75,7 +81,7 @@ def add_noise(
         values, seed = images[b].reshape(-1), seeds[first + b]
         for i in range(0, len(values) if active[first + b] else 0, LANES):
             value, added = load(values, (i,)), mean + sigma * take(quantiles, (), _quantile(i, seed))
-            if is_whole(values):
+            if holds_integers(values):
                 level = ints(value) + ints(smaller(larger(255 * added, -(2**30)), 2**30))
                 store(values, (i,), level if clip else level & 255)
             else:
@@ -127,7 +133,7 @@ def blur(images: ndarray, first: int, active: ndarray, across: ndarray, down: nd
                     store(blurred, (y, x), total)
             for y in range(height):
                 for x in range(0, width, LANES):
-                    total = floats(0.5 if is_whole(images) else 0)
+                    total = floats(0.5 if holds_integers(images) else 0)
                     for k in range(2 * high + 1):
                         row = height - 1 - abs(height - 1 - abs(y + k - high))
                         total = fma(load(blurred, (row, x)), down[index(n), k], total)

@@ -9,8 +9,8 @@ import math
 import numpy as np
 from numpy import ndarray
 
-from .compiler import f32, helper, index, is_whole, kernel
-from .memory import copy, load_whole, store, transpose_block
+from .compiler import f32, helper, holds_integers, index, kernel
+from .memory import copy, load_unmasked, store, transpose_block
 from .vectors import LANES, between_bytes, floats, fma
 
 
@@ -30,7 +30,7 @@ def resample(
 ) -> None:
     """Computes the chosen `rows` and `columns` of each box, resized to the full height and width."""
     count, channels, _, out_width = target.shape
-    whole = np.bool_(is_whole(source))
+    is_integer = np.bool_(holds_integers(source))
     for b in range(count):
         n = first + b
         if not active[n]:
@@ -46,15 +46,15 @@ def resample(
         zero = top - top  # not a literal, which would compile _transpose once more
         for c in range(channels):
             _transpose(source[b, c], top, left, height, width, turned, c * height)
-        _blend_rows(turned, narrowed, columns[n], _taps(width, full_width, cubic, antialias, whole))
-        taps = _taps(height, full_height, cubic, antialias, whole)
+        _blend_rows(turned, narrowed, columns[n], _taps(width, full_width, cubic, antialias, is_integer))
+        taps = _taps(height, full_height, cubic, antialias, is_integer)
         for c in range(channels):
             _transpose(narrowed, zero, c * height, out_width, height, upright, zero)
             _blend_rows(upright, target[b, c], rows[n], taps)
 
 
 @helper
-def _taps(length: int, size: int, cubic: bool, antialias: bool, whole: bool) -> tuple[ndarray, ndarray]:
+def _taps(length: int, size: int, cubic: bool, antialias: bool, is_integer: bool) -> tuple[ndarray, ndarray]:
     """For each output pixel, the first and the number of input pixels that it blends, and their weights."""
     scale = length / size
     stretch = max(scale, 1.0) if antialias else 1.0
@@ -78,7 +78,7 @@ def _taps(length: int, size: int, cubic: bool, antialias: bool, whole: bool) -> 
         for k in range(spans[o, 1]):
             weights[o, k] /= total
             largest = max(largest, weights[o, k])
-    if whole:  # torch weighs bytes with 16-bit integers. The same weights give the same pixels.
+    if is_integer:  # torch weighs bytes with 16-bit integers. The same weights give the same pixels.
         unit, flat = 1.0, weights.reshape(-1)
         while unit < 2**22 and 0.5 + largest * 2 * unit < 2**15:
             unit *= 2
@@ -91,18 +91,20 @@ def _taps(length: int, size: int, cubic: bool, antialias: bool, whole: bool) -> 
 def _blend_rows(source: ndarray, target: ndarray, chosen: ndarray, taps: tuple[ndarray, ndarray]) -> None:
     """The rows of `source` must be padded to whole vectors."""
     (spans, weights), width = taps, target.shape[1]
-    half = floats(0.5 if is_whole(source) else 0)
+    half = floats(0.5 if holds_integers(source) else 0)
     for y in range(len(target)):
         o = index(chosen[y])
         start, count = spans[o, 0], spans[o, 1]
         second, w0, w1 = start + (count > 1), f32(weights[o, 0]), f32(weights[o, 1])
-        if count <= 2 and is_whole(source) and w0 + w1 == 1 and 0 <= w1 < 1:
+        if count <= 2 and holds_integers(source) and w0 + w1 == 1 and 0 <= w1 < 1:
             weight = int(w1 * 2**15)
             for x in range(0, width, LANES):
                 store(
                     target,
                     (y, x),
-                    between_bytes(load_whole(source, (start, x)), load_whole(source, (second, x)), weight),
+                    between_bytes(
+                        load_unmasked(source, (start, x)), load_unmasked(source, (second, x)), weight
+                    ),
                 )
             continue
         if count <= 2:
@@ -110,15 +112,21 @@ def _blend_rows(source: ndarray, target: ndarray, chosen: ndarray, taps: tuple[n
                 store(
                     target,
                     (y, x),
-                    fma(load_whole(source, (second, x)), w1, fma(load_whole(source, (start, x)), w0, half)),
+                    fma(
+                        load_unmasked(source, (second, x)),
+                        w1,
+                        fma(load_unmasked(source, (start, x)), w0, half),
+                    ),
                 )
             continue
         w2 = f32(weights[o, 2])
         for x in range(0, width, LANES):
-            total = fma(load_whole(source, (second, x)), w1, fma(load_whole(source, (start, x)), w0, half))
-            total = fma(load_whole(source, (start + 2, x)), w2, total)
+            total = fma(
+                load_unmasked(source, (second, x)), w1, fma(load_unmasked(source, (start, x)), w0, half)
+            )
+            total = fma(load_unmasked(source, (start + 2, x)), w2, total)
             for k in range(3, count):
-                total = fma(load_whole(source, (start + k, x)), weights[o, index(k)], total)
+                total = fma(load_unmasked(source, (start + k, x)), weights[o, index(k)], total)
             store(target, (y, x), total)
 
 

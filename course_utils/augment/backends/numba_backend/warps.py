@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from .compiler import f32, helper, index, inline, kernel
-from .memory import copy, load, load_whole, store, take, take_pairs
+from .memory import copy, load, load_unmasked, store, take, take_pairs
 from .vectors import (
     LANES,
     Vector,
@@ -53,10 +53,12 @@ def gather(
                 row = ~row if row < 0 else row
                 if step > 0:
                     for x in range(0, end - start, LANES):
-                        store(new, (y, start + x), load_whole(old, (row, origin + x)))
+                        store(new, (y, start + x), load_unmasked(old, (row, origin + x)))
                 else:
                     for x in range(0, end - start, LANES):
-                        store(new, (y, start + x), backwards(load_whole(old, (row, origin - x - LANES + 1))))
+                        store(
+                            new, (y, start + x), backwards(load_unmasked(old, (row, origin - x - LANES + 1)))
+                        )
                 for k in range(0, width - (end - start), LANES):
                     x = k if k < start else k + end - start
                     chosen = load(columns, (n, x))

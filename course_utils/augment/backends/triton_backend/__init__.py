@@ -10,25 +10,25 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..._parcel import Parcel
-from ..._steps import Step
+from ...steps import Step
 from .. import torch_backend
-from ..checked import Form
-from .launching import Lane, run_stages
-from .lowering import form_after, lower, supported
+from ..checked import TensorSpec
+from ..staging import StagingBuffer
+from .launching import LaunchContext, run_stages
+from .lowering import lower, spec_after, supported
 
 
-def prepare(planes: Tensor, steps: Sequence[Step], parcel: Parcel) -> Callable[[], Tensor]:
+def prepare(planes: Tensor, steps: Sequence[Step], staging: StagingBuffer) -> Callable[[], Tensor]:
     segments: list[Callable[[Tensor], Tensor]] = []
-    lane = Lane(parcel, planes.device, Form(planes.dtype, *planes.shape), planes.stride())
+    context = LaunchContext(staging, planes.device, TensorSpec(planes.dtype, *planes.shape), planes.stride())
     while steps:
-        count = supported(steps, lane.form)
+        count = supported(steps, context.spec)
         own, steps = steps[: max(count, 1)], steps[max(count, 1) :]
         if count:
-            segments.append(partial(run_stages, stages=lower(own, lane)))
+            segments.append(partial(run_stages, stages=lower(own, context)))
         else:  # such as arithmetic in float64
             segments.append(partial(torch_backend.run, steps=own))
-        lane = lane.after(form_after(own, lane.form))
+        context = context.after(spec_after(own, context.spec))
 
     def run() -> Tensor:
         result = planes

@@ -10,31 +10,19 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from ... import _steps
-from .tiles import (
-    OWN,
-    clip,
-    is_active,
-    kernel,
-    open_picture,
-    pair,
-    pixels_of,
-    read,
-    start,
-    tile_count,
-    write,
-)
+from ... import steps
+from .tiles import OWN, clip, is_active, kernel, open_picture, pair, pixels_of, read, start, tile_count, write
 
-BRIGHTNESS, CONTRAST = constexpr(_steps.BRIGHTNESS), constexpr(_steps.CONTRAST)
-SATURATION, HUE, GRAYSCALE = constexpr(_steps.SATURATION), constexpr(_steps.HUE), constexpr(_steps.GRAYSCALE)
-POSTERIZE, SOLARIZE = constexpr(_steps.POSTERIZE), constexpr(_steps.SOLARIZE)
-AUTOCONTRAST, EQUALIZE = constexpr(_steps.AUTOCONTRAST), constexpr(_steps.EQUALIZE)
-MOST_PARTS = constexpr(32)
+BRIGHTNESS, CONTRAST = constexpr(steps.BRIGHTNESS), constexpr(steps.CONTRAST)
+SATURATION, HUE, GRAYSCALE = constexpr(steps.SATURATION), constexpr(steps.HUE), constexpr(steps.GRAYSCALE)
+POSTERIZE, SOLARIZE = constexpr(steps.POSTERIZE), constexpr(steps.SOLARIZE)
+AUTOCONTRAST, EQUALIZE = constexpr(steps.AUTOCONTRAST), constexpr(steps.EQUALIZE)
+MAX_PARTS = constexpr(32)
 
 
 @triton.jit
-def _settle(value: tensor, WHOLE: constexpr) -> tensor:
-    return tl.floor(clip(value, 0.0, 255.0)) if WHOLE else clip(value, 0.0, 1.0)
+def _settle(value: tensor, IS_INTEGER: constexpr) -> tensor:
+    return tl.floor(clip(value, 0.0, 255.0)) if IS_INTEGER else clip(value, 0.0, 1.0)
 
 
 @triton.jit
@@ -47,50 +35,50 @@ def _read_colours(picture: tl.tuple, y: tensor, x: tensor, real: tensor, RGB: co
 
 
 @triton.jit
-def _grey(red: tensor, green: tensor, blue: tensor, WHOLE: constexpr, RGB: constexpr) -> tensor:
+def _grey(red: tensor, green: tensor, blue: tensor, IS_INTEGER: constexpr, RGB: constexpr) -> tensor:
     grey = tl.fma(blue, 0.114, tl.fma(green, 0.587, red * 0.2989)) if RGB else red
-    return tl.floor(grey) if WHOLE else grey
+    return tl.floor(grey) if IS_INTEGER else grey
 
 
 @triton.jit
-def _from_hue(sector: tensor, top: tensor, chroma: tensor, WHOLE: constexpr) -> tensor:
+def _from_hue(sector: tensor, top: tensor, chroma: tensor, IS_INTEGER: constexpr) -> tensor:
     sector -= 6 * tl.floor(sector * (1 / 6))
     value = top - chroma * clip(tl.minimum(sector, 4 - sector), 0.0, 1.0)
-    return tl.floor(value * 255.999) if WHOLE else value
+    return tl.floor(value * 255.999) if IS_INTEGER else value
 
 
 @triton.jit
-def _turn_hue(red: tensor, green: tensor, blue: tensor, turn: tensor, WHOLE: constexpr) -> Any:
-    if WHOLE:
+def _turn_hue(red: tensor, green: tensor, blue: tensor, turn: tensor, IS_INTEGER: constexpr) -> Any:
+    if IS_INTEGER:
         red, green, blue = red * (1 / 255), green * (1 / 255), blue * (1 / 255)
     top = tl.maximum(tl.maximum(red, green), blue)
     chroma = top - tl.minimum(tl.minimum(red, green), blue)
     hue = tl.where(green == top, blue - red + 2 * chroma, red - green + 4 * chroma)
     hue = tl.div_rn(tl.where(red == top, green - blue, hue), tl.where(chroma > 0, chroma, 1.0)) + 6 * turn
-    red, green = _from_hue(hue + 5, top, chroma, WHOLE), _from_hue(hue + 3, top, chroma, WHOLE)
-    return red, green, _from_hue(hue + 1, top, chroma, WHOLE)
+    red, green = _from_hue(hue + 5, top, chroma, IS_INTEGER), _from_hue(hue + 3, top, chroma, IS_INTEGER)
+    return red, green, _from_hue(hue + 1, top, chroma, IS_INTEGER)
 
 
 @triton.jit
 def _jitter(
     red: tensor, green: tensor, blue: tensor, operations: tensor, amounts: tensor, slots: tensor,
-    mean: tensor, WHOLE: constexpr, RGB: constexpr,
+    mean: tensor, IS_INTEGER: constexpr, RGB: constexpr,
 ) -> Any:  # fmt: skip
     """The first `slots` operations of one sample, of those that look at one pixel's three channels."""
     for slot in range(slots):
         operation = tl.load(operations + slot)
         keep, rest = tl.load(amounts + 2 * slot), tl.load(amounts + 2 * slot + 1)
         if operation == HUE:
-            red, green, blue = _turn_hue(red, green, blue, keep, WHOLE)
+            red, green, blue = _turn_hue(red, green, blue, keep, IS_INTEGER)
         elif operation == GRAYSCALE:
-            red = _grey(red, green, blue, WHOLE, RGB)
+            red = _grey(red, green, blue, IS_INTEGER, RGB)
             green, blue = red, red
         elif (operation >= BRIGHTNESS) & (operation <= SATURATION):
             level = tl.where(operation == CONTRAST, mean, 0.0)
-            other = tl.where(operation == SATURATION, _grey(red, green, blue, WHOLE, RGB), level)
-            red = _settle(tl.fma(other, rest, red * keep), WHOLE)
-            green = _settle(tl.fma(other, rest, green * keep), WHOLE)
-            blue = _settle(tl.fma(other, rest, blue * keep), WHOLE)
+            other = tl.where(operation == SATURATION, _grey(red, green, blue, IS_INTEGER, RGB), level)
+            red = _settle(tl.fma(other, rest, red * keep), IS_INTEGER)
+            green = _settle(tl.fma(other, rest, green * keep), IS_INTEGER)
+            blue = _settle(tl.fma(other, rest, blue * keep), IS_INTEGER)
     return red, green, blue
 
 
@@ -104,16 +92,16 @@ def _contrast_slot(operations: tensor, SLOTS: constexpr) -> tensor:
 
 
 @triton.jit
-def _level(value: tensor, WHOLE: constexpr) -> tensor:
+def _level(value: tensor, IS_INTEGER: constexpr) -> tensor:
     """An index into a table, even for NaN."""
-    return (value if WHOLE else tl.where(value > 0, tl.minimum(value, 1.0), 0.0) * 255.999).to(tl.int32)
+    return (value if IS_INTEGER else tl.where(value > 0, tl.minimum(value, 1.0), 0.0) * 255.999).to(tl.int32)
 
 
 @kernel
 def measure(
     source: tensor, moments: tensor, counts: tensor, frame: tensor, active: tensor,
     operations: tensor, amounts: tensor, ROWS: constexpr, COLUMNS: constexpr,
-    SLOTS: constexpr, WHOLE: constexpr, RGB: constexpr, REMAPS: constexpr,
+    SLOTS: constexpr, IS_INTEGER: constexpr, RGB: constexpr, REMAPS: constexpr,
 ) -> None:  # fmt: skip
     """One part of the statistic that a sample needs, if any: its sum, its extremes or its histograms."""
     parts = tl.load(frame + OWN).to(tl.int32)
@@ -131,8 +119,8 @@ def measure(
                 y, x = pixels_of(tile, width, ROWS, COLUMNS)
                 real = (y < height) & (x < width)
                 red, green, blue = _read_colours(picture, y, x, real, RGB)
-                red, green, blue = _jitter(red, green, blue, own, own_amounts, before, 0.0, WHOLE, RGB)
-                total += tl.where(real, _grey(red, green, blue, WHOLE, RGB), 0.0)
+                red, green, blue = _jitter(red, green, blue, own, own_amounts, before, 0.0, IS_INTEGER, RGB)
+                total += tl.where(real, _grey(red, green, blue, IS_INTEGER, RGB), 0.0)
             tl.store(moments + program * 6, tl.sum(total))
         if REMAPS:
             operation = tl.load(own)
@@ -148,7 +136,9 @@ def measure(
                             low = tl.minimum(low, tl.min(tl.where(real, value, low)))
                             high = tl.maximum(high, tl.max(tl.where(real, value, high)))
                         else:  # pixels beyond the border were read as 0
-                            histogram += tl.histogram(tl.reshape(_level(value, WHOLE), ROWS * COLUMNS), 256)
+                            histogram += tl.histogram(
+                                tl.reshape(_level(value, IS_INTEGER), ROWS * COLUMNS), 256
+                            )
                             histogram -= tl.where(tl.arange(0, 256) == 0, tl.sum(tl.where(real, 0, 1)), 0)
                     place = program * 3 + channel
                     tl.store(moments + place * 2, low)
@@ -176,7 +166,7 @@ def tabulate(
 
 @triton.jit
 def _parts(moments: tensor, frame: tensor, sample: tensor, entry: tensor, other: constexpr) -> tensor:
-    parts, part = tl.load(frame + OWN), tl.arange(0, MOST_PARTS)
+    parts, part = tl.load(frame + OWN), tl.arange(0, MAX_PARTS)
     return tl.load(moments + ((sample * parts + part) * 6 + entry), part < parts, other=other)
 
 
@@ -194,7 +184,7 @@ def _smooth(picture: tl.tuple, frame: tensor, channel: tensor, y: tensor, x: ten
 def adjust(
     source: tensor, target: tensor, moments: tensor, tables: tensor, frame: tensor, active: tensor,
     scaling: tensor, operations: tensor, amounts: tensor, ROWS: constexpr, COLUMNS: constexpr,
-    SLOTS: constexpr, WHOLE: constexpr, RGB: constexpr, REMAPS: constexpr,
+    SLOTS: constexpr, IS_INTEGER: constexpr, RGB: constexpr, REMAPS: constexpr,
 ) -> None:  # fmt: skip
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
     if is_active(active, sample):
@@ -207,18 +197,18 @@ def adjust(
                 if _contrast_slot(own, SLOTS) >= 0:
                     mean = tl.div_rn(tl.sum(_parts(moments, frame, sample, 0, 0.0)), out[1].to(tl.float32))
             red, green, blue = _read_colours(picture, y, x, real, RGB)
-            red, green, blue = _jitter(red, green, blue, own, own_amounts, SLOTS, mean, WHOLE, RGB)
+            red, green, blue = _jitter(red, green, blue, own, own_amounts, SLOTS, mean, IS_INTEGER, RGB)
             write(out, scaling, 0, red)
             if RGB:
                 write(out, scaling, 1, green)
                 write(out, scaling, 2, blue)
         elif REMAPS:
-            top: constexpr = 255.0 if WHOLE else 1.0
+            top: constexpr = 255.0 if IS_INTEGER else 1.0
             amount = tl.load(own_amounts)
             for channel in range(channels):
                 value = read(picture, channel, y, x, real).to(tl.float32)
                 if operation == POSTERIZE:
-                    step = tl.div_rn(256.0 if WHOLE else 1.0, amount)
+                    step = tl.div_rn(256.0 if IS_INTEGER else 1.0, amount)
                     value = clip(tl.floor(tl.div_rn(value, step)), 0.0, amount - 1) * step
                 elif operation == SOLARIZE:
                     value = tl.where(value >= amount, top - value, value)
@@ -226,12 +216,12 @@ def adjust(
                     low = tl.min(_parts(moments, frame, sample, 2 * channel, float("inf")))
                     high = tl.max(_parts(moments, frame, sample, 2 * channel + 1, -float("inf")))
                     span = tl.where(high > low, (high - low) * (1 / top), 1.0)
-                    value = _settle(tl.div_rn(value - tl.where(high > low, low, 0.0), span), WHOLE)
+                    value = _settle(tl.div_rn(value - tl.where(high > low, low, 0.0), span), IS_INTEGER)
                 elif operation == EQUALIZE:
-                    entry = tables + ((sample * 3 + channel) * 256 + _level(value, WHOLE))
+                    entry = tables + ((sample * 3 + channel) * 256 + _level(value, IS_INTEGER))
                     value = tl.load(entry).to(tl.float32) * (top / 255)
                 else:
                     smooth = _smooth(picture, frame, channel, y, x, value)
-                    smooth = tl.floor(smooth + 0.5) if WHOLE else smooth
-                    value = _settle(tl.fma(smooth - value, tl.load(own_amounts + 1), value), WHOLE)
+                    smooth = tl.floor(smooth + 0.5) if IS_INTEGER else smooth
+                    value = _settle(tl.fma(smooth - value, tl.load(own_amounts + 1), value), IS_INTEGER)
                 write(out, scaling, channel, value)

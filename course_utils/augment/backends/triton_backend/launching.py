@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from triton import next_power_of_2
 
-from ..._parcel import Parcel, Ticket
-from ..checked import Form, as_integers
+from ..checked import TensorSpec, as_integers
+from ..staging import PendingTensor, StagingBuffer
 
 ARITHMETIC = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -35,9 +35,9 @@ def storage(tensor: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Stage:
-    """`run(source, target)` fills the active samples of a contiguous target that has `form`."""
+    """`run(source, target)` fills the active samples of a contiguous target that has `spec`."""
 
-    form: Form
+    spec: TensorSpec
     run: Callable[[Tensor, Tensor], None]
 
 
@@ -46,27 +46,27 @@ def run_stages(source: Tensor, stages: Sequence[Stage], target: Tensor | None = 
         if stage is stages[-1] and target is not None:
             result = target
         else:
-            result = source.new_empty(stage.form.shape(stage.form.count), dtype=stage.form.dtype)
+            result = source.new_empty(stage.spec.shape(stage.spec.count), dtype=stage.spec.dtype)
         stage.run(source, result)
         source = result
     return source
 
 
 @dataclass(frozen=True)
-class Lane:
+class LaunchContext:
     """What the next kernel reads, and which samples it works on."""
 
-    parcel: Parcel
+    staging: StagingBuffer
     device: torch.device
-    form: Form
+    spec: TensorSpec
     strides: tuple[int, ...]
     active: np.ndarray | None = None
 
-    def after(self, form: Form) -> Self:
-        return replace(self, form=form, strides=(form.values, form.height * form.width, form.width, 1))
+    def after(self, spec: TensorSpec) -> Self:
+        return replace(self, spec=spec, strides=(spec.values, spec.height * spec.width, spec.width, 1))
 
-    def send(self, value: Tensor | np.ndarray | None) -> Ticket | None:
-        return None if value is None else self.parcel.add(value, self.device)
+    def send(self, value: Tensor | np.ndarray | None) -> PendingTensor | None:
+        return None if value is None else self.staging.add(value, self.device)
 
     def launcher(
         self,
@@ -82,15 +82,15 @@ class Lane:
         Every size travels in the frame, as data. As an argument, it would make Triton compile again
         whenever it became 1, a multiple of 16 or too large for 32 bits.
         """
-        form = self.form
-        frame = np.array([form.channels, *form.size, *size, *self.strides, *numbers], np.int64)
+        spec = self.spec
+        frame = np.array([spec.channels, *spec.size, *size, *self.strides, *numbers], np.int64)
         active = None if self.active is None else self.active.view(np.uint8)
-        tickets = [self.send(value) for value in (frame, active, *arrays)]
-        grid, (rows, columns) = (form.count * (programs or tile_count(size)),), tile(size)
+        pending = [self.send(value) for value in (frame, active, *arrays)]
+        grid, (rows, columns) = (spec.count * (programs or tile_count(size)),), tile(size)
 
         def launch(*tensors: Tensor | None) -> None:
             given = (tensor if tensor is None else storage(tensor) for tensor in tensors)
-            sent = (ticket and ticket() for ticket in tickets)
+            sent = (ticket and ticket() for ticket in pending)
             kernel[grid](*given, *sent, ROWS=rows, COLUMNS=columns, **constants)
 
         return launch

@@ -26,7 +26,8 @@ def _normal(quantiles: tensor, frame: tensor, seed: tensor, channel: tensor, y: 
 @kernel
 def add_noise(
     source: tensor, target: tensor, quantiles: tensor, frame: tensor, active: tensor, scaling: tensor,
-    seeds: tensor, amounts: tensor, ROWS: constexpr, COLUMNS: constexpr, CLIP: constexpr, WHOLE: constexpr,
+    seeds: tensor, amounts: tensor, ROWS: constexpr, COLUMNS: constexpr, CLIP: constexpr,
+    IS_INTEGER: constexpr,
 ) -> None:  # fmt: skip
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
     if is_active(active, sample):
@@ -34,7 +35,7 @@ def add_noise(
         for channel in range(channels):
             added = tl.load(amounts) + tl.load(amounts + 1) * _normal(quantiles, frame, seed, channel, y, x)
             value = read(picture, channel, y, x, real)
-            if WHOLE:
+            if IS_INTEGER:
                 level = value.to(tl.int32) + clip(255 * added, -1e9, 1e9).to(tl.int32)
                 write(out, scaling, channel, clip(level, 0, 255) if CLIP else level & 255)
             else:
@@ -70,7 +71,7 @@ def _reflect(index: tensor, side: tensor) -> tensor:
 @kernel
 def blur(
     source: tensor, target: tensor, frame: tensor, active: tensor, scaling: tensor, weights: tensor,
-    ROWS: constexpr, COLUMNS: constexpr, DOWN: constexpr, WHOLE: constexpr,
+    ROWS: constexpr, COLUMNS: constexpr, DOWN: constexpr, IS_INTEGER: constexpr,
 ) -> None:  # fmt: skip
     """One axis of a separable filter."""
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
@@ -85,4 +86,4 @@ def blur(
                 else:
                     value = read(picture, channel, y, _reflect(x - taps // 2 + k, width), real)
                 total += tl.load(weights + (sample * taps + k)) * value.to(tl.float32)
-            write(out, scaling, channel, rounded(total, WHOLE))
+            write(out, scaling, channel, rounded(total, IS_INTEGER))

@@ -84,7 +84,7 @@ def clip(value: tensor, low: tensor, high: tensor) -> tensor:
 
 
 @triton.jit
-def rounded(value: tensor, WHOLE: constexpr) -> tensor:
-    if WHOLE:
+def rounded(value: tensor, IS_INTEGER: constexpr) -> tensor:
+    if IS_INTEGER:
         value = clip(tl.floor(value + 0.5), 0.0, 255.0)
     return value

@@ -48,7 +48,7 @@ def _locate(line: tensor, y: tensor, x: tensor, side: tensor, PADS: constexpr) -
 def affine(
     source: tensor, target: tensor, frame: tensor, active: tensor, scaling: tensor,
     rows: tensor, columns: tensor, inverse: tensor, fill: tensor,
-    ROWS: constexpr, COLUMNS: constexpr, PADS: constexpr, BILINEAR: constexpr, WHOLE: constexpr,
+    ROWS: constexpr, COLUMNS: constexpr, PADS: constexpr, BILINEAR: constexpr, IS_INTEGER: constexpr,
 ) -> None:  # fmt: skip
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
     if is_active(active, sample):
@@ -77,7 +77,7 @@ def affine(
                 if fill is not None:
                     outside = tl.load(fill + channel).to(tl.float32)
                     blend = (blend - outside) * share + outside
-                write(out, scaling, channel, rounded(blend, WHOLE))
+                write(out, scaling, channel, rounded(blend, IS_INTEGER))
             else:
                 if fill is not None:
                     value = tl.where(has_top & has_left, value, tl.load(fill + channel))
@@ -88,7 +88,7 @@ def affine(
 def resample(
     source: tensor, target: tensor, frame: tensor, active: tensor, scaling: tensor,
     wanted: tensor, boxes: tensor, ROWS: constexpr, COLUMNS: constexpr,
-    DOWN: constexpr, CUBIC: constexpr, ANTIALIAS: constexpr, WHOLE: constexpr,
+    DOWN: constexpr, CUBIC: constexpr, ANTIALIAS: constexpr, IS_INTEGER: constexpr,
 ) -> None:  # fmt: skip
     """One axis of a resize. The pass along x comes first, and makes only the rows within the box."""
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
@@ -127,4 +127,4 @@ def resample(
                 total += weight * read(picture, channel, row, column, real & (weight != 0)).to(tl.float32)
                 total_weight += weight
             # On bytes, torchvision's CPU kernel rounds between its two passes as well.
-            write(out, scaling, channel, rounded(total / tl.where(real, total_weight, 1.0), WHOLE))
+            write(out, scaling, channel, rounded(total / tl.where(real, total_weight, 1.0), IS_INTEGER))

@@ -1,0 +1,195 @@
+"""Finding the image and the targets in a sample or a batch, and checking that they belong together."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from torch import Tensor
+from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor
+
+from ..targets import Disparity, Flow, Visibility
+from .tree import Path, leaves, show
+
+# The fewest dimensions that one sample of each kind can have.
+RANK = {Image: 3, Mask: 2, Flow: 3, Disparity: 3, KeyPoints: 2, BoundingBoxes: 2, Visibility: 1}
+DENSE = (Image, Mask, Flow, Disparity)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A leaf that has to move with the image, the image included."""
+
+    path: Path
+    value: Any
+    kind: Any
+    row: int | None = None
+    """The one sample of the batch that the leaf belongs to, if it came in a per-sample list."""
+
+    def __str__(self) -> str:
+        return f"{show(self.path)} ({self.kind.__name__})"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What is known about an input. `size` is (height, width); `count` is 1 unless it is `batched`."""
+
+    targets: dict[Path, Target]
+    size: tuple[int, int]
+    batched: bool
+    count: int
+
+
+def inspect_sample(tree: Any) -> Sample:
+    found = dict(leaves(tree))
+    kinds = {path: kind for path, leaf in found.items() if (kind := _kind(path, leaf))}
+    if Image not in kinds.values():
+        kinds[_first_plain_image(found)] = Image
+    first, *others = (path for path, kind in kinds.items() if kind is Image)
+    if others:
+        _refuse_possible_masks({path: found[path] for path in (*others, first)})
+    shape = _shape(found[first])
+    if len(shape) not in (3, 4) or 0 in shape[-3:]:
+        raise ValueError(
+            f"The image {show(first)} must have shape (C, H, W) or (B, C, H, W), with no side of zero; "
+            f"got {shape}."
+        )
+    size, batched = (shape[-2], shape[-1]), len(shape) == 4
+    if shape[-1] in (3, 4) and min(shape[-3], shape[-2]) > 16:
+        raise ValueError(
+            f"The image {show(first)} has shape {shape}, which looks like (H, W, C). "
+            "Put the channels first with .movedim(-1, -3)."
+        )
+    count = shape[0] if batched else 1
+    listed = _per_sample_lists(tree, kinds, count) if batched else set()
+    targets = {
+        path: Target(path, found[path], kind, path[-1] if path and path[:-1] in listed else None)
+        for path, kind in kinds.items()
+    }
+    sample = Sample(targets, size, batched, count)
+    for path, leaf in found.items():
+        if path in targets:
+            _check(targets[path], sample)
+        elif isinstance(leaf, Tensor | np.ndarray) and _covers_image(tuple(leaf.shape), sample):
+            raise TypeError(
+                f"{show(path)} has the image's height and width, {size}, but no type, so it would be left "
+                "behind. Wrap it in tv_tensors.Mask or tv_tensors.Image (and then the image too), or in "
+                "course_utils.Flow or Disparity. If it had a type: torch's default collate, indexing and "
+                "methods such as .long() drop it, while course_utils.collate and .to() keep it."
+            )
+    return sample
+
+
+def channel_advice(*counts: int) -> str:
+    """A sentence to append if these numbers of channels look like a mix of grey, RGB and RGBA files."""
+    if 3 not in counts or not {1, 2, 4} & set(counts):
+        return ""
+    return " Read grey and RGBA files with .convert('RGB'), or with read_image(path, mode='RGB')."
+
+
+def _refuse_possible_masks(images: dict[Path, Any]) -> None:
+    """Most files of class ids open as grey pictures, and as pictures they would be blended."""
+    for path, image in images.items():
+        if isinstance(image, PIL.Image.Image) and image.mode == "L":
+            raise TypeError(
+                f"{show(path)} is a grey PIL image beside another image, so it could be a mask or a picture. "
+                "Wrap it in tv_tensors.Mask, so that its ids are never blended, or in tv_tensors.Image."
+            )
+
+
+def _covers_image(shape: tuple[int, ...], sample: Sample) -> bool:
+    if sample.batched and shape[:1] == (sample.count,):
+        shape = shape[1:]  # so that (B, classes) labels are not taken for a picture
+    return shape[-2:] == sample.size or (shape[-3:-1] == sample.size and shape[-1] <= 4)
+
+
+def _kind(path: Path, leaf: Any) -> Any:
+    if isinstance(leaf, PIL.Image.Image):
+        if leaf.mode not in ("L", "LA", "RGB", "RGBA"):
+            raise TypeError(
+                f"{show(path)} is a PIL image in mode {leaf.mode!r}. Wrap a mask in tv_tensors.Mask; "
+                "convert a picture with .convert('RGB'), or wrap it in tv_tensors.Image."
+            )
+        return Image
+    if not isinstance(leaf, TVTensor):
+        return None
+    for kind in RANK:
+        if isinstance(leaf, kind):
+            return kind
+    known = ", ".join(kind.__name__ for kind in RANK)
+    raise TypeError(f"{show(path)} is a {type(leaf).__name__}. The supported types are {known}.")
+
+
+def _first_plain_image(found: dict[Path, Any]) -> Path:
+    arrays = {path: leaf for path, leaf in found.items() if isinstance(leaf, Tensor | np.ndarray)}
+    plain = [p for p, x in arrays.items() if not isinstance(x, TVTensor | np.ndarray) and x.ndim >= 3]
+    if not plain:
+        seen = ", ".join(f"{show(p)}: {type(x).__name__} {tuple(x.shape)}" for p, x in arrays.items())
+        typed = any(isinstance(leaf, TVTensor) for leaf in arrays.values())
+        advice = "Pass a target and its image in one call, so that both get the same draw. " if typed else ""
+        raise TypeError(
+            f"Found no image ({seen or 'no tensor at all'}). {advice}An image is a PIL image or a tensor of "
+            "shape (C, H, W) or (B, C, H, W). ToImage converts a NumPy array of shape (H, W, C)."
+        )
+    for path in plain[1:]:
+        if found[path].ndim > found[plain[0]].ndim:
+            raise TypeError(
+                f"Either {show(plain[0])} or {show(path)} could be the image. Wrap it in tv_tensors.Image."
+            )
+    return plain[0]
+
+
+def _shape(leaf: Any) -> tuple[int, ...]:
+    if isinstance(leaf, PIL.Image.Image):
+        return len(leaf.getbands()), leaf.height, leaf.width
+    return tuple(leaf.shape)
+
+
+def _per_sample_lists(tree: Any, kinds: dict[Path, Any], count: int) -> set[Path]:
+    """The lists that hold one entry for each sample, as `collate` makes for boxes and ragged targets."""
+    members = defaultdict(list)
+    for path, kind in kinds.items():
+        if path:
+            members[path[:-1]].append(kind)
+    lists = set()
+    for path, (kind, *others) in members.items():
+        node = reduce(getitem, path, tree)
+        uniform = kind not in (Image, Flow, Disparity) and all(other is kind for other in others)
+        if not (uniform and isinstance(node, list | tuple) and len(node) == len(others) + 1 == count):
+            continue
+        if kind is not BoundingBoxes and all(x.ndim > RANK[kind] and len(x) == count for x in node):
+            if count == 1:
+                continue  # both readings give the same result
+            raise ValueError(
+                f"{show(path)} lists {count} {kind.__name__} tensors of length {count} in a batch of "
+                f"{count}, so each could be one sample or a whole batch. Stack them if they are samples; "
+                "put them in a dict if they are batches."
+            )
+        lists.add(path)
+    return lists
+
+
+def _check(target: Target, sample: Sample) -> None:
+    value, kind, shape = target.value, target.kind, _shape(target.value)
+    stacked = sample.batched and target.row is None
+    if kind is BoundingBoxes:
+        if stacked:
+            raise ValueError(
+                f"In a batch, {target} must be a list of {sample.count} BoundingBoxes, one for each "
+                "sample, as course_utils.collate makes it."
+            )
+        if value.format.name not in ("XYXY", "XYWH", "CXCYWH"):
+            raise ValueError(f"{target} has format {value.format.name}. Use XYXY, XYWH or CXCYWH.")
+    rank = RANK[kind] + stacked
+    if len(shape) < rank or (kind is Image and len(shape) > rank) or (stacked and shape[0] != sample.count):
+        whole = f"a batch of {sample.count} images" if stacked else "one image"
+        raise ValueError(f"{target} has shape {shape}, which does not fit {whole}.")
+    size = shape[-2:] if kind in DENSE else tuple(getattr(value, "canvas_size", sample.size))
+    if size != sample.size:
+        raise ValueError(
+            f"{target} is for a picture of (height, width) {size}, but the image is {sample.size}. "
+            "Everything in a sample must describe the same picture."
+        )

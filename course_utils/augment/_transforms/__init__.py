@@ -1,0 +1,1 @@
+"""The transforms, one family a file. `course_utils.augment` exports them."""

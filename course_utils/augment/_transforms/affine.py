@@ -1,0 +1,158 @@
+"""Rotations and other affine warps."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._core import validation
+from .._engine.params import Draws, require
+from ..steps import Affine, Size, Step
+from .arguments import check_fill, check_interpolation, symmetric_interval
+from .base import Transform, uniform
+
+
+class _Affine(Transform):
+    def __init__(self, degrees: Any, interpolation: Any, fill: Any, center: Sequence[float] | None) -> None:
+        super().__init__()
+        self.degrees = symmetric_interval("degrees", degrees)
+        self.interpolation = check_interpolation(interpolation, ("nearest", "bilinear"))
+        self.fill = check_fill(fill)
+        self.center = None if center is None else validation.pair("center", center)
+
+    def _warp(self, matrix: Tensor, size: Size, may_tilt: bool) -> list[Step]:
+        tilts = may_tilt or self.degrees != (0, 0) or bool(matrix[:, 1, 0].any())
+        return [affine_step(type(self).__name__, matrix, size, self.interpolation, self.fill, tilts)]
+
+
+class RandomRotation(_Affine):
+    """Rotate each sample anticlockwise by a random angle.
+
+    `degrees` is (low, high), or one number `d` for (-d, d). `interpolation` is "nearest" or "bilinear", and
+    applies to images only. `center` is (x, y) in pixels from the top left corner, by default the middle.
+    `expand` enlarges the output to hold the whole picture. Its size then depends on the angle, so a batch
+    needs a fixed angle. A disparity cannot be rotated.
+
+    `fill` is the value outside the picture: a number, one number for each channel, or a dict by type such as
+    `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain class 0. Flow
+    and disparity get NaN.
+    """
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        interpolation: Any = "nearest",
+        expand: bool = False,
+        center: Sequence[float] | None = None,
+        fill: Any = 0,
+    ) -> None:
+        super().__init__(degrees, interpolation, fill, center)
+        self.expand = validation.flag("expand", expand)
+        if expand and center is not None:
+            raise ValueError(f"center={center!r} has no effect with expand=True. Leave one of them out.")
+
+    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+        return {"angle": uniform(self.degrees, count, generator)}
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        matrix = about(self.center, rotation(-draws["angle"]), size)
+        if self.expand and count:
+            if len(draws["angle"].unique()) > 1:
+                raise ValueError(
+                    "expand=True gives each angle its own output size, so the results cannot form a batch. "
+                    "Rotate single samples, or Pad first and leave expand out."
+                )
+            sides = matrix.new_tensor(size[::-1])
+            reach = matrix[0, :2, :2].abs() @ sides
+            grown = ((sides + reach) / 2 - 1e-4).ceil() - ((sides - reach) / 2 + 1e-4).floor()
+            if draws["angle"][0] % 90 == 0:
+                grown = reach
+            matrix[:, :2, 2] += (grown - sides) / 2
+            size = int(grown[1]), int(grown[0])
+        return self._warp(matrix, size, may_tilt=False)
+
+
+class RandomAffine(_Affine):
+    """Rotate, shift, scale and shear each sample by random amounts, keeping its size.
+
+    `degrees` is the clockwise angle: (low, high), or one number `d` for (-d, d). `translate` is the largest
+    shift, as shares of (width, height). `scale` is (low, high). `shear` is in degrees: one number or a pair
+    along x, or four numbers for x and then y. A disparity cannot be rotated or sheared along y.
+
+    `interpolation` is "nearest" or "bilinear", and applies to images only. `center` is (x, y) in pixels from
+    the top left corner, by default the middle.
+
+    `fill` is the value outside the picture: a number, one number for each channel, or a dict by type such as
+    `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain class 0. Flow
+    and disparity get NaN.
+    """
+
+    def __init__(
+        self,
+        degrees: float | Sequence[float],
+        translate: Sequence[float] | None = None,
+        scale: Sequence[float] | None = None,
+        shear: float | Sequence[float] | None = None,
+        interpolation: Any = "nearest",
+        fill: Any = 0,
+        center: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__(degrees, interpolation, fill, center)
+        self.translate = (0.0, 0.0) if translate is None else validation.pair("translate", translate, 0, 1)
+        self.scale = (1.0, 1.0) if scale is None else validation.positive_interval("scale", scale)
+        if isinstance(ends := validation.plain(shear), tuple | list) and len(ends) == 4:
+            self.shear = validation.interval("shear", ends[:2]) + validation.interval("shear", ends[2:])
+        else:
+            self.shear = (*symmetric_interval("shear", 0 if shear is None else shear), 0.0, 0.0)
+        if max(map(abs, self.shear)) >= 90:
+            raise ValueError(f"shear must stay between -90 and 90 degrees, got {shear!r}.")
+
+    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+        reach = torch.tensor([self.translate[0] * size[1], self.translate[1] * size[0]])
+        return {
+            "angle": uniform(self.degrees, count, generator),
+            "translate": (uniform((-1, 1), (count, 2), generator) * reach).round(),
+            "scale": uniform(self.scale, count, generator),
+            "shear": torch.stack(
+                [uniform(ends, count, generator) for ends in (self.shear[:2], self.shear[2:])], 1
+            ),
+        }
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        along_x, along_y = (-draws["shear"].deg2rad().tan()).unbind(1)
+        shear = two_by_two(torch.ones_like(along_x), along_x, along_y, 1 + along_x * along_y)
+        matrix = about(self.center, draws["scale"][:, None, None] * rotation(draws["angle"]) @ shear, size)
+        matrix[:, :2, 2] += draws["translate"]
+        return self._warp(matrix, size, may_tilt=any(self.shear[2:]))
+
+
+def affine_step(name: str, matrix: Tensor, size: Size, interpolation: str, fill: Any, tilts: bool) -> Affine:
+    area = matrix[:, 0, 0] * matrix[:, 1, 1] - matrix[:, 0, 1] * matrix[:, 1, 0]
+    require(
+        (matrix.abs() < 1e8).all((1, 2)) & (area.abs() > 1e-12),
+        name,
+        "the warp must neither be huge nor flatten the image",
+    )
+    # Unlike a resize, v2's affine "nearest" does take the nearest pixel centre.
+    interpolation = "nearest-exact" if interpolation == "nearest" else interpolation
+    return Affine(matrix=matrix, size=size, interpolation=interpolation, fill=fill, tilts=tilts)
+
+
+def about(center: tuple[float, float] | None, linear: Tensor, size: Size) -> Tensor:
+    """The matrices that apply `linear` (B, 2, 2) around a point (x, y), or around the middle."""
+    linear = linear.round(decimals=14)  # makes a quarter turn exact: cos(90°) would be 6e-17
+    point = linear.new_tensor(center or (size[1] / 2, size[0] / 2))
+    matrix = torch.eye(3, dtype=torch.float64).repeat(len(linear), 1, 1)
+    matrix[:, :2, :2], matrix[:, :2, 2] = linear, point - linear @ point
+    return matrix
+
+
+def rotation(degrees: Tensor) -> Tensor:
+    """Clockwise as displayed, since y points down."""
+    cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
+    return two_by_two(cos, -sin, sin, cos)
+
+
+def two_by_two(*entries: Tensor) -> Tensor:
+    return torch.stack(entries, 1).unflatten(1, (2, 2))

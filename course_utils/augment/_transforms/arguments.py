@@ -1,0 +1,63 @@
+"""The arguments that several transforms share, read as v2 reads them."""
+
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from ..._core import validation
+
+_PIL_MODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}
+
+
+def check_interpolation(value: Any, allowed: tuple[str, ...]) -> str:
+    """The mode's name, from a string, an `InterpolationMode` or a PIL constant."""
+    name = getattr(value, "value", value)
+    name = _PIL_MODES.get(name, name) if isinstance(name, int) else name
+    if name not in allowed:
+        raise ValueError(f"interpolation must be one of {', '.join(allowed)} here; got {value!r}.")
+    return name
+
+
+def check_fill(fill: Any) -> Any:
+    """A number, one number for each channel, None, or a dict of those by type."""
+    if isinstance(fill, Mapping):
+        return {key: _check_one_fill(value) for key, value in check_type_keys("fill", fill).items()}
+    return _check_one_fill(fill)
+
+
+def _check_one_fill(fill: Any) -> Any:
+    fill = validation.plain(fill)
+    values = fill if isinstance(fill, tuple | list) else [fill]
+    if fill is not None and not (values and all(isinstance(value, numbers.Real) for value in values)):
+        raise TypeError(f"fill must be a number, a sequence of numbers or a dict by type, got {fill!r}.")
+    return fill
+
+
+def check_type_keys(name: str, table: Mapping[Any, Any]) -> dict[Any, Any]:
+    for key in table:
+        if not isinstance(key, type) and key != "others":
+            raise TypeError(
+                f"The keys of {name} are types, such as tv_tensors.Mask, or 'others'; got {key!r}."
+            )
+    return dict(table)
+
+
+def symmetric_interval(name: str, value: Any) -> tuple[float, float]:
+    """(low, high) as given, or (-value, value) from one number."""
+    if isinstance(validation.plain(value), tuple | list):
+        return validation.interval(name, value)
+    limit = validation.number(name, value, low=0)
+    return -limit, limit
+
+
+def refuse_inplace(inplace: bool) -> None:
+    if inplace:
+        raise ValueError("inplace=True is not supported: inputs are never changed. Leave it out.")
+
+
+def per_channel(name: str, values: Any) -> tuple[float, ...]:
+    values = validation.plain(values)
+    values = values if isinstance(values, tuple | list) else [values]
+    if not values:
+        raise ValueError(f"{name} is empty. Give one number for each channel.")
+    return tuple(validation.number(name, value) for value in values)

@@ -1,0 +1,175 @@
+"""Transforms of pixel values. They touch images and nothing else."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+
+from ..._core import validation
+from .._engine.params import Draws, box_draws, drawn_boxes, require
+from ..steps import GRAYSCALE, HUE, NOTHING, Blur, Color, Erase, Noise, Size, Step
+from .arguments import per_channel, refuse_inplace
+from .base import Transform, random_boxes, uniform
+
+_JITTERS = ("brightness", "contrast", "saturation", "hue")  # in the order of the codes in _steps
+Strength = float | Sequence[float] | None
+
+
+class ColorJitter(Transform):
+    """Change each sample's brightness, contrast, saturation and hue by random amounts, in a random order.
+
+    Each argument is (low, high), one number, or None for no change. A number `s` means factors from
+    `max(0, 1 - s)` to `1 + s`. For `hue` it means a turn from `-s` to `s` of the colour circle, at most 0.5.
+    Images have one or three channels and are uint8 or floats from 0 to 1, so put this before `Normalize`.
+    """
+
+    def __init__(
+        self,
+        brightness: Strength = None,
+        contrast: Strength = None,
+        saturation: Strength = None,
+        hue: Strength = None,
+    ) -> None:
+        super().__init__()
+        self.brightness = _check_strength("brightness", brightness)
+        self.contrast = _check_strength("contrast", contrast)
+        self.saturation = _check_strength("saturation", saturation)
+        self.hue = _check_strength("hue", hue)
+
+    def _active(self) -> list[int]:
+        return [code for code, name in enumerate(_JITTERS) if getattr(self, name) is not None]
+
+    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+        active = self._active()
+        shuffle = uniform((0, 1), (count, len(active)), generator).argsort(1)
+        factors = {
+            _JITTERS[code]: uniform(getattr(self, _JITTERS[code]), count, generator) for code in active
+        }
+        return {"order": torch.tensor(active, dtype=torch.int64)[shuffle], **factors}
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        order, active = draws["order"], self._active()
+        if not active:
+            return []
+        require(order.sort(1).values == torch.tensor(active), "ColorJitter", f"order must rearrange {active}")
+        factors = torch.zeros(count, len(_JITTERS), dtype=torch.float64)
+        for code in active:
+            factor = factors[:, code] = draws[_JITTERS[code]]
+            allowed = factor.abs() <= 0.5 if code == HUE else (factor >= 0) & (factor < 1e8)
+            require(allowed, "ColorJitter", "hue must be within 0.5 of zero, and the others from 0 to 1e8")
+        return [Color(operations=order, factors=factors.gather(1, order), possible=frozenset(active))]
+
+
+class RandomGrayscale(Transform):
+    """Turn each sample's images grey with probability `p`, keeping their one or three channels."""
+
+    def __init__(self, p: float = 0.1) -> None:
+        super().__init__()
+        self.p = validation.number("p", p, 0, 1)
+
+    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+        return {"grey": uniform((0, 1), count, generator) < self.p}
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        operations = torch.where(draws["grey"], GRAYSCALE, NOTHING)[:, None]
+        factors = torch.zeros(count, 1, dtype=torch.float64)
+        return [Color(operations=operations, factors=factors, possible=frozenset([GRAYSCALE]))]
+
+
+class GaussianBlur(Transform):
+    """Blur each sample's images with a Gaussian of a random width, reflecting the borders.
+
+    `kernel_size` is one odd number or, as in torchvision, (width, height). `sigma` is in pixels: (low, high),
+    or one fixed number.
+    """
+
+    def __init__(self, kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
+        super().__init__()
+        self.kernel_size = validation.size("kernel_size", kernel_size)
+        if not all(side % 2 for side in self.kernel_size):
+            raise ValueError(f"kernel_size must be odd, got {kernel_size!r}.")
+        ends = per_channel("sigma", sigma)
+        self.sigma = validation.positive_interval("sigma", ends * 2 if len(ends) == 1 else ends)
+
+    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+        return {"sigma": uniform(self.sigma, count, generator)}
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        require(draws["sigma"] > 0, "GaussianBlur", "sigma must be above zero")
+        if any(taps // 2 >= side for taps, side in zip(self.kernel_size, size[::-1], strict=True)):
+            raise ValueError(
+                f"kernel_size {self.kernel_size} reaches beyond an image of size {size}. Use a smaller one."
+            )
+        offsets = (torch.arange(taps) - taps // 2 for taps in self.kernel_size)
+        across, down = ((-0.5 * (x / draws["sigma"][:, None]) ** 2).softmax(1) for x in offsets)
+        return [Blur(across=across, down=down)]
+
+
+class RandomErasing(Transform):
+    """Overwrite a random box of each sample's images with probability `p`. Targets are left as they are.
+
+    `scale` is the range of the box's share of the area, and `ratio` that of its height over its width.
+    `value` is a number, one for each channel, or "random" for standard normal noise on float images.
+    `inplace=True` is refused.
+    """
+
+    def __init__(
+        self,
+        p: float = 0.5,
+        scale: Sequence[float] = (0.02, 0.33),
+        ratio: Sequence[float] = (0.3, 3.3),
+        value: float | Sequence[float] | str = 0.0,
+        inplace: bool = False,
+    ) -> None:
+        super().__init__()
+        refuse_inplace(inplace)
+        self.p = validation.number("p", p, 0, 1)
+        self.scale = validation.interval("scale", scale, 0, 1)
+        self.ratio = validation.positive_interval("ratio", ratio)
+        self.value = None if isinstance(value, str) and value == "random" else per_channel("value", value)
+
+    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+        tall = 1 / self.ratio[1], 1 / self.ratio[0]  # here v2's ratio is height over width
+        boxes, found = random_boxes(size, self.scale, tall, (size[0] - 1, size[1] - 1), count, generator)
+        chosen = found & (uniform((0, 1), (count, 1), generator) < self.p)
+        return box_draws(boxes * chosen) | {"seed": torch.randint(2**32, (count,), generator=generator)}
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        return [
+            Erase(
+                boxes=drawn_boxes(draws, size, "RandomErasing", least=0),
+                value=self.value,
+                seeds=draws["seed"],
+            )
+        ]
+
+
+class GaussianNoise(Transform):
+    """Add Gaussian noise to every pixel of the images.
+
+    `mean` and `sigma` are on the scale 0 to 1, for uint8 images too. `clip` keeps the result within that
+    range.
+    """
+
+    def __init__(self, mean: float = 0.0, sigma: float = 0.1, clip: bool = True) -> None:
+        super().__init__()
+        self.mean = validation.number("mean", mean)
+        self.sigma = validation.number("sigma", sigma, low=0)
+        self.clip = validation.flag("clip", clip)
+
+    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+        return {"seed": torch.randint(2**32, (count,), generator=generator)}
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        return [Noise(seeds=draws["seed"], mean=self.mean, sigma=self.sigma, clip=self.clip)]
+
+
+def _check_strength(name: str, value: Strength) -> tuple[float, float] | None:
+    if value is None:
+        return None
+    neutral, low, high = (0, -0.5, 0.5) if name == "hue" else (1, 0, math.inf)
+    if not isinstance(validation.plain(value), tuple | list):
+        spread = validation.number(name, value, 0, high)
+        value = max(low, neutral - spread), neutral + spread
+    bounds = validation.interval(name, value, low, high)
+    return None if bounds == (neutral, neutral) else bounds

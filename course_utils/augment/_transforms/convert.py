@@ -1,0 +1,82 @@
+"""Changes of type and range."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import PIL.Image
+import torch
+from torchvision.tv_tensors import Image
+
+from ..._core import validation
+from ..._core.tree import leaves, map_leaves
+from .._engine.params import Draws
+from ..steps import AsImage, Convert, Size, Standardize, Step
+from .arguments import check_type_keys, per_channel, refuse_inplace
+from .base import Transform
+
+
+class ToDtype(Transform):
+    """Convert images to `dtype`, and with `scale` their range too, as from 0-255 to 0-1.
+
+    A dict converts targets by type, and None leaves a type as it is:
+    `{tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64, "others": None}`. Only images are ever
+    scaled. A PIL image comes out as a `tv_tensors.Image`.
+    """
+
+    def __init__(self, dtype: torch.dtype | Mapping[Any, torch.dtype | None], scale: bool = False) -> None:
+        super().__init__()
+        self.dtype = check_type_keys("dtype", dtype) if isinstance(dtype, Mapping) else dtype
+        wanted = [x for x in dtype.values() if x is not None] if isinstance(dtype, Mapping) else [dtype]
+        if not all(isinstance(x, torch.dtype) for x in wanted):
+            raise TypeError(f"dtype must be a torch.dtype, or a dict of them by type; got {dtype!r}.")
+        self.scale = validation.flag("scale", scale)
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        return [Convert(dtype=self.dtype, scale=self.scale)]
+
+
+class Normalize(Transform):
+    """Subtract `mean` from the images and divide them by `std`.
+
+    Each holds one number for each channel, or one for all. Images must be floating point, so put
+    `ToDtype(torch.float32, scale=True)` first. `inplace=True` is refused.
+    """
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
+        super().__init__()
+        refuse_inplace(inplace)
+        self.mean, self.std = per_channel("mean", mean), per_channel("std", std)
+        if 0 in self.std:
+            raise ValueError(f"std must not hold a zero, got {std!r}.")
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        return [Standardize(mean=self.mean, std=self.std)]
+
+
+class ToImage(Transform):
+    """Return images as `tv_tensors.Image`, without changing their values or their dtype.
+
+    It takes PIL images and tensors. First in a pipeline, it also takes a NumPy array of shape (H, W, C) or
+    (H, W). Follow it with `ToDtype(torch.float32, scale=True)` to replace torchvision's `ToTensor`.
+    """
+
+    def _accept(self, tree: Any) -> Any:
+        found = dict(leaves(tree))
+        if any(isinstance(leaf, Image | PIL.Image.Image) for leaf in found.values()):
+            return tree
+        for path, leaf in found.items():
+            if type(leaf) is torch.Tensor and leaf.ndim >= 3:
+                break
+            if isinstance(leaf, np.ndarray) and leaf.ndim in (2, 3):
+                if leaf.ndim == 3 and leaf.shape[0] <= 4 < leaf.shape[2]:
+                    raise ValueError(
+                        f"A NumPy image must be (H, W, C), got {leaf.shape}. "
+                        "If the channels already come first, wrap it in tv_tensors.Image."
+                    )
+                found[path] = Image(torch.from_numpy(np.atleast_3d(leaf).transpose(2, 0, 1).copy()))
+                return map_leaves(lambda where, _: found[where], tree)
+        return tree
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        return [AsImage()]

@@ -1,0 +1,80 @@
+"""Colour operations in plain torch. On uint8 they round where v2 rounds."""
+
+import torch
+from torch import Tensor
+from torchvision.transforms.v2 import functional as F
+
+from ... import steps
+from .warps import as_float
+
+
+def color(images: Tensor, step: steps.Color) -> Tensor:
+    is_integer = not images.is_floating_point()
+    work = as_float(images).clone()
+    for operations, factors in zip(step.operations.T, step.factors.T, strict=True):
+        for operation in set(operations.tolist()) - {steps.NOTHING}:
+            rows = (operations == operation).nonzero()[:, 0]
+            factor, rows = factors[rows, None, None, None], rows.to(work.device)
+            work[rows] = _adjust(work[rows], operation, factor, is_integer)
+    return work.to(images.dtype)
+
+
+def _adjust(images: Tensor, operation: int, factor: Tensor, is_integer: bool) -> Tensor:
+    """One operation on float images, which hold whole numbers up to 255 if `is_integer`, else 0 to 1."""
+    top = 255 if is_integer else 1
+    if images.shape[1] == 1 and operation in (steps.SATURATION, steps.HUE, steps.GRAYSCALE):
+        return images
+    match operation:
+        case steps.HUE if is_integer:
+            return (_turn_hue(images * (1 / 255), factor.to(images)) * 255.999).floor()
+        case steps.HUE:
+            return _turn_hue(images, factor.to(images))
+        case steps.GRAYSCALE:
+            return _grey(images, is_integer).expand_as(images)
+        case steps.POSTERIZE:
+            levels = (2 ** factor.floor()).to(images)
+            step = (256 if is_integer else 1) / levels
+            return (images / step).floor().clamp(min=0).minimum(levels - 1) * step
+        case steps.SOLARIZE:
+            return torch.where(images >= (top * factor).to(images), top - images, images)
+        case steps.EQUALIZE:
+            return F.equalize(images.byte()).float() if is_integer else F.equalize(images)
+        case steps.AUTOCONTRAST:
+            low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
+            result = (images - low * (high > low)) / torch.where(high > low, (high - low) * (1 / top), 1)
+        case steps.SHARPNESS:
+            result = images.addcmul(_smooth(images, is_integer) - images, (1 - factor).to(images))
+        case steps.BRIGHTNESS:
+            result = images * factor.to(images)
+        case _:
+            grey = _grey(images, is_integer)
+            other = grey.mean((1, 2, 3), keepdim=True) if operation == steps.CONTRAST else grey
+            result = (images * factor.to(images)).addcmul(other, (1 - factor).to(images))
+    return result.clamp_(0, 255).floor_() if is_integer else result.clamp(0, 1)
+
+
+def _grey(images: Tensor, is_integer: bool) -> Tensor:
+    if images.shape[1] == 1:
+        return images
+    grey = images[:, :1].mul(0.2989).add(images[:, 1:2], alpha=0.587).add(images[:, 2:], alpha=0.114)
+    return grey.floor() if is_integer else grey
+
+
+def _smooth(images: Tensor, is_integer: bool) -> Tensor:
+    """The 3 x 3 filter that sharpness moves away from. It leaves the border alone."""
+    rows = images[..., :-2, :] + images[..., 1:-1, :] + images[..., 2:, :]
+    inner = (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:] + 4 * images[..., 1:-1, 1:-1]) / 13
+    result = images.clone()
+    result[..., 1:-1, 1:-1] = inner.round() if is_integer else inner
+    return result
+
+
+def _turn_hue(images: Tensor, turn: Tensor) -> Tensor:
+    """A pixel keeps its largest and smallest value; the hue, in sixths of a turn, says who gets which."""
+    red, green, blue = images.split(1, dim=1)
+    top = images.amax(1, keepdim=True)
+    chroma = top - images.amin(1, keepdim=True)
+    hue = torch.where(green == top, blue - red + 2 * chroma, red - green + 4 * chroma)
+    hue = torch.where(red == top, green - blue, hue) / torch.where(chroma > 0, chroma, 1)
+    sector = (hue + 6 * turn + images.new_tensor([5, 3, 1])[:, None, None]) % 6
+    return top - chroma * sector.minimum(4 - sector).clamp(0, 1)

@@ -1,0 +1,1 @@
+"""Walking what an object holds, and taking fingerprints of it."""

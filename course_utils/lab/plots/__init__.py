@@ -1,0 +1,5 @@
+"""The figures of the lessons."""
+
+from . import diagrams
+
+__all__ = ["diagrams"]

@@ -1,0 +1,1 @@
+"""The sample data of the lessons: real photographs, drawn faces and drawn scenes."""

@@ -1,0 +1,133 @@
+"""What is particular to the numba backend: threads, workers, memory, its cache and its absence."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import photos, python
+from torch.utils.data import DataLoader
+
+import course_utils as cu
+from course_utils import augment as T
+from course_utils.augment import steps
+from course_utils.augment.backends import numba_backend
+from course_utils.augment.backends.numba_backend.outputs import LARGE, allocate
+from course_utils.augment.steps import Gather, axis_matrix
+
+STEPS = [T.RandomResizedCrop(160), T.RandAugment(), T.ToDtype(torch.float32, scale=True)]
+
+
+@pytest.fixture
+def threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def test_the_shared_suite_passes_with_bounds_checks(pytestconfig, tmp_path):
+    # The checked kernels get a cache of their own, since numba does not tell them from the others.
+    # It lasts for as long as nothing that they are made from changes.
+    sources = [*sorted(Path(numba_backend.__file__).parent.glob("*.py")), Path(steps.__file__)]
+    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+    cache = pytestconfig.cache.mkdir(f"checked-{version}") if hasattr(pytestconfig, "cache") else tmp_path
+    environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(cache)}
+    python("-m", "pytest", "-qx", "tests/augment", "-k", "numba-cpu", **environment)
+
+
+def test_the_bounds_checks_do_see_a_vector_leave_its_array():
+    code = """
+import numba, numpy, pytest
+from course_utils.augment.backends.numba_backend.memory import load_unmasked, take
+from course_utils.augment.backends.numba_backend.vectors import lane, ramp
+for read in (lambda a: lane(load_unmasked(a, (0,)), 0), lambda a: lane(take(a, (), ramp()), 0)):
+    assert numba.njit(read)(numpy.ones(16, "f")) == 1
+    pytest.raises(IndexError, numba.njit(read), numpy.ones(15, "f"))
+"""
+    python("-c", code, NUMBA_BOUNDSCHECK="1")
+
+
+def test_a_step_that_points_outside_never_reaches_a_kernel():
+    index = torch.tensor([[0, 9]])
+    step = Gather(matrix=axis_matrix(1, 0, 1, 0, 1), size=(2, 2), rows=index, columns=index)
+    with pytest.raises(ValueError, match="does not fit"):
+        numba_backend.run(torch.zeros(1, 1, 4, 4), [step])
+
+
+def test_any_number_of_threads_gives_the_same_pixels(threads):
+    images, pipeline, results = photos().repeat(16, 1, 1, 1), T.Compose(STEPS), []
+    for count in (1, 2, 3):
+        threads(count)
+        results.append(pipeline(images, torch.Generator().manual_seed(0)))
+    assert torch.equal(results[0], results[1]) and torch.equal(results[0], results[2])
+
+
+def test_workers_run_kernels_after_the_parent_has(start_method, threads):
+    images = photos().repeat(8, 1, 1, 1)
+
+    def collate(indices):
+        return T.Compose(STEPS)(images, torch.Generator().manual_seed(indices[0]))
+
+    threads(2)
+    expected = [collate([seed]) for seed in range(2)]
+    loader = DataLoader(
+        range(2),
+        num_workers=2,
+        collate_fn=cu.portable(collate),
+        multiprocessing_context=start_method,
+        timeout=120,
+    )
+    assert all(torch.equal(a, b) for a, b in zip(loader, expected, strict=True))
+
+
+def test_a_large_result_is_right_and_never_overwritten_while_a_view_lives():
+    images = torch.randint(256, (3, 3, 1001, 999), dtype=torch.uint8)  # no plane starts on a whole vector
+    convert = T.ToDtype(torch.float32)
+    result = convert(images)
+    assert result.nbytes >= LARGE and torch.equal(result, images.float())
+    view = result[1].numpy()[1:]
+    del result
+    for _ in range(2):
+        convert(255 - images)
+    assert np.array_equal(view, images[1, 1:])
+
+
+def test_a_dropped_result_gives_its_memory_to_the_next():
+    first = allocate((2, LARGE // 2), np.dtype("u1"))
+    first[:] = 7
+    del first
+    assert (allocate((LARGE,), np.dtype("u1")) == 7).all()
+
+
+def test_a_second_process_compiles_nothing(tmp_path):
+    code = """
+import torch
+from course_utils import augment as T
+from course_utils.augment.backends.numba_backend.pixels import write
+T.ToDtype(torch.float32)(torch.zeros(1, 2, 2).byte())
+print(len(write.stats.cache_misses), len(write.stats.cache_hits))
+"""
+    assert [python("-c", code, NUMBA_CACHE_DIR=str(tmp_path)).stdout.strip() for _ in range(2)] == [
+        "1 0",
+        "0 1",
+    ]
+
+
+def test_without_numba_torch_runs_after_one_warning_unless_numba_was_asked_for():
+    code = """
+import pytest, sys, torch, warnings
+warnings.simplefilter("always")
+sys.modules["numba"] = None
+from course_utils import augment as T
+for _ in range(3):
+    assert T.Pad(1)(torch.ones(1, 1, 1)).sum() == 1
+with pytest.raises(ImportError, match="upgrade numba"):
+    T.Compose([T.Pad(1)], backend="numba")(torch.ones(1, 1, 1))
+"""
+    assert python("-c", code).stderr.count("numba could not be loaded") == 1
+
+
+def test_asking_for_numba_on_another_device_is_refused():
+    with pytest.raises(ValueError, match="runs on the CPU"):
+        T.Compose([T.Pad(1)], backend="numba")(torch.ones(1, 2, 2, device="meta"))

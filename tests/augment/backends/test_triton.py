@@ -1,0 +1,232 @@
+"""The Triton backend without a GPU: interpreted, and compiled for real cards through a stand-in driver."""
+
+import re
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+import torch
+from support import INTERPRETED, LAYOUT, assert_same, full_sample, photos, python
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import course_utils as cu
+from course_utils import augment as T
+from course_utils.augment import backends
+
+triton = pytest.importorskip("triton")
+from triton.backends.compiler import GPUTarget  # noqa: E402
+
+from course_utils.augment.backends.triton_backend import color, launching, pixels, warps  # noqa: E402
+
+KERNELS = [
+    *(warps.gather, warps.affine, warps.resample, pixels.add_noise, pixels.erase, pixels.blur),
+    *(color.measure, color.tabulate, color.adjust),
+]
+FINISH = [T.ToDtype(torch.float32, scale=True), T.Normalize([0.5], [0.2])]
+COMMON = [
+    *(
+        T.RandomCrop(20, 4, pad_if_needed=True),
+        T.RandomResizedCrop(40),
+        T.RandomHorizontalFlip(layout=LAYOUT),
+    ),
+    *(T.ColorJitter(0.4, 0.4, 0.4, 0.1), T.RandAugment(), T.RandomApply([T.GaussianBlur(3)])),
+    *(T.RandomRotation(20, "bilinear"), T.GaussianNoise(), T.RandomErasing()),
+]
+RARE = [
+    *(T.Resize(20, "bicubic", antialias=False), T.Resize(9, "bicubic"), T.Pad(2, padding_mode="reflect")),
+    *(
+        T.TrivialAugmentWide(),
+        T.RandomGrayscale(),
+        T.GaussianNoise(clip=False),
+        T.RandomErasing(value="random"),
+    ),
+    T.Compose([T.RandomResizedCrop(9), T.Resize(8)], merge_warps=True),
+    *(T.ColorJitter(0, 0.5), T.ToDtype(torch.bfloat16), T.Normalize([0.5], [0.2])),
+]
+compiled = pytest.mark.skipif(INTERPRETED, reason="the interpreter compiles nothing")
+interpreted = pytest.mark.skipif(not INTERPRETED, reason="runs in the interpreter's own process")
+on_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def batch_on(device, count=3, size=(24, 32)):
+    return cu.to_device(cu.collate([full_sample(*size, boxes=n) for n in range(count)]), device)
+
+
+@compiled
+def test_the_shared_suite_passes_in_the_interpreter():
+    def run(*where):
+        chosen = "triton-cpu or test_interpreted"
+        python("-m", "pytest", "-qx", *where, "-k", chosen, TRITON_INTERPRET="1", OMP_NUM_THREADS="1")
+
+    half = "tests/augment/backends/test_backends.py", "tests/augment/transforms/test_compose.py"
+    with ThreadPoolExecutor() as pool:
+        others = pool.submit(run, "tests/augment", *(f"--ignore={path}" for path in half))
+        run(*half)
+        others.result()
+
+
+@interpreted
+def test_interpreted_with_the_tiles_of_a_gpu(monkeypatch):
+    size = 50, 70  # twelve tiles, so a statistic has two parts
+    monkeypatch.setattr(launching, "_INTERPRETED", False)
+    images = T.Resize(size)(photos()[:3])
+    pixelwise = (
+        T.ColorJitter(0.4, 0.4),
+        T.RandAugment(1),
+        T.GaussianBlur(3),
+        T.GaussianNoise(),
+        T.RandomErasing(1),
+    )
+    for transform in (T.RandomResizedCrop(size), T.RandomRotation(20, "bilinear"), *pixelwise):
+        params = transform.make_params(images)
+        if "operation" in (draws := params["transforms"][0]):  # those with statistics or neighbours
+            draws.update(operation=torch.tensor([[9], [12], [13]]), magnitude=torch.full((3, 1), 0.5))
+        a, b = (T.Compose([transform], backend=name)(images, params=params) for name in ("triton", "torch"))
+        assert (a.int() - b).abs().max() <= 1
+
+
+@interpreted
+def test_interpreted_reads_beyond_two_to_the_31(tmp_path):
+    with (tmp_path / "sparse").open("wb") as file:
+        file.truncate(2**32 + 999)
+    memory = torch.from_file(str(tmp_path / "sparse"), size=2**32 + 999, dtype=torch.uint8)
+    pipeline = T.Compose([T.RandomVerticalFlip(1)], backend="triton")
+    for far in range(4):
+        strides = [27, 9, 3, 1]
+        strides[far] = 2**31 - 1  # fits 32 bits, and twice this does not
+        images = memory.as_strided((3, 3, 3, 3), strides).copy_(torch.arange(81).view(3, 3, 3, 3))
+        assert torch.equal(pipeline(images), torch.arange(81).view(3, 3, 3, 3).flip(2))
+
+
+@pytest.fixture
+def card(monkeypatch, request):
+    """Takes tensors on the meta device for a GPU's. Each launch compiles as it would there, and is noted."""
+    target, launches = GPUTarget("cuda", getattr(request, "param", 90), 32), []
+    driver = SimpleNamespace(
+        get_current_target=lambda: target,
+        get_current_device=lambda: f"stand-in {target.arch}",
+        get_current_stream=lambda device: 0,
+    )
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
+    monkeypatch.setattr(backends, "_on_gpu", lambda planes: planes.is_meta)
+    monkeypatch.setattr(backends, "_triton_failed", False)
+    for kernel in KERNELS:
+
+        def compile_only(*arguments, warmup, run=kernel.run, **options):
+            launches.append(run(*arguments, warmup=True, **options))
+
+        monkeypatch.setattr(kernel, "run", compile_only)
+    return launches
+
+
+@compiled
+@pytest.mark.parametrize("card", [75, 90], indirect=True)
+def test_every_kernel_compiles_with_64_bit_offsets(card):
+    T.Compose(COMMON + FINISH, backend="triton")(batch_on("meta"))
+    for steps in (RARE[:7], RARE[7:8], RARE[8:]):
+        T.Compose(steps, backend="triton")(torch.empty(2, 1, 24, 32, dtype=torch.float16, device="meta"))
+    assert {kernel.name for kernel in card} == {kernel.__name__ for kernel in KERNELS}
+    for kernel in card:
+        assert kernel.asm["cubin"]
+        steps = re.findall(r"tt\.addptr %(?:source|target)\S*, .*, (\w+) loc", kernel.asm["ttir"])
+        assert set(steps) == {"i64"} or kernel.name == "tabulate"
+
+
+@compiled
+def test_sizes_and_draws_change_neither_the_launches_nor_the_code(card):
+    runs = []
+    for count, size, offset in [
+        (3, (24, 33), 0),
+        (1, (16, 16), 1),
+        (64, (1, 17), 3),
+        (2000, (1024, 1024), 0),
+    ]:
+        images = torch.empty(count * 3 * size[0] * size[1] + offset, dtype=torch.uint8, device="meta")
+        steps = [T.Resize(size), *COMMON, *FINISH]
+        T.Compose(steps)(images[offset:].view(count, 3, *size))
+        runs.append([kernel.hash for kernel in card])
+        card.clear()
+    assert runs[0] and all(run == runs[0] for run in runs)
+
+
+@compiled
+def test_conversion_flips_and_colour_steps_share_kernels(card):
+    steps = [T.RandomResizedCrop(40), T.RandomHorizontalFlip(), T.ColorJitter(0.4, 0.4, 0.4, 0.1), *FINISH]
+    T.Compose(steps)(photos().to("meta"))
+    assert [kernel.name for kernel in card] == ["resample", "resample", "measure", "adjust"]
+
+
+class DeviceWork(TorchDispatchMode):
+    """Counts the operations on the device. Reading a value back from the meta device would raise."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **options or {})
+        tensors = [x for x in torch.utils._pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor)]
+        if isinstance(result, torch.Tensor) and result.is_meta and not function.is_view:
+            self.counts["upload" if any(x.is_cpu for x in tensors) else function.__name__] += 1
+        return result
+
+
+@compiled
+def test_a_call_uploads_once_and_its_work_does_not_grow_with_the_batch(card):
+    pipeline, counts = T.Compose(COMMON + FINISH), []
+    for count in (2, 3, 11):  # the first also sends the table of noise values
+        batch = batch_on("meta", count)
+        with DeviceWork() as work:
+            pipeline(batch)
+        del work.counts["clone.default"]  # the copies of labels
+        counts.append(work.counts)
+    assert counts[1]["upload"] == 1 and counts[1] == counts[2]
+
+
+@compiled
+def test_a_kernel_that_fails_gives_way_to_torch_unless_it_was_asked_for(card, monkeypatch):
+    def fail(*arguments, **options):
+        raise RuntimeError("Failed to find C compiler")
+
+    monkeypatch.setattr(warps.gather, "run", fail)
+    monkeypatch.setattr(backends, "_on_gpu", lambda planes: True)
+    with pytest.warns(UserWarning, match="Failed to find C compiler") as caught:
+        results = [T.RandomHorizontalFlip(1)(photos()) for _ in range(3)]
+    assert len(caught) == 1 and all(torch.equal(result, photos().flip(-1)) for result in results)
+    with pytest.raises(RuntimeError, match="C compiler"):
+        T.Compose([T.Pad(1)], backend="triton")(photos())
+
+
+@compiled
+def test_without_triton_torch_runs_on_the_device_in_silence(card, monkeypatch, recwarn):
+    monkeypatch.setattr(backends, "_triton_installed", lambda: False)
+    assert T.Compose(COMMON)(batch_on("meta"))["image"].is_meta and not card and not recwarn
+    with pytest.raises(ImportError, match="not installed"):
+        T.Compose(COMMON, backend="triton")(batch_on("meta"))
+
+
+@compiled
+def test_asking_for_triton_on_the_cpu_is_refused():
+    with pytest.raises(ValueError, match="needs CUDA"):
+        T.Compose([T.Pad(1)], backend="triton")(photos())
+
+
+@on_cuda
+def test_a_call_on_cuda_never_waits_and_replays_exactly():
+    pipeline, batch = T.Compose(COMMON + FINISH, backend="triton"), batch_on("cuda")
+    expected = pipeline(batch, torch.Generator().manual_seed(0))
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        actual = pipeline(batch, torch.Generator().manual_seed(0))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_same(actual, expected)
+
+
+@on_cuda
+def test_a_batch_on_cuda_beyond_two_to_the_31():
+    if torch.cuda.mem_get_info()[0] < 6 * 2**30:
+        pytest.skip("needs 6 GB on the device")
+    images = torch.randint(256, (2100, 1, 1024, 1024), dtype=torch.uint8, device="cuda")
+    assert torch.equal(T.Compose([T.RandomVerticalFlip(1)], backend="triton")(images)[-1], images[-1].flip(1))

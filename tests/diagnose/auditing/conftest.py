@@ -1,0 +1,28 @@
+import multiprocessing
+
+import psutil
+import pytest
+from torch.utils.data import DataLoader
+
+import course_utils as cu
+from course_utils.diagnose.auditing import _runner as auditing
+
+
+@pytest.fixture
+def audit(monkeypatch):
+    """Audits a dataset under fork, without the slow trial of a spawned worker, and looks for leftovers."""
+    if not auditing._CAN_FORK:
+        pytest.skip("needs Linux")
+    monkeypatch.delitem(auditing._IN_SANDBOX, "spawn-fails")
+
+    def run(dataset, *arguments, workers=2, audit=None, **options):
+        before = set(psutil.Process().children(recursive=True))
+        context = {"multiprocessing_context": "fork"} if workers else {}
+        loader = DataLoader(dataset, **{"batch_size": 4, "num_workers": workers} | context | options)
+        report = cu.audit(loader, *arguments, **audit or {})
+        assert (
+            set(psutil.Process().children(recursive=True)) <= before and not multiprocessing.active_children()
+        )
+        return report
+
+    return run

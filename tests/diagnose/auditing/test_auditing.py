@@ -1,0 +1,320 @@
+"""The audit as a whole: other start methods, what it leaves behind, broken datasets and the report."""
+
+import contextlib
+import multiprocessing
+import os
+import pickle
+import random
+import runpy
+import sys
+import threading
+import time
+import types
+
+import cases
+import numpy as np
+import PIL.Image
+import psutil
+import pytest
+import torch
+from cases import Rows, Stream, found
+from support import photos, python
+from torch.utils.data import DataLoader, RandomSampler
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+
+import course_utils as cu
+from course_utils.diagnose._isolation import pickling, sandbox
+from course_utils.diagnose.auditing import _runner as auditing
+from course_utils.diagnose.auditing._report import CODES, Finding, Report
+
+
+@pytest.fixture(params=["spawn", "spawn without fork"])
+def spawned(request, monkeypatch):
+    """The second is how the audit runs on Windows and macOS."""
+    if request.param == "spawn without fork":
+        monkeypatch.setattr(auditing, "_CAN_FORK", False)
+    return lambda dataset, **options: DataLoader(
+        dataset, 4, num_workers=2, multiprocessing_context="spawn", **options
+    )
+
+
+def test_faults_under_spawn(spawned):
+    dataset = Rows(cases.faulty, points=torch.ones(40, 2), reads=0, scale=1, rng=np.random.default_rng(0))
+    report = cu.audit(spawned(dataset), between_batches=lambda _: setattr(dataset, "scale", 2))
+    assert found(report) == {
+        "data-changed": "dataset.points",
+        "repeated-randomness": "dataset.rng",
+        "stale-workers": "dataset.scale",
+        "lost-changes": "dataset.reads",
+    }
+    assert (dataset.points == 1).all() and not dataset.points.is_shared()
+
+
+def test_their_mended_twin_under_spawn(spawned):
+    shared = {
+        "reads": multiprocessing.get_context("spawn").Value("i"),
+        "settings": cu.SharedSettings(scale=1),
+    }
+    dataset = Rows(cases.mended, points=torch.ones(40, 2), rng=random.Random(0), **shared)
+    loader = spawned(dataset, worker_init_fn=cu.seed_worker)
+    report = cu.audit(loader, between_batches=lambda _: setattr(dataset.settings, "scale", 2))
+    assert not report.findings and set(report.skipped) == {"memory-growth", "one-draw", "mask-values"}
+    assert (dataset.reads.value, dataset.settings.scale) == (0, 1)
+
+
+def test_code_travels_to_a_spawned_worker_and_only_shared_or_large_tensors_are_shared():
+    small, large, shared = torch.zeros(3), torch.zeros(2**18), torch.zeros(3).share_memory_()
+    sent = pickle.loads(pickling.with_its_code((lambda x: x.add_(1), [small, large, shared])))
+    assert all((sent[0](tensor) == 1).all() for tensor in sent[1])
+    assert [tensor[0] for tensor in (small, large, shared)] == [0, 1, 1]
+
+
+def test_streams_under_spawn():
+    for read, expected in ((cases.whole, {"repeated-stream": "dataset"}), (cases.sharded, {})):
+        assert (
+            found(cu.audit(DataLoader(Stream(read), num_workers=2, multiprocessing_context="spawn")))
+            == expected
+        )
+
+
+def test_what_cannot_be_pickled_is_named(start_method):
+    for name, value in (("lock", threading.Lock()), ("step", lambda x: x)):
+        dataset = Rows(cases.index_of, **{name: value})
+        (finding,) = cu.audit(
+            DataLoader(dataset, num_workers=1, multiprocessing_context=start_method)
+        ).findings
+        assert (finding.code, finding.path) == ("spawn-fails", f"dataset.{name}")
+        assert finding.severity == ("note" if start_method == "fork" else "error")
+
+
+NOTEBOOK = """
+import multiprocessing, numpy, torch, course_utils as cu
+from course_utils.diagnose.auditing import _runner as auditing
+
+class Mine:
+    def __init__(self):
+        self.rng, self.count = numpy.random.default_rng(0), multiprocessing.Value("i")
+        self.big = numpy.ones(9_000_000)
+    def __len__(self):
+        return 9
+    def __getitem__(self, index):
+        return self.rng.random()
+
+def show(dataset, method=None):
+    report = cu.audit(torch.utils.data.DataLoader(dataset, num_workers=1, multiprocessing_context=method))
+    print(*(f"{one.severity} {one.code} {one.path};" for one in report.findings))
+"""
+REPEATS = "error repeated-randomness dataset.rng;"
+
+
+@pytest.mark.skipif(not auditing._CAN_FORK, reason="needs Linux")
+def test_classes_from_a_notebook():
+    calls = "show(Mine(), 'fork'); show(cu.portable(Mine()), 'fork')"
+    calls += "; auditing._CAN_FORK = False; show(Mine(), 'spawn')"
+    assert python("-c", NOTEBOOK + calls).stdout.splitlines() == [
+        f"{REPEATS} note spawn-fails dataset;",
+        REPEATS,
+        f"{REPEATS} error spawn-fails dataset;",
+    ]
+
+
+@pytest.mark.skipif(not auditing._CAN_FORK, reason="needs Linux")
+def test_a_script_needs_its_guard_and_is_not_run_again_without_one(tmp_path):
+    script, log = tmp_path / "train.py", tmp_path / "log"
+    script.write_text(f"{NOTEBOOK}if __name__ == '__main__':\n    show(Mine(), 'fork')")
+    assert python(script).stdout.strip() == REPEATS
+    script.write_text(f"{NOTEBOOK}open({str(log)!r}, 'a').write('run')\nshow(Mine(), 'fork')")
+    assert python(script).stdout.strip() == f"{REPEATS} note spawn-fails __main__;"
+    assert log.read_text() == "run"
+
+
+def test_an_image_folder_with_v2_transforms_is_sound(tmp_path):
+    for k, photo in enumerate(photos()):
+        (tmp_path / str(k % 2)).mkdir(exist_ok=True)
+        PIL.Image.fromarray(photo.permute(1, 2, 0).numpy()).save(tmp_path / str(k % 2) / f"{k}.jpg")
+    steps = [v2.RandomResizedCrop(20), v2.RandAugment(), v2.ToImage(), v2.ToDtype(torch.float32, True)]
+    report = cu.audit(DataLoader(ImageFolder(tmp_path, v2.Compose(steps)), 2, True, num_workers=2))
+    assert not report.findings and {"data-changed", "spawn-fails", "repeated-randomness"} <= set(
+        report.passed
+    )
+
+
+def test_the_librarys_own_pipelines_are_sound(audit):
+    images = cu.InMemoryDataset((photos().repeat(4, 1, 1, 1), list("abcd" * 4)), cu.augment.RandomCrop(40))
+    sampler = cu.ScaledBatchSampler(RandomSampler(images), 4, False, (0.5, 2))
+    scaled = audit(
+        cu.ScaledDataset(images, 32, 8), batch_size=1, batch_sampler=sampler, collate_fn=cu.collate
+    )
+    patches = audit(cu.portable(cu.PatchDataset(images, 8, 3)), collate_fn=cu.collate_patches)
+    assert all(not report.findings and "data-changed" in report.passed for report in (scaled, patches))
+
+
+def add_one(self, index):
+    if self.rows is None:
+        self.rows = np.load(self.path, mmap_mode="r+")
+    self.rows[index] += 1
+    return np.array(self.rows[index])
+
+
+@pytest.mark.parametrize("rows", [40, 2**23])
+@pytest.mark.parametrize("kind", ["mapped", "mapped late", "shared"])
+def test_files_and_shared_memory_are_left_as_they_were(audit, tmp_path, kind, rows):
+    file = np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", np.float32, (rows, 3))
+    file[:] = 5
+    stored = {"mapped": file, "mapped late": None, "shared": torch.tensor(file).share_memory_()}[kind]
+    report = audit(Rows(add_one, rows=stored, path=tmp_path / "rows.npy"), workers=0)
+    assert found(report) == {"data-changed": "dataset.rows"}, report
+    assert (np.load(tmp_path / "rows.npy") == 5).all() and (stored is None or (stored == 5).all())
+
+
+def test_randomness_samplers_and_file_positions_are_left_as_they_were(audit, tmp_path):
+    (tmp_path / "text").write_bytes(bytes(range(200)) * 9)
+    generator, own = torch.Generator().manual_seed(0), random.Random(0)
+
+    def state():
+        generators = [torch.get_rng_state().tolist(), generator.get_state().tolist()]
+        return pickle.dumps(
+            [generators, random.getstate(), np.random.get_state(), own.getstate(), file.tell()]
+        )
+
+    with open(tmp_path / "text", "rb", buffering=0) as file:
+        dataset, before = Rows(lambda self, i: torch.rand(1, 4, 4) * self.file.read(1)[0], file=file), state()
+        audit(dataset, lambda x: x * own.random() * np.random.rand(), shuffle=True, generator=generator)
+        assert state() == before
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize(
+    ("read", "code", "words"),
+    [
+        (lambda _, i: 1 / (39 - i), "read-fails", "While reading dataset[39]: ZeroDivisionError"),
+        (lambda _, i: torch.zeros(i), "read-fails", "While collating a batch"),
+        (lambda _, i: os._exit(3), "read-fails", "exit"),
+        (lambda _, i: i == 39 and time.sleep(999), "read-hangs", "while reading dataset[39]"),
+    ],
+)
+def test_a_dataset_that_raises_dies_or_hangs(audit, read, code, words, workers):
+    report = audit(Rows(read), workers=workers, audit={"timeout": 2 if code == "read-hangs" else 30})
+    assert [finding.code for finding in report.findings] == [code] and words in report.findings[0].evidence
+    assert not report.ok and not report.passed and len(report.skipped) == len(CODES) - 1
+
+
+def compute(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        pass
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_first_read_that_computes_for_long_is_no_hang(audit, tmp_path, workers):
+    def read(self, index):
+        if not (tmp_path / "compiled").exists():
+            compute(4)
+            (tmp_path / "compiled").touch()
+        return index
+
+    assert "read-hangs" in audit(Rows(read), workers=workers, audit={"timeout": 2}).passed
+
+
+def test_a_read_that_computes_for_ever_is_a_hang(audit, monkeypatch):
+    monkeypatch.setattr(sandbox, "BUSY_FACTOR", 2)
+    (finding,) = audit(Rows(lambda *_: compute(999)), audit={"timeout": 2}).findings
+    assert finding.code == "read-hangs" and "worked for 4 s while reading dataset[0]" in finding.evidence
+
+
+@pytest.mark.skipif(not auditing._CAN_FORK, reason="needs Linux")
+def test_the_audits_processes_end_when_its_caller_is_killed():
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe()
+    dataset = Rows(lambda *_: sender.send("reading") or time.sleep(999))
+    loader = DataLoader(dataset, num_workers=1, multiprocessing_context="fork")
+    caller = context.Process(target=cu.audit, args=(loader,), kwargs={"timeout": 999})
+    caller.start()
+    assert receiver.poll(60)
+    started = psutil.Process(caller.pid).children(recursive=True)
+    caller.kill()
+    caller.join()
+
+    def running(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    deadline = time.monotonic() + 20
+    while (left := list(filter(running, started))) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    for process in left:
+        process.kill()
+    assert len(started) == 2 and not left
+
+
+@pytest.mark.parametrize("folder", ["site-packages", "dist-packages", "project"])
+def test_a_librarys_own_notes_are_not_lost_changes_wherever_it_is_installed(
+    audit, tmp_path, monkeypatch, folder
+):
+    (tmp_path / folder).mkdir()
+    file = tmp_path / folder / "jitter.py"
+    file.write_text(
+        "class Jitter:\n    last = 0\n    def __call__(self, x):\n        self.last += 1\n        return x"
+    )
+    module = types.ModuleType("jitter")
+    vars(module).update(runpy.run_path(str(file), run_name="jitter"), __file__=str(file))
+    monkeypatch.setitem(sys.modules, "jitter", module)
+    report = audit(Rows(lambda self, i: self.jitter(i), jitter=module.Jitter()))
+    assert found(report) == ({"lost-changes": "dataset.jitter.last"} if folder == "project" else {})
+
+
+def test_a_transform_meets_the_same_random_numbers_in_every_audit(audit):
+    drawn = []
+
+    def transform(images):
+        drawn.append((random.random(), np.random.rand(), torch.rand(()).item()))
+        return images
+
+    firsts = []
+    for seed in (1, 2):
+        for reseed in (random.seed, np.random.seed, torch.manual_seed):
+            reseed(seed)
+        audit(photos(), transform, workers=0)
+        firsts.append(drawn[0])
+        drawn.clear()
+    assert firsts[0] == firsts[1]
+
+
+def test_checks_that_cannot_run_are_skipped_not_passed(audit):
+    report = audit(range(9), workers=0)
+    assert report.passed == ["read-fails", "read-hangs", "data-changed", "repeated-stream"]
+    assert report.skipped["repeated-randomness"] == "the loader has no workers."
+    empty = audit([])
+    assert set(empty.skipped.values()) == {"the loader gives no samples."} and not empty.ok
+
+
+def test_the_report_escapes_the_users_text():
+    report = Report(
+        [Finding("read-fails", "error", "dataset", "<script>\x1b[2J", "&")], [], {"one-draw": "<b>"}
+    )
+    assert "&lt;script&gt;" in report._repr_html_() and "one-draw: &lt;b&gt;" in report._repr_html_()
+    assert "\x1b" not in str(report) and "ERROR [read-fails]" in str(report) and not report
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"loader": [1]}, TypeError, "got a list"),
+        ({"transform": [abs]}, TypeError, "transform must be callable"),
+        ({"masks": {"mask": 21}}, TypeError, "range"),
+        ({"timeout": 0}, ValueError, "above zero"),
+    ],
+)
+def test_bad_arguments(options, error, words):
+    with pytest.raises(error, match=words):
+        cu.audit(**{"loader": DataLoader([1])} | options)
+
+
+def test_a_collate_function_may_need_whole_batches(audit):
+    report = audit(range(200), workers=0, batch_size=60, collate_fn=lambda x: torch.tensor(x).view(6, 10))
+    assert not report.findings
+
+
+def test_only_indices_that_the_sampler_gives_are_read(audit):
+    assert not audit(Rows(lambda _, i: 1 / (i % 2)), sampler=range(1, 40, 2)).findings

@@ -1,0 +1,164 @@
+"""The generated notebooks: up to date, clean, and true when they run."""
+
+import multiprocessing
+import re
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from support import ROOT
+
+from course_utils.lab.exercises import judges
+from tools import lessons
+
+each_lesson = pytest.mark.parametrize("source", lessons.SOURCES, ids=lambda path: path.stem)
+WITH_WORKERS = [
+    path for path in lessons.SOURCES if re.search(r"workers(=|\": )[1-9]|doctor\(", path.read_text("utf-8"))
+]
+LOCAL_PATH = re.compile(r"(?<![\w.])/\w[\w.-]*/[\w.-]|\b[A-Za-z]:\\|site-packages|ipykernel[_]\d")
+REBUILD = "stale: run `python run.py notebooks`"
+
+
+def read(path):
+    return nbformat.read(path, as_version=4)
+
+
+def code_cells(notebook):
+    return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def outputs(notebook):
+    return [output for cell in code_cells(notebook) for output in cell.outputs]
+
+
+def stored_text(notebook):
+    return "\n".join(output.get("text") or output["data"]["text/plain"] for output in outputs(notebook))
+
+
+def nbval(notebook, folder, mode="--nbval"):
+    nbformat.write(notebook, folder / "lesson.ipynb")
+    options = [
+        "--nbval-current-env",
+        "--nbval-cell-timeout=300",
+        f"--nbval-sanitize-with={ROOT / 'tests/project/nbval.cfg'}",
+    ]
+    command = [sys.executable, "-m", "pytest", "-qx", "--color=no", mode, *options, "lesson.ipynb"]
+    result = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert f"{len(code_cells(notebook))} passed" in result.stdout
+
+
+def executed_cell(code):
+    return nbformat.v4.new_code_cell(code, execution_count=1)
+
+
+def test_every_notebook_has_a_source():
+    for folder in (lessons.NOTEBOOKS, lessons.NOTEBOOKS / "solutions"):
+        assert sorted(path.stem for path in folder.glob("[0-9][0-9]_*.ipynb")) == [
+            p.stem for p in lessons.SOURCES
+        ]
+
+
+@each_lesson
+def test_the_learner_copy_is_fresh_and_has_no_outputs(source):
+    assert read(lessons.learner_path(source)) == lessons.learner_copy(source), REBUILD
+
+
+@each_lesson
+def test_the_solution_is_fresh_and_was_executed_in_order(source):
+    stored = read(lessons.solution_path(source))
+    assert [cell.execution_count for cell in code_cells(stored)] == list(
+        range(1, len(code_cells(stored)) + 1)
+    )
+    for cell in code_cells(stored):
+        cell.update(outputs=[], execution_count=None)
+    assert stored == lessons.solution(source), REBUILD
+
+
+@each_lesson
+def test_no_answer_leaks_into_the_learner_copy(source):
+    text = "\n".join(cell.source for cell in read(lessons.learner_path(source)).cells)
+    answers = lessons.answers(source)
+    assert text.count(lessons.OPEN) == len(answers) > 0
+    for answer in answers:
+        lines = [line.strip() for line in answer.splitlines()]
+        for line in [max(lines, key=len), *(line for line in lines if len(line) > 36)]:
+            assert line.removeprefix("return ") not in text
+
+
+@each_lesson
+def test_stored_output_has_no_local_path_warning_or_error(source):
+    stored = read(lessons.solution_path(source))
+    assert not [
+        output
+        for output in outputs(stored)
+        if output.output_type == "error" or output.get("name") == "stderr"
+    ]
+    assert not LOCAL_PATH.search(stored_text(stored))
+
+
+@pytest.mark.parametrize("text", ["in /home/a/b.py", "File '/tmp/x'", r"C:\Users\a"])
+def test_local_paths_are_recognised(text):
+    assert LOCAL_PATH.search(text)
+
+
+@each_lesson
+def test_the_solution_solves_each_of_the_lessons_exercises(source):
+    solved = re.findall(r"^✓ ([\w-]+):", stored_text(read(lessons.solution_path(source))), re.MULTILINE)
+    assert solved == list(judges(source.name[:2]))
+
+
+@pytest.mark.parametrize("source", lessons.SOURCES[1:], ids=lambda path: path.stem)
+def test_a_lesson_has_all_its_parts(source):
+    stored = read(lessons.solution_path(source))
+    prose = "\n".join(cell.source for cell in stored.cells if cell.cell_type == "markdown")
+    least = {"**Predict.**": 2, "### Exercise": 3, "### Stretch": 1, "<summary>Answer": 3, "## Key points": 1}
+    for part, count in (least | {"## Try it on your own data": 1}).items():
+        assert prose.count(part) >= count, part
+    assert prose.count("<summary>Hint 1") == len(judges(source.name[:2]))
+    assert prose.count("<details>") == prose.count("</details>")
+    assert sum(output.output_type == "display_data" for output in outputs(stored)) >= 4
+    for target in re.findall(r"\]\(([^)]+\.ipynb)\)", prose):
+        assert (lessons.NOTEBOOKS / target).exists()
+
+
+def test_a_broken_solution_marker_stops_the_build(tmp_path):
+    source = tmp_path / "00_broken.py"
+    source.write_text("# %%\ndef f():\n    # BEGIN SOLUTION\n    return 42\n")
+    with pytest.raises(ValueError, match="marker"):
+        lessons.learner_copy(source)
+
+
+@pytest.mark.lessons
+@each_lesson
+def test_the_solution_gives_its_stored_output(source, tmp_path):
+    nbval(read(lessons.solution_path(source)), tmp_path)
+
+
+@pytest.mark.lessons
+@pytest.mark.skipif(multiprocessing.get_all_start_methods()[0] == "spawn", reason="spawn is the default here")
+@pytest.mark.parametrize("source", WITH_WORKERS, ids=lambda path: path.stem)
+def test_the_solution_gives_the_same_output_under_spawn(source, tmp_path):
+    notebook = read(lessons.solution_path(source))
+    notebook.cells.insert(
+        0, executed_cell("import multiprocessing\nmultiprocessing.set_start_method('spawn')")
+    )
+    nbval(notebook, tmp_path)
+
+
+@pytest.mark.lessons
+@each_lesson
+def test_the_learner_copy_runs_to_the_end_with_every_exercise_open(source, tmp_path):
+    notebook, expected = read(lessons.learner_path(source)), dict.fromkeys(judges(source.name[:2]), "open")
+    last = f"from course_utils.lab.exercises import _latest\nassert _latest == {expected}, _latest"
+    notebook.cells.append(executed_cell(last))
+    nbval(notebook, tmp_path, "--nbval-lax")
+
+
+@pytest.mark.lessons
+def test_nbval_notices_a_changed_number(tmp_path):
+    cell = executed_cell("print('took 1.0 s, 7 left')")
+    cell.outputs = [nbformat.v4.new_output("stream", text="took 2.0 s, 8 left\n")]
+    with pytest.raises(AssertionError, match="8 left"):
+        nbval(nbformat.v4.new_notebook(cells=[cell]), tmp_path)
