@@ -28,7 +28,10 @@ def check_name(name: str) -> str:
 
 
 def prepare(name: str, planes: Tensor, steps: Sequence[Step], staging: StagingBuffer) -> Callable[[], Tensor]:
-    """The work, not yet begun, so that the parameters of all targets can share one `staging`."""
+    """Choose a backend, and return a function that runs the steps on it.
+
+    Nothing runs yet, so that the parameters of all targets can reach the device in one copy of `staging`.
+    """
     if name == "numba" and not planes.is_cpu:
         raise ValueError(f"backend='numba' runs on the CPU, but the input is on {planes.device}. Use 'auto'.")
     if name == "triton" and not (_on_gpu(planes) or os.environ.get("TRITON_INTERPRET") == "1"):
@@ -38,9 +41,10 @@ def prepare(name: str, planes: Tensor, steps: Sequence[Step], staging: StagingBu
     needs_gradient = planes.requires_grad and torch.is_grad_enabled()
     if name != "torch" and steps and planes.numel() and not needs_gradient:
         if name == "triton" or (_on_gpu(planes) and _triton_installed() and not _triton_failed):
-            return _triton_or_torch(planes.detach(), steps, staging, insist=name == "triton")
+            return _triton_or_torch(planes.detach(), steps, staging, required=name == "triton")
         if planes.is_cpu:
-            return lambda: (_numba() if name == "numba" else _numba_or_torch())(planes.detach(), steps)
+            load_backend = _numba if name == "numba" else _numba_or_torch
+            return lambda: load_backend()(planes.detach(), steps)
     return lambda: torch_backend.run(planes, steps)
 
 
@@ -54,11 +58,11 @@ def _triton_installed() -> bool:
 
 
 def _triton_or_torch(
-    planes: Tensor, steps: Sequence[Step], staging: StagingBuffer, insist: bool
+    planes: Tensor, steps: Sequence[Step], staging: StagingBuffer, required: bool
 ) -> Callable[[], Tensor]:
     def fall_back(error: Exception) -> Tensor:
         global _triton_failed
-        if insist or isinstance(error, torch.OutOfMemoryError):
+        if required or isinstance(error, torch.OutOfMemoryError):
             raise error
         if not _triton_failed:
             _triton_failed = True

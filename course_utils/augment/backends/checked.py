@@ -1,4 +1,4 @@
-"""The parameters of steps as arrays for compiled kernels, which check no bounds. So they are checked here."""
+"""Turns the parameters of steps into arrays for compiled kernels, and checks them, since kernels do not."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,11 +41,12 @@ class TensorSpec:
 
 
 def as_integers(dtype: torch.dtype) -> torch.dtype:
-    """A dtype that kernels cannot compute in can still be moved, as integers of its width."""
+    """The integer dtype of the same width. Kernels move values of any dtype by viewing them as these."""
     return _BY_WIDTH.get(dtype.itemsize, dtype)
 
 
 def only_moves(step: Step, spec: TensorSpec) -> bool:
+    """Whether the step copies pixels without computing with them, which kernels can do for any dtype."""
     return isinstance(step, Warp) and step.interpolation.startswith("nearest") and spec.dtype.itemsize <= 8
 
 
@@ -57,12 +58,13 @@ def joins(step: Step, following: Step | None) -> bool:
 
 
 def array(tensor: Tensor, spec: TensorSpec, dtype: type) -> np.ndarray:
+    """A contiguous copy of a step's tensor, which must have one row for each sample."""
     require(len(tensor) == spec.count, tensor)
     return np.array(tensor.numpy(), dtype=dtype, order="C")
 
 
 def picked(step: Warp, following: Gather | None, spec: TensorSpec) -> Axes | None:
-    """The rows and columns of the input, if the warp does nothing but pick some."""
+    """The input row and column behind each output row and column, or None if the warp does more than that."""
     if isinstance(step, Gather):
         return _indices(step, spec, spec.size)
     if not (isinstance(step, Resample) and step.interpolation.startswith("nearest")):
@@ -76,7 +78,7 @@ def picked(step: Warp, following: Gather | None, spec: TensorSpec) -> Axes | Non
 
 
 def chosen(step: Warp, following: Gather | None, spec: TensorSpec) -> Axes:
-    """The rows and columns of the warp's output that are wanted."""
+    """The rows and columns of the warp's output that a following crop or flip keeps, in its order."""
     if following is None:
         rows, columns = (np.tile(np.arange(side, dtype=np.int32), (spec.count, 1)) for side in step.size)
     else:
@@ -86,13 +88,16 @@ def chosen(step: Warp, following: Gather | None, spec: TensorSpec) -> Axes:
 
 
 def boxes(step: Resample | Erase, spec: TensorSpec) -> np.ndarray:
-    found, least = array(step.boxes, spec, np.int64), isinstance(step, Resample)
+    """The step's boxes, which must lie inside the image. Only a box to erase may be empty."""
+    found = array(step.boxes, spec, np.int64)
+    min_side = 1 if isinstance(step, Resample) else 0
     corner, sides = found[:, :2], found[:, 2:]
-    require(((corner >= 0) & (sides >= least) & (corner <= spec.size - sides)).all(), step)
+    require(((corner >= 0) & (sides >= min_side) & (corner <= spec.size - sides)).all(), step)
     return found
 
 
 def taps(step: Blur, spec: TensorSpec) -> Axes:
+    """The weights across and down, which must not reach further than one reflection of the image."""
     across, down = (array(weights, spec, np.float32) for weights in (step.across, step.down))
     require(across.shape[1] // 2 < spec.width and down.shape[1] // 2 < spec.height, step)
     return across, down
@@ -106,7 +111,8 @@ def gains_and_offsets(
     mean, std = (standardize.mean, standardize.std) if standardize else ((0.0,), (1.0,))
     unit = 1 / 255 if isinstance(step, Convert) and step.scale and spec.dtype == torch.uint8 else 1
     both = np.empty((2, spec.channels), np.float32)
-    both[0], both[1] = unit / np.array(std), -np.array(mean) / std
+    both[0] = unit / np.array(std)
+    both[1] = -np.array(mean) / std
     return both
 
 

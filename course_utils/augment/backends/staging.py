@@ -1,5 +1,6 @@
-"""Sending all the parameters of one call to the device in one copy that nobody waits for."""
+"""Sends all the parameters of one call to the device in a single asynchronous copy."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -11,7 +12,11 @@ _ALIGNMENT = 16  # bytes: enough for any dtype, and Triton would compile again f
 
 
 class StagingBuffer:
-    """Collects small CPU arrays. Redeeming a ticket sends all that has been added for its device so far."""
+    """Collects small CPU arrays, and returns a `PendingTensor` for each.
+
+    Calling a `PendingTensor` gives that array on its device. The first such call sends everything that has
+    been added for the device so far.
+    """
 
     def __init__(self) -> None:
         self._open: dict[torch.device, _Bundle] = {}
@@ -22,22 +27,27 @@ class StagingBuffer:
             tensor = tensor.float()
         if device not in self._open or self._open[device].sent is not None:
             self._open[device] = _Bundle(device)
-        bundle, dtype, shape = self._open[device], tensor.dtype, tensor.shape
+        bundle = self._open[device]
         place = bundle.add(tensor)
-        return lambda: bundle.send()[place].view(dtype).view(shape)
+        return lambda: bundle.send()[place].view(tensor.dtype).view(tensor.shape)
 
 
 class _Bundle:
+    """The arrays of one copy, each at an aligned range of bytes."""
+
     def __init__(self, device: torch.device) -> None:
-        self.device, self.size = device, 0
+        self.device = device
+        self.size = 0
         self.pieces: list[tuple[slice, np.ndarray]] = []
         self.sent: Tensor | None = None
 
     def add(self, tensor: Tensor) -> slice:
-        array = (tensor.view(torch.int16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+        if tensor.dtype == torch.bfloat16:  # NumPy has no such dtype
+            tensor = tensor.view(torch.int16)
+        array = tensor.numpy()
         place = slice(self.size, self.size + array.nbytes)
         self.pieces.append((place, array.ravel().view(np.uint8)))
-        self.size = place.stop + -place.stop % _ALIGNMENT
+        self.size = math.ceil(place.stop / _ALIGNMENT) * _ALIGNMENT
         return place
 
     def send(self) -> Tensor:

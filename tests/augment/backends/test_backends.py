@@ -1,4 +1,4 @@
-"""Each backend against the torch one on awkward input."""
+"""Each backend against the torch one on awkward input, and its own batches against single samples."""
 
 import pytest
 import torch
@@ -43,11 +43,31 @@ def noise(count, channels, size, dtype=torch.uint8):
     return images if dtype == torch.uint8 else (images / 255).to(dtype)
 
 
-def assert_agrees(transform, given):
+def one_at_a_time(pipeline, given, params):
+    """Replays each sample's own draws on a contiguous copy of that sample."""
+    results = []
+    for row in range(len(given)):
+        draws = [
+            {key: value if key == "name" else value[row : row + 1] for key, value in entry.items()}
+            for entry in params["transforms"]
+        ]
+        own = params | {"batch_size": 1, "transforms": draws}
+        results.append(pipeline(given[row].contiguous(), params=own))
+    return torch.stack(results)
+
+
+def assert_agrees(backend, transform, given):
     merge = getattr(transform, "merge_warps", False)
     reference = T.Compose([transform], merge, backend="torch")
-    params, before = reference.make_params(given), given.clone()
-    actual, expected = T.Compose([transform], merge)(given, params=params), reference(given, params=params)
+    params = reference.make_params(given)
+    before = given.clone()
+    actual = T.Compose([transform], merge)(given, params=params)
+    if backend != "torch-cpu":
+        expected = reference(given, params=params)
+    elif len(given):
+        expected = one_at_a_time(reference, given, params)
+    else:
+        expected = reference(given.new_zeros(1, *given.shape[1:]))[:0]
     assert torch.equal(given, before)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype) and actual.is_contiguous()
     levels = (actual.double() - expected.double()).abs() * (255 if actual.is_floating_point() else 1)
@@ -56,16 +76,16 @@ def assert_agrees(transform, given):
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
 @pytest.mark.parametrize("number", range(len(ANY_CHANNELS)))
-def test_any_size_and_number_of_channels(number, dtype):
+def test_any_size_and_number_of_channels(backend, number, dtype):
     for size, channels in zip(SIZES, (3, 1, 2, 4, 3, 5, 9), strict=True):
-        assert_agrees(ANY_CHANNELS[number], noise(4, channels, size, dtype))
+        assert_agrees(backend, ANY_CHANNELS[number], noise(4, channels, size, dtype))
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
 @pytest.mark.parametrize("transform", COLOUR, ids=lambda transform: type(transform).__name__)
-def test_colour_at_any_size(transform, dtype):
+def test_colour_at_any_size(backend, transform, dtype):
     for size, channels in zip(SIZES, (3, 1, 3, 1, 3, 3, 1), strict=True):
-        assert_agrees(transform, noise(24, channels, size, dtype))
+        assert_agrees(backend, transform, noise(24, channels, size, dtype))
 
 
 @pytest.mark.parametrize(
@@ -80,9 +100,9 @@ def test_colour_at_any_size(transform, dtype):
     ids=["channels last", "sliced", "transposed", "expanded", "empty"],
 )
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
-def test_views(view, dtype):
+def test_views(backend, view, dtype):
     for transform in (*ANY_CHANNELS[2:6], *COLOUR):
-        assert_agrees(transform, view(noise(4, 3, (21, 40), dtype)))
+        assert_agrees(backend, transform, view(noise(4, 3, (21, 40), dtype)))
 
 
 @pytest.mark.parametrize(

@@ -53,4 +53,5 @@ def branch(planes: Tensor, step: Branch, backend: Callable[[Tensor, Any], Tensor
         rows = (step.choice == number).nonzero()[:, 0]
         if len(rows):
             results.append(backend(planes[rows.to(planes.device)], [inner.select(rows) for inner in option]))
-    return torch.cat(results)[step.choice.argsort(stable=True).argsort().to(planes.device)]
+    grouped_by_option = step.choice.argsort(stable=True)
+    return torch.cat(results)[grouped_by_option.argsort().to(planes.device)]

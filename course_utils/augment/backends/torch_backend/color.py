@@ -14,7 +14,8 @@ def color(images: Tensor, step: steps.Color) -> Tensor:
     for operations, factors in zip(step.operations.T, step.factors.T, strict=True):
         for operation in set(operations.tolist()) - {steps.NOTHING}:
             rows = (operations == operation).nonzero()[:, 0]
-            factor, rows = factors[rows, None, None, None], rows.to(work.device)
+            factor = factors[rows, None, None, None]
+            rows = rows.to(work.device)
             work[rows] = _adjust(work[rows], operation, factor, is_integer)
     return work.to(images.dtype)
 
@@ -41,7 +42,8 @@ def _adjust(images: Tensor, operation: int, factor: Tensor, is_integer: bool) ->
             return F.equalize(images.byte()).float() if is_integer else F.equalize(images)
         case steps.AUTOCONTRAST:
             low, high = images.amin((2, 3), keepdim=True), images.amax((2, 3), keepdim=True)
-            result = (images - low * (high > low)) / torch.where(high > low, (high - low) * (1 / top), 1)
+            varies = high > low  # a channel of one value stays as it is
+            result = (images - torch.where(varies, low, 0)) / torch.where(varies, (high - low) * (1 / top), 1)
         case steps.SHARPNESS:
             result = images.addcmul(_smooth(images, is_integer) - images, (1 - factor).to(images))
         case steps.BRIGHTNESS:
@@ -70,7 +72,7 @@ def _smooth(images: Tensor, is_integer: bool) -> Tensor:
 
 
 def _turn_hue(images: Tensor, turn: Tensor) -> Tensor:
-    """A pixel keeps its largest and smallest value; the hue, in sixths of a turn, says who gets which."""
+    """Shift the hue, which is counted in sixths of a turn. A pixel keeps its largest and smallest value."""
     red, green, blue = images.split(1, dim=1)
     top = images.amax(1, keepdim=True)
     chroma = top - images.amin(1, keepdim=True)

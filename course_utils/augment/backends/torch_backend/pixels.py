@@ -48,6 +48,7 @@ def standardize(images: Tensor, step: Standardize) -> Tensor:
 
 
 def _normal(images: Tensor, seeds: Tensor) -> Tensor:
+    """Standard normal values that depend only on each sample's seed and the position."""
     position = torch.arange(images.shape[1:].numel(), device=images.device).view(images.shape[1:])
     bits = _scramble(_scramble(position % 2**32) ^ seeds.to(images.device)[:, None, None, None])
     return normal_quantiles().to(images.device)[bits >> 16]

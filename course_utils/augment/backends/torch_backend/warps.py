@@ -15,7 +15,8 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 
 
 def gather(planes: Tensor, step: Gather) -> Tensor:
-    rows, columns = step.rows.to(planes.device)[:, :, None], step.columns.to(planes.device)[:, None, :]
+    rows = step.rows.to(planes.device)[:, :, None]
+    columns = step.columns.to(planes.device)[:, None, :]
     outside = None if step.fill is None else (rows < 0) | (columns < 0)
     return _pick(planes, source_index(rows), source_index(columns), outside, step.fill)
 
@@ -36,21 +37,22 @@ def resample(planes: Tensor, step: Resample) -> Tensor:
 
 
 def resample_at_once(planes: Tensor, step: Resample) -> Tensor:
-    """Every sample's own box in two matrix products, with no loop over the batch."""
+    """Resize every sample's own box in two matrix products, with no loop over the batch."""
     work = as_float(planes)
     down, across = (_axis_weights(step, axis, work)[:, None] for axis in (0, 1))
     device = planes.device.type
     with torch.autocast(device, enabled=False) if torch.amp.is_autocast_available(device) else nullcontext():
-        return restore(down @ (work @ across.mT), planes.dtype)
+        narrowed = work @ across.mT
+        if planes.dtype == torch.uint8:  # as torchvision does on the CPU, which clips a bicubic overshoot
+            narrowed = narrowed.round().clamp(0, 255)
+        return restore(down @ narrowed, planes.dtype)
 
 
 def affine(planes: Tensor, step: Affine) -> Tensor:
     height, width = planes.shape[-2:]
-    dtype = (
-        torch.promote_types(planes.dtype, torch.float32)
-        if step.interpolation == "bilinear"
-        else torch.float32
-    )
+    dtype = torch.float32
+    if step.interpolation == "bilinear":
+        dtype = torch.promote_types(planes.dtype, dtype)
     inverse = step.inverse().to(planes.device, dtype)[..., None, None]
     y, x = (torch.arange(side, device=planes.device, dtype=dtype) + 0.5 for side in step.size)
     x, y = (inverse[:, k, 0] * x + inverse[:, k, 1] * y[:, None] + inverse[:, k, 2] for k in (0, 1))
@@ -76,6 +78,7 @@ def as_float(planes: Tensor) -> Tensor:
 
 
 def restore(result: Tensor, dtype: torch.dtype) -> Tensor:
+    """Convert a float result back to `dtype`, rounded and clamped if that is an integer type."""
     if not dtype.is_floating_point:
         result = result.round()
         if dtype != torch.bool:
@@ -88,26 +91,36 @@ def _pick(
 ) -> Tensor:
     """The pixels at (rows, columns), which broadcast to (B, H, W), and `fill` where `outside`."""
     dtype = planes.dtype
-    as_signed = (lambda x: x.view(_SIGNED[dtype])) if dtype in _SIGNED else (lambda x: x)
     index = rows * planes.shape[-1] + columns
-    result = as_signed(planes).flatten(2).gather(2, index.flatten(1)[:, None].expand(-1, planes.shape[1], -1))
+    for_each_channel = index.flatten(1)[:, None].expand(-1, planes.shape[1], -1)
+    result = _as_signed(planes).flatten(2).gather(2, for_each_channel)
     result = result.unflatten(2, index.shape[1:])
     if outside is not None:
-        result = torch.where(outside[:, None], as_signed(planes.new_tensor(fill))[:, None, None], result)
+        result = torch.where(outside[:, None], _as_signed(planes.new_tensor(fill))[:, None, None], result)
     return result.view(dtype) if dtype in _SIGNED else result
+
+
+def _as_signed(tensor: Tensor) -> Tensor:
+    """torch cannot gather unsigned integers that are wider than a byte."""
+    return tensor.view(_SIGNED[tensor.dtype]) if tensor.dtype in _SIGNED else tensor
 
 
 def _resize_box(planes: Tensor, box: Tensor, step: Resample) -> Tensor:
     top, left, height, width = box.tolist()
     crop = planes[..., top : top + height, left : left + width]
     mode = InterpolationMode(step.interpolation)
+    if planes.dtype == torch.uint8 and not planes.is_cpu:  # only the CPU kernel rounds between its two passes
+        crop = resize(crop, [height, step.size[1]], mode, antialias=step.antialias)
     if planes.dtype == torch.uint8 or planes.is_floating_point():
         return resize(crop, list(step.size), mode, antialias=step.antialias)
     return restore(resize(crop.float(), list(step.size), mode, antialias=step.antialias), planes.dtype)
 
 
 def nearest_axis(step: Resample, axis: int) -> Tensor:
-    start, length, size = step.boxes[:, axis, None], step.boxes[:, axis + 2, None], step.size[axis]
+    """(B, output): the input pixel that each output pixel along an axis copies."""
+    start = step.boxes[:, axis, None]
+    length = step.boxes[:, axis + 2, None]
+    size = step.size[axis]
     position = torch.arange(size) + (0.5 if step.interpolation == "nearest-exact" else 0.0)
     # In float32, like torch's own kernel, so that ties fall the same way.
     return start + (position * (length.float() / size)).long().minimum(length - 1)
@@ -126,12 +139,13 @@ def _axis_weights(step: Resample, axis: int, like: Tensor) -> Tensor:
     else:
         a = -0.5 if step.antialias else -0.75
         near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-        far = a * (distance - 1) * (distance - 2) ** 2 * (distance < 2)
+        far = torch.where(distance < 2, a * (distance - 1) * (distance - 2) ** 2, 0)
         weights = torch.where(distance < 1, near, far)
-    inside = weights * ((source >= 0) & (source < length))
+    inside = torch.where((source >= 0) & (source < length), weights, 0)
     if step.antialias:
         inside = inside / inside.sum(-1, keepdim=True)
     else:
         for edge, beyond in ((source == 0, source < 0), (source == length - 1, source >= length)):
-            inside = inside + edge * (weights * beyond).sum(-1, keepdim=True)
+            spilled = torch.where(beyond, weights, 0).sum(-1, keepdim=True)
+            inside = torch.where(edge, inside + spilled, inside)
     return inside[..., margin:-margin]

@@ -19,11 +19,13 @@ from .lowering import lower, spec_after, supported
 
 
 def prepare(planes: Tensor, steps: Sequence[Step], staging: StagingBuffer) -> Callable[[], Tensor]:
+    """Stage the parameters, and return a function that runs the steps. torch runs those with no kernel."""
     segments: list[Callable[[Tensor], Tensor]] = []
     context = LaunchContext(staging, planes.device, TensorSpec(planes.dtype, *planes.shape), planes.stride())
     while steps:
         count = supported(steps, context.spec)
-        own, steps = steps[: max(count, 1)], steps[max(count, 1) :]
+        own = steps[: max(count, 1)]
+        steps = steps[len(own) :]
         if count:
             segments.append(partial(run_stages, stages=lower(own, context)))
         else:  # such as arithmetic in float64

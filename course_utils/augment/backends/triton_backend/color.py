@@ -22,6 +22,7 @@ MAX_PARTS = constexpr(32)
 
 @triton.jit
 def _settle(value: tensor, IS_INTEGER: constexpr) -> tensor:
+    """Clamp to the range of the dtype, and round integers down, as v2 does after each operation."""
     return tl.floor(clip(value, 0.0, 255.0)) if IS_INTEGER else clip(value, 0.0, 1.0)
 
 
@@ -55,8 +56,10 @@ def _turn_hue(red: tensor, green: tensor, blue: tensor, turn: tensor, IS_INTEGER
     chroma = top - tl.minimum(tl.minimum(red, green), blue)
     hue = tl.where(green == top, blue - red + 2 * chroma, red - green + 4 * chroma)
     hue = tl.div_rn(tl.where(red == top, green - blue, hue), tl.where(chroma > 0, chroma, 1.0)) + 6 * turn
-    red, green = _from_hue(hue + 5, top, chroma, IS_INTEGER), _from_hue(hue + 3, top, chroma, IS_INTEGER)
-    return red, green, _from_hue(hue + 1, top, chroma, IS_INTEGER)
+    red = _from_hue(hue + 5, top, chroma, IS_INTEGER)
+    green = _from_hue(hue + 3, top, chroma, IS_INTEGER)
+    blue = _from_hue(hue + 1, top, chroma, IS_INTEGER)
+    return red, green, blue
 
 
 @triton.jit
@@ -64,7 +67,7 @@ def _jitter(
     red: tensor, green: tensor, blue: tensor, operations: tensor, amounts: tensor, slots: tensor,
     mean: tensor, IS_INTEGER: constexpr, RGB: constexpr,
 ) -> Any:  # fmt: skip
-    """The first `slots` operations of one sample, of those that look at one pixel's three channels."""
+    """Apply one sample's first `slots` operations: brightness, contrast, saturation, hue and grayscale."""
     for slot in range(slots):
         operation = tl.load(operations + slot)
         keep, rest = tl.load(amounts + 2 * slot), tl.load(amounts + 2 * slot + 1)
@@ -84,7 +87,7 @@ def _jitter(
 
 @triton.jit
 def _contrast_slot(operations: tensor, SLOTS: constexpr) -> tensor:
-    """-1 if the sample has none."""
+    """The position of contrast among the sample's operations, or -1 if it has none."""
     found = tl.full((), -1, tl.int32)
     for slot in tl.static_range(SLOTS):
         found = tl.where(tl.load(operations + slot) == CONTRAST, slot, found)
@@ -93,8 +96,10 @@ def _contrast_slot(operations: tensor, SLOTS: constexpr) -> tensor:
 
 @triton.jit
 def _level(value: tensor, IS_INTEGER: constexpr) -> tensor:
-    """An index into a table, even for NaN."""
-    return (value if IS_INTEGER else tl.where(value > 0, tl.minimum(value, 1.0), 0.0) * 255.999).to(tl.int32)
+    """The value as an index from 0 to 255. NaN gives 0, so that it cannot point outside a table."""
+    if not IS_INTEGER:
+        value = tl.where(value > 0, tl.minimum(value, 1.0), 0.0) * 255.999
+    return value.to(tl.int32)
 
 
 @kernel
@@ -111,7 +116,8 @@ def measure(
         picture = open_picture(source, frame, sample)
         height, width = pair(frame, 1)
         tiles = tile_count(height, width, ROWS, COLUMNS)
-        own, own_amounts = operations + sample * SLOTS, amounts + sample * SLOTS * 2
+        own = operations + sample * SLOTS
+        own_amounts = amounts + sample * SLOTS * 2
         before = _contrast_slot(own, SLOTS)
         if before >= 0:
             total = tl.full((ROWS, COLUMNS), 0, tl.float32)
@@ -152,13 +158,16 @@ def tabulate(
     ROWS: constexpr, COLUMNS: constexpr,
 ) -> None:  # fmt: skip
     """The table that equalizes one channel of one sample."""
-    channels, parts, levels = tl.load(frame), tl.load(frame + OWN), tl.arange(0, 256)
+    channels = tl.load(frame)
+    parts = tl.load(frame + OWN)
+    levels = tl.arange(0, 256)
     sample, channel = tl.program_id(0) // channels, tl.program_id(0) % channels
     if is_active(active, sample) & (tl.load(operations + sample) == EQUALIZE):
         histogram = tl.full((256,), 0, tl.int64)
         for part in range(parts):
             histogram += tl.load(counts + (((sample * parts + part) * 3 + channel) * 256 + levels))
-        step = tl.sum(tl.where(levels < tl.max(tl.where(histogram > 0, levels, 0)), histogram, 0)) // 255
+        brightest = tl.max(tl.where(histogram > 0, levels, 0))
+        step = tl.sum(tl.where(levels < brightest, histogram, 0)) // 255
         spread = tl.minimum((tl.cumsum(histogram, 0) - histogram + step // 2) // tl.maximum(step, 1), 255)
         table = tl.where(step > 0, spread, levels)
         tl.store(tables + ((sample * 3 + channel) * 256 + levels), table.to(tl.uint8))
@@ -166,7 +175,9 @@ def tabulate(
 
 @triton.jit
 def _parts(moments: tensor, frame: tensor, sample: tensor, entry: tensor, other: constexpr) -> tensor:
-    parts, part = tl.load(frame + OWN), tl.arange(0, MAX_PARTS)
+    """One entry of every part of a sample's statistic, padded with `other` to `MAX_PARTS` values."""
+    parts = tl.load(frame + OWN)
+    part = tl.arange(0, MAX_PARTS)
     return tl.load(moments + ((sample * parts + part) * 6 + entry), part < parts, other=other)
 
 
@@ -174,7 +185,8 @@ def _parts(moments: tensor, frame: tensor, sample: tensor, entry: tensor, other:
 def _smooth(picture: tl.tuple, frame: tensor, channel: tensor, y: tensor, x: tensor, value: tensor) -> tensor:
     """The 3 x 3 filter that sharpness moves away from. It leaves the border alone."""
     height, width = pair(frame, 1)
-    inner, total = (y > 0) & (y < height - 1) & (x > 0) & (x < width - 1), 4 * value
+    inner = (y > 0) & (y < height - 1) & (x > 0) & (x < width - 1)
+    total = 4 * value
     for k in tl.static_range(9):
         total += read(picture, channel, y + (k // 3 - 1), x + (k % 3 - 1), inner).to(tl.float32)
     return tl.where(inner, total * (1 / 13), value)
@@ -189,7 +201,8 @@ def adjust(
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
     if is_active(active, sample):
         picture = open_picture(source, frame, sample)
-        own, own_amounts = operations + sample * SLOTS, amounts + sample * SLOTS * 2
+        own = operations + sample * SLOTS
+        own_amounts = amounts + sample * SLOTS * 2
         operation = tl.load(own)
         if operation < POSTERIZE:
             mean = tl.full((), 0, tl.float32)

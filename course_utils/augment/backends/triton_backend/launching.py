@@ -1,5 +1,6 @@
 """Kernel launches, set up on the host before their parameters reach the device."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,21 +16,24 @@ from ..staging import PendingTensor, StagingBuffer
 
 ARITHMETIC = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+_TILE = (16, 32)  # a row of 32 bytes is one sector of memory
+_WARPS = 4
 
 
 def tile(size: tuple[int, int]) -> tuple[int, int]:
-    """The rows and columns of one program."""
+    """How many rows and columns of the output one program makes."""
     if _INTERPRETED:  # the interpreter pays by the program, and hardly by the pixel
         return min(next_power_of_2(size[0]), 1024), min(next_power_of_2(size[1]), 1024)
-    return 16, 32  # a row of 32 bytes is one sector of memory
+    return _TILE
 
 
 def tile_count(size: tuple[int, int]) -> int:
     rows, columns = tile(size)
-    return -(-size[0] // rows) * -(-size[1] // columns)
+    return math.ceil(size[0] / rows) * math.ceil(size[1] / columns)
 
 
 def storage(tensor: Tensor) -> Tensor:
+    """The tensor as a kernel sees it: viewed as integers if kernels cannot compute in its dtype."""
     return tensor if tensor.dtype in ARITHMETIC else tensor.view(as_integers(tensor.dtype))
 
 
@@ -77,8 +81,9 @@ class LaunchContext:
         programs: int | None = None,
         **constants: Any,
     ) -> Callable[..., None]:
-        """A function that launches `kernel(*its tensors, frame, active, *arrays)`, `programs` to a sample.
+        """Return a function that launches `kernel(*tensors, frame, active, *arrays)` on the given tensors.
 
+        Each sample gets `programs` programs, or by default one for each tile of `size`.
         Every size travels in the frame, as data. As an argument, it would make Triton compile again
         whenever it became 1, a multiple of 16 or too large for 32 bits.
         """
@@ -86,11 +91,12 @@ class LaunchContext:
         frame = np.array([spec.channels, *spec.size, *size, *self.strides, *numbers], np.int64)
         active = None if self.active is None else self.active.view(np.uint8)
         pending = [self.send(value) for value in (frame, active, *arrays)]
-        grid, (rows, columns) = (spec.count * (programs or tile_count(size)),), tile(size)
+        grid = (spec.count * (programs or tile_count(size)),)
+        rows, columns = tile(size)
 
         def launch(*tensors: Tensor | None) -> None:
             given = (tensor if tensor is None else storage(tensor) for tensor in tensors)
-            sent = (ticket and ticket() for ticket in pending)
-            kernel[grid](*given, *sent, ROWS=rows, COLUMNS=columns, **constants)
+            sent = (None if array is None else array() for array in pending)
+            kernel[grid](*given, *sent, ROWS=rows, COLUMNS=columns, num_warps=_WARPS, **constants)
 
         return launch

@@ -1,5 +1,6 @@
-"""Steps as launches of kernels."""
+"""Turns steps into launches of kernels."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -58,7 +59,7 @@ def spec_after(steps: Sequence[Step], spec: TensorSpec) -> TensorSpec:
 
 
 def supported(steps: Sequence[Step], spec: TensorSpec) -> int:
-    """How many of the first steps there are kernels for."""
+    """Count the steps up to the first one that has no kernel."""
     for position, step in enumerate(steps):
         if isinstance(step, Branch):
             fits = all(supported(option, spec) == len(option) for option in step.options)
@@ -73,7 +74,7 @@ def supported(steps: Sequence[Step], spec: TensorSpec) -> int:
 
 
 def lower(steps: Sequence[Step], context: LaunchContext, last: _Finish | None = None) -> list[Stage]:
-    """At least one stage, for steps that are `supported`. `last` is done on top of them."""
+    """Return the stages, at least one, that run `supported` steps and then the conversion `last`."""
     stages: list[Stage] = []
     left = list(steps)
     while left or last or not stages:
@@ -85,24 +86,31 @@ def lower(steps: Sequence[Step], context: LaunchContext, last: _Finish | None = 
             write, standardize = _take(left)
             dtype = spec_after([write], spec).dtype
             finish: _Finish | None = _Finish(dtype, checked.gains_and_offsets(write, standardize, spec))
+        elif left:
+            finish = None
         else:
-            finish, last = (None, last) if left else (last, None)
+            finish = last
+            last = None
         stages += _lower_one(step, following, context, spec, finish)
         context = context.after(stages[-1].spec)
     return stages
 
 
 def _take(steps: list[Step]) -> tuple[Any, Any]:
+    """Remove and return the first step, and the second if one kernel does both."""
     step = steps.pop(0)
-    return step, steps.pop(0) if steps and checked.joins(step, steps[0]) else None
+    if steps and checked.joins(step, steps[0]):
+        return step, steps.pop(0)
+    return step, None
 
 
 def _lower_one(
     step: Any, following: Any, context: LaunchContext, spec: TensorSpec, finish: _Finish | None
 ) -> list[Stage]:
-    """`spec` is what the steps give, before `finish`."""
+    """Return the stages of one step and the step joined to it. `spec` is their result before `finish`."""
     out = replace(spec, dtype=finish.dtype) if finish else spec
-    is_integer, scaling = spec.dtype == torch.uint8, finish.scaling if finish else None
+    is_integer = spec.dtype == torch.uint8
+    scaling = finish.scaling if finish else None
 
     def stage(kernel: Any, *arrays: Any, numbers: Sequence[int] = (), **constants: Any) -> list[Stage]:
         return [Stage(out, context.launcher(kernel, spec.size, numbers, (scaling, *arrays), **constants))]
@@ -117,7 +125,8 @@ def _lower_one(
             return stage(warps.gather, *axes, fill)
         wanted = checked.chosen(step, following, context.spec) if following else (None, None)
         if isinstance(step, Resample):
-            boxes, (height, width) = checked.boxes(step, context.spec), step.size
+            boxes = checked.boxes(step, context.spec)
+            height, width = step.size
             settings: dict[str, Any] = {
                 "CUBIC": step.interpolation == "bicubic",
                 "ANTIALIAS": step.antialias,
@@ -137,7 +146,8 @@ def _lower_one(
     if isinstance(step, Color):
         return [Stage(out, _lower_color(step, context, scaling))]
     if isinstance(step, Blur):
-        (across, down), between = checked.taps(step, spec), replace(spec, dtype=torch.float32)
+        across, down = checked.taps(step, spec)
+        between = replace(spec, dtype=torch.float32)
         first = context.launcher(
             pixels.blur, spec.size, [across.shape[1]], (None, across), DOWN=False, IS_INTEGER=False
         )
@@ -160,10 +170,8 @@ def _lower_one(
 
 def _lower_branch(step: Branch, context: LaunchContext, out: TensorSpec, finish: _Finish | None) -> Stage:
     """Every option is launched over the whole batch, and fills in the samples that chose it."""
-    choice, active = (
-        checked.array(step.choice, out, np.int64),
-        True if context.active is None else context.active,
-    )
+    choice = checked.array(step.choice, out, np.int64)
+    active = True if context.active is None else context.active
     checked.require(((choice >= 0) & (choice < len(step.options))).all(), step)
     options = [
         lower(option, replace(context, active=active & (choice == number)), finish)
@@ -179,20 +187,23 @@ def _lower_branch(step: Branch, context: LaunchContext, out: TensorSpec, finish:
 
 
 def _lower_color(step: Color, context: LaunchContext, scaling: np.ndarray | None) -> Any:
-    spec, is_integer = context.spec, context.spec.dtype == torch.uint8
+    spec = context.spec
+    is_integer = spec.dtype == torch.uint8
     operations = checked.array(step.operations, spec, np.int32)
-    factors, slots = checked.array(step.factors, spec, np.float64), operations.shape[1]
+    factors = checked.array(step.factors, spec, np.float64)
+    slots = operations.shape[1]
     remaps = max(step.possible) >= POSTERIZE
     checked.require(spec.channels in (1, 3) and (slots == 1 or not remaps), step)
     if spec.channels == 1:
         operations[np.isin(operations, _NEEDS_COLOUR)] = NOTHING
     amounts = np.stack([factors, 1 - factors], -1)
     if remaps:
-        posterize, solarize = operations == POSTERIZE, operations == SOLARIZE
+        posterize = operations == POSTERIZE
         amounts[posterize, 0] = 2 ** np.floor(factors[posterize])
-        amounts[solarize, 0] *= 255 if is_integer else 1
-    parts = min(color.MAX_PARTS.value, -(-tile_count(spec.size) // _TILES_PER_PART))
-    arrays, numbers = (operations, amounts.astype(np.float32)), [parts]
+        amounts[operations == SOLARIZE, 0] *= 255 if is_integer else 1
+    parts = min(color.MAX_PARTS.value, math.ceil(tile_count(spec.size) / _TILES_PER_PART))
+    arrays = operations, amounts.astype(np.float32)
+    numbers = [parts]
     settings: dict[str, Any] = {
         "SLOTS": slots,
         "IS_INTEGER": is_integer,
@@ -203,9 +214,9 @@ def _lower_color(step: Color, context: LaunchContext, scaling: np.ndarray | None
     if step.possible.isdisjoint(_MEASURED):
         return lambda source, target: apply(source, target, None, None)
     measure = context.launcher(color.measure, spec.size, numbers, arrays, parts, **settings)
-    tabulate = (
-        context.launcher(color.tabulate, spec.size, numbers, arrays[:1], spec.channels) if remaps else None
-    )
+    tabulate = None
+    if remaps:
+        tabulate = context.launcher(color.tabulate, spec.size, numbers, [operations], spec.channels)
 
     def run(source: Tensor, target: Tensor) -> None:
         moments = source.new_empty((spec.count, parts, 3, 2), dtype=torch.float32)

@@ -31,7 +31,8 @@ def add_noise(
 ) -> None:  # fmt: skip
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
     if is_active(active, sample):
-        picture, seed = open_picture(source, frame, sample), tl.load(seeds + sample)
+        picture = open_picture(source, frame, sample)
+        seed = tl.load(seeds + sample)
         for channel in range(channels):
             added = tl.load(amounts) + tl.load(amounts + 1) * _normal(quantiles, frame, seed, channel, y, x)
             value = read(picture, channel, y, x, real)
@@ -76,7 +77,8 @@ def blur(
     """One axis of a separable filter."""
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
     if is_active(active, sample):
-        picture, taps = open_picture(source, frame, sample), tl.load(frame + OWN).to(tl.int32)
+        picture = open_picture(source, frame, sample)
+        taps = tl.load(frame + OWN).to(tl.int32)
         height, width = pair(frame, 1)
         for channel in range(channels):
             total = tl.full((ROWS, COLUMNS), 0, tl.float32)

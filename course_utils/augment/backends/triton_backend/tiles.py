@@ -11,11 +11,11 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-OWN = constexpr(9)
+OWN = constexpr(9)  # where a kernel's own numbers start in the frame
 
 
 def kernel(function: Callable[..., None]) -> Any:
-    """The source is the caller's tensor, and a view can start at any address."""
+    """Compile a kernel that accepts any alignment of `source`, since a caller's view can start anywhere."""
     return triton.jit(do_not_specialize_on_alignment=["source"])(function)
 
 
@@ -46,6 +46,7 @@ def is_active(active: tensor, sample: tensor) -> Any:
 
 @triton.jit
 def open_picture(source: tensor, frame: tensor, sample: tensor) -> Any:
+    """The address of one sample, and its strides by channel, row and column."""
     return source + sample * tl.load(frame + 5), tl.load(frame + 6), tl.load(frame + 7), tl.load(frame + 8)
 
 
@@ -57,9 +58,11 @@ def start(target: tensor, frame: tensor, ROWS: constexpr, COLUMNS: constexpr) ->
     tiles = tile_count(height, width, ROWS, COLUMNS)
     sample = (tl.program_id(0) // tiles).to(tl.int64)
     y, x = pixels_of(tl.program_id(0) % tiles, width, ROWS, COLUMNS)
-    real, area = (y < height) & (x < width), height.to(tl.int64) * width
+    real = (y < height) & (x < width)
+    area = height.to(tl.int64) * width
     places = target + (sample * channels * area + y.to(tl.int64) * width + x)
-    return sample, channels, y, x, real, (places, area, channels, real)
+    out = places, area, channels, real
+    return sample, channels, y, x, real, out
 
 
 @triton.jit
@@ -69,17 +72,18 @@ def read(picture: tl.tuple, channel: tensor, y: tensor, x: tensor, mask: tensor)
 
 @triton.jit
 def write(out: tl.tuple, scaling: tensor, channel: tensor, value: tensor) -> None:
-    """`scaling`, if there is one, converts and normalises on the way."""
+    """Store one channel of the tile. With `scaling`, it is converted and normalised on the way."""
+    places, area, channels, real = out
     if scaling is None:
         result = value
     else:
-        result = value.to(tl.float32) * tl.load(scaling + channel) + tl.load(scaling + out[2] + channel)
-    tl.store(out[0] + out[1] * channel, result.to(out[0].dtype.element_ty), out[3])
+        result = value.to(tl.float32) * tl.load(scaling + channel) + tl.load(scaling + channels + channel)
+    tl.store(places + area * channel, result.to(places.dtype.element_ty), real)
 
 
 @triton.jit
 def clip(value: tensor, low: tensor, high: tensor) -> tensor:
-    """NaN stays NaN, as in torch."""
+    """Clamp the value. NaN stays NaN, as in torch."""
     return tl.where(value < low, low, tl.where(value > high, high, value))
 
 

@@ -59,9 +59,11 @@ def affine(
         v = _locate(inverse + 6 * sample + 3, row, column, height, PADS)
         shift: constexpr = 0.5 if BILINEAR else 0.0
         left, top = tl.floor(u - shift).to(tl.int32), tl.floor(v - shift).to(tl.int32)
-        has_left, has_top = (left >= 0) & (left < width), real & (top >= 0) & (top < height)
+        has_left = (left >= 0) & (left < width)
+        has_top = real & (top >= 0) & (top < height)
         if BILINEAR:
-            has_right, has_bottom = (left >= -1) & (left < width - 1), real & (top >= -1) & (top < height - 1)
+            has_right = (left >= -1) & (left < width - 1)
+            has_bottom = real & (top >= -1) & (top < height - 1)
             across, down = u - 0.5 - left, v - 0.5 - top
             # As in v2, the border fades into the fill by how much of a pixel is inside.
             share = clip(tl.minimum(u, width - u) + 0.5, 0.0, 1.0)
@@ -72,7 +74,8 @@ def affine(
                 b = read(picture, channel, top, left + 1, has_top & has_right).to(tl.float32)
                 c = read(picture, channel, top + 1, left, has_bottom & has_left).to(tl.float32)
                 d = read(picture, channel, top + 1, left + 1, has_bottom & has_right).to(tl.float32)
-                upper, lower = value.to(tl.float32) * (1 - across) + b * across, c * (1 - across) + d * across
+                upper = value.to(tl.float32) * (1 - across) + b * across
+                lower = c * (1 - across) + d * across
                 blend = upper * (1 - down) + lower * down
                 if fill is not None:
                     outside = tl.load(fill + channel).to(tl.float32)
@@ -95,10 +98,14 @@ def resample(
     top, left = pair(boxes + 4 * sample, 0)
     height, width = pair(boxes + 4 * sample, 2)
     if DOWN:
-        position, offset, length, side = y, top, height, tl.load(frame + 3)
+        position = y
+        offset, length = top, height
+        side = tl.load(frame + 3)
         needed = height > 0
     else:
-        position, offset, length, side = x, left, width, tl.load(frame + 4)
+        position = x
+        offset, length = left, width
+        side = tl.load(frame + 4)
         real &= (y >= top) & (y < top + height)
         needed = (tl.max(y) >= top) & (tl.min(y) < top + height)
     if is_active(active, sample) & needed:
@@ -107,10 +114,13 @@ def resample(
             position = tl.load(wanted + (sample * side + position), position < side, other=0)
         scale = tl.div_rn(length.to(tl.float32), tl.load(frame + OWN).to(tl.float32))
         stretch = tl.maximum(scale if ANTIALIAS else 0 * scale, 1.0)
-        centre, reach = (position + 0.5) * scale - 0.5, stretch * (2 if CUBIC else 1)
-        first, taps = tl.floor(centre - reach).to(tl.int32) + 1, tl.ceil(2 * reach).to(tl.int32)
+        centre = (position + 0.5) * scale - 0.5
+        reach = stretch * (2 if CUBIC else 1)
+        first = tl.floor(centre - reach).to(tl.int32) + 1
+        taps = tl.ceil(2 * reach).to(tl.int32)
         for channel in range(channels):
-            total, total_weight = tl.full((ROWS, COLUMNS), 0, tl.float32), 0 * centre
+            total = tl.full((ROWS, COLUMNS), 0, tl.float32)
+            total_weight = 0 * centre
             for tap in range(taps):
                 index = first + tap
                 d = tl.abs(index - centre) * (1 / stretch)
@@ -123,7 +133,8 @@ def resample(
                 within = tl.minimum(tl.maximum(index, 0), length - 1)
                 if ANTIALIAS:  # and without antialiasing, the edge repeats
                     weight = tl.where(within == index, weight, 0.0)
-                row, column = offset + within if DOWN else y, x if DOWN else offset + within
+                row = offset + within if DOWN else y
+                column = x if DOWN else offset + within
                 total += weight * read(picture, channel, row, column, real & (weight != 0)).to(tl.float32)
                 total_weight += weight
             # On bytes, torchvision's CPU kernel rounds between its two passes as well.
