@@ -27,16 +27,24 @@ class _Affine(Transform):
 
 
 class RandomRotation(_Affine):
-    """Rotate each sample anticlockwise by a random angle.
+    """Rotate each sample anticlockwise by a random angle. A disparity cannot be rotated.
 
-    `degrees` is (low, high), or one number `d` for (-d, d). `interpolation` is "nearest" or "bilinear", and
-    applies to images only. `center` is (x, y) in pixels from the top left corner, by default the middle.
-    `expand` enlarges the output to hold the whole picture. Its size then depends on the angle, so a batch
-    needs a fixed angle. A disparity cannot be rotated.
+    Args:
+        degrees: The range of the angle: (low, high), or one number `d` for (-d, d).
+        interpolation: "nearest" or "bilinear". It applies to images only.
+        expand: Whether to enlarge the output to hold the whole picture. Its size then depends on the angle,
+            so a batch needs a fixed angle.
+        center: The fixed point, as (x, y) in pixels from the top left corner. The default is the middle.
+        fill: The value outside the picture: a number, one number for each channel, or a dict by type such
+            as `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain
+            class 0. Flow and disparity get NaN.
 
-    `fill` is the value outside the picture: a number, one number for each channel, or a dict by type such as
-    `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain class 0. Flow
-    and disparity get NaN.
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> image = torch.tensor([[[1, 2, 3], [4, 5, 6]]], dtype=torch.uint8)
+        >>> T.RandomRotation((90, 90), expand=True)(image).tolist()
+        [[[3, 6], [2, 5], [1, 4]]]
     """
 
     def __init__(
@@ -76,16 +84,29 @@ class RandomRotation(_Affine):
 class RandomAffine(_Affine):
     """Rotate, shift, scale and shear each sample by random amounts, keeping its size.
 
-    `degrees` is the clockwise angle: (low, high), or one number `d` for (-d, d). `translate` is the largest
-    shift, as shares of (width, height). `scale` is (low, high). `shear` is in degrees: one number or a pair
-    along x, or four numbers for x and then y. A disparity cannot be rotated or sheared along y.
+    A disparity cannot be rotated or sheared along y.
 
-    `interpolation` is "nearest" or "bilinear", and applies to images only. `center` is (x, y) in pixels from
-    the top left corner, by default the middle.
+    Args:
+        degrees: The range of the clockwise angle: (low, high), or one number `d` for (-d, d).
+        translate: The largest shift, as shares of (width, height).
+        scale: The range of the zoom factor, as (low, high).
+        shear: The range of the shear in degrees: one number or a pair along x, or four numbers for x and
+            then y.
+        interpolation: "nearest" or "bilinear". It applies to images only.
+        fill: The value outside the picture: a number, one number for each channel, or a dict by type such
+            as `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain
+            class 0. Flow and disparity get NaN.
+        center: The fixed point, as (x, y) in pixels from the top left corner. The default is the middle.
 
-    `fill` is the value outside the picture: a number, one number for each channel, or a dict by type such as
-    `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain class 0. Flow
-    and disparity get NaN.
+    Example:
+        >>> import torch
+        >>> from torchvision import tv_tensors
+        >>> from course_utils import augment as T
+        >>> zoom = T.RandomAffine(degrees=0, scale=(2, 2))
+        >>> box = tv_tensors.BoundingBoxes([[3.0, 3.0, 5.0, 5.0]], format="XYXY", canvas_size=(8, 8))
+        >>> image, box = zoom(torch.rand(3, 8, 8), box)
+        >>> box.tolist()  # twice as large, around the middle
+        [[2.0, 2.0, 6.0, 6.0]]
     """
 
     def __init__(

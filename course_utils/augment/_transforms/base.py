@@ -16,7 +16,23 @@ from ..steps import Size, Step, output_size
 
 
 class Transform(nn.Module):
-    """A transform draws parameters for each sample and describes its work as steps. It touches no pixel."""
+    """The base class of every transform.
+
+    A transform draws parameters for each sample and describes its work as steps. It touches no pixel itself:
+    a backend runs the steps. Call a transform on a sample or a batch, or draw its parameters with
+    `make_params` and replay them.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> crop = T.RandomCrop(4)
+        >>> images = torch.rand(8, 3, 16, 16)
+        >>> params = crop.make_params(images)
+        >>> params["transforms"][0]["top"].shape  # one draw for each sample
+        torch.Size([8])
+        >>> torch.equal(crop(images, params=params), crop(images, params=params))
+        True
+    """
 
     backend = "auto"
 
@@ -43,8 +59,12 @@ class Transform(nn.Module):
     def make_params(self, batch: Any, generator: torch.Generator | None = None) -> dict[str, Any]:
         """Draw the parameters for a sample or a batch, so that a call with `params=` can replay them.
 
-        They come from `generator`, which must be on the CPU, or else from torch's global generator. The
-        result is a dict of plain data and tensors, and loads with `torch.load(..., weights_only=True)`.
+        Args:
+            batch: The sample or batch to draw for. A replay needs the same batch size and image size.
+            generator: A generator on the CPU to draw from. The default is torch's global generator.
+
+        Returns:
+            A dict of plain data and tensors, which loads with `torch.load(..., weights_only=True)`.
         """
         return self._run(batch, generator, None, finish=False)[1]
 
@@ -53,13 +73,16 @@ class Transform(nn.Module):
     ) -> Any:
         """Return a transformed copy of a sample or a batch, in the same nesting. The input is not changed.
 
-        The input is an image, or any nesting of dicts, tuples and lists that holds one. A PIL image or a
-        tensor (C, H, W) makes it a sample, and a tensor (B, C, H, W) a batch, in which each sample draws for
-        itself. Typed targets follow the image, and labels pass through. Several arguments count as one tuple,
-        except that the second of two is `generator` if it is a generator or None.
+        A PIL image or a tensor (C, H, W) makes the input a sample, and a tensor (B, C, H, W) makes it a
+        batch, in which each sample gets its own draw. Typed targets follow the image, and labels pass
+        through.
 
-        Parameters are drawn from `generator`, which must be on the CPU, or else from torch's global
-        generator. With `params` from `make_params`, those are replayed instead.
+        Args:
+            *inputs: An image, or any nesting of dicts, tuples and lists that holds one. Several arguments
+                count as one tuple, except that the second of two is `generator` if it is a generator or None.
+            generator: A generator on the CPU to draw from. The default is torch's global generator.
+            params: Parameters from `make_params`, to replay instead of drawing. Give either this or
+                `generator`.
         """
         if len(inputs) == 2 and generator is None and isinstance(inputs[-1], torch.Generator | None):
             generator, inputs = inputs[-1], inputs[:-1]
@@ -107,7 +130,7 @@ class Transform(nn.Module):
         return apply_steps(tree, sample, self._rewrite(steps, sample.size), self.backend)
 
     def extra_repr(self) -> str:
-        """The settings that `repr` shows."""
+        """Return the settings that `repr` shows."""
         settings = {name: x for name, x in vars(self).items() if name[0] != "_" and name != "training"}
         return ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
 

@@ -18,9 +18,22 @@ Strength = float | Sequence[float] | None
 class ColorJitter(Transform):
     """Change each sample's brightness, contrast, saturation and hue by random amounts, in a random order.
 
-    Each argument is (low, high), one number, or None for no change. A number `s` means factors from
-    `max(0, 1 - s)` to `1 + s`. For `hue` it means a turn from `-s` to `s` of the colour circle, at most 0.5.
-    Images have one or three channels and are uint8 or floats from 0 to 1, so put this before `Normalize`.
+    Images must have one or three channels and be uint8 or floats from 0 to 1, so put this before `Normalize`.
+
+    Args:
+        brightness: The range of the factor: (low, high), or one number `s` for factors from `max(0, 1 - s)`
+            to `1 + s`. None means no change.
+        contrast: The range of the factor, given as for `brightness`.
+        saturation: The range of the factor, given as for `brightness`.
+        hue: The range of the shift, as a share of the colour circle of at most 0.5 each way: (low, high), or
+            one number `s` for (-s, s). None means no change.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> image = torch.tensor([[[10, 100, 200]]], dtype=torch.uint8)
+        >>> T.ColorJitter(brightness=(2, 2))(image).tolist()
+        [[[20, 200, 255]]]
     """
 
     def __init__(
@@ -61,7 +74,18 @@ class ColorJitter(Transform):
 
 
 class RandomGrayscale(Transform):
-    """Turn each sample's images grey with probability `p`, keeping their one or three channels."""
+    """Turn each sample's images grey at random, keeping their one or three channels.
+
+    Args:
+        p: The probability that a sample turns grey.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> red = torch.tensor([255, 0, 0], dtype=torch.uint8).view(3, 1, 1)
+        >>> T.RandomGrayscale(p=1)(red).flatten().tolist()
+        [76, 76, 76]
+    """
 
     def __init__(self, p: float = 0.1) -> None:
         super().__init__()
@@ -79,8 +103,16 @@ class RandomGrayscale(Transform):
 class GaussianBlur(Transform):
     """Blur each sample's images with a Gaussian of a random width, reflecting the borders.
 
-    `kernel_size` is one odd number or, as in torchvision, (width, height). `sigma` is in pixels: (low, high),
-    or one fixed number.
+    Args:
+        kernel_size: One odd number or, as in torchvision, (width, height).
+        sigma: The range of the standard deviation in pixels: (low, high), or one fixed number.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> dot = torch.tensor([[[0, 0, 100, 0, 0]]], dtype=torch.uint8)
+        >>> T.GaussianBlur((3, 1), sigma=1)(dot).tolist()
+        [[[0, 27, 45, 27, 0]]]
     """
 
     def __init__(self, kernel_size: int | Sequence[int], sigma: float | Sequence[float] = (0.1, 2.0)) -> None:
@@ -106,11 +138,23 @@ class GaussianBlur(Transform):
 
 
 class RandomErasing(Transform):
-    """Overwrite a random box of each sample's images with probability `p`. Targets are left as they are.
+    """Overwrite a random box of each sample's images. Targets are left as they are.
 
-    `scale` is the range of the box's share of the area, and `ratio` that of its height over its width.
-    `value` is a number, one for each channel, or "random" for standard normal noise on float images.
-    `inplace=True` is refused.
+    Args:
+        p: The probability that a sample has a box erased.
+        scale: The range of the box's share of the image's area.
+        ratio: The range of the box's height over its width.
+        value: What to write: a number, one number for each channel, or "random" for standard normal noise
+            on float images.
+        inplace: Must be False, because inputs are never changed.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> erase = T.RandomErasing(p=1, scale=(0.25, 0.25), ratio=(1, 1))
+        >>> erased = erase(torch.ones(1, 8, 8))
+        >>> int((erased == 0).sum())  # a quarter of the 64 pixels
+        16
     """
 
     def __init__(
@@ -147,8 +191,17 @@ class RandomErasing(Transform):
 class GaussianNoise(Transform):
     """Add Gaussian noise to every pixel of the images.
 
-    `mean` and `sigma` are on the scale 0 to 1, for uint8 images too. `clip` keeps the result within that
-    range.
+    Args:
+        mean: The mean of the noise. It is on the scale 0 to 1, for uint8 images too.
+        sigma: The standard deviation of the noise, on the same scale.
+        clip: Whether to keep the result within the range of that scale.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> noisy = T.GaussianNoise(sigma=0.1)(torch.full((3, 100, 100), 0.5))
+        >>> print(f"mean {noisy.mean():.2f}, standard deviation {noisy.std():.2f}")
+        mean 0.50, standard deviation 0.10
     """
 
     def __init__(self, mean: float = 0.0, sigma: float = 0.1, clip: bool = True) -> None:

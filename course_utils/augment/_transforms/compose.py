@@ -22,15 +22,27 @@ _RANDOM_NAME = re.compile("Rand|ColorJitter|GaussianBlur|Elastic|AutoAug|AugMix|
 
 
 class Compose(Transform):
-    """Run `transforms` in order, joining neighbouring steps into one pass where that changes no pixel.
+    """Run transforms in order, joining neighbouring steps into one pass where that changes no pixel.
 
     Any other module or function may be among them. It is called with the whole sample or batch or, if it
     requires several arguments, with the items of a tuple or list. Its own randomness is neither seeded by
     `generator` nor replayed by `params`.
 
-    `merge_warps` joins consecutive warps into one resampling, which is faster and sharper, but does not give
-    torchvision's pixels. `backend` is "torch", "numba", "triton" or "auto", which takes numba on the CPU,
-    Triton on CUDA, and torch elsewhere or when the image needs a gradient.
+    Args:
+        transforms: The transforms, modules and functions to run.
+        merge_warps: Whether to join consecutive warps into one resampling. That is faster and sharper, but
+            does not give torchvision's pixels.
+        backend: "torch", "numba", "triton" or "auto". "auto" takes numba on the CPU, Triton on CUDA, and
+            torch elsewhere or when the image needs a gradient.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> pipeline = T.Compose([T.RandomCrop(24), T.ToDtype(torch.float32, scale=True)])
+        >>> batch = {"image": torch.zeros(2, 3, 32, 32, dtype=torch.uint8), "label": torch.tensor([5, 7])}
+        >>> batch = pipeline(batch)
+        >>> batch["image"].shape, batch["image"].dtype, batch["label"]
+        (torch.Size([2, 3, 24, 24]), torch.float32, tensor([5, 7]))
     """
 
     def __init__(
@@ -113,10 +125,20 @@ class _Chooser(Transform):
 
 
 class RandomApply(_Chooser):
-    """Send each sample through all of `transforms` with probability `p`, and otherwise through none.
+    """Send each sample through all of `transforms` or through none, at random.
 
-    The transforms must come from `course_utils.augment`, and cannot include `ToDtype` or `ToImage`. In a
-    batch they must keep the size.
+    Args:
+        transforms: Transforms from `course_utils.augment`, other than `ToDtype` and `ToImage`. In a batch
+            they must keep the size.
+        p: The probability that a sample goes through them.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> maybe_darken = T.RandomApply([T.ColorJitter(brightness=(0.5, 0.5))], p=0.5)
+        >>> images = torch.full((64, 1, 2, 2), 100, dtype=torch.uint8)
+        >>> maybe_darken(images).unique().tolist()  # some samples are darkened, and the others are not
+        [50, 100]
     """
 
     def __init__(self, transforms: Iterable[Transform], p: float = 0.5) -> None:
@@ -131,10 +153,21 @@ class RandomApply(_Chooser):
 
 
 class RandomChoice(_Chooser):
-    """Send each sample through one of `transforms`, chosen with the weights `p`, or evenly.
+    """Send each sample through one of `transforms`, chosen at random.
 
-    The transforms must come from `course_utils.augment`, and cannot include `ToDtype` or `ToImage`. In a
-    batch they must all end at one size.
+    Args:
+        transforms: Transforms from `course_utils.augment`, other than `ToDtype` and `ToImage`. In a batch
+            they must all end at one size.
+        p: One weight for each transform. By default all are equally likely.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> darken = T.ColorJitter(brightness=(0.5, 0.5))
+        >>> brighten = T.ColorJitter(brightness=(2, 2))
+        >>> images = torch.full((64, 1, 2, 2), 100, dtype=torch.uint8)
+        >>> T.RandomChoice([darken, brighten])(images).unique().tolist()
+        [50, 200]
     """
 
     def __init__(self, transforms: Iterable[Transform], p: Sequence[float] | None = None) -> None:

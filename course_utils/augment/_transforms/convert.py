@@ -17,11 +17,19 @@ from .base import Transform
 
 
 class ToDtype(Transform):
-    """Convert images to `dtype`, and with `scale` their range too, as from 0-255 to 0-1.
+    """Convert images, or targets by type, to another dtype. A PIL image comes out as a `tv_tensors.Image`.
 
-    A dict converts targets by type, and None leaves a type as it is:
-    `{tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64, "others": None}`. Only images are ever
-    scaled. A PIL image comes out as a `tv_tensors.Image`.
+    Args:
+        dtype: The dtype for images, or a dict by type, in which None leaves a type as it is:
+            `{tv_tensors.Image: torch.float32, tv_tensors.Mask: torch.int64, "others": None}`.
+        scale: Whether to convert the range too, as from 0-255 to 0-1. Only images are ever scaled.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> image = torch.tensor([[[0, 51, 255]]], dtype=torch.uint8)
+        >>> T.ToDtype(torch.float32, scale=True)(image)
+        tensor([[[0.0000, 0.2000, 1.0000]]])
     """
 
     def __init__(self, dtype: torch.dtype | Mapping[Any, torch.dtype | None], scale: bool = False) -> None:
@@ -39,8 +47,19 @@ class ToDtype(Transform):
 class Normalize(Transform):
     """Subtract `mean` from the images and divide them by `std`.
 
-    Each holds one number for each channel, or one for all. Images must be floating point, so put
-    `ToDtype(torch.float32, scale=True)` first. `inplace=True` is refused.
+    Images must be floating point, so put `ToDtype(torch.float32, scale=True)` first.
+
+    Args:
+        mean: One number for each channel, or one for all.
+        std: One number for each channel, or one for all.
+        inplace: Must be False, because inputs are never changed.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> image = torch.tensor([[[0.0, 0.5, 1.0]]])
+        >>> T.Normalize(mean=[0.5], std=[0.25])(image).tolist()
+        [[[-2.0, 0.0, 2.0]]]
     """
 
     def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
@@ -59,6 +78,17 @@ class ToImage(Transform):
 
     It takes PIL images and tensors. First in a pipeline, it also takes a NumPy array of shape (H, W, C) or
     (H, W). Follow it with `ToDtype(torch.float32, scale=True)` to replace torchvision's `ToTensor`.
+
+    Args:
+        *args: Passed on to `torch.nn.Module`, which takes none.
+        **kwargs: Passed on to `torch.nn.Module`, which takes none.
+
+    Example:
+        >>> import numpy as np
+        >>> from course_utils import augment as T
+        >>> image = T.ToImage()(np.zeros((20, 30, 3), dtype=np.uint8))
+        >>> type(image).__name__, image.shape, image.dtype
+        ('Image', torch.Size([3, 20, 30]), torch.uint8)
     """
 
     def _accept(self, tree: Any) -> Any:

@@ -18,12 +18,25 @@ Padding = tuple[int, int, int, int]  # left, top, right, bottom
 class Pad(Transform):
     """Add a border to each sample.
 
-    `padding` is one number, (left and right, top and bottom), or (left, top, right, bottom). A negative
-    number crops. `padding_mode` is "constant", which uses `fill`, or "edge", "reflect" or "symmetric".
+    Args:
+        padding: The border in pixels: one number, (left and right, top and bottom), or (left, top, right,
+            bottom). A negative number crops.
+        fill: The value outside the picture: a number, one number for each channel, or a dict by type such
+            as `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain
+            class 0. Flow and disparity get NaN.
+        padding_mode: "constant", which uses `fill`, or "edge", "reflect" or "symmetric".
 
-    `fill` is the value outside the picture: a number, one number for each channel, or a dict by type such as
-    `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain class 0. Flow
-    and disparity get NaN.
+    Example:
+        >>> import torch
+        >>> from torchvision import tv_tensors
+        >>> from course_utils import augment as T
+        >>> image = torch.tensor([[[1, 2, 3]]], dtype=torch.uint8)
+        >>> T.Pad((2, 0), padding_mode="reflect")(image).tolist()
+        [[[3, 2, 1, 2, 3, 2, 1]]]
+        >>> pad = T.Pad((1, 0), fill={tv_tensors.Mask: 255, "others": 0})
+        >>> image, mask = pad(image, tv_tensors.Mask([[7, 7, 7]]))
+        >>> image.tolist(), mask.tolist()
+        ([[[0, 1, 2, 3, 0]]], [[255, 7, 7, 7, 255]])
     """
 
     def __init__(self, padding: int | Sequence[int], fill: Any = 0, padding_mode: str = "constant") -> None:
@@ -36,13 +49,22 @@ class Pad(Transform):
 
 
 class CenterCrop(Transform):
-    """Crop the middle of each sample to `size`, which is (height, width) or one number for a square.
+    """Crop the middle of each sample.
 
-    A smaller image is padded with `fill`, an argument that torchvision's lacks.
+    A smaller image is padded with `fill`, an argument that torchvision's `CenterCrop` lacks.
 
-    `fill` is the value outside the picture: a number, one number for each channel, or a dict by type such as
-    `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain class 0. Flow
-    and disparity get NaN.
+    Args:
+        size: The output's (height, width), or one number for a square.
+        fill: The value outside the picture: a number, one number for each channel, or a dict by type such
+            as `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain
+            class 0. Flow and disparity get NaN.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> image = torch.arange(16, dtype=torch.uint8).view(1, 4, 4)
+        >>> T.CenterCrop(2)(image).tolist()
+        [[[5, 6], [9, 10]]]
     """
 
     def __init__(self, size: int | Sequence[int], *, fill: Any = 0) -> None:
@@ -57,14 +79,28 @@ class CenterCrop(Transform):
 
 
 class RandomCrop(Transform):
-    """Crop each sample at a random place to `size`, which is (height, width) or one number for a square.
+    """Crop each sample at a random place.
 
-    The sample is first padded by `padding` in `padding_mode`, as in `Pad`. If it is still too small,
-    `pad_if_needed` pads it further, and without that it is an error.
+    Args:
+        size: The output's (height, width), or one number for a square.
+        padding: A border to add before cropping, as in `Pad`.
+        pad_if_needed: Whether to pad a sample further if it is still smaller than `size`. Without this, such
+            a sample is an error.
+        fill: The value outside the picture: a number, one number for each channel, or a dict by type such
+            as `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain
+            class 0. Flow and disparity get NaN.
+        padding_mode: "constant", which uses `fill`, or "edge", "reflect" or "symmetric".
 
-    `fill` is the value outside the picture: a number, one number for each channel, or a dict by type such as
-    `{tv_tensors.Mask: 255, "others": 0}`. One number fills masks too, so by default they gain class 0. Flow
-    and disparity get NaN.
+    Example:
+        >>> import torch
+        >>> from torchvision import tv_tensors
+        >>> from course_utils import augment as T
+        >>> image = torch.arange(64, dtype=torch.uint8).view(1, 8, 8)
+        >>> image, mask = T.RandomCrop(4, padding=2)(image, tv_tensors.Mask(image[0]))
+        >>> image.shape
+        torch.Size([1, 4, 4])
+        >>> torch.equal(image[0], mask)  # both were cropped at the same place
+        True
     """
 
     def __init__(

@@ -39,11 +39,26 @@ class _Flip(Transform):
 
 
 class RandomHorizontalFlip(_Flip):
-    """Mirror each sample left to right with probability `p`.
+    """Mirror each sample left to right, at random.
 
-    Keypoints need `layout`, a `KeypointLayout`, so that left and right points and their visibility change
-    places. A disparity needs `swap`: pairs of keys that change places in a flipped sample, such as
-    `[("left", "right"), ("disparity", "disparity_right")]`. A tuple names a nested key.
+    Args:
+        p: The probability that a sample is mirrored.
+        layout: A `KeypointLayout`. Keypoints need it, so that left and right points and their visibility
+            change places.
+        swap: Pairs of keys that change places in a mirrored sample, such as
+            `[("left", "right"), ("disparity", "disparity_right")]`. A disparity needs it. A tuple names a
+            nested key.
+
+    Example:
+        >>> import torch
+        >>> from torchvision import tv_tensors
+        >>> import course_utils as cu
+        >>> from course_utils import augment as T
+        >>> flip = T.RandomHorizontalFlip(p=1, layout=cu.KeypointLayout(["left_eye", "right_eye"]))
+        >>> eyes = tv_tensors.KeyPoints([[7.0, 3.0], [1.0, 4.0]], canvas_size=(8, 10))
+        >>> image, eyes = flip(torch.zeros(3, 8, 10), eyes)
+        >>> eyes.tolist()  # x becomes 9 - x, and the two eyes change places
+        [[8.0, 4.0], [2.0, 3.0]]
     """
 
     _horizontal = True
@@ -56,10 +71,18 @@ class RandomHorizontalFlip(_Flip):
 
 
 class RandomVerticalFlip(_Flip):
-    """Mirror each sample top to bottom with probability `p`.
+    """Mirror each sample top to bottom, at random. Stereo views keep their places.
 
-    Any mirror exchanges left and right, so keypoints need `layout`, a `KeypointLayout`. Stereo views keep
-    their places.
+    Args:
+        p: The probability that a sample is mirrored.
+        layout: A `KeypointLayout`. Keypoints need it, because any mirror exchanges left and right.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> image = torch.tensor([[[1, 2], [3, 4]]], dtype=torch.uint8)
+        >>> T.RandomVerticalFlip(p=1)(image).tolist()
+        [[[3, 4], [1, 2]]]
     """
 
     _horizontal = False

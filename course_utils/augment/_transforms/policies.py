@@ -95,16 +95,29 @@ class _Policy(Transform):
 
 
 class RandAugment(_Policy):
-    """Apply `num_ops` random operations of one strength. Each sample draws its own operations and signs.
-
-    The strength is step `magnitude` of `num_magnitude_bins`, counted from 0.
+    """Apply several random operations of one strength. Each sample draws its own operations and signs.
 
     The operations are torchvision's 14: identity, shear and shift along each axis, rotation, brightness,
     colour, contrast, sharpness, posterize, solarize, autocontrast and equalize. Targets follow the geometric
-    ones, and a disparity is refused. Images are uint8, or floats from 0 to 1, with one or three channels.
+    ones, and a disparity is refused. Images must be uint8, or floats from 0 to 1, with one or three channels.
 
-    `interpolation` is "nearest" or "bilinear". `fill` is the value outside the picture, and None gives 0. Set
-    it by type to give masks an ignore label: `{tv_tensors.Mask: 255, "others": 0}`.
+    Args:
+        num_ops: The number of operations that each sample goes through.
+        magnitude: The strength, as one of `num_magnitude_bins` levels, counted from 0.
+        num_magnitude_bins: The number of levels from the weakest to the strongest.
+        interpolation: "nearest" or "bilinear". It applies to images only.
+        fill: The value outside the picture, where None gives 0. Set it by type to give masks an ignore label:
+            `{tv_tensors.Mask: 255, "others": 0}`.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> policy = T.RandAugment(num_ops=3)
+        >>> images = torch.randint(256, (8, 3, 16, 16), dtype=torch.uint8)
+        >>> policy.make_params(images)["transforms"][0]["operation"].shape  # three for each sample
+        torch.Size([8, 3])
+        >>> policy(images).shape
+        torch.Size([8, 3, 16, 16])
     """
 
     def __init__(
@@ -132,14 +145,25 @@ class RandAugment(_Policy):
 
 
 class TrivialAugmentWide(_Policy):
-    """Apply one random operation to each sample, at a random one of `num_magnitude_bins` strengths.
+    """Apply one random operation to each sample, at a random strength.
 
     The operations are torchvision's 14: identity, shear and shift along each axis, rotation, brightness,
     colour, contrast, sharpness, posterize, solarize, autocontrast and equalize. Targets follow the geometric
-    ones, and a disparity is refused. Images are uint8, or floats from 0 to 1, with one or three channels.
+    ones, and a disparity is refused. Images must be uint8, or floats from 0 to 1, with one or three channels.
 
-    `interpolation` is "nearest" or "bilinear". `fill` is the value outside the picture, and None gives 0. Set
-    it by type to give masks an ignore label: `{tv_tensors.Mask: 255, "others": 0}`.
+    Args:
+        num_magnitude_bins: The number of strengths to draw from.
+        interpolation: "nearest" or "bilinear". It applies to images only.
+        fill: The value outside the picture, where None gives 0. Set it by type to give masks an ignore label:
+            `{tv_tensors.Mask: 255, "others": 0}`.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> image = torch.randint(256, (3, 16, 16), dtype=torch.uint8)
+        >>> results = T.TrivialAugmentWide()(image.expand(64, 3, 16, 16))
+        >>> len(results.unique(dim=0)) > 20  # copies of one image get different operations and strengths
+        True
     """
 
     def __init__(

@@ -37,15 +37,25 @@ class _Resampler(Transform):
 
 
 class Resize(_Resampler):
-    """Resize each sample to `size`, which is (height, width), or one number for the shorter side.
+    """Resize each sample.
 
-    With one number the aspect ratio is kept, and `max_size` limits the longer side. With `size=None`, the
-    longer side becomes `max_size`.
+    Args:
+        size: The output's (height, width), or one number for the shorter side, which keeps the aspect ratio.
+            With None, the longer side becomes `max_size`.
+        interpolation: "bilinear", "bicubic", "nearest-exact" or "nearest", as a string or an
+            `InterpolationMode`. It applies to images only: masks, flow and disparity are never blended.
+            "nearest" shifts the picture, so it is refused if the sample has targets.
+        max_size: A limit on the longer side, for when `size` is one number or None.
+        antialias: Whether to smooth a bilinear or bicubic shrink. None counts as False.
 
-    `interpolation` is "bilinear", "bicubic", "nearest-exact" or "nearest", as a string or an
-    `InterpolationMode`. It applies to images only: masks, flow and disparity are never blended. "nearest"
-    shifts the picture, so it is refused if the sample has targets. `antialias` smooths a bilinear or bicubic
-    shrink.
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> image = torch.rand(3, 40, 80)
+        >>> T.Resize(20)(image).shape
+        torch.Size([3, 20, 40])
+        >>> T.Resize(20, max_size=30)(image).shape
+        torch.Size([3, 15, 30])
     """
 
     def __init__(
@@ -87,14 +97,26 @@ class Resize(_Resampler):
 class RandomResizedCrop(_Resampler):
     """Crop a random part of each sample, and resize it.
 
-    `size` is the output's (height, width), or one number for a square. `scale` is the range of the part's
-    share of the area, and `ratio` that of its width over its height. If ten attempts find no such part, the
-    middle is taken.
+    If ten attempts find no part that fits in the image, the middle is taken.
 
-    `interpolation` is "bilinear", "bicubic", "nearest-exact" or "nearest", as a string or an
-    `InterpolationMode`. It applies to images only: masks, flow and disparity are never blended. "nearest"
-    shifts the picture, so it is refused if the sample has targets. `antialias` smooths a bilinear or bicubic
-    shrink.
+    Args:
+        size: The output's (height, width), or one number for a square.
+        scale: The range of the part's share of the image's area.
+        ratio: The range of the part's width over its height.
+        interpolation: "bilinear", "bicubic", "nearest-exact" or "nearest", as a string or an
+            `InterpolationMode`. It applies to images only: masks, flow and disparity are never blended.
+            "nearest" shifts the picture, so it is refused if the sample has targets.
+        antialias: Whether to smooth a bilinear or bicubic shrink. None counts as False.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import augment as T
+        >>> crop = T.RandomResizedCrop(8, scale=(0.25, 0.25), ratio=(1, 1))
+        >>> images = torch.rand(2, 3, 32, 32)
+        >>> crop.make_params(images)["transforms"][0]["width"]  # a quarter of the area is half the width
+        tensor([16, 16])
+        >>> crop(images).shape
+        torch.Size([2, 3, 8, 8])
     """
 
     def __init__(
