@@ -9,12 +9,23 @@ import torch
 
 from ..._core.system import usable_cores
 
-_BY_WORKERS = ("loading", "collating")
+_WORKER_STAGES = ("loading", "collating")
 
 
 @dataclass(frozen=True, repr=False)
 class Profile:
-    """What `profile` returns: where an iteration's time goes. Print it, or end a notebook cell with it."""
+    """What `profile` returns: where an iteration's time goes. Print it, or end a notebook cell with it.
+
+    Example:
+        >>> import torch
+        >>> from torch.utils.data import DataLoader
+        >>> import course_utils as cu
+        >>> result = cu.profile(DataLoader(torch.rand(32, 3, 8, 8), batch_size=4), batches=10, device="cpu")
+        >>> result.batches, result.workers
+        (10, 0)
+        >>> result.bottleneck in result.milliseconds
+        True
+    """
 
     milliseconds: dict[str, float]
     """The mean time of each stage for one batch.
@@ -38,67 +49,71 @@ class Profile:
     @property
     def iteration(self) -> float:
         """Milliseconds from one batch to the next. What workers do overlaps the loop, and is not added."""
-        return sum(self._loop().values())
+        return sum(self._loop_stages().values())
 
     @property
     def bottleneck(self) -> str:
         """The stage to shorten first, as a key of `milliseconds`."""
-        loop, pace = self._loop(), sum(self._each_worker().values())
+        loop = self._loop_stages()
+        between_deliveries = sum(self._worker_stages().values())
         # A loop that waits for busy workers gains nothing from a faster step, however long the step is.
-        if pace > max(self.iteration - loop["waiting"], self.iteration / 2):
-            return max(_BY_WORKERS, key=self.milliseconds.__getitem__)
+        if between_deliveries > max(self.iteration - loop["waiting"], self.iteration / 2):
+            return max(_WORKER_STAGES, key=self.milliseconds.__getitem__)
         return max(loop, key=loop.__getitem__)
 
     @property
     def advice(self) -> str:
-        """What to try against the bottleneck, in a few sentences."""
+        """What to try in order to shorten the bottleneck, in a few sentences."""
         if self.bottleneck == "waiting" and "loading" not in self.milliseconds:
             return "Profile the plain DataLoader behind this iterable, to see what it waits for."
         if self.bottleneck == "waiting" and not self.workers:
             return "The time goes into the sampler, pinning and the loader itself. Try larger batches."
-        sentences, loop = [], self._loop()
-        if self.bottleneck in self._each_worker() and loop["waiting"] < max(loop.values()):
+        sentences = []
+        loop = self._loop_stages()
+        if self.bottleneck in self._worker_stages() and loop["waiting"] < max(loop.values()):
             sentences.append("The workers set the pace, so a faster loop would only wait longer.")
-        if self.bottleneck in _BY_WORKERS and self.workers < usable_cores():
+        if self.bottleneck in _WORKER_STAGES and self.workers < usable_cores():
             sentences.append(f"Raise num_workers, which is {self.workers}.")
         return " ".join([*sentences, self._remedies()[self.bottleneck]])
 
     def _remedies(self) -> dict[str, str]:
-        """For each stage, leaving out what has been done."""
-
-        def unless(setting: str, words: str) -> str:
-            return "" if setting in self._in_use else words
-
-        less = "store the images smaller, cache them decoded, or move the augmentation to whole batches"
+        """Return the advice for each stage, leaving out what the user has already done."""
+        less_work = "store the images smaller, cache them decoded, or move the augmentation to whole batches"
         if "augmenting" in self.milliseconds:
-            less = "store the images smaller, or cache them decoded"
+            less_work = "store the images smaller, or cache them decoded"
+        send = "Send" if "persistent_workers" in self._in_use else "Use persistent_workers=True, and send"
+        pin = "" if "pin_memory" in self._in_use else " On CUDA, use pin_memory=True."
+        merge = (
+            "" if "merge_warps" in self._in_use else ", and use course_utils.augment with merge_warps=True"
+        )
         return {
-            "loading": f"Do less for each sample: {less}.",
+            "loading": f"Do less for each sample: {less_work}.",
             "collating": "Keep the samples uint8 until they are batched, and avoid Python loops in "
             "collate_fn.",
             "waiting": "The time goes into starting epochs and handing batches over, not into making them. "
-            + ("Send" if "persistent_workers" in self._in_use else "Use persistent_workers=True, and send")
-            + " a few large uint8 tensors, not many small ones or floats.",
-            "copying": "Send uint8 and convert on the device."
-            + unless("pin_memory", " On CUDA, use pin_memory=True."),
-            "augmenting": "Crop early, so that later steps see fewer pixels"
-            + unless("merge_warps", ", and use course_utils.augment with merge_warps=True")
-            + ". If the workers have time to spare, give the augmentation to them.",
+            f"{send} a few large uint8 tensors, not many small ones or floats.",
+            "copying": f"Send uint8 and convert on the device.{pin}",
+            "augmenting": f"Crop early, so that later steps see fewer pixels{merge}. "
+            "If the workers have time to spare, give the augmentation to them.",
             "step": "Faster loading will gain little. Look at the model: mixed precision, torch.compile, "
             "or a larger batch.",
         }
 
-    def _loop(self) -> dict[str, float]:
-        return {name: ms for name, ms in self.milliseconds.items() if name not in self._each_worker()}
+    def _loop_stages(self) -> dict[str, float]:
+        """Return the milliseconds of the stages that run in the main process."""
+        return {name: ms for name, ms in self.milliseconds.items() if name not in self._worker_stages()}
 
-    def _each_worker(self) -> dict[str, float]:
-        return {name: self.milliseconds[name] / self.workers for name in _BY_WORKERS if self.workers}
+    def _worker_stages(self) -> dict[str, float]:
+        """Return the milliseconds of the stages that run in workers, divided by the number of workers."""
+        if not self.workers:
+            return {}
+        return {name: self.milliseconds[name] / self.workers for name in _WORKER_STAGES}
 
     def __repr__(self) -> str:
         lines = [f"Mean of {self.batches} batches, device: {self.device}", ""]
         for name, ms in self.milliseconds.items():
             note = f"{ms / (self.iteration or 1):4.0%} of the loop"
-            if name in self._each_worker():
+            if name in self._worker_stages():
                 note = f"  in a worker, {self.workers} at a time"
             lines.append(f"{name:<12}{ms:9.2f} ms  {note}")
         lines.append(f"{'iteration':<12}{self.iteration:9.2f} ms")
@@ -115,33 +130,38 @@ class Profile:
             from matplotlib.figure import Figure
         except ImportError as error:
             raise ImportError("The plot needs matplotlib: pip install matplotlib") from error
-        shown = self._each_worker() | self._loop()
+        shown = self._worker_stages() | self._loop_stages()
         figure = Figure(figsize=(8, 1.5 + 0.34 * len(shown)), layout="constrained")
-        panel, start = figure.subplots(), 0.0
+        panel = figure.subplots()
+        start = 0.0
         for row, (name, ms) in enumerate(shown.items()):
-            start = 0 if self.workers and name == "waiting" else start  # the loop runs beside the workers
-            look = {"color": "#D55E00", "hatch": "//"} if name == self.bottleneck else {"color": "#0072B2"}
-            bar = panel.barh(row, ms, 0.6, start, edgecolor="white", lw=0, **look)  # type: ignore[arg-type]
+            if self.workers and name == "waiting":  # the loop runs at the same time as the workers
+                start = 0
+            style = {"color": "#D55E00", "hatch": "//"} if name == self.bottleneck else {"color": "#0072B2"}
+            bar = panel.barh(row, ms, 0.6, start, edgecolor="white", lw=0, **style)  # type: ignore[arg-type]
             panel.bar_label(bar, [f"{ms:.1f}"], padding=4)
             start += ms
-        names = [
-            f"{n} ÷ {self.workers} workers" if n in _BY_WORKERS and self.workers > 1 else n for n in shown
-        ]
-        panel.set_yticks(range(len(shown)), names)
+        panel.set_yticks(range(len(shown)), [self._label(name) for name in shown])
         if self.workers:
-            panel.axhline(len(_BY_WORKERS) - 0.5, color="0.6", lw=0.8, ls="--")
+            panel.axhline(len(_WORKER_STAGES) - 0.5, color="0.6", lw=0.8, ls="--")
         panel.set(xlabel="milliseconds for each batch", ylim=(len(shown) - 0.5, -0.5))
-        panel.set_xlim(0, 1.12 * max(self.iteration, sum(self._each_worker().values()), 1e-3))
+        panel.set_xlim(0, 1.12 * max(self.iteration, sum(self._worker_stages().values()), 1e-3))
         panel.spines[["top", "right"]].set_visible(False)
         figure.suptitle(f"One iteration takes {self.iteration:.1f} ms. Bottleneck: {self.bottleneck}")
         return figure
+
+    def _label(self, stage: str) -> str:
+        if stage in _WORKER_STAGES and self.workers > 1:
+            return f"{stage} ÷ {self.workers} workers"
+        return stage
 
     def _ipython_display_(self) -> None:
         from IPython.display import Image, display
 
         try:
-            self.plot().savefig(png := io.BytesIO(), format="png")
+            png = io.BytesIO()
+            self.plot().savefig(png, format="png")
             display(Image(png.getvalue()))
         except ImportError:
-            pass  # the table says the same
+            pass  # without matplotlib, the printed table is enough
         print(self)
