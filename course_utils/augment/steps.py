@@ -1,11 +1,11 @@
-"""The primitive steps: what transforms say, and all that backends need to understand.
+"""The primitive steps. Transforms describe their work in them, and backends know nothing else.
 
 Every tensor in a step is on the CPU and has one row for each sample.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -16,26 +16,38 @@ from .._core.tree import Path
 from ..keypoints import KeypointLayout
 
 Size = tuple[int, int]
-# The operations of a Color step. The first four are stored in ColorJitter's parameters.
-BRIGHTNESS, CONTRAST, SATURATION, HUE, GRAYSCALE, POSTERIZE, SOLARIZE, AUTOCONTRAST, EQUALIZE, SHARPNESS = (
-    range(10)
-)
+
+# The operations of a Color step. ColorJitter's stored parameters hold the codes from 0 to 3.
 NOTHING = -1
+BRIGHTNESS = 0
+CONTRAST = 1
+SATURATION = 2
+HUE = 3
+GRAYSCALE = 4
+POSTERIZE = 5
+SOLARIZE = 6
+AUTOCONTRAST = 7
+EQUALIZE = 8
+SHARPNESS = 9
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
+    """One operation on a batch, with the parameters of every sample."""
+
     def select(self, rows: slice | Tensor) -> Self:
-        """This step for some samples of the batch."""
-        return replace(self, **{name: x[rows] for name, x in vars(self).items() if isinstance(x, Tensor)})
+        """Return this step for some samples of the batch."""
+        selected = {name: value[rows] for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return replace(self, **selected)
 
     def row(self, index: int) -> Self:
+        """Return this step for one sample, as a batch of one."""
         return self.select(slice(index, index + 1))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Warp(Step):
-    """A move of the picture. `matrix` (B, 3, 3) maps input to output edge coordinates."""
+    """A step that moves pixels. `matrix` (B, 3, 3) maps input to output edge coordinates."""
 
     matrix: Tensor
     size: Size
@@ -57,12 +69,13 @@ class Gather(Warp):
     columns: Tensor
 
     def then(self, other: "Gather") -> "Gather":
-        """One gather that does both. At most one of them may pad."""
+        """Return one gather that does this one and then `other`. At most one of them may pad."""
 
         def chain(first: Tensor, second: Tensor) -> Tensor:
             if not other.pads:
                 return first.gather(1, second)
-            return first.gather(1, source_index(second)) ^ (second >> 63)
+            chained = first.gather(1, source_index(second))
+            return _invert_where_negative(chained, second)  # what `second` pads is still padding
 
         return Gather(
             matrix=other.matrix @ self.matrix,
@@ -84,20 +97,21 @@ class Resample(Warp):
 
 @dataclass(frozen=True, kw_only=True)
 class Affine(Warp):
-    """Any invertible matrix. `tilts` says that some draw could take a row off the horizontal.
+    """A warp by any invertible matrix.
 
-    Unless it `pads`, the output lies within the input, and the border does not fade into `fill`.
+    `tilts` says that some draw could turn the picture's rows away from the horizontal. If `pads` is False,
+    the output lies within the input, and the border does not fade into `fill`.
     """
 
     tilts: bool
     pads: bool = True
 
     def inverse(self) -> Tensor:
-        """(B, 2, 3), from output to input."""
+        """Return the matrices (B, 2, 3) from output to input coordinates."""
         a, b, x, c, d, y = self.matrix[:, :2].flatten(1).T
-        return (torch.stack([d, -b, b * y - d * x, -c, a, c * x - a * y]) / (a * d - b * c)).T.unflatten(
-            1, (2, 3)
-        )
+        determinant = a * d - b * c
+        entries = torch.stack([d, -b, b * y - d * x, -c, a, c * x - a * y]) / determinant
+        return entries.T.unflatten(1, (2, 3))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +131,7 @@ class Color(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class Noise(Step):
-    """Gaussian noise that is a function of a 32-bit seed and the position, and so alike on any device."""
+    """Add Gaussian noise. It is a hash of a 32-bit seed and the position, so every device gives the same."""
 
     seeds: Tensor
     mean: float
@@ -170,6 +184,8 @@ class Convert(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class Standardize(Step):
+    """Subtract `mean` and divide by `std`. Each holds one number, or one for each channel."""
+
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
@@ -181,7 +197,10 @@ class AsImage(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class Relabel(Step):
-    """What a mirror does to names, in the `chosen` samples. Never reaches a backend."""
+    """Exchange left and right keypoints, and the `swap` pairs, in the `chosen` samples of a flip.
+
+    Never reaches a backend.
+    """
 
     chosen: Tensor
     horizontal: bool
@@ -190,41 +209,63 @@ class Relabel(Step):
 
 
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
-    """Every step, those inside branches included."""
+    """Yield every step, those inside branches included."""
     for step in steps:
         yield step
-        for option in step.options if isinstance(step, Branch) else ():
-            yield from walk(option)
+        if isinstance(step, Branch):
+            for option in step.options:
+                yield from walk(option)
 
 
-def moves(steps: Sequence[Step]) -> list[Warp | Branch]:
-    """The steps that can move the picture."""
-    return [s for s in steps if isinstance(s, Warp | Branch) and any(isinstance(x, Warp) for x in walk([s]))]
+def geometric_steps(steps: Sequence[Step]) -> list[Warp | Branch]:
+    """Return the warps, and the branches that hold a warp."""
+    return [step for step in steps if isinstance(step, Warp | Branch) and _holds_warp(step)]
+
+
+def _holds_warp(step: Step) -> bool:
+    return any(isinstance(inner, Warp) for inner in walk([step]))
 
 
 def output_size(steps: Sequence[Step], size: Size) -> Size:
-    return next((step.size for step in reversed(steps) if isinstance(step, Warp | Branch)), size)
+    """Return the size that an image of `size` has after the steps."""
+    for step in reversed(steps):
+        if isinstance(step, Warp | Branch):
+            return step.size
+    return size
 
 
 def total_matrix(steps: Sequence[Step], count: int) -> Tensor:
-    identity = torch.eye(3, dtype=torch.float64).expand(count, 3, 3)
-    return reduce(lambda total, step: step.matrix @ total, moves(steps), identity)
+    """Return the matrices (B, 3, 3) from the input of the first step to the output of the last."""
+    total = torch.eye(3, dtype=torch.float64).expand(count, 3, 3)
+    for step in geometric_steps(steps):
+        total = step.matrix @ total
+    return total
 
 
 @cache
 def normal_quantiles() -> Tensor:
-    """65,536 evenly likely values of a standard normal. The top 16 bits of a hash pick one."""
-    return torch.special.ndtri((torch.arange(2**16, dtype=torch.float64) + 0.5) / 2**16).float()
+    """Return 65,536 equally likely values of a standard normal. The top 16 bits of a hash pick one."""
+    probabilities = (torch.arange(2**16, dtype=torch.float64) + 0.5) / 2**16
+    return torch.special.ndtri(probabilities).float()
 
 
 def source_index(index: Tensor) -> Tensor:
-    """The input pixel behind each index of a `Gather`, padding or not."""
-    return index ^ (index >> 63)  # ~index where it is negative
+    """Return the input pixel behind each index of a `Gather`, whether it is padding or not."""
+    return _invert_where_negative(index, index)
+
+
+def _invert_where_negative(values: Tensor, signs: Tensor) -> Tensor:
+    """Compute `torch.where(signs < 0, ~values, values)` for int64, in fewer operations."""
+    return values ^ (signs >> 63)  # the shift gives all ones for a negative number, and otherwise zero
 
 
 def axis_matrix(scale_x: Any, shift_x: Any, scale_y: Any, shift_y: Any, count: int) -> Tensor:
-    """The matrices of `x -> scale * x + shift` on each axis."""
-    matrix = np.zeros((count, 9))  # NumPy takes a third of torch's time for such small jobs
-    for entry, value in ((0, scale_x), (2, shift_x), (4, scale_y), (5, shift_y), (8, 1)):
-        matrix[:, entry] = value.numpy() if isinstance(value, Tensor) else value
-    return torch.from_numpy(matrix.reshape(count, 3, 3))
+    """Return the matrices (B, 3, 3) of `x -> scale * x + shift` on each axis.
+
+    Each scale and shift is a number, or a tensor with one for each sample.
+    """
+    matrix = np.zeros((count, 3, 3))  # NumPy takes a third of torch's time for such small jobs
+    entries = {(0, 0): scale_x, (0, 2): shift_x, (1, 1): scale_y, (1, 2): shift_y, (2, 2): 1}
+    for (row, column), value in entries.items():
+        matrix[:, row, column] = value.numpy() if isinstance(value, Tensor) else value
+    return torch.from_numpy(matrix)

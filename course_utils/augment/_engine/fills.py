@@ -12,6 +12,7 @@ from ...targets import Disparity, Flow
 
 
 def by_type(name: str, table: dict[Any, Any], target: Target) -> Any:
+    """Return the most specific entry for `target` in the argument `name`, which is a dict by type."""
     keys = [type(target.value), target.kind, "others"]
     if isinstance(target.value, PIL.Image.Image):
         keys.insert(0, PIL.Image.Image)
@@ -22,22 +23,25 @@ def by_type(name: str, table: dict[Any, Any], target: Target) -> Any:
 
 
 def fill_for(fill: Any, target: Target, dtype: torch.dtype, channels: int) -> tuple[Any, ...] | None:
-    """One value for each channel of `target`, or None to keep the step's own way of padding."""
+    """Return one value for each channel of `target`, or None to keep the step's own way of padding."""
     if target.kind in (Flow, Disparity):
         # Nothing was measured outside the picture, whatever the image is padded with.
         fill = fill.get(target.kind, math.nan) if isinstance(fill, dict) else math.nan
     elif isinstance(fill, dict):
         fill = by_type("fill", fill, target)
+    if fill is None:
+        return None
     advice = " Set it by type: fill={tv_tensors.Image: ..., tv_tensors.Mask: ...}."
-    return None if fill is None else channel_values("fill", fill, target, dtype, channels, advice)
+    return channel_values("fill", fill, target, dtype, channels, advice)
 
 
 def channel_values(
     name: str, given: Any, target: Target, dtype: torch.dtype, channels: int, advice: str = ""
 ) -> tuple[Any, ...]:
-    """A number or a sequence as one value for each channel, each of which `dtype` can hold."""
+    """Turn a number or a sequence into one value for each channel, and check that `dtype` can hold them."""
     values = tuple(given) if isinstance(given, tuple | list) else (given,)
-    if len(values) != 1 and (len(values) != channels or target.kind not in (Image, Flow)):
+    one_per_channel = len(values) == channels and target.kind in (Image, Flow)
+    if len(values) != 1 and not one_per_channel:
         raise ValueError(f"{name} has {len(values)} values, which does not suit {target}.{advice}")
     if not dtype.is_floating_point:
         low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)

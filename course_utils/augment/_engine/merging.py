@@ -1,46 +1,50 @@
-"""`merge_warps`: several warps as one resampling."""
+"""Merging consecutive warps into one resampling, for `Compose(merge_warps=True)`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ..steps import Affine, Branch, Gather, Relabel, Resample, Size, Step, Warp, output_size, total_matrix
 
-# One bilinear sample reads two pixels a side, so it skips none up to this shrink.
+# A bilinear sample reads two pixels along each axis, so up to this shrink it skips no input pixel.
 _MAX_SHRINK = 2
 
 
 def merge_warps(steps: Sequence[Step], size: Size) -> list[Step]:
-    """What merges depends on the pipeline and the sizes, never on the draws."""
+    """Replace each run of consecutive warps by one affine warp, where possible. The input has `size`.
+
+    What is merged depends on the pipeline and the sizes, never on the draws.
+    """
     merged: list[Step] = []
     run: list[Warp] = []
-    start = size
+    run_input_size = size
     for step in steps:
-        if isinstance(step, Relabel):  # commutes with everything
+        if isinstance(step, Relabel):  # Its place among the steps does not matter, so it ends no run.
             merged.append(step)
             continue
-        if not (isinstance(step, Warp) and _fits(run, step, start)):
-            merged += _as_one(run)
-            run, start = [], size
-        if isinstance(step, Warp) and _fits(run, step, start):
+        if run and isinstance(step, Warp) and _can_join(run, step, run_input_size):
             run.append(step)
-        elif isinstance(step, Branch):
-            merged.append(
-                replace(step, options=tuple(tuple(merge_warps(option, size)) for option in step.options))
-            )
         else:
-            merged.append(step)
+            merged += _merge_run(run)
+            run = []
+            run_input_size = size
+            if isinstance(step, Warp) and _can_join(run, step, run_input_size):
+                run.append(step)
+            elif isinstance(step, Branch):
+                options = tuple(tuple(merge_warps(option, size)) for option in step.options)
+                merged.append(replace(step, options=options))
+            else:
+                merged.append(step)
         size = output_size([step], size)
-        start = start if run else size
-    return merged + _as_one(run)
+    return merged + _merge_run(run)
 
 
-def _fits(run: list[Warp], step: Warp, size: Size) -> bool:
+def _can_join(run: list[Warp], step: Warp, size: Size) -> bool:
     """Whether `step` can join `run`, whose input has `size`."""
-    if step.interpolation in ("bicubic", "nearest") or (
-        isinstance(step, Gather) and step.pads and step.fill is None
-    ):
-        return False  # an affine warp has no such sampling, and cannot reflect
-    if step.pads and any(other.pads and other.fill != step.fill for other in run):
+    if step.interpolation in ("bicubic", "nearest"):  # an affine warp has no such sampling
+        return False
+    if isinstance(step, Gather) and step.pads and step.fill is None:  # nor can it pad by repeating pixels
+        return False
+    if step.pads and any(other.pads and other.fill != step.fill for other in run):  # and it has one fill
         return False
     shrink = [1.0, 1.0]
     for warp in (*run, step):
@@ -50,19 +54,21 @@ def _fits(run: list[Warp], step: Warp, size: Size) -> bool:
     return max(shrink) <= _MAX_SHRINK
 
 
-def _as_one(run: list[Warp]) -> list[Step]:
-    resamplings = [step for step in run if not isinstance(step, Gather)]
-    if len(run) < 2 or (len(resamplings) < 2 and not any(isinstance(step, Affine) for step in run)):
+def _merge_run(run: list[Warp]) -> list[Step]:
+    """Return the run as one affine warp, or as it is if it holds only gathers and at most one resize."""
+    resizes = [step for step in run if isinstance(step, Resample)]
+    affines = [step for step in run if isinstance(step, Affine)]
+    if len(run) < 2 or (not affines and len(resizes) < 2):
         return list(run)
+    bilinear = any(step.interpolation == "bilinear" for step in run)
+    fills = [step.fill for step in run if step.pads]
     return [
         Affine(
             matrix=total_matrix(run, len(run[0].matrix)),
             size=run[-1].size,
-            interpolation="bilinear"
-            if any(step.interpolation == "bilinear" for step in run)
-            else "nearest-exact",
-            fill=next((step.fill for step in run if step.pads), None),
-            pads=any(step.pads for step in run),
-            tilts=any(isinstance(step, Affine) and step.tilts for step in run),
+            interpolation="bilinear" if bilinear else "nearest-exact",
+            fill=fills[0] if fills else None,
+            pads=bool(fills),
+            tilts=any(step.tilts for step in affines),
         )
     ]

@@ -1,4 +1,4 @@
-"""What a mirror does to names: left and right keypoints, and paired views, change places."""
+"""Exchanging left and right keypoints, and paired views, in the samples that were flipped."""
 
 import warnings
 from collections.abc import Callable
@@ -10,47 +10,64 @@ from torchvision.tv_tensors import Image, KeyPoints
 from ..._core.sample import Sample, Target
 from ..._core.tree import Path, show
 from ...targets import Disparity, Visibility
-from ..backends.staging import StagingBuffer
+from ..backends.staging import PendingTensor, StagingBuffer
 from ..steps import Relabel
 
 
 def prepare_relabel(
     sample: Sample, step: Relabel, staging: StagingBuffer
 ) -> Callable[[dict[Path, Tensor]], None]:
-    """A function that replaces entries in a dict of batched targets by path. It writes to no tensor."""
+    """Return a function that carries `step` out on a dict of batched targets by path.
+
+    That function replaces entries of the dict, and writes to no tensor.
+    """
     for target in sample.targets.values():
         if target.kind is Disparity and step.horizontal and not step.swap:
             raise ValueError(
                 f"Cannot flip {target} without swap: in a mirror the left camera becomes the right one. "
                 "Name the keys to exchange: swap=[('left', 'right'), ('disparity', 'disparity_right')]."
             )
-    named = [t for t in sample.targets.values() if t.kind in (KeyPoints, Visibility) and _has_sides(t, step)]
+    reordered = [
+        target
+        for target in sample.targets.values()
+        if target.kind in (KeyPoints, Visibility) and _needs_reordering(target, step)
+    ]
     pairs = [pair for keys in step.swap for pair in _paired_targets(sample, *keys)]
-    _warn_of_singles(sample, pairs)
-    devices = {t.value.device for t in (*named, *(a for a, _ in pairs)) if isinstance(t.value, Tensor)}
-    order = torch.tensor(step.layout.flip_index) if named and step.layout else torch.empty(0)
-    sent = {device: (staging.add(step.chosen, device), staging.add(order, device)) for device in devices}
+    _warn_of_unpaired(sample, pairs)
+
+    flip_index = torch.tensor(step.layout.flip_index) if reordered and step.layout else torch.empty(0)
+    chosen_on: dict[torch.device, PendingTensor] = {}
+    flip_index_on: dict[torch.device, PendingTensor] = {}
+    changed = reordered + [first for first, _ in pairs]
+    for device in {target.value.device for target in changed if isinstance(target.value, Tensor)}:
+        chosen_on[device] = staging.add(step.chosen, device)
+        flip_index_on[device] = staging.add(flip_index, device)
 
     def choose(target: Target, flipped: Tensor, kept: Tensor) -> Tensor:
+        """Take each sample from `flipped` if it was flipped, and otherwise from `kept`."""
         if target.row is not None or not sample.batched:  # one sample, so the shapes are free to differ
             return flipped if step.chosen[target.row or 0] else kept
-        return torch.where(sent[kept.device][0]().view(len(kept), *[1] * (kept.ndim - 1)), flipped, kept)
+        chosen = chosen_on[kept.device]()
+        broadcast_shape = [len(kept)] + [1] * (kept.ndim - 1)
+        return torch.where(chosen.view(broadcast_shape), flipped, kept)
 
     def relabel(data: dict[Path, Tensor]) -> None:
-        for target in named:
-            old = data[target.path]
-            data[target.path] = choose(target, old.index_select(_dim(target), sent[old.device][1]()), old)
-        for a, b in pairs:
-            first, second = data[a.path], data[b.path]
-            data[a.path], data[b.path] = choose(a, second, first), choose(a, first, second)
+        for target in reordered:
+            kept = data[target.path]
+            flipped = kept.index_select(_points_dim(target), flip_index_on[kept.device]())
+            data[target.path] = choose(target, flipped, kept)
+        for target, partner in pairs:
+            first, second = data[target.path], data[partner.path]
+            data[target.path] = choose(target, second, first)
+            data[partner.path] = choose(target, first, second)
 
     return relabel
 
 
-def _warn_of_singles(sample: Sample, pairs: list[tuple[Target, Target]]) -> None:
+def _warn_of_unpaired(sample: Sample, pairs: list[tuple[Target, Target]]) -> None:
     paired = {target.path for pair in pairs for target in pair}
-    if any(a.kind is Image for a, _ in pairs):
-        alone = [str(t) for t in sample.targets.values() if t.path not in paired and not t.row]
+    if any(first.kind is Image for first, _ in pairs):
+        alone = [str(target) for target in _named_once(sample) if target.path not in paired]
         if alone:
             warnings.warn(
                 f"swap exchanges the views but has no partner for {', '.join(alone)}. In flipped samples "
@@ -60,45 +77,59 @@ def _warn_of_singles(sample: Sample, pairs: list[tuple[Target, Target]]) -> None
             )
 
 
-def _dim(target: Target) -> int:
+def _named_once(sample: Sample) -> list[Target]:
+    """Return the targets for a message to list. A per-sample list is represented by its first entry."""
+    return [target for target in sample.targets.values() if target.row in (None, 0)]
+
+
+def _points_dim(target: Target) -> int:
+    """Return the dimension that runs over the points of keypoints or of their visibility."""
     return -2 if target.kind is KeyPoints else -1
 
 
-def _has_sides(target: Target, step: Relabel) -> bool:
+def _needs_reordering(target: Target, step: Relabel) -> bool:
+    """Whether a flip exchanges any of the target's points. Raises if the layout is missing or wrong."""
     if step.layout is None:
         raise ValueError(
             f"Cannot flip {target} without layout: left and right points must change places. Pass "
             "layout=KeypointLayout(names), or KeypointLayout.from_pairs(count, []) to mirror only."
         )
-    order, count = step.layout.flip_index, target.value.shape[_dim(target)]
-    if order == sorted(order) or target.value.numel() == 0:  # "mirror only" suits any number of points
+    order = step.layout.flip_index
+    if order == sorted(order):  # a layout that exchanges nothing suits any number of points
         return False
+    if target.value.numel() == 0:
+        return False
+    count = target.value.shape[_points_dim(target)]
     if count != len(order):
         raise ValueError(f"{target} has {count} points, but layout has {len(order)}.")
     return True
 
 
 def _paired_targets(sample: Sample, first: Path, second: Path) -> list[tuple[Target, Target]]:
-    sides = []
-    for key in (first, second):
-        side = {path[len(key) :]: t for path, t in sample.targets.items() if path[: len(key)] == key}
-        if not side and sample.count:
-            known = ", ".join(show(path) for path, target in sample.targets.items() if not target.row)
-            raise ValueError(
-                f"swap names {show(key)}, which is no image or typed target. There are: {known}."
-            )
-        sides.append(side)
-    a, b = ({rest: _form(target, sample) for rest, target in side.items()} for side in sides)
-    if a != b:
+    """Pair each target under the key `first` with the one in the same place under `second`."""
+    first_targets = _targets_under(sample, first)
+    second_targets = _targets_under(sample, second)
+    first_specs = {rest: _spec(target, sample) for rest, target in first_targets.items()}
+    second_specs = {rest: _spec(target, sample) for rest, target in second_targets.items()}
+    if first_specs != second_specs:
         raise ValueError(
             f"swap pairs {show(first)} with {show(second)}, but they differ: "
-            f"{', '.join(a.values())} against {', '.join(b.values())}."
+            f"{', '.join(first_specs.values())} against {', '.join(second_specs.values())}."
         )
-    return [(target, sides[1][rest]) for rest, target in sides[0].items()]
+    return [(target, second_targets[rest]) for rest, target in first_targets.items()]
 
 
-def _form(target: Target, sample: Sample) -> str:
-    """What two targets must share to change places."""
+def _targets_under(sample: Sample, key: Path) -> dict[Path, Target]:
+    """Return the targets whose path starts with `key`, by the rest of their path."""
+    found = {path[len(key) :]: target for path, target in sample.targets.items() if path[: len(key)] == key}
+    if not found and sample.count:
+        known = ", ".join(show(target.path) for target in _named_once(sample))
+        raise ValueError(f"swap names {show(key)}, which is no image or typed target. There are: {known}.")
+    return found
+
+
+def _spec(target: Target, sample: Sample) -> str:
+    """Describe what two targets must share to change places."""
     value = target.value
     if not isinstance(value, Tensor):
         return f"PIL image {value.mode}"

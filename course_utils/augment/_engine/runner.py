@@ -9,62 +9,88 @@ from torchvision.transforms.v2.functional import to_pil_image
 from torchvision.tv_tensors import Image
 
 from ..._core.sample import DENSE, Sample, Target
-from ..._core.tree import map_leaves
+from ..._core.tree import Path, map_leaves
 from ...targets import Disparity, Flow, move_disparity, move_flow, own_copy, unwrap, wrap
 from .. import backends
 from ..backends.staging import StagingBuffer
-from ..steps import Affine, AsImage, Convert, Relabel, Step, Warp, moves, output_size, total_matrix, walk
+from ..steps import (
+    Affine,
+    AsImage,
+    Convert,
+    Relabel,
+    Step,
+    Warp,
+    geometric_steps,
+    output_size,
+    total_matrix,
+    walk,
+)
 from .relabel import prepare_relabel
 from .sparse import prepare_sparse
 from .specialise import specialise
 
 
 def apply_steps(tree: Any, sample: Sample, steps: Sequence[Step], backend: str) -> Any:
+    """Return a copy of `tree` in which the steps have been applied to every target of `sample`."""
     _check_geometry(sample, steps)
     # From here on every target has a batch dimension, even a single sample's.
-    given = {path: _as_batch(target, sample) for path, target in sample.targets.items()}
+    inputs = {path: _as_batch(target, sample) for path, target in sample.targets.items()}
+
     # All work is prepared before any begins, so that its parameters go to the device together.
-    staging, dense, images = StagingBuffer(), {}, 0
-    renamings = [prepare_relabel(sample, step, staging) for step in steps if isinstance(step, Relabel)]
-    sparse = prepare_sparse(sample, given, steps, staging)
+    staging = StagingBuffer()
+    relabel_jobs = [prepare_relabel(sample, step, staging) for step in steps if isinstance(step, Relabel)]
+    sparse_jobs = prepare_sparse(sample, inputs, steps, staging)
+    dense_jobs = {}
+    image_index = 0
     for path, target in sample.targets.items():
         if target.kind in DENSE:
-            own = steps if target.row is None else [step.row(target.row) for step in steps]
-            dense[path] = _prepare_dense(given[path], target, own, backend, images, staging)
-            images += target.kind is Image
+            own_steps = steps if target.row is None else [step.row(target.row) for step in steps]
+            dense_jobs[path] = _prepare_dense(inputs[path], target, own_steps, backend, image_index, staging)
+        if target.kind is Image:
+            image_index += 1
 
-    data = {path: job() for path, job in dense.items()}
-    for move in sparse:
-        data |= move()
-    for path, result in data.items():
-        if result.untyped_storage().data_ptr() == given[path].untyped_storage().data_ptr():
-            data[path] = result.clone()
-    for rename in renamings:  # renaming commutes with all other steps
-        rename(data)
+    outputs = {path: job() for path, job in dense_jobs.items()}
+    for job in sparse_jobs:
+        outputs |= job()
+    for path, output in outputs.items():  # A job with nothing to do may have returned its input.
+        if output.untyped_storage().data_ptr() == inputs[path].untyped_storage().data_ptr():
+            outputs[path] = output.clone()
+    for relabel in relabel_jobs:  # The order of relabelling and the other steps does not matter.
+        relabel(outputs)
 
-    size = output_size(steps, sample.size)
-    to_image = any(isinstance(step, AsImage) for step in steps)
-    leaves_pil = to_image or any(isinstance(step, Convert) for step in steps)
-    results = {}
-    for path, target in sample.targets.items():
-        result = data[path] if sample.batched and target.row is None else data[path][0]
-        if isinstance(target.value, PIL.Image.Image):
-            results[path] = Image(result) if leaves_pil else to_pil_image(result, target.value.mode)
-        elif to_image and target.kind is Image:
-            results[path] = result.as_subclass(Image)
-        else:
-            results[path] = wrap(result, target.value, size)
+    results = _restore_types(outputs, sample, steps)
     return map_leaves(lambda path, leaf: results[path] if path in results else own_copy(leaf), tree)
 
 
 def _as_batch(target: Target, sample: Sample) -> Tensor:
+    """Return the target as a plain tensor with a batch dimension."""
     value = target.value
     tensor = unwrap(Image(value) if isinstance(value, PIL.Image.Image) else value)
     return tensor if sample.batched and target.row is None else tensor[None]
 
 
+def _restore_types(outputs: dict[Path, Tensor], sample: Sample, steps: Sequence[Step]) -> dict[Path, Any]:
+    """Undo `_as_batch`: give each output its target's type, unless a step asks for another."""
+    size = output_size(steps, sample.size)
+    to_image = any(isinstance(step, AsImage) for step in steps)
+    pil_to_image = to_image or any(isinstance(step, Convert) for step in steps)
+    results = {}
+    for path, target in sample.targets.items():
+        result = outputs[path] if sample.batched and target.row is None else outputs[path][0]
+        if isinstance(target.value, PIL.Image.Image):
+            results[path] = Image(result) if pil_to_image else to_pil_image(result, target.value.mode)
+        elif to_image and target.kind is Image:
+            results[path] = result.as_subclass(Image)
+        else:
+            results[path] = wrap(result, target.value, size)
+    return results
+
+
 def _check_geometry(sample: Sample, steps: Sequence[Step]) -> None:
-    """Refuse by what the pipeline could draw, so that a mistake fails on the first call, not a later one."""
+    """Refuse warps that would make a target wrong.
+
+    The test is what the pipeline could draw, not what it drew, so that a mistake fails on the first call.
+    """
     for target in sample.targets.values():
         if target.kind is Disparity and any(isinstance(step, Affine) and step.tilts for step in walk(steps)):
             raise ValueError(
@@ -81,12 +107,21 @@ def _check_geometry(sample: Sample, steps: Sequence[Step]) -> None:
 
 
 def _prepare_dense(
-    data: Tensor, target: Target, steps: Sequence[Step], backend: str, images: int, staging: StagingBuffer
+    data: Tensor,
+    target: Target,
+    steps: Sequence[Step],
+    backend: str,
+    image_index: int,
+    staging: StagingBuffer,
 ) -> Callable[[], Tensor]:
-    planes = data.reshape(len(data), data.shape[1:-2].numel(), *data.shape[-2:])
-    own = specialise(steps, target, planes.dtype, planes.shape[1], images)
-    job, matrix = backends.prepare(backend, planes, own, staging), None
-    if target.kind in (Flow, Disparity) and moves(steps):
+    """Return the job that runs the steps on an image, a mask, a flow or a disparity."""
+    channels = data.shape[1:-2].numel()  # a mask may have no channel dimension, or several
+    planes = data.reshape(len(data), channels, *data.shape[-2:])
+    backend_steps = specialise(steps, target, planes.dtype, channels, image_index)
+    job = backends.prepare(backend, planes, backend_steps, staging)
+    matrix = None
+    if target.kind in (Flow, Disparity) and geometric_steps(steps):
+        # The values of these targets are displacements, so a warp changes them as well as their places.
         matrix = staging.add(total_matrix(steps, len(data)), data.device)
 
     def run() -> Tensor:
@@ -94,6 +129,7 @@ def _prepare_dense(
         result = result.reshape(*data.shape[:-2], *result.shape[-2:])
         if matrix is None:
             return result
-        return (move_flow if target.kind is Flow else move_disparity)(result, matrix())
+        move = move_flow if target.kind is Flow else move_disparity
+        return move(result, matrix())
 
     return run

@@ -1,4 +1,4 @@
-"""What a list of steps means for one image, mask or field, so that a backend need not know which it has."""
+"""Adapting steps to one image, mask, flow or disparity, so that a backend need not know which it has."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,44 +11,55 @@ from ...targets import Disparity, Flow
 from ..steps import Blur, Branch, Color, Convert, Erase, Gather, Noise, Standardize, Step, Warp
 from .fills import by_type, channel_values, fill_for
 
+_SEED_STRIDE = 0x9E3779B9  # 2**32 over the golden ratio, whose multiples stay far apart
+
 
 def specialise(
-    steps: Sequence[Step], target: Target, dtype: torch.dtype, channels: int, view: int
+    steps: Sequence[Step], target: Target, dtype: torch.dtype, channels: int, image_index: int
 ) -> list[Step]:
-    """The checked steps for `target`, which is image number `view` of its sample if it is an image."""
-    own: list[Step] = []
+    """Return the steps that a backend runs on `target`, checked and with their arguments resolved.
+
+    If the target is an image, `image_index` is its position among the images of its sample.
+    """
+    result: list[Step] = []
     for step in steps:
         if isinstance(step, Warp):
-            # An unused fill is checked too, or a bad one would wait for the first small picture.
-            fill = fill_for(step.fill, target, dtype, channels) if step.pads or step.fill else None
-            interpolation = step.interpolation if target.kind is Image else "nearest-exact"
-            step = replace(step, fill=fill if step.pads else None, interpolation=interpolation)
-            last = own[-1] if own else None
-            if isinstance(last, Gather) and isinstance(step, Gather) and not (last.pads and step.pads):
-                own[-1] = last.then(step)
+            warp = _specialise_warp(step, target, dtype, channels)
+            last = result[-1] if result else None
+            if isinstance(last, Gather) and isinstance(warp, Gather) and not (last.pads and warp.pads):
+                result[-1] = last.then(warp)
             else:
-                own.append(step)
+                result.append(warp)
         elif isinstance(step, Branch):
             options = tuple(
-                tuple(specialise(option, target, dtype, channels, view)) for option in step.options
+                tuple(specialise(option, target, dtype, channels, image_index)) for option in step.options
             )
             if any(options):
-                own.append(replace(step, options=options))
+                result.append(replace(step, options=options))
         elif isinstance(step, Convert):
-            if (wanted := dtype_for(step, target)) not in (None, dtype):
-                dtype = wanted or dtype
-                own.append(Convert(dtype=dtype, scale=step.scale and target.kind is Image))
+            wanted = dtype_for(step, target)
+            if wanted is not None and wanted != dtype:
+                dtype = wanted
+                result.append(Convert(dtype=dtype, scale=step.scale and target.kind is Image))
         elif target.kind is Image and isinstance(step, Color | Noise | Blur | Erase | Standardize):
             _check_pixels(step, target, dtype, channels)
-            if isinstance(step, Noise | Erase):  # two views of one sample get different noise
-                step = replace(step, seeds=(step.seeds + view * 0x9E3779B9) % 2**32)
+            if isinstance(step, Noise | Erase):  # two images of one sample get different noise
+                step = replace(step, seeds=(step.seeds + image_index * _SEED_STRIDE) % 2**32)
             if isinstance(step, Erase) and step.value is not None:
                 step = replace(step, value=channel_values("value", step.value, target, dtype, channels))
-            own.append(step)
-    return own
+            result.append(step)
+    return result
+
+
+def _specialise_warp(step: Warp, target: Target, dtype: torch.dtype, channels: int) -> Warp:
+    # An unused fill is checked too, or a bad one would go unnoticed until a small picture needs padding.
+    fill = fill_for(step.fill, target, dtype, channels) if step.pads or step.fill else None
+    interpolation = step.interpolation if target.kind is Image else "nearest-exact"
+    return replace(step, fill=fill if step.pads else None, interpolation=interpolation)
 
 
 def dtype_for(step: Convert, target: Target) -> torch.dtype | None:
+    """Return the dtype that `step` gives to `target`, or None if it leaves the target as it is."""
     if not isinstance(step.dtype, dict):
         return step.dtype if target.kind is Image else None
     dtype = by_type("dtype", step.dtype, target)
@@ -58,6 +69,7 @@ def dtype_for(step: Convert, target: Target) -> torch.dtype | None:
 
 
 def _check_pixels(step: Step, target: Target, dtype: torch.dtype, channels: int) -> None:
+    """Refuse an image whose dtype or number of channels does not suit `step`."""
     if not dtype.is_floating_point:
         needs = ""
         if isinstance(step, Standardize):
@@ -75,7 +87,7 @@ def _check_pixels(step: Step, target: Target, dtype: torch.dtype, channels: int)
             f"Colour operations need 1 or 3 channels, but {target} has {channels}."
             + channel_advice(channels, 3)
         )
-    if isinstance(step, Standardize) and not {len(step.mean), len(step.std)} <= {1, channels}:
+    if isinstance(step, Standardize) and not {len(step.mean), len(step.std)}.issubset((1, channels)):
         raise ValueError(
             f"Normalize has mean {step.mean} and std {step.std}, but {target} has {channels} channels."
             + channel_advice(channels, len(step.mean))

@@ -22,6 +22,7 @@ class _Affine(Transform):
         self.center = None if center is None else validation.pair("center", center)
 
     def _warp(self, matrix: Tensor, size: Size, may_tilt: bool) -> list[Step]:
+        # Replayed parameters can tilt the picture even where the settings cannot.
         tilts = may_tilt or self.degrees != (0, 0) or bool(matrix[:, 1, 0].any())
         return [affine_step(type(self).__name__, matrix, size, self.interpolation, self.fill, tilts)]
 
@@ -64,20 +65,18 @@ class RandomRotation(_Affine):
         return {"angle": uniform(self.degrees, count, generator)}
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        matrix = about(self.center, rotation(-draws["angle"]), size)
+        angles = draws["angle"]
+        matrix = about_center(self.center, rotation(-angles), size)
         if self.expand and count:
-            if len(draws["angle"].unique()) > 1:
+            if len(angles.unique()) > 1:
                 raise ValueError(
                     "expand=True gives each angle its own output size, so the results cannot form a batch. "
                     "Rotate single samples, or Pad first and leave expand out."
                 )
-            sides = matrix.new_tensor(size[::-1])
-            reach = matrix[0, :2, :2].abs() @ sides
-            grown = ((sides + reach) / 2 - 1e-4).ceil() - ((sides - reach) / 2 + 1e-4).floor()
-            if draws["angle"][0] % 90 == 0:
-                grown = reach
-            matrix[:, :2, 2] += (grown - sides) / 2
-            size = int(grown[1]), int(grown[0])
+            sides = matrix.new_tensor(size[::-1])  # (width, height)
+            expanded = _expanded_sides(sides, matrix[0, :2, :2], angles[0])
+            matrix[:, :2, 2] += (expanded - sides) / 2
+            size = int(expanded[1]), int(expanded[0])
         return self._warp(matrix, size, may_tilt=False)
 
 
@@ -122,58 +121,75 @@ class RandomAffine(_Affine):
         super().__init__(degrees, interpolation, fill, center)
         self.translate = (0.0, 0.0) if translate is None else validation.pair("translate", translate, 0, 1)
         self.scale = (1.0, 1.0) if scale is None else validation.positive_interval("scale", scale)
-        if isinstance(ends := validation.plain(shear), tuple | list) and len(ends) == 4:
-            self.shear = validation.interval("shear", ends[:2]) + validation.interval("shear", ends[2:])
+        ends = validation.plain(shear)
+        if isinstance(ends, tuple | list) and len(ends) == 4:
+            along_x = validation.interval("shear", ends[:2])
+            along_y = validation.interval("shear", ends[2:])
         else:
-            self.shear = (*symmetric_interval("shear", 0 if shear is None else shear), 0.0, 0.0)
+            along_x = symmetric_interval("shear", 0 if shear is None else shear)
+            along_y = (0.0, 0.0)
+        self.shear = (*along_x, *along_y)
         if max(map(abs, self.shear)) >= 90:
             raise ValueError(f"shear must stay between -90 and 90 degrees, got {shear!r}.")
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        reach = torch.tensor([self.translate[0] * size[1], self.translate[1] * size[0]])
-        return {
-            "angle": uniform(self.degrees, count, generator),
-            "translate": (uniform((-1, 1), (count, 2), generator) * reach).round(),
-            "scale": uniform(self.scale, count, generator),
-            "shear": torch.stack(
-                [uniform(ends, count, generator) for ends in (self.shear[:2], self.shear[2:])], 1
-            ),
-        }
+        max_shift = torch.tensor([self.translate[0] * size[1], self.translate[1] * size[0]])
+        angle = uniform(self.degrees, count, generator)
+        translate = (uniform((-1, 1), (count, 2), generator) * max_shift).round()
+        scale = uniform(self.scale, count, generator)
+        shear_x = uniform(self.shear[:2], count, generator)
+        shear_y = uniform(self.shear[2:], count, generator)
+        shear = torch.stack([shear_x, shear_y], 1)
+        return {"angle": angle, "translate": translate, "scale": scale, "shear": shear}
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
         along_x, along_y = (-draws["shear"].deg2rad().tan()).unbind(1)
-        shear = two_by_two(torch.ones_like(along_x), along_x, along_y, 1 + along_x * along_y)
-        matrix = about(self.center, draws["scale"][:, None, None] * rotation(draws["angle"]) @ shear, size)
+        shear = _two_by_two(torch.ones_like(along_x), along_x, along_y, 1 + along_x * along_y)
+        scaled_rotation = draws["scale"][:, None, None] * rotation(draws["angle"])
+        matrix = about_center(self.center, scaled_rotation @ shear, size)
         matrix[:, :2, 2] += draws["translate"]
         return self._warp(matrix, size, may_tilt=any(self.shear[2:]))
 
 
 def affine_step(name: str, matrix: Tensor, size: Size, interpolation: str, fill: Any, tilts: bool) -> Affine:
-    area = matrix[:, 0, 0] * matrix[:, 1, 1] - matrix[:, 0, 1] * matrix[:, 1, 0]
-    require(
-        (matrix.abs() < 1e8).all((1, 2)) & (area.abs() > 1e-12),
-        name,
-        "the warp must neither be huge nor flatten the image",
-    )
-    # Unlike a resize, v2's affine "nearest" does take the nearest pixel centre.
-    interpolation = "nearest-exact" if interpolation == "nearest" else interpolation
+    """Return the step for `matrix`, once it is known to be invertible. `name` is the transform's."""
+    determinant = matrix[:, 0, 0] * matrix[:, 1, 1] - matrix[:, 0, 1] * matrix[:, 1, 0]
+    bounded = (matrix.abs() < 1e8).all((1, 2))
+    invertible = determinant.abs() > 1e-12
+    require(bounded & invertible, name, "the warp must neither be huge nor flatten the image")
+    if interpolation == "nearest":  # Unlike its resize, v2's affine warp does take the nearest pixel centre.
+        interpolation = "nearest-exact"
     return Affine(matrix=matrix, size=size, interpolation=interpolation, fill=fill, tilts=tilts)
 
 
-def about(center: tuple[float, float] | None, linear: Tensor, size: Size) -> Tensor:
-    """The matrices that apply `linear` (B, 2, 2) around a point (x, y), or around the middle."""
-    linear = linear.round(decimals=14)  # makes a quarter turn exact: cos(90°) would be 6e-17
+def about_center(center: tuple[float, float] | None, linear: Tensor, size: Size) -> Tensor:
+    """Return the matrices (B, 3, 3) that apply `linear` (B, 2, 2) around (x, y), or around the middle."""
+    linear = linear.round(decimals=14)  # This makes a quarter turn exact: cos(90°) would be 6e-17.
     point = linear.new_tensor(center or (size[1] / 2, size[0] / 2))
     matrix = torch.eye(3, dtype=torch.float64).repeat(len(linear), 1, 1)
-    matrix[:, :2, :2], matrix[:, :2, 2] = linear, point - linear @ point
+    matrix[:, :2, :2] = linear
+    matrix[:, :2, 2] = point - linear @ point
     return matrix
 
 
 def rotation(degrees: Tensor) -> Tensor:
-    """Clockwise as displayed, since y points down."""
-    cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
-    return two_by_two(cos, -sin, sin, cos)
+    """Return rotation matrices (B, 2, 2). They turn a displayed picture clockwise, since y points down."""
+    radians = degrees.deg2rad()
+    cos, sin = radians.cos(), radians.sin()
+    return _two_by_two(cos, -sin, sin, cos)
 
 
-def two_by_two(*entries: Tensor) -> Tensor:
+def _two_by_two(*entries: Tensor) -> Tensor:
+    """Return matrices (B, 2, 2), given their four entries row by row."""
     return torch.stack(entries, 1).unflatten(1, (2, 2))
+
+
+def _expanded_sides(sides: Tensor, linear: Tensor, angle: Tensor) -> Tensor:
+    """Return the (width, height) in whole pixels that holds a rotated picture, rounded as in v2."""
+    extent = linear.abs() @ sides
+    if angle % 90 == 0:
+        return extent
+    # Round each edge outwards, unless only a rounding error takes it past a whole pixel.
+    start = ((sides - extent) / 2 + 1e-4).floor()
+    end = ((sides + extent) / 2 - 1e-4).ceil()
+    return end - start

@@ -10,16 +10,17 @@ _PIL_MODES = {0: "nearest", 2: "bilinear", 3: "bicubic"}
 
 
 def check_interpolation(value: Any, allowed: tuple[str, ...]) -> str:
-    """The mode's name, from a string, an `InterpolationMode` or a PIL constant."""
+    """Return the mode's name, given a string, an `InterpolationMode` or a PIL constant."""
     name = getattr(value, "value", value)
-    name = _PIL_MODES.get(name, name) if isinstance(name, int) else name
+    if isinstance(name, int):
+        name = _PIL_MODES.get(name, name)
     if name not in allowed:
         raise ValueError(f"interpolation must be one of {', '.join(allowed)} here; got {value!r}.")
     return name
 
 
 def check_fill(fill: Any) -> Any:
-    """A number, one number for each channel, None, or a dict of those by type."""
+    """Accept a number, one number for each channel, None, or a dict of those by type."""
     if isinstance(fill, Mapping):
         return {key: _check_one_fill(value) for key, value in check_type_keys("fill", fill).items()}
     return _check_one_fill(fill)
@@ -27,8 +28,10 @@ def check_fill(fill: Any) -> Any:
 
 def _check_one_fill(fill: Any) -> Any:
     fill = validation.plain(fill)
+    if fill is None:
+        return None
     values = fill if isinstance(fill, tuple | list) else [fill]
-    if fill is not None and not (values and all(isinstance(value, numbers.Real) for value in values)):
+    if not values or not all(isinstance(value, numbers.Real) for value in values):
         raise TypeError(f"fill must be a number, a sequence of numbers or a dict by type, got {fill!r}.")
     return fill
 
@@ -43,7 +46,7 @@ def check_type_keys(name: str, table: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def symmetric_interval(name: str, value: Any) -> tuple[float, float]:
-    """(low, high) as given, or (-value, value) from one number."""
+    """Return (low, high) as given, or (-value, value) from one number."""
     if isinstance(validation.plain(value), tuple | list):
         return validation.interval(name, value)
     limit = validation.number(name, value, low=0)

@@ -14,6 +14,8 @@ from .._engine.params import Draws, check_input, pack_params, unpack_params
 from .._engine.runner import apply_steps
 from ..steps import Size, Step, output_size
 
+_BOX_ATTEMPTS = 10
+
 
 class Transform(nn.Module):
     """The base class of every transform.
@@ -37,23 +39,23 @@ class Transform(nn.Module):
     backend = "auto"
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        """Random parameters for `count` images of `size`, each a CPU tensor with `count` rows."""
+        """Draw random parameters for `count` images of `size`. Each is a CPU tensor with `count` rows."""
         return {}
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        """The steps that carry out `draws`."""
+        """Return the steps that carry out `draws`."""
         raise NotImplementedError
 
     def _parts(self) -> list[nn.Module]:
-        """What runs, in order. Each part has its own entry in the parameters."""
+        """Return the modules that run, in order. Each has its own entry in the parameters."""
         return [self]
 
-    def _accept(self, tree: Any) -> Any:
-        """A chance to convert the input, for a transform that is the first to see it."""
+    def _convert_input(self, tree: Any) -> Any:
+        """Convert the input before its image is looked for. Called on the first transform to see it."""
         return tree
 
-    def _rewrite(self, steps: list[Step], size: Size) -> list[Step]:
-        """A chance to change the steps of all the parts together."""
+    def _rewrite_steps(self, steps: list[Step], size: Size) -> list[Step]:
+        """Change the steps of all the parts together, just before they run on an image of `size`."""
         return steps
 
     def make_params(self, batch: Any, generator: torch.Generator | None = None) -> dict[str, Any]:
@@ -66,7 +68,8 @@ class Transform(nn.Module):
         Returns:
             A dict of plain data and tensors, which loads with `torch.load(..., weights_only=True)`.
         """
-        return self._run(batch, generator, None, finish=False)[1]
+        _, params = self._run(batch, generator, None, draw_only=True)
+        return params
 
     def forward(
         self, *inputs: Any, generator: torch.Generator | None = None, params: dict[str, Any] | None = None
@@ -85,54 +88,79 @@ class Transform(nn.Module):
                 `generator`.
         """
         if len(inputs) == 2 and generator is None and isinstance(inputs[-1], torch.Generator | None):
-            generator, inputs = inputs[-1], inputs[:-1]
+            generator = inputs[-1]
+            inputs = inputs[:-1]
         if params is not None and generator is not None:
             raise ValueError("Give generator or params, not both: a replay draws nothing.")
-        return self._run(inputs[0] if len(inputs) == 1 else inputs, generator, params, finish=True)[0]
+        tree = inputs[0] if len(inputs) == 1 else inputs
+        result, _ = self._run(tree, generator, params, draw_only=False)
+        return result
 
     def _run(
-        self, tree: Any, generator: torch.Generator | None, params: dict[str, Any] | None, finish: bool
+        self, tree: Any, generator: torch.Generator | None, params: dict[str, Any] | None, draw_only: bool
     ) -> tuple[Any, dict[str, Any]]:
-        """The result and the parameters. Steps pile up until the end, or until a module needs pixels."""
-        if generator is not None and not (
-            isinstance(generator, torch.Generator) and generator.device.type == "cpu"
-        ):
-            raise TypeError(f"generator must be a torch.Generator on the CPU, got {generator!r}.")
+        """Return the result and the parameters.
+
+        Steps are collected, and run together at the end or when a module from outside this package needs
+        pixels. `draw_only` skips the run at the end, so that only the parameters are of use.
+        """
+        _check_generator(generator)
         parts = self._parts()
         names = [type(part).__name__ for part in parts]
-        saved = None if params is None else unpack_params(params, names)
+        read_saved = None if params is None else unpack_params(params, names)
         drawn: list[Draws] = []
         steps: list[Step] = []
-        first = sample = None
+        first_sample: Sample | None = None
+        sample: Sample | None = None  # the input of `steps`
         for position, part in enumerate(parts):
             if not isinstance(part, Transform):
                 # The module may work in place, so it never gets the caller's own tensors.
-                tree = call(part, self._apply_steps(tree, sample, steps) if sample or not position else tree)
-                sample, steps = None, []
+                if sample is not None or position == 0:
+                    tree = self._apply_steps(tree, sample, steps)
+                tree = call(part, tree)
+                sample = None
+                steps = []
                 drawn.append({})
                 continue
             if sample is None:
-                tree = part._accept(tree)
+                tree = part._convert_input(tree)
                 sample = inspect_sample(tree)
-                if first is None and params is not None:
+            if first_sample is None:
+                first_sample = sample
+                if params is not None:
                     check_input(params, sample)
-                first = first or sample
             size = output_size(steps, sample.size)
-            draws = part._draw(sample.count, size, generator if saved is None else torch.Generator())
-            drawn.append(draws if saved is None else saved(position, draws))
-            steps += part._describe(drawn[-1], sample.count, size)
-        result = self._apply_steps(tree, sample, steps) if finish and sample else tree
-        return result, pack_params(first, names, drawn)
+            if read_saved is None:
+                draws = part._draw(sample.count, size, generator)
+            else:
+                # A throwaway draw shows which keys, shapes and dtypes the saved draws must have.
+                draws = read_saved(position, part._draw(sample.count, size, torch.Generator()))
+            drawn.append(draws)
+            steps += part._describe(draws, sample.count, size)
+        if sample is not None and not draw_only:
+            tree = self._apply_steps(tree, sample, steps)
+        return tree, pack_params(first_sample, names, drawn)
 
     def _apply_steps(self, tree: Any, sample: Sample | None, steps: list[Step]) -> Any:
+        """Return a copy of `tree` with the steps applied. Without a `sample` it is a plain copy."""
         if sample is None:
             return map_leaves(lambda _, leaf: own_copy(leaf), tree)
-        return apply_steps(tree, sample, self._rewrite(steps, sample.size), self.backend)
+        return apply_steps(tree, sample, self._rewrite_steps(steps, sample.size), self.backend)
 
     def extra_repr(self) -> str:
         """Return the settings that `repr` shows."""
-        settings = {name: x for name, x in vars(self).items() if name[0] != "_" and name != "training"}
-        return ", ".join(f"{name}={value!r}" for name, value in settings.items() if value is not None)
+        return ", ".join(
+            f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if not name.startswith("_") and name != "training" and value is not None
+        )
+
+
+def _check_generator(generator: Any) -> None:
+    if generator is None:
+        return
+    if not isinstance(generator, torch.Generator) or generator.device.type != "cpu":
+        raise TypeError(f"generator must be a torch.Generator on the CPU, got {generator!r}.")
 
 
 def uniform(bounds: tuple[float, float], shape: Any, generator: torch.Generator | None) -> Tensor:
@@ -147,15 +175,18 @@ def random_boxes(
     count: int,
     generator: torch.Generator | None,
 ) -> tuple[Tensor, Tensor]:
-    """v2's search for a box with a share `scale` of the area and a width over height in `ratio`.
+    """Search, as v2 does, for boxes with a share `scale` of the area and a width over height in `ratio`.
 
-    Each sample takes the first of ten attempts that is no larger than `largest`. Returns the boxes, as
-    (top, left, height, width), and whether any attempt fitted.
+    Each sample takes the first of ten attempts that is no larger than `largest`. Returns the boxes (B, 4), as
+    top, left, height and width, and for each sample (B, 1) whether any attempt fitted.
     """
-    area = size[0] * size[1] * uniform(scale, (count, 10), generator)
-    shape = uniform((math.log(ratio[0]), math.log(ratio[1])), area.shape, generator).exp()
-    sides = torch.stack([area / shape, area * shape], -1).sqrt().round().long()
-    fits = ((sides > 0) & (sides <= torch.tensor(largest))).all(-1)
-    sides = sides[torch.arange(count), fits.int().argmax(1)]
-    corner = (uniform((0, 1), sides.shape, generator) * (torch.tensor(size) - sides + 1)).long()
+    area = size[0] * size[1] * uniform(scale, (count, _BOX_ATTEMPTS), generator)
+    log_ratio = math.log(ratio[0]), math.log(ratio[1])
+    aspect = uniform(log_ratio, area.shape, generator).exp()
+    attempts = torch.stack([area / aspect, area * aspect], -1).sqrt().round().long()
+    fits = ((attempts > 0) & (attempts <= torch.tensor(largest))).all(-1)
+    first_fit = fits.int().argmax(1)
+    sides = attempts[torch.arange(count), first_fit]
+    positions = torch.tensor(size) - sides + 1
+    corner = (uniform((0, 1), sides.shape, generator) * positions).long()
     return torch.cat([corner, sides], 1), fits.any(1, keepdim=True)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
 from ..._core import validation
 from .._engine.params import Draws, box_draws, drawn_boxes, require
@@ -11,7 +12,7 @@ from ..steps import GRAYSCALE, HUE, NOTHING, Blur, Color, Erase, Noise, Size, St
 from .arguments import per_channel, refuse_inplace
 from .base import Transform, random_boxes, uniform
 
-_JITTERS = ("brightness", "contrast", "saturation", "hue")  # in the order of the codes in _steps
+_JITTERS = ("brightness", "contrast", "saturation", "hue")  # indexed by their codes in steps.py
 Strength = float | Sequence[float] | None
 
 
@@ -49,27 +50,30 @@ class ColorJitter(Transform):
         self.saturation = _check_strength("saturation", saturation)
         self.hue = _check_strength("hue", hue)
 
-    def _active(self) -> list[int]:
+    def _active_codes(self) -> list[int]:
         return [code for code, name in enumerate(_JITTERS) if getattr(self, name) is not None]
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        active = self._active()
+        active = self._active_codes()
         shuffle = uniform((0, 1), (count, len(active)), generator).argsort(1)
-        factors = {
-            _JITTERS[code]: uniform(getattr(self, _JITTERS[code]), count, generator) for code in active
-        }
-        return {"order": torch.tensor(active, dtype=torch.int64)[shuffle], **factors}
+        draws = {"order": torch.tensor(active, dtype=torch.int64)[shuffle]}
+        for code in active:
+            name = _JITTERS[code]
+            draws[name] = uniform(getattr(self, name), count, generator)
+        return draws
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        order, active = draws["order"], self._active()
+        active = self._active_codes()
         if not active:
             return []
+        order = draws["order"]
         require(order.sort(1).values == torch.tensor(active), "ColorJitter", f"order must rearrange {active}")
         factors = torch.zeros(count, len(_JITTERS), dtype=torch.float64)
         for code in active:
-            factor = factors[:, code] = draws[_JITTERS[code]]
+            factor = draws[_JITTERS[code]]
             allowed = factor.abs() <= 0.5 if code == HUE else (factor >= 0) & (factor < 1e8)
             require(allowed, "ColorJitter", "hue must be within 0.5 of zero, and the others from 0 to 1e8")
+            factors[:, code] = factor
         return [Color(operations=order, factors=factors.gather(1, order), possible=frozenset(active))]
 
 
@@ -121,19 +125,23 @@ class GaussianBlur(Transform):
         if not all(side % 2 for side in self.kernel_size):
             raise ValueError(f"kernel_size must be odd, got {kernel_size!r}.")
         ends = per_channel("sigma", sigma)
-        self.sigma = validation.positive_interval("sigma", ends * 2 if len(ends) == 1 else ends)
+        if len(ends) == 1:
+            ends = (ends[0], ends[0])
+        self.sigma = validation.positive_interval("sigma", ends)
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
         return {"sigma": uniform(self.sigma, count, generator)}
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
         require(draws["sigma"] > 0, "GaussianBlur", "sigma must be above zero")
-        if any(taps // 2 >= side for taps, side in zip(self.kernel_size, size[::-1], strict=True)):
+        height, width = size
+        kernel_width, kernel_height = self.kernel_size
+        if kernel_width // 2 >= width or kernel_height // 2 >= height:
             raise ValueError(
                 f"kernel_size {self.kernel_size} reaches beyond an image of size {size}. Use a smaller one."
             )
-        offsets = (torch.arange(taps) - taps // 2 for taps in self.kernel_size)
-        across, down = ((-0.5 * (x / draws["sigma"][:, None]) ** 2).softmax(1) for x in offsets)
+        across = _gaussian_weights(kernel_width, draws["sigma"])
+        down = _gaussian_weights(kernel_height, draws["sigma"])
         return [Blur(across=across, down=down)]
 
 
@@ -170,22 +178,20 @@ class RandomErasing(Transform):
         self.p = validation.number("p", p, 0, 1)
         self.scale = validation.interval("scale", scale, 0, 1)
         self.ratio = validation.positive_interval("ratio", ratio)
-        self.value = None if isinstance(value, str) and value == "random" else per_channel("value", value)
+        is_random = isinstance(value, str) and value == "random"
+        self.value = None if is_random else per_channel("value", value)
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        tall = 1 / self.ratio[1], 1 / self.ratio[0]  # here v2's ratio is height over width
-        boxes, found = random_boxes(size, self.scale, tall, (size[0] - 1, size[1] - 1), count, generator)
+        width_over_height = 1 / self.ratio[1], 1 / self.ratio[0]  # v2's ratio is height over width here
+        largest = size[0] - 1, size[1] - 1
+        boxes, found = random_boxes(size, self.scale, width_over_height, largest, count, generator)
         chosen = found & (uniform((0, 1), (count, 1), generator) < self.p)
-        return box_draws(boxes * chosen) | {"seed": torch.randint(2**32, (count,), generator=generator)}
+        boxes = torch.where(chosen, boxes, 0)  # an empty box erases nothing
+        return box_draws(boxes) | {"seed": _noise_seeds(count, generator)}
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        return [
-            Erase(
-                boxes=drawn_boxes(draws, size, "RandomErasing", least=0),
-                value=self.value,
-                seeds=draws["seed"],
-            )
-        ]
+        boxes = drawn_boxes(draws, size, "RandomErasing", min_side=0)
+        return [Erase(boxes=boxes, value=self.value, seeds=draws["seed"])]
 
 
 class GaussianNoise(Transform):
@@ -211,18 +217,30 @@ class GaussianNoise(Transform):
         self.clip = validation.flag("clip", clip)
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        return {"seed": torch.randint(2**32, (count,), generator=generator)}
+        return {"seed": _noise_seeds(count, generator)}
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
         return [Noise(seeds=draws["seed"], mean=self.mean, sigma=self.sigma, clip=self.clip)]
 
 
 def _check_strength(name: str, value: Strength) -> tuple[float, float] | None:
+    """Return the range of one of `ColorJitter`'s factors, or None if it can change nothing."""
     if value is None:
         return None
-    neutral, low, high = (0, -0.5, 0.5) if name == "hue" else (1, 0, math.inf)
+    neutral = 0 if name == "hue" else 1
+    low, high = (-0.5, 0.5) if name == "hue" else (0, math.inf)
     if not isinstance(validation.plain(value), tuple | list):
         spread = validation.number(name, value, 0, high)
         value = max(low, neutral - spread), neutral + spread
     bounds = validation.interval(name, value, low, high)
     return None if bounds == (neutral, neutral) else bounds
+
+
+def _gaussian_weights(length: int, sigma: Tensor) -> Tensor:
+    """Return a kernel (B, length) for each `sigma`, whose weights add up to 1."""
+    offsets = torch.arange(length) - length // 2
+    return (-0.5 * (offsets / sigma[:, None]) ** 2).softmax(1)
+
+
+def _noise_seeds(count: int, generator: torch.Generator | None) -> Tensor:
+    return torch.randint(2**32, (count,), generator=generator)

@@ -18,6 +18,7 @@ from .._engine.params import Draws, require
 from ..steps import AsImage, Branch, Convert, Relabel, Size, Step, output_size
 from .base import Transform, uniform
 
+# How the names of torchvision's random transforms begin.
 _RANDOM_NAME = re.compile("Rand|ColorJitter|GaussianBlur|Elastic|AutoAug|AugMix|Trivial|ScaleJitter|JPEG")
 
 
@@ -54,40 +55,47 @@ class Compose(Transform):
         self.transforms = _check_transforms(transforms, self.backend)
 
     def _parts(self) -> list[nn.Module]:
+        """Flatten each inner `Compose`, unless it merges its warps and this one does not."""
         parts: list[nn.Module] = []
         for child in self.transforms:
-            dissolves = isinstance(child, Compose) and (self.merge_warps or not child.merge_warps)
-            parts += child._parts() if isinstance(child, Compose) and dissolves else [child]
+            if isinstance(child, Compose) and (self.merge_warps or not child.merge_warps):
+                parts += child._parts()
+            else:
+                parts.append(child)
         return parts
 
-    def _accept(self, tree: Any) -> Any:
-        return _own(self._parts())[0]._accept(tree)
+    def _convert_input(self, tree: Any) -> Any:
+        first_part = _require_own_transforms(self._parts())[0]
+        return first_part._convert_input(tree)
 
-    def _rewrite(self, steps: list[Step], size: Size) -> list[Step]:
+    def _rewrite_steps(self, steps: list[Step], size: Size) -> list[Step]:
         return merge_warps(steps, size) if self.merge_warps else steps
 
-    # The two below serve a Compose that runs as one part of something larger.
+    # `_draw` and `_describe` are called only on a Compose that is one part of a larger transform.
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
         return _draw_chain("", self._parts(), count, size, generator)
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        return self._rewrite(_describe_chain("", self._parts(), draws, count, size), size)
+        steps = _describe_chain("", self._parts(), draws, count, size)
+        return self._rewrite_steps(steps, size)
 
 
 class _Chooser(Transform):
-    """Each sample runs one of several chains. All of them draw for every sample; only one does any work."""
+    """Sends each sample through one of several chains of transforms. Every chain draws for every sample."""
 
     def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
         super().__init__()
         self.transforms = _check_transforms(transforms, "auto")
-        for child in _own(self.transforms):
-            _own(child._parts())
+        for child in _require_own_transforms(self.transforms):
+            _require_own_transforms(child._parts())
 
     def _chains(self) -> list[list[nn.Module]]:
+        """Return the chains to choose from."""
         raise NotImplementedError
 
     def _choose(self, count: int, generator: torch.Generator | None) -> Tensor:
+        """Draw the number of a chain for each sample."""
         raise NotImplementedError
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
@@ -97,9 +105,11 @@ class _Chooser(Transform):
         return draws
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        name, choice = type(self).__name__, draws["choice"]
+        name = type(self).__name__
+        choice = draws["choice"]
         options = [
-            _describe_chain(f"{n}.", chain, draws, count, size) for n, chain in enumerate(self._chains())
+            _describe_chain(f"{number}.", chain, draws, count, size)
+            for number, chain in enumerate(self._chains())
         ]
         require((choice >= 0) & (choice < len(options)), name, f"choice must be from 0 to {len(options) - 1}")
         if any(isinstance(step, Convert | AsImage) for option in options for step in option):
@@ -114,14 +124,18 @@ class _Chooser(Transform):
                 f"{name} would give sizes {sizes} within one batch. Use it on single samples, "
                 "or end each option at one size."
             )
-        renamings = [
-            replace(step, chosen=step.chosen & (choice == number))
-            for number, option in enumerate(options)
-            for step in option
-            if isinstance(step, Relabel)
-        ]
-        work = tuple(tuple(step for step in option if not isinstance(step, Relabel)) for option in options)
-        return [Branch(choice=choice, options=work, size=sizes[0]), *renamings]
+        # The engine looks for Relabel steps at the top level only, so they move out of the branch.
+        relabels: list[Step] = []
+        branch_options = []
+        for number, option in enumerate(options):
+            kept = []
+            for step in option:
+                if isinstance(step, Relabel):
+                    relabels.append(replace(step, chosen=step.chosen & (choice == number)))
+                else:
+                    kept.append(step)
+            branch_options.append(tuple(kept))
+        return [Branch(choice=choice, options=tuple(branch_options), size=sizes[0]), *relabels]
 
 
 class RandomApply(_Chooser):
@@ -185,19 +199,23 @@ class RandomChoice(_Chooser):
         return [[child] for child in self.transforms]
 
     def _choose(self, count: int, generator: torch.Generator | None) -> Tensor:
-        limits = torch.tensor(self.p, dtype=torch.float64).cumsum(0)
-        return torch.bucketize(uniform((0, 1), count, generator), limits / limits[-1], right=True)
+        cumulative = torch.tensor(self.p, dtype=torch.float64).cumsum(0)
+        return torch.bucketize(uniform((0, 1), count, generator), cumulative / cumulative[-1], right=True)
 
 
 class Outside(nn.Module):
-    """A function as a module, or a torchvision transform that should not draw once for a batch unnoticed."""
+    """Wraps a plain function, or a random torchvision transform, so that it can be a part of a `Compose`.
+
+    It warns when a torchvision transform would draw once for a whole batch. Stored parameters and pickles
+    hold the name of this class, so it cannot change.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
         self.function = function
 
     def forward(self, tree: Any) -> Any:
-        if _draws_once(self.function) and any(isinstance(x, Tensor) and x.ndim == 4 for _, x in leaves(tree)):
+        if _is_random_torchvision(self.function) and _holds_batch(tree):
             warnings.warn(
                 f"torchvision's {type(self.function).__name__} draws once for the whole batch. Use its "
                 "namesake in course_utils.augment if there is one, or apply it in the dataset.",
@@ -206,7 +224,11 @@ class Outside(nn.Module):
         return call(self.function, tree)
 
 
-def _draws_once(function: Any) -> bool:
+def _holds_batch(tree: Any) -> bool:
+    return any(isinstance(leaf, Tensor) and leaf.ndim == 4 for _, leaf in leaves(tree))
+
+
+def _is_random_torchvision(function: Any) -> bool:
     kind = type(function)
     return kind.__module__.startswith("torchvision.") and bool(_RANDOM_NAME.match(kind.__name__))
 
@@ -224,13 +246,18 @@ def _check_transforms(transforms: Any, backend: str) -> nn.ModuleList:
             raise ValueError(
                 f"transforms[{position}] asks for backend {part.backend!r}. Set it on the outermost Compose."
             )
-        modules.append(part if isinstance(part, nn.Module) and not _draws_once(part) else Outside(part))
+        if isinstance(part, nn.Module) and not _is_random_torchvision(part):
+            modules.append(part)
+        else:
+            modules.append(Outside(part))
     if not modules:
         raise ValueError("transforms is empty. Pass at least one transform.")
     return modules
 
 
-def _own(parts: Iterable[nn.Module]) -> list[Transform]:
+def _require_own_transforms(parts: Iterable[nn.Module]) -> list[Transform]:
+    """Return the parts, all of which must be transforms of this package."""
+    transforms = []
     for part in parts:
         if not isinstance(part, Transform):
             raise TypeError(
@@ -238,26 +265,28 @@ def _own(parts: Iterable[nn.Module]) -> list[Transform]:
                 "inside RandomApply, RandomChoice or an inner Compose with merge_warps. Move it to the "
                 "outer Compose; on single samples, torchvision's RandomApply or RandomChoice can hold it."
             )
-    return [part for part in parts if isinstance(part, Transform)]
+        transforms.append(part)
+    return transforms
 
 
 def _draw_chain(
     prefix: str, parts: list[nn.Module], count: int, size: Size, generator: torch.Generator | None
 ) -> Draws:
-    """The draws of several transforms in one dict, under keys such as "0.top"."""
+    """Return the draws of several transforms in one dict, under keys such as "0.top"."""
     draws: Draws = {}
-    for position, part in enumerate(_own(parts)):
-        own = part._draw(count, size, generator)
-        draws |= {f"{prefix}{position}.{key}": value for key, value in own.items()}
-        if position + 1 < len(parts):
-            size = output_size(part._describe(own, count, size), size)
+    for position, part in enumerate(_require_own_transforms(parts)):
+        part_draws = part._draw(count, size, generator)
+        draws |= {f"{prefix}{position}.{key}": value for key, value in part_draws.items()}
+        if position + 1 < len(parts):  # the next part draws for the size that this one gives
+            size = output_size(part._describe(part_draws, count, size), size)
     return draws
 
 
 def _describe_chain(prefix: str, parts: list[nn.Module], draws: Draws, count: int, size: Size) -> list[Step]:
+    """Return the steps of several transforms, given the draws that `_draw_chain` made for them."""
     steps: list[Step] = []
-    for position, part in enumerate(_own(parts)):
+    for position, part in enumerate(_require_own_transforms(parts)):
         start = f"{prefix}{position}."
-        own = {key.removeprefix(start): value for key, value in draws.items() if key.startswith(start)}
-        steps += part._describe(own, count, output_size(steps, size))
+        part_draws = {key.removeprefix(start): value for key, value in draws.items() if key.startswith(start)}
+        steps += part._describe(part_draws, count, output_size(steps, size))
     return steps

@@ -34,8 +34,12 @@ class ToDtype(Transform):
 
     def __init__(self, dtype: torch.dtype | Mapping[Any, torch.dtype | None], scale: bool = False) -> None:
         super().__init__()
-        self.dtype = check_type_keys("dtype", dtype) if isinstance(dtype, Mapping) else dtype
-        wanted = [x for x in dtype.values() if x is not None] if isinstance(dtype, Mapping) else [dtype]
+        if isinstance(dtype, Mapping):
+            self.dtype: Any = check_type_keys("dtype", dtype)
+            wanted = [x for x in dtype.values() if x is not None]
+        else:
+            self.dtype = dtype
+            wanted = [dtype]
         if not all(isinstance(x, torch.dtype) for x in wanted):
             raise TypeError(f"dtype must be a torch.dtype, or a dict of them by type; got {dtype!r}.")
         self.scale = validation.flag("scale", scale)
@@ -65,7 +69,8 @@ class Normalize(Transform):
     def __init__(self, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> None:
         super().__init__()
         refuse_inplace(inplace)
-        self.mean, self.std = per_channel("mean", mean), per_channel("std", std)
+        self.mean = per_channel("mean", mean)
+        self.std = per_channel("std", std)
         if 0 in self.std:
             raise ValueError(f"std must not hold a zero, got {std!r}.")
 
@@ -91,22 +96,28 @@ class ToImage(Transform):
         ('Image', torch.Size([3, 20, 30]), torch.uint8)
     """
 
-    def _accept(self, tree: Any) -> Any:
+    def _convert_input(self, tree: Any) -> Any:
+        """Turn the first NumPy picture into an `Image`, unless something else is already the image."""
         found = dict(leaves(tree))
         if any(isinstance(leaf, Image | PIL.Image.Image) for leaf in found.values()):
             return tree
         for path, leaf in found.items():
             if type(leaf) is torch.Tensor and leaf.ndim >= 3:
-                break
+                return tree
             if isinstance(leaf, np.ndarray) and leaf.ndim in (2, 3):
-                if leaf.ndim == 3 and leaf.shape[0] <= 4 < leaf.shape[2]:
-                    raise ValueError(
-                        f"A NumPy image must be (H, W, C), got {leaf.shape}. "
-                        "If the channels already come first, wrap it in tv_tensors.Image."
-                    )
-                found[path] = Image(torch.from_numpy(np.atleast_3d(leaf).transpose(2, 0, 1).copy()))
+                found[path] = _image_from_array(leaf)
                 return map_leaves(lambda where, _: found[where], tree)
         return tree
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
         return [AsImage()]
+
+
+def _image_from_array(array: np.ndarray) -> Image:
+    if array.ndim == 3 and array.shape[0] <= 4 and array.shape[2] > 4:
+        raise ValueError(
+            f"A NumPy image must be (H, W, C), got {array.shape}. "
+            "If the channels already come first, wrap it in tv_tensors.Image."
+        )
+    channels_first = np.atleast_3d(array).transpose(2, 0, 1)
+    return Image(torch.from_numpy(channels_first.copy()))

@@ -42,7 +42,8 @@ class Pad(Transform):
     def __init__(self, padding: int | Sequence[int], fill: Any = 0, padding_mode: str = "constant") -> None:
         super().__init__()
         self.padding = _check_padding(padding)
-        self.fill, self.padding_mode = _check_border(fill, padding_mode)
+        self.fill = _check_fill_for_mode(fill, padding_mode)
+        self.padding_mode = padding_mode
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
         return [_pad(self.padding, count, size, self.fill, self.padding_mode)]
@@ -70,12 +71,15 @@ class CenterCrop(Transform):
     def __init__(self, size: int | Sequence[int], *, fill: Any = 0) -> None:
         super().__init__()
         self.size = validation.size("size", size)
-        self.fill, _ = _check_border(fill, "constant")
+        self.fill = _check_fill_for_mode(fill, "constant")
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        rows, columns = (have - want for have, want in zip(size, self.size, strict=True))
-        top, left = (round(spare / 2) if spare >= 0 else -(-spare // 2) for spare in (rows, columns))
-        return [_pad((-left, -top, left - columns, top - rows), count, size, self.fill, "constant")]
+        spare_rows = size[0] - self.size[0]
+        spare_columns = size[1] - self.size[1]
+        top = _center_offset(spare_rows)
+        left = _center_offset(spare_columns)
+        padding = -left, -top, left - spare_columns, top - spare_rows  # negative padding crops
+        return [_pad(padding, count, size, self.fill, "constant")]
 
 
 class RandomCrop(Transform):
@@ -115,21 +119,25 @@ class RandomCrop(Transform):
         self.size = validation.size("size", size)
         self.padding = None if padding is None else _check_padding(padding)
         self.pad_if_needed = validation.flag("pad_if_needed", pad_if_needed)
-        self.fill, self.padding_mode = _check_border(fill, padding_mode)
+        self.fill = _check_fill_for_mode(fill, padding_mode)
+        self.padding_mode = padding_mode
 
     def _padding_for(self, size: Size) -> Padding:
-        left, top, right, bottom = padding = self.padding or (0, 0, 0, 0)
-        padded = _padded(size, padding)
-        rows, columns = (max(0, want - have) for have, want in zip(padded, self.size, strict=True))
-        if (rows or columns) and not self.pad_if_needed:
+        """Return the padding that was asked for, plus whatever an image of `size` needs to hold the crop."""
+        padding = self.padding or (0, 0, 0, 0)
+        padded = _padded_size(size, padding)
+        missing_rows = max(0, self.size[0] - padded[0])
+        missing_columns = max(0, self.size[1] - padded[1])
+        if (missing_rows or missing_columns) and not self.pad_if_needed:
             raise ValueError(
                 f"RandomCrop's size {self.size} is larger than the image, which is {padded} with padding. "
                 "Use a smaller size, or pad_if_needed=True."
             )
-        return left + columns, top + rows, right + columns, bottom + rows
+        left, top, right, bottom = padding
+        return left + missing_columns, top + missing_rows, right + missing_columns, bottom + missing_rows
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        height, width = _padded(size, self._padding_for(size))
+        height, width = _padded_size(size, self._padding_for(size))
         return {
             "top": torch.randint(height - self.size[0] + 1, (count,), generator=generator),
             "left": torch.randint(width - self.size[1] + 1, (count,), generator=generator),
@@ -137,7 +145,8 @@ class RandomCrop(Transform):
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
         pad = _pad(self._padding_for(size), count, size, self.fill, self.padding_mode)
-        top, left, (height, width) = draws["top"], draws["left"], self.size
+        top, left = draws["top"], draws["left"]
+        height, width = self.size
         inside = (top >= 0) & (top <= pad.size[0] - height) & (left >= 0) & (left <= pad.size[1] - width)
         require(inside, "RandomCrop", "top and left must keep the crop inside the padded image")
         crop = Gather(
@@ -154,11 +163,13 @@ def _check_padding(padding: Any) -> Padding:
     sides = list(padding) if isinstance(padding, tuple | list) else [padding]
     if len(sides) not in (1, 2, 4):
         raise ValueError(f"padding must be 1, 2 or 4 integers, got {padding!r}.")
-    left, top, right, bottom = (validation.integer("padding", side, low=None) for side in (sides * 4)[:4])
+    sides *= 4 // len(sides)
+    left, top, right, bottom = (validation.integer("padding", side, low=None) for side in sides)
     return left, top, right, bottom
 
 
-def _check_border(fill: Any, mode: str) -> tuple[Any, str]:
+def _check_fill_for_mode(fill: Any, mode: str) -> Any:
+    """Check both, and return the fill of a `Gather`. It is None in the modes that repeat pixels."""
     if mode not in ("constant", "edge", "reflect", "symmetric"):
         raise ValueError(f"padding_mode must be constant, edge, reflect or symmetric; got {mode!r}.")
     fill = check_fill(fill)
@@ -167,24 +178,33 @@ def _check_border(fill: Any, mode: str) -> tuple[Any, str]:
             raise ValueError(
                 f"fill={fill!r} has no effect with padding_mode={mode!r}. Leave one of them out."
             )
-        return None, mode
+        return None
     if isinstance(fill, dict):
-        return {key: 0 if value is None else value for key, value in fill.items()}, mode
-    return 0 if fill is None else fill, mode
+        return {key: 0 if value is None else value for key, value in fill.items()}
+    return 0 if fill is None else fill
 
 
-def _padded(size: Size, padding: Padding) -> Size:
+def _center_offset(spare: int) -> int:
+    """Return where a central crop starts, rounded as in v2. It is negative if the image is too small."""
+    if spare >= 0:
+        return round(spare / 2)
+    missing = -spare
+    return -(missing // 2)
+
+
+def _padded_size(size: Size, padding: Padding) -> Size:
     left, top, right, bottom = padding
     return size[0] + top + bottom, size[1] + left + right
 
 
 def _pad(padding: Padding, count: int, size: Size, fill: Any, mode: str) -> Gather:
     left, top, right, bottom = padding
-    if min(_padded(size, padding)) < 1:
+    padded = _padded_size(size, padding)
+    if min(padded) < 1:
         raise ValueError(f"padding {padding} leaves nothing of an image of size {size}.")
     return Gather(
         matrix=axis_matrix(1, left, 1, top, count),
-        size=_padded(size, padding),
+        size=padded,
         rows=_padded_axis(size[0], top, bottom, mode).expand(count, -1),
         columns=_padded_axis(size[1], left, right, mode).expand(count, -1),
         fill=fill,
@@ -193,11 +213,17 @@ def _pad(padding: Padding, count: int, size: Size, fill: Any, mode: str) -> Gath
 
 
 def _padded_axis(length: int, before: int, after: int, mode: str) -> Tensor:
+    """Return the indices of a `Gather` along one padded axis."""
     index = torch.arange(-before, length + after)
-    if mode in ("reflect", "symmetric"):
-        repeats_edge = mode == "symmetric"
-        period = max(1, 2 * length if repeats_edge else 2 * length - 2)
-        source = torch.minimum(index % period, period - repeats_edge - index % period)
+    if mode == "reflect":  # 0 1 2 1, 0 1 2 1, ...
+        period = max(1, 2 * length - 2)
+        phase = index % period
+        source = torch.minimum(phase, period - phase)
+    elif mode == "symmetric":  # 0 1 2 2 1 0, 0 1 2 2 1 0, ...
+        period = 2 * length
+        phase = index % period
+        source = torch.minimum(phase, period - 1 - phase)
     else:
         source = index.clamp(0, length - 1)
-    return torch.where((index < 0) | (index >= length), ~source, source)
+    is_padding = (index < 0) | (index >= length)
+    return torch.where(is_padding, ~source, source)

@@ -1,9 +1,10 @@
-"""Mirrors."""
+"""Horizontal and vertical flips."""
 
 from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..._core import validation
 from ..._core.tree import Path, show
@@ -26,16 +27,21 @@ class _Flip(Transform):
         return {"flip": uniform((0, 1), count, generator) < self.p}
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        chosen, (height, width) = draws["flip"], size
-        x, y = (chosen.long() * (self._horizontal == horizontal) for horizontal in (True, False))
-        mirror = Gather(
-            matrix=axis_matrix(1 - 2 * x, x * width, 1 - 2 * y, y * height, count),
-            size=size,
-            rows=(y[:, None] * (height - 1) - torch.arange(height)).abs(),
-            columns=(x[:, None] * (width - 1) - torch.arange(width)).abs(),
-        )
-        names = Relabel(chosen=chosen, horizontal=self._horizontal, layout=self.layout, swap=self.swap or ())
-        return [mirror, names]
+        chosen = draws["flip"]
+        height, width = size
+        sign = torch.where(chosen, -1, 1)
+        if self._horizontal:
+            matrix = axis_matrix(sign, torch.where(chosen, width, 0), 1, 0, count)
+            rows = torch.arange(height).expand(count, -1)
+            columns = _flipped_axis(width, chosen)
+        else:
+            matrix = axis_matrix(1, 0, sign, torch.where(chosen, height, 0), count)
+            rows = _flipped_axis(height, chosen)
+            columns = torch.arange(width).expand(count, -1)
+        return [
+            Gather(matrix=matrix, size=size, rows=rows, columns=columns),
+            Relabel(chosen=chosen, horizontal=self._horizontal, layout=self.layout, swap=self.swap or ()),
+        ]
 
 
 class RandomHorizontalFlip(_Flip):
@@ -88,14 +94,31 @@ class RandomVerticalFlip(_Flip):
     _horizontal = False
 
 
+def _flipped_axis(length: int, chosen: Tensor) -> Tensor:
+    """Return each sample's indices along one axis, reversed in the `chosen` samples."""
+    index = torch.arange(length)
+    return torch.where(chosen[:, None], index.flip(0), index)
+
+
 def _check_swap(swap: Any) -> tuple[tuple[Path, Path], ...]:
-    given = list(swap.items() if isinstance(swap, dict) else swap) if isinstance(swap, Iterable) else [swap]
-    if len(given) == 2 and not isinstance(swap, str) and all(isinstance(key, str | int) for key in given):
-        given = [given]
-    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in given):
+    """Return pairs of paths, given several pairs of keys, a dict of them, or one pair."""
+    if isinstance(swap, dict):
+        pairs: list[Any] = list(swap.items())
+    elif isinstance(swap, Iterable):
+        pairs = list(swap)
+    else:
+        pairs = [swap]
+    if len(pairs) == 2 and not isinstance(swap, str) and all(isinstance(key, str | int) for key in pairs):
+        pairs = [pairs]  # one pair, given without a list around it
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise ValueError(f"swap must hold pairs of keys, such as [('left', 'right')]; got {swap!r}.")
-    keys = [key if isinstance(key, tuple) else (key,) for pair in given for key in pair]
-    for position, key in enumerate(keys):
-        if any(key[: len(other)] == other[: len(key)] for other in keys[:position]):
-            raise ValueError(f"swap names {show(key)} twice. A key can have only one partner.")
-    return tuple(zip(keys[::2], keys[1::2], strict=True))
+    paths = [key if isinstance(key, tuple) else (key,) for pair in pairs for key in pair]
+    for position, path in enumerate(paths):
+        if any(_overlap(path, earlier) for earlier in paths[:position]):
+            raise ValueError(f"swap names {show(path)} twice. A key can have only one partner.")
+    return tuple(zip(paths[::2], paths[1::2], strict=True))
+
+
+def _overlap(first: Path, second: Path) -> bool:
+    """Whether the paths are equal, or one leads into the other."""
+    return first[: len(second)] == second[: len(first)]

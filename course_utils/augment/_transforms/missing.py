@@ -12,16 +12,17 @@ _INSTEAD = {
     "Transform": "Any module or function can sit in Compose, so subclass torch.nn.Module.",
     "functional": "Import it from torchvision.transforms.v2.",
 }
-_ONE_SCALE = "For a random size that a whole batch shares, see course_utils.ScaledBatchSampler."
+_RANDOM_SIZE_ADVICE = "For a random size that a whole batch shares, see course_utils.ScaledBatchSampler."
 
 
 def explain(name: str) -> NoReturn:
-    """The package's `__getattr__`."""
+    """Raise an `AttributeError` with advice, if there is any. This is the package's `__getattr__`."""
     advice = _INSTEAD.get(name, "")
     if not advice and name[:1].isupper() and hasattr(v2, name):
         advice = f"torchvision.transforms.v2.{name} can sit in this package's Compose."
         if name in ("RandomResize", "RandomShortestSize", "ScaleJitter"):
-            advice += f" {_ONE_SCALE}"
-    raise AttributeError(
-        f"module 'course_utils.augment' has no attribute {name!r}" + (advice and f". {advice}")
-    )
+            advice += f" {_RANDOM_SIZE_ADVICE}"
+    message = f"module 'course_utils.augment' has no attribute {name!r}"
+    if advice:
+        message += f". {advice}"
+    raise AttributeError(message)

@@ -22,22 +22,30 @@ from ..steps import (
     Size,
     Step,
 )
-from .affine import about, affine_step, rotation
+from .affine import about_center, affine_step, rotation
 from .arguments import check_fill, check_interpolation
 from .base import Transform, uniform
 
-# v2's list, in v2's order. Stored parameters hold these numbers.
-OPERATIONS = (
-    *("Identity", "ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate"),
-    *("Brightness", "Color", "Contrast", "Sharpness", "Posterize", "Solarize", "AutoContrast", "Equalize"),
-)
+# v2's operations, each with its code in a Color step. Stored parameters hold positions in this table.
+_OPERATIONS = {
+    "Identity": NOTHING,
+    "ShearX": NOTHING,
+    "ShearY": NOTHING,
+    "TranslateX": NOTHING,
+    "TranslateY": NOTHING,
+    "Rotate": NOTHING,
+    "Brightness": BRIGHTNESS,
+    "Color": SATURATION,
+    "Contrast": CONTRAST,
+    "Sharpness": SHARPNESS,
+    "Posterize": POSTERIZE,
+    "Solarize": SOLARIZE,
+    "AutoContrast": AUTOCONTRAST,
+    "Equalize": EQUALIZE,
+}
+_COLOR_CODES = tuple(_OPERATIONS.values())
 _SHEAR_X, _SHEAR_Y, _TRANSLATE_X, _TRANSLATE_Y, _ROTATE = range(1, 6)
-_POSTERIZE = OPERATIONS.index("Posterize")  # the ones before it have a sign
-_COLOR_CODES = (
-    *[NOTHING] * (_ROTATE + 1),
-    *(BRIGHTNESS, SATURATION, CONTRAST, SHARPNESS),
-    *(POSTERIZE, SOLARIZE, AUTOCONTRAST, EQUALIZE),
-)
+_FIRST_UNSIGNED = list(_OPERATIONS).index("Posterize")  # earlier operations get a random sign
 
 
 class _Policy(Transform):
@@ -47,7 +55,7 @@ class _Policy(Transform):
         self.interpolation = check_interpolation(interpolation, ("nearest", "bilinear"))
         self.fill = check_fill(fill)
 
-    def _pick(
+    def _draw_operations(
         self,
         levels: Tensor,
         generator: torch.Generator | None,
@@ -55,41 +63,59 @@ class _Policy(Transform):
         shift: tuple[float, float],
         angle: float,
         blend: float,
-        bits: int,
+        dropped_bits: int,
     ) -> Draws:
-        """An operation and a signed magnitude for each of `levels`. The other arguments are the strongest."""
+        """Draw an operation and a signed magnitude for each entry of `levels`.
+
+        The arguments from `shear` on are the magnitudes at the highest level. `blend` serves brightness,
+        colour, contrast and sharpness, and `dropped_bits` serves posterize.
+        """
         bins = self.num_magnitude_bins
-        rising = [torch.linspace(0, end, bins) for end in (0, shear, shear, *shift, angle, *[blend] * 4)]
-        kept_bits = (8 - torch.arange(bins) / ((bins - 1) / bits)).round()
-        table = torch.stack([*rising, kept_bits, torch.linspace(1, 0, bins), *rising[:1] * 2]).double()
-        operation = torch.randint(len(OPERATIONS), levels.shape, generator=generator)
-        negative = (uniform((0, 1), levels.shape, generator) < 0.5) & (operation < _POSTERIZE)
-        return {"operation": operation, "magnitude": table[operation, levels] * (1 - 2 * negative)}
+        unused = torch.zeros(bins)
+        shears = torch.linspace(0, shear, bins)
+        blends = torch.linspace(0, blend, bins)
+        by_level = {
+            "Identity": unused,
+            "ShearX": shears,
+            "ShearY": shears,
+            "TranslateX": torch.linspace(0, shift[0], bins),
+            "TranslateY": torch.linspace(0, shift[1], bins),
+            "Rotate": torch.linspace(0, angle, bins),
+            "Brightness": blends,
+            "Color": blends,
+            "Contrast": blends,
+            "Sharpness": blends,
+            "Posterize": (8 - torch.arange(bins) / ((bins - 1) / dropped_bits)).round(),
+            "Solarize": torch.linspace(1, 0, bins),
+            "AutoContrast": unused,
+            "Equalize": unused,
+        }
+        table = torch.stack([by_level[name] for name in _OPERATIONS]).double()
+        operation = torch.randint(len(_OPERATIONS), levels.shape, generator=generator)
+        negative = (uniform((0, 1), levels.shape, generator) < 0.5) & (operation < _FIRST_UNSIGNED)
+        magnitude = table[operation, levels]
+        return {"operation": operation, "magnitude": torch.where(negative, -magnitude, magnitude)}
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        name, operations, magnitudes = type(self).__name__, draws["operation"], draws["magnitude"]
-        require((operations >= 0) & (operations < len(OPERATIONS)), name, "operation must be from 0 to 13")
+        name = type(self).__name__
+        operations, magnitudes = draws["operation"], draws["magnitude"]
+        require((operations >= 0) & (operations < len(_OPERATIONS)), name, "operation must be from 0 to 13")
         codes = torch.tensor(_COLOR_CODES)[operations]
-        factors = magnitudes + (operations < _POSTERIZE)
-        most = torch.where(codes == POSTERIZE, 8, torch.where(codes == SOLARIZE, 1, 1e8))
-        require(
-            (codes == NOTHING) | ((factors >= 0) & (factors <= most)),
-            name,
-            "a colour magnitude is too large",
-        )
+        # A signed magnitude is a distance from the factor 1, which changes nothing.
+        factors = torch.where(operations < _FIRST_UNSIGNED, magnitudes + 1, magnitudes)
+        max_factors = torch.where(codes == SOLARIZE, 1, 1e8)
+        max_factors = torch.where(codes == POSTERIZE, 8, max_factors)
+        in_range = (factors >= 0) & (factors <= max_factors)
+        require((codes == NOTHING) | in_range, name, "a colour magnitude is too large")
+        # Each slot is a warp and then a colour step. At most one of the two changes a given sample.
         steps: list[Step] = []
         for slot, (operation, magnitude) in enumerate(zip(operations.T, magnitudes.T, strict=True)):
-            amount = magnitude * (
-                operation == torch.arange(_ROTATE + 1)[:, None]
-            )  # zero for other operations
-            matrix = about(None, rotation(-amount[_ROTATE]), size)
-            matrix[:, 0, 1] -= amount[_SHEAR_X]  # v2 shears about the top left corner
-            matrix[:, 1, 0] -= amount[_SHEAR_Y]
-            matrix[:, :2, 2] += amount[[_TRANSLATE_X, _TRANSLATE_Y]].T.trunc()
+            matrix = _geometric_matrix(operation, magnitude, size)
             warp = affine_step(name, matrix, size, self.interpolation, self.fill, tilts=True)
             geometric = (operation >= _SHEAR_X) & (operation <= _ROTATE)
             steps.append(Branch(choice=geometric.long(), options=((), (warp,)), size=size))
-            code, factor = codes[:, slot, None], factors[:, slot, None]
+            code = codes[:, slot, None]
+            factor = factors[:, slot, None]
             steps.append(Color(operations=code, factors=factor, possible=frozenset(_COLOR_CODES)))
         return steps
 
@@ -137,11 +163,11 @@ class RandAugment(_Policy):
             )
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        levels, shift = (
-            torch.full((count, self.num_ops), self.magnitude),
-            (150 / 331 * size[1], 150 / 331 * size[0]),
+        levels = torch.full((count, self.num_ops), self.magnitude)
+        shift = 150 / 331 * size[1], 150 / 331 * size[0]  # v2's share of the width and the height
+        return self._draw_operations(
+            levels, generator, shear=0.3, shift=shift, angle=30, blend=0.9, dropped_bits=4
         )
-        return self._pick(levels, generator, shear=0.3, shift=shift, angle=30, blend=0.9, bits=4)
 
 
 class TrivialAugmentWide(_Policy):
@@ -173,4 +199,17 @@ class TrivialAugmentWide(_Policy):
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
         levels = torch.randint(self.num_magnitude_bins, (count, 1), generator=generator)
-        return self._pick(levels, generator, shear=0.99, shift=(32, 32), angle=135, blend=0.99, bits=6)
+        return self._draw_operations(
+            levels, generator, shear=0.99, shift=(32, 32), angle=135, blend=0.99, dropped_bits=6
+        )
+
+
+def _geometric_matrix(operation: Tensor, magnitude: Tensor, size: Size) -> Tensor:
+    """Return each sample's matrix. It is the identity unless the operation is a shear, shift or rotation."""
+    # Row i holds the magnitude in the samples that drew operation i, and zero in the others.
+    amounts = torch.where(operation == torch.arange(_ROTATE + 1)[:, None], magnitude, 0)
+    matrix = about_center(None, rotation(-amounts[_ROTATE]), size)
+    matrix[:, 0, 1] -= amounts[_SHEAR_X]  # v2 shears about the top left corner
+    matrix[:, 1, 0] -= amounts[_SHEAR_Y]
+    matrix[:, :2, 2] += amounts[[_TRANSLATE_X, _TRANSLATE_Y]].T.trunc()
+    return matrix

@@ -19,11 +19,12 @@ class _Resampler(Transform):
         self.interpolation = check_interpolation(
             interpolation, ("nearest", "nearest-exact", "bilinear", "bicubic")
         )
-        self.antialias = antialias is not None and validation.flag("antialias", antialias)
+        self.antialias = False if antialias is None else validation.flag("antialias", antialias)
 
     def _resample(self, boxes: Tensor, size: Size) -> list[Step]:
         top, left, height, width = boxes.double().unbind(1)
-        scale_x, scale_y = size[1] / width, size[0] / height
+        scale_x = size[1] / width
+        scale_y = size[0] / height
         matrix = axis_matrix(scale_x, -left * scale_x, scale_y, -top * scale_y, len(boxes))
         return [
             Resample(
@@ -68,10 +69,11 @@ class Resize(_Resampler):
         super().__init__(interpolation, antialias)
         self.max_size = None if max_size is None else validation.integer("max_size", max_size)
         self.size: Size | int | None = None
+        sides = validation.plain(size)
         if size is None:
             if max_size is None:
                 raise ValueError("Resize needs size or max_size, but both are None.")
-        elif isinstance(sides := validation.plain(size), tuple | list) and len(sides) == 2:
+        elif isinstance(sides, tuple | list) and len(sides) == 2:
             self.size = validation.size("size", size)
             if max_size is not None:
                 raise ValueError(f"max_size has no effect with size={size!r}. Give size as one number.")
@@ -81,16 +83,19 @@ class Resize(_Resampler):
                 raise ValueError(f"max_size must be larger than size, got {max_size} and {self.size}.")
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        return self._resample(torch.tensor([0, 0, *size]).expand(count, 4), self._output_size(size))
+        whole_image = torch.tensor([0, 0, *size]).expand(count, 4)
+        return self._resample(whole_image, self._output_size(size))
 
     def _output_size(self, size: Size) -> Size:
         if isinstance(self.size, tuple):
             return self.size
         short, long = sorted(size)
         if self.size is not None:
-            short, long = self.size, self.size * long // short
+            long = self.size * long // short
+            short = self.size
         if self.max_size is not None and (self.size is None or long > self.max_size):
-            short, long = max(1, self.max_size * short // long), self.max_size
+            short = max(1, self.max_size * short // long)
+            long = self.max_size
         return (long, short) if size[1] <= size[0] else (short, long)
 
 
@@ -136,15 +141,15 @@ class RandomResizedCrop(_Resampler):
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
         boxes, found = random_boxes(size, self.scale, self.ratio, size, count, generator)
-        full = torch.tensor(size)
-        sides = (
-            torch.tensor([round(size[1] / self.ratio[0]), round(size[0] * self.ratio[1])])
-            .minimum(full)
-            .clamp(min=1)
-        )
-        return box_draws(
-            torch.where(found, boxes, torch.cat([(full - sides) // 2, sides]))
-        )  # or else the middle
+        return box_draws(torch.where(found, boxes, self._central_box(size)))
+
+    def _central_box(self, size: Size) -> Tensor:
+        """Return the largest box in the middle of the image whose shape is within `ratio`."""
+        height = max(1, min(size[0], round(size[1] / self.ratio[0])))
+        width = max(1, min(size[1], round(size[0] * self.ratio[1])))
+        top = (size[0] - height) // 2
+        left = (size[1] - width) // 2
+        return torch.tensor([top, left, height, width])
 
     def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        return self._resample(drawn_boxes(draws, size, "RandomResizedCrop", least=1), self.size)
+        return self._resample(drawn_boxes(draws, size, "RandomResizedCrop", min_side=1), self.size)
