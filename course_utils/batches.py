@@ -24,6 +24,23 @@ def collate(samples: Sequence[Any]) -> Any:
     visibility, instance masks and plain tensors with one row for each such object become lists only where
     their number differs between samples. Any other difference in shape or nesting raises a `ValueError` that
     names the place.
+
+    Args:
+        samples: One or more samples with the same nesting of dicts, tuples and lists.
+
+    Example:
+        >>> import torch
+        >>> from torchvision import tv_tensors
+        >>> import course_utils as cu
+        >>> def sample(objects):
+        ...     mask = tv_tensors.Mask(torch.zeros(8, 8))
+        ...     boxes = tv_tensors.BoundingBoxes(torch.ones(objects, 4), format="XYWH", canvas_size=(8, 8))
+        ...     return mask, boxes
+        >>> masks, boxes = cu.collate([sample(1), sample(3)])
+        >>> type(masks).__name__, masks.shape
+        ('Mask', torch.Size([2, 8, 8]))
+        >>> [len(each) for each in boxes]
+        [1, 3]
     """
     if len(samples) == 0:
         raise ValueError("collate needs at least one sample, got none.")
@@ -33,8 +50,22 @@ def collate(samples: Sequence[Any]) -> Any:
 def to_device(batch: Any, device: torch.device | str | int, *, non_blocking: bool = False) -> Any:
     """Move every tensor in a nested batch to `device`, keeping the types. Other leaves stay as they are.
 
-    As with `Tensor.to`, a tensor that is already there is not copied, and `non_blocking` lets a copy from
-    pinned memory overlap other work.
+    As with `Tensor.to`, a tensor that is already there is not copied.
+
+    Args:
+        batch: A tensor, or any nesting of dicts, tuples and lists.
+        device: The device to move the tensors to.
+        non_blocking: Whether a copy from pinned memory may overlap other work.
+
+    Example:
+        Every machine has the "meta" device, so it stands in for a GPU here.
+
+        >>> import torch
+        >>> import course_utils as cu
+        >>> batch = {"flow": cu.Flow(torch.zeros(1, 2, 8, 8)), "name": ["a.png"]}
+        >>> moved = cu.to_device(batch, "meta")
+        >>> type(moved["flow"]).__name__, moved["flow"].device.type, moved["name"]
+        ('Flow', 'meta', ['a.png'])
     """
 
     def move(path: Path, leaf: Any) -> Any:
@@ -46,68 +77,100 @@ def to_device(batch: Any, device: torch.device | str | int, *, non_blocking: boo
 
 
 def default_device() -> torch.device:
-    """Return the CUDA device if there is one, else Apple's MPS, else the CPU."""
+    """Return the CUDA device if there is one, else Apple's MPS, else the CPU.
+
+    Example:
+        >>> import torch
+        >>> import course_utils as cu
+        >>> device = cu.default_device()
+        >>> device.type in ("cuda", "mps", "cpu")
+        True
+        >>> torch.ones(3, device=device).sum().item()
+        3.0
+    """
     if torch.cuda.is_available():
         return torch.device("cuda")
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    if torch.backends.mps.is_available():
+        return torch.device("mps")
+    return torch.device("cpu")
 
 
 def _collate(nodes: Sequence[Any], path: Path, samples: Sequence[Any]) -> Any:
+    """Join `nodes`, which are what each of the `samples` holds at `path`."""
     first = nodes[0]
     for index, node in enumerate(nodes):
-        if _form(node) != _form(first):
+        if _structure(node) != _structure(first):
             raise ValueError(
-                f"{show(path)} differs between samples: {_form(first)} in sample 0, "
-                f"but {_form(node)} in sample {index}."
+                f"{show(path)} differs between samples: {_structure(first)} in sample 0, "
+                f"but {_structure(node)} in sample {index}."
             )
-    below = children(first)
-    if below is not None:
-        values = [_collate([node[key] for node in nodes], (*path, key), samples) for key in below]
-        return rebuild(first, values) if isinstance(first, Mapping) or hasattr(first, "_fields") else values
+    keys = children(first)
+    if keys is not None:
+        values = [_collate([node[key] for node in nodes], (*path, key), samples) for key in keys]
+        if isinstance(first, Mapping) or hasattr(first, "_fields"):
+            return rebuild(first, values)
+        return values  # as in torch, a tuple becomes a list unless it is a named tuple
     if isinstance(first, PIL.Image.Image):
         raise TypeError(f"{show(path)} is a PIL image. Convert it to a tensor first, with ToImage.")
-    if not isinstance(first, Tensor | np.ndarray):
-        try:
-            return default_collate(list(nodes))
-        except TypeError as error:
-            raise TypeError(f"{show(path)} is a {type(first).__name__}, which cannot be batched.") from error
-    odd = next((index for index, node in enumerate(nodes) if node.shape != first.shape), None)
-    if isinstance(first, BoundingBoxes) or (odd is not None and _ragged(nodes, samples)):
-        return [own_copy(node) for node in nodes]
-    if odd is not None:
-        a, b = tuple(first.shape), tuple(nodes[odd].shape)
-        advice = channel_advice(a[0], b[0]) if len(a) == 3 and a[1:] == b[1:] else ""
-        raise ValueError(
-            f"{show(path)} has shape {a} in sample 0, but {b} in sample {odd}."
-            + (advice or " Crop, pad or resize the samples of a batch to one size.")
-        )
-    return wrap(default_collate([unwrap(node) for node in nodes]), first)
+    if isinstance(first, Tensor | np.ndarray):
+        return _collate_arrays(nodes, path, samples)
+    try:
+        return default_collate(list(nodes))
+    except TypeError as error:
+        raise TypeError(f"{show(path)} is a {type(first).__name__}, which cannot be batched.") from error
 
 
-def _form(node: Any) -> str:
-    """What the samples must agree on at one place."""
+def _collate_arrays(arrays: Sequence[Any], path: Path, samples: Sequence[Any]) -> Any:
+    """Stack tensors or NumPy arrays, or list them if each sample may have its own number of rows."""
+    first = arrays[0]
+    if isinstance(first, BoundingBoxes):
+        return [own_copy(array) for array in arrays]
+    mismatches = [index for index, array in enumerate(arrays) if array.shape != first.shape]
+    if not mismatches:
+        stacked = default_collate([unwrap(array) for array in arrays])
+        return wrap(stacked, first)
+    if _is_ragged(arrays, samples):
+        return [own_copy(array) for array in arrays]
+    index = mismatches[0]
+    expected, found = tuple(first.shape), tuple(arrays[index].shape)
+    only_channels_differ = len(expected) == 3 and expected[1:] == found[1:]
+    advice = channel_advice(expected[0], found[0]) if only_channels_differ else ""
+    raise ValueError(
+        f"{show(path)} has shape {expected} in sample 0, but {found} in sample {index}."
+        + (advice or " Crop, pad or resize the samples of a batch to one size.")
+    )
+
+
+def _structure(node: Any) -> str:
+    """Describe what must be the same in every sample of a batch, in words fit for an error message."""
     if isinstance(node, Mapping):
         return f"keys {sorted(node, key=repr)}"
     if isinstance(node, tuple | list):
         return f"{len(node)} items"
     if isinstance(node, KeyPoints):
         return f"KeyPoints on a canvas of {tuple(node.canvas_size)}"
-    return type(node).__name__ if isinstance(node, TVTensor) else "a plain value"
+    if isinstance(node, TVTensor):
+        return type(node).__name__
+    return "a plain value"
 
 
-def _ragged(nodes: Sequence[Any], samples: Sequence[Any]) -> bool:
-    """Whether the shapes differ because the samples hold different numbers of objects."""
-    if isinstance(nodes[0], KeyPoints | Visibility):
+def _is_ragged(arrays: Sequence[Any], samples: Sequence[Any]) -> bool:
+    """Tell whether the shapes differ because the samples hold different numbers of objects."""
+    if isinstance(arrays[0], KeyPoints | Visibility):
         return True
-    if len({node.shape[1:] for node in nodes}) > 1 or any(node.ndim == 0 for node in nodes):
+    row_shapes = {array.shape[1:] for array in arrays}
+    if len(row_shapes) > 1 or any(array.ndim == 0 for array in arrays):
         return False
-    if isinstance(nodes[0], TVTensor):
-        return _lists_objects(nodes[0])
-    return all(
-        any(_lists_objects(leaf) and len(leaf) == len(node) for _, leaf in leaves(sample))
-        for node, sample in zip(nodes, samples, strict=True)
-    )
+    if isinstance(arrays[0], TVTensor):
+        return _has_row_per_object(arrays[0])
+    # A plain array, such as the classes of the boxes, must have as many rows as its sample has objects.
+    return all(len(array) in _object_counts(sample) for array, sample in zip(arrays, samples, strict=True))
 
 
-def _lists_objects(leaf: Any) -> bool:
-    return isinstance(leaf, BoundingBoxes | KeyPoints) or (isinstance(leaf, Mask) and leaf.ndim == 3)
+def _object_counts(sample: Any) -> set[int]:
+    return {len(leaf) for _, leaf in leaves(sample) if _has_row_per_object(leaf)}
+
+
+def _has_row_per_object(leaf: Any) -> bool:
+    is_instance_mask = isinstance(leaf, Mask) and leaf.ndim == 3
+    return is_instance_mask or isinstance(leaf, BoundingBoxes | KeyPoints)

@@ -21,12 +21,27 @@ __all__ = ["InMemoryDataset"]
 class InMemoryDataset(Dataset[Any]):
     """A dataset whose sample `i` is a copy of row `i` of every array in `data`.
 
-    `data` is an array, a tensor or a list of strings, paths or numbers, or a tuple or dict of them, all of
-    one length. A sample has the same form, and a row has its array's type. `transform` is called with the
-    sample, and may edit it freely. One that requires several arguments gets the items of a tuple.
+    A sample has the same nesting as `data`, and a row has its array's type.
 
     Arrays are not copied as a whole, so do not write to the ones you passed in. Lists are packed into arrays:
     reading a Python object changes its reference count, which would make a forked worker copy it.
+
+    Args:
+        data: An array, a tensor or a list of strings, paths or numbers, or a tuple or dict of them. All must
+            have the same length.
+        transform: A function that is called with the sample, and may edit it freely. One that requires
+            several arguments gets the items of a tuple.
+
+    Example:
+        Editing a sample does not change what is stored.
+
+        >>> import torch
+        >>> import course_utils as cu
+        >>> dataset = cu.InMemoryDataset({"x": torch.zeros(2, 3), "name": ["a.png", "b.png"]})
+        >>> sample = dataset[1]
+        >>> sample["x"] += 5
+        >>> dataset[1]
+        {'x': tensor([0., 0., 0.]), 'name': 'b.png'}
     """
 
     def __init__(self, data: Any, transform: Callable[[Any], Any] | None = None) -> None:
@@ -41,26 +56,28 @@ class InMemoryDataset(Dataset[Any]):
         self._length = next(iter(lengths.values()))
 
     def __len__(self) -> int:
-        """The number of rows."""
+        """Return the number of rows."""
         return self._length
 
     def __getitem__(self, index: int) -> Any:
-        """A copy of row `index`, after `transform`. A negative index counts from the end."""
+        """Return a copy of row `index`, after `transform`. A negative index counts from the end."""
         try:
             index = operator.index(index)
         except TypeError:
-            advice = (
-                " The keys of ScaledBatchSampler need a ScaledDataset." if isinstance(index, tuple) else ""
-            )
+            advice = ""
+            if isinstance(index, tuple):
+                advice = " The keys of ScaledBatchSampler need a ScaledDataset."
             raise TypeError(f"index must be one integer, got {index!r}.{advice}") from None
         if not -len(self) <= index < len(self):
             raise IndexError(f"index {index} is out of range for {len(self)} samples.")
-        sample = map_leaves(lambda _, column: _row(column, index % len(self)), self._columns)
+        if index < 0:
+            index += len(self)
+        sample = map_leaves(lambda _, column: _copy_row(column, index), self._columns)
         return call(self.transform, sample)
 
 
 class _Strings:
-    """Many strings as two arrays: all their bytes, and where each one starts."""
+    """A list of strings, stored as two objects: all their bytes, and an array of where each one starts."""
 
     def __init__(self, strings: Any) -> None:
         encoded = [os.fspath(string).encode("utf-8", "surrogatepass") for string in strings]
@@ -71,10 +88,12 @@ class _Strings:
         return len(self.starts) - 1
 
     def __getitem__(self, index: int) -> str:
-        return self.text[self.starts[index] : self.starts[index + 1]].decode("utf-8", "surrogatepass")
+        start, end = self.starts[index], self.starts[index + 1]
+        return self.text[start:end].decode("utf-8", "surrogatepass")
 
 
 def _pack(data: Any, path: Path) -> Any:
+    """Return `data` in the same nesting, with each column in a form that has no Python object per row."""
     name = show(path, "data")
     if isinstance(data, Mapping):
         return rebuild(data, [_pack(value, (*path, key)) for key, value in data.items()])
@@ -99,11 +118,14 @@ def _pack(data: Any, path: Path) -> Any:
     )
 
 
-def _row(column: Any, index: int) -> Any:
+def _copy_row(column: Any, index: int) -> Any:
     if isinstance(column, Tensor):
         row = unwrap(column)[index].clone()
-        return wrap(row[None] if isinstance(column, BoundingBoxes) else row, column)
+        if isinstance(column, BoundingBoxes):
+            row = row.unsqueeze(0)  # even a single box has shape (N, 4)
+        return wrap(row, column)
     if isinstance(column, np.ndarray):
+        # Copying a slice works for every dtype, whereas one row of a structured array would stay a view.
         row = np.array(column[index : index + 1])[0]
-        return str(row) if isinstance(row, str) else row
+        return str(row) if isinstance(row, str) else row  # NumPy has a string type of its own
     return column[index]

@@ -13,6 +13,7 @@ from .targets import unwrap, wrap
 
 __all__ = ["KeypointLayout", "flip_keypoints"]
 
+# Splits a name into words and numbers: "frontLeft_paw2" into front, Left, paw and 2, and "LEye" into L, Eye.
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
@@ -20,9 +21,18 @@ _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 class KeypointLayout:
     """The names of K keypoints, and the partner that each one changes places with in a mirror.
 
-    Pairs are found from `names`, in spellings such as `left_eye`, `l_eye`, `eye_L`, `leftEye`, `LEye` and
+    Pairs are found from the names, in spellings such as `left_eye`, `l_eye`, `eye_L`, `leftEye`, `LEye` and
     `lefteye`. A name with no side is its own partner, and a side with no partner is a `ValueError`. With no
     pairs, a flip only mirrors the points. A layout cannot be changed, and `len` gives K.
+
+    Args:
+        names: The name of each point, in order.
+
+    Example:
+        >>> import course_utils as cu
+        >>> layout = cu.KeypointLayout(["left_eye", "right_eye", "nose"])
+        >>> layout.flip_index
+        [1, 0, 2]
     """
 
     def __init__(self, names: Iterable[str]) -> None:
@@ -38,9 +48,16 @@ class KeypointLayout:
 
     @classmethod
     def from_pairs(cls, count: int, pairs: Iterable[Sequence[int]]) -> Self:
-        """Make a layout of `count` numbered points, from the index `pairs` that change places.
+        """Make a layout of numbered points, from the pairs that change places in a mirror.
 
-        A point that is in no pair keeps its place.
+        Args:
+            count: The number of points.
+            pairs: Pairs of indices, such as `[(0, 1)]`. A point that is in no pair keeps its place.
+
+        Example:
+            >>> import course_utils as cu
+            >>> cu.KeypointLayout.from_pairs(3, [(0, 2)]).flip_index
+            [2, 1, 0]
         """
         count = validation.integer("count", count)
         partners = list(range(count))
@@ -60,11 +77,22 @@ class KeypointLayout:
 
     @classmethod
     def preset(cls, name: str) -> Self:
-        """Return a well-known layout: "kaggle15" (faces), "coco17" (people) or "ibug68" (faces)."""
+        """Return the layout of a well-known dataset.
+
+        Args:
+            name: "kaggle15" (faces), "coco17" (people) or "ibug68" (faces).
+
+        Example:
+            >>> import course_utils as cu
+            >>> cu.KeypointLayout.preset("coco17")
+            KeypointLayout(17 points, 8 pairs)
+        """
         if name == "ibug68":
             return cls.from_pairs(68, IBUG68_PAIRS)
-        if name in ("kaggle15", "coco17"):
-            return cls(KAGGLE15 if name == "kaggle15" else COCO17)
+        if name == "kaggle15":
+            return cls(KAGGLE15)
+        if name == "coco17":
+            return cls(COCO17)
         raise ValueError(f"There is no preset {name!r}. Choose 'kaggle15', 'coco17' or 'ibug68'.")
 
     @property
@@ -87,16 +115,29 @@ class KeypointLayout:
         return hash((self._names, self._flip_index))
 
     def __repr__(self) -> str:
-        pairs = sum(index < partner for index, partner in enumerate(self._flip_index))
-        return f"KeypointLayout({len(self)} points, {f'{pairs} pairs' if pairs else 'mirror only'})"
+        pairs = [(index, partner) for index, partner in enumerate(self._flip_index) if index < partner]
+        summary = f"{len(pairs)} pairs" if pairs else "mirror only"
+        return f"KeypointLayout({len(self)} points, {summary})"
 
 
 def flip_keypoints(points: Any, width: int, layout: KeypointLayout) -> Tensor:
     """Mirror keypoints left to right, and let the partners in `layout` change places.
 
-    `points` has shape (..., K, 2) and holds (x, y) as pixel indices, so in an image `width` pixels wide, x
-    becomes `width - 1 - x`. Returns a new tensor, which is a `tv_tensors.KeyPoints` if `points` is. Integers
-    become int64.
+    Points are pixel indices, so x becomes `width - 1 - x`. The result is a new tensor, which is a
+    `tv_tensors.KeyPoints` if `points` is. Integers become int64.
+
+    Args:
+        points: The (x, y) of each point, with shape (..., K, 2).
+        width: The width of the image in pixels.
+        layout: The layout of the K points.
+
+    Example:
+        The first point is still the left eye afterwards: it is the mirror image of the old right eye.
+
+        >>> import course_utils as cu
+        >>> layout = cu.KeypointLayout(["left_eye", "right_eye", "nose"])
+        >>> cu.flip_keypoints([[70, 30], [40, 32], [55, 50]], 100, layout).tolist()
+        [[59, 32], [29, 30], [44, 50]]
     """
     check_layout(layout)
     width = validation.integer("width", width)
@@ -115,6 +156,7 @@ def flip_keypoints(points: Any, width: int, layout: KeypointLayout) -> Tensor:
 
 
 def check_layout(layout: Any) -> KeypointLayout:
+    """Return `layout`, or raise an error that says how to make one."""
     if not isinstance(layout, KeypointLayout):
         raise TypeError(
             f"layout must be a KeypointLayout, got {layout!r}. "
@@ -124,39 +166,60 @@ def check_layout(layout: Any) -> KeypointLayout:
 
 
 def _find_partners(names: tuple[str, ...]) -> tuple[int, ...]:
-    words = [tuple(word.lower() for word in _WORDS.findall(name)) or (name,) for name in names]
+    """Return, for each name, the index of the name on the other side, or its own index if it has no side."""
     index_of: dict[tuple[str, ...], int] = {}
-    for index, key in enumerate(words):
-        if index_of.setdefault(key, index) != index:
-            raise ValueError(f"names holds the same name twice: {names[index_of[key]]!r}, {names[index]!r}.")
+    for index, name in enumerate(names):
+        words = _split_words(name)
+        if words in index_of:
+            raise ValueError(f"names holds the same name twice: {names[index_of[words]]!r}, {name!r}.")
+        index_of[words] = index
+
     partners = []
-    for index, key in enumerate(words):
-        certain = tuple(_other_side(word) for word in key)
-        guesses = [certain] if certain != key else _run_together(key)
-        partner = next((index_of[guess] for guess in guesses if guess in index_of), index)
-        if certain != key and partner == index:
+    for words, index in index_of.items():
+        mirrored = tuple(_other_side(word) for word in words)
+        if mirrored == words:  # no word is clearly a side
+            found = [index_of[guess] for guess in _guess_partners(words) if guess in index_of]
+            partners.append(found[0] if found else index)
+        elif mirrored in index_of:
+            partners.append(index_of[mirrored])
+        else:
             raise ValueError(
-                f"{names[index]!r} names a side, but there is no {'_'.join(certain)!r} to pair it with. "
+                f"{names[index]!r} names a side, but there is no {'_'.join(mirrored)!r} to pair it with. "
                 "Check the spelling, or give the pairs yourself with KeypointLayout.from_pairs."
             )
-        partners.append(partner)
+
     for index, partner in enumerate(partners):
         if partners[partner] != index:
             raise ValueError(f"The partner of {names[index]!r} is ambiguous. Use KeypointLayout.from_pairs.")
     return tuple(partners)
 
 
+def _split_words(name: str) -> tuple[str, ...]:
+    """Return the name's words in lower case. A name without letters or digits counts as one word."""
+    words = tuple(word.lower() for word in _WORDS.findall(name))
+    return words or (name,)
+
+
 def _other_side(word: str) -> str:
+    """Mirror a word that clearly names a side, such as "l" or "lefteye". Any other word stays as it is."""
     if word in _OTHER_SIDE:
         return _OTHER_SIDE[word]
-    return re.sub(r"^(left|right)", lambda match: _OTHER_SIDE[match[0]], word)
+    return _swap_side(r"^(left|right)", word)
 
 
-def _run_together(key: tuple[str, ...]) -> list[tuple[str, ...]]:
-    """Partners of "lwrist" or "earleft". They count only if present, since "lip" and "upright" have none."""
-    return [
-        (*key[:at], other, *key[at + 1 :])
-        for at, word in enumerate(key)
-        for side in (r"(left|right)$", r"^[lr]")
-        if (other := re.sub(side, lambda match: _OTHER_SIDE[match[0]], word)) != word
-    ]
+def _guess_partners(words: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """List the partners that a name would have if a side were joined to a word, as in "lwrist" or "earleft".
+
+    A guess counts only if the layout holds that name, because "lip" and "upright" look the same.
+    """
+    guesses = []
+    for position, word in enumerate(words):
+        for pattern in (r"(left|right)$", r"^[lr]"):
+            swapped = _swap_side(pattern, word)
+            if swapped != word:
+                guesses.append((*words[:position], swapped, *words[position + 1 :]))
+    return guesses
+
+
+def _swap_side(pattern: str, word: str) -> str:
+    return re.sub(pattern, lambda match: _OTHER_SIDE[match[0]], word)

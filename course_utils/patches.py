@@ -22,11 +22,24 @@ __all__ = ["PatchDataset", "collate_patches"]
 class PatchDataset(Dataset[Any]):
     """A dataset that reads a sample of `dataset` once, and returns `patches` random crops of it, stacked.
 
-    `size` is (height, width), or one number for a square, and must fit into the image. The image becomes (P,
-    C, h, w) and typed targets are cropped with it; boxes come as a list of P. Other leaves, such as a class
-    label, appear once. Batch the stacks with `collate_patches`, which repeats those leaves.
+    With P patches, the image becomes (P, C, h, w). Typed targets are cropped with it, and boxes come as a
+    list of P. Other leaves, such as a class label, appear once. Batch the stacks with `collate_patches`,
+    which repeats those leaves.
 
-    `transform` gets the stack as a batch, so a `course_utils.augment` pipeline draws anew for each patch.
+    Args:
+        dataset: The dataset of large samples.
+        size: The (height, width) of a patch, or one number for a square. It must fit into the image.
+        patches: The number of crops to take from each sample.
+        transform: A function that gets the stack as a batch, so a `course_utils.augment` pipeline draws anew
+            for each patch.
+
+    Example:
+        >>> import torch
+        >>> import course_utils as cu
+        >>> photos = [(torch.rand(3, 100, 150), "cat")]
+        >>> stack, label = cu.PatchDataset(photos, size=32, patches=10)[0]
+        >>> stack.shape, label
+        (torch.Size([10, 3, 32, 32]), 'cat')
     """
 
     def __init__(
@@ -43,30 +56,37 @@ class PatchDataset(Dataset[Any]):
         self.transform = validation.callable_or_none("transform", transform)
 
     def __len__(self) -> int:
-        """The number of samples in `dataset`, not of patches."""
+        """Return the number of samples in `dataset`, not the number of patches."""
         return len(self.dataset)
 
     def __getitem__(self, index: int) -> Any:
-        """New random crops of sample `index`, drawn from torch's global generator."""
+        """Return new random crops of sample `index`, drawn from torch's global generator."""
         tree = self.dataset[index]
         sample = inspect_sample(tree)
         if sample.batched:
             raise ValueError(f"Sample {index} is already a stack of images. PatchDataset needs (C, H, W).")
-        spare_rows, spare_columns = sample.size[0] - self.size[0], sample.size[1] - self.size[1]
-        if min(spare_rows, spare_columns) < 0:
+        spare_rows = sample.size[0] - self.size[0]
+        spare_columns = sample.size[1] - self.size[1]
+        if spare_rows < 0 or spare_columns < 0:
             raise ValueError(
                 f"A patch of size {self.size} is larger than the image of sample {index}, which is "
                 f"{sample.size}. Use a smaller size, or pad the image first."
             )
-        corners = torch.stack([torch.randint(n + 1, (self.patches,)) for n in (spare_columns, spare_rows)], 1)
+        lefts = torch.randint(spare_columns + 1, (self.patches,))
+        tops = torch.randint(spare_rows + 1, (self.patches,))
+        corners = torch.stack([lefts, tops], dim=1)
 
         def crop(path: Path, leaf: Any) -> Any:
-            return self._crop(sample.targets[path], corners) if path in sample.targets else own_copy(leaf)
+            if path in sample.targets:
+                return self._crop(sample.targets[path], corners)
+            return own_copy(leaf)
 
         return call(self.transform, map_leaves(crop, tree))
 
     def _crop(self, target: Target, corners: Tensor) -> Any:
-        value, (height, width) = target.value, self.size
+        """Crop one target once for each patch. `corners` holds the (x, y) of their top left pixels."""
+        value = target.value
+        height, width = self.size
         if isinstance(value, PIL.Image.Image):
             crops = [value.crop((x, y, x + width, y + height)) for x, y in corners.tolist()]
             return Image(torch.stack([unwrap(Image(crop)) for crop in crops]))
@@ -74,21 +94,40 @@ class PatchDataset(Dataset[Any]):
         if target.kind in DENSE:
             views = [data[..., y : y + height, x : x + width] for x, y in corners.tolist()]
             return wrap(torch.stack(views), value)
-        data = data.expand(self.patches, *data.shape)
-        matrix = torch.eye(3).repeat(self.patches, 1, 1)
-        matrix[:, :2, 2] = -corners
+
+        # The other targets have no pixels to cut. Each patch gets all of them, measured from its own corner.
+        repeated = data.expand(self.patches, *data.shape)
+        translation = torch.eye(3).repeat(self.patches, 1, 1)
+        translation[:, :2, 2] = -corners
         if target.kind is BoundingBoxes:
-            return [wrap(boxes, value, self.size) for boxes in move_boxes(data, matrix, value.format.name)]
-        return wrap(move_points(data, matrix) if target.kind is KeyPoints else data.clone(), value, self.size)
+            moved = move_boxes(repeated, translation, value.format.name)
+            return [wrap(boxes, value, self.size) for boxes in moved]
+        if target.kind is KeyPoints:
+            return wrap(move_points(repeated, translation), value, self.size)
+        return wrap(repeated.clone(), value, self.size)  # visibility is the same in every patch
 
 
 def collate_patches(samples: Sequence[Any]) -> Any:
-    """Fold B samples of a `PatchDataset`, each a stack of P patches, into one batch of B × P.
+    """Join B samples of a `PatchDataset`, each a stack of P patches, into one batch of B × P.
 
-    Pass it to a DataLoader as `collate_fn`. Typed targets are folded, and so are plain tensors of shape (P,
-    ..., h, w). Any other leaf is a label, and is repeated for each patch of its sample.
+    Pass it to a DataLoader as `collate_fn`. The stacks of typed targets are joined end to end, and so are
+    plain tensors of shape (P, ..., h, w). Any other leaf is a label, and is repeated for each patch of its
+    sample.
+
+    Args:
+        samples: The samples, each of which holds a stack of shape (P, C, h, w).
+
+    Example:
+        >>> import torch
+        >>> from torch.utils.data import DataLoader
+        >>> import course_utils as cu
+        >>> photos = [(torch.rand(3, 100, 150), label) for label in (0, 1)]
+        >>> dataset = cu.PatchDataset(photos, size=32, patches=3)
+        >>> images, labels = next(iter(DataLoader(dataset, batch_size=2, collate_fn=cu.collate_patches)))
+        >>> images.shape, labels.tolist()
+        (torch.Size([6, 3, 32, 32]), [0, 0, 0, 1, 1, 1])
     """
-    patches: list[Any] = []
+    patches = []
     for index, sample in enumerate(samples):
         stacks = [leaf for _, leaf in leaves(sample) if isinstance(leaf, Tensor) and leaf.ndim == 4]
         if not stacks:
@@ -96,26 +135,28 @@ def collate_patches(samples: Sequence[Any]) -> Any:
                 f"Sample {index} holds no stack of patches, (P, C, h, w). "
                 "Wrap the dataset in PatchDataset, or use course_utils.collate."
             )
-        shape = next((stack for stack in stacks if isinstance(stack, Image)), stacks[0]).shape
-        patches += (_one_patch(sample, row, shape, ()) for row in range(shape[0]))
+        images = [stack for stack in stacks if isinstance(stack, Image)]
+        stack_shape = images[0].shape if images else stacks[0].shape
+        for row in range(stack_shape[0]):
+            patches.append(_select_patch(sample, row, stack_shape, ()))
     return collate(patches)
 
 
-def _one_patch(node: Any, row: int, shape: torch.Size, path: Path) -> Any:
-    below = children(node)
-    if below is not None:
-        if (
-            isinstance(node, list)
-            and len(node) == shape[0]
-            and all(isinstance(x, BoundingBoxes) for x in node)
-        ):
-            return node[row]
-        return rebuild(node, [_one_patch(child, row, shape, (*path, key)) for key, child in below.items()])
-    if isinstance(node, TVTensor) or (isinstance(node, Tensor) and node.shape[1:][-2:] == shape[-2:]):
-        if len(node) != shape[0] or isinstance(node, BoundingBoxes):
-            raise ValueError(
-                f"{show(path)} has shape {tuple(node.shape)}, but there are {shape[0]} patches. "
-                "It needs one entry for each; boxes come as a list."
-            )
-        return wrap(unwrap(node)[row], node)
-    return node
+def _select_patch(node: Any, row: int, stack_shape: torch.Size, path: Path) -> Any:
+    """Return patch number `row` as a sample of its own. `stack_shape` is the image's (P, C, h, w)."""
+    count = stack_shape[0]
+    if isinstance(node, list) and len(node) == count and all(isinstance(x, BoundingBoxes) for x in node):
+        return node[row]
+    items = children(node)
+    if items is not None:
+        values = [_select_patch(child, row, stack_shape, (*path, key)) for key, child in items.items()]
+        return rebuild(node, values)
+    has_patch_size = isinstance(node, Tensor) and node.ndim >= 3 and node.shape[-2:] == stack_shape[-2:]
+    if not (isinstance(node, TVTensor) or has_patch_size):
+        return node  # a label, which all the patches share
+    if len(node) != count or isinstance(node, BoundingBoxes):
+        raise ValueError(
+            f"{show(path)} has shape {tuple(node.shape)}, but there are {count} patches. "
+            "It needs one entry for each; boxes come as a list."
+        )
+    return wrap(unwrap(node)[row], node)

@@ -1,6 +1,7 @@
 """Typed tensors for flow, disparity and visibility, and how each kind of target follows a matrix.
 
-A matrix is (B, 3, 3) and maps input to output in *edge* coordinates, where an image spans 0 to W.
+A matrix has shape (B, 3, 3) and maps input to output in *edge* coordinates. In those, an image of width W
+spans 0 to W, and the centre of its first pixel is at 0.5.
 """
 
 from collections.abc import Callable
@@ -16,17 +17,48 @@ from torchvision.transforms.v2 import functional as F
 
 __all__ = ["Disparity", "Flow", "Visibility"]
 
+_GEOMETRIC_OPERATIONS = (
+    "affine",
+    "center_crop",
+    "crop",
+    "elastic",
+    "five_crop",
+    "horizontal_flip",
+    "pad",
+    "perspective",
+    "resize",
+    "resized_crop",
+    "rotate",
+    "ten_crop",
+    "vertical_flip",
+)
+
 
 class Flow(tv_tensors.TVTensor):
     """Optical flow of shape (..., 2, H, W): the x then the y displacement in pixels, and NaN where unknown.
 
     The transforms in `course_utils.augment` move it with the image and scale, turn and mirror its vectors.
-    torchvision's geometric transforms raise an error on it. `data` is anything that `torch.as_tensor` takes,
-    and shares its memory where that does. Integers become float32.
+    torchvision's geometric transforms raise an error on it.
+
+    Args:
+        data: Anything that `torch.as_tensor` takes. Its memory is shared wherever that function shares it.
+        dtype: A floating dtype. By default that of `data` is kept, and integers become float32.
+        device: The device of the result. By default it is that of `data`.
+
+    Example:
+        Everything moves three pixels to the right, so in a mirror it moves three to the left.
+
+        >>> import torch
+        >>> import course_utils as cu
+        >>> image = torch.zeros(3, 1, 2)
+        >>> flow = cu.Flow([[[3, 3]], [[0, 0]]])
+        >>> image, flow = cu.augment.RandomHorizontalFlip(p=1)(image, flow)
+        >>> flow[0].tolist()
+        [[-3.0, -3.0]]
     """
 
     def __new__(cls, data: Any, *, dtype: torch.dtype | None = None, device: Any = None) -> Self:
-        return _field(cls, data, 2, dtype, device)
+        return _make_field(cls, data, 2, dtype, device)
 
 
 class Disparity(tv_tensors.TVTensor):
@@ -34,19 +66,49 @@ class Disparity(tv_tensors.TVTensor):
 
     The transforms in `course_utils.augment` move it with the image and multiply it by the x scale. They
     refuse to rotate it, or to flip it left to right without `swap`. torchvision's geometric transforms raise
-    an error on it. `data` is anything that `torch.as_tensor` takes, and shares its memory where that does.
-    Integers become float32.
+    an error on it.
+
+    Args:
+        data: Anything that `torch.as_tensor` takes. Its memory is shared wherever that function shares it.
+        dtype: A floating dtype. By default that of `data` is kept, and integers become float32.
+        device: The device of the result. By default it is that of `data`.
+
+    Example:
+        In an image of half the width, every disparity is half as large.
+
+        >>> import torch
+        >>> import course_utils as cu
+        >>> image = torch.zeros(3, 4, 4)
+        >>> disparity = cu.Disparity(torch.full((1, 4, 4), 6.0))
+        >>> image, disparity = cu.augment.Resize((2, 2))(image, disparity)
+        >>> disparity.tolist()
+        [[[3.0, 3.0], [3.0, 3.0]]]
     """
 
     def __new__(cls, data: Any, *, dtype: torch.dtype | None = None, device: Any = None) -> Self:
-        return _field(cls, data, 1, dtype, device)
+        return _make_field(cls, data, 1, dtype, device)
 
 
 class Visibility(tv_tensors.TVTensor):
     """One flag for each keypoint, of shape (..., K). A flip reorders the flags with the keypoints.
 
-    The flags may be any numbers, and their values never change, even when a point leaves the picture. `data`
-    is anything that `torch.as_tensor` takes.
+    The flags may be any numbers, and their values never change, even when a point leaves the picture.
+
+    Args:
+        data: Anything that `torch.as_tensor` takes.
+        dtype: The dtype of the result. By default it is that of `data`.
+        device: The device of the result. By default it is that of `data`.
+
+    Example:
+        The left eye is hidden, so in a mirror the right eye is.
+
+        >>> import torch
+        >>> import course_utils as cu
+        >>> layout = cu.KeypointLayout(["left_eye", "right_eye", "nose"])
+        >>> flip = cu.augment.RandomHorizontalFlip(p=1, layout=layout)
+        >>> image, visibility = flip(torch.zeros(3, 8, 8), cu.Visibility([0, 2, 2]))
+        >>> visibility.tolist()
+        [2, 0, 2]
     """
 
     def __new__(cls, data: Any, *, dtype: torch.dtype | None = None, device: Any = None) -> Self:
@@ -56,7 +118,8 @@ class Visibility(tv_tensors.TVTensor):
         return tensor.as_subclass(cls)
 
 
-def _field(cls: type, data: Any, channels: int, dtype: torch.dtype | None, device: Any) -> Any:
+def _make_field(cls: type, data: Any, channels: int, dtype: torch.dtype | None, device: Any) -> Any:
+    """Check and wrap the data of a Flow or a Disparity, which has `channels` values at each pixel."""
     tensor = torch.as_tensor(data, dtype=dtype, device=device)
     if tensor.ndim < 3 or tensor.shape[-3] != channels:
         hint = ""
@@ -69,11 +132,11 @@ def _field(cls: type, data: Any, channels: int, dtype: torch.dtype | None, devic
         )
     if dtype is not None and not dtype.is_floating_point:
         raise TypeError(f"{cls.__name__} needs a floating dtype to hold NaN, got dtype={dtype}.")
-    return _floating(tensor).as_subclass(cls)
+    return _as_floating(tensor).as_subclass(cls)
 
 
 def unwrap(tensor: Tensor) -> Tensor:
-    """The same data without its target type."""
+    """Return the same data as a plain tensor, without its target type."""
     return tensor.as_subclass(Tensor) if isinstance(tensor, tv_tensors.TVTensor) else tensor
 
 
@@ -89,55 +152,68 @@ def wrap(tensor: Tensor, like: Any, size: tuple[int, int] | None = None) -> Any:
 
 
 def own_copy(leaf: Any) -> Any:
-    """A leaf that shares no memory with the one given."""
+    """Copy a tensor, an array or a PIL image, keeping its type. Any other leaf is returned as it is."""
     if isinstance(leaf, Tensor):
         return wrap(unwrap(leaf).clone(), leaf)
     if isinstance(leaf, PIL.Image.Image):
         return leaf.copy()
-    return np.array(leaf) if isinstance(leaf, np.ndarray) else leaf
+    if isinstance(leaf, np.ndarray):
+        return np.array(leaf)
+    return leaf
 
 
 def move_points(points: Tensor, matrix: Tensor) -> Tensor:
-    """Keypoints (B, ..., 2) are pixel indices, half a pixel short of edge coordinates."""
+    """Move keypoints of shape (B, ..., 2), which are pixel indices."""
+    # An index is half a pixel less than its edge coordinate. So the matrix is made to add 0.5 to each point
+    # before moving it, and to take 0.5 away afterwards.
     shifted = matrix.clone()
     shifted[:, :2, 2] += 0.5 * matrix[:, :2, :2].sum(-1) - 0.5
-    return _apply(_floating(points), shifted)
+    return _apply_matrix(_as_floating(points), shifted)
 
 
 def move_boxes(boxes: Tensor, matrix: Tensor, box_format: str) -> Tensor:
-    """Boxes (B, N, 4) become the upright boxes around their four moved corners."""
-    xyxy = box_convert(_floating(boxes), box_format.lower(), "xyxy")
+    """Move boxes of shape (B, N, 4). Each becomes the upright box around its four moved corners."""
+    xyxy = box_convert(_as_floating(boxes), box_format.lower(), "xyxy")
     left, top, right, bottom = xyxy.unbind(-1)
     corners = torch.stack([left, top, right, top, right, bottom, left, bottom], -1)
-    corners = _apply(corners.unflatten(-1, (4, 2)), matrix)
-    return box_convert(torch.cat([corners.amin(-2), corners.amax(-2)], -1), "xyxy", box_format.lower())
+    corners = _apply_matrix(corners.unflatten(-1, (4, 2)), matrix)
+    enclosing = torch.cat([corners.amin(-2), corners.amax(-2)], -1)
+    return box_convert(enclosing, "xyxy", box_format.lower())
 
 
 def move_flow(flow: Tensor, matrix: Tensor) -> Tensor:
-    """Flow (B, ..., 2, H, W) is a difference of two positions, so the translation cancels."""
+    """Scale, turn and mirror the vectors of a flow of shape (B, ..., 2, H, W)."""
+    # A vector is the difference of two positions, so the translation cancels.
     linear = matrix.clone()
     linear[:, :2, 2] = 0
-    return _apply(flow.movedim(-3, -1), linear).movedim(-1, -3).contiguous()
+    vectors = _apply_matrix(flow.movedim(-3, -1), linear)
+    return vectors.movedim(-1, -3).contiguous()
 
 
 def move_disparity(disparity: Tensor, matrix: Tensor) -> Tensor:
-    """Disparity (B, ..., 1, H, W) is a length along x. Swapping the views undoes a mirror's sign."""
+    """Multiply a disparity of shape (B, ..., 1, H, W), which is a length along x, by the x scale."""
+    # A mirror would make it negative, but the two views are then swapped, which makes it positive again.
     scale = matrix[:, 0, 0].abs().to(disparity)
-    return disparity * scale.view(len(scale), *[1] * (disparity.ndim - 1))
+    ones = [1] * (disparity.ndim - 1)
+    return disparity * scale.view(len(scale), *ones)
 
 
-def _floating(tensor: Tensor) -> Tensor:
+def _as_floating(tensor: Tensor) -> Tensor:
     return tensor if tensor.is_floating_point() else tensor.float()
 
 
-def _apply(xy: Tensor, matrix: Tensor) -> Tensor:
-    # Written out, because autocast and TF32 would round a matmul to a few digits.
-    work = xy.to(torch.promote_types(xy.dtype, torch.float32))
-    m = matrix[:, :2].to(work).reshape(len(matrix), *[1] * (xy.ndim - 2), 2, 3)
-    return (m[..., 0] * work[..., :1] + m[..., 1] * work[..., 1:] + m[..., 2]).to(xy.dtype)
+def _apply_matrix(xy: Tensor, matrix: Tensor) -> Tensor:
+    """Apply each sample's matrix to its (x, y) pairs, which have shape (B, ..., 2)."""
+    precise = xy.to(torch.promote_types(xy.dtype, torch.float32))
+    x, y = precise[..., :1], precise[..., 1:]
+    ones = [1] * (xy.ndim - 2)
+    rows = matrix[:, :2].to(precise).reshape(len(matrix), *ones, 2, 3)
+    # The product is written out, because autocast and TF32 would round a matmul to a few digits.
+    moved = rows[..., 0] * x + rows[..., 1] * y + rows[..., 2]
+    return moved.to(xy.dtype)
 
 
-def _refusal(kind: type, operation: str) -> Callable[..., NoReturn]:
+def _refusing_kernel(kind: type, operation: str) -> Callable[..., NoReturn]:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
             f"torchvision's {operation} cannot move a {kind.__name__} with its image. "
@@ -147,10 +223,8 @@ def _refusal(kind: type, operation: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-# Without a kernel, v2 would move the image and pass these types through in silence.
+# torchvision skips a type for which it has no kernel. It would move the image and leave the field behind.
 for _kind in (Flow, Disparity):
-    for _operation in (
-        *("affine", "center_crop", "crop", "elastic", "five_crop", "horizontal_flip", "pad"),
-        *("perspective", "resize", "resized_crop", "rotate", "ten_crop", "vertical_flip"),
-    ):
-        F.register_kernel(getattr(F, _operation), _kind)(_refusal(_kind, _operation))
+    for _operation in _GEOMETRIC_OPERATIONS:
+        _register = F.register_kernel(getattr(F, _operation), _kind)
+        _register(_refusing_kernel(_kind, _operation))

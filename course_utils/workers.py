@@ -1,4 +1,4 @@
-"""Living with worker processes: getting code into them, talking to them, and seeding them."""
+"""Helpers for a DataLoader's worker processes: sending them code, changing settings, and seeding them."""
 
 import ctypes
 import io
@@ -16,6 +16,9 @@ from ._core.rng import reseed, stored_generators
 
 __all__ = ["SharedSettings", "portable", "seed_worker"]
 
+# A shared tensor costs a file descriptor, so `portable` sends a copy of any that is smaller than this.
+_MIN_SHARED_BYTES = 2**20
+
 
 def portable(obj: Any) -> Any:
     """Wrap a dataset, `collate_fn` or `worker_init_fn` from a notebook, so that any worker can start with it.
@@ -23,6 +26,19 @@ def portable(obj: Any) -> Any:
     A spawned worker receives a class by name and imports it, which fails for a class typed into a notebook.
     The wrapper sends the code itself. Use it in place of `obj`, to which it passes calls, indexing and
     attributes. Samples must not be instances of a notebook's own classes.
+
+    Args:
+        obj: A dataset or a function. A class is refused, so pass an instance of it.
+
+    Example:
+        A spawned worker gets its functions through `pickle`, which refuses a bare lambda.
+
+        >>> import pickle
+        >>> import course_utils as cu
+        >>> collate_fn = cu.portable(lambda samples: sum(samples))
+        >>> received = pickle.loads(pickle.dumps(collate_fn))
+        >>> received([1, 2, 3])
+        6
     """
     if isinstance(obj, _Portable):
         return obj
@@ -40,9 +56,25 @@ def portable(obj: Any) -> Any:
 class SharedSettings:
     """Numbers and flags in shared memory: assign an attribute, and running workers see the new value.
 
-    Each keyword makes one attribute, as in `SharedSettings(strength=0.5)`. Store the object in the dataset
-    before the workers start. A setting keeps the type that it started with, which is bool, int or float, and
-    none can be added later. Batches that were already prefetched keep the old value.
+    Store the object in the dataset before the workers start. A setting keeps the type that it started with,
+    and none can be added later. Batches that were already prefetched keep the old value.
+
+    Args:
+        **values: The first value of each setting: a bool, an int or a float. Each keyword makes an attribute.
+
+    Example:
+        If the loader had `num_workers=2, persistent_workers=True`, its workers would see the change too.
+
+        >>> from torch.utils.data import DataLoader
+        >>> import course_utils as cu
+        >>> settings = cu.SharedSettings(strength=0.5)
+        >>> dataset = cu.InMemoryDataset([2.0, 4.0], transform=lambda x: x * settings.strength)
+        >>> loader = DataLoader(dataset, batch_size=2)
+        >>> next(iter(loader)).tolist()
+        [1.0, 2.0]
+        >>> settings.strength = 3.0
+        >>> next(iter(loader)).tolist()
+        [6.0, 12.0]
     """
 
     def __init__(self, /, **values: bool | int | float) -> None:
@@ -53,13 +85,15 @@ class SharedSettings:
             if type(value) not in (bool, int, float):
                 raise TypeError(f"The setting {name!r} must be a number or a flag, got {value!r}.")
         slots = {name: (slot, type(value)) for slot, (name, value) in enumerate(values.items())}
-        self.__setstate__({"_slots": slots, "_memory": torch.zeros(len(slots), dtype=torch.int64)})
+        memory = torch.zeros(len(slots), dtype=torch.int64)
+        self.__setstate__({"_slots": slots, "_memory": memory})
         for name, value in values.items():
             setattr(self, name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state["_memory"].share_memory_()  # a deep copy is independent, but must reach workers too
-        vars(self).update(state)
+        # A deep copy comes through here with new memory, which must be shared with workers too.
+        state["_memory"].share_memory_()
+        vars(self).update(state)  # plain assignment would be taken for a setting
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -70,7 +104,8 @@ class SharedSettings:
     def __setattr__(self, name: str, value: Any) -> None:
         cell, kind = self._cell(name)
         value = validation.plain(value)
-        if type(value) not in ((float, int) if kind is float else (kind,)):
+        accepted = (float, int) if kind is float else (kind,)
+        if type(value) not in accepted:
             raise TypeError(
                 f"The setting {name!r} started as {kind.__name__} and cannot hold {value!r}. "
                 "Give it a first value of the type you need, such as 1.0 for a float."
@@ -80,22 +115,46 @@ class SharedSettings:
         cell.fill_(kind(value))
 
     def _cell(self, name: str) -> tuple[torch.Tensor, type]:
+        """Return a view of the 64 bits that hold a setting, and the setting's Python type."""
         if name not in self._slots:
             raise AttributeError(f"There is no setting {name!r}. The settings are {list(self._slots)}.")
         slot, kind = self._slots[name]
-        return (self._memory.view(torch.float64) if kind is float else self._memory)[slot], kind
+        memory = self._memory.view(torch.float64) if kind is float else self._memory
+        return memory[slot], kind
 
     def __repr__(self) -> str:
-        return f"SharedSettings({', '.join(f'{name}={getattr(self, name)}' for name in self._slots)})"
+        settings = ", ".join(f"{name}={getattr(self, name)}" for name in self._slots)
+        return f"SharedSettings({settings})"
 
 
 def seed_worker(worker_id: int) -> None:
     """Give every random generator that is stored in a worker's dataset a stream of its own.
 
     Pass it to a DataLoader as `worker_init_fn`. It finds torch, NumPy and `random` generators at any depth,
-    but not those at module level, and searches a collection beyond 1,000 items only if those hold one. The
-    seeds come from the worker's seed, so they differ between workers and between starts, and
-    `torch.manual_seed` reproduces them.
+    but not those at module level. A collection of more than 1,000 items is searched to its end only if the
+    first 1,000 hold a generator. The seeds come from the worker's seed, so they differ between workers and
+    between starts, and `torch.manual_seed` reproduces them.
+
+    Args:
+        worker_id: The worker's number, which the DataLoader passes. It is not used.
+
+    Example:
+        Without `seed_worker`, each worker would start from the same copy of `rng` and draw the same number.
+
+        >>> import numpy as np
+        >>> from torch.utils.data import DataLoader
+        >>> import course_utils as cu
+        >>> class Noise:
+        ...     def __init__(self):
+        ...         self.rng = np.random.default_rng(0)
+        ...     def __len__(self):
+        ...         return 2
+        ...     def __getitem__(self, index):
+        ...         return self.rng.random()
+        >>> dataset = cu.portable(Noise())
+        >>> first, second = DataLoader(dataset, None, num_workers=2, worker_init_fn=cu.seed_worker)
+        >>> first == second
+        False
     """
     info = get_worker_info()
     if info is None:
@@ -105,11 +164,16 @@ def seed_worker(worker_id: int) -> None:
 
 
 class _Portable:
+    """A proxy that passes attributes on to the object it wraps, and pickles that object with its code."""
+
     def __init__(self, wrapped: Any) -> None:
         vars(self)["__wrapped__"] = wrapped
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("__deepcopy__", "__copy__"):
+        if name in (
+            "__deepcopy__",
+            "__copy__",
+        ):  # the wrapped object's own would return a copy with no wrapper
             raise AttributeError(name)
         return getattr(vars(self)["__wrapped__"], name)
 
@@ -157,22 +221,28 @@ class _Pickler(cloudpickle.Pickler):
         super().__init__(self.buffer)
 
     def persistent_id(self, obj: Any) -> int | None:
-        if isinstance(obj, torch.Tensor):
-            # A shared tensor costs a file descriptor, so small ones travel by value.
-            share = type(obj).__module__.startswith(("torch", "course_utils")) and (
-                obj.layout == torch.strided and (obj.is_shared() or obj.nbytes >= 2**20)
-            )
-        else:
-            share = isinstance(obj, ctypes.Array | ctypes._SimpleCData) or (
-                str(type(obj).__module__).startswith("multiprocessing.")
-            )
-        if not share:
+        """Return the position at which `obj` is set aside, or None to have it pickled as usual."""
+        if not _should_share(obj):
             return None
         self.set_aside.append(obj)
         return len(self.set_aside) - 1
 
 
+def _should_share(obj: Any) -> bool:
+    """Tell whether a worker should get the same memory as this process, and not a copy of it."""
+    if isinstance(obj, torch.Tensor):
+        importable = type(obj).__module__.startswith(("torch", "course_utils"))
+        if not importable or obj.layout != torch.strided:
+            return False
+        return obj.is_shared() or obj.nbytes >= _MIN_SHARED_BYTES
+    if isinstance(obj, ctypes.Array | ctypes._SimpleCData):  # what RawArray and RawValue return
+        return True
+    return str(type(obj).__module__).startswith("multiprocessing.")
+
+
 def _restore(payload: bytes, set_aside: list[Any]) -> Any:
+    """Unpickle what `_Portable.__reduce__` wrote. Stored pickles refer to this function by its name."""
+
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, position: int) -> Any:
             return set_aside[position]
