@@ -8,7 +8,11 @@ from torch import nn
 
 
 def call(transform: Callable[..., Any] | None, sample: Any) -> Any:
-    """Pass the sample whole, or item by item to a transform like v2's `forward(self, image, target)`."""
+    """Call `transform` on the sample, or return the sample if there is no transform.
+
+    A transform that requires several arguments, such as `forward(self, image, target)`, gets the items of a
+    tuple or list one by one.
+    """
     if transform is None:
         return sample
     if isinstance(sample, tuple | list) and _needs_items(transform, len(sample)):
@@ -17,9 +21,10 @@ def call(transform: Callable[..., Any] | None, sample: Any) -> Any:
 
 
 def _needs_items(transform: Callable[..., Any], count: int) -> bool:
+    function = transform.forward if isinstance(transform, nn.Module) else transform
     try:
-        signature = inspect.signature(transform.forward if isinstance(transform, nn.Module) else transform)
-    except (TypeError, ValueError):  # compiled code may have none
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):  # compiled code may have no signature
         return False
     return not _accepts(signature, 1) and _accepts(signature, count)
 

@@ -3,11 +3,19 @@
 _SIDES = ("left", "right")
 
 KAGGLE15 = [
-    *(f"{side}_eye_center" for side in _SIDES),
-    *(f"{side}_eye_{end}_corner" for side in _SIDES for end in ("inner", "outer")),
-    *(f"{side}_eyebrow_{end}_end" for side in _SIDES for end in ("inner", "outer")),
+    "left_eye_center",
+    "right_eye_center",
+    "left_eye_inner_corner",
+    "left_eye_outer_corner",
+    "right_eye_inner_corner",
+    "right_eye_outer_corner",
+    "left_eyebrow_inner_end",
+    "left_eyebrow_outer_end",
+    "right_eyebrow_inner_end",
+    "right_eyebrow_outer_end",
     "nose_tip",
-    *(f"mouth_{side}_corner" for side in _SIDES),
+    "mouth_left_corner",
+    "mouth_right_corner",
     "mouth_center_top_lip",
     "mouth_center_bottom_lip",
 ]
@@ -15,7 +23,7 @@ KAGGLE15 = [
 _COCO_PARTS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
 COCO17 = ["nose", *(f"{side}_{part}" for part in _COCO_PARTS for side in _SIDES)]
 
-# Each run of points reads the same backwards in a mirror: (first, last).
+# The (first, last) of each run of points that crosses the face. A mirror reverses the order within a run.
 _IBUG68_RUNS = [
     (0, 16),  # jaw
     (17, 26),  # eyebrows

@@ -5,7 +5,7 @@ import itertools
 import random
 import types
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,42 +15,52 @@ import torch
 from .introspection import members
 
 GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.BitGenerator)
-_OPAQUE = (str, bytes, int, float, type(None), torch.Tensor, np.generic, types.ModuleType)
-_LONG = 1000
+_LEAF_TYPES = (str, bytes, int, float, type(None), torch.Tensor, np.generic, types.ModuleType)
+MAX_PROBED_ITEMS = 1000
 
 
 def stored_generators(root: Any) -> list[Any]:
-    """Each generator reachable from `root`, once, in a repeatable order."""
+    """List each generator that is reachable from `root`, once, in a repeatable order."""
     return list(_walk(root, {}))
 
 
 def _walk(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
+    """Search breadth first. `seen` keeps the visited objects alive, so that their ids are not reused."""
     queue = deque([root])
     while queue:
         node = queue.popleft()
-        if isinstance(node, _OPAQUE) or id(node) in seen:
+        if isinstance(node, _LEAF_TYPES) or id(node) in seen:
             continue
         seen[id(node)] = node
         if isinstance(node, GENERATORS):
             yield node
             continue
         queue.extend(value for _, value in members(node))
-        items = node.values() if isinstance(node, dict) else node
-        if isinstance(node, np.ndarray):
-            items = node.ravel() if node.dtype == object else ()
-        elif not isinstance(node, dict | list | tuple | set | frozenset | deque):
-            continue
+        items = _items(node)
         # Touching each of a million records would make a forked worker copy them all. So the rest of a
         # long collection is searched only if its start holds a generator.
-        if len(items) > _LONG:
-            found = list(_walk(list(itertools.islice(items, _LONG)), seen))
+        if len(items) > MAX_PROBED_ITEMS:
+            start = list(itertools.islice(items, MAX_PROBED_ITEMS))
+            found = list(_walk(start, seen))
             yield from found
             if not found:
                 continue
         queue.extend(items)
 
 
+def _items(node: Any) -> Collection[Any]:
+    """Return the Python objects in a container. Anything else has none."""
+    if isinstance(node, dict):
+        return node.values()
+    if isinstance(node, np.ndarray) and node.dtype == object:
+        return node.ravel()
+    if isinstance(node, list | tuple | set | frozenset | deque):
+        return node
+    return ()
+
+
 def global_generators() -> dict[str, Any]:
+    """Return the generators behind `torch.rand`, `random.random` and `np.random.rand`, by name."""
     return {
         "torch.default_generator": torch.default_generator,
         "random": random.random.__self__,  # type: ignore[attr-defined]
@@ -59,41 +69,49 @@ def global_generators() -> dict[str, Any]:
 
 
 def state_of(generator: Any) -> Any:
+    """Return the state of any of the `GENERATORS`, in the form that `set_state` takes."""
     if isinstance(generator, torch.Generator):
         return generator.get_state()
+    if isinstance(generator, random.SystemRandom):
+        return None  # it draws from the operating system, and has no state
     if isinstance(generator, random.Random):
-        return None if isinstance(generator, random.SystemRandom) else generator.getstate()
-    return (
-        generator.get_state(legacy=False) if isinstance(generator, np.random.RandomState) else generator.state
-    )
+        return generator.getstate()
+    if isinstance(generator, np.random.RandomState):
+        return generator.get_state(legacy=False)
+    return generator.state
 
 
 def set_state(generator: Any, state: Any) -> None:
+    """Put a generator back into a state that `state_of` returned."""
     if isinstance(generator, torch.Generator | np.random.RandomState):
         generator.set_state(state)
-    elif not isinstance(generator, random.Random):
+    elif isinstance(generator, random.Random):
+        if state is not None:
+            generator.setstate(state)
+    else:
         generator.state = state
-    elif state is not None:
-        generator.setstate(state)
 
 
 def reseed(generator: Any, seeds: np.random.SeedSequence) -> None:
+    """Seed any of the `GENERATORS` in place."""
     seed = int(seeds.generate_state(1, np.uint64)[0])
     if isinstance(generator, torch.Generator):
         generator.manual_seed(seed)
     elif isinstance(generator, random.Random):
         generator.seed(seed)
     elif isinstance(generator, np.random.RandomState):
-        engine = getattr(np.random, state_of(generator)["bit_generator"])
-        set_state(generator, state_of(np.random.RandomState(engine(seeds))))
+        bit_generator_type = getattr(np.random, state_of(generator)["bit_generator"])
+        fresh = np.random.RandomState(bit_generator_type(seeds))
+        set_state(generator, state_of(fresh))
     else:
         generator.state = type(generator)(seeds).state
 
 
 @contextmanager
 def preserve_rng_state(*generators: Any) -> Iterator[None]:
-    """Afterwards, these generators and the CPU's global ones are as they were."""
-    saved = [(one, state_of(one)) for one in (*generators, *global_generators().values())]
+    """Restore these generators and the CPU's global ones when the block ends."""
+    preserved = (*generators, *global_generators().values())
+    saved = [(generator, state_of(generator)) for generator in preserved]
     try:
         yield
     finally:
@@ -103,9 +121,10 @@ def preserve_rng_state(*generators: Any) -> Iterator[None]:
 
 @contextmanager
 def seeded(*identity: Any) -> Iterator[None]:
-    """Meanwhile, what the CPU's global generators give depends on `identity` alone."""
-    # Hashed, not packed: torch uses only 32 bits of a seed.
-    words = np.frombuffer(hashlib.sha256(" ".join(f"{part}" for part in identity).encode()).digest(), "<u4")
+    """Seed the CPU's global generators from `identity` alone, and restore them when the block ends."""
+    # torch uses only 32 bits of a seed, too few to hold the parts side by side. So they are hashed.
+    text = " ".join(f"{part}" for part in identity)
+    words = np.frombuffer(hashlib.sha256(text.encode()).digest(), "<u4")
     with preserve_rng_state():
         torch.default_generator.manual_seed(int(words[0]))
         random.seed(words[1:4].tobytes())

@@ -16,6 +16,7 @@ from .tree import Path, leaves, show
 
 # The fewest dimensions that one sample of each kind can have.
 RANK = {Image: 3, Mask: 2, Flow: 3, Disparity: 3, KeyPoints: 2, BoundingBoxes: 2, Visibility: 1}
+# The kinds that have a value at each pixel.
 DENSE = (Image, Mask, Flow, Disparity)
 
 
@@ -35,7 +36,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Sample:
-    """What is known about an input. `size` is (height, width); `count` is 1 unless it is `batched`."""
+    """The targets of a sample or a batch, the image's (height, width), and the number of samples."""
 
     targets: dict[Path, Target]
     size: tuple[int, int]
@@ -44,6 +45,7 @@ class Sample:
 
 
 def inspect_sample(tree: Any) -> Sample:
+    """Find the image and the targets among the leaves of `tree`, and raise an error if they do not fit."""
     found = dict(leaves(tree))
     kinds = {path: kind for path, leaf in found.items() if (kind := _kind(path, leaf))}
     if Image not in kinds.values():
@@ -57,22 +59,23 @@ def inspect_sample(tree: Any) -> Sample:
             f"The image {show(first)} must have shape (C, H, W) or (B, C, H, W), with no side of zero; "
             f"got {shape}."
         )
-    size, batched = (shape[-2], shape[-1]), len(shape) == 4
     if shape[-1] in (3, 4) and min(shape[-3], shape[-2]) > 16:
         raise ValueError(
             f"The image {show(first)} has shape {shape}, which looks like (H, W, C). "
             "Put the channels first with .movedim(-1, -3)."
         )
+    size = (shape[-2], shape[-1])
+    batched = len(shape) == 4
     count = shape[0] if batched else 1
-    listed = _per_sample_lists(tree, kinds, count) if batched else set()
-    targets = {
-        path: Target(path, found[path], kind, path[-1] if path and path[:-1] in listed else None)
-        for path, kind in kinds.items()
-    }
+    lists = _per_sample_lists(tree, kinds, count) if batched else set()
+    targets = {}
+    for path, kind in kinds.items():
+        row = path[-1] if path and path[:-1] in lists else None
+        targets[path] = Target(path, found[path], kind, row)
     sample = Sample(targets, size, batched, count)
     for path, leaf in found.items():
         if path in targets:
-            _check(targets[path], sample)
+            _check_target(targets[path], sample)
         elif isinstance(leaf, Tensor | np.ndarray) and _covers_image(tuple(leaf.shape), sample):
             raise TypeError(
                 f"{show(path)} has the image's height and width, {size}, but no type, so it would be left "
@@ -84,14 +87,14 @@ def inspect_sample(tree: Any) -> Sample:
 
 
 def channel_advice(*counts: int) -> str:
-    """A sentence to append if these numbers of channels look like a mix of grey, RGB and RGBA files."""
-    if 3 not in counts or not {1, 2, 4} & set(counts):
-        return ""
-    return " Read grey and RGBA files with .convert('RGB'), or with read_image(path, mode='RGB')."
+    """Return a sentence for an error message if these channel counts suggest a mix of grey, RGB and RGBA."""
+    if 3 in counts and any(count in (1, 2, 4) for count in counts):
+        return " Read grey and RGBA files with .convert('RGB'), or with read_image(path, mode='RGB')."
+    return ""
 
 
 def _refuse_possible_masks(images: dict[Path, Any]) -> None:
-    """Most files of class ids open as grey pictures, and as pictures they would be blended."""
+    """Refuse grey PIL images. Most mask files open as one, and treating it as a picture would blend ids."""
     for path, image in images.items():
         if isinstance(image, PIL.Image.Image) and image.mode == "L":
             raise TypeError(
@@ -101,12 +104,16 @@ def _refuse_possible_masks(images: dict[Path, Any]) -> None:
 
 
 def _covers_image(shape: tuple[int, ...], sample: Sample) -> bool:
+    """Tell whether an array of this shape has a value for each pixel of the image."""
     if sample.batched and shape[:1] == (sample.count,):
         shape = shape[1:]  # so that (B, classes) labels are not taken for a picture
-    return shape[-2:] == sample.size or (shape[-3:-1] == sample.size and shape[-1] <= 4)
+    channels_first = shape[-2:] == sample.size
+    channels_last = shape[-3:-1] == sample.size and shape[-1] <= 4
+    return channels_first or channels_last
 
 
 def _kind(path: Path, leaf: Any) -> Any:
+    """Return the type in `RANK` that a leaf counts as, or None if it has no such type."""
     if isinstance(leaf, PIL.Image.Image):
         if leaf.mode not in ("L", "LA", "RGB", "RGBA"):
             raise TypeError(
@@ -124,10 +131,17 @@ def _kind(path: Path, leaf: Any) -> Any:
 
 
 def _first_plain_image(found: dict[Path, Any]) -> Path:
+    """Choose the image where no leaf is typed as one: the first plain tensor of three or more dimensions."""
     arrays = {path: leaf for path, leaf in found.items() if isinstance(leaf, Tensor | np.ndarray)}
-    plain = [p for p, x in arrays.items() if not isinstance(x, TVTensor | np.ndarray) and x.ndim >= 3]
+    plain = [
+        path
+        for path, leaf in arrays.items()
+        if not isinstance(leaf, TVTensor | np.ndarray) and leaf.ndim >= 3
+    ]
     if not plain:
-        seen = ", ".join(f"{show(p)}: {type(x).__name__} {tuple(x.shape)}" for p, x in arrays.items())
+        seen = ", ".join(
+            f"{show(path)}: {type(leaf).__name__} {tuple(leaf.shape)}" for path, leaf in arrays.items()
+        )
         typed = any(isinstance(leaf, TVTensor) for leaf in arrays.values())
         advice = "Pass a target and its image in one call, so that both get the same draw. " if typed else ""
         raise TypeError(
@@ -149,18 +163,21 @@ def _shape(leaf: Any) -> tuple[int, ...]:
 
 
 def _per_sample_lists(tree: Any, kinds: dict[Path, Any], count: int) -> set[Path]:
-    """The lists that hold one entry for each sample, as `collate` makes for boxes and ragged targets."""
-    members = defaultdict(list)
+    """Find the lists that hold one entry for each sample, as `collate` makes for boxes and ragged targets."""
+    kinds_by_parent = defaultdict(list)
     for path, kind in kinds.items():
         if path:
-            members[path[:-1]].append(kind)
+            kinds_by_parent[path[:-1]].append(kind)
     lists = set()
-    for path, (kind, *others) in members.items():
-        node = reduce(getitem, path, tree)
-        uniform = kind not in (Image, Flow, Disparity) and all(other is kind for other in others)
-        if not (uniform and isinstance(node, list | tuple) and len(node) == len(others) + 1 == count):
+    for path, child_kinds in kinds_by_parent.items():
+        kind = child_kinds[0]
+        if kind in (Image, Flow, Disparity) or any(other is not kind for other in child_kinds):
             continue
-        if kind is not BoundingBoxes and all(x.ndim > RANK[kind] and len(x) == count for x in node):
+        node = reduce(getitem, path, tree)
+        if not isinstance(node, list | tuple) or len(node) != count or len(child_kinds) != count:
+            continue
+        could_be_batches = all(entry.ndim > RANK[kind] and len(entry) == count for entry in node)
+        if could_be_batches and kind is not BoundingBoxes:
             if count == 1:
                 continue  # both readings give the same result
             raise ValueError(
@@ -172,8 +189,11 @@ def _per_sample_lists(tree: Any, kinds: dict[Path, Any], count: int) -> set[Path
     return lists
 
 
-def _check(target: Target, sample: Sample) -> None:
-    value, kind, shape = target.value, target.kind, _shape(target.value)
+def _check_target(target: Target, sample: Sample) -> None:
+    """Raise an error unless the target fits the image's size and the number of samples."""
+    value = target.value
+    kind = target.kind
+    shape = _shape(value)
     stacked = sample.batched and target.row is None
     if kind is BoundingBoxes:
         if stacked:
@@ -183,10 +203,11 @@ def _check(target: Target, sample: Sample) -> None:
             )
         if value.format.name not in ("XYXY", "XYWH", "CXCYWH"):
             raise ValueError(f"{target} has format {value.format.name}. Use XYXY, XYWH or CXCYWH.")
-    rank = RANK[kind] + stacked
-    if len(shape) < rank or (kind is Image and len(shape) > rank) or (stacked and shape[0] != sample.count):
-        whole = f"a batch of {sample.count} images" if stacked else "one image"
-        raise ValueError(f"{target} has shape {shape}, which does not fit {whole}.")
+    rank = RANK[kind] + 1 if stacked else RANK[kind]
+    rank_fits = len(shape) == rank if kind is Image else len(shape) >= rank
+    if not rank_fits or (stacked and shape[0] != sample.count):
+        expected = f"a batch of {sample.count} images" if stacked else "one image"
+        raise ValueError(f"{target} has shape {shape}, which does not fit {expected}.")
     size = shape[-2:] if kind in DENSE else tuple(getattr(value, "canvas_size", sample.size))
     if size != sample.size:
         raise ValueError(

@@ -4,4 +4,6 @@ import os
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):  # Windows and macOS lack it
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

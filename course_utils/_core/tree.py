@@ -4,11 +4,12 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+# The keys and indices that lead from the root to a node.
 Path = tuple[Any, ...]
 
 
 def children(node: Any) -> dict[Any, Any] | None:
-    """A container's children by key, or None for a leaf."""
+    """Return a container's children by key, or None for a leaf."""
     if isinstance(node, Mapping):
         return dict(node)
     if isinstance(node, tuple | list):
@@ -17,34 +18,34 @@ def children(node: Any) -> dict[Any, Any] | None:
 
 
 def rebuild(like: Any, values: Iterable[Any]) -> Any:
-    """A new container of the same kind and keys as `like`."""
+    """Put `values` into a new container of the same kind and keys as `like`."""
     if isinstance(like, Mapping):
         result = copy.copy(like) if isinstance(like, dict) else {}
         result.update(zip(like, values, strict=True))
         return result
-    if hasattr(like, "_fields"):
+    if hasattr(like, "_fields"):  # a named tuple
         return type(like)(*values)
     return type(like)(values)
 
 
 def leaves(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Every leaf, with the keys that lead to it."""
-    below = children(node)
-    if below is None:
+    """Yield every leaf, with the keys that lead to it."""
+    items = children(node)
+    if items is None:
         yield path, node
     else:
-        for key, child in below.items():
+        for key, child in items.items():
             yield from leaves(child, (*path, key))
 
 
 def map_leaves(function: Callable[[Path, Any], Any], node: Any, path: Path = ()) -> Any:
-    """The same nesting, in new containers, with `function(path, leaf)` for each leaf."""
-    below = children(node)
-    if below is None:
+    """Return the same nesting, in new containers, with each leaf replaced by `function(path, leaf)`."""
+    items = children(node)
+    if items is None:
         return function(path, node)
-    return rebuild(node, [map_leaves(function, child, (*path, key)) for key, child in below.items()])
+    return rebuild(node, [map_leaves(function, child, (*path, key)) for key, child in items.items()])
 
 
 def show(path: Path, root: str = "sample") -> str:
-    """A path as the user would type it."""
+    """Write a path as the user would type it, such as `sample['boxes'][0]`."""
     return root + "".join(f"[{key!r}]" for key in path)

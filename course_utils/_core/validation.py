@@ -9,7 +9,7 @@ import torch
 
 
 def plain(value: Any) -> Any:
-    """Arrays and tensors as Python numbers or lists; anything else as it is."""
+    """Turn an array or a tensor into a Python number or list. Anything else is returned as it is."""
     return value.tolist() if isinstance(value, np.ndarray | np.generic | torch.Tensor) else value
 
 
@@ -62,7 +62,7 @@ def positive_interval(name: str, value: Any) -> tuple[float, float]:
 
 
 def size(name: str, value: Any) -> tuple[int, int]:
-    """(height, width) from a pair, or from one number for a square."""
+    """Return (height, width) from a pair, or from one number for a square."""
     value = plain(value)
     sides = value if isinstance(value, tuple | list) else [value]
     if len(sides) not in (1, 2):
@@ -77,8 +77,7 @@ def callable_or_none(name: str, value: Any) -> Any:
 
 
 def indexable(name: str, value: Any) -> Any:
-    if isinstance(value, torch.utils.data.IterableDataset) or not (
-        hasattr(value, "__getitem__") and hasattr(value, "__len__")
-    ):
+    is_stream = isinstance(value, torch.utils.data.IterableDataset)  # it inherits a __getitem__ that raises
+    if is_stream or not hasattr(value, "__getitem__") or not hasattr(value, "__len__"):
         raise TypeError(f"{name} must have __getitem__ and __len__, got a {type(value).__name__}.")
     return value
