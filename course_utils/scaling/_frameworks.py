@@ -1,4 +1,7 @@
-"""What a batch sampler must know of torch.distributed, Lightning and Accelerate. It imports neither."""
+"""Making the batch sampler work with torch.distributed, Lightning and Accelerate.
+
+Neither Lightning nor Accelerate is imported here.
+"""
 
 import os
 import sys
@@ -9,10 +12,11 @@ import torch.distributed as dist
 
 
 class WithEpoch:
-    """Gives any sampler an `epoch`, since frameworks announce it by `batch_sampler.sampler.set_epoch`."""
+    """A wrapper that gives any sampler an `epoch`. Frameworks call `batch_sampler.sampler.set_epoch`."""
 
     def __init__(self, inner: Any) -> None:
-        self.inner, self.epoch = inner, 0
+        self.inner = inner
+        self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -26,46 +30,55 @@ class WithEpoch:
         return len(self.inner)
 
     def __getattr__(self, name: str) -> Any:
-        # An empty `generator` is hidden, or Accelerate would put an unseeded one there.
-        value = None if name.startswith("__") else getattr(vars(self).get("inner"), name, None)
+        if name.startswith("__"):
+            raise AttributeError(name)
+        inner = vars(self).get("inner")  # it is missing while the object is being unpickled
+        value = getattr(inner, name, None)
+        # An attribute that is None is hidden. Accelerate would replace such a `generator` by an unseeded one.
         if value is None:
             raise AttributeError(name)
         return value
 
 
 def with_epoch(sampler: Any) -> Any:
+    """Return a sampler that has `set_epoch` and `epoch`, wrapping the given one if it lacks them."""
     if isinstance(sampler, WithEpoch):  # taken from another batch sampler, whose epochs are its own
         return WithEpoch(sampler.inner)
-    knows = hasattr(sampler, "set_epoch") and isinstance(getattr(sampler, "epoch", None), int)
-    return sampler if knows else WithEpoch(sampler)
+    has_epoch = hasattr(sampler, "set_epoch") and isinstance(getattr(sampler, "epoch", None), int)
+    return sampler if has_epoch else WithEpoch(sampler)
 
 
-def processes() -> int:
-    """How many processes this job has, even before they have met."""
+def world_size() -> int:
+    """Return the number of processes in this job, even before the process group is initialised."""
     if dist.is_available() and dist.is_initialized():
         return dist.get_world_size()
     return int(os.environ.get("WORLD_SIZE", 1))
 
 
-def tell_lightning(sampler: Any, **arguments: Any) -> None:
-    """Complete Lightning's record of the arguments, from which it builds a sampler for each rank.
+def record_arguments_for_lightning(sampler: Any, **arguments: Any) -> None:
+    """Complete Lightning's record of the sampler's arguments, from which it builds a sampler for each rank.
 
-    It records them only for classes that exist when its dataloader hook starts. This package's load on
-    first use, which may be inside the hook, and then it sees just those that reach BatchSampler.
+    Lightning records the arguments only of classes that exist when its dataloader hook starts. Ours are
+    imported on first use, which may be inside the hook. It then sees only the arguments of `BatchSampler`.
     """
     saved = vars(sampler)
-    if "__pl_saved_kwargs" in saved and "scale_range" not in (
-        *saved["__pl_saved_arg_names"],
-        *saved["__pl_saved_kwargs"],
-    ):
+    if "__pl_saved_kwargs" not in saved:
+        return
+    recorded = [*saved["__pl_saved_arg_names"], *saved["__pl_saved_kwargs"]]
+    if "scale_range" not in recorded:
         saved["__pl_saved_kwargs"].update(arguments)
 
 
 def refuse_second_sharding(sampler: Any) -> None:
-    """Call it straight from `__iter__`."""
+    """Raise an error if Accelerate is about to shard the batches of a sampler that is already sharded.
+
+    Call it directly from the batch sampler's `__iter__`, because it looks at who called that method.
+    """
     caller = sys._getframe(2).f_locals.get("self")
-    dealt = type(caller).__name__ == "BatchSamplerShard" and getattr(caller, "num_processes", 1) > 1
-    if dealt and getattr(sampler, "num_replicas", 1) > 1:
+    accelerate_shards = (
+        type(caller).__name__ == "BatchSamplerShard" and getattr(caller, "num_processes", 1) > 1
+    )
+    if accelerate_shards and getattr(sampler, "num_replicas", 1) > 1:
         raise ValueError(
             "Accelerate shards the batches itself, so with a DistributedSampler inside most of the data "
             "would be left out. Use RandomSampler(dataset), or do not prepare this loader."

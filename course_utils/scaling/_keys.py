@@ -4,9 +4,10 @@ from typing import Any, NoReturn
 
 
 class ScaledKey(tuple[int, float]):
-    """`(index, scale)`. Its `place` in the run seeds what the dataset draws for it."""
+    """An `(index, scale)` tuple that explains the mistake if it is used as a plain index."""
 
     place: tuple[int, ...]
+    """The seed, epoch, rank and position in the epoch. They seed what the dataset draws for this key."""
 
     def __index__(self) -> NoReturn:
         raise TypeError(
@@ -14,5 +15,7 @@ class ScaledKey(tuple[int, float]):
             "Wrap the dataset in ScaledDataset, outside any Subset or ConcatDataset."
         )
 
-    def __lt__(self, other: Any) -> bool:  # ConcatDataset begins by asking whether the index is negative
-        return super().__lt__(other) if isinstance(other, tuple) else self.__index__()
+    def __lt__(self, other: Any) -> bool:
+        if isinstance(other, tuple):
+            return super().__lt__(other)
+        self.__index__()  # ConcatDataset begins with `index < 0`, which should raise the same error

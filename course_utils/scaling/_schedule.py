@@ -8,11 +8,14 @@ from functools import lru_cache
 
 import numpy as np
 
-_CHUNK = 1024
+_CHUNK = 1024  # the number of batches that are drawn at a time
+_TRIAL_EPOCHS = 15
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """The settings that decide the batches. `samples` is None if the inner sampler has no length."""
+
     seed: int
     batch_size: int
     drop_last: bool
@@ -21,12 +24,15 @@ class Schedule:
     samples: int | None
 
     def batches(self, epoch: int) -> Iterator[tuple[float, int]]:
-        """Without end."""
+        """Yield the scale and the size of each batch. It never ends: the caller stops at the last index."""
         key: tuple[int, ...] = (epoch,)
         if self.constant_pixels and self.samples is not None:
-            # Schedulers and Lightning ask for the length once. So draw until the epoch has the usual one.
-            tries = ((epoch, attempt) for attempt in itertools.count())
-            key = next(one for one in tries if self._count(one) == _usual_count(self))
+            # The number of batches depends on the scales, but schedulers and Lightning ask for it only once.
+            # So the epoch is drawn again until it has the usual number.
+            for attempt in itertools.count():
+                key = (epoch, attempt)
+                if self._count(key) == _usual_count(self):
+                    break
         for scales, sizes in self._chunks(key):
             yield from zip(scales.tolist(), sizes.tolist(), strict=True)
 
@@ -35,23 +41,35 @@ class Schedule:
             raise TypeError("The inner sampler has no length, so the number of batches is unknown.")
         if self.constant_pixels:
             return _usual_count(self)
-        return self.samples // self.batch_size if self.drop_last else -(-self.samples // self.batch_size)
+        if self.drop_last:
+            return self.samples // self.batch_size
+        return (self.samples + self.batch_size - 1) // self.batch_size
 
     def _chunks(self, key: tuple[int, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield arrays of scales and batch sizes for ever, from the random stream that `key` selects."""
         generator = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
         while True:
             scales = generator.uniform(*self.scale_range, _CHUNK)
-            sizes = self.batch_size / (scales**2 if self.constant_pixels else np.ones(_CHUNK))
-            yield scales, (sizes + 1e-9).clip(1, 2**40).astype(np.int64)
+            relative_areas = scales**2 if self.constant_pixels else np.ones(_CHUNK)
+            sizes = self.batch_size / relative_areas + 1e-9  # so that 3.999999999999 is not rounded down to 3
+            yield scales, sizes.clip(1, 2**40).astype(np.int64)
 
     def _count(self, key: tuple[int, ...]) -> int:
-        left, count, chunks = self.samples or 0, 0, self._chunks(key)
-        while left >= (ends := next(chunks)[1].cumsum())[-1]:
-            left, count = left - int(ends[-1]), count + _CHUNK
-        full = int(np.searchsorted(ends, left, side="right"))
-        return count + full + bool(left > (ends[full - 1] if full else 0) and not self.drop_last)
+        """Return the number of batches in an epoch that is drawn from the stream `key`."""
+        remaining = self.samples or 0
+        count = 0
+        for _, sizes in self._chunks(key):
+            full_batches = int(np.searchsorted(sizes.cumsum(), remaining, side="right"))
+            count += full_batches
+            remaining -= int(sizes[:full_batches].sum())
+            if full_batches < _CHUNK:
+                break
+        if remaining > 0 and not self.drop_last:
+            count += 1
+        return count
 
 
 @lru_cache(maxsize=64)
 def _usual_count(schedule: Schedule) -> int:
-    return statistics.median_low(schedule._count((0, 0, trial)) for trial in range(15))
+    """Return the median number of batches in some trial epochs, whose streams no real epoch uses."""
+    return statistics.median_low(schedule._count((0, 0, trial)) for trial in range(_TRIAL_EPOCHS))
