@@ -1,6 +1,7 @@
 """Keypoints from a COCO annotation file."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,56 +10,76 @@ import numpy as np
 from ._decoding import File
 from ._labels import Labels
 
+Record = dict[str, Any]
+
 
 def read_coco(path: File, category: str | int | None) -> Labels:
+    """Read every annotation that is not a crowd, from `category` or from all categories with keypoints."""
     data = _parse(path)
     images = _by_id(path, data, "images")
     categories = _by_id(path, data, "categories") if data.get("categories") else {}
-    notes = [
-        (k, note)
-        for k, note in enumerate(_records(path, data, "annotations"))
-        if note.get("iscrowd") not in (1, "1")
-    ]
-    used = {str(note.get("category_id")) for _, note in notes if note.get("keypoints")}
-    kinds = {key: categories.get(key, {}) for key in sorted(used)}
-    if category is not None:
-        kinds = {key: kind for key, kind in kinds.items() if str(category) in (key, kind.get("name"))}
-    named = [categories.get(key, {}).get("name", key) for key in sorted(used)]
-    if not kinds:
-        raise ValueError(
-            f"{path} has no annotation with keypoints"
-            + (f" in {category!r}, only in {named}." if used else ".")
-        )
-    if len({repr(kind.get("keypoints") or []) for kind in kinds.values()}) > 1:
-        raise ValueError(
-            f"{path}: the categories {named} have different keypoints. Choose one with category=."
-        )
-    notes = [(k, note) for k, note in notes if str(note.get("category_id")) in kinds]
-    first = next(note["keypoints"] for _, note in notes if note.get("keypoints"))
-    names = next(iter(kinds.values())).get("keypoints") or range(
-        max(1, np.size(np.array(first, object)) // 3)
-    )
-    if not isinstance(names, list | range):
-        raise ValueError(f"{path}: a category's keypoints must be a list of names, got {names!r:.60}.")
-    triples, files, sizes = np.zeros((len(notes), len(names), 3)), [], []
-    for row, (position, note) in enumerate(notes):
-        where, image = f"{path}, annotations[{position}]", images.get(str(note.get("image_id")), {})
+    annotations = {
+        position: annotation
+        for position, annotation in enumerate(_records(path, data, "annotations"))
+        if annotation.get("iscrowd") not in (1, "1")
+    }
+    chosen = _choose_categories(path, categories, annotations.values(), category)
+    annotations = {
+        position: annotation
+        for position, annotation in annotations.items()
+        if str(annotation.get("category_id")) in chosen
+    }
+    names = _point_names(path, next(iter(chosen.values())), annotations.values())
+
+    triples = np.zeros((len(annotations), len(names), 3))
+    files = []
+    sizes = []
+    for row, (position, annotation) in enumerate(annotations.items()):
+        where = f"{path}, annotations[{position}]"
+        image_id = annotation.get("image_id")
+        image = images.get(str(image_id), {})
         if not isinstance(image.get("file_name"), str):
-            raise ValueError(
-                f"{where}: no entry in 'images' has its image_id {note.get('image_id')!r} and a file_name."
-            )
-        if note.get("keypoints"):
-            triples[row] = _triples(where, note["keypoints"], len(names))
+            raise ValueError(f"{where}: no entry in 'images' has its image_id {image_id!r} and a file_name.")
+        if annotation.get("keypoints"):
+            triples[row] = _triples(where, annotation["keypoints"], len(names))
         files.append(image["file_name"])
-        sizes.append(
-            [side if type(side := image.get(key)) in (int, float) else 0 for key in ("height", "width")]
-        )
+        sides = (image.get("height"), image.get("width"))
+        sizes.append([side if type(side) in (int, float) else 0 for side in sides])
     flags = np.nan_to_num(triples[..., 2])
     points = np.where(flags[..., None] > 0, triples[..., :2], np.nan)
     visibility = np.ceil(flags).clip(0, 255).astype(np.uint8)
-    return Labels(
-        [str(name) for name in names], points, files, visibility=visibility, sizes=np.array(sizes, float)
-    )
+    return Labels(names, points, files, visibility=visibility, sizes=np.array(sizes, float))
+
+
+def _choose_categories(
+    path: File, categories: dict[str, Record], annotations: Iterable[Record], wanted: str | int | None
+) -> dict[str, Record]:
+    """Return the categories to read, by id. They must all have the same keypoints."""
+    ids = {str(annotation.get("category_id")) for annotation in annotations if annotation.get("keypoints")}
+    chosen = {key: categories.get(key, {}) for key in sorted(ids)}
+    available = [category.get("name", key) for key, category in chosen.items()]
+    if wanted is not None:
+        chosen = {key: each for key, each in chosen.items() if str(wanted) in (key, each.get("name"))}
+    if not chosen:
+        detail = f" in {wanted!r}, only in {available}" if available else ""
+        raise ValueError(f"{path} has no annotation with keypoints{detail}.")
+    if len({repr(category.get("keypoints") or []) for category in chosen.values()}) > 1:
+        raise ValueError(
+            f"{path}: the categories {available} have different keypoints. Choose one with category=."
+        )
+    return chosen
+
+
+def _point_names(path: File, category: Record, annotations: Iterable[Record]) -> list[str]:
+    """Return the category's names for its points. If it has none, number those of the first annotation."""
+    names = category.get("keypoints")
+    if not names:
+        first = next(annotation["keypoints"] for annotation in annotations if annotation.get("keypoints"))
+        count = max(1, np.array(first, object).size // 3)
+        names = list(range(count))
+    if not isinstance(names, list):
+        raise ValueError(f"{path}: a category's keypoints must be a list of names, got {names!r:.60}.")
+    return [str(name) for name in names]
 
 
 def _parse(path: File) -> dict[str, Any]:
@@ -77,15 +98,15 @@ def _parse(path: File) -> dict[str, Any]:
     return data
 
 
-def _records(path: File, data: dict[str, Any], key: str) -> list[dict[str, Any]]:
+def _records(path: File, data: dict[str, Any], key: str) -> list[Record]:
     records = data.get(key)
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
         raise ValueError(f"{path} is not a COCO annotation file: {key!r} must be a list of objects.")
     return records
 
 
-def _by_id(path: File, data: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
-    found: dict[str, dict[str, Any]] = {}
+def _by_id(path: File, data: dict[str, Any], key: str) -> dict[str, Record]:
+    found: dict[str, Record] = {}
     for record in _records(path, data, key):
         if found.setdefault(str(record.get("id")), record) != record:
             raise ValueError(f"{path}: two different entries of {key!r} have the id {record.get('id')!r}.")
@@ -93,10 +114,11 @@ def _by_id(path: File, data: dict[str, Any], key: str) -> dict[str, dict[str, An
 
 
 def _triples(where: str, values: Any, count: int) -> np.ndarray:
+    """Return an annotation's keypoints as `count` rows of x, y and visibility."""
     try:
         triples = np.array(values, np.float64).reshape(count, 3)
     except (TypeError, ValueError, OverflowError):
-        triples = np.array(np.inf)
-    if (np.abs(triples) > 1e30).any():
+        triples = None
+    if triples is None or (np.abs(triples) > 1e30).any():
         raise ValueError(f"{where}: keypoints must be {count} times x, y and visibility, got {values!r:.60}.")
     return triples

@@ -15,12 +15,13 @@ from ._headers import Header
 from ._labels import Labels
 from ._table import Row
 
-_PREAMBLE = 50  # lines in which the header must begin
+MAX_PREAMBLE_LINES = 50  # the header must begin within this many lines
 _PICTURE = re.compile(r".+\.(jpe?g|png|bmp|tiff?|webp|gif|p[pgb]m|jp2|avif)", re.IGNORECASE | re.DOTALL)
 _FILE_TITLE = re.compile(r"(im(age|g)?|picture|photo|frame)?[\s_]*(file)?[\s_]*(name|path)?", re.IGNORECASE)
 
 
 def read_csv(path: File) -> Labels:
+    """Read a table, trying each likely encoding until one decodes the whole file."""
     for encoding in _table.encodings(path):
         try:
             with open(path, encoding=encoding) as file:
@@ -37,25 +38,30 @@ def read_csv(path: File) -> Labels:
 def _read(path: File, file: TextIO) -> Labels:
     header, rows, delimiter = _find_header(path, file)
     titles = header.titles
-    columns = [c for instance in header.instances for name in header.instances[0] for c in instance[name]]
-    others: dict[int, list[str]] = {column: [] for column in sorted({*range(len(titles))} - {*columns})}
+    names = list(header.instances[0])
+    columns = [column for instance in header.instances for name in names for column in instance[name]]
+    # The cells of the columns without coordinates are kept, because one of them may name the images.
+    others: dict[int, list[str]] = {column: [] for column in sorted(set(range(len(titles))) - set(columns))}
     lines: list[int] = []
     cells: list[str] = []
-    image_column, pixels, area = None, bytearray(), 0
+    image_column = None
+    pixels = bytearray()
+    area = 0
     for line, row in rows:
-        if row == titles:  # as when two files were joined
+        if row == titles:  # the header comes again where two files were joined
             continue
-        if len(columns) < len(titles) and all(cell.lower() in _table.MISSING for cell in row):  # a ruled line
-            continue
+        if len(columns) < len(titles) and all(cell.lower() in _table.MISSING for cell in row):
+            continue  # a separator, such as a row of dashes
         if len(row) < len(titles) - _empty_at_end(titles) or any(row[len(titles) :]):
             reason = "Is the file cut off?" if len(row) < len(titles) else "Is a decimal comma left unquoted?"
             raise ValueError(
                 f"{path}, row {line}: it has {len(row)} cells, and the header {len(titles)}. {reason}"
             )
         row += [""] * (len(titles) - len(row))
-        if not lines:
+        if not lines:  # the first row shows whether the images are in the file
             image_column = next((c for c in others if _holds_pixels(titles[c], row[c])), None)
-            others = others if image_column is None else {}
+            if image_column is not None:
+                others = {}
         if image_column is not None:
             values = _table.grey_values(row[image_column])
             _check_image(f"{path}, row {line}, column {titles[image_column]!r}", values, area)
@@ -73,10 +79,10 @@ def _read(path: File, file: TextIO) -> Labels:
         row, column = divmod(position, len(columns))
         return f"{path}, row {lines[row]}, column {titles[columns[column]]!r}"
 
-    names = list(header.instances[0])
     labels = Labels(names, _table.numbers(cells, delimiter, where).reshape(-1, len(names), 2))
     if image_column is not None:
-        labels.pixels = np.frombuffer(pixels, np.uint8).reshape(-1, 1, *[math.isqrt(area)] * 2)
+        side = math.isqrt(area)
+        labels.pixels = np.frombuffer(pixels, np.uint8).reshape(-1, 1, side, side)
     elif files := _file_names(path, header, others):
         _check_names(path, files, lines)
         labels.files = [name for name in files for _ in header.instances]
@@ -85,11 +91,12 @@ def _read(path: File, file: TextIO) -> Labels:
 
 
 def _find_header(path: File, file: TextIO) -> tuple[Header, Iterator[Row], str]:
-    start = list(itertools.islice(file, _PREAMBLE))
+    """Return the header, the rows below it and the delimiter."""
+    start = list(itertools.islice(file, MAX_PREAMBLE_LINES))
     found = [
         (line, -len(cells), delimiter)
         for delimiter in _table.DELIMITERS
-        for line, cells in itertools.islice(_table.rows(start, delimiter), _PREAMBLE)
+        for line, cells in itertools.islice(_table.rows(start, delimiter), MAX_PREAMBLE_LINES)
         if _headers.is_header(cells)
     ]
     if not found:
@@ -97,33 +104,45 @@ def _find_header(path: File, file: TextIO) -> tuple[Header, Iterator[Row], str]:
             f"{path} has no header with coordinate columns. Name them like nose_x and nose_y, or number them "
             f"0, 1, 2, ... It begins with {''.join(start)[:60]!r}."
         )
-    line, _, delimiter = min(found)
+    line, _, delimiter = min(found)  # the earliest line, and then the delimiter that gives the most cells
     rows = (row for row in _table.rows(itertools.chain(start, file), delimiter) if row[0] >= line)
-    titles = next(rows)[1]
+    _, titles = next(rows)
     try:
         if titles[0].lower() not in ("scorer", "bodyparts") or _is_wide(titles):
             return _headers.wide(titles), rows, delimiter
-        stacked = {titles[0].lower(): titles}
-        while "coords" not in stacked and len(stacked) < 4 and (row := next(rows, None)):
-            stacked[row[1][0].lower() + "'" * (row[1][0].lower() in stacked)] = row[1]
-        return _headers.deeplabcut(stacked), rows, delimiter
+        return _headers.deeplabcut(_deeplabcut_rows(titles, rows)), rows, delimiter
     except ValueError as error:
         if isinstance(error, UnicodeError):
             raise
         raise ValueError(f"{path}, row {line}: {error}.") from None
 
 
+def _deeplabcut_rows(titles: list[str], rows: Iterator[Row]) -> dict[str, list[str]]:
+    """Read the rest of DeepLabCut's header of up to four rows, and return each row by its first cell."""
+    stacked = {titles[0].lower(): titles}
+    while "coords" not in stacked and len(stacked) < 4 and (row := next(rows, None)):
+        _, cells = row
+        key = cells[0].lower()
+        if key in stacked:
+            key += "'"  # a repeated row must not replace the first
+        stacked[key] = cells
+    return stacked
+
+
 def _is_wide(titles: list[str]) -> bool:
-    return len(set(titles)) == len(titles)  # DeepLabCut's rows name everything twice
+    """Tell an ordinary header from a row of DeepLabCut's, which repeats each title for x and for y."""
+    return len(set(titles)) == len(titles)
 
 
 def _empty_at_end(titles: list[str]) -> int:
+    """Count the empty titles at the end of the header."""
     return next(count for count, title in enumerate(reversed(titles)) if title)
 
 
 def _holds_pixels(title: str, cell: str) -> bool:
     named = title.lower() in ("image", "pixels")
-    return bool(re.match(r"[\d.]+ +[\d.]+ +[\d.]+ +\d", cell)) and (named or len(cell) > 200)
+    starts_with_numbers = re.match(r"[\d.]+ +[\d.]+ +[\d.]+ +\d", cell) is not None
+    return starts_with_numbers and (named or len(cell) > 200)
 
 
 def _check_image(where: str, values: np.ndarray | None, area: int) -> None:
@@ -140,21 +159,25 @@ def _check_image(where: str, values: np.ndarray | None, area: int) -> None:
 
 
 def _check_names(path: File, files: list[str], lines: list[int]) -> None:
-    """A row of totals or of units would otherwise pass for a sample."""
-    mostly_pictures = sum(bool(_PICTURE.fullmatch(name)) for name in files) > len(files) / 2
+    """Refuse a row with no image's name. A row of totals or of units would otherwise pass for a sample."""
+    pictures = [name for name in files if _PICTURE.fullmatch(name)]
+    mostly_pictures = len(pictures) > len(files) / 2
     for name, line in zip(files, lines, strict=True):
         if not name or (mostly_pictures and "." not in name):
             raise ValueError(f"{path}, row {line}: {name!r} is not an image's name. Mend or remove the row.")
 
 
 def _file_names(path: File, header: Header, others: dict[int, list[str]]) -> list[str] | None:
+    """Return the image's file name for each row, or None if no column holds such names."""
     if header.path_columns:
         parts = [others[column] for column in range(header.path_columns)]
         named = ["/".join(filter(None, row)) for row in zip(*parts, strict=True)]
         return named if any(_PICTURE.fullmatch(name) for name in named) else None
     by_content = [c for c, cells in others.items() if any(_PICTURE.fullmatch(cell) for cell in cells[:100])]
-    titled = [c for c in by_content or others if header.titles[c] and _FILE_TITLE.fullmatch(header.titles[c])]
-    candidates = by_content if len(by_content) == 1 else titled or by_content
+    by_title = [
+        c for c in by_content or others if header.titles[c] and _FILE_TITLE.fullmatch(header.titles[c])
+    ]
+    candidates = by_title or by_content
     if len(by_content) > 1 and len(candidates) > 1:
         names = " and ".join(repr(header.titles[column]) for column in candidates)
         raise ValueError(

@@ -10,54 +10,86 @@ import torch
 
 from ..targets import Disparity, Flow
 from ._decoding import MAX_PIXELS, File, check_pixels, cut_off, decode
-from ._images import native
+from ._images import stored_values
 
+# The header holds "F" for three channels or "f" for one, the width, the height and the scale.
 _PFM = re.compile(rb"P([Ff])\s+(\d+)\s+(\d+)\s+(\S+?)[ \t]*(?:\r\n|\n| )")
+_DECIMAL = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _PNG = b"\x89PNG"
 
 
 def read_flow(path: File, *, max_pixels: int = MAX_PIXELS) -> Flow:
     """Read a Middlebury `.flo` file, a KITTI PNG or a three-channel PFM as a `Flow` of shape (2, H, W).
 
-    Values are float32 pixels, and NaN where unknown. A damaged file, or one of over `max_pixels`, raises a
-    `ValueError` that names it.
+    Values are float32 pixels, and NaN where unknown. A damaged file raises a `ValueError` that names it.
+
+    Args:
+        path: The file. Its content decides the format, whatever its extension.
+        max_pixels: A file with more pixels than this raises a `ValueError` that names it.
+
+    Example:
+        This `.flo` file is two pixels wide and one high. A huge value marks the second vector as unknown.
+
+        >>> import struct
+        >>> import course_utils as cu
+        >>> with open("tiny.flo", "wb") as file:
+        ...     _ = file.write(b"PIEH" + struct.pack("<2i4f", 2, 1, 1.5, -2.0, 1e10, 1e10))
+        >>> cu.readers.read_flow("tiny.flo").tolist()
+        [[[1.5, nan]], [[-2.0, nan]]]
     """
-    start = _start(path)
+    start = _first_bytes(path)
     if start.startswith(b"PIEH"):
         if len(start) < 12:
             raise ValueError(f"{path} is cut off within its header.")
-        flow = _floats(path, 12, (*struct.unpack_from("<ii", start, 4), 2), "<f4", max_pixels)
+        width, height = struct.unpack_from("<ii", start, 4)
+        flow = _read_floats(path, 12, (width, height, 2), "<f4", max_pixels)
     elif start.startswith(b"PF"):
         flow = _read_pfm(path, start, max_pixels)[..., :2]
     elif start.startswith(_PNG):
-        picture, deep = decode(path, False, max_pixels)
-        if deep is None or deep[..., 2].max() > 1:
+        picture, colour16 = decode(path, False, max_pixels)
+        if colour16 is None or colour16[..., 2].max() > 1:
             raise ValueError(
                 f"{path} is not KITTI flow, which has three 16-bit channels and only 0 or 1 in the last. Its "
                 f"mode is {picture.mode}. A coloured picture of flow cannot be turned back into vectors."
             )
-        flow = np.where(deep[..., 2:3], (deep[..., :2].astype(np.float32) - 2**15) / 64, np.nan)
+        vectors = (colour16[..., :2].astype(np.float32) - 2**15) / 64
+        valid = colour16[..., 2:3]
+        flow = np.where(valid, vectors, np.nan)
     else:
         raise ValueError(
             f"{path} is not a .flo, KITTI PNG or three-channel PFM file: it begins with {start[:8]!r}."
         )
-    known = (np.abs(flow) < 1e9).all(2, keepdims=True)
-    return Flow(_tensor(np.where(known, flow, np.nan)))
+    known = (np.abs(flow) < 1e9).all(2, keepdims=True)  # Middlebury marks an unknown vector by a huge value
+    return Flow(_channels_first(np.where(known, flow, np.nan)))
 
 
 def read_disparity(path: File, *, encoding: str | None = None, max_pixels: int = MAX_PIXELS) -> Disparity:
     """Read a one-channel PFM or a 16-bit grey PNG as a `Disparity` of shape (1, H, W).
 
-    Values are float32 pixels, and NaN where unknown. A PNG is taken to be KITTI's. One from Cityscapes looks
-    the same, so pass `encoding="cityscapes"`. A damaged file, or one of over `max_pixels`, raises a
-    `ValueError` that names it.
+    Values are float32 pixels, and NaN where unknown. A damaged file raises a `ValueError` that names it.
+
+    Args:
+        path: The file. Its content decides the format, whatever its extension.
+        encoding: How a PNG stores its values: "kitti", which is assumed by default, or "cityscapes". The two
+            look the same, so a file from Cityscapes needs this argument.
+        max_pixels: A file with more pixels than this raises a `ValueError` that names it.
+
+    Example:
+        KITTI stores 256 times the disparity, and 0 where it is unknown.
+
+        >>> import numpy as np
+        >>> import PIL.Image
+        >>> import course_utils as cu
+        >>> PIL.Image.fromarray(np.array([[0, 256, 640]], np.uint16)).save("disparity.png")
+        >>> cu.readers.read_disparity("disparity.png").tolist()
+        [[[nan, 1.0, 2.5]]]
     """
     if encoding not in (None, "kitti", "cityscapes"):
         raise ValueError(f"encoding must be None, 'kitti' or 'cityscapes', got {encoding!r}.")
-    start = _start(path)
+    start = _first_bytes(path)
     if start.startswith(b"Pf") and encoding is None:
         values = _read_pfm(path, start, max_pixels)
-        return Disparity(_tensor(np.where(np.isfinite(values), values, np.nan)))
+        return Disparity(_channels_first(np.where(np.isfinite(values), values, np.nan)))
     if not start.startswith(_PNG):
         wanted = f"a PNG, as encoding={encoding!r} needs" if encoding else "a one-channel PFM or a PNG"
         raise ValueError(f"{path} is not {wanted}: it begins with {start[:8]!r}.")
@@ -67,29 +99,31 @@ def read_disparity(path: File, *, encoding: str | None = None, max_pixels: int =
             f"{path} has mode {picture.mode}, but a disparity PNG is 16-bit grey. An 8-bit one's scale is "
             "known only to its dataset: use read_image, divide, and wrap the result in Disparity."
         )
-    stored = native(picture).astype(np.float32)[..., None]
-    return Disparity(_tensor(np.where(stored > 0, (stored - (encoding == "cityscapes")) / 256, np.nan)))
+    stored = stored_values(picture).astype(np.float32)[..., None]
+    offset = 1 if encoding == "cityscapes" else 0
+    values = np.where(stored > 0, (stored - offset) / 256, np.nan)
+    return Disparity(_channels_first(values))
 
 
-def _start(path: File) -> bytes:
+def _first_bytes(path: File) -> bytes:
     with open(os.fspath(path), "rb") as file:
         return file.read(128)
 
 
 def _read_pfm(path: File, start: bytes, max_pixels: int) -> np.ndarray:
-    """Only the sign of the scale counts. It gives the byte order. Rows are stored from the bottom up."""
+    """Read a PFM as (H, W, C). The sign of its scale gives the byte order, and the size of it is ignored."""
     header = _PFM.match(start)
-    if (
-        not header
-        or not re.fullmatch(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", header[4])
-        or not float(header[4])
-    ):
+    if not header or not _DECIMAL.fullmatch(header[4]) or float(header[4]) == 0:
         raise ValueError(f"{path} has a damaged or cut-off PFM header: {start[:32]!r}.")
-    shape = int(header[2]), int(header[3]), 3 if header[1] == b"F" else 1
-    return _floats(path, header.end(), shape, "<f4" if float(header[4]) < 0 else ">f4", max_pixels)[::-1]
+    kind, width, height, scale = header.groups()
+    channels = 3 if kind == b"F" else 1
+    dtype = "<f4" if float(scale) < 0 else ">f4"
+    values = _read_floats(path, header.end(), (int(width), int(height), channels), dtype, max_pixels)
+    return values[::-1]  # rows are stored from the bottom up
 
 
-def _floats(path: File, offset: int, shape: tuple[int, ...], dtype: str, max_pixels: int) -> np.ndarray:
+def _read_floats(path: File, offset: int, shape: tuple[int, ...], dtype: str, max_pixels: int) -> np.ndarray:
+    """Read the rest of the file as (H, W, C). `shape` is (W, H, C), the order in which headers give it."""
     width, height, channels = shape
     spare = os.path.getsize(path) - offset - 4 * math.prod(shape)
     if spare < 0:
@@ -100,5 +134,5 @@ def _floats(path: File, offset: int, shape: tuple[int, ...], dtype: str, max_pix
     return np.fromfile(path, dtype, math.prod(shape), offset=offset).reshape(height, width, channels)
 
 
-def _tensor(field: np.ndarray) -> torch.Tensor:
+def _channels_first(field: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(np.ascontiguousarray(field.transpose(2, 0, 1), np.float32))

@@ -2,18 +2,26 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
-Columns = dict[str, tuple[int, int]]
+Columns = dict[str, tuple[int, int]]  # the x column and the y column of each point, by its name
 _GAP = r"[\s_.:\-(\[]"
-# The first two are certain. The others count only if the partner is there, since "index" has none.
-_FORMS = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        rf"(?P<name>.*?)(?:{_GAP}+|(?<=\d))(?P<axis>[xy])[)\]]?",
-        rf"(?P<axis>[xy])(?:{_GAP}+|(?=\d))(?P<name>.+?)[)\]]?",
-        r"(?P<name>.*)(?P<axis>[xy])",
-    )
-]
+# Titles such as "nose_x" and "x_nose" certainly name a coordinate.
+_CERTAIN_TITLES = (
+    re.compile(rf"(?P<name>.*?)(?:{_GAP}+|(?<=\d))(?P<axis>[xy])[)\]]?", re.IGNORECASE),
+    re.compile(rf"(?P<axis>[xy])(?:{_GAP}+|(?=\d))(?P<name>.+?)[)\]]?", re.IGNORECASE),
+)
+# A title such as "noseX" counts only if its partner is there too, because "index" looks the same.
+_POSSIBLE_TITLE = re.compile(r"(?P<name>.*)(?P<axis>[xy])", re.IGNORECASE)
+
+
+class _Coordinate(NamedTuple):
+    """A column whose title names a point and an axis."""
+
+    column: int
+    name: str
+    axis: str
+    certain: bool
 
 
 @dataclass
@@ -26,70 +34,102 @@ class Header:
 
 
 def is_header(cells: list[str]) -> bool:
+    """Tell whether a row begins DeepLabCut's header, names both axes, or numbers its columns."""
     if cells[0].lower() in ("scorer", "bodyparts") and len(cells) > 2:
         return True
-    found = {match["axis"].lower() for cell in cells if len(cell) < 200 and (match := _split(cell)[0])}
-    return len(found) == 2 or bool(_numbered(cells))
+    short_cells = [cell for cell in cells if len(cell) < 200]
+    axes = {coordinate.axis for coordinate in _coordinates(short_cells)}
+    return len(axes) == 2 or bool(_numbered(cells))
 
 
 def wide(titles: list[str]) -> Header:
-    if numbered := _numbered(titles):
-        if len(numbered) % 2:
-            raise ValueError(f"it has {len(numbered)} numbered columns, but each point needs an x and a y")
-        return Header(
-            titles, [{str(k // 2): (numbered[k], numbered[k + 1]) for k in range(0, len(numbered), 2)}]
-        )
-    parsed = [(column, *_split(title)) for column, title in enumerate(titles)]
-    return Header(titles, [_pairs(titles, [(c, m["name"], m["axis"], sure) for c, m, sure in parsed if m])])
+    """Read a header of one row, in which each point has an x column and a y column."""
+    numbered = _numbered(titles)
+    if not numbered:
+        return Header(titles, [_pairs(titles, _coordinates(titles))])
+    if len(numbered) % 2:
+        raise ValueError(f"it has {len(numbered)} numbered columns, but each point needs an x and a y")
+    pairs = zip(numbered[::2], numbered[1::2], strict=True)
+    return Header(titles, [{str(point): pair for point, pair in enumerate(pairs)}])
 
 
 def deeplabcut(rows: dict[str, list[str]]) -> Header:
-    """`rows` are the header's, by their first cell."""
+    """Read DeepLabCut's header of several rows. `rows` holds each of them under its first cell."""
     if "bodyparts" not in rows or "coords" not in rows or len(set(map(len, rows.values()))) > 1:
         raise ValueError("DeepLabCut's header needs a 'bodyparts' and a 'coords' row of one length")
     parts, axes = rows["bodyparts"], rows["coords"]
     animals = rows.get("individuals", [""] * len(parts))
     titles = [" ".join(filter(None, words)) for words in zip(animals, parts, axes, strict=True)]
     columns = [column for column, axis in enumerate(axes) if axis.lower() in ("x", "y")]
-    instances = [
-        _pairs(titles, [(c, parts[c], axes[c], True) for c in columns if animals[c] == animal])
-        for animal in dict.fromkeys(animals[column] for column in columns)
-    ]
+    by_animal: dict[str, list[_Coordinate]] = {}
+    for column in columns:
+        coordinate = _Coordinate(column, parts[column], axes[column].lower(), certain=True)
+        by_animal.setdefault(animals[column], []).append(coordinate)
+    instances = [_pairs(titles, coordinates) for coordinates in by_animal.values()]
     if not instances or any(instance.keys() != instances[0].keys() for instance in instances):
         raise ValueError("every individual needs the same body parts. Remove the columns of the others")
     return Header(titles, instances, path_columns=columns[0])
 
 
-def _split(title: str) -> tuple[re.Match[str] | None, bool]:
-    return next(((m, k < 2) for k, form in enumerate(_FORMS) if (m := form.fullmatch(title))), (None, False))
+def _coordinates(titles: list[str]) -> list[_Coordinate]:
+    """Find the titles that may name a coordinate."""
+    found = []
+    for column, title in enumerate(titles):
+        for pattern in (*_CERTAIN_TITLES, _POSSIBLE_TITLE):
+            if match := pattern.fullmatch(title):
+                certain = pattern is not _POSSIBLE_TITLE
+                found.append(_Coordinate(column, match["name"], match["axis"].lower(), certain))
+                break
+    return found
 
 
 def _numbered(titles: list[str]) -> list[int]:
-    """The columns titled 0, 1, 2, ... or 1, 2, 3, ..., in that order."""
-    found = sorted((int(title), c) for c, title in enumerate(titles) if re.fullmatch(r"[0-9]{1,6}", title))
-    counted = (
-        len(found) >= 2 and found[0][0] <= 1 and [n - found[0][0] for n, _ in found] == [*range(len(found))]
+    """Return the columns titled 0, 1, 2, ... or 1, 2, 3, ... in that order, or none if there is a gap."""
+    found = sorted(
+        (int(title), column) for column, title in enumerate(titles) if re.fullmatch(r"[0-9]{1,6}", title)
     )
-    return [column for _, column in found] if counted else []
+    numbers = [number for number, _ in found]
+    if len(numbers) < 2 or numbers[0] > 1:
+        return []
+    if numbers != list(range(numbers[0], numbers[0] + len(numbers))):
+        return []
+    return [column for _, column in found]
 
 
-def _pairs(titles: list[str], entries: list[tuple[int, str, str, bool]]) -> Columns:
+def _pairs(titles: list[str], coordinates: list[_Coordinate]) -> Columns:
+    """Match each x column with the y column of the same name, whatever its case and separators."""
     found: dict[str, dict[str, int]] = {}
     spelling: dict[str, str] = {}
-    certain: set[str] = set()
-    for column, name, axis, sure in entries:
+    needs_partner: set[str] = set()
+    for column, name, axis, certain in coordinates:
         key = re.sub(rf"{_GAP}+", "_", name.lower())
-        if found.setdefault(key, {}).setdefault(axis.lower(), column) != column:
+        axes = found.setdefault(key, {})
+        if axis in axes:
             raise ValueError(f"it has two columns for {titles[column]!r}")
-        spelling.setdefault(key, "_".join((name.lower() if name.isupper() else name).split()) or "point")
-        certain |= {key} if sure else set()
+        axes[axis] = column
+        spelling.setdefault(key, _tidy_name(name))
+        if certain:
+            needs_partner.add(key)
     for key, axes in found.items():
-        if len(axes) == 1 and key in certain:
-            ((axis, column),) = axes.items()
-            raise ValueError(f"the column {titles[column]!r} has no {'xy'[axis == 'x']} to go with it")
+        if len(axes) == 1 and key in needs_partner:
+            (column,) = axes.values()
+            absent = "y" if "x" in axes else "x"
+            raise ValueError(f"the column {titles[column]!r} has no {absent} to go with it")
     pairs = {spelling[key]: (axes["x"], axes["y"]) for key, axes in found.items() if len(axes) == 2}
     if not pairs:
         raise ValueError("it has no pair of columns such as nose_x and nose_y")
-    if len({re.sub(r"\d+", "0", name.lower()) for name in pairs}) == 1:  # part_0, part_1, ... part_10
-        return dict(sorted(pairs.items(), key=lambda item: [int(n) for n in re.findall(r"\d+", item[0])]))
+    # Names that differ only in their numbers, such as part_9 and part_10, are sorted by those.
+    stems = {re.sub(r"\d+", "0", name.lower()) for name in pairs}
+    if len(stems) == 1:
+        return {name: pairs[name] for name in sorted(pairs, key=_numbers_in)}
     return pairs
+
+
+def _tidy_name(name: str) -> str:
+    if name.isupper():
+        name = name.lower()
+    return "_".join(name.split()) or "point"  # columns titled just x and y give no name
+
+
+def _numbers_in(name: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", name)]

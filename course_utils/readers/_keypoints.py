@@ -18,6 +18,9 @@ from ._decoding import MAX_PIXELS, File
 from ._images import read_image
 from ._labels import Labels
 
+_PADDING = b"\x00\xef\xbb\xbf\xff\xfe \t\r\n"  # byte order marks, the zero bytes of UTF-16, and white space
+_BINARY_SIGNATURES = (b"PK\x03", b"\xd0\xcf\x11", b"\x89HDF", b"\x1f\x8b")  # zip or xlsx, xls, HDF5, gzip
+
 
 def load_keypoints(
     path: File,
@@ -34,13 +37,32 @@ def load_keypoints(
     NaN. The dataset's `keypoints` holds all labels as (N, K, 2) and needs no image, `names` names the K
     points, and `layout` is their `KeypointLayout`, or None if the names give no sides.
 
-    `images` is the folder that file names start from, by default the label file's own. Image files are read
-    as RGB when a sample is, by `read_image` with `exif` and `max_pixels`. `layout` is for names that give no
-    sides, and `category` picks one kind of object from a COCO file, by name or id.
+    Image files are read only when a sample is, as RGB, by `read_image`.
+
+    Args:
+        path: The label file. Its content decides the format, whatever its extension.
+        images: The folder that the file names start from. By default it is the label file's own.
+        layout: The layout of the points, for names that give no sides.
+        category: The name or id of the one kind of object to read from a COCO file.
+        exif: Whether to turn each image upright by its EXIF tag, as a viewer shows it.
+        max_pixels: An image with more pixels than this raises a `ValueError` when it is read.
+
+    Example:
+        >>> import PIL.Image
+        >>> import course_utils as cu
+        >>> PIL.Image.new("RGB", (8, 6)).save("a.png")
+        >>> with open("labels.csv", "w") as file:
+        ...     print("file,left_eye_x,left_eye_y,right_eye_x,right_eye_y", file=file)
+        ...     print("a.png,5,2,,", file=file)
+        >>> dataset = cu.readers.load_keypoints("labels.csv")
+        >>> dataset[0]["image"].shape
+        torch.Size([3, 6, 8])
+        >>> dataset[0]["keypoints"].tolist()
+        [[5.0, 2.0], [nan, nan]]
     """
     with Path(path).open("rb") as file:
-        start = file.read(4096).translate(None, b"\x00\xef\xbb\xbf\xff\xfe \t\r\n")
-    if start.startswith((b"PK\x03", b"\xd0\xcf\x11", b"\x89HDF", b"\x1f\x8b")):
+        start = file.read(4096).translate(None, _PADDING)
+    if start.startswith(_BINARY_SIGNATURES):
         raise ValueError(f"{path} is an archive, a workbook or an HDF5 file. Unpack it, or save it as CSV.")
     is_json = re.match(rb'\[*\{["}]|\[[\]\[]', start)
     if category is not None and not is_json:
@@ -48,13 +70,32 @@ def load_keypoints(
     if images is not None and not Path(images).is_dir():
         raise NotADirectoryError(f"images must be a folder, but there is none at {images}.")
     labels = read_coco(path, category) if is_json else read_csv(path)
-    layout = _arrange(path, labels, layout)
+    layout = _resolve_layout(path, labels, layout)
     folder = Path(Path(path).parent if images is None else images).absolute()
     return KeypointDataset(str(path), labels, layout, folder, {"exif": exif, "max_pixels": max_pixels})
 
 
 class KeypointDataset(Dataset[dict[str, Any]]):
-    """What `load_keypoints` returns. Its docstring describes the samples and the attributes."""
+    """The dataset that `load_keypoints` returns, with one sample for each labelled instance.
+
+    A sample is a dict of "image" and "keypoints", and from a COCO file also "visibility".
+
+    Attributes:
+        keypoints: All the labels as an (N, K, 2) tensor, with NaN for a missing point. It needs no image.
+        names: The names of the K points.
+        layout: Their `KeypointLayout`, or None if the names give no sides.
+
+    Example:
+        >>> import course_utils as cu
+        >>> with open("labels.csv", "w") as file:
+        ...     print("left_eye_x,left_eye_y,right_eye_x,right_eye_y", file=file)
+        ...     print("5,2,1,2", file=file)
+        >>> dataset = cu.readers.load_keypoints("labels.csv")
+        >>> dataset.keypoints.shape
+        torch.Size([1, 2, 2])
+        >>> dataset.names, dataset.layout.flip_index
+        (['left_eye', 'right_eye'], [1, 0])
+    """
 
     def __init__(
         self,
@@ -64,22 +105,23 @@ class KeypointDataset(Dataset[dict[str, Any]]):
         folder: Path,
         options: dict[str, Any],
     ) -> None:
-        missing = np.isnan(labels.points).any(-1, keepdims=True)  # half a point is no point
-        self.keypoints = torch.from_numpy(
-            np.where(missing, np.nan, labels.points).astype(np.float32, order="C")
-        )
-        self.names, self.layout = labels.names, layout
-        self._source, self._folder, self._options, self._movable = source, folder, options, labels.movable
-        pixels = None if labels.pixels is None else torch.from_numpy(labels.pixels)
+        missing = np.isnan(labels.points).any(-1, keepdims=True)  # a point that lacks x or y is missing
+        points = np.where(missing, np.nan, labels.points)
+        self.keypoints = torch.from_numpy(points.astype(np.float32, order="C"))
+        self.names = labels.names
+        self.layout = layout
+        self._source = source
+        self._folder = folder
+        self._options = options
+        self._movable = labels.movable
         columns = {
+            "keypoints": self.keypoints,
             "file": labels.files,
-            "image": pixels,
+            "image": None if labels.pixels is None else torch.from_numpy(labels.pixels),
             "visibility": labels.visibility,
             "size": labels.sizes,
         }
-        self._rows = InMemoryDataset(
-            {"keypoints": self.keypoints} | {k: v for k, v in columns.items() if v is not None}
-        )
+        self._rows = InMemoryDataset({key: column for key, column in columns.items() if column is not None})
 
     def __len__(self) -> int:
         return len(self.keypoints)
@@ -91,25 +133,21 @@ class KeypointDataset(Dataset[dict[str, Any]]):
             "image": image,
             "keypoints": KeyPoints(row["keypoints"], canvas_size=tuple(image.shape[-2:])),
         }
-        return sample | ({"visibility": Visibility(row["visibility"])} if "visibility" in row else {})
+        if "visibility" in row:
+            sample["visibility"] = Visibility(row["visibility"])
+        return sample
 
     def _read(self, index: int, row: dict[str, Any]) -> Image:
         if "file" not in row:
             raise ValueError(
                 f"{self._source} holds labels only, with no images or file names. Use .keypoints."
             )
-        name = PurePosixPath(row["file"].replace("\\", "/"))
-        # The name may start with folders that we are already in, or come from another computer.
-        tails = [
-            name.parts[k:] for k in range(1, len(name.parts)) if self._folder.parts[-k:] == name.parts[:k]
-        ]
-        tails += [(name.name,)] if self._movable or re.match(r"/|[A-Za-z]:", str(name)) else []
-        places = [self._folder / name, *(self._folder.joinpath(*tail) for tail in tails)]
-        file = next((place for place in places if place.is_file()), None)
+        candidates = self._candidate_paths(row["file"])
+        file = next((candidate for candidate in candidates if candidate.is_file()), None)
         if file is None:
             raise FileNotFoundError(
                 f"Sample {index} of {self._source} names the image {row['file']!r}, but there is no file at "
-                f"{places[0]}. Pass the folder that the names start from as images=."
+                f"{candidates[0]}. Pass the folder that the names start from as images=."
             )
         image = read_image(file, mode="RGB", **self._options)
         if "size" in row and row["size"].all() and tuple(row["size"]) != image.shape[-2:]:
@@ -119,21 +157,36 @@ class KeypointDataset(Dataset[dict[str, Any]]):
             )
         return image
 
+    def _candidate_paths(self, file_name: str) -> list[Path]:
+        """List the paths at which an image may be, with the most literal reading of its name first."""
+        name = PurePosixPath(file_name.replace("\\", "/"))
+        candidates = [self._folder / name]
+        # The name may start with folders that we are already in.
+        for overlap in range(1, len(name.parts)):
+            if self._folder.parts[-overlap:] == name.parts[:overlap]:
+                candidates.append(self._folder.joinpath(*name.parts[overlap:]))
+        # An absolute name may come from another computer.
+        is_absolute = re.match(r"/|[A-Za-z]:", str(name))
+        if is_absolute or self._movable:
+            candidates.append(self._folder / name.name)
+        return candidates
 
-def _arrange(path: File, labels: Labels, given: KeypointLayout | None) -> KeypointLayout | None:
-    """Finds the layout. If a known one has the same names, the points are put into its order."""
 
-    def plain(names: list[str]) -> list[str]:
-        return [re.sub(r"[\W_]", "", name.lower()) for name in names]
-
-    own = plain(labels.names)
-    for layout in (
-        map(KeypointLayout.preset, ("kaggle15", "coco17")) if given is None else [check_layout(given)]
-    ):
-        if sorted(plain(layout.names)) == sorted(own) and len(set(own)) == len(own):
-            order = [own.index(name) for name in plain(layout.names)]
-            labels.names, labels.points = layout.names, labels.points[:, order]
-            labels.visibility = None if labels.visibility is None else labels.visibility[:, order]
+def _resolve_layout(path: File, labels: Labels, given: KeypointLayout | None) -> KeypointLayout | None:
+    """Find the layout. If the given one or a preset has the same names, `labels` is put into its order."""
+    if given is None:
+        known = [KeypointLayout.preset("kaggle15"), KeypointLayout.preset("coco17")]
+    else:
+        known = [check_layout(given)]
+    own = _normalised(labels.names)
+    for layout in known:
+        wanted = _normalised(layout.names)
+        if sorted(wanted) == sorted(own) and len(set(own)) == len(own):
+            order = [own.index(name) for name in wanted]
+            labels.names = layout.names
+            labels.points = labels.points[:, order]
+            if labels.visibility is not None:
+                labels.visibility = labels.visibility[:, order]
             return layout
     if given is not None:
         if len(given) != len(own):
@@ -143,4 +196,10 @@ def _arrange(path: File, labels: Labels, given: KeypointLayout | None) -> Keypoi
         layout = KeypointLayout(labels.names)
     except ValueError as error:
         raise ValueError(f"{path}: {error} Pass the result as layout=.") from None
-    return None if layout.flip_index == sorted(layout.flip_index) else layout
+    has_pairs = layout.flip_index != list(range(len(layout)))
+    return layout if has_pairs else None
+
+
+def _normalised(names: list[str]) -> list[str]:
+    """Return the names in lower case and without separators, so that other spellings compare equal."""
+    return [re.sub(r"[\W_]", "", name.lower()) for name in names]

@@ -7,6 +7,8 @@ import numpy as np
 
 @dataclass
 class Labels:
+    """The labels of N instances with K points each."""
+
     names: list[str]
     points: np.ndarray
     """(N, K, 2), with NaN where a point is missing."""

@@ -14,18 +14,20 @@ from ._decoding import File
 Row = tuple[int, list[str]]  # the line's number, and its cells
 DELIMITERS = ",;\t|"
 MISSING = {"", "na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "<na>", "-", "--", "–", "—", "?", "\\n"}
-_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand or a one
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # the comma in 1,234 may mark thousands or decimals
 _SPACERS = " '\u00a0\u202f"  # besides the mark that is not the decimal one, these can group thousands
+_OTHER_MARK = {".": ",", ",": "."}
+# The pattern of a number, for each decimal mark.
 _NUMBERS = {
     point: re.compile(
         rf"[-+]?(\d+|[1-9]\d{{0,2}}([{group}{_SPACERS}]\d{{3}})+|(?=[{point}]\d))([{point}]\d*)?(e[-+]?\d+)?"
     )
-    for point, group in (".,", ",.")
+    for point, group in _OTHER_MARK.items()
 }
 
 
 def encodings(path: File) -> list[str]:
-    """The ones to try, in order."""
+    """Return the encodings to try, in order, judging by the first bytes of the file."""
     with open(path, "rb") as file:
         start = file.read(4)
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -36,17 +38,18 @@ def encodings(path: File) -> list[str]:
 
 
 def rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    """The rows that hold anything, with their cells stripped."""
+    """Yield the rows that hold anything, with their cells stripped."""
     numbered = enumerate(lines, 1)
     for number, line in numbered:
         if '"' in line:
+            # A quoted cell may span lines, so the reader can take more of them.
             source = itertools.chain([line], (more for _, more in numbered))
             limit = csv.field_size_limit(2**31 - 1)  # a cell may hold a whole image
             try:
                 cells = next(csv.reader(source, delimiter=delimiter, skipinitialspace=True))
             finally:
                 csv.field_size_limit(limit)
-        else:  # several times as fast on such cells
+        else:  # on a cell that holds an image, split is several times as fast as the csv module
             cells = line.split(delimiter)
         cells = [cell.strip().strip("\ufeff\x1a") for cell in cells]
         if any(cells):
@@ -54,30 +57,35 @@ def rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
 
 
 def numbers(cells: list[str], delimiter: str, where: Callable[[int], str]) -> np.ndarray:
-    """NaN for a missing value. The decimal mark is decided once for the file, by the cells that show it."""
+    """Parse the cells, with NaN for a missing value. `where` names a cell by its position, for an error.
+
+    The decimal mark is decided once for the whole file, by the first cell that leaves no doubt about it.
+    """
     cells = [cell.lower().replace("−", "-").removeprefix("'") for cell in cells]
-    marked = [k for k, cell in enumerate(cells) if "," in cell]
+    with_comma = [k for k, cell in enumerate(cells) if "," in cell]
     point = "."
-    if marked:
-        telling = (
-            c for c in cells if c not in MISSING and ("," in c or "." in c) and not _EITHER.fullmatch(c)
+    if with_comma:
+        decisive = (
+            c for c in cells if c not in MISSING and ("," in c or "." in c) and not _AMBIGUOUS.fullmatch(c)
         )
-        if (cell := next(telling, None)) is not None:
+        if (cell := next(decisive, None)) is not None:
             point = "." if _NUMBERS["."].fullmatch(cell) else ","
         elif delimiter == ";" and not any("." in cell for cell in cells if cell not in MISSING):
             point = ","
         else:
+            first = with_comma[0]
             raise ValueError(
-                f"{where(marked[0])}: in {cells[marked[0]]!r}, the comma could mark decimals or thousands, "
+                f"{where(first)}: in {cells[first]!r}, the comma could mark decimals or thousands, "
                 "and no other cell says which. Save the file with decimal points and no other separators."
             )
-    values, pattern = np.full(len(cells), np.nan), _NUMBERS[point]
-    plain = str.maketrans({point: ".", **dict.fromkeys(_SPACERS + ",."[point == ","])})
+    values = np.full(len(cells), np.nan)
+    pattern = _NUMBERS[point]
+    to_python = str.maketrans(point, ".", _SPACERS + _OTHER_MARK[point])  # it also drops the grouping marks
     for position, cell in enumerate(cells):
         if cell not in MISSING:
-            value = float(cell.translate(plain)) if pattern.fullmatch(cell) else math.inf
+            value = float(cell.translate(to_python)) if pattern.fullmatch(cell) else math.inf
             if abs(value) > 1e30:
-                mark = f" with {point!r} as its decimal mark, like the others" if marked else ""
+                mark = f" with {point!r} as its decimal mark, like the others" if with_comma else ""
                 raise ValueError(
                     f"{where(position)}: {cell[:40]!r} is not a number{mark}. Mend it, or empty it."
                 )
@@ -86,19 +94,27 @@ def numbers(cells: list[str], delimiter: str, where: Callable[[int], str]) -> np
 
 
 def grey_values(cell: str) -> np.ndarray | None:
-    """Whole numbers from 0 to 255 between spaces, or None if the cell holds anything else."""
-    digits = np.frombuffer(b"   " + cell.encode("ascii", "replace") + b" ", np.uint8) - np.uint8(ord("0"))
-    gap = digits == np.uint8(256 + ord(" ") - ord("0"))
-    ends = np.flatnonzero(~gap[3:-1] & gap[4:])  # where each number's last four characters begin
-    if not (gap | (digits < 10)).all() or (~(gap[:-3] | gap[1:-2] | gap[2:-1] | gap[3:])).any():
+    """Parse whole numbers from 0 to 255 between spaces. Return None if the cell holds anything else."""
+    # A cell holds thousands of numbers, so its characters are handled as one array. The padding gives every
+    # character three others before it and one after it.
+    text = np.frombuffer(b"   " + cell.encode("ascii", "replace") + b" ", np.uint8)
+    digits = text - np.uint8(ord("0"))  # any other character becomes 10 or more
+    gap = text == ord(" ")
+    only_digits = (gap | (digits < 10)).all()
+    at_most_three_digits = (gap[:-3] | gap[1:-2] | gap[2:-1] | gap[3:]).all()
+    if only_digits and at_most_three_digits:
+        # Work out the number that would end at each character, and keep those where one does end.
+        filled = ~gap
+        digits = (digits * filled).astype(np.uint16)  # gaps become 0
+        ones, tens = digits[3:-1], digits[2:-2]
+        hundreds = digits[1:-3] * filled[2:-2]  # a digit before a gap belongs to the number before
+        ends = np.flatnonzero(filled[3:-1] & gap[4:])
+        values = (ones + 10 * tens + 100 * hundreds).take(ends)
+        fits = values <= 255
+    else:
         try:  # the slow way, as for "238.0"
             values = np.array(cell.split(), np.float64)
         except ValueError:
             return None
-    else:
-        worth = (digits * ~gap).astype(np.uint16)
-        values = (worth[3:-1] + 10 * worth[2:-2] + 100 * worth[1:-3] * ~gap[2:-2]).take(ends)
-    fits = (
-        (values <= 255) if values.dtype.kind == "u" else (values >= 0) & (values <= 255) & (values % 1 == 0)
-    )
+        fits = (values >= 0) & (values <= 255) & (values % 1 == 0)
     return values.astype(np.uint8) if fits.all() else None
