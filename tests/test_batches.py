@@ -10,6 +10,7 @@ from torchvision import tv_tensors
 
 import course_utils as cu
 from course_utils import augment as T
+from course_utils._core.tree import leaves
 
 Pair = namedtuple("Pair", "x y")
 
@@ -66,15 +67,22 @@ def test_samples_that_cannot_be_batched_are_explained(samples, message):
         cu.collate(samples)
 
 
+def tensors(tree):
+    return {path: leaf for path, leaf in leaves(tree) if isinstance(leaf, torch.Tensor)}
+
+
 def test_to_device_keeps_types_and_reaches_every_tensor():
     batch = cu.collate([full_sample(), full_sample()])
     moved = cu.to_device(batch, "meta")
+    before, after = tensors(batch), tensors(moved)
+    assert len(before) == 9 and after.keys() == before.keys()
+    for path, tensor in after.items():
+        assert tensor.is_meta and before[path].is_cpu, path
+        assert type(tensor) is type(before[path]), path
+        assert vars(tensor) == vars(before[path]), path
     assert type(moved["flow"]) is cu.Flow
     assert moved["points"].canvas_size == (24, 32)
-    assert moved["boxes"][1].format == batch["boxes"][1].format
-    assert moved["boxes"][1].is_meta and moved["meta"]["label"].is_meta
     assert moved["meta"]["name"] == ["a.png", "a.png"]
-    assert batch["image"].is_cpu
 
 
 @pytest.mark.parametrize(("cuda", "mps", "expected"), [(1, 1, "cuda"), (0, 1, "mps"), (0, 0, "cpu")])
@@ -84,17 +92,29 @@ def test_default_device(monkeypatch, cuda, mps, expected):
     assert cu.default_device().type == expected
 
 
-def test_every_target_survives_a_worker_and_the_move_to_a_device(start_method, device):
-    samples = [{**full_sample(boxes=n), "disparity": cu.Disparity(torch.rand(1, 24, 32))} for n in (1, 2, 3)]
-    (batch,) = DataLoader(
-        samples,
-        batch_size=3,
-        num_workers=1,
-        collate_fn=cu.collate,
-        pin_memory=device.type == "cuda",
-        multiprocessing_context=start_method,
-    )
+def samples_with_every_target():
+    return [{**full_sample(boxes=n), "disparity": cu.Disparity(torch.rand(1, 24, 32))} for n in (1, 2, 3)]
+
+
+def batch_from_a_worker(samples, **options):
+    (batch,) = DataLoader(samples, len(samples), num_workers=1, collate_fn=cu.collate, **options)
+    return batch
+
+
+def test_every_target_survives_a_worker(start_method):
+    samples = samples_with_every_target()
+    batch = batch_from_a_worker(samples, multiprocessing_context=start_method)
+    assert type(batch["disparity"]) is cu.Disparity
+    assert_same(batch, cu.collate(samples))
     flip = T.RandomVerticalFlip(1, layout=LAYOUT)
-    assert_same(
-        cu.to_device(flip(cu.to_device(batch, device)), "cpu"), cu.collate([flip(s) for s in samples])
-    )
+    assert_same(flip(batch), cu.collate([flip(sample) for sample in samples]))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_every_target_survives_pinning_and_the_move_to_cuda(start_method):
+    samples = samples_with_every_target()
+    batch = batch_from_a_worker(samples, pin_memory=True, multiprocessing_context=start_method)
+    flip = T.RandomVerticalFlip(1, layout=LAYOUT)
+    flipped = flip(cu.to_device(batch, "cuda"))
+    assert {tensor.device.type for tensor in tensors(flipped).values()} == {"cuda"}
+    assert_same(cu.to_device(flipped, "cpu"), cu.collate([flip(sample) for sample in samples]))

@@ -56,6 +56,9 @@ def test_no_python_object_is_kept_for_each_sample():
     dataset = cu.InMemoryDataset(([f"{i}.jpg" for i in range(5000)], list(range(5000))))
     held = [vars(column) if hasattr(column, "__dict__") else column for _, column in leaves(dataset._columns)]
     assert len(list(leaves(held))) + len(gc.get_referents(*held)) < 10
+    # The garbage collector does not look inside an array of objects.
+    arrays = [leaf for _, leaf in leaves(held) if isinstance(leaf, np.ndarray)]
+    assert arrays and not any(array.dtype.hasobject for array in arrays)
 
 
 @pytest.mark.parametrize(

@@ -68,47 +68,28 @@ def test_bad_input_is_named(make, message):
 
 def test_presets():
     assert KeypointLayout.preset("kaggle15").flip_index == [1, 0, 4, 5, 2, 3, 8, 9, 6, 7, 10, 12, 11, 13, 14]
-    assert KeypointLayout.preset("coco17").flip_index == [
-        0,
-        2,
-        1,
-        4,
-        3,
-        6,
-        5,
-        8,
-        7,
-        10,
-        9,
-        12,
-        11,
-        14,
-        13,
-        16,
-        15,
-    ]
+    coco17 = [0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15]
+    assert KeypointLayout.preset("coco17").flip_index == coco17
     index = KeypointLayout.preset("ibug68").flip_index
     assert [k for k in range(68) if index[k] == k] == [8, 27, 28, 29, 30, 33, 51, 57, 62, 66]
-    assert [index[k] for k in (0, 17, 21, 31, 36, 39, 41, 48, 55, 60, 65)] == [
-        16,
-        26,
-        22,
-        35,
-        45,
-        42,
-        46,
-        54,
-        59,
-        64,
-        67,
-    ]
+    partners = {0: 16, 17: 26, 21: 22, 31: 35, 36: 45, 39: 42, 41: 46, 48: 54, 55: 59, 60: 64, 65: 67}
+    assert {k: index[k] for k in partners} == partners
 
 
 def test_a_layout_cannot_be_edited_through_its_lists():
     layout = KeypointLayout.preset("coco17")
     layout.flip_index.reverse()
     layout.names.clear()
-    assert layout == KeypointLayout.preset("coco17")
+    assert layout.flip_index[:3] == [0, 2, 1]
+    assert layout.names[:3] == ["nose", "left_eye", "right_eye"]
+
+
+def test_layouts_are_equal_if_their_names_and_pairs_are():
+    layout = KeypointLayout.from_pairs(3, [(0, 1)])
+    same = KeypointLayout.from_pairs(3, [(1, 0)])
+    assert layout == same and hash(layout) == hash(same)
+    assert layout != KeypointLayout.from_pairs(3, [(0, 2)])
+    assert layout != KeypointLayout(["left_eye", "right_eye", "nose"])
 
 
 def test_a_flipped_point_is_on_the_pixel_it_marked_under_its_partners_name():
@@ -130,4 +111,6 @@ def test_a_missing_point_stays_missing_and_the_type_is_kept():
 def test_flipping_twice_is_the_identity(order, pairs, width):
     layout = KeypointLayout.from_pairs(8, [order[2 * k : 2 * k + 2] for k in range(pairs)])
     points = torch.randint(-40, 4 * width, (3, 8, 2)) / 4
-    assert torch.equal(flip_keypoints(flip_keypoints(points, width, layout), width, layout), points)
+    flipped = flip_keypoints(points, width, layout)
+    assert not torch.equal(flipped, points)
+    assert torch.equal(flip_keypoints(flipped, width, layout), points)

@@ -20,6 +20,7 @@ def test_every_target_is_cut_at_the_images_place():
         assert torch.equal(stack["flow"][p], sample["flow"][:, y : y + 5, x : x + 7])
         assert torch.allclose(stack["points"][p], sample["points"] - torch.tensor([x, y]))
         assert torch.allclose(stack["boxes"][p].data, sample["boxes"] - torch.tensor([x, y, x, y]))
+    assert stack["visible"].tolist() == [[2, 0, 1]] * 6
     assert stack["points"].canvas_size == stack["boxes"][0].canvas_size == (5, 7)
     assert not storages(stack) & storages(sample)
 

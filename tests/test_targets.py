@@ -60,5 +60,8 @@ def test_torchvision_cannot_skip_a_field_in_silence(transform, field):
 
 
 def test_torchvision_colour_transforms_leave_fields_alone():
-    _, flow = v2.ColorJitter(0.5)(tv_tensors.Image(torch.rand(3, 8, 8)), cu.Flow(torch.ones(2, 8, 8)))
-    assert (flow == 1).all()
+    image = torch.rand(3, 8, 8)
+    flow = 10 * torch.randn(2, 8, 8)
+    new_image, new_flow = v2.ColorJitter(0.5)(tv_tensors.Image(image.clone()), cu.Flow(flow.clone()))
+    assert not torch.equal(new_image, image)
+    assert torch.equal(new_flow, flow)

@@ -67,7 +67,11 @@ def test_shared_memory_stays_shared_inside_a_portable_stream(start_method):
         multiprocessing_context=start_method,
     )
     assert list(loader) == [[1.0, 2**62 + 1, False, 0, 2**19]]
-    stream.settings.scale, stream.settings.count, stream.settings.on, stream.value.value = 0.1, -3, True, 5
+    assert stream.large.is_shared() == (start_method != "fork")  # a forked worker is sent nothing
+    stream.settings.scale = 0.1
+    stream.settings.count = -3
+    stream.settings.on = True
+    stream.value.value = 5
     assert list(loader) == [[0.1, -3, True, 5, 2**19]]
 
 
@@ -148,8 +152,12 @@ def draws(epochs, **options):
     return [value for _ in range(epochs) for sample in loader for value in sample]
 
 
-def test_seed_worker_gives_each_generator_worker_and_epoch_its_own_stream(start_method):
-    assert len(set(draws(2, worker_init_fn=cu.seed_worker, multiprocessing_context=start_method))) == 28
+def test_seed_worker_gives_each_generator_and_worker_its_own_stream(start_method):
+    assert len(set(draws(1, worker_init_fn=cu.seed_worker, multiprocessing_context=start_method))) == 14
+
+
+def test_seed_worker_gives_each_epoch_its_own_streams():
+    assert len(set(draws(2, worker_init_fn=cu.seed_worker))) == 28
 
 
 def test_torchs_seed_reproduces_seed_worker_and_without_it_workers_repeat():
@@ -157,6 +165,7 @@ def test_torchs_seed_reproduces_seed_worker_and_without_it_workers_repeat():
     torch.manual_seed(0)
     assert draws(1, worker_init_fn=cu.seed_worker) == first
     unseeded = draws(1)
+    assert len(first) == len(unseeded) == 14
     assert unseeded[:7] == unseeded[7:]
 
 

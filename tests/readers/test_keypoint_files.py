@@ -129,9 +129,10 @@ def test_grey_values_are_read_as_python_reads_them(cell):
     except ValueError:
         expected = [-1]
     found = grey_values(cell)
-    assert (found if found is None else found.tolist()) == (
-        expected if set(expected) <= set(range(256)) else None
-    )
+    if set(expected) <= set(range(256)):
+        assert found.tolist() == expected
+    else:
+        assert found is None
 
 
 def coco(**changes):

@@ -25,7 +25,10 @@ def file(tmp_path_factory):
     path = tmp_path_factory.mktemp("files") / "some.file"
 
     def write(content, kind="PNG", **options):
-        path.write_bytes(content) if isinstance(content, bytes) else content.save(path, kind, **options)
+        if isinstance(content, bytes):
+            path.write_bytes(content)
+        else:
+            content.save(path, kind, **options)
         return path
 
     return write
@@ -36,9 +39,8 @@ def png16(values, height=None):
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
     values = np.array(values, ">u2")
-    header = struct.pack(
-        ">IIBBBBB", values.shape[1], height or len(values), 16, 2 * (values.ndim == 3), 0, 0, 0
-    )
+    colour_type = 2 if values.ndim == 3 else 0
+    header = struct.pack(">IIBBBBB", values.shape[1], height or len(values), 16, colour_type, 0, 0, 0)
     rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in values))
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
 
@@ -113,9 +115,8 @@ def test_unknown_values_become_nan(file):
         [[[97 / 64, nan]], [[-1 / 64, nan]]],
     )
     path = file(png16([[0, 1, 513]]))
-    assert type(read_disparity(path)) is cu.Disparity and same(
-        read_disparity(path), [[[nan, 1 / 256, 513 / 256]]]
-    )
+    assert type(read_disparity(path)) is cu.Disparity
+    assert same(read_disparity(path), [[[nan, 1 / 256, 513 / 256]]])
     assert same(read_disparity(path, encoding="cityscapes"), [[[nan, 0, 2]]])
 
 

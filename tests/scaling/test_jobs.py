@@ -1,13 +1,19 @@
-"""Real two-process jobs. Each runs its recipe from the docs, and then looks closer."""
+"""Real two-process jobs. Each runs its recipe from the docs, and then looks closer.
+
+Starting a job takes longer than anything that runs in it, so one job makes several checks.
+"""
 
 import json
 import re
+import textwrap
 
 import pytest
 import torch
-from support import ROOT, python
+from support import ROOT
 
 from course_utils import lab
+
+pytestmark = pytest.mark.slow
 
 START, TORCH, LIGHTNING, ACCELERATE = re.findall(
     r"^```py\n(.*?)^```", (ROOT / "docs/distributed.md").read_text("utf-8"), re.MULTILINE | re.DOTALL
@@ -26,12 +32,22 @@ def note(batch):
 
 runs = []
 """
-END = "\nprint(json.dumps(runs))\ntorch.distributed.barrier()\ntorch.distributed.destroy_process_group()"
+END = """
+print(json.dumps(runs))
+torch.distributed.barrier()
+torch.distributed.destroy_process_group()
+"""
 
 
-def launch(*parts):
-    """For each run of the job and each of its epochs, the two ranks' batches."""
-    ranks = [json.loads(text.splitlines()[-1]) for text in lab.torchrun("".join([START, *parts, END]))]
+def script(*parts):
+    """Join the parts under a main guard, so that a spawned worker does not run them again."""
+    return 'if __name__ == "__main__":\n' + textwrap.indent("".join(parts), "    ")
+
+
+def launch(*parts, arguments=()):
+    """Return, for each run of the job and each of its epochs, the two ranks' batches."""
+    printed = lab.torchrun(script(*parts, END), *arguments)
+    ranks = [json.loads(text.splitlines()[-1]) for text in printed]
     return [list(zip(*run, strict=True)) for run in zip(*ranks, strict=True)]
 
 
@@ -46,72 +62,6 @@ def assert_sound(epochs, same_scale):
             assert len({draw for _, _, draws in first + second for draw in draws}) == 38
     for part in range(3):
         assert [batch[part] for batch in epochs[0][0]] != [batch[part] for batch in epochs[1][0]]
-
-
-def test_torch_distributed():
-    job = """
-for constant_pixels in (False, True):
-    loader = make(DistributedSampler(data), constant_pixels)
-    runs.append([[note(batch) for batch in loader] for _ in range(2)])
-"""
-    for run in launch(TORCH, RECORDING, job):
-        assert_sound(run, same_scale=True)
-
-
-def test_lightning():
-    job = """
-class Recording(Module):
-    def train_dataloader(self):
-        return make(RandomSampler(data), True, seed=7)
-
-    def training_step(self, batch):
-        assert self.trainer.train_dataloader.batch_sampler.seed == 7
-        runs[0][self.current_epoch].append(note(batch))
-        return super().training_step(batch[0])
-
-runs.append([[], [], []])
-options["max_epochs"] = 3
-trainer = lambda: lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", **options)
-trainer().fit(Recording())
-try:
-    trainer().fit(Module(), make(RandomSampler(data), False))
-    raise SystemExit("a sampler from outside the hook was accepted")
-except TypeError as error:
-    assert "scale_range" in str(error), error
-"""
-    (run,) = launch(LIGHTNING, RECORDING, job)
-    assert_sound(run, same_scale=True)
-
-
-def test_lightning_sees_the_arguments_of_a_class_that_loads_inside_its_hook():
-    start = START.replace("cu.ScaledDataset(", "(lambda rows, **_: [(x,) for x in rows])(")
-    job = """
-from lightning.pytorch.utilities.data import _update_dataloader
-from lightning.fabric.utilities.data import _replace_dunder_methods
-with _replace_dunder_methods(DataLoader, "dataset"), _replace_dunder_methods(torch.utils.data.BatchSampler):
-    loader = DataLoader(dataset, batch_sampler=cu.ScaledBatchSampler(range(9), 4, False, (1, 2), seed=7))
-rebuilt = _update_dataloader(loader, DistributedSampler(dataset, 2, 1)).batch_sampler
-assert (rebuilt.scale_range, rebuilt.seed, rebuilt.sampler.rank) == ((1, 2), 7, 1)
-"""
-    python("-c", start + job)
-
-
-def test_accelerate():
-    job = """
-for constant_pixels in (False, True):
-    loader = accelerator.prepare(make(RandomSampler(data), constant_pixels))
-    runs.append([[note(batch) for batch in loader] for _ in range(2)])
-    assert len(loader) == len(runs[-1][0])
-    loader.set_epoch(0)
-    assert [note(batch) for batch in loader] == runs[-1][0]
-try:
-    list(accelerator.prepare(make(DistributedSampler(data), False)))
-    raise SystemExit("sharding twice was accepted")
-except ValueError as error:
-    assert "shards the batches itself" in str(error), error
-"""
-    for run in launch(ACCELERATE, RECORDING, job):
-        assert_sound(run, same_scale=False)
 
 
 TRAINING = """
@@ -144,23 +94,89 @@ def train(folder, name, workers, kill_at=None):
                     os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
         done = 0
 
-if __name__ == "__main__":
-    torch.distributed.init_process_group("gloo")
-    folder = pathlib.Path(sys.argv[1])
-    if sys.argv[2] == "first":
-        train(folder, "whole", 0)
-        train(folder, "broken", 2, kill_at=(1, 2))
-    train(folder, "broken", 1)
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+folder = pathlib.Path(sys.argv[1])
 """
 
 
-def test_a_job_that_is_killed_and_resumed_ends_with_the_same_weights(tmp_path):
+def test_torch_distributed_and_resuming_a_killed_job(tmp_path):
+    first_job = """
+torch.distributed.init_process_group("gloo")
+train(folder, "whole", 0)
+train(folder, "broken", 2, kill_at=(1, 2))
+"""
     with pytest.raises(RuntimeError, match="exit code"):
-        lab.torchrun(TRAINING, tmp_path, "first")
+        lab.torchrun(script(TRAINING, first_job), tmp_path)
     state = torch.load(tmp_path / "broken")[2]
     assert (state["epoch"], state["consumed"]) == (1, 2)
-    lab.torchrun(TRAINING, tmp_path, "again")
+
+    second_job = """
+for constant_pixels in (False, True):
+    loader = make(DistributedSampler(data), constant_pixels)
+    runs.append([[note(batch) for batch in loader] for _ in range(2)])
+train(folder, "broken", 1)
+"""
+    fixed_size, constant_pixels = launch(START, TORCH, RECORDING, TRAINING, second_job, arguments=[tmp_path])
+    assert_sound(fixed_size, same_scale=True)
+    assert_sound(constant_pixels, same_scale=True)
     whole, resumed = (torch.load(tmp_path / name)[0] for name in ("whole", "broken"))
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+# Lightning must see the sampler's arguments even if the class is first imported inside its dataloader hook.
+IMPORT_INSIDE_THE_HOOK = """
+import sys
+from lightning.fabric.utilities.data import _replace_dunder_methods
+from lightning.pytorch.utilities.data import _update_dataloader
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
+import course_utils as cu
+
+assert "course_utils.scaling" not in sys.modules
+with _replace_dunder_methods(DataLoader, "dataset"), _replace_dunder_methods(BatchSampler):
+    loader = DataLoader(range(9), batch_sampler=cu.ScaledBatchSampler(range(9), 4, False, (1, 2), seed=7))
+rebuilt = _update_dataloader(loader, DistributedSampler(range(9), 2, 1)).batch_sampler
+assert (rebuilt.scale_range, rebuilt.seed, rebuilt.sampler.rank) == ((1, 2), 7, 1)
+"""
+
+
+def test_lightning():
+    job = """
+class Recording(Module):
+    def train_dataloader(self):
+        return make(RandomSampler(data), True, seed=7)
+
+    def training_step(self, batch):
+        assert self.trainer.train_dataloader.batch_sampler.seed == 7
+        runs[0][self.current_epoch].append(note(batch))
+        return super().training_step(batch[0])
+
+runs.append([[], [], []])
+options["max_epochs"] = 3
+trainer = lambda: lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", **options)
+trainer().fit(Recording())
+try:
+    trainer().fit(Module(), make(RandomSampler(data), False))
+    raise SystemExit("a sampler from outside the hook was accepted")
+except TypeError as error:
+    assert "scale_range" in str(error), error
+"""
+    (run,) = launch(IMPORT_INSIDE_THE_HOOK, START, LIGHTNING, RECORDING, job)
+    assert_sound(run, same_scale=True)
+
+
+def test_accelerate():
+    job = """
+for constant_pixels in (False, True):
+    loader = accelerator.prepare(make(RandomSampler(data), constant_pixels))
+    runs.append([[note(batch) for batch in loader] for _ in range(2)])
+    assert len(loader) == len(runs[-1][0])
+    loader.set_epoch(0)
+    assert [note(batch) for batch in loader] == runs[-1][0]
+try:
+    list(accelerator.prepare(make(DistributedSampler(data), False)))
+    raise SystemExit("sharding twice was accepted")
+except ValueError as error:
+    assert "shards the batches itself" in str(error), error
+"""
+    fixed_size, constant_pixels = launch(START, ACCELERATE, RECORDING, job)
+    assert_sound(fixed_size, same_scale=False)
+    assert_sound(constant_pixels, same_scale=False)

@@ -25,7 +25,7 @@ class Noisy:
         return torch.zeros(1, 4, 4), index, torch.rand(()).item() + random.random() + np.random.rand()
 
 
-DATASET = cu.portable(cu.ScaledDataset(Noisy(), 16, 1))
+DATASET = cu.ScaledDataset(cu.portable(Noisy()), 16, 1)
 INNER = {
     "random": lambda: RandomSampler(DATASET),
     "own generator": lambda: RandomSampler(DATASET, generator=torch.Generator().manual_seed(3)),
@@ -69,7 +69,9 @@ def test_ranks_agree_and_cover_the_data(count, ranks, constant_pixels, drop_last
             reference = DistributedSampler(range(count), ranks, rank)
             reference.set_epoch(epoch)
             indices = [index for batch in plan for index, _ in batch]
-            assert indices == list(reference)[: len(indices) if drop_last else None]
+            assert indices == list(reference)[: len(indices)]
+            largest_batch = int(4 / 0.7**2) if constant_pixels else 4
+            assert len(reference) - len(indices) < (largest_batch if drop_last else 1)
 
 
 def test_an_epoch_set_on_the_inner_sampler_can_be_repeated():
@@ -99,6 +101,7 @@ def test_any_number_of_workers_gives_the_same_batches(start_method):
         return summary(loader) + summary(loader)
 
     expected = epochs()
+    assert len(expected) == 12
     for workers in (1, 2) if start_method == "fork" else (2,):
         assert (
             epochs(num_workers=workers, persistent_workers=True, multiprocessing_context=start_method)
@@ -107,12 +110,20 @@ def test_any_number_of_workers_gives_the_same_batches(start_method):
 
 
 def test_the_callers_random_state_is_left_alone():
-    def next_draws(work):
-        torch.manual_seed(1), random.seed(1), np.random.seed(1)
-        work()
+    def seed():
+        torch.manual_seed(1)
+        random.seed(1)
+        np.random.seed(1)
+
+    def draw():
         return torch.rand(()).item(), random.random(), np.random.rand()
 
-    assert next_draws(lambda: [DATASET[key] for batch in make(seed=0) for key in batch]) == next_draws(list)
+    seed()
+    expected = draw()
+    seed()
+    samples = [DATASET[key] for batch in make(seed=0) for key in batch]
+    assert len(samples) == 23
+    assert draw() == expected
 
 
 def test_a_padded_batch_collates():
@@ -132,6 +143,7 @@ def test_a_plain_loader_resumes_from_any_batch(inner, constant_pixels):
         for consumed, batch in enumerate(loader, 1):
             batches += summary([batch])
             states.append(stored(sampler.state_dict(consumed=consumed)))
+    assert len(states) == 3 * len(sampler) >= 9
     for done, state in enumerate(states[: len(sampler) + 2], 1):
         resumed, rest = fresh(), []
         resumed.load_state_dict(state)
@@ -156,6 +168,7 @@ def test_a_stateful_loader_resumes_at_the_start_the_middle_and_the_end(inner, wo
             batches += summary([batch])
             states.append((len(batches), stored(loader.state_dict())))
         states.append((len(batches), stored(loader.state_dict())))
+    assert len(batches) == 3 * len(loader) >= 9
     for done, state in (states[k] for k in (0, 2, len(loader), len(loader) + 1, len(loader) + 2)):
         resumed = fresh()
         resumed.load_state_dict(state)
@@ -165,9 +178,9 @@ def test_a_stateful_loader_resumes_at_the_start_the_middle_and_the_end(inner, wo
 
 def test_a_state_between_epochs_goes_on_with_the_next():
     first, second = make(), make()
-    list(first)
+    first_epoch = list(first)
     second.load_state_dict(stored(first.state_dict()))
-    assert list(second) == list(first)
+    assert list(second) == list(first) != first_epoch
 
 
 def test_a_stored_state_of_version_1():

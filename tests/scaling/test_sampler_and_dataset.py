@@ -62,8 +62,8 @@ def test_epochs_differ_and_the_seed_repeats_them():
 def test_an_abandoned_pass_still_counts_as_an_epoch():
     a, b = make(), make()
     next(iter(a))
-    scales(b)
-    assert scales(a) == scales(b)
+    first_epoch = scales(b)
+    assert scales(a) == scales(b) != first_epoch
 
 
 def test_without_a_seed_torchs_seed_decides():
@@ -79,7 +79,9 @@ def test_set_epoch_reaches_the_inner_sampler():
 
 
 @pytest.mark.parametrize("persistent", [False, True])
-def test_workers_get_the_same_sizes_as_the_main_process(start_method, persistent):
+def test_workers_get_the_same_sizes_as_the_main_process(persistent):
+    """test_any_number_of_workers_gives_the_same_batches covers the other start methods."""
+
     def sizes(**options):
         dataset = cu.ScaledDataset(TensorDataset(torch.rand(20, 3, 9, 9)), (40, 24), multiple_of=4)
         loader = DataLoader(dataset, batch_sampler=make(), collate_fn=cu.collate, **options)
@@ -87,9 +89,7 @@ def test_workers_get_the_same_sizes_as_the_main_process(start_method, persistent
 
     expected = sizes()
     assert expected[0] != expected[1]
-    assert (
-        sizes(num_workers=1, persistent_workers=persistent, multiprocessing_context=start_method) == expected
-    )
+    assert sizes(num_workers=1, persistent_workers=persistent) == expected
 
 
 @pytest.mark.parametrize(
