@@ -19,6 +19,7 @@ STEPS = v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToI
 
 
 def image_folder(folder: Path, count: int) -> ImageFolder:
+    """Make `count` files in ten classes. They are hard links to four photographs, so they take no space."""
     paths = lab.large_jpegs(folder, 448)
     for number in range(count):
         (folder / str(number % 10)).mkdir(exist_ok=True)
@@ -35,12 +36,14 @@ def main() -> None:
     for make in (image_folder, in_memory):
         for count in (5_000, 50_000):
             with tempfile.TemporaryDirectory() as folder:
-                dataset, cells = make(Path(folder), count), []
+                dataset = make(Path(folder), count)
+                cells = []
                 for method in ("fork", "spawn"):
-                    start = time.perf_counter()
-                    report = cu.audit(
-                        DataLoader(dataset, 64, True, num_workers=2, multiprocessing_context=method)
+                    loader = DataLoader(
+                        dataset, 64, shuffle=True, num_workers=2, multiprocessing_context=method
                     )
+                    start = time.perf_counter()
+                    report = cu.audit(loader)
                     cells.append(f"{time.perf_counter() - start:.1f} s")
                     assert report.ok and "spawn-fails" in report.passed, report
             print(f"| {make.__name__} | {count:,} | {' | '.join(cells)} |", flush=True)

@@ -1,13 +1,43 @@
-"""Errors as they travel between processes."""
+"""The ways in which work in another process can fail."""
 
 import textwrap
-
-
-class Skip(Exception):
-    """Why some work could not be done."""
+from typing import Any
 
 
 def describe(error: BaseException) -> str:
-    """An exception in one short sentence."""
+    """Return the exception's type and the start of its message, on one line and without a full stop."""
     lines = str(error).strip().splitlines() or [""]
     return f"{type(error).__name__}: {textwrap.shorten(lines[0], 300) or 'no message'}".rstrip(".")
+
+
+class SandboxError(Exception):
+    """An exception ended the sandbox's work. The message describes that exception."""
+
+
+class SandboxStopped(Exception):
+    """The sandbox died or ran out of time during `activity`.
+
+    `exit_code` is None if it ran out of time. `busy` then says whether it was computing, not just waiting.
+    """
+
+    def __init__(self, activity: str, exit_code: int | None, busy: bool) -> None:
+        self.activity = activity
+        self.exit_code = exit_code
+        self.busy = busy
+
+
+class TaskError(Exception):
+    """The user's code raised an exception or killed its process during `activity`."""
+
+    def __init__(self, activity: str, description: str) -> None:
+        super().__init__(activity, description)  # so that it can be pickled
+        self.activity = activity
+        self.description = description
+
+
+class PicklingError(Exception):
+    """A value cannot be pickled. `culprit` is the object within it that the pickler met last."""
+
+    def __init__(self, error: Exception, culprit: Any) -> None:
+        super().__init__(describe(error))
+        self.culprit = culprit

@@ -1,20 +1,14 @@
-"""Pickling the user's objects for a spawned process: as a DataLoader would, with their code, or as a copy."""
+"""Three ways to pickle the user's objects for a spawned process. Each raises `PicklingError` on failure."""
 
-import ast
 import ctypes
 import functools
 import io
 import multiprocessing
 import sys
-import threading
 import types
 from collections import ChainMap
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from multiprocessing import sharedctypes, synchronize
 from multiprocessing.reduction import ForkingPickler
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -22,85 +16,57 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from .errors import describe
-from .private_memory import LARGE
+from .errors import PicklingError
+from .private_memory import MAX_COPIED_BYTES
 
-SMALL = 2**20  # bytes
-_MOST_TENSORS = 200  # each costs a file descriptor, which says nothing about Windows
-
-
-class Unshippable(Exception):
-    def __init__(self, error: Exception, culprit: Any) -> None:
-        super().__init__(describe(error))
-        self.culprit = culprit
+SMALL_TENSOR_BYTES = 2**20
+_TINY_ARRAY_BYTES = 2**10
+# Each tensor costs a file descriptor here. Running out of those would say nothing about Windows.
+_MAX_TENSORS = 200
 
 
-@dataclass(frozen=True)
-class Script:
-    """The main module, which a spawned process runs again. `guarded` if it would not call the audit again."""
+def dumps_like_dataloader(value: Any, stub_arrays: bool, replace_locks: bool) -> bytes:
+    """Pickle as a DataLoader does for a spawned worker. Call it while a process is being spawned.
 
-    file: str
-    spec: Any
-    guarded: bool
+    With `stub_arrays`, arrays beyond a budget arrive as zeros of the same shape. With `replace_locks`, locks
+    arrive as new ones. One that was made under fork cannot be sent, but on a system that spawns by default
+    the same code would make one that can.
+    """
+    bytes_left = MAX_COPIED_BYTES
+    tensors_left = _MAX_TENSORS
 
-
-def calling_script() -> Script | None:
-    """None in a notebook, and wherever else there is no file to run."""
-    main = sys.modules["__main__"]
-    file, spec = getattr(main, "__file__", None), getattr(main, "__spec__", None)
-    if not file or not Path(file).is_file() or (spec and spec.name.endswith("__main__")):
-        return None
-    frame, line = sys._current_frames().get(threading.main_thread().ident or 0), 0
-    while frame:
-        line = frame.f_lineno if frame.f_globals is vars(main) else line
-        frame = frame.f_back
-    guards: list[ast.If] = []
-    with suppress(SyntaxError, ValueError):
-        tests = (node for node in ast.walk(ast.parse(Path(file).read_bytes())) if isinstance(node, ast.If))
-        guards = [node for node in tests if "__name__" in ast.unparse(node.test)]
-    return Script(file, spec, any(node.lineno <= line <= (node.end_lineno or 0) for node in guards))
-
-
-@contextmanager
-def main_script(script: Script | None) -> Iterator[None]:
-    """What a process that is spawned meanwhile runs first. With None, nothing."""
-    names = vars(sys.modules["__main__"])
-    saved: dict[str, Any] = {name: names[name] for name in ("__file__", "__spec__") if name in names}
-    names.update(__file__=script and script.file, __spec__=script and script.spec)
-    try:
-        yield
-    finally:
-        del names["__file__"], names["__spec__"]
-        names.update(saved)
-
-
-def as_a_loader_would(value: Any, hollow: bool, foreign_locks: bool) -> bytes:
-    """Call it while a process is being spawned. With `hollow`, arrays beyond a budget travel as zeros."""
-    budget, tensors = LARGE, 0
+    def exceeds_budget(array: Any) -> bool:
+        nonlocal bytes_left, tensors_left
+        bytes_left -= array.nbytes
+        if isinstance(array, torch.Tensor):
+            tensors_left -= 1
+            if tensors_left < 0:
+                return True
+        return array.nbytes > _TINY_ARRAY_BYTES and bytes_left < _TINY_ARRAY_BYTES
 
     class Pickler(ForkingPickler):
         last: Any = None
 
         def reducer_override(self, obj: Any) -> Any:
-            nonlocal budget, tensors
             self.last = obj
-            named = isinstance(obj, type | types.FunctionType) and "<" not in obj.__qualname__
-            if named and obj.__module__ == "__main__":
-                return _from_main, (obj.__qualname__,)
-            if foreign_locks and isinstance(obj, synchronize.SemLock):  # elsewhere it is made for spawn
+            importable = isinstance(obj, type | types.FunctionType) and "<" not in obj.__qualname__
+            if importable and obj.__module__ == "__main__":
+                return _import_from_main, (obj.__qualname__,)
+            if replace_locks and isinstance(obj, synchronize.SemLock):
                 return _new_lock, (type(obj).__name__,)
-            if hollow and (isinstance(obj, np.ndarray) or type(obj) is torch.Tensor) and obj.dtype != object:
-                budget, tensors = budget - obj.nbytes, tensors + isinstance(obj, torch.Tensor)
-                if obj.nbytes > 2**10 > budget or (isinstance(obj, torch.Tensor) and tensors > _MOST_TENSORS):
-                    return _zeros, (tuple(obj.shape), obj.dtype)
+            is_array = isinstance(obj, np.ndarray) or type(obj) is torch.Tensor
+            if stub_arrays and is_array and obj.dtype != object and exceeds_budget(obj):
+                return _zeros, (tuple(obj.shape), obj.dtype)
             return NotImplemented
 
-    return _dump(Pickler, value)
+    return _dumps(Pickler, value)
 
 
-def with_its_code(value: Any) -> bytes:
-    """Call it while a process is being spawned. Classes travel whole, and shared memory stays shared."""
+def dumps_with_code(value: Any) -> bytes:
+    """Pickle with the code of classes and functions that a new process could not import.
 
+    Shared memory stays shared. Call it while a process is being spawned.
+    """
     reducers = ChainMap(cloudpickle.Pickler.dispatch_table, ForkingPickler(io.BytesIO()).dispatch_table)
 
     class Pickler(cloudpickle.Pickler):
@@ -109,55 +75,52 @@ def with_its_code(value: Any) -> bytes:
 
         def reducer_override(self, obj: Any) -> Any:
             self.last = obj
-            strided = isinstance(obj, torch.Tensor) and obj.layout == torch.strided
-            if strided and obj.nbytes < SMALL and not obj.is_shared():  # sharing costs a file descriptor
-                return cloudpickle.loads, (cloudpickle.dumps(obj),)
+            dense = isinstance(obj, torch.Tensor) and obj.layout == torch.strided
+            if dense and obj.nbytes < SMALL_TENSOR_BYTES and not obj.is_shared():
+                return cloudpickle.loads, (cloudpickle.dumps(obj),)  # sharing it would cost a file descriptor
             return super().reducer_override(obj)
 
-    return _dump(Pickler, value)
+    return _dumps(Pickler, value)
 
 
-def by_value(value: Any) -> bytes:
-    """A copy that shares nothing with the original. Memory-mapped files are mapped again, not copied."""
+def dumps_by_value(value: Any) -> bytes:
+    """Pickle a copy that shares nothing with the original. Memory-mapped files are mapped copy-on-write."""
 
     class Pickler(cloudpickle.Pickler):
         last: Any = None
 
         def reducer_override(self, obj: Any) -> Any:
             self.last = obj
-            if isinstance(obj, DataLoader):  # without its running workers
+            if isinstance(obj, DataLoader):  # leave out its running workers
                 return object.__new__, (type(obj),), vars(obj) | {"_iterator": None}
             if isinstance(obj, np.memmap) and obj.filename and not isinstance(obj.base, np.ndarray):
-                return np.memmap, (
-                    obj.filename,
-                    obj.dtype,
-                    "c",
-                    obj.offset,
-                    obj.shape,
-                    "CF"[np.isfortran(obj)],
-                )
+                order = "F" if np.isfortran(obj) else "C"
+                return np.memmap, (obj.filename, obj.dtype, "c", obj.offset, obj.shape, order)
             if isinstance(obj, synchronize.SemLock):
                 return _new_lock, (type(obj).__name__,)
             if isinstance(obj, sharedctypes.SynchronizedBase):
                 return sharedctypes.synchronized, (obj.get_obj(), obj.get_lock())
-            if isinstance(obj, ctypes.Array | ctypes._SimpleCData):
-                kind = (obj._type_, len(obj)) if isinstance(obj, ctypes.Array) else (type(obj), None)
-                return _new_shared, (*kind, bytes(obj))
+            if isinstance(obj, ctypes.Array):
+                return _new_shared, (obj._type_, len(obj), bytes(obj))
+            if isinstance(obj, ctypes._SimpleCData):
+                return _new_shared, (type(obj), None, bytes(obj))
             return super().reducer_override(obj)
 
-    return _dump(Pickler, value)
+    return _dumps(Pickler, value)
 
 
-def _dump(kind: Any, value: Any) -> bytes:
-    pickler = kind(buffer := io.BytesIO())
+def _dumps(pickler_class: Any, value: Any) -> bytes:
+    buffer = io.BytesIO()
+    pickler = pickler_class(buffer)
     try:
         pickler.dump(value)
     except Exception as error:
-        raise Unshippable(error, pickler.last) from error
+        raise PicklingError(error, pickler.last) from error
     return buffer.getvalue()
 
 
-def _from_main(name: str) -> Any:
+def _import_from_main(name: str) -> Any:
+    """Look up a name in the main module as pickle would, but explain a failure."""
     try:
         return functools.reduce(getattr, name.split("."), sys.modules["__main__"])
     except AttributeError:
@@ -168,13 +131,14 @@ def _new_lock(kind: str) -> Any:
     return getattr(multiprocessing.get_context("spawn"), kind)()
 
 
-def _new_shared(kind: Any, count: int | None, content: bytes) -> Any:
-    shared = sharedctypes.RawValue(kind) if count is None else sharedctypes.RawArray(kind, count)
+def _new_shared(ctype: Any, count: int | None, content: bytes) -> Any:
+    shared = sharedctypes.RawValue(ctype) if count is None else sharedctypes.RawArray(ctype, count)
     ctypes.memmove(ctypes.addressof(shared), content, len(content))
     return shared
 
 
 def _zeros(shape: tuple[int, ...], dtype: Any) -> Any:
+    """Return zeros that take the memory of a single element."""
     if isinstance(dtype, torch.dtype):
         return torch.zeros((), dtype=dtype).expand(shape)
     return np.broadcast_to(np.zeros((), dtype), shape)

@@ -18,108 +18,118 @@ import torch
 
 from ..._core.rng import seeded
 from . import pickling, private_memory
-from .errors import Skip, describe
+from .errors import SandboxError, SandboxStopped, describe
+from .main_script import use_main_script
 
 START_SECONDS = 120  # a spawned process must import torch before it can answer
 BUSY_FACTOR = 20  # work on the processor, such as compiling a kernel, may take this many timeouts
-_BEAT_SECONDS, _BUSY_SHARE = 0.2, 0.03
+_HEARTBEAT_SECONDS = 0.2
+_BUSY_SHARE = 0.03  # a process that uses more of a core than this is computing, not waiting
 
 
 class Channel(NamedTuple):
-    """The two pipes to the caller. Beats have their own, or one could land in the middle of a message."""
+    """The two pipes to the caller. Heartbeats have their own, or one could land inside a message."""
 
     messages: Any
-    beats: Any
+    """Carries an activity as a tuple, a result as bytes, a `SandboxError`, and None at the end."""
+    heartbeats: Any
 
 
+# The state of a process in the sandbox: its pipes to the caller, and the activity that it reported last.
 channel: Any = None
 activity = "starting"
 
 
-class Stopped(Exception):
-    """The sandbox died, or fell silent, during some activity."""
-
-    def __init__(self, activity: str, exit_code: int | None, busy: bool) -> None:
-        self.activity, self.exit_code, self.busy = activity, exit_code, busy
-
-
 def connect(to: Channel) -> None:
-    """Call it once in the sandbox and in each of its workers. The caller then hears when they compute."""
+    """Start reporting to the caller. Call it once in the sandbox and once in each of its workers."""
     global channel
     channel = to
-    threading.Thread(target=_beat, daemon=True).start()
+    threading.Thread(target=_send_heartbeats, daemon=True).start()
 
 
-def pulse(doing: str, extra_seconds: float = 0) -> None:
-    """Say what begins now. Workers of the sandbox may call it too."""
+def report_activity(description: str, extra_seconds: float = 0) -> None:
+    """Tell the caller what this process does next. That restarts the timeout, with `extra_seconds` added."""
     global activity
-    activity = doing
-    channel.messages.send((doing, extra_seconds))
+    activity = description
+    channel.messages.send((description, extra_seconds))
 
 
-def run(work: Callable[[Any], Iterator[Any]], subject: Any, timeout: float, fork: bool) -> Iterator[Any]:
-    """The items of `work(subject)`, which runs on a copy of the subject."""
+def run(work: Callable[[Any], Iterator[Any]], argument: Any, timeout: float, fork: bool) -> Iterator[Any]:
+    """Yield the items of `work(argument)`, which runs in a new process on a copy of the argument.
+
+    It raises `SandboxError` if the work raises, and `PicklingError` if the copy cannot be made. It raises
+    `SandboxStopped` if the process dies, or if one activity waits for `timeout` seconds or computes for
+    `BUSY_FACTOR` times as long.
+    """
     context: Any = multiprocessing.get_context("fork" if fork else "spawn")
-    (receiver, sender), (beats, beater) = context.Pipe(duplex=False), context.Pipe(duplex=False)
-    job = (work, subject) if fork else pickling.by_value((work, subject))
-    process = context.Process(target=_main, args=(Channel(sender, beater), job))
-    with pickling.main_script(None), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*multi-threaded.*fork")  # as any DataLoader forks
+    receiver, sender = context.Pipe(duplex=False)
+    heartbeat_receiver, heartbeat_sender = context.Pipe(duplex=False)
+    job = (work, argument) if fork else pickling.dumps_by_value((work, argument))
+    process = context.Process(target=_main, args=(Channel(sender, heartbeat_sender), job))
+    with use_main_script(None), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*multi-threaded.*fork")  # any DataLoader forks like this
         process.start()
-    doing = "starting"
-    deadline = limit = time.monotonic() + START_SECONDS
+    last_activity = "starting"
+    # A heartbeat postpones the idle deadline. Only a message postpones the busy one.
+    idle_deadline = busy_deadline = time.monotonic() + START_SECONDS
     try:
         while True:
-            while beats.poll():
-                beats.recv_bytes()
-                deadline = max(deadline, time.monotonic() + timeout + _BEAT_SECONDS)
-            if receiver.poll(0.05):
-                message, extra = receiver.recv(), 0
-                if message is None:
-                    process.join(2)
-                    return
-                if isinstance(message, Skip):
-                    raise message
-                if isinstance(message, bytes):
-                    yield pickle.loads(message)
-                else:
-                    doing, extra = message
-                deadline = time.monotonic() + timeout + extra
-                limit = deadline + (BUSY_FACTOR - 1) * timeout
-            elif (not process.is_alive() and not receiver.poll()) or time.monotonic() > min(deadline, limit):
-                raise Stopped(doing, process.exitcode, busy=limit < deadline)
+            while heartbeat_receiver.poll():
+                heartbeat_receiver.recv_bytes()
+                idle_deadline = max(idle_deadline, time.monotonic() + timeout + _HEARTBEAT_SECONDS)
+            if not receiver.poll(0.05):
+                has_died = not process.is_alive() and not receiver.poll()
+                if has_died or time.monotonic() > min(idle_deadline, busy_deadline):
+                    raise SandboxStopped(last_activity, process.exitcode, busy=busy_deadline < idle_deadline)
+                continue
+            message = receiver.recv()
+            if message is None:
+                process.join(2)
+                return
+            if isinstance(message, SandboxError):
+                raise message
+            extra_seconds = 0
+            if isinstance(message, bytes):
+                yield pickle.loads(message)
+            else:
+                last_activity, extra_seconds = message
+            idle_deadline = time.monotonic() + timeout + extra_seconds
+            busy_deadline = idle_deadline + (BUSY_FACTOR - 1) * timeout
     finally:
         _kill(process)
-        for end in (receiver, sender, beats, beater):
+        for end in (receiver, sender, heartbeat_receiver, heartbeat_sender):
             end.close()
 
 
 def _main(to: Channel, job: Any) -> None:
+    """Run the job inside the sandbox, in a process group of its own that can be killed as a whole."""
     sender = to.messages
     if hasattr(os, "setsid"):
         os.setsid()
         signal.signal(signal.SIGINT, signal.default_int_handler)
-    # What the dataset prints is not part of the report.
+    # Whatever the user's code prints here is discarded.
     sys.stdout = sys.stderr = open(os.devnull, "w", encoding="utf-8")  # noqa: SIM115
     for descriptor in (1, 2):
         os.dup2(sys.stdout.fileno(), descriptor)
     warnings.simplefilter("ignore")
-    torch.set_num_threads(1)  # the threads of a forked pool are gone
+    torch.set_num_threads(1)  # a fork does not inherit the threads of torch's pool
     try:
-        private_memory.guard_new_maps()
+        private_memory.guard_new_mappings()
         if isinstance(job, bytes):
             job = pickle.loads(job)
         else:
-            private_memory.leave_parent()
+            private_memory.detach_from_parent()
         connect(to)
         threading.Thread(target=_end_with_parent, daemon=True).start()
-        work, subject = job
-        with seeded("sandbox"):  # so that one loader gets one verdict
-            for item in work(subject):
+        work, argument = job
+        with seeded("sandbox"):  # so that the same work gives the same result every time
+            for item in work(argument):
                 sender.send(cloudpickle.dumps(item))
     except Exception as error:
-        sender.send(Skip(f"the audit's own process failed with {describe(error)}."))
-    finally:  # An ordinary exit removes the named semaphores, and need not wait for the workers.
+        sender.send(SandboxError(describe(error)))
+    finally:
+        # Only an ordinary exit removes the named semaphores. Killing the workers first makes it quick, and
+        # removing torch's handler keeps it from reporting their death as an error.
         if hasattr(signal, "SIGCHLD"):
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         for worker in multiprocessing.active_children():
@@ -127,17 +137,18 @@ def _main(to: Channel, job: Any) -> None:
     sender.send(None)
 
 
-def _beat() -> None:
+def _send_heartbeats() -> None:
+    """Tell the caller whenever this process has been computing."""
     with suppress(OSError):  # the caller has gone
         while True:
             before = time.process_time()
-            time.sleep(_BEAT_SECONDS)
-            if time.process_time() - before > _BUSY_SHARE * _BEAT_SECONDS:
-                channel.beats.send_bytes(b"busy")
+            time.sleep(_HEARTBEAT_SECONDS)
+            if time.process_time() - before > _BUSY_SHARE * _HEARTBEAT_SECONDS:
+                channel.heartbeats.send_bytes(b"busy")
 
 
 def _end_with_parent() -> None:
-    """With a process group of its own, the sandbox would outlive a parent that is killed."""
+    """Kill the sandbox once its parent has gone. Being in its own process group, it would otherwise stay."""
     parent: Any = multiprocessing.parent_process()
     parent.join()
     if hasattr(os, "killpg"):
@@ -146,6 +157,7 @@ def _end_with_parent() -> None:
 
 
 def _kill(process: Any) -> None:
+    """End the sandbox and every process that it started."""
     if hasattr(os, "killpg"):
         if process.is_alive():
             os.kill(process.pid, signal.SIGINT)  # a chance to tidy up

@@ -2,106 +2,128 @@
 
 import pickle
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import cloudpickle
+import torch
 from torch.utils.data import DataLoader, get_worker_info
 
 from . import private_memory, sandbox
-from .errors import describe
-
-Task = Callable[[Any], Any]
-
-
-class Failure(Exception):
-    """The user's code raised, or killed its process."""
-
-    def __init__(self, activity: str, error: str) -> None:
-        super().__init__(activity, error)
-        self.activity, self.error = activity, error
+from .errors import TaskError, describe
+from .worker_init import init_worker
 
 
-def attempt(task: Callable[..., Any], *arguments: Any) -> Any:
+class Payload(Protocol):
+    """What every worker gets its own copy of, and passes to each task."""
+
+    dataset: Any
+    worker_init_fn: Callable[[int], None] | None
+
+
+Task = Callable[[Any], Any]  # its argument is the worker's payload
+Dumps = Callable[[Payload], bytes]
+
+
+def run_task(task: Callable[..., Any], *arguments: Any) -> Any:
+    """Call `task` in this process, and turn whatever it raises into a `TaskError`."""
     try:
         return task(*arguments)
     except (Exception, SystemExit) as error:
-        raise Failure(sandbox.activity, describe(error)) from None
+        raise TaskError(sandbox.activity, describe(error)) from None
 
 
-class Crew:
-    """The workers start with the first task, and stay. With `pack` they are spawned, else forked."""
+class WorkerPool:
+    """Workers that start with the first task and stay for later ones. Use it inside the sandbox.
+
+    With `dumps`, which pickles the payload, they are spawned. Without it they are forked. With `skip_init`,
+    they do not run the payload's `worker_init_fn`.
+    """
 
     def __init__(
         self,
-        reader: Any,
+        payload: Payload,
         size: int,
-        generator: Any,
-        pack: Callable[[Any], bytes] | None,
-        idle: bool = False,
+        generator: torch.Generator | None,
+        dumps: Dumps | None,
+        skip_init: bool = False,
     ) -> None:
         self._tasks: list[Task] = []
-        self._size, self._extra_seconds = size, sandbox.START_SECONDS if pack else 0
+        self._size = size
+        self._start_seconds = sandbox.START_SECONDS if dumps else 0
         self._loader: Any = DataLoader(
-            _Hands(reader, pack, idle),  # type: ignore[arg-type]
+            _TaskDataset(payload, dumps, skip_init),  # type: ignore[arg-type]
             batch_size=None,
             sampler=self._tasks,
             num_workers=size,
             persistent_workers=True,
-            multiprocessing_context="spawn" if pack else "fork",
+            multiprocessing_context="spawn" if dumps else "fork",
             generator=generator,
         )
 
-    def begin(self, task: Task) -> Iterator[Any]:
-        """Give every worker the task at once. The results are waited for only as they are taken."""
-        sandbox.pulse("starting workers", self._extra_seconds)
+    def run(self, task: Task) -> list[Any]:
+        """Run the task in every worker, and return their results."""
+        return list(self.submit(task))
+
+    def submit(self, task: Task) -> Iterator[Any]:
+        """Give the task to every worker, and return an iterator that waits for their results."""
+        sandbox.report_activity("starting workers", self._start_seconds)
         self._tasks[:] = [task] * self._size
         return self._results(iter(self._loader))
 
     def _results(self, running: Iterator[bytes]) -> Iterator[Any]:
-        sandbox.pulse("waiting for a worker", self._extra_seconds)
+        sandbox.report_activity("waiting for a worker", self._start_seconds)
         try:
             results = [pickle.loads(result) for result in running]
         except RuntimeError as error:  # a worker has died
-            raise Failure("reading in a worker", describe(error)) from None
-        self._extra_seconds = 0
+            raise TaskError("reading in a worker", describe(error)) from None
+        self._start_seconds = 0
         for result in results:
-            if isinstance(result, Failure):
+            if isinstance(result, TaskError):
                 raise result
             yield result
 
-    def run(self, task: Task) -> list[Any]:
-        return list(self.begin(task))
 
+class _TaskDataset:
+    """A dataset whose keys are tasks, and whose items are their pickled results.
 
-class _Hands:
-    """A dataset whose keys are tasks. It unpacks the user's own one late, so that it can report a failure."""
+    The payload is unpickled and initialised with the first task, not when the worker starts. A failure then
+    comes back as a `TaskError` and does not kill the worker.
+    """
 
-    def __init__(self, reader: Any, pack: Callable[[Any], bytes] | None, idle: bool) -> None:
-        self.reader, self.pack, self.ready, self.channel = reader, pack, idle, sandbox.channel
+    def __init__(self, payload: Payload, dumps: Dumps | None, skip_init: bool) -> None:
+        self.payload: Payload | bytes = payload
+        self.dumps = dumps
+        self.needs_init = not skip_init
+        self.channel = sandbox.channel
 
     def __getstate__(self) -> dict[str, Any]:
-        assert self.pack is not None
-        return vars(self) | {"reader": self.pack(self.reader), "pack": None}
+        assert self.dumps is not None and not isinstance(self.payload, bytes)
+        return vars(self) | {"payload": self.dumps(self.payload), "dumps": None}
 
     def __getitem__(self, task: Task) -> bytes:
         if self.channel is not None:
             sandbox.connect(self.channel)
             self.channel = None
         try:
-            return cloudpickle.dumps(attempt(self._do, task))
-        except Failure as failure:
-            return pickle.dumps(failure)
+            return cloudpickle.dumps(run_task(self._prepare_and_run, task))
+        except TaskError as error:
+            return pickle.dumps(error)
 
-    def _do(self, task: Task) -> Any:
-        if isinstance(self.reader, bytes):
-            sandbox.pulse("receiving the dataset", sandbox.START_SECONDS)
-            private_memory.guard_new_maps()
-            self.reader = pickle.loads(self.reader)
-        if not self.ready:
-            self.ready = True
+    def _prepare_and_run(self, task: Task) -> Any:
+        payload = self._unpickled_payload()
+        if self.needs_init:
+            self.needs_init = False
+            if payload.worker_init_fn is not None:
+                sandbox.report_activity("running worker_init_fn")
             info: Any = get_worker_info()
-            object.__setattr__(info, "dataset", self.reader.dataset)  # the record is frozen
-            if self.reader.worker_init_fn is not None:
-                sandbox.pulse("running worker_init_fn")
-                self.reader.worker_init_fn(info.id)
-        return task(self.reader)
+            init_worker(payload.dataset, payload.worker_init_fn, info.id)
+        return task(payload)
+
+    def _unpickled_payload(self) -> Payload:
+        if not isinstance(self.payload, bytes):
+            return self.payload
+        sandbox.report_activity("receiving the dataset", sandbox.START_SECONDS)
+        private_memory.guard_new_mappings()
+        payload: Payload = pickle.loads(self.payload)
+        self.payload = payload
+        return payload

@@ -28,128 +28,164 @@ COLLECTIONS = (list, tuple, deque, dict)
 ARRAYS = (Tensor, np.ndarray)
 _MACHINERY = (types.ModuleType, logging.Logger, DataLoader, BaseManager, BaseProxy)
 _OPAQUE = (*SCALARS, *ARRAYS, *GENERATORS, *_MACHINERY, PIL.Image.Image)
-_SHORT, _SAMPLED, _MOST_PLACES = 256, 16, 100_000
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_MAX_NODES = 100_000
+_MAX_FULLY_VISITED_ROWS = 256  # of one collection
+_MAX_FULLY_VISITED_NESTED_ROWS = 4096  # of a collection and its siblings together
+_SAMPLED_ROWS = 16  # of a collection that is not visited in full
+_MAX_COLUMNS = 16
+_OWN_PACKAGE_FOLDER = __file__.rpartition("diagnose")[0]  # the path of course_utils/
+_LIBRARY_PREFIXES = (
+    *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")},
+    _OWN_PACKAGE_FOLDER,
+    "<frozen",
+)
 
 
-class Place(NamedTuple):
+class Node(NamedTuple):
+    """One value that `walk` has reached, and where it is."""
+
     path: str
+    """How to reach the value, such as `"dataset.records[3]['boxes']"`."""
     value: Any
-    home: str
-    """The path of the attribute whose rows this lies in. For such an attribute itself, its own."""
+    owner_path: str
+    """The path of the attribute that holds this row or part of a row, such as `"dataset.records"`.
+
+    For an attribute itself, it equals `path`.
+    """
     name: str
-    """The last attribute's or variable's name on the path."""
+    """The last name of an attribute or a variable in the path, such as `"records"`."""
     internal: bool = False
-    """Whether it is a library's own business, like the last parameters that a transform drew."""
+    """Whether it is a library's private state, such as the last parameters that a transform drew."""
     siblings: int = 1
-    """How many places like this there are, going by the collections around it."""
+    """About how many nodes like this one there are, judging by the lengths of the collections around it."""
     weight: float = 1
-    """How many of those it stands for, if not all are visited."""
+    """How many of those nodes this one stands for, if only some of them are visited."""
 
     @property
-    def direct(self) -> bool:
-        return self.path == self.home
+    def is_attribute(self) -> bool:
+        """Whether it is an attribute or a variable, as opposed to a row of one or a part of a row."""
+        return self.path == self.owner_path
 
 
-def roots(**values: Any) -> list[Place]:
-    return [Place(name, value, name, "") for name, value in values.items()]
+def roots(**values: Any) -> list[Node]:
+    """Return nodes from which to start a walk. Each keyword becomes the start of a path."""
+    return [Node(name, value, owner_path=name, name="") for name, value in values.items()]
 
 
-def walk(start: Iterable[Place], keys: Iterable[Any] = ()) -> Iterator[Place]:
-    """Breadth first, each object once. The rows `keys` are visited in every attribute that has them."""
-    queue, keys = deque(start), list(keys)
-    seen: dict[int, Any] = {}
+def walk(start: Iterable[Node], keys: Iterable[Any] = ()) -> Iterator[Node]:
+    """Yield each reachable object once, breadth first. The rows `keys` are visited wherever they exist."""
+    queue = deque(start)
+    keys = list(keys)
+    seen: dict[int, Any] = {}  # it holds the objects too, so that their ids are not reused
     paths: set[str] = set()
-    for _ in range(_MOST_PLACES):
+    for _ in range(_MAX_NODES):
         if not queue:
             return
-        place = queue.popleft()
-        value = place.value
+        node = queue.popleft()
+        value = node.value
         if not isinstance(value, SCALARS):
             if id(value) in seen:
                 continue
             seen[id(value)] = value
-        if isinstance(value, type):  # it shares the paths of its instance, whose own attributes come first
-            queue.extend(one for one in _inside(place) if one.path == place.path or one.path not in paths)
+        if isinstance(value, type):
+            # A class's attributes get the paths of the instance's, unless the instance overrides them.
+            queue.extend(one for one in _member_nodes(node) if one.path == node.path or one.path not in paths)
             continue
-        paths.add(place.path)
-        yield place
+        paths.add(node.path)
+        yield node
         if not isinstance(value, _OPAQUE) and type(value) not in COLLECTIONS:
-            queue.extend(_inside(place))
+            queue.extend(_member_nodes(node))
         if length(value):
-            queue.extend(_rows(place, keys))
+            queue.extend(_row_nodes(node, keys))
 
 
 def length(value: Any) -> int:
-    """The number of rows of a collection or an array, and otherwise 0."""
-    return len(value) if isinstance(value, COLLECTIONS) or (isinstance(value, ARRAYS) and value.ndim) else 0
+    """Return the number of rows of a collection or an array, and 0 for anything else."""
+    has_rows = isinstance(value, COLLECTIONS) or (isinstance(value, ARRAYS) and value.ndim > 0)
+    return len(value) if has_rows else 0
 
 
-def row(place: Place, key: Any, weight: float = 1) -> Place | None:
-    value = place.value
+def row(node: Node, key: Any, weight: float = 1) -> Node | None:
+    """Return the node of `node.value[key]`, or None if there is no such row."""
+    value = node.value
     if isinstance(value, dict):
         if not dict.__contains__(value, key):
             return None
-        item = dict.__getitem__(value, key)  # a subclass might count this as a use
+        item = dict.__getitem__(value, key)  # a subclass, such as an LRU cache, might count this as a use
     elif isinstance(key, int) and 0 <= key < length(value):
         item = value[key]
     else:
         return None
-    path = f"{place.path}[{key!r}]"
-    # A few named columns, as in {"images": ..., "labels": ...}, are attributes in all but name.
-    column = place.direct and len(value) <= _SAMPLED and (isinstance(key, str) or isinstance(value, tuple))
-    return place._replace(
-        path=path,
-        value=item,
-        home=path if column else place.home,
-        siblings=place.siblings * (1 if column else len(value)),
-        weight=place.weight * weight,
-    )
+    child = node._replace(path=f"{node.path}[{key!r}]", value=item, weight=node.weight * weight)
+    # A few columns, as in {"images": ..., "labels": ...} or (images, labels), count as attributes.
+    could_be_column = isinstance(key, str) or isinstance(value, tuple)
+    if node.is_attribute and len(value) <= _MAX_COLUMNS and could_be_column:
+        return child._replace(owner_path=child.path)
+    return child._replace(siblings=node.siblings * len(value))
 
 
-def _rows(place: Place, keys: list[Any]) -> Iterator[Place]:
-    value, count = place.value, len(place.value)
-    some: list[Any] = []
-    if isinstance(value, COLLECTIONS) or getattr(value, "dtype", None) == np.dtype(object):
-        visited = count if count <= _SHORT and count * place.siblings <= 16 * _SHORT else min(count, _SAMPLED)
-        spaced = (count * k // visited for k in range(visited))
-        some = list(itertools.islice(value, visited) if isinstance(value, dict) else spaced)
-    weights = dict.fromkeys(keys if place.direct else (), 0.0) | {key: count / len(some) for key in some}
-    return (found for key, weight in weights.items() if (found := row(place, key, weight)))
+def _row_nodes(node: Node, keys: list[Any]) -> Iterator[Node]:
+    """Return the rows to visit: a sample that stands for them all, and in an attribute the rows `keys`."""
+    count = len(node.value)
+    weights = dict.fromkeys(keys, 0.0) if node.is_attribute else {}
+    sampled = _sampled_keys(node)
+    weights |= {key: count / len(sampled) for key in sampled}
+    return (found for key, weight in weights.items() if (found := row(node, key, weight)))
 
 
-def _inside(place: Place) -> Iterator[Place]:
-    value = place.value
-    is_dataset = hasattr(type(value), "__getitem__") or hasattr(type(value), "__iter__")
-    internal = place.internal
+def _sampled_keys(node: Node) -> list[Any]:
+    """Return all the keys of a short collection and some of a long one. An array of numbers gives none."""
+    value = node.value
+    if not (isinstance(value, COLLECTIONS) or getattr(value, "dtype", None) == np.dtype(object)):
+        return []
+    count = len(value)
+    is_short = count <= _MAX_FULLY_VISITED_ROWS and count * node.siblings <= _MAX_FULLY_VISITED_NESTED_ROWS
+    visited = count if is_short else min(count, _SAMPLED_ROWS)
+    if isinstance(value, dict):
+        return list(itertools.islice(value, visited))
+    return [count * k // visited for k in range(visited)]
+
+
+def _member_nodes(node: Node) -> Iterator[Node]:
+    """Yield an object's attributes, and the globals, closure or cache of a function."""
+    value = node.value
+    internal = node.internal
     if isinstance(value, types.FunctionType):
-        internal = _is_installed(value.__code__.co_filename)
-        for name in () if internal else _global_names(value.__code__):
-            if name in value.__globals__:
-                yield Place(name, value.__globals__[name], name, name)
+        internal = _is_library_file(value.__code__.co_filename)
+        if not internal:
+            for name in _global_names(value.__code__):
+                if name in value.__globals__:
+                    yield Node(name, value.__globals__[name], owner_path=name, name=name)
     elif isinstance(value, functools._lru_cache_wrapper):
-        if not _is_installed(_file_of(value)):
-            path = f"{place.path}.<cache>"
-            yield Place(path, _remembered(value), path, "<cache>")
-    elif not isinstance(value, type | types.SimpleNamespace | types.MethodType):
-        internal = _is_installed(_file_of(type(value))) and (callable(value) or internal)
-    if isinstance(value, types.MethodType):
-        yield place._replace(value=value.__func__)
+        if not _is_library_file(_file_of(value)):
+            path = f"{node.path}.<cache>"
+            yield Node(path, _cached_results(value), owner_path=path, name="<cache>")
+    elif isinstance(value, types.MethodType):
+        yield node._replace(value=value.__func__)
+    elif not isinstance(value, type | types.SimpleNamespace):
+        internal = _is_library_file(_file_of(type(value))) and (callable(value) or internal)
+    # A dataset has attributes of its own even when it is a row, as in `ConcatDataset.datasets[0]`.
+    gives_items = hasattr(type(value), "__getitem__") or hasattr(type(value), "__iter__")
+    has_attributes = node.is_attribute or (gives_items and not isinstance(value, Mapping))
     for suffix, member in members(value):
-        if not (suffix.startswith(".__") and isinstance(value, type)) or callable(member):
-            path = place.path + suffix
-            home = path if place.direct or (is_dataset and not isinstance(value, Mapping)) else place.home
-            name = suffix.rpartition(".")[2] or place.name
-            yield place._replace(path=path, value=member, home=home, name=name, internal=internal)
+        if isinstance(value, type) and suffix.startswith(".__") and not callable(member):  # such as __doc__
+            continue
+        path = node.path + suffix
+        yield node._replace(
+            path=path,
+            value=member,
+            owner_path=path if has_attributes else node.owner_path,
+            name=suffix.rpartition(".")[2] or node.name,
+            internal=internal,
+        )
 
 
-def _remembered(function: Any) -> dict[Any, Any]:
-    """The results in an lru_cache, by their plain arguments. Only the garbage collector is shown them."""
+def _cached_results(function: Any) -> dict[Any, Any]:
+    """Return the results in an lru_cache, by their plain arguments. Only `gc` can get at them."""
     held = gc.get_referents(function)
     if function.cache_info().maxsize is None:
-        pairs = [
-            pair for one in held if type(one) is dict and one is not vars(function) for pair in one.items()
-        ]
+        caches = [one for one in held if type(one) is dict and one is not vars(function)]
+        pairs = [pair for cache in caches for pair in cache.items()]
     else:  # each entry appears as its key, its result and the type of its link
         links = (k for k, one in enumerate(held) if type(one) is type and one.__name__ == "_lru_list_elem")
         pairs = [(held[k - 2], held[k - 1]) for k in itertools.islice(links, function.cache_info().currsize)]
@@ -166,17 +202,19 @@ def _file_of(definition: Any) -> str:
 
 
 def is_library(value: Any) -> bool:
-    """Whether a function, or an object's class, comes from an installed package rather than from the user."""
-    return _is_installed(_file_of(value if inspect.isroutine(value) else type(value)))
+    """Return whether a function, or an object's class, comes from a library rather than from the user."""
+    return _is_library_file(_file_of(value if inspect.isroutine(value) else type(value)))
 
 
-def _is_installed(file: str) -> bool:
-    elsewhere = any(f"{os.sep}{kind}-packages{os.sep}" in file for kind in ("site", "dist"))  # as with --user
-    return elsewhere or file.startswith((*_INSTALLED, __file__.rpartition("diagnose")[0], "<frozen"))
+def _is_library_file(file: str) -> bool:
+    # Packages may also be installed outside this environment's folders, as with `pip install --user`.
+    in_packages_folder = any(f"{os.sep}{kind}-packages{os.sep}" in file for kind in ("site", "dist"))
+    return in_packages_folder or file.startswith(_LIBRARY_PREFIXES)
 
 
 @functools.cache
 def _global_names(code: types.CodeType) -> list[str]:
+    """Return the global variables that the code, or any function nested in it, reads or assigns."""
     names = [
         one.argval for one in dis.get_instructions(code) if one.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")
     ]

@@ -1,4 +1,4 @@
-"""Four passes over the same few samples, and what the dataset held between them. Most checks start here."""
+"""Reading the same few samples four times, and recording the dataset's state. Most checks start from this."""
 
 import pickle
 from contextlib import suppress
@@ -12,71 +12,97 @@ from torch import Tensor
 from ..._core.rng import preserve_rng_state, reseed
 from ..._core.tree import map_leaves
 from .._isolation import sandbox
-from .._state.fingerprints import Marks, Watch, digest, snapshot
-from ._reader import MOST, Reader
-from ._report import describe
+from .._isolation.errors import describe
+from .._state.fingerprints import Snapshot, digest, snapshot
+from .._state.tracing import ReadTracer
+from ._reader import MAX_SAMPLES, Reader
 
-_KEPT_BYTES = 2**25
+_MAX_KEPT_BYTES = 2**25
 
 
 @dataclass
 class Observation:
+    """What `observe` saw."""
+
     count: int = 0
-    states: list[Marks] = field(default_factory=list)
-    """Before the first pass, and after each."""
+    """How many single samples each pass read."""
+    states: list[Snapshot] = field(default_factory=list)
+    """The dataset's state before the first pass, and after each of the four."""
     repeatable: bool = True
     """Whether the same random numbers gave the same samples again."""
-    late_error: str | None = None
+    reread_error: str | None = None
     """What reading a sample again raised, although it could be read once."""
     keys: list[Any] = field(default_factory=list)
-    names: set[str] = field(default_factory=set)
-    samples: list[bytes] = field(default_factory=list)
-    batch: bytes | None = None
+    """The keys of the rows that reading may have touched."""
+    used_names: set[str] = field(default_factory=set)
+    """The names of the attributes and variables that reading may have used."""
+    pickled_samples: list[bytes] = field(default_factory=list)
+    pickled_batch: bytes | None = None
 
     def examples(self) -> tuple[list[Any], Any]:
-        return [pickle.loads(sample) for sample in self.samples], self.batch and pickle.loads(self.batch)
+        """Return some samples and one batch. The batch is None if none could be pickled."""
+        samples = [pickle.loads(sample) for sample in self.pickled_samples]
+        batch = pickle.loads(self.pickled_batch) if self.pickled_batch else None
+        return samples, batch
 
 
 def observe(reader: Reader) -> Observation:
-    seen, watch, first = Observation(), Watch(reader.places()), []
-    for key in range(MOST) if reader.is_stream else ():
-        watch.notice(key)
-    done = set()
-    try:
-        with preserve_rng_state(*reader.generators().values()), watch.following():
-            for is_batch, value in reader.read():
-                with watch.paused():
-                    first.append(digest(value))
-                    done.add(sandbox.activity)
-                    _keep(seen, is_batch, value)
-    except Exception as error:
-        if sandbox.activity not in done or not sandbox.activity.startswith("reading"):
-            raise
-        seen.repeatable, seen.late_error = False, describe(error)  # the first pass came back to a sample
-    seen.count, seen.keys, seen.names = reader.count or len(first), list(watch.keys), watch.names
-    seen.states += [watch.first, snapshot(reader.places(), seen.keys)]
-    # The same numbers again, then others in another order, and then the first ones once more.
-    for replay in (True, False, True):
+    """Make the four passes. The third has other random numbers and the reverse order; the rest are alike."""
+    seen = Observation()
+    first_digests = _first_pass(reader, seen)
+    for is_replay in (True, False, True):
         try:
             with preserve_rng_state(*reader.generators().values()):
-                for generator in () if replay else reader.generators().values():
-                    reseed(generator, np.random.SeedSequence(0x5EED))
-                again = [digest(value) for _, value in reader.read(backwards=not replay)]
-            seen.repeatable &= not replay or again == first
+                if not is_replay:
+                    for generator in reader.generators().values():
+                        reseed(generator, np.random.SeedSequence(0x5EED))
+                digests = [digest(value) for _, value in reader.read(backwards=not is_replay)]
+            if is_replay and digests != first_digests:
+                seen.repeatable = False
         except Exception as error:
-            seen.repeatable, seen.late_error = False, seen.late_error or describe(error)
-        seen.states.append(snapshot(reader.places(), seen.keys))
+            seen.repeatable = False
+            seen.reread_error = seen.reread_error or describe(error)
+        seen.states.append(snapshot(reader.roots(), seen.keys))
     return seen
 
 
-def _packed(value: Any) -> bytes:
-    """Tensors are cloned, since a view would bring all of its base along."""
+def _first_pass(reader: Reader, seen: Observation) -> list[dict[str, Any]]:
+    """Read under a tracer and fill in `seen`. Return the digest of each sample and batch."""
+    tracer = ReadTracer(reader.roots())
+    if reader.is_stream:  # it has no keys to trace, but it probably starts with its first rows
+        for key in range(MAX_SAMPLES):
+            tracer.record_key(key)
+    digests = []
+    completed = set()
+    try:
+        with preserve_rng_state(*reader.generators().values()), tracer.tracing():
+            for is_batch, value in reader.read():
+                with tracer.paused():
+                    digests.append(digest(value))
+                    completed.add(sandbox.activity)
+                    _keep_example(seen, is_batch, value)
+    except Exception as error:
+        # The batches may hold samples that were read singly before, so even this pass can read one twice.
+        is_reread = sandbox.activity in completed and sandbox.activity.startswith("reading")
+        if not is_reread:
+            raise
+        seen.repeatable = False
+        seen.reread_error = describe(error)
+    seen.count = reader.count or len(digests)
+    seen.keys = list(tracer.keys)
+    seen.used_names = tracer.used_names
+    seen.states += [tracer.initial_state, snapshot(reader.roots(), seen.keys)]
+    return digests
+
+
+def _keep_example(seen: Observation, is_batch: bool, value: Any) -> None:
+    with suppress(Exception):  # a loader without workers may give values that cannot be pickled
+        if is_batch and seen.pickled_batch is None:
+            seen.pickled_batch = _pickled(value)
+        elif not is_batch and sum(map(len, seen.pickled_samples)) < _MAX_KEPT_BYTES:
+            seen.pickled_samples.append(_pickled(value))
+
+
+def _pickled(value: Any) -> bytes:
+    """Pickle the value with its tensors cloned, because a view would bring all of its base along."""
     return cloudpickle.dumps(map_leaves(lambda _, x: x.clone() if isinstance(x, Tensor) else x, value))
-
-
-def _keep(seen: Observation, is_batch: bool, value: Any) -> None:
-    with suppress(Exception):  # it need not be picklable unless it comes from a worker
-        if is_batch and seen.batch is None:
-            seen.batch = _packed(value)
-        elif not is_batch and sum(map(len, seen.samples)) < _KEPT_BYTES:
-            seen.samples.append(_packed(value))

@@ -16,134 +16,164 @@ from torch.utils.data import (
 )
 
 from ..._core.rng import GENERATORS, global_generators
-from .._isolation.sandbox import pulse
-from .._state.nodes import Place, roots, walk
+from .._isolation.sandbox import report_activity
+from .._state.nodes import Node, roots, walk
 
-MOST = 32  # samples on their own, and as many again in batches
-_FEWEST, _SECONDS, _MOST_KEYS = 4, 0.4, 5_000
+MAX_SAMPLES = 32  # read singly in one pass; as many again are read in batches
+_MIN_SAMPLES = 4
+_MAX_SECONDS = 0.4  # for taking keys from the sampler, and for the single samples of the first pass
+_MAX_KEYS = 5_000
+_GOLDEN_RATIO = 0.6180339887  # its multiples, modulo 1, are evenly spread wherever one stops
 
 
 @dataclass
 class Reader:
+    """The parts of a loader that produce data, and the keys to read. Each worker gets its own copy."""
+
     dataset: Any
     collate_fn: Callable[[Any], Any]
     worker_init_fn: Callable[[int], None] | None
     batch_size: int | None
-    """For a stream. None where the loader does not batch."""
+    """None if the loader does not batch. Only a stream uses the number."""
     indices: Sequence[int] = ()
-    """Distinct indices that the sampler can give. Empty if its keys are something else."""
-    singles: list[Any] = field(default_factory=list)
-    batches: list[list[Any]] = field(default_factory=list)
+    """The distinct indices that the sampler can give. It is empty if the keys are not integers."""
+    single_keys: list[Any] = field(default_factory=list)
+    """The keys of the samples to read singly."""
+    batch_keys: list[list[Any]] = field(default_factory=list)
+    """The keys of the sampler's first batches."""
     count: int | None = None
-    """How many samples to read. The first pass settles it, by how slow they are."""
-
-    cuts_batches: bool = True
+    """How many samples to read. The first pass sets it, to fewer if they are slow."""
+    accepts_partial_batches: bool = True
     """Whether `collate_fn` accepts the beginning of a batch, which saves reading the rest."""
 
     @classmethod
-    def of(cls, loader: DataLoader[Any]) -> "Reader":
-        """Uses the loader's sampler, so call it on a copy."""
-        size = None if loader.batch_sampler is None else loader.batch_size or MOST
-        reader = cls(loader.dataset, loader.collate_fn, loader.worker_init_fn, size)
+    def from_loader(cls, loader: DataLoader[Any]) -> "Reader":
+        """Choose the keys to read. This advances the loader's sampler, so call it on a copy."""
+        batch_size = None
+        if loader.batch_sampler is not None:
+            batch_size = loader.batch_size or MAX_SAMPLES
+        reader = cls(loader.dataset, loader.collate_fn, loader.worker_init_fn, batch_size)
         if reader.is_stream:
             return reader
-        pulse("asking the sampler for keys")
-        batches: Any = ([key] for key in loader.sampler) if size is None else loader.batch_sampler
+        report_activity("asking the sampler for keys")
+        batches: Any = ([key] for key in loader.sampler) if batch_size is None else loader.batch_sampler
         keys: list[Any] = []
-        deadline = time.monotonic() + _SECONDS
-        for batch in map(list, itertools.islice(batches, _MOST_KEYS)):
-            if len(keys) < MOST:
-                reader.batches.append(batch)
+        deadline = time.monotonic() + _MAX_SECONDS
+        for batch in map(list, itertools.islice(batches, _MAX_KEYS)):
+            if len(keys) < MAX_SAMPLES:
+                reader.batch_keys.append(batch)
             keys += batch
-            if len(keys) >= (_MOST_KEYS if time.monotonic() < deadline else MOST):
+            enough = _MAX_KEYS if time.monotonic() < deadline else MAX_SAMPLES
+            if len(keys) >= enough:
                 break
         if keys and all(type(key) is int for key in keys):
             reader.indices = _every_index(loader) or sorted(set(keys))
-        reader.singles = reader._spread() if reader.indices else keys[:MOST]
+        reader.single_keys = reader._spread_indices() if reader.indices else keys[:MAX_SAMPLES]
         return reader
 
     @property
     def is_stream(self) -> bool:
         return isinstance(self.dataset, IterableDataset)
 
-    def places(self) -> list[Place]:
+    def roots(self) -> list[Node]:
+        """Return the nodes from which to walk all the state that reading can reach."""
         return roots(dataset=self.dataset, collate_fn=self.collate_fn)
 
     def generators(self) -> dict[str, Any]:
-        found = {
-            place.path: place.value for place in walk(self.places()) if isinstance(place.value, GENERATORS)
+        """Return the stored random generators by their paths, and the global ones by their names."""
+        global_ones = global_generators()
+        stored = {
+            node.path: node.value
+            for node in walk(self.roots())
+            if isinstance(node.value, GENERATORS) and all(node.value is not x for x in global_ones.values())
         }
-        shared = global_generators()
-        return {
-            path: one for path, one in found.items() if all(one is not x for x in shared.values())
-        } | shared
-
-    def _spread(self) -> list[int]:
-        """Indices from all over the dataset, and from every part of it, in an order that can be cut short."""
-        total = len(self.indices)
-        concatenations = (p.value for p in walk(self.places()) if isinstance(p.value, ConcatDataset))
-        joints = [end for one in concatenations for end in one.cumulative_sizes if end in self.indices]
-        scattered = (self.indices[int(total * (k * 0.6180339887 % 1))] for k in range(4 * MOST))
-        wanted = [self.indices[0], self.indices[-1], *joints[: MOST // 2], *scattered]
-        return list(dict.fromkeys(wanted))[:MOST]
+        return stored | global_ones
 
     def read(self, backwards: bool = False) -> Iterator[tuple[bool, Any]]:
-        """One pass: samples on their own, then whole batches. The flag is true for a batch."""
-        keys = self.singles[: self.count][:: -1 if backwards else 1]
-        done, deadline = 0, time.monotonic() + _SECONDS
+        """Make one pass. Yield `(False, sample)` for each single sample, and then `(True, batch)`."""
+        keys = self.single_keys[: self.count]
+        if backwards:
+            keys.reverse()
+        done = 0
+        deadline = time.monotonic() + _MAX_SECONDS
         for sample in self.stream() if self.is_stream else map(self.sample, keys):
             yield False, sample
             done += 1
-            slow = done >= _FEWEST and done % 2 == 0 and time.monotonic() > deadline
-            if done >= (self.count or MOST) or (slow and not self.count):
+            out_of_time = done >= _MIN_SAMPLES and done % 2 == 0 and time.monotonic() > deadline
+            if done >= (self.count or MAX_SAMPLES) or (out_of_time and not self.count):
                 break
-        self.count = left = self.count or done
-        for keys in [[None] * (self.batch_size or 1)] if self.is_stream else self.batches:
-            if left <= 0:
-                return
-            try:
-                yield from self._batch(keys[:left] if self.cuts_batches else keys)
-            except Exception:
-                if len(keys) <= left or not self.cuts_batches:
-                    raise
-                self.cuts_batches = False
-                yield from self._batch(keys)
-            left -= len(keys)
-
-    def _batch(self, keys: list[Any]) -> Iterator[tuple[bool, Any]]:
-        """The collated batch, unless a stream has run dry. Of a stream's keys only the number counts."""
-        samples = list(itertools.islice(self.stream(), len(keys))) if self.is_stream else self._many(keys)
-        if not self.is_stream or samples:
-            pulse("collating a batch")
-            yield True, self.collate_fn(samples[0] if self.batch_size is None else samples)
+        self.count = self.count or done
+        yield from self._read_batches(self.count)
 
     def sample(self, key: Any) -> Any:
+        """Read one sample, through `__getitems__` if the loader would."""
         if self.batch_size is not None:
-            bulk = self._many([key])
-            return bulk[0] if isinstance(bulk, list) and len(bulk) == 1 else bulk
-        pulse(f"reading dataset[{key!r:.40}]")
+            samples = self._read_many([key])
+            return samples[0] if isinstance(samples, list) and len(samples) == 1 else samples
+        report_activity(f"reading dataset[{key!r:.40}]")
         return self.dataset[key]
 
-    def _many(self, keys: list[Any]) -> Any:
+    def stream(self) -> Iterator[Any]:
+        """Yield the samples of an IterableDataset from its start."""
+        report_activity("starting the stream")
+        for position, sample in enumerate(self.dataset, 1):
+            yield sample
+            report_activity(f"reading sample {position} of the stream")
+
+    def _spread_indices(self) -> list[int]:
+        """Return the ends, the start of each concatenated part, and then indices from all over."""
+        total = len(self.indices)
+        concatenations = (node.value for node in walk(self.roots()) if isinstance(node.value, ConcatDataset))
+        part_starts = [end for one in concatenations for end in one.cumulative_sizes if end in self.indices]
+        scattered = (self.indices[int(total * (k * _GOLDEN_RATIO % 1))] for k in range(4 * MAX_SAMPLES))
+        wanted = [self.indices[0], self.indices[-1], *part_starts[: MAX_SAMPLES // 2], *scattered]
+        return list(dict.fromkeys(wanted))[:MAX_SAMPLES]
+
+    def _read_batches(self, samples_left: int) -> Iterator[tuple[bool, Any]]:
+        batch_keys = self.batch_keys
+        if self.is_stream:  # it gives one batch, and only the number of keys matters
+            batch_keys = [[None] * (self.batch_size or 1)]
+        for keys in batch_keys:
+            if samples_left <= 0:
+                return
+            is_partial = self.accepts_partial_batches and len(keys) > samples_left
+            try:
+                yield from self._read_batch(keys[:samples_left] if is_partial else keys)
+            except Exception:
+                if not is_partial:
+                    raise
+                self.accepts_partial_batches = False
+                yield from self._read_batch(keys)
+            samples_left -= len(keys)
+
+    def _read_batch(self, keys: list[Any]) -> Iterator[tuple[bool, Any]]:
+        """Yield the collated batch, or nothing if a stream is empty."""
+        if self.is_stream:
+            samples = list(itertools.islice(self.stream(), len(keys)))
+            if not samples:
+                return
+        else:
+            samples = self._read_many(keys)
+        report_activity("collating a batch")
+        yield True, self.collate_fn(samples[0] if self.batch_size is None else samples)
+
+    def _read_many(self, keys: list[Any]) -> Any:
         samples = []
         for key in keys:
-            pulse(f"reading dataset[{key!r:.40}]")
+            report_activity(f"reading dataset[{key!r:.40}]")
             if self.batch_size is not None and getattr(self.dataset, "__getitems__", None):
                 return self.dataset.__getitems__(keys)
             samples.append(self.dataset[key])
         return samples
 
-    def stream(self) -> Iterator[Any]:
-        pulse("starting the stream")
-        for position, sample in enumerate(self.dataset, 1):
-            yield sample
-            pulse(f"reading sample {position} of the stream")
-
 
 def _every_index(loader: DataLoader[Any]) -> range | None:
-    """None unless the sampler is known to go through them all. Any other may be avoiding some."""
-    batcher = loader.batch_sampler
-    sampler: Any = (
-        batcher.sampler if type(batcher) is BatchSampler else loader.sampler if batcher is None else None
-    )
+    """Return all indices if the sampler is known to give them all. An unknown one may be avoiding some."""
+    sampler: Any
+    if loader.batch_sampler is None:
+        sampler = loader.sampler
+    elif type(loader.batch_sampler) is BatchSampler:
+        sampler = loader.batch_sampler.sampler
+    else:
+        return None
     return range(len(sampler.data_source)) if type(sampler) in (SequentialSampler, RandomSampler) else None

@@ -1,14 +1,13 @@
 """The result of `audit`, and how it is shown. Codes never change their meaning."""
 
 import textwrap
+from collections import Counter
 from dataclasses import dataclass
 from html import escape
 from typing import Literal
 
-from .._isolation.errors import Skip as Skip
-from .._isolation.errors import describe as describe
-
 Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")  # worst first
 _COLOURS = {"error": "#D55E00", "warning": "#E69F00", "note": "#0072B2"}
 # Each code's title, and the lesson that explains it.
 CODES = {
@@ -26,9 +25,25 @@ CODES = {
 }
 
 
+class Skip(Exception):
+    """A check cannot run. The message is the reason that `Report.skipped` gives."""
+
+
 @dataclass(frozen=True)
 class Finding:
-    """One fault that `audit` found in a loader."""
+    """One fault that `audit` found in a loader.
+
+    Example:
+        >>> import torch
+        >>> from torch.utils.data import DataLoader
+        >>> import course_utils as cu
+        >>> loader = DataLoader([torch.zeros(2), torch.zeros(3)], batch_size=2)  # these cannot be stacked
+        >>> (finding,) = cu.audit(loader).findings
+        >>> finding.code, finding.severity, finding.path
+        ('read-fails', 'error', 'dataset')
+        >>> finding.lesson
+        '01 Datasets and loaders'
+    """
 
     code: str
     """The kind of fault, such as `"data-changed"`. A code never changes its meaning, but the prose may."""
@@ -59,7 +74,19 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What `audit` returns. Print it, or end a notebook cell with it. It is true if it is `ok`."""
+    """What `audit` returns. Print it, or end a notebook cell with it. It is true if it is `ok`.
+
+    Example:
+        >>> from torch.utils.data import DataLoader
+        >>> import course_utils as cu
+        >>> report = cu.audit(DataLoader(range(8), batch_size=4))
+        >>> report.ok, report.findings
+        (True, [])
+        >>> "data-changed" in report.passed
+        True
+        >>> report.skipped["repeated-randomness"]
+        'the loader has no workers.'
+    """
 
     findings: list[Finding]
     """The faults that were found: errors, then warnings, then notes."""
@@ -77,12 +104,14 @@ class Report:
         return self.ok
 
     def _headline(self) -> str:
-        counts = {name: sum(finding.severity == name for finding in self.findings) for name in _COLOURS}
+        counts = Counter(finding.severity for finding in self.findings)
+        parts = [_counted(counts[severity], severity) for severity in SEVERITIES if counts[severity]]
         nothing = "nothing found" if self.passed else "no check could run"
-        found = ", ".join(f"{n} {name}{'s' * (n > 1)}" for name, n in counts.items() if n) or nothing
+        found = ", ".join(parts) or nothing
         return f"Audit: {found}. Checks passed: {len(self.passed)}, skipped: {len(self.skipped)}."
 
     def _remarks(self) -> list[str]:
+        """Return a line for the checks that passed, and one for each reason why some were skipped."""
         lines = [f"Passed: {', '.join(self.passed)}."] if self.passed else []
         for reason in dict.fromkeys(self.skipped.values()):
             codes = ", ".join(code for code, own in self.skipped.items() if own == reason)
@@ -90,18 +119,13 @@ class Report:
         return lines
 
     def __repr__(self) -> str:
-        def wrap(text: str, first: str = "  ") -> str:
-            text = "".join(letter if letter.isprintable() else " " for letter in text)
-            options = {"break_long_words": False, "break_on_hyphens": False}
-            return textwrap.fill(text, 100, initial_indent=first, subsequent_indent="  ", **options)  # type: ignore[arg-type]
-
         blocks = [self._headline()]
-        for one in self.findings:
-            details = one.evidence, f"Fix: {one.fix}", f"Lesson: {one.lesson}"
-            blocks.append(
-                "\n".join([f"{one.severity.upper()} [{one.code}] {one.title}", *map(wrap, details)])
-            )
-        return "\n\n".join([*blocks, "\n".join(wrap(line, "") for line in self._remarks())])
+        for finding in self.findings:
+            heading = f"{finding.severity.upper()} [{finding.code}] {finding.title}"
+            details = (finding.evidence, f"Fix: {finding.fix}", f"Lesson: {finding.lesson}")
+            blocks.append("\n".join([heading, *map(_wrap, details)]))
+        blocks.append("\n".join(_wrap(line, first_indent="") for line in self._remarks()))
+        return "\n\n".join(blocks)
 
     def _repr_html_(self) -> str:
         cards = [
@@ -116,3 +140,20 @@ class Report:
             f'<div class="tex2jax_ignore mathjax_ignore"><b>{self._headline()}</b>{"".join(cards)}'
             f'<div style="opacity: 0.75">{remarks}</div></div>'
         )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def _wrap(text: str, first_indent: str = "  ") -> str:
+    """Wrap text for a terminal. Control characters, which the user's messages may hold, become spaces."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in text)
+    return textwrap.fill(
+        printable,
+        100,
+        initial_indent=first_indent,
+        subsequent_indent="  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -1,4 +1,4 @@
-"""Looking for the silent bugs of a data pipeline in someone's own loader."""
+"""`audit`, which runs the checks and gathers their outcomes into a report."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,12 +10,13 @@ import torch
 from torch.utils.data import DataLoader
 
 from ..._core import validation
-from .._isolation import pickling, sandbox
-from .._isolation.worker_pool import Failure
+from .._isolation import sandbox
+from .._isolation.errors import PicklingError, SandboxError, SandboxStopped, TaskError, describe
+from .._isolation.main_script import calling_script
 from .._state.nodes import roots, walk
-from .._trials import opened
+from ._fields import objects_to_dicts
 from ._observation import Observation
-from ._report import CODES, Finding, Report, Skip, describe
+from ._report import CODES, SEVERITIES, Finding, Report, Skip
 from ._subject import Subject, start_method
 from .checks import (
     data_changed,
@@ -31,7 +32,7 @@ from .checks import (
 
 _Outcome = list[Finding] | Skip
 _CAN_FORK = sys.platform == "linux"
-# In the order in which they run. The second needs the first's result, and the last changes the dataset.
+# They run in this order. lost-changes needs the result of data-changed, and stale-workers edits the dataset.
 _IN_SANDBOX: dict[str, Callable[[Subject], list[Finding]]] = {
     "data-changed": data_changed.check,
     "lost-changes": lost_changes.check,
@@ -59,49 +60,54 @@ def audit(
     workers that grow or cannot be spawned, one random draw for a whole batch, and masks that no longer hold
     ids. It cannot tell whether a label is right. A dataset that raises or hangs gives a finding too.
 
-    `loader` is a DataLoader, or an object that has one as an attribute, in which case only that one is read.
-
-    `transform` is what your loop applies to each batch. It may take the batch, its items or just its image.
-    It is called many times in your own process, so leave the training step out of it.
-
-    `between_batches` is a function that does what your loop does to the dataset while the workers run. It is
-    called up to 64 times, with the audit's copy of the DataLoader.
-
-    `masks` lists the keys of masks that are not typed as `tv_tensors.Mask`, or is a dict from such a key to
-    the allowed ids. A key is a name, a position, or a tuple of them for a nested sample, as in
-    `masks=[1]` or `masks={("target", "mask"): range(21)}`. If it names none, an int64 leaf with the
-    height and width of the image counts as a mask.
-
-    `timeout` is the number of seconds after which a read that only waits counts as hanging. A read that keeps
-    the processor busy, as compiling does, gets twenty times as long.
-
     Print the report, end a notebook cell with it, or write `assert report.ok, report` in a test.
+
+    Args:
+        loader: A DataLoader, or an object that has one as an attribute, in which case only that one is read.
+        transform: What your loop applies to each batch. It may take the batch, its items or just its image.
+            It is called many times in your own process, so leave the training step out of it.
+        between_batches: A function that does what your loop does to the dataset while the workers run. It is
+            called up to 64 times, with the audit's copy of the DataLoader.
+        masks: The keys of masks that are not typed as `tv_tensors.Mask`, or a dict from such a key to the
+            allowed ids. A key is a name, a position, or a tuple of them for a nested sample, as in
+            `masks=[1]` or `masks={("target", "mask"): range(21)}`. If it names none, an int64 leaf with the
+            height and width of the image counts as a mask.
+        timeout: The number of seconds after which a read that only waits counts as hanging. A read that keeps
+            the processor busy, as compiling does, gets twenty times as long.
+
+    Example:
+        >>> import torch
+        >>> from torch.utils.data import DataLoader
+        >>> from torchvision.transforms import v2
+        >>> import course_utils as cu
+        >>> loader = DataLoader(torch.rand(16, 3, 8, 8), batch_size=4)
+        >>> report = cu.audit(loader, transform=v2.RandomRotation(30))  # one angle for the whole batch
+        >>> [finding.code for finding in report.findings]
+        ['one-draw']
     """
     loader = _unwrapped(loader)
     validation.callable_or_none("transform", transform)
     validation.callable_or_none("between_batches", between_batches)
-    named = mask_values.named_masks(masks)
+    named_masks = mask_values.named_masks(masks)
     if validation.number("timeout", timeout) <= 0:
         raise ValueError(f"timeout must be above zero, got {timeout!r}.")
-    places = walk(roots(dataset=loader.dataset, collate_fn=loader.collate_fn))
-    on_gpu = torch.cuda.is_initialized() and any(getattr(p.value, "is_cuda", 0) is True for p in places)
     subject = Subject(
         loader,
         between_batches,
         spawns=start_method(loader) != "fork",
-        can_fork=_CAN_FORK and not on_gpu,  # CUDA does not survive a fork
-        script=pickling.calling_script(),
+        can_fork=_CAN_FORK and not _holds_cuda_tensors(loader),  # CUDA does not survive a fork
+        script=calling_script(),
     )
-    outcomes, seen, reason = _run_sandbox(subject, timeout)
-    if seen is not None:  # these two run here, since the transform may need the GPU
-        samples, batch = opened(seen.examples())
+    outcomes, seen, skip_reason = _run_sandbox(subject, timeout)
+    if seen is not None:  # these two checks run in this process, because the transform may need the GPU
+        samples, batch = objects_to_dicts(seen.examples())
         outcomes["one-draw"] = _outcome(partial(one_draw.check, samples, batch, transform))
-        outcomes["mask-values"] = _outcome(partial(mask_values.check, samples, batch, transform, named))
-    return _report(outcomes, reason)
+        outcomes["mask-values"] = _outcome(partial(mask_values.check, samples, batch, transform, named_masks))
+    return _report(outcomes, skip_reason)
 
 
 def _unwrapped(loader: Any) -> DataLoader[Any]:
-    """The loader itself, or the one inside a wrapper such as timm's prefetcher."""
+    """Return the loader itself, or the one inside a wrapper such as timm's prefetcher."""
     for candidate in (loader, *getattr(loader, "__dict__", {}).values()):
         if isinstance(candidate, DataLoader):
             return candidate
@@ -110,66 +116,87 @@ def _unwrapped(loader: Any) -> DataLoader[Any]:
     )
 
 
+def _holds_cuda_tensors(loader: DataLoader[Any]) -> bool:
+    nodes = walk(roots(dataset=loader.dataset, collate_fn=loader.collate_fn))
+    return torch.cuda.is_initialized() and any(
+        getattr(node.value, "is_cuda", False) is True for node in nodes
+    )
+
+
 def _run_sandbox(subject: Subject, timeout: float) -> tuple[dict[str, _Outcome], Observation | None, str]:
-    """The outcomes, the examples that were read, and why any outcome is missing."""
+    """Return the outcomes by code, what was read, and why any check has no outcome."""
     outcomes: dict[str, _Outcome] = {}
-    seen, reason = None, "the data could not be read."
+    seen = None
+    skip_reason = "the data could not be read."
     try:
-        for code, result in sandbox.run(_examine, subject, timeout, subject.can_fork):
-            if isinstance(result, Observation):
-                seen = result
+        for message in sandbox.run(_examine, subject, timeout, subject.can_fork):
+            if isinstance(message, Observation):
+                seen = message
+            elif isinstance(message, Skip):
+                skip_reason = str(message)
             else:
-                outcomes[code] = result
-    except sandbox.Stopped as stop:
+                code, outcome = message
+                outcomes[code] = outcome
+    except SandboxStopped as stop:
         if stop.exit_code is None:
-            evidence = f"Nothing happened for {timeout:g} s while {stop.activity}."
-            fix = "Look for a lock or connection from before the workers start. Or raise timeout."
-            if stop.busy:
-                evidence = (
-                    f"The processor worked for {sandbox.BUSY_FACTOR * timeout:g} s while {stop.activity}."
-                )
-                fix = "Look for a loop that never ends, such as one that retries a crop. Or raise timeout."
-            outcomes["read-hangs"] = [Finding("read-hangs", "error", "dataset", evidence, fix)]
+            outcomes["read-hangs"] = _read_hangs(stop, timeout)
         else:
-            outcomes["read-fails"] = _failed(Failure(stop.activity, f"exit code {stop.exit_code}"))
-    except pickling.Unshippable as error:
-        reason = f"the loader cannot be copied to another process ({error})."
+            outcomes["read-fails"] = _read_fails(stop.activity, f"exit code {stop.exit_code}")
+    except PicklingError as error:
+        skip_reason = f"the loader cannot be copied to another process ({error})."
         if subject.loader.num_workers and error.culprit is not subject.between_batches:
             outcomes["spawn-fails"] = spawn_fails.unpicklable(subject, error)
-    except Skip as skip:
-        reason = str(skip)
-    return outcomes, seen, str(outcomes.pop("reason", reason))
+    except SandboxError as error:
+        skip_reason = f"the audit's own process failed with {error}."
+    return outcomes, seen, skip_reason
 
 
-def _examine(subject: Subject) -> Iterator[tuple[str, Any]]:
+def _examine(subject: Subject) -> Iterator[Observation | Skip | tuple[str, _Outcome]]:
+    """Inside the sandbox, yield the observation and then each code with its outcome.
+
+    A `Skip` on its own means that no check can run.
+    """
     try:
         seen = subject.observation
-    except Failure as failure:
-        yield "read-fails", _failed(failure)
+    except TaskError as error:
+        yield "read-fails", _read_fails(error.activity, error.description)
+        return
     except Skip as skip:
-        yield "reason", skip
-    else:
-        yield "examples", replace(seen, states=[], names=set())
-        failures: list[Finding] = []
-        for code, check in _IN_SANDBOX.items():
-            sandbox.pulse(f"checking for {code}")
-            try:
-                subject.found[code] = check(subject)
-                yield code, subject.found[code]
-            except Skip as skip:
-                yield code, skip
-            except Failure as failure:
-                failures = failures or _failed(failure)
-        yield from (("read-fails", failures), ("read-hangs", []))
+        yield skip
+        return
+    yield replace(seen, states=[], used_names=set())  # the caller needs only the examples
+    first_failure: list[Finding] = []
+    for code, check in _IN_SANDBOX.items():
+        sandbox.report_activity(f"checking for {code}")
+        try:
+            subject.findings[code] = check(subject)
+            yield code, subject.findings[code]
+        except Skip as skip:
+            yield code, skip
+        except TaskError as error:
+            first_failure = first_failure or _read_fails(error.activity, error.description)
+    yield "read-fails", first_failure
+    yield "read-hangs", []
 
 
-def _failed(failure: Failure) -> list[Finding]:
-    evidence = f"While {failure.activity}: {failure.error}."
+def _read_fails(activity: str, description: str) -> list[Finding]:
+    evidence = f"While {activity}: {description}."
     fix = "Make the same read yourself, with num_workers=0 if you can, to see the whole traceback."
     return [Finding("read-fails", "error", "dataset", evidence, fix)]
 
 
+def _read_hangs(stop: SandboxStopped, timeout: float) -> list[Finding]:
+    if stop.busy:
+        evidence = f"The processor worked for {sandbox.BUSY_FACTOR * timeout:g} s while {stop.activity}."
+        fix = "Look for a loop that never ends, such as one that retries a crop. Or raise timeout."
+    else:
+        evidence = f"Nothing happened for {timeout:g} s while {stop.activity}."
+        fix = "Look for a lock or connection from before the workers start. Or raise timeout."
+    return [Finding("read-hangs", "error", "dataset", evidence, fix)]
+
+
 def _outcome(check: Callable[[], list[Finding]]) -> _Outcome:
+    """Run a check in this process. Any exception makes it a skipped check."""
     try:
         return check()
     except Skip as skip:
@@ -178,11 +205,17 @@ def _outcome(check: Callable[[], list[Finding]]) -> _Outcome:
         return Skip(f"it could not make sense of the batch ({describe(error)}).")
 
 
-def _report(outcomes: dict[str, _Outcome], reason: str) -> Report:
-    every = {code: outcomes.get(code, Skip(reason)) for code in CODES}
-    findings = [finding for found in every.values() if isinstance(found, list) for finding in found]
-    return Report(
-        findings=sorted(findings, key=lambda finding: ("error", "warning", "note").index(finding.severity)),
-        passed=[code for code, found in every.items() if found == []],
-        skipped={code: str(found) for code, found in every.items() if isinstance(found, Skip)},
-    )
+def _report(outcomes: dict[str, _Outcome], skip_reason: str) -> Report:
+    findings: list[Finding] = []
+    passed = []
+    skipped = {}
+    for code in CODES:
+        outcome = outcomes.get(code, Skip(skip_reason))
+        if isinstance(outcome, Skip):
+            skipped[code] = str(outcome)
+        elif outcome:
+            findings += outcome
+        else:
+            passed.append(code)
+    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    return Report(findings, passed, skipped)

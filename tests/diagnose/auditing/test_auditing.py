@@ -65,7 +65,7 @@ def test_their_mended_twin_under_spawn(spawned):
 
 def test_code_travels_to_a_spawned_worker_and_only_shared_or_large_tensors_are_shared():
     small, large, shared = torch.zeros(3), torch.zeros(2**18), torch.zeros(3).share_memory_()
-    sent = pickle.loads(pickling.with_its_code((lambda x: x.add_(1), [small, large, shared])))
+    sent = pickle.loads(pickling.dumps_with_code((lambda x: x.add_(1), [small, large, shared])))
     assert all((sent[0](tensor) == 1).all() for tensor in sent[1])
     assert [tensor[0] for tensor in (small, large, shared)] == [0, 1, 1]
 

@@ -17,7 +17,7 @@ from torchvision.tv_tensors import Image, Mask
 import course_utils as cu
 from course_utils import augment as T
 from course_utils import lab
-from course_utils.diagnose import _trials
+from course_utils.diagnose.auditing import _transform_calls
 from course_utils.diagnose.auditing.checks import one_draw
 
 LABELLED = cu.InMemoryDataset((photos().repeat(2, 1, 1, 1), [0, 1, 2, 3] * 2))
@@ -79,8 +79,8 @@ def test_the_evidence_does_not_depend_on_the_machines_speed(audit, monkeypatch):
     own = [TwoResults(torch.Generator().manual_seed(seed)) for seed in range(3)]
     chain, reports = nn.Sequential(TwoResults(), TwoResults(), TwoResults(), *own), []
     for seconds in (-1, 1e6):  # time for the fewest calls, and for the most
-        monkeypatch.setattr(_trials, "_SECONDS", seconds)
-        monkeypatch.setattr(one_draw, "_SECONDS", seconds)
+        monkeypatch.setattr(_transform_calls, "_MAX_SECONDS", seconds)
+        monkeypatch.setattr(one_draw, "_MAX_SECONDS", seconds)
         reports.append([finding.evidence for finding in audit(LABELLED, chain, workers=0).findings])
     assert len(reports[0]) == 6 and reports[0] == reports[1]
 

@@ -1,91 +1,110 @@
-"""Reading changes stored data."""
+"""Finds stored data that reading changes, as an in-place edit of a view does."""
 
 import itertools
 
-from ..._isolation.worker_pool import Failure
-from ..._state.fingerprints import Mark, Marks, differences
+from ..._isolation.errors import TaskError
+from ..._state.fingerprints import Fingerprint, Snapshot, differences
+from .._observation import Observation
 from .._report import Finding
 from .._subject import Subject
 
 _FIX = "Clone before you edit: `x = self.data[index].clone()`, or copy.deepcopy for lists and dicts."
+_Edits = dict[str, Fingerprint]  # for each edited attribute, the old fingerprint of one value that changed
 
 
 def check(subject: Subject) -> list[Finding]:
+    """An edit that changes later samples is an error. One that only the first read makes is a warning."""
     seen = subject.observation
-    start, *after = seen.states
-    stream = subject.reader.is_stream
-    at_first = _edits(start, after[0], stream)
-    later: dict[str, Mark] = {}
-    for before, then in itertools.pairwise(after):
-        later = _edits(before, then, stream) | later
-    # A scratch buffer or a tally changes with every pass too, but the samples do not show it.
-    if seen.late_error:
-        suspects = at_first | later
-    elif seen.repeatable:
-        suspects = {}
-    else:  # The cause may lie elsewhere. What equal passes leave equal only remembers the last read.
-        drifting = _edits(after[0], after[1], stream) | _edits(after[1], after[3], stream)
-        suspects = {home: old for home, old in later.items() if home in drifting}
-    harmful = {home: old for home, old in suspects.items() if not _is_tally(old, start)}
+    is_stream = subject.reader.is_stream
+    start, *after_pass = seen.states
+    first_edits = _edits(start, after_pass[0], is_stream)
+    later_edits: _Edits = {}
+    for before, after in itertools.pairwise(after_pass):
+        later_edits = _edits(before, after, is_stream) | later_edits
+    harmful = _harmful_edits(seen, first_edits, later_edits, is_stream)
+    if seen.reread_error and not harmful:
+        raise TaskError("reading the same samples a second time", seen.reread_error)
+
     findings = []
-    for home, old in harmful.items():
-        result = f"raises {seen.late_error}" if seen.late_error else "gives other samples"
-        evidence = f"Reading changed {old.place.path}. Reading again, with the same random numbers, {result}."
-        findings.append(Finding("data-changed", "error", home, evidence, _FIX))
-    if seen.late_error and not harmful:
-        raise Failure("reading the same samples a second time", seen.late_error)
-    # A cache also changes on first use only. It gives itself away by filling something that was blank.
-    caches = {_owner(old) for old, _ in differences(start, after[0]) if old.blank and not _is_counter(old)}
-    for home, old in at_first.items():
-        if home not in later | harmful and _owner(old) not in caches:
-            evidence = (
-                f"The first read overwrote {old.place.path}. Whatever shares that data now sees the edit."
-            )
-            findings.append(Finding("data-changed", "warning", home, evidence, _FIX))
+    result = f"raises {seen.reread_error}" if seen.reread_error else "gives other samples"
+    for owner_path, old in harmful.items():
+        evidence = f"Reading changed {old.node.path}. Reading again, with the same random numbers, {result}."
+        findings.append(Finding("data-changed", "error", owner_path, evidence, _FIX))
+    # A cache also changes on first use only. An object counts as caching if it filled something blank.
+    filled = [old for old, _ in differences(start, after_pass[0]) if old.blank and not _is_counter(old)]
+    caching_objects = {_object_path(old) for old in filled}
+    for owner_path, old in first_edits.items():
+        if owner_path in later_edits or owner_path in harmful or _object_path(old) in caching_objects:
+            continue
+        evidence = f"The first read overwrote {old.node.path}. Whatever shares that data now sees the edit."
+        findings.append(Finding("data-changed", "warning", owner_path, evidence, _FIX))
     return findings
 
 
-def _edits(before: Marks, after: Marks, stream: bool) -> dict[str, Mark]:
-    """For each attribute whose stored values were edited, the first place where that shows."""
-    found: dict[str, Mark] = {}
+def _harmful_edits(seen: Observation, first_edits: _Edits, later_edits: _Edits, is_stream: bool) -> _Edits:
+    """Return the edits that can explain why reading again failed or gave other samples."""
+    start, first, second, _, fourth = seen.states
+    if seen.reread_error:
+        suspects = first_edits | later_edits
+    elif seen.repeatable:  # A scratch buffer changes with every pass too, but the samples do not show it.
+        suspects = {}
+    else:
+        # The samples may differ for another reason. The first, second and fourth passes are alike, so a
+        # scratch buffer is the same after each of them, whereas damaged data keeps drifting.
+        drifting = _edits(first, second, is_stream) | _edits(second, fourth, is_stream)
+        suspects = {owner_path: old for owner_path, old in later_edits.items() if owner_path in drifting}
+    return {owner_path: old for owner_path, old in suspects.items() if not _is_tally(old, start)}
+
+
+def _edits(before: Snapshot, after: Snapshot, is_stream: bool) -> _Edits:
+    """Return the attributes whose stored values were edited, each with the first row that shows it."""
+    edits: _Edits = {}
     for old, new in differences(before, after):
-        place = old.place
-        if place.internal or old.kind != new.kind or old.kind == "object" or old.content == "None":
+        node = old.node
+        if node.internal or old.kind != new.kind or old.kind == "object" or old.content == "None":
             continue
-        if place.direct and "array" not in old.kind:  # a counter, or a cache or a log that grows
+        if node.is_attribute and "array" not in old.kind:  # a counter, or a cache or a log that grows
             continue
         if old.kind == "dict" and new.content > old.content:  # a record that caches something
             continue
-        if stream and _reordered(place.home, before, after):
+        if is_stream and _is_reordered(node.owner_path, before, after):
             continue
-        if place.home not in found or found[place.home].place.direct:
-            found[place.home] = old
-    return found
+        if node.owner_path not in edits or edits[node.owner_path].node.is_attribute:  # a row is more precise
+            edits[node.owner_path] = old
+    return edits
 
 
-def _rows(home: str, marks: Marks) -> Marks:
-    return {path: found for path, found in marks.items() if found.place.home == home != path}
+def _rows(owner_path: str, state: Snapshot) -> Snapshot:
+    """Return the fingerprints of everything inside one attribute."""
+    return {
+        path: found
+        for path, found in state.items()
+        if found.node.owner_path == owner_path and path != owner_path
+    }
 
 
-def _reordered(home: str, before: Marks, after: Marks) -> bool:
-    """A stream may shuffle its own list. Then its rows are other rows, not edited ones."""
-    old, new = _rows(home, before), _rows(home, after)
-    changes = list(differences(old, new))
-    if all(was.kind == "value" and was.place.path.count("[") == home.count("[") + 1 for was, _ in changes):
-        return True  # such as indices or file names
-    known = {found.content for found in old.values()}
-    return sum(now.content in known for _, now in changes) > len(changes) / 20
+def _is_reordered(owner_path: str, before: Snapshot, after: Snapshot) -> bool:
+    """Return whether an attribute's rows were shuffled, as a stream may do, rather than edited."""
+    old_rows = _rows(owner_path, before)
+    changes = list(differences(old_rows, _rows(owner_path, after)))
+    row_depth = owner_path.count("[") + 1
+    if all(old.kind == "value" and old.node.path.count("[") == row_depth for old, _ in changes):
+        return True  # the rows are plain values, such as indices or file names
+    known = {found.content for found in old_rows.values()}
+    moved = [new for _, new in changes if new.content in known]
+    return len(moved) > len(changes) / 20  # only some rows were fingerprinted, so a few matches are enough
 
 
-def _is_counter(old: Mark) -> bool:
-    return old.place.direct and old.kind == "value"
+def _is_counter(old: Fingerprint) -> bool:
+    return old.node.is_attribute and old.kind == "value"
 
 
-def _is_tally(old: Mark, start: Marks) -> bool:
-    """A number among others that all began as zero, or that were not there at all."""
-    rows = _rows(old.place.home, start).values()
+def _is_tally(old: Fingerprint, start: Snapshot) -> bool:
+    """Return whether this is one of a collection of numbers that all began blank or absent."""
+    rows = _rows(old.node.owner_path, start).values()
     return old.kind == "value" and all(found.kind == "value" and found.blank for found in rows)
 
 
-def _owner(old: Mark) -> str:
-    return old.place.home.rpartition(".")[0]
+def _object_path(old: Fingerprint) -> str:
+    """Return the path of the object that has the attribute, such as `dataset` for `dataset.cache[3]`."""
+    return old.node.owner_path.rpartition(".")[0]

@@ -1,4 +1,4 @@
-"""An attribute changes in a worker, where the main process never sees it."""
+"""Finds attributes that change in a worker, where the main process never sees it."""
 
 from ..._state.fingerprints import differences, snapshot
 from .._report import Finding, Skip
@@ -6,29 +6,39 @@ from .._subject import Subject
 
 
 def check(subject: Subject) -> list[Finding]:
-    subject.need_workers()
-    if "data-changed" not in subject.found:
+    subject.require_workers()
+    if "data-changed" not in subject.findings:
         raise Skip("the data could not be read.")
-    seen, lasting = subject.observation, subject.loader.persistent_workers
-    here, (start, first, *_, last) = snapshot(subject.reader.places(), seen.keys), seen.states
-    unseen = {old.place.path for old, _ in differences(here, last)}  # not what shared memory has carried over
-    ongoing = {old.place.home for old, _ in differences(first, last)}
-    damaged = {finding.path for finding in subject.found["data-changed"]}
-    homes = {
-        old.place.home: None
-        for old, new in differences(start, last)
-        if old.place.path in unseen
-        and not old.place.internal
-        and old.place.home not in damaged
-        and not (old.place.direct and old.content == "None" and old.place.home not in ongoing)  # opened late
-        and (old.place.home in ongoing or not lasting)  # a worker that stays keeps its cache
-    }
-    if not homes:
+    paths = _lost_attributes(subject)
+    if not paths:
         return []
-    names = ", ".join(list(homes)[:5])
-    fate = "each worker has its own" if lasting else "the worker's copy is gone at the end of the epoch"
+    names = ", ".join(paths[:5])
+    persistent = subject.loader.persistent_workers
+    fate = "each worker has its own" if persistent else "the worker's copy is gone at the end of the epoch"
     evidence = (
         f"Reading changed {names} in the worker only. The main process keeps the old value, and {fate}."
     )
     fix = "Return what you need with the sample. For a cache, fill it first, or use persistent_workers=True."
-    return [Finding("lost-changes", "note", next(iter(homes)), evidence, fix)]
+    return [Finding("lost-changes", "note", paths[0], evidence, fix)]
+
+
+def _lost_attributes(subject: Subject) -> list[str]:
+    """Return the paths of the attributes that the observing worker changed for itself alone."""
+    seen = subject.observation
+    start, after_first_pass, *_, end = seen.states
+    in_main_process = snapshot(subject.reader.roots(), seen.keys)
+    not_shared = {old.node.path for old, _ in differences(in_main_process, end)}
+    still_changing = {old.node.owner_path for old, _ in differences(after_first_pass, end)}
+    reported = {finding.path for finding in subject.findings["data-changed"]}
+    paths = []
+    for old, _ in differences(start, end):
+        node = old.node
+        if node.path not in not_shared or node.internal or node.owner_path in reported:
+            continue
+        changed_once = node.owner_path not in still_changing
+        if changed_once and node.is_attribute and old.content == "None":  # a handle that opens on first use
+            continue
+        if changed_once and subject.loader.persistent_workers:  # a worker that stays keeps its cache
+            continue
+        paths.append(node.owner_path)
+    return list(dict.fromkeys(paths))

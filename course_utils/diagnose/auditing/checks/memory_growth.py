@@ -1,4 +1,4 @@
-"""A forked worker's private memory grows with every new sample that it reads."""
+"""Finds forked workers whose private memory grows with every new sample that they read."""
 
 import gc
 import itertools
@@ -11,104 +11,129 @@ from typing import Any
 
 import numpy as np
 
-from ..._isolation.sandbox import pulse
-from ..._state.nodes import COLLECTIONS, Place, length, walk
+from ..._isolation.sandbox import report_activity
+from ..._state.nodes import COLLECTIONS, length, walk
 from .._reader import Reader
 from .._report import Finding, Skip
 from .._subject import Subject
 
-_LIMIT_MB = 10
-_LONG, _TOUCHED, _SECONDS = 5_000, 20_000, 0.5
+_MAX_GROWTH_MB = 10
+_MIN_ROWS = 5_000  # a shorter collection is not measured
+_MAX_TOUCHED_ROWS = 20_000
+_MAX_SECONDS = 0.5  # for each round of reading new samples
 _SMAPS = Path("/proc/self/smaps_rollup")
 
 
 def check(subject: Subject) -> list[Finding]:
-    subject.need_workers()
+    subject.require_workers()
     if subject.spawns:
         raise Skip("only forked workers start by sharing their memory.")
     if not (subject.can_fork and _SMAPS.exists()):
         raise Skip("private memory can be measured on Linux only.")
-    (copied,) = subject.crew(1).run(partial(_copied_objects, names=subject.observation.names))
-    findings = []
-    if sum(copied.values()) > _LIMIT_MB:
-        path = max(copied, key=copied.__getitem__)
-        evidence = (
-            f"{path} is a long collection of Python objects. Reading one changes its reference count, so "
-            f"its page is copied. Going by a sample, a worker can grow by {sum(copied.values()):.0f} MB."
-        )
-        fix = "Store it as one NumPy array or tensor, or let InMemoryDataset pack it."
-        findings.append(Finding("memory-growth", "warning", path, evidence, fix))
-    elif subject.reader.indices and (grown := subject.crew(1).run(_kept_by_reads)[0]):
-        evidence = "{} new samples made a worker grow by {:.0f} MB, and reading them again did not.".format(
-            *grown
-        )
-        fix = "If this is a cache, give it a limit, or fill one array before the workers start."
-        findings.append(Finding("memory-growth", "note", "dataset", evidence, fix))
-    return findings
+    return _check_collections(subject) or _check_reads(subject)
+
+
+def _check_collections(subject: Subject) -> list[Finding]:
+    measure = partial(_growth_by_collection, used_names=subject.observation.used_names)
+    (growth,) = subject.new_pool(1).run(measure)
+    total_mb = sum(growth.values())
+    if total_mb <= _MAX_GROWTH_MB:
+        return []
+    path = max(growth, key=growth.__getitem__)
+    evidence = (
+        f"{path} is a long collection of Python objects. Reading one changes its reference count, so "
+        f"its page is copied. Going by a sample, a worker can grow by {total_mb:.0f} MB."
+    )
+    fix = "Store it as one NumPy array or tensor, or let InMemoryDataset pack it."
+    return [Finding("memory-growth", "warning", path, evidence, fix)]
+
+
+def _check_reads(subject: Subject) -> list[Finding]:
+    if not subject.reader.indices:
+        return []
+    (growth,) = subject.new_pool(1).run(_growth_from_new_samples)
+    if growth is None:
+        return []
+    count, total_mb = growth
+    evidence = f"{count} new samples made a worker grow by {total_mb:.0f} MB, and reading them again did not."
+    fix = "If this is a cache, give it a limit, or fill one array before the workers start."
+    return [Finding("memory-growth", "note", "dataset", evidence, fix)]
 
 
 def _growth_mb(work: Callable[[], Any]) -> float:
-    def dirty() -> int:
+    """Return how much private memory this process gains during `work`."""
+
+    def private_kb() -> int:
         return int(re.findall(r"Private_Dirty:\s*(\d+)", _SMAPS.read_text())[0])
 
-    before = dirty()
+    before = private_kb()
     work()
-    return (dirty() - before) / 1024
+    return (private_kb() - before) / 1024
 
 
-def _copied_objects(reader: Reader, names: set[str]) -> dict[str, float]:
-    """For each long collection that reads use: the growth from touching a run of it, scaled up to all."""
-    gc.disable()  # a collection would touch everything
-    long = [p for p in walk(reader.places()) if p.name in names and _holds_objects(p)]
+def _growth_by_collection(reader: Reader, used_names: set[str]) -> dict[str, float]:
+    """Estimate the megabytes that reading all of each long collection would cost, from its first rows."""
+    gc.disable()  # the garbage collector would touch every object
+    nodes = [
+        node for node in walk(reader.roots()) if node.name in used_names and _is_many_objects(node.value)
+    ]
     growth = {}
-    for place in long:
-        pulse(f"measuring {place.path}")
-        values = place.value.values() if isinstance(place.value, dict) else place.value
-        count = min(len(values), _TOUCHED)
-        growth[place.path] = (
-            _growth_mb(partial(_touch, itertools.islice(values, count))) * len(values) / count
-        )
+    for node in nodes:
+        report_activity(f"measuring {node.path}")
+        values = node.value.values() if isinstance(node.value, dict) else node.value
+        count = min(len(values), _MAX_TOUCHED_ROWS)
+        measured_mb = _growth_mb(partial(_touch, itertools.islice(values, count)))
+        growth[node.path] = measured_mb * len(values) / count
     return growth
 
 
-def _holds_objects(place: Place) -> bool:
-    value = place.value
-    boxed = isinstance(value, COLLECTIONS) or (isinstance(value, np.ndarray) and value.dtype.hasobject)
-    return boxed and length(value) >= _LONG
+def _is_many_objects(value: Any) -> bool:
+    is_object_array = isinstance(value, np.ndarray) and value.dtype.hasobject
+    return (isinstance(value, COLLECTIONS) or is_object_array) and length(value) >= _MIN_ROWS
 
 
 def _touch(values: Iterable[Any], depth: int = 3) -> None:
+    """Change the reference count of each value and of what it holds, as reading it would."""
     for value in values:
-        inner = value.values() if isinstance(value, dict) else value if isinstance(value, COLLECTIONS) else ()
         if depth:
-            _touch(itertools.islice(inner or getattr(value, "__dict__", {}).values(), 100), depth - 1)
+            _touch(itertools.islice(_contents(value), 100), depth - 1)
 
 
-def _kept_by_reads(reader: Reader) -> tuple[int, float] | None:
-    """The number of new samples and the growth, if it is over the limit and comes from their being new."""
+def _contents(value: Any) -> Iterable[Any]:
+    if isinstance(value, COLLECTIONS) and value:
+        return value.values() if isinstance(value, dict) else value
+    return getattr(value, "__dict__", {}).values()
+
+
+def _growth_from_new_samples(reader: Reader) -> tuple[int, float] | None:
+    """Return a number of new samples and the megabytes that they cost, if they seem to fill a cache.
+
+    A cache keeps growing with new samples, and does not grow when old ones are read again.
+    """
     gc.freeze()
-    fresh, done = iter(reader.indices), []
+    unread = iter(reader.indices)
+    done = []
 
     def read_new() -> None:
-        deadline = time.monotonic() + _SECONDS
-        for index in itertools.islice(fresh, len(reader.indices) // 3):
+        deadline = time.monotonic() + _MAX_SECONDS
+        for index in itertools.islice(unread, len(reader.indices) // 3):
             reader.sample(index)
             done.append(index)
             if time.monotonic() > deadline:
                 break
 
     def read_again() -> None:
-        for index in done[warm:]:
+        for index in done[warm_up:]:
             reader.sample(index)
 
-    read_new()  # lets the allocator find its size
-    warm = len(done)
-    grown = _growth_mb(read_new)
-    count = len(done) - warm
-    if (
-        grown > _LIMIT_MB / 3
-        and _growth_mb(read_again) < grown / 4
-        and (more := _growth_mb(read_new)) > grown / 2
-    ):
-        return (len(done) - warm, grown + more) if count and grown + more > _LIMIT_MB else None
-    return None
+    read_new()  # a warm-up, in which the allocator reaches its working size
+    warm_up = len(done)
+    first_mb = _growth_mb(read_new)
+    if len(done) == warm_up or first_mb <= _MAX_GROWTH_MB / 3:
+        return None
+    if _growth_mb(read_again) >= first_mb / 4:
+        return None
+    second_mb = _growth_mb(read_new)
+    if second_mb <= first_mb / 2 or first_mb + second_mb <= _MAX_GROWTH_MB:
+        return None
+    return len(done) - warm_up, first_mb + second_mb

@@ -1,10 +1,10 @@
-"""A batch transform draws its random parameters once for all the samples."""
+"""Finds a batch transform that draws its random parameters once for all the samples."""
 
 import re
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -15,45 +15,53 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 
 from ...._core.tree import children, rebuild
 from ....targets import unwrap, wrap
+from ..._images import find_images
 from ..._state.nodes import is_library, roots, walk
-from ..._trials import on_trial, pictures, rewound, way_to_call
 from .._report import Finding, Skip
+from .._transform_calls import CallAdapter, infer_call_adapter, isolated_copy, preserve_transform_rng
 
-_ROWS, _CALLS, _SECONDS = 12, 36, 1.5
+_ROWS = 12  # equal images in the test batch, and also the least number of calls
+_MAX_CALLS = 36
+_MAX_SECONDS = 1.5
 _FIX = "Use course_utils.augment, which draws for each sample, or apply the transform in __getitem__."
 
 
 def check(samples: list[Any], batch: Any, transform: Any) -> list[Finding]:
+    """Give the transform equal images. With one draw, results differ between calls but not within one."""
     if transform is None:
         raise Skip("no transform was given.")
     images = _images(batch)
-    if images.ndim < 4 and any(one.ndim == images.ndim for one in pictures(samples).values()):
+    if images.ndim < 4 and any(one.ndim == images.ndim for one in find_images(samples).values()):
         raise Skip("the loader does not stack its images into one tensor.")
-    with on_trial(transform) as copy:
+    with isolated_copy(transform) as copy:
         return _examine("transform", copy, _equal_rows(batch))
 
 
 def _images(batch: Any) -> Tensor:
-    for images in pictures(batch).values():
-        return images
-    raise Skip("the batch holds no images.")
+    images = next(iter(find_images(batch).values()), None)
+    if images is None:
+        raise Skip("the batch holds no images.")
+    return images
 
 
 def _examine(path: str, transform: Any, batch: Any) -> list[Finding]:
-    """One step that draws for each sample would hide the others, so the steps are tried first."""
-    way, findings, given = way_to_call(transform, batch), [], batch
-    for where, step in _chain(path, transform).items():
+    """Try the transform's steps first, because one that draws for each sample would hide the others."""
+    call = infer_call_adapter(transform, batch)
+    findings = []
+    step_input = batch
+    for step_path, step in _steps(path, transform).items():
         with suppress(Skip):
-            findings += _examine(where, step, given)
-            given = _equal_rows(way_to_call(step, given)(given))
+            findings += _examine(step_path, step, step_input)
+            call_step = infer_call_adapter(step, step_input)
+            step_input = _equal_rows(call_step(step_input))
     if not findings and not is_library(transform):
-        for where, step, images in _modules_called(path, transform, way, batch):
+        for step_path, step, images in _modules_called(path, transform, call, batch):
             with suppress(Skip):
-                findings += _examine(where, step, _equal_rows(images))
+                findings += _examine(step_path, step, _equal_rows(images))
     if findings:
         return findings
-    with rewound(transform):
-        evidence = _shared_draw(way, batch)
+    with preserve_transform_rng(transform):
+        evidence = _evidence_of_one_draw(call, batch)
     if evidence:
         name = getattr(transform, "__name__", type(transform).__name__)
         evidence = f"Given {_ROWS} equal images, {path} ({name}) {evidence}"
@@ -61,15 +69,17 @@ def _examine(path: str, transform: Any, batch: Any) -> list[Finding]:
     return findings
 
 
-def _chain(path: str, transform: Any) -> dict[str, Any]:
-    """The steps of a Sequential or a Compose, by their paths."""
+def _steps(path: str, transform: Any) -> dict[str, Any]:
+    """Return the steps of a Sequential or a Compose, by their paths."""
     kind = type(transform)
     if isinstance(transform, nn.Sequential):  # the children of a policy are its choices, not steps
         steps = [] if kind.__name__.endswith("Augment") else list(transform)
     elif kind.__module__.startswith("course_utils.") and kind.__name__ != "Compose":
         steps = []  # these choose among their children for each sample
     else:
-        path, steps = f"{path}.transforms", getattr(transform, "transforms", [])
+        path = f"{path}.transforms"
+        steps = getattr(transform, "transforms", [])
+    # Our Compose wraps a step from another library in an Outside.
     return {
         f"{path}[{position}]": step.function if type(step).__name__ == "Outside" else step
         for position, step in enumerate(steps)
@@ -77,16 +87,16 @@ def _chain(path: str, transform: Any) -> dict[str, Any]:
 
 
 def _modules_called(
-    path: str, transform: Any, way: Callable[[Any], Any], batch: Any
+    path: str, transform: Any, call: CallAdapter, batch: Any
 ) -> Iterator[tuple[str, nn.Module, Tensor]]:
-    """Each module that the user's own function or class calls on all the rows at once: its path and input."""
+    """Yield each module that the user's own code calls on the whole batch, with its path and its input."""
     running: list[nn.Module] = []
     inputs: dict[nn.Module, Tensor] = {}
 
     def enter(module: nn.Module, arguments: tuple[Any, ...]) -> None:
-        images = next(iter(pictures(arguments).values()), None)
-        direct = module is not transform and all(outer is transform for outer in running)
-        if direct and images is not None and (len(images), images.ndim) == (_ROWS, _images(batch).ndim):
+        images = next(iter(find_images(arguments).values()), None)
+        is_step = module is not transform and all(outer is transform for outer in running)
+        if is_step and images is not None and len(images) == _ROWS and images.ndim == _images(batch).ndim:
             inputs.setdefault(module, images.to("cpu", copy=True))
         running.append(module)
 
@@ -94,29 +104,35 @@ def _modules_called(
         running.pop()
 
     with register_module_forward_pre_hook(enter), register_module_forward_hook(leave, always_call=True):
-        way(batch)
-    for place in walk(roots(**{path: transform})):  # not those that it made for this call alone
-        if isinstance(place.value, nn.Module) and place.value in inputs:
-            where = re.sub(r"\._modules\['(\w+)'\]", r".\1", place.path)
-            yield where, place.value, inputs[place.value]
+        call(batch)
+    # Only stored modules count. One that was made for this call may have been given random arguments.
+    for node in walk(roots(**{path: transform})):
+        if isinstance(node.value, nn.Module) and node.value in inputs:
+            where = re.sub(r"\._modules\['(\w+)'\]", r".\1", node.path)
+            yield where, node.value, inputs[node.value]
 
 
-def _shared_draw(way: Callable[[Any], Any], batch: Any) -> str | None:
+def _evidence_of_one_draw(call: CallAdapter, batch: Any) -> str | None:
+    """Compare the number of distinct results within each call with the number between calls."""
     within: list[int] = []
-    firsts, deadline = defaultdict(list), time.monotonic() + _SECONDS
-    while len(within) < _ROWS or (len(within) < _CALLS and time.monotonic() < deadline):
-        images = next(iter(pictures(way(batch)).values()), None)
+    first_rows_by_shape = defaultdict(list)
+    deadline = time.monotonic() + _MAX_SECONDS
+    while len(within) < _ROWS or (len(within) < _MAX_CALLS and time.monotonic() < deadline):
+        images = next(iter(find_images(call(batch)).values()), None)
         if images is None or len(images) != _ROWS:
             raise Skip("transform does not return one image for each that it is given.")
-        within.append(_distinct(list(images.float())))
-        firsts[images.shape].append(images[0].float())
-    if len(firsts) > 1:  # A batch must share its size. What differs at one size must be more than rounding.
-        between = max(
-            _distinct([_coarse(x) for x in group], 0.1 * group[0].std()) for group in firsts.values()
-        )
+        within.append(_count_distinct(list(images.float())))
+        first_rows_by_shape[images.shape].append(images[0].float())
+    rows_always_equal = max(within) == 1
+    groups = list(first_rows_by_shape.values())
+    if len(groups) > 1:
+        # One random size for a batch is no fault, since a batch must share its size. So only results of one
+        # size are compared, and coarsely, because nearby scales can round to the same size.
+        between = max(_count_distinct(list(map(_coarse, group)), 0.1 * group[0].std()) for group in groups)
     else:
-        between = _distinct(next(iter(firsts.values()))[: _CALLS if max(within) == 1 else _ROWS])
-    if max(within) == 1 < between:
+        compared = _MAX_CALLS if rows_always_equal else _ROWS
+        between = _count_distinct(groups[0][:compared])
+    if rows_always_equal and between > 1:
         return "returns equal images, and yet its result changes from call to call."
     within = within[:_ROWS]  # the calls that even a slow machine makes
     if between >= max(6, 3 * statistics.median(within)):
@@ -124,7 +140,7 @@ def _shared_draw(way: Callable[[Any], Any], batch: Any) -> str | None:
     return None
 
 
-def _distinct(images: list[Tensor], tolerance: Any = None) -> int:
+def _count_distinct(images: list[Tensor], tolerance: Any = None) -> int:
     kept: list[Tensor] = []
     for image in (image.nan_to_num() for image in images):
         limit = 1e-4 * image.abs().max() if tolerance is None else tolerance
@@ -134,25 +150,29 @@ def _distinct(images: list[Tensor], tolerance: Any = None) -> int:
 
 
 def _coarse(image: Tensor) -> Tensor:
+    """Shrink each channel to 3 × 3."""
     image = torch.atleast_2d(image)
     return adaptive_avg_pool2d(image.reshape(-1, *image.shape[-2:]), 3)
 
 
 def _equal_rows(batch: Any) -> Any:
-    """The sample with the most contrast, `_ROWS` times."""
+    """Return a batch that repeats the sample with the most contrast `_ROWS` times."""
     images = _images(batch)
-    count, best = len(images), int(images.float().flatten(1).std(1).nan_to_num().argmax())
+    count = len(images)
+    contrast = images.float().flatten(1).std(1).nan_to_num()
+    best = int(contrast.argmax())
 
-    def repeat(node: Any, top: bool = False) -> Any:
+    def repeat(node: Any, is_root: bool = False) -> Any:
         if isinstance(node, Tensor):
-            rows = node.ndim and len(node) == count
-            return wrap(unwrap(node)[[best] * _ROWS], node) if rows else node
+            is_batched = node.ndim > 0 and len(node) == count
+            return wrap(unwrap(node)[[best] * _ROWS], node) if is_batched else node
         below = children(node)
         if below is None:
             return node
-        stacked = any(isinstance(x, Tensor) and x.ndim >= 4 for x in below.values())
-        if isinstance(node, list | tuple) and len(node) == count and not (top or stacked):  # such as boxes
+        # A list with an entry for each sample, as for boxes, must not be confused with a tuple of fields.
+        holds_fields = is_root or any(isinstance(x, Tensor) and x.ndim >= 4 for x in below.values())
+        if isinstance(node, list | tuple) and len(node) == count and not holds_fields:
             return type(node)([node[best]] * _ROWS)
         return rebuild(node, map(repeat, below.values()))
 
-    return repeat(batch, top=True)
+    return repeat(batch, is_root=True)

@@ -1,4 +1,4 @@
-"""An IterableDataset gives all its samples in each worker."""
+"""Finds an IterableDataset that gives the same samples in each worker."""
 
 import itertools
 import time
@@ -12,51 +12,77 @@ from .._reader import Reader
 from .._report import Finding, Skip
 from .._subject import Subject
 
-_MOST, _SECONDS, _COMPARED, _OVERLAP = 20_000, 1.5, 64, 20
+_MAX_SAMPLES = 20_000
+_MAX_SECONDS = 1.5
+_MIN_SAMPLES = 4
+_MAX_COMPARED_IN_ORDER = 64
+_MIN_OVERLAP = 20  # two workers of a long stream might share fewer samples by chance
 _FIX = "In __iter__, ask get_worker_info() and yield only that worker's share."
-Digests = list[dict[str, Any]]
+_Digests = list[dict[str, Any]]
+_Columns = dict[str, list[Any]]  # for each part of a sample, its digest in every sample
 
 
 class _Run(NamedTuple):
-    samples: Digests
+    """The samples that one worker gave, and whether its stream ended."""
+
+    samples: _Digests
     ended: bool
+
+    def distinct(self) -> set[str]:
+        return {repr(sample) for sample in self.samples}
+
+    def has_duplicates(self) -> bool:
+        return len(self.distinct()) < len(self.samples)
 
 
 def check(subject: Subject) -> list[Finding]:
-    if not subject.reader.is_stream or subject.need_workers() == 1:
+    """Compare what a worker gives when it is alone with what the first and the second of two give."""
+    if not subject.reader.is_stream or subject.require_workers() == 1:
         return []
-    running = subject.team.begin(_take)
-    (alone,), (first, second) = subject.lone.run(_take), running
-    single, a, b = ({repr(sample) for sample in run.samples} for run in (alone, first, second))
+    running = subject.workers.submit(_take)
+    (alone,) = subject.single_worker.run(_take)
+    first, second = running
     if alone.ended and first.ended and second.ended:
-        one, two = len(alone.samples), len(first.samples) + len(second.samples)
-        if not one:
-            raise Skip("the stream can be read only once.")
-        # A stream that is told its number of workers by hand gives a lone worker only one share.
-        if two >= 1.5 * one and (a & b or not _split_by_id(subject)):
-            return _finding(f"One worker gives {one} samples, and two give {two}.")
-        if len(single) == one and len(a & b) >= max(5, one / 20):
-            evidence = f"Two workers both give {len(a & b)} of the {one} samples, so their shares overlap."
-            return _finding(
-                evidence, "Split before you shuffle, or shuffle with one seed in all the workers."
-            )
-        return []
-    # The stream is too long to count, so its beginnings must tell.
-    if len(single) == len(alone.samples) and len(a & b) >= min(_OVERLAP, len(a), len(b)) > 1:
+        return _check_whole_streams(subject, alone, first, second)
+    return _check_beginnings(subject, alone, first, second)
+
+
+def _check_whole_streams(subject: Subject, alone: _Run, first: _Run, second: _Run) -> list[Finding]:
+    from_one = len(alone.samples)
+    from_two = len(first.samples) + len(second.samples)
+    if not from_one:
+        raise Skip("the stream can be read only once.")
+    overlap = len(first.distinct() & second.distinct())
+    # A sound stream also gives more with two workers if its code assumes that there are always two.
+    if from_two >= 1.5 * from_one and (overlap or not _is_split_by_worker_id(subject)):
+        return _finding(f"One worker gives {from_one} samples, and two give {from_two}.")
+    if not alone.has_duplicates() and overlap >= max(5, from_one / 20):
+        evidence = f"Two workers both give {overlap} of the {from_one} samples, so their shares overlap."
+        return _finding(evidence, "Split before you shuffle, or shuffle with one seed in all the workers.")
+    return []
+
+
+def _check_beginnings(subject: Subject, alone: _Run, first: _Run, second: _Run) -> list[Finding]:
+    """Judge a stream that is too long to count by its first samples."""
+    in_first = first.distinct()
+    in_second = second.distinct()
+    needed = min(_MIN_OVERLAP, len(in_first), len(in_second))
+    if not alone.has_duplicates() and needed > 1 and len(in_first & in_second) >= needed:
         return _finding("Two workers give the same samples, although one worker alone gives none twice.")
-    (here, again), *others = _seeded_runs(subject)
-    steady = [part for part, values in here.items() if again.get(part) == values]
-    if any(there.get(part) != here[part] for there, _ in others for part in steady):
-        return []  # with all randomness made equal, a worker still goes its own way
-    count = min(_COMPARED, *(len(run.samples) for run in (alone, first, second)))
-    columns = [_columns(run.samples[:count]) for run in (alone, first, second)]
-    for part, values in columns[0].items():
-        if count >= 4 and len(set(values)) > 1 and all(other.get(part) == values for other in columns):
+    if _workers_differ_with_equal_seeds(subject):
+        return []
+    # Augmentation makes whole samples differ, but one part of them, such as the label, may still repeat.
+    runs = (alone, first, second)
+    count = min(_MAX_COMPARED_IN_ORDER, *(len(run.samples) for run in runs))
+    reference, *others = (_columns(run.samples[:count]) for run in runs)
+    for part, values in reference.items():
+        varies = count >= _MIN_SAMPLES and len(set(values)) > 1
+        if varies and all(other.get(part) == values for other in others):
             return _finding(f"Two workers give {part} in the very order that one worker alone does.")
-    whole = [_columns(run.samples) for run in (alone, first, second)]
-    for part, values in whole[0].items():
-        common = set(whole[1].get(part, ())) & set(whole[2].get(part, ()))
-        if len(set(values)) == len(values) and len(common) >= _OVERLAP:
+    reference, of_first, of_second = (_columns(run.samples) for run in runs)
+    for part, values in reference.items():
+        common = set(of_first.get(part, ())) & set(of_second.get(part, ()))
+        if len(set(values)) == len(values) and len(common) >= _MIN_OVERLAP:
             return _finding(f"Two workers give the same {part}, although one worker alone gives none twice.")
     raise Skip("the stream is too long to count, and only chance tells its workers apart.")
 
@@ -65,29 +91,38 @@ def _finding(evidence: str, fix: str = _FIX) -> list[Finding]:
     return [Finding("repeated-stream", "error", "dataset", evidence, fix)]
 
 
-def _seeded_runs(subject: Subject) -> list[list[dict[str, list[Any]]]]:
-    """For the lone worker and then each of the team, the columns of its two runs from equal seeds."""
-    crews = subject.lone, subject.team
-    return [[_columns(run) for run in runs] for crew in crews for runs in crew.run(_take_seeded)]
-
-
-def _split_by_id(subject: Subject) -> bool:
-    """Whether what a worker gives depends on its id, and neither on chance nor on the number of workers."""
+def _is_split_by_worker_id(subject: Subject) -> bool:
+    """Return whether a worker's samples depend on its id, and not on chance or the number of workers."""
     (alone, _), (first, _), (second, _) = _seeded_runs(subject)
-    return alone == first != second
+    return alone == first and first != second
+
+
+def _workers_differ_with_equal_seeds(subject: Subject) -> bool:
+    """Return whether workers differ in a part of the samples that equal seeds make repeatable."""
+    (alone, alone_again), *others = _seeded_runs(subject)
+    repeatable = [part for part, values in alone.items() if alone_again.get(part) == values]
+    return any(other.get(part) != alone[part] for other, _ in others for part in repeatable)
+
+
+def _seeded_runs(subject: Subject) -> list[list[_Columns]]:
+    """Return two runs from equal seeds for the single worker, and then for each of the two workers."""
+    pools = (subject.single_worker, subject.workers)
+    return [[_columns(run) for run in runs] for pool in pools for runs in pool.run(_take_seeded)]
 
 
 def _take(reader: Reader) -> _Run:
-    samples, deadline = [], time.monotonic() + _SECONDS
+    """Read the stream until it ends, or until the limit of samples or time."""
+    samples = []
+    deadline = time.monotonic() + _MAX_SECONDS
     for sample in reader.stream():
         samples.append(digest(sample))
-        if len(samples) >= _MOST or (time.monotonic() > deadline and len(samples) >= 4):
-            return _Run(samples, False)
-    return _Run(samples, True)
+        if len(samples) >= _MAX_SAMPLES or (time.monotonic() > deadline and len(samples) >= _MIN_SAMPLES):
+            return _Run(samples, ended=False)
+    return _Run(samples, ended=True)
 
 
-def _take_seeded(reader: Reader) -> list[Digests]:
-    """The beginning of the stream twice, from seeds that are the same in every worker."""
+def _take_seeded(reader: Reader) -> list[_Digests]:
+    """Read the beginning of the stream twice, from seeds that are the same in every worker."""
     runs = []
     for _ in range(2):
         for position, generator in enumerate(reader.generators().values()):
@@ -96,5 +131,7 @@ def _take_seeded(reader: Reader) -> list[Digests]:
     return runs
 
 
-def _columns(samples: Digests) -> dict[str, list[Any]]:
-    return {part: [sample.get(part) for sample in samples] for part in (samples[0] if samples else ())}
+def _columns(samples: _Digests) -> _Columns:
+    if not samples:
+        return {}
+    return {part: [sample.get(part) for sample in samples] for part in samples[0]}

@@ -1,72 +1,78 @@
-"""A change that the training loop makes to the dataset does not reach workers that are running."""
+"""Finds changes that the training loop makes to the dataset, but that running workers never see."""
 
 from functools import partial
 from typing import Any
 
-from ..._isolation.sandbox import pulse
-from ..._state.fingerprints import Mark, Marks, differences, snapshot
+from ..._isolation.errors import describe
+from ..._isolation.sandbox import report_activity
+from ..._state.fingerprints import Fingerprint, Snapshot, differences, snapshot
 from .._reader import Reader
-from .._report import Finding, Skip, describe
+from .._report import Finding, Skip
 from .._subject import Subject
 
-_TRIES = 64  # a change may come only now and then, or draw the value that was there
+_MAX_CALLS = 64  # a change may come only now and then, or draw the value that was there
 
 
 def check(subject: Subject) -> list[Finding]:
-    subject.need_workers()
+    subject.require_workers()
     if subject.between_batches is None:
         raise Skip("no between_batches was given.")
-    keys, used = subject.observation.keys, subject.observation.names
-    look = partial(_look, keys=keys)
-    subject.team.run(look)  # the workers must be running before the change
-    before = look(subject.reader)
-    arrived: set[str] = set()
-    for _ in range(_TRIES):
-        pulse("running between_batches")
+    seen = subject.observation
+    take_snapshot = partial(_take_snapshot, keys=seen.keys)
+    subject.workers.run(take_snapshot)  # the workers must be running before the change
+    before = take_snapshot(subject.reader)
+    arrived: set[str] = set()  # the paths whose changes have reached the workers
+    for _ in range(_MAX_CALLS):
+        report_activity("running between_batches")
         try:
             subject.between_batches(subject.loader)
         except Exception as error:
             if arrived:  # a schedule may have run out
                 break
             raise Skip(f"between_batches raised {describe(error)}.") from None
-        news = _news(look(subject.reader), before)
-        changed = {ours.place.path: ours for ours in news if ours.place.name in used}
+        changes = _changed_or_added(take_snapshot(subject.reader), before)
+        changed = {ours.node.path: ours for ours in changes if ours.node.name in seen.used_names}
         if changed.keys() <= arrived:
             continue
         # The workers are asked after the change, so nothing that they had prefetched is in their answer.
         stale = {
-            ours.place.home: (ours, marks.get(ours.place.path))
-            for marks in subject.team.run(look)
-            for ours in _news(changed, marks)
+            ours.node.owner_path: (ours, worker_state.get(ours.node.path))
+            for worker_state in subject.workers.run(take_snapshot)
+            for ours in _changed_or_added(changed, worker_state)
         }
         if stale:
             return [_finding(stale, subject.loader.persistent_workers)]
         arrived.update(changed)
     if not arrived:
-        raise Skip(f"in {_TRIES} calls, between_batches changed nothing that the dataset was seen to read.")
+        raise Skip(
+            f"in {_MAX_CALLS} calls, between_batches changed nothing that the dataset was seen to read."
+        )
     return []
 
 
-def _finding(stale: dict[str, tuple[Mark, Mark | None]], persistent: bool) -> Finding:
+def _finding(stale: dict[str, tuple[Fingerprint, Fingerprint | None]], persistent: bool) -> Finding:
+    """Describe the stale attributes. Each comes with its fingerprints in the main process and in a worker."""
     ours, theirs = next(iter(stale.values()))
-    path, values = ours.place.path, "has changed, but the workers still have the old one"
     if theirs is None:
-        values = "is new, and the workers do not have it"
-    elif ours.kind == theirs.kind == "value":
-        values = f"is {ours.content} in the main process, but {theirs.content} in the workers"
+        difference = "is new, and the workers do not have it"
+    elif ours.kind == "value" and theirs.kind == "value":
+        difference = f"is {ours.content} in the main process, but {theirs.content} in the workers"
+    else:
+        difference = "has changed, but the workers still have the old one"
     when = "never see it" if persistent else "see it only in the next epoch"
-    evidence = f"After between_batches, {path} {values}. They will {when}."
+    evidence = f"After between_batches, {ours.node.path} {difference}. They will {when}."
     if len(stale) > 1:
         evidence += f" The same goes for {', '.join(list(stale)[1:5])}."
     fix = "Keep the value in cu.SharedSettings, or let a batch sampler send it with the keys."
-    return Finding("stale-workers", "error", path, evidence, fix)
+    return Finding("stale-workers", "error", ours.node.path, evidence, fix)
 
 
-def _news(marks: Marks, others: Marks) -> list[Mark]:
-    """The marks that differ from the others, and then the attributes that those lack."""
-    added = [ours for path, ours in marks.items() if path not in others and ours.place.direct]
-    return [ours for ours, _ in differences(marks, others)] + added
+def _changed_or_added(state: Snapshot, reference: Snapshot) -> list[Fingerprint]:
+    """Return the fingerprints that differ from the reference, and then the attributes that it lacks."""
+    changed = [ours for ours, _ in differences(state, reference)]
+    added = [ours for path, ours in state.items() if path not in reference and ours.node.is_attribute]
+    return changed + added
 
 
-def _look(reader: Reader, keys: list[Any]) -> Marks:
-    return snapshot(reader.places(), keys)
+def _take_snapshot(reader: Reader, keys: list[Any]) -> Snapshot:
+    return snapshot(reader.roots(), keys)

@@ -1,0 +1,115 @@
+"""Calling the user's batch transform without knowing what it takes, and without side effects."""
+
+import copy
+import itertools
+import random
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..._core.rng import preserve_rng_state, stored_generators
+from ..._core.tree import map_leaves
+from ...batches import default_device, to_device
+from ...targets import own_copy, unwrap
+from .._images import find_images, transform_images
+from .._isolation.errors import describe
+from ._fields import dicts_to_objects, objects_to_dicts
+from ._report import Skip
+
+CallAdapter = Callable[[Any], Any]  # takes a batch, and returns a transformed copy of it on the CPU
+_MAX_CALLS = 36
+_MAX_SECONDS = 0.1
+
+
+@contextmanager
+def isolated_copy(transform: Any) -> Iterator[Any]:
+    """Give a copy of the transform, or the transform itself if it cannot be copied.
+
+    Inside the block the global generators have fixed seeds, so every audit reaches the same verdict. Warnings
+    and gradients are off.
+    """
+    with suppress(Exception):
+        transform = copy.deepcopy(transform)
+    with preserve_transform_rng(transform), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+            seed(0)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(0)
+        with torch.no_grad():
+            yield transform
+
+
+@contextmanager
+def preserve_transform_rng(transform: Any) -> Iterator[None]:
+    """Restore the transform's own generators and the global ones after the block.
+
+    Put it around any loop that ends by the clock. Otherwise the machine's speed would decide later draws.
+    """
+    with (
+        preserve_rng_state(*stored_generators(transform)),
+        torch.random.fork_rng(enabled=torch.cuda.is_initialized()),
+    ):
+        yield
+
+
+def infer_call_adapter(transform: Callable[..., Any], batch: Any) -> CallAdapter:
+    """Return the first way of calling the transform that works on this batch, or raise `Skip`.
+
+    On each likely device it tries the whole batch, the batch's items and just the images. It tries each of
+    those with the images as they are, and then with uint8 images converted to floats.
+    """
+    conventions = (_call_on_batch, _call_on_items, transform_images)
+    errors = []
+    for device, call, as_float in itertools.product(_likely_devices(transform), conventions, (False, True)):
+        adapter = partial(_call_on_copy, partial(call, transform), device, as_float)
+        try:
+            deadline = time.monotonic() + _MAX_SECONDS
+            with preserve_transform_rng(transform):
+                # One call is not enough: a random transform accepts anything when it chooses to do nothing.
+                for _ in range(_MAX_CALLS):
+                    adapter(batch)
+                    if time.monotonic() > deadline:
+                        break
+            return adapter
+        except Exception as error:
+            errors.append(error)
+    raise Skip(f"transform raised {describe(errors[0])}.")
+
+
+def _likely_devices(transform: Any) -> list[torch.device]:
+    devices = []
+    if isinstance(transform, nn.Module):
+        devices = [tensor.device for tensor in (*transform.parameters(), *transform.buffers())]
+    return list(dict.fromkeys([*devices, torch.device("cpu"), default_device()]))
+
+
+def _call_on_copy(call: Callable[[Any], Any], device: torch.device, as_float: bool, batch: Any) -> Any:
+    batch = to_device(map_leaves(lambda _, leaf: own_copy(leaf), batch), device)
+    if as_float:
+        batch = _with_float_images(batch)
+    return to_device(call(batch), "cpu")
+
+
+def _with_float_images(batch: Any) -> Any:
+    images_path = next(iter(find_images(batch)), None)
+    return map_leaves(
+        lambda path, x: unwrap(x) / 255 if path == images_path and x.dtype == torch.uint8 else x, batch
+    )
+
+
+def _call_on_batch(transform: Callable[..., Any], batch: Any) -> Any:
+    return objects_to_dicts(transform(dicts_to_objects(batch)))
+
+
+def _call_on_items(transform: Callable[..., Any], batch: Any) -> Any:
+    if not isinstance(batch, tuple | list):
+        raise TypeError("the batch is no tuple")
+    return objects_to_dicts(transform(*dicts_to_objects(batch)))
