@@ -1,4 +1,7 @@
-"""The doctor: is this Python ready for the course? It must start even when packages are broken."""
+"""`course-utils doctor`, which checks that this Python is ready for the course.
+
+It must start even when packages are broken, so each probe imports what it needs itself.
+"""
 
 import importlib
 import multiprocessing
@@ -17,7 +20,7 @@ _WORKERS = (
 _DEVICE = (
     "Update the GPU's driver, or install the torch build that matches it. The course also runs on a CPU."
 )
-# module: (distribution, oldest version that works)
+# For each module, the name of its distribution and the oldest version that works.
 PACKAGES = {
     "torch": ("torch", "2.11"),
     "torchvision": ("torchvision", "0.26"),
@@ -33,27 +36,42 @@ PACKAGES = {
 
 
 def doctor() -> bool:
-    """Print versions, device, start method and a two-worker trial, with a remedy for each failure."""
+    """Print the versions, the device, the start method and the result of a trial with two workers.
+
+    Each line that fails is followed by advice on how to mend it.
+
+    Returns:
+        Whether everything works.
+
+    Example:
+        >>> from course_utils import lab
+        >>> ready = lab.doctor()
+        ok    python ...
+        Ready for the course.
+    """
     failures = 0
     for name, probe, remedy in _probes():
         try:
             print(f"ok    {name:<13} {probe()}", flush=True)
         except Exception as error:
             failures += 1
-            reason = (str(error).strip().splitlines() or [""])[-1]
-            print(
-                f"FAIL  {name:<13} {type(error).__name__}: {reason}\n      To mend it: {remedy}", flush=True
-            )
-    print(
-        f"\n{failures} of these failed. Mend the first one first." if failures else "\nReady for the course."
-    )
-    return not failures
+            lines = str(error).strip().splitlines()
+            reason = lines[-1] if lines else ""
+            print(f"FAIL  {name:<13} {type(error).__name__}: {reason}")
+            print(f"      To mend it: {remedy}", flush=True)
+    if failures:
+        print(f"\n{failures} of these failed. Mend the first one first.")
+    else:
+        print("\nReady for the course.")
+    return failures == 0
 
 
 def _probes() -> Iterator[tuple[str, Callable[[], str], str]]:
+    """Yield each probe's name, a function that describes what it found or raises, and the remedy."""
     yield "python", lambda: f"{platform.python_version()} on {platform.system()}", _REINSTALL
     for module, (name, _) in PACKAGES.items():
-        yield name, partial(_version, module), f"{_MATCH_TORCH} " * (name == "torchvision") + _REINSTALL
+        remedy = f"{_MATCH_TORCH} {_REINSTALL}" if name == "torchvision" else _REINSTALL
+        yield name, partial(_version, module), remedy
     yield "photographs", _photographs, _REINSTALL
     yield "device", _device, _DEVICE
     yield "start method", _start_method, _WORKERS
@@ -98,7 +116,8 @@ def _two_workers() -> str:
 
     from ..workers import portable
 
-    class ProcessIds(Dataset[torch.Tensor]):  # local, so it must travel as a notebook's class does
+    # A worker cannot import a local class by name, just as it cannot import a class from a notebook.
+    class ProcessIds(Dataset[torch.Tensor]):
         def __len__(self) -> int:
             return 4
 

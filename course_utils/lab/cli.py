@@ -14,12 +14,14 @@ from .handout import init
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. The exit status is 0 if it succeeded, 1 if it failed and 2 for bad input."""
     parser = _parser()
     options = vars(parser.parse_args(arguments))
+    run = options.pop("run")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a student's name may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return 0 if options.pop("run")(**options) else 1
+        return 0 if run(**options) else 1
     except (ValueError, OSError) as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
         return 2
@@ -54,15 +56,33 @@ def _parser() -> argparse.ArgumentParser:
     add = command.add_argument
     add("folder", metavar="DIR", type=Path, help="holds a notebook or a folder for each student")
     add("--out", metavar="FOLDER", type=Path, help="a new folder for the results (default: DIR-grades)")
-    add("--lesson", metavar="NN", dest="lessons", action="append", type=_lesson, help="only this; repeatable")
-    add("--jobs", metavar="N", type=_count, help="notebooks at a time (default: one for each core)")
-    add("--timeout", metavar="SECONDS", type=_amount, help="for one notebook (default: 600)")
-    add("--step-timeout", metavar="SECONDS", type=_amount, help="for one statement or check (default: 60)")
-    add("--memory", metavar="GB", type=_amount, help="for one process (default: a share of what is free)")
+    add(
+        "--lesson",
+        metavar="NN",
+        dest="lessons",
+        action="append",
+        type=_lesson_number,
+        help="only this; repeatable",
+    )
+    add("--jobs", metavar="N", type=_positive_int, help="notebooks at a time (default: one for each core)")
+    add("--timeout", metavar="SECONDS", type=_positive_float, help="for one notebook (default: 600)")
+    add(
+        "--step-timeout",
+        metavar="SECONDS",
+        type=_positive_float,
+        help="for one statement or check (default: 60)",
+    )
+    add(
+        "--memory",
+        metavar="GB",
+        type=_positive_float,
+        help="for one process (default: a share of what is free)",
+    )
     return parser
 
 
 def _grade(**options: Any) -> bool:
+    """Import the grader only when it is used, so that the other commands work without Jupyter."""
     try:
         from .grading.command import grade
     except ModuleNotFoundError as error:
@@ -70,21 +90,21 @@ def _grade(**options: Any) -> bool:
     return grade(**options)
 
 
-def _lesson(text: str) -> str:
+def _lesson_number(text: str) -> str:
     return text.zfill(2)
 
 
-def _count(text: str) -> int:
+def _positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number above 0, not {text!r}")
     return int(text)
 
 
-def _amount(text: str) -> float:
+def _positive_float(text: str) -> float:
     try:
         value = float(text)
     except ValueError:
         value = math.nan
-    if not value > 0:
+    if math.isnan(value) or value <= 0:
         raise argparse.ArgumentTypeError(f"must be a number above 0, not {text!r}")
     return value

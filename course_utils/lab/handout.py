@@ -1,4 +1,4 @@
-"""`course-utils init`: a folder to hand to learners."""
+"""`course-utils init`, which writes a course folder to hand to learners."""
 
 import json
 import re
@@ -8,6 +8,12 @@ from urllib.parse import urlsplit
 
 from . import material
 from .material import Notebook
+
+_REPOSITORY_URL = re.compile(
+    r"^ssh:"
+    r"|\.git/?(@[^/]+)?$"  # with or without a branch or tag
+    r"|^https://git(hub|lab)\.com/[^/]+/[^/]+/?$"  # a project's front page
+)
 
 _INSTALL = """\
 # Installs the course where it is missing, as on Colab. The torch that is here is kept.
@@ -52,11 +58,15 @@ def init(folder: Path, solutions: bool = False, install_from: str | None = None)
     """Write the files that `folder` lacks, and leave all others as they are."""
     url = None if install_from is None else pip_url(install_from)
     files = {folder / name: content for name, content in _files(solutions, url)}
-    for parent in {parent for path in files for parent in path.parents}:
+    parents = {parent for path in files for parent in path.parents}
+    for parent in parents:
         if parent.exists() and not parent.is_dir():
             raise ValueError(f"{parent} is a file, and the course needs a folder there. Nothing was written.")
-    written = [path for path, content in files.items() if _create(path, content)]
-    print(f"Wrote {len(written)} of {len(files)} files to {folder}.")
+    written = 0
+    for path, content in files.items():
+        if _create(path, content):
+            written += 1
+    print(f"Wrote {written} of {len(files)} files to {folder}.")
     for path, content in files.items():
         if not path.is_file() or path.read_bytes() != content:
             print(f"Kept your {path.relative_to(folder)}. For a fresh one, move it away and run this again.")
@@ -64,23 +74,25 @@ def init(folder: Path, solutions: bool = False, install_from: str | None = None)
         print(f"Take care: {folder / 'solutions'} is still there.")
     if url and urlsplit(url).password:
         print("Take care: the URL holds a password, and every notebook shows it.")
-    if url and "file:" in url[:9]:
+    if url and url.startswith(("file:", "git+file:")):
         print("The URL is a place on this computer. Learners need to have it at the same path.")
     print(f'To begin: jupyter lab "{folder}"')
     return True
 
 
 def pip_url(place: str) -> str:
-    """What pip understands, from a URL, a git address or a local path."""
+    """Turn a URL, a git address or a local path into a URL that pip can install from."""
     return _url(place).replace("git+file:///", "git+file://localhost/", 1)  # older pips want a host
 
 
 def _url(place: str) -> str:
-    if address := re.fullmatch(r"([\w.-]+@[\w.-]+):(\S+)", place):
-        return f"git+ssh://{address[1]}/{address[2].lstrip('/')}"
+    if ssh_address := re.fullmatch(r"([\w.-]+@[\w.-]+):(\S+)", place):  # such as git@HOST:course.git
+        user_and_host, repository = ssh_address.groups()
+        return f"git+ssh://{user_and_host}/{repository.lstrip('/')}"
     if re.fullmatch(r"(https?|file|ssh|git(\+\w+)?)://\S+", place):
-        repository = re.search(r"^ssh:|\.git/?(@[^/]+)?$|^https://git(hub|lab)\.com/[^/]+/[^/]+/?$", place)
-        return f"git+{place}" if repository and not place.startswith("git+") else place
+        if _REPOSITORY_URL.search(place) and not place.startswith("git+"):
+            return f"git+{place}"
+        return place
     path = Path(place).expanduser()
     if place and (path / ".git").exists():
         return f"git+{path.resolve().as_uri()}"
@@ -93,19 +105,25 @@ def _url(place: str) -> str:
 
 
 def _files(solutions: bool, url: str | None) -> Iterator[tuple[Path, bytes]]:
-    yield Path("README.md"), _README.format(start=_START_ANYWHERE if url else _START).encode()
+    """Yield the relative path and the content of each file of the course folder."""
+    start = _START_ANYWHERE if url else _START
+    yield Path("README.md"), _README.format(start=start).encode()
     for solution in material.solutions():
         solved = material.load(solution)
-        yield Path(solution.name), _finished(_unworked(material.learner_copy_of(solution), solved), url)
+        blank = _load_learner_copy(material.learner_copy_of(solution), solved)
+        yield Path(solution.name), _serialize(blank, url)
         if solutions:
-            yield Path("solutions", solution.name), _finished(solved, url)
+            yield Path("solutions", solution.name), _serialize(solved, url)
     for path in sorted(material.DATA.rglob("*")):
         if path.is_file():
             yield "data" / path.relative_to(material.DATA), path.read_bytes()
 
 
-def _unworked(path: Path, solved: Notebook) -> Notebook:
-    """A learner copy without outputs. In a clone it may hold answers, which must not go out."""
+def _load_learner_copy(path: Path, solved: Notebook) -> Notebook:
+    """Load a learner's notebook and clear its outputs.
+
+    In a clone, somebody may have written answers into it. Those must not be handed out, so this raises.
+    """
     notebook = material.load(path)
     same_cells = len(notebook["cells"]) == len(solved["cells"])
     if not same_cells or not all(map(_is_untouched, notebook["cells"], solved["cells"])):
@@ -120,23 +138,35 @@ def _unworked(path: Path, solved: Notebook) -> Notebook:
 
 
 def _is_untouched(cell: Notebook, solved: Notebook) -> bool:
-    text, answer = "".join(cell["source"]), "".join(solved["source"])
+    text = "".join(cell["source"])
+    solved_text = "".join(solved["source"])
     if not material.is_exercise(solved):
-        return text == answer
-    # The blanks are still there, and all that stands around them is as in the solution.
-    frame = ".+".join(map(re.escape, text.split(material.BLANK)))
-    return material.BLANK in text and re.fullmatch(frame, answer, re.DOTALL) is not None
+        return text == solved_text
+    if material.BLANK not in text:
+        return False
+    # The text around the blanks must be the same as in the solution.
+    around_blanks = [re.escape(piece) for piece in text.split(material.BLANK)]
+    return re.fullmatch(".+".join(around_blanks), solved_text, re.DOTALL) is not None
 
 
-def _finished(notebook: Notebook, url: str | None) -> bytes:
+def _serialize(notebook: Notebook, url: str | None) -> bytes:
+    """Return a notebook's file content. With a `url`, a cell that installs the course is put first."""
     if url:
-        source = _INSTALL.format(requirement=json.dumps(f"course-utils[lessons] @ {url}", ensure_ascii=False))
-        cell = {"cell_type": "code", "id": "install", "source": source.splitlines(keepends=True)}
-        notebook["cells"].insert(0, {**cell, "metadata": {}, "execution_count": None, "outputs": []})
+        requirement = json.dumps(f"course-utils[lessons] @ {url}", ensure_ascii=False)
+        install_cell: dict[str, object] = {
+            "cell_type": "code",
+            "id": "install",
+            "source": _INSTALL.format(requirement=requirement).splitlines(keepends=True),
+            "metadata": {},
+            "execution_count": None,
+            "outputs": [],
+        }
+        notebook["cells"].insert(0, install_cell)
     return (json.dumps(notebook, indent=1, sort_keys=True, ensure_ascii=False) + "\n").encode()
 
 
 def _create(path: Path, content: bytes) -> bool:
+    """Write a file unless it exists, and return whether it was written."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists() or path.is_symlink():
         return False
@@ -144,7 +174,7 @@ def _create(path: Path, content: bytes) -> bool:
     try:
         with file:
             file.write(content)
-    except BaseException:  # half a file would pass for someone's work the next time
+    except BaseException:  # the next run would keep a half-written file, taking it for a learner's work
         path.unlink()
         raise
     return True

@@ -13,7 +13,16 @@ DATA = _ROOT / "data"
 
 
 def data_file(name: str) -> Path:
-    """One of the example files or folders in data/."""
+    """Return the path of an example file or folder that comes with the course.
+
+    Args:
+        name: A path inside the course's `data/` folder, such as `"faces.csv"` or `"scene/left.png"`.
+
+    Example:
+        >>> from course_utils import lab
+        >>> lab.data_file("faces.csv").is_file()
+        True
+    """
     return DATA / name
 
 

@@ -15,7 +15,18 @@ Item = TypeVar("Item")
 
 
 def setup(seed: int = 0) -> None:
-    """Seed the global generators and set the figure style."""
+    """Start a lesson: seed the global generators, set the figure style and hide harmless warnings.
+
+    Args:
+        seed: The seed for the global generators of Python, NumPy and torch.
+
+    Example:
+        >>> import random
+        >>> from course_utils import lab
+        >>> lab.setup(seed=0)
+        >>> round(random.random(), 3)
+        0.844
+    """
     from .plots.style import use_style
 
     seed_everything(seed)
@@ -35,7 +46,19 @@ def seed_everything(seed: int) -> None:
 
 
 def progress(items: Iterable[Item], label: str) -> Iterator[Item]:
-    """Yield the items, printing a dot after each one and the time at the end."""
+    """Yield the items, printing a dot after each one and the time at the end.
+
+    Args:
+        items: What to loop over.
+        label: The text to print before the dots.
+
+    Example:
+        >>> from course_utils import lab
+        >>> squares = [n * n for n in lab.progress(range(4), "squaring")]
+        squaring .... took ... s
+        >>> squares
+        [0, 1, 4, 9]
+    """
     start = time.perf_counter()
     print(label, end=" ", flush=True)
     for item in items:
@@ -45,10 +68,22 @@ def progress(items: Iterable[Item], label: str) -> Iterator[Item]:
 
 
 def time_ms(jobs: Mapping[str, Callable[[], Any]], rounds: int = 9) -> dict[str, float]:
-    """Each job's median time in milliseconds, after a warm-up, and waiting for a GPU if there is one.
+    """Measure each job's median time in milliseconds, including any work that it queues on a GPU.
 
     The jobs take turns in a changing order, so that neither a busy moment nor the memory that one job
     leaves behind counts against only one of them.
+
+    Args:
+        jobs: For each name, a function that takes no arguments.
+        rounds: How often each job is timed, after one warm-up run that does not count.
+
+    Example:
+        >>> import time
+        >>> from course_utils import lab
+        >>> times = lab.time_ms({"nap": lambda: time.sleep(0.02)}, rounds=3)
+        timing .... took ... s
+        >>> times["nap"] > 10
+        True
     """
     times: dict[str, list[float]] = {name: [] for name in jobs}
     order = random.Random(0)

@@ -12,12 +12,29 @@ from ..batches import default_device, to_device
 
 
 def landmark_net() -> nn.Module:
-    """uint8 faces (B, 1, 96, 96) to landmarks (B, 15, 2) in pixels."""
+    """Make an untrained network that maps uint8 faces (B, 1, 96, 96) to landmarks (B, 15, 2) in pixels.
+
+    Example:
+        >>> from course_utils import lab
+        >>> images, _ = lab.faces(2)
+        >>> lab.landmark_net()(images).shape
+        torch.Size([2, 15, 2])
+    """
     return _LandmarkNet()
 
 
 def segmentation_net(classes: int = 4) -> nn.Module:
-    """uint8 images (B, 3, H, W) to class scores (B, classes, H, W)."""
+    """Make an untrained network that maps uint8 images (B, 3, H, W) to scores (B, classes, H, W).
+
+    Args:
+        classes: The number of classes, including the background.
+
+    Example:
+        >>> from course_utils import lab
+        >>> images, _ = lab.scenes(2, size=32)
+        >>> lab.segmentation_net(classes=4)(images).shape
+        torch.Size([2, 4, 32, 32])
+    """
     return _SegmentationNet(classes)
 
 
@@ -28,9 +45,25 @@ def fit(
     steps: int,
     lr: float = 5e-3,
 ) -> nn.Module:
-    """Train on `(inputs, targets)` for `steps` steps, starting a new epoch of `batches` whenever needed.
+    """Train a model with AdamW and a one-cycle schedule, on a GPU if there is one.
 
-    Trains on a GPU if there is one. Returns the model on the CPU, in evaluation mode.
+    Args:
+        model: The network, which is trained in place.
+        batches: A DataLoader or a list of `(inputs, targets)`. A new epoch starts whenever it runs out.
+        loss: A function of the model's output and the targets.
+        steps: The number of batches to train on.
+        lr: The peak learning rate.
+
+    Returns:
+        The model, on the CPU, in evaluation mode and with gradients turned off.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import lab
+        >>> x = torch.linspace(-1, 1, 8).view(8, 1)
+        >>> model = lab.fit(torch.nn.Linear(1, 1), [(x, 2 * x)], torch.nn.MSELoss(), steps=100, lr=0.2)
+        >>> round(model.weight.item())
+        2
     """
     device = default_device()
     model.to(device).train()
@@ -60,21 +93,30 @@ def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
 class _LandmarkNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        blocks = _block(1, 12, 2), _block(12, 24, 2), _block(24, 32, 2), _block(32, 32)
-        self.layers = nn.Sequential(nn.AvgPool2d(2), *blocks, nn.Flatten(), nn.Linear(32 * 6 * 6, 30))
+        self.layers = nn.Sequential(
+            nn.AvgPool2d(2),
+            _block(1, 12, stride=2),
+            _block(12, 24, stride=2),
+            _block(24, 32, stride=2),
+            _block(32, 32),
+            nn.Flatten(),
+            nn.Linear(32 * 6 * 6, 30),
+        )
 
     def forward(self, images: Tensor) -> Tensor:
-        return 47.5 + 4 * self.layers(images / 255 - 0.5).unflatten(1, (15, 2))
+        offsets = self.layers(images / 255 - 0.5).unflatten(1, (15, 2))
+        return 47.5 + 4 * offsets  # 47.5 is the centre of the image
 
 
 class _SegmentationNet(nn.Module):
     def __init__(self, classes: int) -> None:
         super().__init__()
-        self.fine = nn.Sequential(_block(3, 12, 2), _block(12, 16))
-        self.coarse = nn.Sequential(_block(16, 24, 2), _block(24, 24), _block(24, 16))
+        self.fine = nn.Sequential(_block(3, 12, stride=2), _block(12, 16))
+        self.coarse = nn.Sequential(_block(16, 24, stride=2), _block(24, 24), _block(24, 16))
         self.head = nn.Conv2d(16, classes, 1)
 
     def forward(self, images: Tensor) -> Tensor:
         fine = self.fine(images / 255 - 0.5)
-        scores = self.head(fine + interpolate(self.coarse(fine), fine.shape[-2:]))
+        coarse = interpolate(self.coarse(fine), fine.shape[-2:])
+        scores = self.head(fine + coarse)
         return interpolate(scores, images.shape[-2:], mode="bilinear")

@@ -1,4 +1,4 @@
-"""Charts of measurements. They print their values, so that a figure can stand in for a table."""
+"""Charts of measurements. Bars and means are labelled with their values, so no table is needed."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,32 +9,68 @@ from matplotlib.axes import Axes
 
 from .style import BLUE, GREY
 
-_SHAPES = "osD^vP"
+_MARKERS = ["o", "s", "D", "^", "v", "P"]
+_LINE_STYLES = ["-", "--", ":", "-."]
+_MAX_MARKED_POINTS = 50  # on a longer curve, markers would hide the line
 
 
 def bars(values: Mapping[str, float], title: str, xlabel: str) -> None:
-    """One horizontal bar for each name."""
-    panel = _rows(list(values), title, xlabel)
-    drawn = panel.barh(range(len(values)), [float(value) for value in values.values()], 0.6, color=BLUE)
-    panel.bar_label(drawn, [_number(float(value)) for value in values.values()], padding=4)
+    """Draw one horizontal bar for each name, labelled with its value.
+
+    Args:
+        values: The length of each bar, by name.
+        title: The figure's title.
+        xlabel: What the values measure.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import lab
+        >>> image = torch.zeros(3, 32, 32)
+        >>> sizes = {"uint8": image.byte().nbytes, "float32": image.nbytes}
+        >>> sizes
+        {'uint8': 3072, 'float32': 12288}
+        >>> lab.bars(sizes, "The size of one image", "bytes")
+    """
+    panel = _panel_with_rows(list(values), title, xlabel)
+    lengths = [float(value) for value in values.values()]
+    drawn = panel.barh(range(len(lengths)), lengths, height=0.6, color=BLUE)
+    panel.bar_label(drawn, [_format_number(length) for length in lengths], padding=4)
     panel.margins(x=0.12)
     plt.show()
 
 
 def spread(groups: Mapping[str, Mapping[str, Sequence[float]]], title: str, xlabel: str) -> None:
-    """A dot for each seed, and their mean. `groups` maps a series' name to the runs of each row."""
-    names = list(next(iter(groups.values())))
-    panel = _rows(names, title, xlabel, row_inches=0.3 + 0.25 * len(groups))
+    """Draw a dot for each run of an experiment, and write the mean of the runs beside them.
+
+    Args:
+        groups: For each series, the results of the runs in each row: `{series: {row: results}}`.
+            All series have the same rows.
+        title: The figure's title.
+        xlabel: What the results measure.
+
+    Example:
+        >>> from course_utils import lab
+        >>> errors = {"plain": [3.0, 3.5], "flipped": [2.0, 2.5]}
+        >>> {name: sum(runs) / len(runs) for name, runs in errors.items()}
+        {'plain': 3.25, 'flipped': 2.25}
+        >>> lab.spread({"validation": errors}, "Two seeds each", "error (px)")
+    """
+    first_series = next(iter(groups.values()))
+    names = list(first_series)
+    panel = _panel_with_rows(names, title, xlabel, row_inches=0.3 + 0.25 * len(groups))
     for position, (series, runs) in enumerate(groups.items()):
         offset = 0.36 * (position - (len(groups) - 1) / 2)
         for row, name in enumerate(names):
             values = np.array(runs[name], dtype=float)
             y = row + offset + np.linspace(-0.08, 0.08, len(values))
-            label = None if row else series
-            panel.plot(values, y, _SHAPES[position], color=f"C{position}", mec="white", ms=7, label=label)
-            where = (values.max(), row + offset)
+            label = series if row == 0 else None  # the legend lists each series once
+            panel.plot(values, y, _MARKERS[position], color=f"C{position}", mec="white", ms=7, label=label)
             panel.annotate(
-                f"mean {_number(values.mean())}", where, (9, 0), textcoords="offset points", va="center"
+                f"mean {_format_number(values.mean())}",
+                xy=(values.max(), row + offset),
+                xytext=(9, 0),
+                textcoords="offset points",
+                va="center",
             )
     panel.margins(x=0.2)
     panel.grid(axis="x", alpha=0.25)
@@ -51,20 +87,38 @@ def curves(
     x: Sequence[Any] | None = None,
     joined: bool = True,
 ) -> None:
-    """One line for each name, told apart by colour, marker and dashes."""
+    """Draw one line for each name. The lines differ in colour, marker and dashes.
+
+    Args:
+        series: The y values of each line, by name.
+        title: The figure's title.
+        xlabel: The label of the x axis.
+        ylabel: The label of the y axis.
+        x: The x values that all lines share. By default they are 0, 1, 2 and so on.
+        joined: Whether lines join the points. If not, the markers differ in size, so that equal values
+            stay visible.
+
+    Example:
+        >>> from course_utils import lab
+        >>> sides = [32, 64, 128]
+        >>> pixels = [side * side for side in sides]
+        >>> pixels
+        [1024, 4096, 16384]
+        >>> lab.curves({"square": pixels}, "Pixels in an image", "side", "pixels", x=sides)
+    """
     figure, panel = plt.subplots(figsize=(8, 3.3))
     for position, (name, values) in enumerate(series.items()):
-        along = np.arange(len(values)) if x is None else np.asarray(x)
-        panel.plot(
-            along,
-            np.array(values, dtype=float),
-            marker=_SHAPES[position] if len(values) <= 50 else None,
-            linestyle=["-", "--", ":", "-."][position % 4] if joined else "",
-            markerfacecolor="none" if position and not joined else None,
-            markersize=6 if joined else 5 + 4 * position,
-            label=name,
-        )
-        panel.locator_params(axis="x", integer=along.dtype.kind == "i")
+        xs = np.arange(len(values)) if x is None else np.asarray(x)
+        marker = _MARKERS[position] if len(values) <= _MAX_MARKED_POINTS else None
+        style: dict[str, Any]
+        if joined:
+            style = {"linestyle": _LINE_STYLES[position % len(_LINE_STYLES)], "markersize": 6}
+        else:
+            style = {"linestyle": "", "markersize": 5 + 4 * position}
+            if position > 0:
+                style["markerfacecolor"] = "none"
+        panel.plot(xs, np.array(values, dtype=float), marker=marker, label=name, **style)
+        panel.locator_params(axis="x", integer=xs.dtype.kind == "i")
     panel.set(xlabel=xlabel, ylabel=ylabel)
     panel.grid(alpha=0.25)
     figure.legend(loc="outside lower center", ncols=min(len(series), 4))
@@ -72,7 +126,7 @@ def curves(
     plt.show()
 
 
-def _rows(names: list[str], title: str, xlabel: str, row_inches: float = 0.42) -> Axes:
+def _panel_with_rows(names: list[str], title: str, xlabel: str, row_inches: float = 0.42) -> Axes:
     figure, panel = plt.subplots(figsize=(8, 1.2 + row_inches * len(names)))
     panel.set_yticks(range(len(names)), names)
     panel.set(xlabel=xlabel, ylim=(len(names) - 0.5, -0.5))
@@ -82,5 +136,5 @@ def _rows(names: list[str], title: str, xlabel: str, row_inches: float = 0.42) -
     return panel
 
 
-def _number(value: float) -> str:
+def _format_number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -11,37 +11,65 @@ from torch import Tensor
 
 from .style import BLUE, GREEN, GREY, ORANGE
 
-_PLACES = {"main": ("main process", BLUE), "worker": ("worker process", ORANGE), "device": ("GPU", GREEN)}
-
 __all__ = ["deal", "processes", "stages", "storage", "timeline"]
+
+_LOCATIONS = {"main": ("main process", BLUE), "worker": ("worker process", ORANGE), "device": ("GPU", GREEN)}
+_STORAGE_COLOURS = [BLUE, ORANGE, GREEN]
 
 
 def stages(title: str, *boxes: tuple[str, str, str]) -> None:
-    """A chain of stages, each (place, name, detail). The place is "main", "worker" or "device"."""
+    """Draw a pipeline as a chain of boxes, coloured by where each stage runs.
+
+    Args:
+        title: The figure's title.
+        *boxes: For each stage, `(location, name, detail)`. The location is `"main"`, `"worker"` or
+            `"device"`.
+
+    Example:
+        >>> from course_utils import lab
+        >>> boxes = [("worker", "read", "one sample"), ("device", "augment", "a whole batch")]
+        >>> " -> ".join(name for _, name, _ in boxes)
+        'read -> augment'
+        >>> lab.diagrams.stages("Where each stage runs", *boxes)
+    """
     panel = _canvas(title, 10, 2.1)
     pitch = 10 / len(boxes)
-    for position, (place, name, detail) in enumerate(boxes):
-        label, colour = _PLACES[place]
+    for position, (location, name, detail) in enumerate(boxes):
+        label, colour = _LOCATIONS[location]
         left = position * pitch + 0.17
         _box(panel, (left, 0.45, pitch - 0.34, 1.5), colour, name, detail)
         panel.text(left + pitch / 2 - 0.17, 0.2, label, ha="center", va="center", color=GREY, style="italic")
-        if position:
+        if position > 0:
             _arrow(panel, (left - 0.34, 1.2), (left, 1.2))
     plt.show()
 
 
 def storage(title: str, tensors: Mapping[str, Tensor]) -> None:
-    """Which cells of which storage each of some small tensors really looks at."""
+    """Draw the storages behind some small tensors, and mark the cells that each tensor uses.
+
+    Args:
+        title: The figure's title.
+        tensors: The tensors, by name. Those that share a storage are drawn together.
+
+    Example:
+        >>> import torch
+        >>> from course_utils import lab
+        >>> x = torch.arange(6)
+        >>> x[1::2]
+        tensor([1, 3, 5])
+        >>> lab.diagrams.storage("A view and a copy", {"x": x, "x[1::2]": x[1::2], "x.clone()": x.clone()})
+    """
     by_storage: dict[int, dict[str, Tensor]] = {}
     for name, tensor in tensors.items():
         by_storage.setdefault(tensor.untyped_storage().data_ptr(), {})[name] = tensor
     height = 0.34 * len(tensors) + 0.7 * len(by_storage)
-    panel, y = _canvas(title, 8, height), height
-    for number, (group, colour) in enumerate(
-        zip(by_storage.values(), [BLUE, ORANGE, GREEN] * 9, strict=False)
-    ):
+    panel = _canvas(title, 8, height)
+    y = height
+    for number, group in enumerate(by_storage.values()):
+        colour = _STORAGE_COLOURS[number % len(_STORAGE_COLOURS)]
         first = next(iter(group.values()))
-        cells = first.as_strided([first.untyped_storage().nbytes() // first.element_size()], [1], 0)
+        cell_count = first.untyped_storage().nbytes() // first.element_size()
+        cells = first.as_strided([cell_count], [1], 0)
         y -= 0.6
         panel.text(2.6, y + 0.21, f"storage {'ABCDEFGH'[number]}", ha="right", va="center", weight="bold")
         for index, value in enumerate(cells.tolist()):
@@ -50,64 +78,112 @@ def storage(title: str, tensors: Mapping[str, Tensor]) -> None:
         for name, tensor in group.items():
             y -= 0.34
             panel.text(2.6, y + 0.13, name, ha="right", va="center", family="monospace")
-            positions = cells.new_tensor(range(len(cells))).as_strided(
-                tensor.shape, tensor.stride(), tensor.storage_offset()
-            )
-            for index in positions.flatten().tolist():
+            indices = cells.new_tensor(range(cell_count))
+            used = indices.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+            for index in used.flatten().tolist():
                 panel.add_patch(Rectangle((2.84 + 0.6 * index, y + 0.06), 0.52, 0.14, color=colour))
         y -= 0.1
     plt.show()
 
 
 def processes(title: str, main: str, workers: Sequence[str]) -> None:
-    """The main process and its workers, with a few lines on what each one holds."""
+    """Draw the main process, its workers and what travels between them.
+
+    Args:
+        title: The figure's title.
+        main: A few lines on what the main process holds.
+        workers: The same for each worker. There is room for two.
+
+    Example:
+        >>> from course_utils import lab
+        >>> workers = 2 * ["scale = 1.0"]
+        >>> workers
+        ['scale = 1.0', 'scale = 1.0']
+        >>> lab.diagrams.processes("The workers keep the old value", "scale = 0.5", workers)
+    """
     panel = _canvas(title, 9, 3.1)
     _box(panel, (0.2, 0.2, 2.7, 2.7), BLUE, "main process", main)
     for position, text in enumerate(workers):
         bottom = 1.65 - 1.45 * position
         _box(panel, (6.1, bottom, 2.7, 1.25), ORANGE, f"worker {position}", text)
-        for rise, label, ends, dashes in (
-            (0.95, "a copy of the dataset, once", (2.9, 6.1), "--"),
-            (0.55, "indices, for every batch", (2.9, 6.1), "-"),
-            (0.15, "finished batches", (6.1, 2.9), "-"),
+        for rise, label, start, end, dashes in (
+            (0.95, "a copy of the dataset, once", 2.9, 6.1, "--"),
+            (0.55, "indices, for every batch", 2.9, 6.1, "-"),
+            (0.15, "finished batches", 6.1, 2.9, "-"),
         ):
-            _arrow(panel, (ends[0], bottom + rise), (ends[1], bottom + rise), dashes)
+            _arrow(panel, (start, bottom + rise), (end, bottom + rise), dashes)
             panel.text(4.5, bottom + rise + 0.06, label, ha="center", va="bottom", size=9)
     plt.show()
 
 
 def timeline(title: str, batches: Sequence[Mapping[str, Any]], changed_at: float) -> None:
-    """When each batch was `made` and `used`, as (start, end) in seconds, and whether it was `stale`."""
+    """Draw when the workers made each batch, and when the training loop used it.
+
+    Args:
+        title: The figure's title.
+        batches: For each batch, a dict of the `"worker"` that made it, when it was `"made"` and `"used"`,
+            both as `(start, end)` in seconds, and whether it is `"stale"`, that is, made with the old value.
+        changed_at: When the loop changed the value, on the same clock.
+
+    Example:
+        >>> from course_utils import lab
+        >>> batches = [
+        ...     {"worker": 0, "made": (t, t + 1), "used": (t + 1, t + 2), "stale": t < 1.5}
+        ...     for t in range(3)
+        ... ]
+        >>> [batch["stale"] for batch in batches]
+        [True, True, False]
+        >>> lab.diagrams.timeline("Prefetched batches are stale", batches, changed_at=1.5)
+    """
     figure, panel = plt.subplots(figsize=(9.6, 3))
     origin = min(batch["made"][0] for batch in batches)
-    lanes = 1 + max(batch["worker"] for batch in batches)
+    workers = 1 + max(batch["worker"] for batch in batches)
+    loop_row = workers  # below the workers' rows
     for number, batch in enumerate(batches):
-        colour, hatch, label = (ORANGE, "///", "old value") if batch["stale"] else (BLUE, "", "new value")
-        for lane, (start, end) in ((batch["worker"], batch["made"]), (lanes, batch["used"])):
-            left, width = 1000 * (start - origin), 1000 * (end - start)
-            panel.barh(lane, width, 0.45, left, color=colour, hatch=hatch, edgecolor="white", label=label)
-            panel.text(left + width / 2, lane - 0.27, str(number), ha="center", va="bottom", size=9)
+        style: dict[str, Any]
+        if batch["stale"]:
+            style = {"color": ORANGE, "hatch": "///", "label": "old value"}
+        else:
+            style = {"color": BLUE, "hatch": "", "label": "new value"}
+        for row, (start, end) in ((batch["worker"], batch["made"]), (loop_row, batch["used"])):
+            left = 1000 * (start - origin)
+            width = 1000 * (end - start)
+            panel.barh(row, width, 0.45, left, edgecolor="white", **style)
+            panel.text(left + width / 2, row - 0.27, str(number), ha="center", va="bottom", size=9)
     panel.axvline(1000 * (changed_at - origin), color="black", ls="--", label="the loop changes the value")
-    panel.set_yticks(range(lanes + 1), [*(f"worker {lane} makes" for lane in range(lanes)), "the loop uses"])
-    panel.set(xlabel="time (ms); the numbers are batches", ylim=(lanes + 0.5, -0.7))
+    worker_names = [f"worker {worker} makes" for worker in range(workers)]
+    panel.set_yticks(range(workers + 1), [*worker_names, "the loop uses"])
+    panel.set(xlabel="time (ms); the numbers are batches", ylim=(loop_row + 0.5, -0.7))
     handles, labels = panel.get_legend_handles_labels()
-    once = dict(zip(labels, handles, strict=True))
-    figure.legend(once.values(), once.keys(), loc="outside lower center", ncols=3)
+    by_label = dict(zip(labels, handles, strict=True))  # so that the legend lists each label once
+    figure.legend(by_label.values(), by_label.keys(), loc="outside lower center", ncols=3)
     figure.suptitle(title)
     plt.show()
 
 
 def deal(title: str, rows: Mapping[str, Sequence[int]], xlabel: str) -> None:
-    """Rows of numbered cells, such as the samples that each rank gets. Equal numbers have one shade."""
+    """Draw rows of numbered cells, such as the samples that each rank gets.
+
+    Args:
+        title: The figure's title.
+        rows: The numbers in each row, by the row's name. Equal numbers have the same shade.
+        xlabel: What the columns count.
+
+    Example:
+        >>> from course_utils import lab
+        >>> shards = {f"rank {rank}": list(range(rank, 5, 2)) for rank in range(2)}
+        >>> shards
+        {'rank 0': [0, 2, 4], 'rank 1': [1, 3]}
+        >>> lab.diagrams.deal("Five samples on two ranks", shards, "step")
+    """
     figure, panel = plt.subplots(figsize=(8.5, 1.1 + 0.42 * len(rows)))
     largest = max(max(row) for row in rows.values()) or 1
     for y, row in enumerate(rows.values()):
         for x, value in enumerate(row):
             shade = plt.get_cmap("cividis")(value / largest)
             panel.add_patch(Rectangle((x - 0.47, y - 0.42), 0.94, 0.84, color=shade))
-            panel.text(
-                x, y, str(value), ha="center", va="center", color="w" if value < 0.6 * largest else "k"
-            )
+            text_colour = "white" if value < 0.6 * largest else "black"
+            panel.text(x, y, str(value), ha="center", va="center", color=text_colour)
     columns = max(map(len, rows.values()))
     panel.set(xlabel=xlabel, xticks=range(columns), xlim=(-0.5, columns - 0.5), ylim=(len(rows) - 0.5, -0.5))
     panel.set_yticks(range(len(rows)), list(rows))
@@ -125,8 +201,8 @@ def _canvas(title: str, width: float, height: float) -> Axes:
     return panel
 
 
-def _box(panel: Axes, place: tuple[float, float, float, float], colour: str, name: str, detail: str) -> None:
-    left, bottom, width, height = place
+def _box(panel: Axes, bounds: tuple[float, float, float, float], colour: str, name: str, detail: str) -> None:
+    left, bottom, width, height = bounds
     outline = "round,pad=0,rounding_size=0.08"
     panel.add_patch(
         FancyBboxPatch((left, bottom), width, height, outline, fc=to_rgba(colour, 0.15), ec=colour, lw=1.5)

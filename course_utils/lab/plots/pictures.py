@@ -10,6 +10,7 @@ import PIL.Image
 import torch
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
+from matplotlib.image import AxesImage
 from matplotlib.patches import Patch, Rectangle
 
 from ..._core.presets import KAGGLE15
@@ -34,93 +35,154 @@ def show(
     axes: bool = False,
     same_scale: bool = False,
 ) -> None:
-    """Draw pictures in a grid. A dict gives each one a heading, and `rows` gives each row a name.
+    """Draw images, masks and fields in a grid.
 
-    A panel is an image (uint8, or floats from 0 to 1), an integer mask (H, W) whose ids `classes` names,
-    or a float field (H, W) coloured by `scale`: (label, low, high). `points` holds Kaggle landmarks and
-    `boxes` (x, y, width, height) rectangles, one entry a panel. `window` zooms to (left, right, top, bottom).
-    `same_scale` draws smaller pictures smaller. With `predicted`, the legend does not call the points labels.
+    Args:
+        panels: The pictures, in a list or in a dict whose keys are their headings. Each is an image (uint8,
+            or floats from 0 to 1), an integer mask (H, W) or a float field (H, W).
+        title: The figure's title.
+        columns: The pictures in each row. By default they are divided among `rows`, or else a row holds
+            up to eight.
+        rows: A name for each row.
+        points: For each panel, its 15 Kaggle landmarks or None.
+        predicted: Whether the legend calls the points predicted instead of labelled.
+        boxes: For each panel, a list of rectangles `(x, y, width, height)`.
+        classes: The names of a mask's ids, for the legend.
+        scale: The colour bar of the float fields, as `(label, low, high)`.
+        window: The part of each picture to zoom to, as `(left, right, top, bottom)`.
+        axes: Whether to draw axes with pixel coordinates.
+        same_scale: Whether to draw smaller pictures smaller.
+
+    Example:
+        >>> from course_utils import lab
+        >>> image, points = lab.portrait()
+        >>> image.shape, points.shape
+        (torch.Size([3, 160, 160]), torch.Size([15, 2]))
+        >>> lab.show({"labelled": image, "plain": image}, "A portrait", points=[points, None])
     """
-    headings = list(panels) if isinstance(panels, Mapping) else [""] * len(panels)
-    pictures = [_array(panel) for panel in (panels.values() if isinstance(panels, Mapping) else panels)]
-    columns = columns or (len(pictures) // len(rows) if rows else min(len(pictures), 8))
-    lines = math.ceil(len(pictures) / columns)
+    if isinstance(panels, Mapping):
+        headings = list(panels)
+        pictures = [_to_array(picture) for picture in panels.values()]
+    else:
+        headings = [""] * len(panels)
+        pictures = [_to_array(picture) for picture in panels]
+    if not columns:
+        columns = len(pictures) // len(rows) if rows else min(len(pictures), 8)
+    row_count = math.ceil(len(pictures) / columns)
     height, width = np.max([picture.shape[:2] for picture in pictures], axis=0)
-    inches = min(3.3, 9.6 / columns)
-    aspect = (window[3] - window[2]) / (window[1] - window[0]) if window else height / width
+
+    # These sizes are in inches.
+    panel_width = min(3.3, 9.6 / columns)
     heading_lines = max(len(heading.splitlines()) for heading in headings)
-    tall = (
-        lines * (inches * aspect + 0.2 * heading_lines + 0.35 * axes)
-        + 0.5
-        + 0.3 * bool(len(points) or classes)
-    )
-    figure, grid = plt.subplots(lines, columns, figsize=(inches * columns + 0.4, tall), squeeze=False)
+    row_height = panel_width * _aspect_ratio(height, width, window) + 0.2 * heading_lines
+    if axes:
+        row_height += 0.35
+    figure_height = row_count * row_height + 0.5
+    if len(points) or classes:
+        figure_height += 0.3  # for the legend
+    figure_width = panel_width * columns + 0.4
+    figure, grid = plt.subplots(row_count, columns, figsize=(figure_width, figure_height), squeeze=False)
+
+    if same_scale:
+        window = (-0.5, width - 0.5, -0.5, height - 0.5)
+    marker_size = 46 if panel_width > 2.5 else 20
+    point_kind = "predicted" if predicted else "labelled"
     field = None
     for index, panel in enumerate(grid.flat):
         if index >= len(pictures):
             panel.set_axis_off()
             continue
-        field = _draw(panel, pictures[index], scale) or field
+        row, column = divmod(index, columns)
+        picture = pictures[index]
+        if picture.ndim == 3:
+            _draw_image(panel, picture)
+        elif picture.dtype.kind == "f":
+            field = _draw_field(panel, picture, scale)
+        else:
+            _draw_mask(panel, picture)
         panel.set_title(headings[index])
-        if same_scale:
-            window = (-0.5, width - 0.5, -0.5, height - 0.5)
         if window:
-            panel.set(xlim=window[:2], ylim=window[:1:-1])
+            left, right, top, bottom = window
+            panel.set(xlim=(left, right), ylim=(bottom, top))
         panel.autoscale(False)
         if index < len(points) and points[index] is not None:
-            _draw_points(
-                panel, points[index], 46 if inches > 2.5 else 20, "predicted" if predicted else "labelled"
-            )
-        for x, y, wide, high in boxes[index] if index < len(boxes) else ():
-            panel.add_patch(Rectangle((x - 0.5, y - 0.5), wide, high, fill=False, color=YELLOW, lw=1.3))
+            _draw_points(panel, points[index], marker_size, point_kind)
+        if index < len(boxes):
+            _draw_boxes(panel, boxes[index])
         if axes:
-            panel.set(xlabel="x (px)", ylabel="y (px)" if index % columns == 0 else "")
+            panel.set(xlabel="x (px)", ylabel="y (px)" if column == 0 else "")
             panel.locator_params(integer=True, nbins=6)
         else:
             panel.set(xticks=[], yticks=[], frame_on=False)
-        if rows and index % columns == 0:
-            panel.set_ylabel(rows[index // columns])
+        if rows and column == 0:
+            panel.set_ylabel(rows[row])
+
     if field is not None and scale:
         figure.colorbar(field, ax=grid, label=scale[0], shrink=0.8, pad=0.02)
     handles: list[Any] = [
-        Patch(color=_CLASS_COLOURS[k], label=f"{k}: {name}") for k, name in enumerate(classes)
+        Patch(color=_CLASS_COLOURS[class_id], label=f"{class_id}: {name}")
+        for class_id, name in enumerate(classes)
     ]
     if len(points):
-        handles += next(found for panel in grid.flat if (found := panel.get_legend_handles_labels()[0]))
+        # All panels use the same markers, so the legend takes them from the first that has any.
+        markers_by_panel = (panel.get_legend_handles_labels()[0] for panel in grid.flat)
+        handles += next(markers for markers in markers_by_panel if markers)
     if handles:
         figure.legend(handles=handles, loc="outside lower center", ncols=len(handles))
     figure.suptitle(title)
     plt.show()
 
 
-def _array(panel: Any) -> np.ndarray:
-    if isinstance(panel, PIL.Image.Image | np.ndarray):
-        return np.asarray(panel)
-    array = panel.detach().cpu().numpy()
+def _aspect_ratio(height: float, width: float, window: tuple[float, float, float, float] | None) -> float:
+    if not window:
+        return height / width
+    left, right, top, bottom = window
+    return (bottom - top) / (right - left)
+
+
+def _to_array(picture: Any) -> np.ndarray:
+    """Convert a picture to an array that has its channels last, if it has any."""
+    if isinstance(picture, PIL.Image.Image | np.ndarray):
+        return np.asarray(picture)
+    array = picture.detach().cpu().numpy()
     return array.transpose(1, 2, 0) if array.ndim == 3 else array
 
 
-def _draw(panel: Axes, picture: np.ndarray, scale: tuple[str, float, float] | None) -> Any:
-    """Returns the drawn image if it needs a colour bar."""
-    floats = picture.dtype.kind == "f"
-    if picture.ndim == 3:
-        picture = picture.clip(0, 1) if floats else picture
-        panel.imshow(picture, cmap="gray", vmin=0, vmax=1 if floats else 255)
-    elif not floats:
-        colours = ListedColormap(_CLASS_COLOURS)
-        panel.imshow(picture, cmap=colours, vmin=-0.5, vmax=colours.N - 0.5, interpolation="nearest")
+def _draw_image(panel: Axes, image: np.ndarray) -> None:
+    if image.dtype.kind == "f":
+        panel.imshow(image.clip(0, 1), cmap="gray", vmin=0, vmax=1)
     else:
-        _, low, high = scale or ("", None, None)
-        shades = plt.get_cmap("PuOr_r" if low is not None and low < 0 else "viridis").with_extremes(bad="0.8")
-        return panel.imshow(picture, cmap=shades, vmin=low, vmax=high)
-    return None
+        panel.imshow(image, cmap="gray", vmin=0, vmax=255)
+
+
+def _draw_mask(panel: Axes, mask: np.ndarray) -> None:
+    colours = ListedColormap(_CLASS_COLOURS)
+    panel.imshow(mask, cmap=colours, vmin=-0.5, vmax=colours.N - 0.5, interpolation="nearest")
+
+
+def _draw_field(panel: Axes, field: np.ndarray, scale: tuple[str, float, float] | None) -> AxesImage:
+    """Draw a float field with NaN in grey, and return the drawn image for the colour bar."""
+    _, low, high = scale or ("", None, None)
+    signed = low is not None and low < 0
+    colours = plt.get_cmap("PuOr_r" if signed else "viridis").with_extremes(bad="0.8")
+    return panel.imshow(field, cmap=colours, vmin=low, vmax=high)
+
+
+def _draw_boxes(panel: Axes, boxes: Any) -> None:
+    for x, y, width, height in boxes:
+        panel.add_patch(Rectangle((x - 0.5, y - 0.5), width, height, fill=False, color=YELLOW, lw=1.3))
+
+
+def _side_of(landmark: str) -> str:
+    for side in ("left", "right"):
+        if side in landmark:
+            return side
+    return "centre"
 
 
 def _draw_points(panel: Axes, points: Any, size: float, kind: str) -> None:
     xy = torch.as_tensor(points).detach().cpu().reshape(-1, 2).numpy()
-    sides = np.array(
-        [next((side for side in ("left", "right") if side in name), "centre") for name in KAGGLE15]
-    )
+    sides = np.array([_side_of(name) for name in KAGGLE15])
     for side, (colour, marker) in _MARKERS.items():
         x, y = xy[sides == side].T
         panel.scatter(x, y, size, colour, marker=marker, edgecolors="black", lw=0.6, label=f"{kind} {side}")

@@ -3,10 +3,13 @@
 import matplotlib as mpl
 from cycler import cycler
 
-BLUE, ORANGE, GREEN, RED, SKY, PINK, YELLOW = (
-    *("#0072B2", "#E69F00", "#009E73", "#D55E00"),
-    *("#56B4E9", "#CC79A7", "#F0E442"),
-)
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+SKY = "#56B4E9"
+PINK = "#CC79A7"
+YELLOW = "#F0E442"
 COLOURS = [BLUE, ORANGE, GREEN, RED, SKY, PINK, YELLOW]
 GREY = "#555555"
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..._core.presets import KAGGLE15
 from ..material import data_file
 
-# scikit-image's other loaders may download.
+# Our name for each photograph, and scikit-image's. Its other photographs may need a download.
 _LOADERS = {
     "astronaut": "astronaut",
     "cat": "chelsea",
@@ -26,22 +26,62 @@ _LOADERS = {
 
 
 def photo(name: str, size: int | None = None) -> Tensor:
-    """A photograph as uint8 (3, H, W); with `size`, its central square at that size."""
-    return _tensor(_picture(name, size))
+    """Load a photograph as a uint8 tensor (3, H, W). Each call returns a new copy.
+
+    Args:
+        name: One of `"astronaut"`, `"cat"`, `"coffee"`, `"rocket"`, `"retina"`, `"galaxies"` and `"tissue"`.
+        size: If given, the central square is cut out and resized to this many pixels a side.
+
+    Example:
+        >>> from course_utils import lab
+        >>> lab.photo("cat").shape
+        torch.Size([3, 300, 451])
+        >>> lab.photo("cat", size=64).shape
+        torch.Size([3, 64, 64])
+    """
+    return _to_tensor(_picture(name, size))
 
 
 def tiles(count: int, size: int = 32, seed: int = 0) -> tuple[Tensor, Tensor]:
-    """A small classification set: uint8 pieces of four photographs, and which one each came from."""
+    """Make a small classification set from square pieces of four photographs.
+
+    Args:
+        count: The number of pieces.
+        size: The side of a piece, in pixels.
+        seed: Decides where the pieces are cut.
+
+    Returns:
+        The uint8 pieces (count, 3, size, size), and for each the number of its photograph, from 0 to 3.
+
+    Example:
+        >>> from course_utils import lab
+        >>> images, labels = lab.tiles(6)
+        >>> images.shape, labels.tolist()
+        (torch.Size([6, 3, 32, 32]), [0, 1, 2, 3, 0, 1])
+    """
     generator = torch.Generator().manual_seed(seed)
     sources = [photo(name, 2 * size) for name in ("astronaut", "cat", "coffee", "rocket")]
     labels = torch.arange(count) % len(sources)
     corners = torch.randint(size + 1, (count, 2), generator=generator).tolist()
-    pieces = [sources[k][:, y : y + size, x : x + size] for k, (y, x) in zip(labels, corners, strict=True)]
+    pieces = [
+        sources[label][:, top : top + size, left : left + size]
+        for label, (top, left) in zip(labels, corners, strict=True)
+    ]
     return torch.stack(pieces), labels
 
 
 def portrait() -> tuple[Tensor, Tensor]:
-    """The astronaut's face, (3, 160, 160), off centre, and its 15 model-labelled Kaggle landmarks."""
+    """Load the astronaut's face, a little off centre, with its model-labelled landmarks.
+
+    Returns:
+        The uint8 image (3, 160, 160), and the 15 landmarks as (x, y) in the Kaggle order.
+
+    Example:
+        >>> from course_utils import lab
+        >>> image, points = lab.portrait()
+        >>> image.shape, points.shape
+        (torch.Size([3, 160, 160]), torch.Size([15, 2]))
+    """
     landmarks = json.loads(data_file("astronaut_landmarks.json").read_text(encoding="utf-8"))
     left, top = 160, 30
     points = torch.tensor([landmarks[name] for name in KAGGLE15]) - torch.tensor([left, top])
@@ -49,18 +89,41 @@ def portrait() -> tuple[Tensor, Tensor]:
 
 
 def stereo_pair() -> tuple[Tensor, Tensor, Tensor]:
-    """Middlebury's motorcycle: left and right as uint8, and the left view's disparity, NaN where unknown."""
+    """Load the motorcycle of the Middlebury stereo data set.
+
+    Returns:
+        The left and the right view as uint8, and the left view's disparity, which is NaN where unknown.
+
+    Example:
+        >>> from course_utils import lab
+        >>> left, right, disparity = lab.stereo_pair()
+        >>> left.shape, disparity.shape
+        (torch.Size([3, 500, 741]), torch.Size([1, 500, 741]))
+    """
     left, right, disparity = data.stereo_motorcycle()
-    known = np.where(np.isfinite(disparity), disparity, np.nan)  # the file holds inf
-    return _tensor(left), _tensor(right), torch.from_numpy(known).float()[None]
+    disparity = np.where(np.isfinite(disparity), disparity, np.nan)  # the file marks unknown values with inf
+    return _to_tensor(left), _to_tensor(right), torch.from_numpy(disparity).float()[None]
 
 
 def large_jpegs(folder: str | Path, size: int = 2048) -> list[Path]:
-    """Write four photographs, enlarged to `size` pixels square, as JPEG files. Returns their paths."""
+    """Write four square photographs as JPEG files, and return their paths.
+
+    Args:
+        folder: An existing folder to write to.
+        size: The side that each photograph is resized to, in pixels.
+
+    Example:
+        >>> import tempfile
+        >>> from course_utils import lab
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     print([path.name for path in lab.large_jpegs(folder, size=256)])
+        ['retina.jpg', 'galaxies.jpg', 'tissue.jpg', 'coffee.jpg']
+    """
     paths = []
     for name in ("retina", "galaxies", "tissue", "coffee"):
-        paths.append(Path(folder) / f"{name}.jpg")
-        _picture(name, size).save(paths[-1], quality=90)
+        path = Path(folder) / f"{name}.jpg"
+        _picture(name, size).save(path, quality=90)
+        paths.append(path)
     return paths
 
 
@@ -76,9 +139,10 @@ def _picture(name: str, size: int | None) -> PIL.Image.Image:
     if size is None:
         return picture
     side = min(picture.size)
-    left, top = (picture.width - side) // 2, (picture.height - side) // 2
+    left = (picture.width - side) // 2
+    top = (picture.height - side) // 2
     return picture.resize((size, size), PIL.Image.Resampling.BICUBIC, (left, top, left + side, top + side))
 
 
-def _tensor(picture: PIL.Image.Image | np.ndarray) -> Tensor:
+def _to_tensor(picture: PIL.Image.Image | np.ndarray) -> Tensor:
     return torch.from_numpy(np.array(picture)).permute(2, 0, 1).contiguous()

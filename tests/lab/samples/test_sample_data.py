@@ -9,26 +9,27 @@ NAMES = cu.KeypointLayout.preset("kaggle15").names
 
 
 def values_at(images, points):
-    size = torch.tensor(images.shape[:-3:-1])
+    height, width = images.shape[-2:]
+    size = torch.tensor([width, height])
     return grid_sample(images.float(), (2 * points + 1) / size - 1, align_corners=False)
 
 
 def test_drawn_landmarks_lie_on_their_features():
     images, points = lab.faces(60, partly_labelled=0)
     pupils = points[:, None, :2]
-    assert values_at(images, pupils).mean() < 45 < values_at(images, pupils + torch.tensor([4, 0])).mean()
-    assert (
-        points[:, NAMES.index("left_eye_center"), 0] > points[:, NAMES.index("right_eye_center"), 0]
-    ).all()
+    assert values_at(images, pupils).mean() < 45
+    assert values_at(images, pupils + torch.tensor([4, 0])).mean() > 45
+    left_x = points[:, NAMES.index("left_eye_center"), 0]
+    right_x = points[:, NAMES.index("right_eye_center"), 0]
+    assert (left_x > right_x).all()
     assert points.min() > 0 and points.max() < 95
 
 
 def test_faces_are_seeded_and_partly_labelled_as_in_the_kaggle_file():
     images, points = lab.faces(100, seed=2)
     assert set(points.isfinite().all(2).sum(1).tolist()) == {4, 15}
-    assert torch.equal(images, lab.faces(100, seed=2)[0]) and not torch.equal(
-        images, lab.faces(100, seed=3)[0]
-    )
+    assert torch.equal(images, lab.faces(100, seed=2)[0])
+    assert not torch.equal(images, lab.faces(100, seed=3)[0])
 
 
 @pytest.mark.parametrize("other", ["right", "next"])
@@ -53,7 +54,8 @@ def test_the_portraits_pupils_are_dark():
 def test_photographs_are_copies_and_unknown_names_are_explained():
     lab.photo("cat").zero_()
     assert lab.photo("cat").any() and lab.photo("cat", 20).shape == (3, 20, 20)
-    assert not lab.stereo_pair()[2].isinf().any()
+    _, _, disparity = lab.stereo_pair()
+    assert disparity.isnan().any() and not disparity.isinf().any()
     with pytest.raises(ValueError, match="astronaut"):
         lab.photo("dog")
 
