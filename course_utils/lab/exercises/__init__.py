@@ -1,4 +1,8 @@
-"""Exercise checks. An id is a lesson's number and a name, and never changes."""
+"""The exercise checks, with one module for each lesson.
+
+An exercise's id is its lesson's number and a name, and never changes. Each module maps its ids to judges.
+A judge is a function that tries an answer, and either returns a sentence of praise or raises `Mistake`.
+"""
 
 import gc
 import importlib
@@ -17,7 +21,7 @@ from ..running import seed_everything
 from ._judging import Mistake
 
 Status = Literal["solved", "wrong", "open"]
-_MARKS = {"solved": "✓", "wrong": "✗", "open": "○"}
+_SYMBOLS = {"solved": "✓", "wrong": "✗", "open": "○"}
 _latest: dict[str, Status] = {}
 
 
@@ -33,27 +37,45 @@ class Result:
         return self.status == "solved"
 
     def _ipython_display_(self) -> None:
-        """`check` has printed it already."""
+        """Show nothing in a notebook, because `check` has already printed the result."""
 
 
 def check(exercise: str, answer: Any) -> Result:
-    """Try an answer and print what is right or wrong with it. No answer can make this raise."""
+    """Try an answer, and print what is right or wrong with it. An error in the answer is printed, not raised.
+
+    Args:
+        exercise: The exercise's id, such as `"03-mirror"`.
+        answer: The function or class that the exercise asks for.
+
+    Returns:
+        A result that is true if the exercise is solved. Its `status` is `"solved"`, `"wrong"` or `"open"`,
+        and its `message` is the text that was printed.
+
+    Example:
+        >>> from course_utils import lab
+        >>> result = lab.check("00-channels-last", lambda image: image.permute(2, 1, 0))
+        ✗ 00-channels-last: The channels are last, but height and width have changed places too.
+        >>> result.status
+        'wrong'
+    """
     judge = judges(exercise[:2]).get(exercise)
     if judge is None:
         known = list(judges(exercise[:2]) or judges())
         raise ValueError(f"There is no exercise {exercise!r}. Choose from {known}.")
     result = verdict(exercise, judge, answer)
     _latest[exercise] = result.status
-    print(f"{_MARKS[result.status]} {exercise}: {result.message}")
+    print(f"{_SYMBOLS[result.status]} {exercise}: {result.message}")
     return result
 
 
 def verdict(exercise: str, judge: Callable[[Any], str], answer: Any) -> Result:
+    """Run a judge on an answer, and turn whatever happens into a result."""
     try:
-        with _own_randomness():
+        with _isolated_randomness():
             result = Result(exercise, "solved", judge(answer))
     except NotImplementedError as error:
-        if str(error) and "DataLoader worker" not in str(error):  # torch's own, not the lesson's blank
+        # A lesson's blank raises without a message, though a worker adds one. Any other is a real error.
+        if str(error) and "DataLoader worker" not in str(error):
             result = Result(exercise, "wrong", _describe(error))
         else:
             result = Result(exercise, "open", "Not solved yet. Write your answer above, then run both cells.")
@@ -67,14 +89,24 @@ def verdict(exercise: str, judge: Callable[[Any], str], answer: Any) -> Result:
 
 
 def summary() -> None:
-    """Print the latest outcome of each exercise checked in this notebook."""
-    print(f"Solved {list(_latest.values()).count('solved')} of {len(_latest)}.")
+    """Print the latest outcome of each exercise that has been checked in this notebook.
+
+    Example:
+        >>> from course_utils import lab
+        >>> result = lab.check("00-channels-last", lambda image: image.permute(1, 2, 0))
+        ✓ 00-channels-last: Every value moved with its dimension, and the picture is intact.
+        >>> lab.summary()
+        Solved ...
+          ✓ 00-channels-last...
+    """
+    solved = list(_latest.values()).count("solved")
+    print(f"Solved {solved} of {len(_latest)}.")
     for exercise, status in _latest.items():
-        print(f"  {_MARKS[status]} {exercise}")
+        print(f"  {_SYMBOLS[status]} {exercise}")
 
 
 def judges(lesson: str = "") -> dict[str, Callable[[Any], str]]:
-    """The checks of one lesson, or of all. Each returns its praise or raises `Mistake`."""
+    """Return the judges by exercise id, for the lesson with this number or for all lessons."""
     found: dict[str, Callable[[Any], str]] = {}
     for module in pkgutil.iter_modules(__path__):
         if module.name.startswith(f"lesson{lesson}"):
@@ -83,21 +115,24 @@ def judges(lesson: str = "") -> dict[str, Callable[[Any], str]]:
 
 
 def _describe(error: Exception) -> str:
-    theirs = [
+    """Describe an error in one line, followed by the last line of the learner's code that led to it."""
+    learner_frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if frame.line and not any(part in frame.filename for part in ("site-packages", "course_utils"))
     ]
-    where = f"\n    at: {theirs[-1].line}" if theirs else ""
+    where = f"\n    at: {learner_frames[-1].line}" if learner_frames else ""
     lines = str(error).strip().splitlines() or [""]
+    # An error from a worker holds the worker's traceback, which ends with the original message.
     reason = lines[-1] if "DataLoader worker" in lines[0] else lines[0]
     name = type(error).__name__
-    return f"Your answer led to {name}: {reason.removeprefix(f'{name}: ')}{where}"
+    reason = reason.removeprefix(f"{name}: ")
+    return f"Your answer led to {name}: {reason}{where}"
 
 
 @contextmanager
-def _own_randomness() -> Iterator[None]:
-    """A check gives one verdict every time, and the cells after it run alike whatever it did."""
+def _isolated_randomness() -> Iterator[None]:
+    """Seed the global generators so that a verdict is repeatable, and restore them for the later cells."""
     with preserve_rng_state(), torch.random.fork_rng(enabled=torch.cuda.is_initialized()):
         seed_everything(0)
         yield

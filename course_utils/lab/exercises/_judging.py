@@ -1,4 +1,4 @@
-"""The few moves that every check is made of."""
+"""The assertions that the checks share. Each raises `Mistake` with a message for the learner."""
 
 import tracemalloc
 from collections.abc import Callable, Iterator, Mapping
@@ -13,69 +13,77 @@ class Mistake(Exception):
     """What is wrong with an answer, in words for the learner."""
 
 
-def need(condition: Any, mistake: str) -> None:
+def require(condition: Any, mistake: str) -> None:
     if not condition:
         raise Mistake(mistake)
 
 
 @contextmanager
-def explaining(kinds: Any, words: str, mistake: str) -> Iterator[None]:
-    """Name the mistake behind an error of these kinds whose text holds `words`. Other errors pass."""
+def explain_error(kinds: Any, words: str, mistake: str) -> Iterator[None]:
+    """Turn an error of these kinds into a `Mistake` if its text holds `words`. Other errors are re-raised."""
     try:
         yield
     except kinds as error:
-        need(words not in str(error), mistake)
+        if words in str(error):
+            raise Mistake(mistake) from error
         raise
 
 
-def close(a: Any, b: Any, tolerance: float = 1e-4) -> bool:
-    a, b = (torch.as_tensor(x).detach().cpu().double() for x in (a, b))
+def is_close(a: Any, b: Any, tolerance: float = 1e-4) -> bool:
+    """Whether two values have the same shape and numbers, on any device. NaN counts as equal to NaN."""
+    a = torch.as_tensor(a).detach().cpu().double()
+    b = torch.as_tensor(b).detach().cpu().double()
     return a.shape == b.shape and torch.allclose(a, b, rtol=0, atol=tolerance, equal_nan=True)
 
 
-def tensor(value: Any, shape: tuple[int, ...] | None = None, what: str = "The result") -> Tensor:
-    need(value is not None, f"{what} is None. Is a `return` missing?")
-    need(isinstance(value, Tensor), f"{what} should be a tensor, but it is a {type(value).__name__}.")
-    need(
-        shape in (None, value.shape),
-        f"{what} should have shape {shape and tuple(shape)}, not {tuple(value.shape)}.",
-    )
+def require_tensor(value: Any, shape: tuple[int, ...] | None = None, what: str = "The result") -> Tensor:
+    """Return `value` if it is a tensor of this shape. Messages call it `what`."""
+    require(value is not None, f"{what} is None. Is a `return` missing?")
+    require(isinstance(value, Tensor), f"{what} should be a tensor, but it is a {type(value).__name__}.")
+    if shape is not None:
+        require(value.shape == shape, f"{what} should have shape {tuple(shape)}, not {tuple(value.shape)}.")
     return value
 
 
-def parts(value: Any, *names: str) -> tuple[Any, ...]:
-    """The items of a returned tuple."""
-    need(isinstance(value, tuple | list) and len(value) == len(names), f"Return ({', '.join(names)}).")
+def require_tuple(value: Any, *names: str) -> tuple[Any, ...]:
+    """Return `value` as a tuple if it is a tuple or list with one item for each name."""
+    require(isinstance(value, tuple | list) and len(value) == len(names), f"Return ({', '.join(names)}).")
     return tuple(value)
 
 
 def compare(
     value: Any, right: Any, wrong: Mapping[str, Any], otherwise: str, tolerance: float = 1e-4
 ) -> None:
-    """Pass if `value` is `right`. If not, name the known mistake that would have given it."""
-    need(value is not None, "The result is None. Is a `return` missing?")
-    if not close(value, right, tolerance):
-        raise Mistake(
-            next((text for text, known in wrong.items() if close(value, known, tolerance)), otherwise)
-        )
+    """Require that `value` is close to `right`.
+
+    `wrong` maps the message for each known mistake to the value that the mistake gives. If `value` is none
+    of those either, the message is `otherwise`.
+    """
+    require(value is not None, "The result is None. Is a `return` missing?")
+    if is_close(value, right, tolerance):
+        return
+    for message, wrong_value in wrong.items():
+        if is_close(value, wrong_value, tolerance):
+            raise Mistake(message)
+    raise Mistake(otherwise)
 
 
-def call(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call an answer with copies of the tensors, and object if it writes to them."""
+def call_on_copies(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call an answer with copies of the tensors, and require that it leaves them unchanged."""
     copies = [x.clone() if isinstance(x, Tensor) else x for x in arguments]
     result = function(*copies)
     for before, after in zip(arguments, copies, strict=True):
-        need(
-            not isinstance(before, Tensor) or close(before, after, 0),
+        require(
+            not isinstance(before, Tensor) or is_close(before, after, 0),
             "Your function changed a tensor that it was given. In a dataset, that tensor may be the stored "
             "data. Clone it first, or use operations that make a new tensor.",
         )
     return result
 
 
-def numpy_bytes(job: Callable[[], Any]) -> int:
-    """The peak of what a job allocates outside torch."""
-    tracing = tracemalloc.is_tracing()
+def peak_numpy_bytes(job: Callable[[], Any]) -> int:
+    """Return the peak bytes that a job allocates through Python or NumPy. Torch's memory is not traced."""
+    was_tracing = tracemalloc.is_tracing()
     tracemalloc.start()
     try:
         tracemalloc.reset_peak()
@@ -83,5 +91,5 @@ def numpy_bytes(job: Callable[[], Any]) -> int:
         job()
         return tracemalloc.get_traced_memory()[1] - before
     finally:
-        if not tracing:
+        if not was_tracing:
             tracemalloc.stop()

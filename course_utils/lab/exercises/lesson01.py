@@ -9,11 +9,20 @@ import torch
 from torch.nn.functional import mse_loss, pad
 from torch.utils.data import DataLoader, TensorDataset
 
-from ._judging import Mistake, call, close, compare, explaining, need, parts, tensor
+from ._judging import (
+    Mistake,
+    call_on_copies,
+    compare,
+    explain_error,
+    is_close,
+    require,
+    require_tensor,
+    require_tuple,
+)
 
 
 class _Samples(list[dict[str, Any]]):
-    """A dataset that notices when it is asked for more than a length and one sample."""
+    """A dataset that allows only `len` and indexing, and explains why the usual shortcuts are mistakes."""
 
     def __getitems__(self, indices: list[int]) -> NoReturn:
         raise Mistake("That hands the work to DataLoader. Shuffle, group and stack the samples yourself.")
@@ -31,20 +40,22 @@ def loader(answer: Any) -> str:
     def epoch(count: int, drop_last: bool) -> list[list[int]]:
         dataset = _Samples({"image": torch.full((3, 2, 2), float(i)), "label": i} for i in range(count))
         batches = answer(dataset, 4, drop_last)
-        need(
+        require(
             isinstance(batches, Iterable) and not isinstance(batches, dict),
             "Use `yield`, once for each batch.",
         )
         found = []
         for batch in itertools.islice(batches, 50):
-            need(
+            require(
                 isinstance(batch, dict) and {"image", "label"} <= set(batch),
                 'A batch is a dict: "image", "label".',
             )
-            labels = tensor(batch["label"], what='batch["label"]')
-            images = tensor(batch["image"], (len(labels), 3, 2, 2), 'batch["image"], made with torch.stack,')
-            need(close(images[:, 0, 0, 0], labels), "Images and labels are in different orders.")
-            need(
+            labels = require_tensor(batch["label"], what='batch["label"]')
+            images = require_tensor(
+                batch["image"], (len(labels), 3, 2, 2), 'batch["image"], made with torch.stack,'
+            )
+            require(is_close(images[:, 0, 0, 0], labels), "Images and labels are in different orders.")
+            require(
                 not labels.is_floating_point(),
                 "The labels became floats, but classes are integers. Use torch.tensor, with a small t.",
             )
@@ -52,19 +63,27 @@ def loader(answer: Any) -> str:
         return found
 
     first = epoch(14, False)
-    sizes, order = [len(batch) for batch in first], list(itertools.chain(*first))
-    need(sizes != [4, 4, 4], "The short last batch is missing, although drop_last is false.")
-    need(
-        order == sorted(order) or any(len({i // 4 for i in batch}) > 1 for batch in first),
+    sizes = [len(batch) for batch in first]
+    order = list(itertools.chain(*first))
+    require(sizes != [4, 4, 4], "The short last batch is missing, although drop_last is false.")
+    mixes_stored_batches = any(len({index // 4 for index in batch}) > 1 for batch in first)
+    require(
+        order == sorted(order) or mixes_stored_batches,
         "The same samples always share a batch. Shuffle all the indices first, and group them afterwards.",
     )
-    need(sizes == [4, 4, 4, 2], f"14 samples should give batches of 4, 4, 4 and 2, but yours have {sizes}.")
-    need(sorted(order) == list(range(14)), "Some samples came twice and others never. Draw one permutation.")
-    need(order != sorted(order), "The samples come in their stored order. Shuffle the indices.")
-    need(first != epoch(14, False), "Two epochs had the same order. Draw a new one at each call.")
-    need(len(epoch(14, True)) == 3, "With drop_last, the short last batch should be left out.")
-    need(len(epoch(12, True)) == 3, "drop_last dropped a full batch. It should drop only a short one.")
-    need(len(epoch(12, False)) == 3, "12 samples should give 3 batches of 4, with no empty one after them.")
+    require(
+        sizes == [4, 4, 4, 2], f"14 samples should give batches of 4, 4, 4 and 2, but yours have {sizes}."
+    )
+    require(
+        sorted(order) == list(range(14)), "Some samples came twice and others never. Draw one permutation."
+    )
+    require(order != sorted(order), "The samples come in their stored order. Shuffle the indices.")
+    require(first != epoch(14, False), "Two epochs had the same order. Draw a new one at each call.")
+    require(len(epoch(14, True)) == 3, "With drop_last, the short last batch should be left out.")
+    require(len(epoch(12, True)) == 3, "drop_last dropped a full batch. It should drop only a short one.")
+    require(
+        len(epoch(12, False)) == 3, "12 samples should give 3 batches of 4, with no empty one after them."
+    )
     return "Every sample once, in a new order each epoch. That is the heart of a DataLoader."
 
 
@@ -75,15 +94,18 @@ def picture(answer: Any) -> str:
     misaligned = (
         "mean and std line up with the last dimension, which is the width. Move the channels last first."
     )
-    with explaining(RuntimeError, "must match the size", misaligned):
-        result = tensor(call(answer, normalised.movedim(-1, 0).contiguous(), mean, std), (4, 5, 3))
-    need(result.dtype == torch.uint8, f"The result should be uint8, from 0 to 255, but it is {result.dtype}.")
-    need(result.max() > 1, "The picture is black: multiply by 255 before you convert.")
+    with explain_error(RuntimeError, "must match the size", misaligned):
+        result = call_on_copies(answer, normalised.movedim(-1, 0).contiguous(), mean, std)
+    require_tensor(result, (4, 5, 3))
+    require(
+        result.dtype == torch.uint8, f"The result should be uint8, from 0 to 255, but it is {result.dtype}."
+    )
+    require(result.max() > 1, "The picture is black: multiply by 255 before you convert.")
+    wrong_order = ((normalised + mean) * std).clamp(0, 1)
     wrong = {
         "Values outside the range wrapped round. Clamp before you convert.": (255 * original).byte(),
         "The picture is still normalised. Undo that first.": 255 * normalised.clamp(0, 1),
-        "The steps are in the wrong order: multiply by std, then add mean.": 255
-        * ((normalised + mean) * std).clamp(0, 1),
+        "The steps are in the wrong order: multiply by std, then add mean.": 255 * wrong_order,
     }
     otherwise = "The values are off. Undo the normalisation, clamp to 0 to 1, then scale to 255."
     compare(result, 255 * original.clamp(0, 1), wrong, otherwise, tolerance=1.01)
@@ -95,37 +117,46 @@ def split(answer: Any) -> str:
     reads = itertools.count(1)
 
     def transform(image: Any) -> Any:
-        need(not isinstance(image, dict), 'The transform got the whole sample. Give it the "image" alone.')
+        require(not isinstance(image, dict), 'The transform got the whole sample. Give it the "image" alone.')
         return image + next(reads)
 
     wrapped = answer(source, transform)
     first = wrapped[0]
-    need(
+    require(
         isinstance(first, dict) and set(first) == set(source[0]),
         'Return a dict with all the sample\'s keys. There may be others besides "image" and "label".',
     )
-    need(close(source[0]["image"], [0, 0]), "You wrote into the wrapped dataset's dict. Make a new one.")
-    need(not close(first["image"], [0, 0]), "The image came back without the transform.")
-    need(not close(wrapped[0]["image"], first["image"]), "The transform should run anew at every read.")
-    need(first["label"] == 7, "The label should pass through unchanged.")
+    require(
+        is_close(source[0]["image"], [0, 0]), "You wrote into the wrapped dataset's dict. Make a new one."
+    )
+    require(not is_close(first["image"], [0, 0]), "The image came back without the transform.")
+    require(not is_close(wrapped[0]["image"], first["image"]), "The transform should run anew at every read.")
+    require(first["label"] == 7, "The label should pass through unchanged.")
     return "Each split can now have a transform of its own."
 
 
 def epoch_loss(answer: Any) -> str:
-    model, inputs, targets = torch.nn.Linear(2, 1), torch.rand(9, 2), torch.rand(9, 1)
-    targets[-1] = 9
+    model = torch.nn.Linear(2, 1)
+    inputs = torch.rand(9, 2)
+    targets = torch.rand(9, 1)
+    targets[-1] = 9  # an outlier, alone in the last batch, so that a wrong weight shows
     markers: list[weakref.ref[torch.Tensor]] = []
-    alive = []
+    graphs_alive = []  # how many earlier batches' graphs exist at each call
 
     def loss_fn(outputs: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-        alive.append(sum(marker() is not None for marker in markers))
+        graphs_alive.append(len([marker for marker in markers if marker() is not None]))
         loss: Any = mse_loss(outputs, wanted)
-        if loss.grad_fn is not None:  # the marker lives as long as this batch's graph
-            markers.append(weakref.ref(loss.grad_fn.metadata.setdefault("marker", torch.empty(0))))
+        if loss.grad_fn is not None:
+            # Only the graph holds the marker, so the marker lives exactly as long as the graph.
+            marker = torch.empty(0)
+            loss.grad_fn.metadata["marker"] = marker
+            markers.append(weakref.ref(marker))
         return loss
 
     result = answer(model, DataLoader(TensorDataset(inputs, targets), 4), loss_fn)
-    need(not isinstance(result, torch.Tensor), "You returned a tensor, which may hold graphs. Use .item().")
+    require(
+        not isinstance(result, torch.Tensor), "You returned a tensor, which may hold graphs. Use .item()."
+    )
     errors = (model(inputs) - targets).square()
     means = torch.stack([batch.mean() for batch in errors.split(4)])
     wrong = {
@@ -141,8 +172,8 @@ def epoch_loss(answer: Any) -> str:
         wrong,
         "That is not the mean over samples. Sum loss × batch length, then divide.",
     )
-    need(
-        max(alive, default=0) < 2,
+    require(
+        max(graphs_alive, default=0) < 2,
         "The number is right, but every batch's graph stays alive until the end. "
         "Call .item() on each loss, or use torch.no_grad().",
     )
@@ -152,24 +183,24 @@ def epoch_loss(answer: Any) -> str:
 def pad_collate(answer: Any) -> str:
     images = [torch.rand(3, 4, 2), torch.rand(3, 2, 5)]
     images[0][:, 0, 0] = 0
-    padded, real = parts(answer(images), "batch", "real")
-    tensor(padded, (2, 3, 4, 5), "For images of 4 × 2 and 2 × 5, the batch")
+    padded, real = require_tuple(answer(images), "batch", "real")
+    require_tensor(padded, (2, 3, 4, 5), "For images of 4 × 2 and 2 × 5, the batch")
     right = torch.stack([pad(images[0], (0, 3)), pad(images[1], (0, 0, 0, 2))])
-    need(
-        close(padded, right), "Each image belongs in the top left corner, with zeros below and to the right."
+    require(
+        is_close(padded, right),
+        "Each image belongs in the top left corner, with zeros below and to the right.",
     )
-    need(
-        tensor(real, (2, 4, 5), "The second result").dtype == torch.bool,
+    require(
+        require_tensor(real, (2, 4, 5), "The second result").dtype == torch.bool,
         "The second result should be boolean.",
     )
-    inside = right[:, 0] > 0
-    wrong = {
-        "A black pixel of the image was taken for padding. Use the sizes, not the values.": inside.clone()
-    }
+    not_black = right[:, 0] > 0
+    inside = not_black.clone()
     inside[0, 0, 0] = True
+    wrong = {"A black pixel of the image was taken for padding. Use the sizes, not the values.": not_black}
     compare(real, inside, wrong, "The second result should be true on real pixels and false on padding.")
     dtype = answer([(255 * image).byte() for image in images])[0].dtype
-    need(dtype == torch.uint8, f"uint8 images came back as {dtype}. Give the zeros the images' dtype.")
+    require(dtype == torch.uint8, f"uint8 images came back as {dtype}. Give the zeros the images' dtype.")
     return "One batch, and a record of which pixels are real."
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ._judging import close, compare, need, numpy_bytes, tensor
+from ._judging import compare, is_close, peak_numpy_bytes, require, require_tensor
 
 _EXPRESSIONS: dict[str, tuple[Callable[[Tensor], Tensor], str]] = {
     "a": (lambda x: x[2], "An integer index only moves the start of the window."),
@@ -24,26 +24,27 @@ _EXPRESSIONS: dict[str, tuple[Callable[[Tensor], Tensor], str]] = {
 
 def sharing(answer: Any) -> str:
     given = answer()
-    need(isinstance(given, str | list | tuple | set), 'Return the letters as a string, such as "abc".')
+    require(isinstance(given, str | list | tuple | set), 'Return the letters as a string, such as "abc".')
     letters = set("".join(given).lower()) - set(", ")
-    need(letters <= set(_EXPRESSIONS), "Use only the letters a to h.")
+    require(letters <= set(_EXPRESSIONS), "Use only the letters a to h.")
     x = torch.zeros(4, 6)
     for letter, (expression, reason) in _EXPRESSIONS.items():
-        need(
-            (letter in letters) == (_storage(expression(x)) == _storage(x)),
-            f"Look again at {letter}. {reason}",
-        )
+        claimed = letter in letters
+        shares = _storage(expression(x)) == _storage(x)
+        require(claimed == shares, f"Look again at {letter}. {reason}")
     return "Yes. Two of those four share only because x happens to need no conversion."
 
 
 def erase(answer: Any) -> str:
     for dtype in (np.uint8, np.float32):
         array = np.arange(1, 181).reshape(2, 3, 5, 6).astype(dtype)
-        before, right = array.copy(), array[1].copy()
-        no_channels = right.copy()
-        right[:, 1:3, 3:5] = no_channels[1:3, 3:5] = 0
-        result = tensor(answer(array, 1, 1, 3, 2), (3, 5, 6))
-        need(
+        before = array.copy()
+        right = array[1].copy()
+        right[:, 1:3, 3:5] = 0
+        no_channels = array[1].copy()
+        no_channels[1:3, 3:5] = 0
+        result = require_tensor(answer(array, 1, 1, 3, 2), (3, 5, 6))
+        require(
             np.array_equal(array, before),
             f"The square was erased in the stored {array.dtype} array too. Copy before you write.",
         )
@@ -52,7 +53,7 @@ def erase(answer: Any) -> str:
             "You sliced channels and rows. The channels come first: take them all with `:`.": no_channels,
         }
         compare(result, right, wrong, "The wrong pixels are zero. Rows start at top, and columns at left.")
-        need(
+        require(
             result.untyped_storage().nbytes() <= result.nbytes, "You copied all the samples. Pick one first."
         )
     return "The sample is erased, and the stored array is untouched."
@@ -70,11 +71,13 @@ def swap(answer: Any) -> str:
         lost: rows[[2, 1, 2, 3]],
         "tensor[i, j] is one cell. A list, in a second pair of brackets, picks rows.": one_cell,
     }
-    need(not close(edited, rows[[0, 1, 0, 3]]), lost)
+    require(not is_close(edited, rows[[0, 1, 0, 3]]), lost)
     compare(edited, rows[[2, 1, 0, 3]], wrong, "Rows i and j should change places, and the others stay.")
     edited = rows.clone()
     answer(edited, 1, 1)
-    need(close(edited, rows), "Swapping a row with itself changed it: both names were views of one row.")
+    require(
+        is_close(edited, rows), "Swapping a row with itself changed it: both names were views of one row."
+    )
     return "Both rows survived."
 
 
@@ -83,33 +86,34 @@ def cheap_crop(answer: Any) -> str:
     before = store.clone()
     with _NewTensors() as made:
         result = answer(store, 2, 3, 5, 4, 1.5)
-    need(close(store, before), "The store changed: an in-place operation wrote through the view.")
+    require(is_close(store, before), "The store changed: an in-place operation wrote through the view.")
     right = before[2, :, 3:7, 5:9] * 1.5
-    need(
-        tensor(result).shape != before[2, 3:7, 5:9].shape,
+    require(
+        require_tensor(result).shape != before[2, 3:7, 5:9].shape,
         "You sliced channels and rows. The channels come first: take them all with `:`.",
     )
     wrong = {"Leave the values unclamped: only multiply.": right.clamp(0, 1)}
     otherwise = "The values should be the crop at (top, left), times gain."
-    compare(tensor(result, (3, 4, 4)), right, wrong, otherwise)
-    sizes = [
-        size for address, size in made.sizes.items() if address != _storage(store) and size >= right.nbytes
-    ]
-    large = torch.zeros(4, 3, 300, 300)
-    small = max(sizes, default=0) <= right.nbytes
-    need(
-        small and numpy_bytes(lambda: answer(large, 2, 3, 5, 4, 1.5)) < large[0, 0].nbytes,
+    compare(require_tensor(result, (3, 4, 4)), right, wrong, otherwise)
+    made.sizes.pop(_storage(store), None)  # views of the store cost nothing
+    sizes = [size for size in made.sizes.values() if size >= right.nbytes]
+    small_in_torch = max(sizes, default=0) <= right.nbytes
+    large = torch.zeros(4, 3, 300, 300)  # so that a copy made through NumPy stands out
+    require(
+        small_in_torch and peak_numpy_bytes(lambda: answer(large, 2, 3, 5, 4, 1.5)) < large[0, 0].nbytes,
         "Safe, but you made a tensor larger than the crop. Crop first.",
     )
-    need(len(sizes) <= 1, "Safe, but the crop is copied twice. Multiplying makes a new tensor already.")
+    require(len(sizes) <= 1, "Safe, but the crop is copied twice. Multiplying makes a new tensor already.")
     return "One allocation, of just the size of the crop."
 
 
 def detector(answer: Any) -> str:
     class Reader:
         def __init__(self, edit: Callable[[Tensor, int], Any], missing: bool) -> None:
-            self.stored, self.edit = torch.ones(4, 2), edit
-            self.stored[0, 0] = torch.nan if missing else 1
+            self.edit = edit
+            self.stored = torch.ones(4, 2)
+            if missing:
+                self.stored[0, 0] = torch.nan
 
         def __len__(self) -> int:
             return 4
@@ -121,21 +125,25 @@ def detector(answer: Any) -> str:
         dataset = Reader(edit, missing)
         return bool(answer(dataset, dataset.stored))
 
-    caught, accused = verdict(lambda row, _: row.add_(1)), verdict(lambda row, _: row + 1)
-    need(caught or not accused, "The answer is the wrong way round. Return True if the tensor changed.")
-    need(caught, "You missed an in-place edit. Is your snapshot a real copy?")
-    need(not accused, "You accused a dataset that changes nothing.")
-    need(verdict(lambda row, i: row.add_(i == 3)), "You missed an edit of the last sample. Read them all.")
-    need(
+    caught = verdict(lambda row, _: row.add_(1))
+    accused = verdict(lambda row, _: row + 1)
+    require(caught or not accused, "The answer is the wrong way round. Return True if the tensor changed.")
+    require(caught, "You missed an in-place edit. Is your snapshot a real copy?")
+    require(not accused, "You accused a dataset that changes nothing.")
+    require(
+        verdict(lambda row, i: row.add_(1 if i == 3 else 0)),
+        "You missed an edit of the last sample. Read them all.",
+    )
+    require(
         verdict(lambda row, _: row.add_(1e-6)),
         "You missed a tiny edit. Tiny edits add up: allow no tolerance.",
     )
-    need(not verdict(lambda row, _: row, missing=True), "A stored NaN raised a false alarm.")
-    need(
+    require(not verdict(lambda row, _: row, missing=True), "A stored NaN raised a false alarm.")
+    require(
         verdict(lambda row, _: row.nan_to_num_(), missing=True),
         "You missed a NaN that was filled in with 0. Compare where the NaNs are, too.",
     )
-    need(
+    require(
         verdict(lambda row, _: np.add(row.numpy(), [1, -1], out=row.numpy())),
         "You missed a write through NumPy that leaves the sum as it was. Compare every value.",
     )
@@ -155,7 +163,7 @@ class _NewTensors(TorchFunctionMode):
         self._alive: list[Tensor] = []  # so that no address is used twice
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
+        result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor):
             self._alive.append(result)
             self.sizes[_storage(result)] = result.untyped_storage().nbytes()

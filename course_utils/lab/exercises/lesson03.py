@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from ...keypoints import KeypointLayout
-from ._judging import call, close, compare, explaining, need, parts, tensor
+from ._judging import call_on_copies, compare, explain_error, is_close, require, require_tensor, require_tuple
 
 _ONE_OFF = "Every point is one pixel too far to the right. The last column is width - 1, not width."
 
 
 def _mirrored(points: Tensor, axis_sum: int) -> Tensor:
+    """Mirror x so that its old and new values add up to `axis_sum`. The right sum is the width minus 1."""
     return torch.stack([axis_sum - points[..., 0], points[..., 1]], -1)
 
 
@@ -27,97 +28,103 @@ def mirror(answer: Any) -> str:
         otherwise = "Column 0 should go to the last column, and y should stay."
         if points.ndim == 3:
             otherwise = "Right for one face, but not for a batch. Select x with [..., 0], not [:, 0]."
-            need(tensor(call(answer, points, 30)).shape == points.shape, otherwise)
-        compare(tensor(call(answer, points, 30), points.shape), _mirrored(points, 29), wrong, otherwise)
+            require(require_tensor(call_on_copies(answer, points, 30)).shape == points.shape, otherwise)
+        compare(
+            require_tensor(call_on_copies(answer, points, 30), points.shape),
+            _mirrored(points, 29),
+            wrong,
+            otherwise,
+        )
     return "Each point stays on the pixel it marked."
 
 
 def partners(answer: Any) -> str:
     for names in (["left_eye", "nose", "right_eye"], KeypointLayout.preset("kaggle15").names):
         result = answer(list(names))
-        need(result is not None, "The result is None. Is a `return` missing?")
-        need(
+        require(result is not None, "The result is None. Is a `return` missing?")
+        require(
             not any(isinstance(entry, str) for entry in result),
             "Return the partners' indices, not their names.",
         )
-        need(
+        require(
             len(result) == len(names),
             "Give one entry for each name. A point with no side is its own partner.",
         )
         for index, right in enumerate(KeypointLayout(names).flip_index):
             found = "itself" if result[index] == index else f"entry {result[index]}"
-            need(result[index] == right, f"{names[index]} is paired with {found}, not with {names[right]}.")
+            require(
+                result[index] == right, f"{names[index]} is paired with {found}, not with {names[right]}."
+            )
     return "Left finds right, right finds left, and the middle stays."
 
 
 def flip(answer: Any) -> str:
-    image, order = torch.rand(1, 8, 12), [2, 1, 0, 4, 3]
+    image = torch.rand(1, 8, 12)
+    order = [2, 1, 0, 4, 3]
     points = 7 * torch.rand(5, 2)
     points[3] = torch.nan
-    with explaining(ValueError, "step must be", "torch cannot slice backwards with ::-1. Use .flip."):
-        new_image, row = parts(call(answer, image, points.flatten(), order), "image", "row")
+    with explain_error(ValueError, "step must be", "torch cannot slice backwards with ::-1. Use .flip."):
+        new_image, row = require_tuple(call_on_copies(answer, image, points.flatten(), order), "image", "row")
     wrong = {
         "The image is not flipped.": image,
         "The image is upside down. Flip its last dimension.": image.flip(-2),
     }
     compare(
-        tensor(new_image, what="The image"),
+        require_tensor(new_image, what="The image"),
         image.flip(-1),
         wrong,
         "The image should be mirrored left to right.",
     )
-    right = _mirrored(points, 11)
+    mirrored = _mirrored(points, 11)
+    only_x_swapped = torch.stack([mirrored[order, 0], mirrored[:, 1]], 1)
+    half_swapped = mirrored[[2, 1, 2, 4, 4]]
+    right = mirrored[order]
     wrong = {
         "Each point is on a feature, but left and right still have their old names. Index with order. "
-        "A loop that swaps at every index swaps each pair twice.": right,
-        "The x values changed places, but each y stayed behind. Reorder whole points.": torch.stack(
-            [right[order, 0], right[:, 1]], 1
-        ),
+        "A loop that swaps at every index swaps each pair twice.": mirrored,
+        "The x values changed places, but each y stayed behind. Reorder whole points.": only_x_swapped,
         "The names changed places, but the coordinates are not mirrored.": points[order],
         _ONE_OFF: _mirrored(points, 12)[order],
         "You mirrored around the height. The width is the last dimension.": _mirrored(points, 7)[order],
         "The width is not always 96. Take it from the image.": _mirrored(points, 95)[order],
-        "A swap lost one point of each pair, as in lesson 02. Index with the list.": right[[2, 1, 2, 4, 4]],
-        "A missing point became a number. Leave NaN as it is.": right[order].nan_to_num(),
+        "A swap lost one point of each pair, as in lesson 02. Index with the list.": half_swapped,
+        "A missing point became a number. Leave NaN as it is.": right.nan_to_num(),
     }
     otherwise = "The row is off. Make it (K, 2), reorder whole points, mirror x, and flatten it again."
-    compare(tensor(row, (10,), "The row").reshape(5, 2), right[order], wrong, otherwise)
+    compare(require_tensor(row, (10,), "The row").reshape(5, 2), right, wrong, otherwise)
     return "Pixels, coordinates and names: all three parts."
 
 
 def loss(answer: Any) -> str:
-    prediction, target = torch.rand(2, 3, 2, requires_grad=True), 5 * torch.rand(2, 3, 2)
+    prediction = torch.rand(2, 3, 2, requires_grad=True)
+    target = 5 * torch.rand(2, 3, 2)
     target[0, 1:] = torch.nan
-    result = tensor(call(answer, prediction, target), (), "The loss")
-    need(
+    result = require_tensor(call_on_copies(answer, prediction, target), (), "The loss")
+    require(
         result.isfinite(),
         "The loss is NaN. Multiplying by zero does not remove a NaN: leave those entries out.",
     )
     errors = (prediction - target).square()
+    mean_over_all = errors.nansum() / errors.numel()
+    zero_filled = (prediction - target.nan_to_num()).square().mean()
     wrong = {
-        "You divided by all the coordinates, so missing labels make the loss look small.": errors.nansum()
-        / 12,
-        "You filled the gaps with zeros, which pulls those points into the corner.": (
-            prediction - target.nan_to_num()
-        )
-        .square()
-        .mean(),
+        "You divided by all the coordinates, so missing labels make the loss look small.": mean_over_all,
+        "You filled the gaps with zeros, which pulls those points into the corner.": zero_filled,
         "You dropped the whole face, with its known points. Drop single coordinates.": errors[1].mean(),
         "That is the sum. Divide by the number of known coordinates.": errors.nansum(),
     }
     compare(
         result, errors.nanmean(), wrong, "The loss should be the mean squared error of the known coordinates."
     )
-    need(result.requires_grad, "The loss has no gradient. Do not detach the prediction.")
+    require(result.requires_grad, "The loss has no gradient. Do not detach the prediction.")
     (gradient,) = torch.autograd.grad(result, prediction)
-    need(
+    require(
         gradient.isfinite().all(), "The loss is right, but its gradient holds NaN. Select before you square."
     )
-    empty = tensor(
-        answer(prediction, torch.full_like(target, torch.nan)), what="With nothing known, the loss"
-    )
-    need(close(empty, 0), "With no known coordinate, the loss should be 0. Do not divide by zero.")
-    need(
+    all_missing = torch.full_like(target, torch.nan)
+    empty = require_tensor(answer(prediction, all_missing), what="With nothing known, the loss")
+    require(is_close(empty, 0), "With no known coordinate, the loss should be 0. Do not divide by zero.")
+    require(
         empty.requires_grad,
         "With no known coordinate, backward() would raise: that 0 is a new tensor. "
         "Compute it from the prediction.",
@@ -134,7 +141,12 @@ def quarter_turn(answer: Any) -> str:
         "That turns clockwise. The top right corner should go to the top left.": torch.stack([11 - y, x], 1),
     }
     otherwise = "Try the corners: (width - 1, 0) goes to (0, 0), and (0, 0) to (0, width - 1)."
-    compare(tensor(call(answer, points, 12), (4, 2)), torch.stack([y, 11 - x], 1), wrong, otherwise)
+    compare(
+        require_tensor(call_on_copies(answer, points, 12), (4, 2)),
+        torch.stack([y, 11 - x], 1),
+        wrong,
+        otherwise,
+    )
     return "Right, and no names change: a turn is not a mirror."
 
 

@@ -7,60 +7,75 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._judging import call, close, compare, explaining, need, parts, tensor
+from ._judging import call_on_copies, compare, explain_error, is_close, require, require_tensor, require_tuple
 
 
 def crops(answer: Any) -> str:
-    mask = torch.arange(35).view(5, 7)
+    mask = torch.arange(35).view(5, 7)  # each pixel holds its own position
     image = torch.stack([mask, mask]).float()
     too_far = (
         "A patch ran over the edge and is too small. top goes up to H - size and left up to W - size. "
         "Unlike torch's, Python's randint includes its upper limit."
     )
-    with explaining(RuntimeError, "equal size", too_far):
-        patches, pieces = parts(call(answer, image, mask, 3, 400), "patches", "masks")
-    tensor(patches, (400, 2, 3, 3), "The stack of patches")
-    need(
-        tensor(pieces, what="The stack of masks").shape != (400, 5, 7),
+    with explain_error(RuntimeError, "equal size", too_far):
+        patches, pieces = require_tuple(call_on_copies(answer, image, mask, 3, 400), "patches", "masks")
+    require_tensor(patches, (400, 2, 3, 3), "The stack of patches")
+    require(
+        require_tensor(pieces, what="The stack of masks").shape != (400, 5, 7),
         "The masks were not cut. torchvision passes over a second plain tensor: slice both yourself.",
     )
-    tensor(pieces, (400, 3, 3), "The stack of masks")
-    need(close(patches[:, 0], pieces), "Patches and masks are cut at different places. Draw each place once.")
-    need(
-        close(pieces - pieces[:, :1, :1], mask[:3, :3].expand(400, 3, 3)),
+    require_tensor(pieces, (400, 3, 3), "The stack of masks")
+    require(
+        is_close(patches[:, 0], pieces),
+        "Patches and masks are cut at different places. Draw each place once.",
+    )
+    require(
+        is_close(pieces - pieces[:, :1, :1], mask[:3, :3].expand(400, 3, 3)),
         "A patch should be one solid square.",
     )
     corners = {divmod(int(corner), 7) for corner in pieces[:, 0, 0]}
-    need(len(corners) > 1, "All the patches come from one place. Draw a place for each.")
-    tops, lefts = (max(values) for values in zip(*corners, strict=True))
-    need(lefts > 2, "The right of a wide image is never reached. Draw left from the width.")
-    need(
-        (tops, lefts) == (2, 4),
+    require(len(corners) > 1, "All the patches come from one place. Draw a place for each.")
+    max_top = max(top for top, _ in corners)
+    max_left = max(left for _, left in corners)
+    require(max_left > 2, "The right of a wide image is never reached. Draw left from the width.")
+    require(
+        max_top == 2 and max_left == 4,
         "No patch touches the bottom or right edge. randint leaves out its upper limit.",
     )
-    need(len(corners) == 15, "Some places never come up. Draw top and left independently, starting from 0.")
+    require(
+        len(corners) == 15, "Some places never come up. Draw top and left independently, starting from 0."
+    )
     return "Any place can come up, and each mask belongs to its patch."
 
 
 def fold(answer: Any) -> str:
-    masks, labels = torch.arange(24).view(2, 3, 2, 2), torch.tensor([5, 8])
+    masks = torch.arange(24).view(2, 3, 2, 2)
+    labels = torch.tensor([5, 8])
     patches = masks[:, :, None].float()
-    images, pieces, repeated = parts(call(answer, patches, masks, labels), "patches", "masks", "labels")
-    tensor(images, (6, 1, 2, 2), "The folded batch")
-    need(close(images[:, 0], tensor(pieces, (6, 2, 2), "The folded masks")), "Fold masks and patches alike.")
-    need(close(pieces.flatten().sort().values, masks.flatten()), "Every patch should appear exactly once.")
-    wrong = {
-        "The labels alternate, but each image's patches lie together. repeat tiles the list.": labels.repeat(
-            3
-        )
-    }
-    need(
-        tensor(repeated, what="The labels").shape != (4,),
+    images, pieces, repeated = require_tuple(
+        call_on_copies(answer, patches, masks, labels), "patches", "masks", "labels"
+    )
+    require_tensor(images, (6, 1, 2, 2), "The folded batch")
+    require(
+        is_close(images[:, 0], require_tensor(pieces, (6, 2, 2), "The folded masks")),
+        "Fold masks and patches alike.",
+    )
+    require(
+        is_close(pieces.flatten().sort().values, masks.flatten()), "Every patch should appear exactly once."
+    )
+    tiled = labels.repeat(3)
+    wrong = {"The labels alternate, but each image's patches lie together. repeat tiles the list.": tiled}
+    require(
+        require_tensor(repeated, what="The labels").shape != (4,),
         "You repeated each label B times. An image has P patches, which is dimension 1.",
     )
-    right = labels[pieces[:, 0, 0].long() // 12]
+    source_images = pieces[:, 0, 0].long() // 12  # each image's masks hold 12 consecutive numbers
+    right = labels[source_images]
     compare(
-        tensor(repeated, (6,), "The labels"), right, wrong, "Each patch needs the label of its own image."
+        require_tensor(repeated, (6,), "The labels"),
+        right,
+        wrong,
+        "Each patch needs the label of its own image.",
     )
     return "Every patch has its own mask and its image's label."
 
@@ -69,7 +84,7 @@ def average(answer: Any) -> str:
     calls = []
 
     def model(batch: Tensor) -> Tensor:
-        need(batch.ndim == 4, f"The model takes (N, C, h, w), but got {tuple(batch.shape)}. Fold first.")
+        require(batch.ndim == 4, f"The model takes (N, C, h, w), but got {tuple(batch.shape)}. Fold first.")
         calls.append(len(batch))
         return batch.flatten(1).abs()
 
@@ -85,8 +100,13 @@ def average(answer: Any) -> str:
         "That is the sum over the crops. Take the mean.": scores.softmax(2).sum(1),
     }
     otherwise = "Take the softmax over the classes, then the mean over each image's crops."
-    compare(tensor(call(answer, model, stack), (2, 4)), scores.softmax(2).mean(1), wrong, otherwise)
-    need(
+    compare(
+        require_tensor(call_on_copies(answer, model, stack), (2, 4)),
+        scores.softmax(2).mean(1),
+        wrong,
+        otherwise,
+    )
+    require(
         len(calls) == 1, f"The values are right, but the model ran {len(calls)} times. Fold, and run it once."
     )
     return "One forward pass, and one vote for each image."
@@ -102,21 +122,25 @@ def remix(answer: Any) -> str:
 
     stream = iter(answer(source(), 3))
     batches = [next(stream)]
-    need(len(read) <= 4, "You read all the batches before yielding one. Hold only `group` of them at a time.")
+    require(
+        len(read) <= 4, "You read all the batches before yielding one. Hold only `group` of them at a time."
+    )
     batches += itertools.islice(stream, 50)
-    need(all(close(x.flatten(), y) for x, y in batches), "Patches and labels were shuffled separately.")
+    require(all(is_close(x.flatten(), y) for x, y in batches), "Patches and labels were shuffled separately.")
     seen = torch.cat([labels for _, labels in batches])
-    need(
-        close(seen.sort().values, range(56)),
+    require(
+        is_close(seen.sort().values, range(56)),
         "Patches were lost or repeated. Is the last, short group yielded?",
     )
-    need(all(len(labels) == 8 for _, labels in batches), "The batches should keep their original size.")
-    need(
-        len((batches[0][1] // 8).unique()) > 1,
+    require(all(len(labels) == 8 for _, labels in batches), "The batches should keep their original size.")
+    _, first_labels = batches[0]
+    source_batches = (first_labels // 8).unique()
+    require(
+        len(source_batches) > 1,
         "A batch still comes from one image. Shuffle patches, not batches.",
     )
     again = list(itertools.islice(answer(list(source()), 3), 8))
-    need(
+    require(
         len(again) == 7,
         "Given a list or a DataLoader, it starts again for each group and never ends. Call iter() once.",
     )

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._judging import Mistake, call, close, compare, need, parts, tensor
+from ._judging import Mistake, call_on_copies, compare, is_close, require, require_tensor, require_tuple
 
 
 def pace(answer: Any) -> str:
@@ -29,8 +29,9 @@ def pace(answer: Any) -> str:
 
 def fold(answer: Any) -> str:
     mean, std = torch.tensor([0.5, 0.4, 0.3]), torch.tensor([0.2, 0.25, 0.5])
-    gain, offset = parts(call(answer, mean, std), "gain", "offset")
-    gain, offset = tensor(gain, what="The gain").flatten(), tensor(offset, what="The offset").flatten()
+    gain, offset = require_tuple(call_on_copies(answer, mean, std), "gain", "offset")
+    gain = require_tensor(gain, what="The gain").flatten()
+    offset = require_tensor(offset, what="The offset").flatten()
     wrong = {
         "The gain must divide by 255 as well.": 1 / std,
         "The gain must divide by std. Mind the brackets: 1 / 255 * std multiplies by it.": std / 255,
@@ -49,33 +50,41 @@ def fold(answer: Any) -> str:
 
 
 def kernel(answer: Any) -> str:
-    random = np.random.default_rng(0)
-    images, tables = random.integers(256, size=(3, 2, 7, 9), dtype=np.uint8), random.random((3, 2, 256), "f")
-    tops, lefts = np.array([0, 3, 2]), np.array([4, 0, 1])
+    rng = np.random.default_rng(0)
+    images = rng.integers(256, size=(3, 2, 7, 9), dtype=np.uint8)
+    tables = rng.random((3, 2, 256), dtype=np.float32)
+    tops = np.array([0, 3, 2])
+    lefts = np.array([4, 0, 1])
 
     def run(function: Any, flip: bool) -> np.ndarray:
-        out, flips = np.full((3, 2, 4, 5), np.nan, np.float32), np.array([flip, False, flip])
+        out = np.full((3, 2, 4, 5), np.nan, np.float32)
+        flips = np.array([flip, False, flip])
         given = images.copy()
         function(given, tops.copy(), lefts.copy(), flips, tables.copy(), out)
-        need(np.array_equal(given, images), "The kernel wrote into `images`, which is the stored data.")
-        need(not np.isnan(out).all(), "`out` is untouched. Assign to its elements; do not make a new array.")
-        need(not np.isnan(out).any(), "Parts of `out` were never written. Loop over all of its shape.")
+        require(np.array_equal(given, images), "The kernel wrote into `images`, which is the stored data.")
+        require(
+            not np.isnan(out).all(), "`out` is untouched. Assign to its elements; do not make a new array."
+        )
+        require(not np.isnan(out).any(), "Parts of `out` were never written. Loop over all of its shape.")
         return out
 
-    def crops(source: Any = images, ys: Any = tops, xs: Any = lefts, rows: Any = tables) -> np.ndarray:
-        cut = np.stack([source[b, :, ys[b] : ys[b] + 4, xs[b] : xs[b] + 5] for b in range(3)])
-        return np.take_along_axis(rows, cut.reshape(3, 2, -1), 2).reshape(cut.shape)
+    def crops(images: Any = images, tops: Any = tops, lefts: Any = lefts, tables: Any = tables) -> np.ndarray:
+        """The right result without flips. Replacing an argument gives the result of a known mistake."""
+        cut = np.stack([images[b, :, tops[b] : tops[b] + 4, lefts[b] : lefts[b] + 5] for b in range(3)])
+        return np.take_along_axis(tables, cut.reshape(3, 2, -1), 2).reshape(cut.shape)
 
-    plain = getattr(answer, "py_func", answer)  # as Python first, where a wrong index does no harm
-    kept, some = crops(), np.array([True, False, True])[:, None, None, None]
-    flipped = np.where(some, kept[..., ::-1], kept)
+    # The kernel runs as plain Python first, where a wrong index raises an error and does no harm.
+    plain = getattr(answer, "py_func", answer)
+    kept = crops()
+    is_flipped = np.array([True, False, True])[:, None, None, None]
+    flipped = np.where(is_flipped, kept[..., ::-1], kept)
+    identity_tables = np.broadcast_to(np.arange(256), (3, 2, 256))
+    whole_image_flipped = np.where(is_flipped, crops(images[..., ::-1]), kept)
     try:
         wrong = {
             "Every crop is at the top left. Add tops[b] and lefts[b].": crops(images, 0 * tops, 0 * lefts),
-            "Every image got the first image's table.": crops(rows=tables[[0, 0, 0]]),
-            "The pixels were copied, but not looked up.": crops(
-                rows=np.broadcast_to(np.arange(256), (3, 2, 256))
-            ),
+            "Every image got the first image's table.": crops(tables=tables[[0, 0, 0]]),
+            "The pixels were copied, but not looked up.": crops(tables=identity_tables),
         }
         compare(
             run(plain, False), kept, wrong, "Without a flip, pixel (y, x) comes from (top + y, left + x)."
@@ -83,10 +92,8 @@ def kernel(answer: Any) -> str:
         wrong = {
             "Nothing is flipped.": kept,
             "All the images follow one entry of flips.": kept[..., ::-1].copy(),
-            "The flip is upside down. Mirror x.": np.where(some, kept[..., ::-1, :], kept),
-            "The whole image is mirrored. Mirror within the crop.": np.where(
-                some, crops(images[..., ::-1]), kept
-            ),
+            "The flip is upside down. Mirror x.": np.where(is_flipped, kept[..., ::-1, :], kept),
+            "The whole image is mirrored. Mirror within the crop.": whole_image_flipped,
         }
         compare(run(plain, True), flipped, wrong, "In a flipped crop, x comes from the crop's width - 1 - x.")
     except IndexError as error:
@@ -94,7 +101,7 @@ def kernel(answer: Any) -> str:
             f"An index left its array ({error}). Compiled, that would go unnoticed. Loop over the shape of "
             "`out`, and mirror with width - 1 - x."
         ) from None
-    need(plain is not answer, "The result is right, but it is plain Python. Keep @numba.njit above it.")
+    require(plain is not answer, "The result is right, but it is plain Python. Keep @numba.njit above it.")
     from numba.core.errors import TypingError  # here, so that listing the checks does not load numba
 
     try:
@@ -105,12 +112,13 @@ def kernel(answer: Any) -> str:
             "The result is right in Python, but numba cannot compile it. It knows loops, numbers and much of "
             f"NumPy, but no torch, and no helper without @numba.njit. It says: {reason}"
         ) from None
-    need(close(compiled, flipped), "Compiled, the kernel gives another result than in Python.")
+    require(is_close(compiled, flipped), "Compiled, the kernel gives another result than in Python.")
     return "One read and one write for each pixel."
 
 
 def by_operation(answer: Any) -> str:
-    images, choices = torch.rand(12, 3, 2, 2), torch.tensor([2, 0, 0, 2, 3, 0, 2, 2, 3, 0, 3, 2])
+    images = torch.rand(12, 3, 2, 2)
+    choices = torch.tensor([2, 0, 0, 2, 3, 0, 2, 2, 3, 0, 3, 2])
     seen: list[int] = []
 
     def operation(amount: int) -> Any:
@@ -121,15 +129,15 @@ def by_operation(answer: Any) -> str:
         return add
 
     right = images + 1 + choices.view(-1, 1, 1, 1)
-    result = tensor(call(answer, images, choices, [operation(k + 1) for k in range(4)]), images.shape)
-    wrong = {
-        "The images come back grouped by operation. Put each in its place.": right[
-            choices.argsort(stable=True)
-        ]
-    }
+    operations = [operation(choice + 1) for choice in range(4)]
+    result = require_tensor(call_on_copies(answer, images, choices, operations), images.shape)
+    grouped = right[choices.argsort(stable=True)]
+    wrong = {"The images come back grouped by operation. Put each in its place.": grouped}
     compare(result, right, wrong, "Image i should go through operations[choices[i]], and no other.")
-    need(len(seen) <= 4, "The result is right, but an operation is called for every image. Call each once.")
-    need(sum(seen) == len(images), "Every operation ran on the whole batch. Give it only its own images.")
+    require(
+        len(seen) <= 4, "The result is right, but an operation is called for every image. Call each once."
+    )
+    require(sum(seen) == len(images), "Every operation ran on the whole batch. Give it only its own images.")
     return "One call for each operation, and no wasted work."
 
 

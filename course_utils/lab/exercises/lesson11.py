@@ -8,13 +8,22 @@ from torch.utils.data import DataLoader
 
 from ...keypoints import KeypointLayout
 from ...workers import portable
-from ._judging import call, close, compare, need, numpy_bytes, parts, tensor
+from ._judging import (
+    call_on_copies,
+    compare,
+    is_close,
+    peak_numpy_bytes,
+    require,
+    require_tensor,
+    require_tuple,
+)
 
 
 def shift(answer: Any) -> str:
-    image, points = torch.zeros(1, 96, 96), 20 + 50 * torch.rand(15, 2)
+    image = torch.zeros(1, 96, 96)
     image[0, 40, 30] = 1
-    moved, new_points = parts(call(answer, image, points, 3, -2), "image", "points")
+    points = 20 + 50 * torch.rand(15, 2)
+    moved, new_points = require_tuple(call_on_copies(answer, image, points, 3, -2), "image", "points")
     wrong = {"The image did not move.": image, "dx moves columns, and dy rows.": image.roll((3, -2), (1, 2))}
     compare(moved, image.roll((-2, 3), (1, 2)), wrong, "The image should move dx to the right and dy down.")
     wrong = {"The points did not move.": points, "A point is (x, y).": points + torch.tensor([-2, 3])}
@@ -23,10 +32,12 @@ def shift(answer: Any) -> str:
 
 
 def mirror(answer: Any) -> str:
-    image, points = torch.rand(1, 96, 96), 95 * torch.rand(15, 2)
-    flipped, new_points = parts(call(answer, image, points), "image", "points")
-    need(close(flipped, image.flip(-1)), "The image should be mirrored left to right.")
-    order, mirrored = KeypointLayout.preset("kaggle15").flip_index, (points - torch.tensor([95, 0])).abs()
+    image = torch.rand(1, 96, 96)
+    points = 95 * torch.rand(15, 2)
+    flipped, new_points = require_tuple(call_on_copies(answer, image, points), "image", "points")
+    require(is_close(flipped, image.flip(-1)), "The image should be mirrored left to right.")
+    order = KeypointLayout.preset("kaggle15").flip_index
+    mirrored = torch.stack([95 - points[:, 0], points[:, 1]], 1)
     wrong = {
         "The points are mirrored, but the left eye still has the right eye's label.": mirrored,
         "The points came back as they were. A transform moves them only if they are KeyPoints.": points,
@@ -40,6 +51,8 @@ def mirror(answer: Any) -> str:
 
 
 class _Throws:
+    """A dataset whose every sample is 150 throws of (dx, dy, flip), as one flat list."""
+
     def __init__(self, dice: Any) -> None:
         self.dice = dice
 
@@ -49,35 +62,39 @@ class _Throws:
 
 def dice(answer: Any) -> str:
     def reach(throws: torch.Tensor) -> list[float]:
-        return [throws[..., :2].min().item(), throws[..., :2].max().item()]
+        shifts = throws[..., :2]
+        return [shifts.min().item(), shifts.max().item()]
 
-    dx, dy, _ = parts(answer().throw(), "dx", "dy", "flip")
-    need(
+    dx, dy, _ = require_tuple(answer().throw(), "dx", "dy", "flip")
+    require(
         not any(torch.as_tensor(x).is_floating_point() or torch.as_tensor(x).ndim for x in (dx, dy)),
         f"dx and dy should each be one integer, but are {dx!r} and {dy!r}.",
     )
     throws = _Throws(answer())
     loader = DataLoader(
-        portable(throws), None, sampler=[0, 1], num_workers=2, persistent_workers=True, timeout=120
+        portable(throws), batch_size=None, sampler=[0, 1], num_workers=2, persistent_workers=True, timeout=120
     )
     before = torch.tensor(list(loader)).view(2, -1, 3)
-    need(not close(*before), "Both workers throw the same numbers. Do not keep a generator in the dice.")
-    need(reach(before) == [-2, 2], f"At first the shifts should span -2 to 2, not {reach(before)}.")
-    need(not close(before[..., 0], before[..., 1]), "dx and dy are always equal. Draw each for itself.")
-    need(0.35 < before[..., 2].mean() < 0.65, "The flag should be true about half of the time.")
+    require(
+        not is_close(before[0], before[1]),
+        "Both workers throw the same numbers. Do not keep a generator in the dice.",
+    )
+    require(reach(before) == [-2, 2], f"At first the shifts should span -2 to 2, not {reach(before)}.")
+    require(not is_close(before[..., 0], before[..., 1]), "dx and dy are always equal. Draw each for itself.")
+    require(0.35 < before[..., 2].mean() < 0.65, "The flag should be true about half of the time.")
     throws.dice.set_reach(5)
     after = reach(torch.tensor(list(loader)).view(2, -1, 3))
-    need(after != [-2, 2], "The running workers still have the old reach. Keep it in shared memory.")
-    need(after == [-5, 5], f"At a reach of 5 the shifts should span -5 to 5, not {after}.")
+    require(after != [-2, 2], "The running workers still have the old reach. Keep it in shared memory.")
+    require(after == [-5, 5], f"At a reach of 5 the shifts should span -5 to 5, not {after}.")
     return "Each worker has its own numbers, and hears of a new reach."
 
 
 def colour(answer: Any) -> str:
     images = torch.tensor([0.3, 0.5]).repeat(300, 1, 4, 2)
-    result = tensor(call(answer, images), images.shape)
-    need(not close(result, images), "Nothing changed.")
-    need(len(result.unique(dim=0)) > 1, "The whole batch got one draw.")
-    need(close(result[:, :, 0], result[:, :, 1]), "Equal pixels of one image should stay equal.")
+    result = require_tensor(call_on_copies(answer, images), images.shape)
+    require(not is_close(result, images), "Nothing changed.")
+    require(len(result.unique(dim=0)) > 1, "The whole batch got one draw.")
+    require(is_close(result[:, :, 0], result[:, :, 1]), "Equal pixels of one image should stay equal.")
     brightness = result.mean((1, 2, 3)) / 0.4
     contrast = (result[:, 0, 0, 1] - result[:, 0, 0, 0]) / 0.2 / brightness
     for name, factors, advice in (
@@ -85,20 +102,20 @@ def colour(answer: Any) -> str:
         ("contrast", contrast, " Each face needs its own, applied around the face's mean."),
     ):
         low, high = factors.min().item(), factors.max().item()
-        need(
+        require(
             0.79 < low < 0.85 and 1.15 < high < 1.21,
             f"The {name} should span the factors 0.8 to 1.2, not {low:.2f} to {high:.2f}.{advice}",
         )
     return "Every face has its own draw."
 
 
-class _Largest(TorchFunctionMode):
-    """The size of the largest new tensor."""
+class _LargestTensor(TorchFunctionMode):
+    """Records the number of values in the largest tensor that torch makes, not counting views."""
 
     values = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
+        result = func(*args, **(kwargs or {}))
         if isinstance(result, torch.Tensor) and result._base is None:
             self.values = max(self.values, result.numel())
         return result
@@ -107,13 +124,18 @@ class _Largest(TorchFunctionMode):
 def fetch(answer: Any) -> str:
     images = torch.randint(256, (20, 1, 6, 6), dtype=torch.uint8)
     wrong = {"The face should be scaled to 0 to 1.": images[7]}
-    compare(call(answer, images, 7), images[7] / 255, wrong, "Return image number `index`, from 0 to 1.")
-    with _Largest() as largest:
+    compare(
+        call_on_copies(answer, images, 7), images[7] / 255, wrong, "Return image number `index`, from 0 to 1."
+    )
+    with _LargestTensor() as largest:
         face = answer(images, 7)
-    need(tensor(face).dtype == torch.float32, f"The network needs torch.float32, not {face.dtype}.")
-    many = images.repeat(2000, 1, 1, 1)
-    cheap = largest.values <= images[7].numel() and numpy_bytes(lambda: answer(many, 7)) < many.numel()
-    need(cheap, "The result is right, but all the images are still converted.")
+    require(
+        require_tensor(face).dtype == torch.float32, f"The network needs torch.float32, not {face.dtype}."
+    )
+    small_in_torch = largest.values <= images[7].numel()
+    many = images.repeat(2000, 1, 1, 1)  # so that a conversion through NumPy stands out
+    cheap = small_in_torch and peak_numpy_bytes(lambda: answer(many, 7)) < many.numel()
+    require(cheap, "The result is right, but all the images are still converted.")
     return "One face costs one face."
 
 

@@ -28,7 +28,8 @@ def always_drops_one(dataset, size, drop_last):
 def wrapper(read):
     class Wrapper:
         def __init__(self, dataset, transform):
-            self.dataset, self.transform = dataset, transform
+            self.dataset = dataset
+            self.transform = transform
 
         def __getitem__(self, index):
             return read(self.dataset[index], self.transform)
@@ -48,7 +49,8 @@ def losses(combine, keep=torch.detach):
 def padder(real, front=False):
     def collate(images):
         def grown(x):
-            rows, columns = 4 - x.shape[-2], 5 - x.shape[-1]
+            rows = 4 - x.shape[-2]
+            columns = 5 - x.shape[-1]
             return pad(x, (columns, 0, rows, 0) if front else (0, columns, 0, rows))
 
         return default_collate([(grown(x), grown(real(x))) for x in images])

@@ -62,7 +62,8 @@ def anywhere(height, width, size):
 def remixer(labels_too=True, keep_last=True):
     def remix(batches, group):
         held = []
-        for batch in itertools.chain(batches, [None] * keep_last):
+        end_marker = [None] if keep_last else []
+        for batch in itertools.chain(batches, end_marker):
             held += [batch] if batch else []
             if held and (len(held) == group or batch is None):
                 x, y = (torch.cat(part) for part in zip(*held, strict=True))

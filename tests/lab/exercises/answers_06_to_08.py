@@ -16,7 +16,8 @@ def sampler(fault=None):
     class Sampler:
         def __init__(self, indices, batch_size, drop_last, low, high, seed):
             self.batches = BatchSampler(indices, batch_size, drop_last)
-            self.rng, self.bounds = random if fault == "global" else random.Random(seed), (low, high)
+            self.rng = random if fault == "global" else random.Random(seed)
+            self.bounds = (low, high)
 
         def __iter__(self):
             if fault == "reseeds":
@@ -48,7 +49,8 @@ def pixel_batches(count):
 def subset(translate):
     class KeyedSubset:
         def __init__(self, dataset, indices):
-            self.dataset, self.indices = dataset, indices
+            self.dataset = dataset
+            self.indices = indices
 
         def __getitem__(self, key):
             return self.dataset[self.indices[key] if isinstance(key, int) else translate(self.indices, *key)]
@@ -98,7 +100,8 @@ def each_image(x):
 
 def flipper(coins, same=True):
     def flip(images, masks, p):
-        chosen, results = coins(len(images), p), []
+        chosen = coins(len(images), p)
+        results = []
         for batch in (images.clone(), masks.clone()):
             batch[chosen] = batch[chosen].flip(-1)
             results.append(batch)

@@ -47,7 +47,8 @@ def grouped(images, choices, operations):
 
 def shard(pad=True, key=lambda epoch, rank: epoch):
     def indices(count, epoch, rank, ranks):
-        order, each = random.Random(key(epoch, rank)).sample(range(count), count), -(-count // ranks)
+        order = random.Random(key(epoch, rank)).sample(range(count), count)
+        each = -(-count // ranks)
         return (order * 2 if pad else order)[rank * each : (rank + 1) * each]
 
     return indices
@@ -67,15 +68,18 @@ def resuming(
     class Sampler:
         def __init__(self, plan, done):
             places = [(epoch, step) for epoch in range(6) for step in range(len(plan(epoch)))]
-            self.plan, (self.epoch, self.skip) = plan, places[done + shift]
+            self.plan = plan
+            (self.epoch, self.skip) = places[done + shift]
             if equal:
                 self.epoch, self.skip = divmod(done, len(plan(0)))
             if late and done and not self.skip:
-                self.epoch, self.skip = self.epoch - 1, 99
+                self.epoch = self.epoch - 1
+                self.skip = 99
 
         def batches(self):
             batches = self.plan(self.epoch)[0 if restart else self.skip :]
-            self.epoch, self.skip = self.epoch + move_on, 0 if once else self.skip
+            self.epoch = self.epoch + move_on
+            self.skip = 0 if once else self.skip
             return batches
 
         def lazily(self):
@@ -93,7 +97,9 @@ class OwnIterator:
     """`iter` changes nothing, but `next` goes on after the end. It also plans far ahead."""
 
     def __init__(self, plan, done):
-        self.plan, self.epoch, self.step = [plan(epoch) for epoch in range(100)].__getitem__, 0, done
+        self.plan = [plan(epoch) for epoch in range(100)].__getitem__
+        self.epoch = 0
+        self.step = done
         while self.step >= len(plan(self.epoch)):
             self.epoch, self.step = self.epoch + 1, self.step - len(plan(self.epoch))
 
@@ -102,7 +108,8 @@ class OwnIterator:
 
     def __next__(self):
         if self.step == len(self.plan(self.epoch)):
-            self.epoch, self.step = self.epoch + 1, 0
+            self.epoch = self.epoch + 1
+            self.step = 0
             raise StopIteration
         self.step += 1
         return self.plan(self.epoch)[self.step - 1]
@@ -136,13 +143,15 @@ def reshard(
 def dice(shared=True, stored=False, top=0, kind=np.int64):
     class Dice:
         def __init__(self):
-            self.reach, self.rng = torch.tensor(2).share_memory_(), random.Random(0) if stored else None
+            self.reach = torch.tensor(2).share_memory_()
+            self.rng = random.Random(0) if stored else None
 
         def set_reach(self, reach):
             self.reach = self.reach.fill_(reach) if shared else torch.tensor(reach)
 
         def throw(self):
-            rng, reach = self.rng or random, int(self.reach)
+            rng = self.rng or random
+            reach = int(self.reach)
             return *(kind(rng.randint(-reach, reach + top)) for _ in "xy"), rng.random() < 0.5
 
     return Dice

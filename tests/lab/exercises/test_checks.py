@@ -10,6 +10,7 @@ import torch
 
 from course_utils import lab
 from course_utils.lab.exercises import judges
+from course_utils.lab.running import seed_everything
 
 # {id: (a right answer, {words that the message must hold: a wrong answer})}
 ANSWERS = {}
@@ -18,6 +19,12 @@ for path in sorted(Path(__file__).parent.glob("answers*.py")):
     module = importlib.util.module_from_spec(spec)  # not importable by name, like a notebook
     spec.loader.exec_module(module)
     ANSWERS |= module.ANSWERS
+
+
+@pytest.fixture(autouse=True)
+def short_wait_for_workers(monkeypatch):
+    """After an error in a worker, torch may wait this long for each worker before it terminates it."""
+    monkeypatch.setattr(torch.utils.data._utils, "MP_STATUS_CHECK_INTERVAL", 0.5)
 
 
 def test_the_ids_are_stable_and_each_has_answers_here():
@@ -36,7 +43,10 @@ def test_a_second_right_answer_passes(exercise):
 )
 def test_a_wrong_answer_is_told_its_mistake(exercise, words):
     result = lab.check(exercise, ANSWERS[exercise][1][words])
-    assert result.status == "wrong" and words in result.message
+    assert result.status == "wrong"
+    # An unexplained error quotes the answer's line of source, which may hold the expected words itself.
+    explanation, _, _ = result.message.partition("\n    at: ")
+    assert words in explanation
 
 
 @pytest.mark.parametrize("exercise", ANSWERS)
@@ -55,7 +65,9 @@ def test_the_resume_check_agrees_with_a_real_worker(words):
         return [[int(batch) for batch in loader] for _ in range(2)] == [[12, 13], [20, 21, 22, 23]]
 
     assert resumes(workers=0)
-    assert resumes(workers=1) == bool(lab.check("10-resume", answer)) == (words is None)
+    is_right = words is None
+    assert resumes(workers=1) == is_right
+    assert bool(lab.check("10-resume", answer)) == is_right
 
 
 def test_open_exercises_and_errors_are_reported_not_raised(capsys):
@@ -69,7 +81,9 @@ def test_open_exercises_and_errors_are_reported_not_raised(capsys):
         raise NotImplementedError("not implemented for 'Long'")
 
     assert lab.check("00-channels-last", blank).status == "open"
-    assert "Long" in lab.check("00-channels-last", unsupported).message
+    result = lab.check("00-channels-last", unsupported)
+    assert result.status == "wrong"
+    assert result.message.startswith("Your answer led to NotImplementedError: not implemented for 'Long'")
     assert "at: return image.permuet" in lab.check("00-channels-last", misspelt).message
     lab.summary()
     assert "  ✗ 00-channels-last" in capsys.readouterr().out
@@ -88,9 +102,11 @@ def test_an_unknown_id_lists_the_known_ones():
 
 
 def test_a_check_leaves_the_global_generators_alone():
-    def next_draws(between):
-        lab.setup(5)
-        between()
+    def next_draws():
         return random.random(), np.random.rand(), torch.rand(()).item()
 
-    assert next_draws(lambda: lab.check("01-loader", ANSWERS["01-loader"][0])) == next_draws(lambda: None)
+    seed_everything(5)
+    undisturbed = next_draws()
+    seed_everything(5)
+    assert lab.check("01-loader", ANSWERS["01-loader"][0])
+    assert next_draws() == undisturbed
