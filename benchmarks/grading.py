@@ -12,25 +12,32 @@ import nbformat
 
 from course_utils.lab import cli
 from course_utils.lab.grading import syllabus
-from tools.trial_class import doing, notebook, save
+from tools.trial_class import answer_that_runs, notebook, save
 
 
 def write_class(number: str, folder: Path) -> dict[str, int]:
-    """Returns the total that each student should get."""
-    first, *others = syllabus.lessons()[number].exercises
+    """Write forty submissions of one lesson, and return the total that each student should get."""
+    exercises = list(syllabus.lessons()[number].exercises)
+    full_marks = len(exercises)
+
+    def first_answer_runs(statement: str) -> nbformat.NotebookNode:
+        return notebook(number, answers=answer_that_runs(exercises[0], statement))
+
+    # For each kind: how many students hand it in, the submission, and its total.
     kinds = {
-        "solved": (24, notebook(number), 1 + len(others)),
+        "solved": (24, notebook(number), full_marks),
         "untouched": (2, notebook(number, solved=False), 0),
-        "wrong": (8, notebook(number, answers=doing(first, "return None")), len(others)),
-        "hanging": (2, notebook(number, answers=doing(first, "while True: pass")), len(others)),
-        "crashing": (2, notebook(number, answers=doing(first, "import os; os._exit(1)")), len(others)),
-        "damaged": (2, nbformat.writes(notebook(number))[:-20], 1 + len(others)),
+        "wrong": (8, first_answer_runs("return None"), full_marks - 1),
+        "hanging": (2, first_answer_runs("while True: pass"), full_marks - 1),
+        "crashing": (2, first_answer_runs("import os; os._exit(1)"), full_marks - 1),
+        "damaged": (2, nbformat.writes(notebook(number))[:-20], full_marks),
     }
     expected = {}
     for kind, (count, submission, total) in kinds.items():
         for copy in range(count):
-            save(submission, folder / f"{copy:02}-{kind}.ipynb")
-            expected[f"{copy:02}-{kind}"] = total
+            student = f"{copy:02}-{kind}"
+            save(submission, folder / f"{student}.ipynb")
+            expected[student] = total
     return expected
 
 
@@ -44,8 +51,9 @@ def main() -> None:
                 cli.main(["grade", str(Path(name, "class"))])
             seconds = time.perf_counter() - start
             with Path(name, "class-grades/marks.csv").open(encoding="utf-8-sig", newline="") as file:
-                right = sum(row["total"] == str(expected[row["student"]]) for row in csv.DictReader(file))
-        print(f"| {number} | {len(expected)} | {seconds:.0f} s | {right} |", flush=True)
+                rows = list(csv.DictReader(file))
+        right = [row for row in rows if row["total"] == str(expected[row["student"]])]
+        print(f"| {number} | {len(expected)} | {seconds:.0f} s | {len(right)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -12,16 +12,21 @@ from course_utils.lab.grading import syllabus
 
 
 def notebook(number: str, solved: bool = True, answers: Mapping[str, str] | None = None) -> NotebookNode:
-    """A lesson, solved and with its outputs or untouched, with the code of some exercise cells replaced."""
+    """Load a lesson's solution, with its outputs, or the blank learner's copy.
+
+    `answers` maps exercise ids to the code that replaces their cells.
+    """
     path = next(path for path in material.solutions() if path.name.startswith(number))
-    result: NotebookNode = nbformat.read(path if solved else material.learner_copy_of(path), as_version=4)
+    if not solved:
+        path = material.learner_copy_of(path)
+    result: NotebookNode = nbformat.read(path, as_version=4)
     for exercise, code in (answers or {}).items():
-        result.cells[position(result, exercise)].source = code
+        result.cells[cell_index(result, exercise)].source = code
     return result
 
 
-def position(lesson: NotebookNode, exercise: str) -> int:
-    """The index of an exercise's cell."""
+def cell_index(lesson: NotebookNode, exercise: str) -> int:
+    """Return the index of the cell that holds an exercise's answer."""
     name = syllabus.lessons()[exercise[:2]].exercises[exercise].answer
     definition = re.compile(rf"^(def|class) {name}\b", re.MULTILINE)
     return next(
@@ -31,12 +36,14 @@ def position(lesson: NotebookNode, exercise: str) -> int:
     )
 
 
-def doing(exercise: str, statement: str) -> dict[str, str]:
-    """An answer that only runs one statement, in the form that `notebook` takes."""
+def answer_that_runs(exercise: str, statement: str) -> dict[str, str]:
+    """Make an answer whose whole body is `statement`, in the form that `notebook` takes."""
     name = syllabus.lessons()[exercise[:2]].exercises[exercise].answer
     return {exercise: f"def {name}(*arguments, **options):\n    {statement}"}
 
 
 def save(lesson: NotebookNode | str, path: Path) -> None:
+    """Write a notebook or plain text, creating its folder."""
+    text = lesson if isinstance(lesson, str) else nbformat.writes(lesson)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(lesson if isinstance(lesson, str) else nbformat.writes(lesson), encoding="utf-8")
+    path.write_text(text, encoding="utf-8")

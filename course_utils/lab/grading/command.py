@@ -17,7 +17,7 @@ from .kernel import Cancelled, Limits
 from .marking import Outcome, mark
 from .submissions import Submission
 
-_KERNEL_MEMORY = 2e9  # torch, and the workers of a check
+_KERNEL_MEMORY = 2e9  # the bytes that a kernel needs for torch and for the workers that a check starts
 
 
 def grade(
@@ -29,53 +29,65 @@ def grade(
     step_timeout: float = 60,
     memory: float | None = None,
 ) -> bool:
-    """Whether every notebook was graded. Wrong, hanging and damaged ones count as graded."""
+    """Grade the notebooks in `folder` and write the reports. docs/grading.md describes the options.
+
+    Returns whether every notebook was graded. Wrong, hanging and damaged ones count as graded.
+    """
     if not folder.is_dir():
         raise ValueError(f"{folder} is not a folder. Put the submitted notebooks in one, unzipped.")
     if unknown := sorted(set(lessons) - set(syllabus.lessons())):
         raise ValueError(f"There is no lesson {unknown[0]}. Choose from {', '.join(syllabus.lessons())}.")
     out = _output_folder(folder, out)
-    found, passed_over = submissions.find(folder)
+    found, skipped = submissions.find(folder)
     if lessons:
-        found = _only(lessons, found)
+        found = _keep_lessons(lessons, found)
     if not any(each.lesson for each in found):
         wanted = f"lesson {' or '.join(lessons)}" if lessons else "this course"
         raise ValueError(f"{folder} holds no notebook of {wanted}. Archives must be unzipped first.")
-    numbers = sorted({*lessons, *(each.lesson.number for each in found if each.lesson)})
+    numbers = set(lessons) | {each.lesson.number for each in found if each.lesson}
+    reported_lessons = [syllabus.lessons()[number] for number in sorted(numbers)]
     out.mkdir(parents=True, exist_ok=True)
 
     cores = usable_cores()
-    free = psutil.virtual_memory().available
-    jobs = jobs or max(1, min(cores, int(free / _KERNEL_MEMORY)))
-    allowed = memory * 1e9 if memory else max(_KERNEL_MEMORY, free / (jobs + 1))
-    limits = Limits(timeout, step_timeout, allowed, threads=max(1, cores // jobs))
+    free_memory = psutil.virtual_memory().available
+    if not jobs:
+        kernels_that_fit = int(free_memory / _KERNEL_MEMORY)
+        jobs = max(1, min(cores, kernels_that_fit))
+    limits = Limits(
+        notebook_seconds=timeout,
+        step_seconds=step_timeout,
+        memory_bytes=memory * 1e9 if memory else max(_KERNEL_MEMORY, free_memory / (jobs + 1)),
+        threads=max(1, cores // jobs),
+    )
     start = time.monotonic()
     print(
         f"Grading {len(found)} submissions, {jobs} at a time. Their code runs with your rights.", flush=True
     )
-    with _cancelled_by_signals(limits.cancelled):
+    with _cancel_on_signals(limits.cancelled):
         results = _mark_all(found, jobs, limits)
-        reports.write(out, results, [syllabus.lessons()[number] for number in numbers], passed_over)
-    for path in passed_over:
+        reports.write(out, results, reported_lessons, skipped)
+    for path in skipped:
         print(f"Passed over {path}, which is no submission.")
-    left = sum(bool(each.lesson) and not outcome.verdicts for each, outcome in results.items())
+    ungraded = reports.ungraded(results)
     print(f"Wrote marks.csv, summary.md and feedback/ to {out} after {time.monotonic() - start:.0f} s.")
-    if left:
-        print(f"Not graded, and left empty in the table: {left}.")
-    return not left
+    if ungraded:
+        print(f"Not graded, and left empty in the table: {len(ungraded)}.")
+    return not ungraded
 
 
-def _only(lessons: Sequence[str], found: list[Submission]) -> list[Submission]:
-    """Without other lessons' notebooks. A student who has only those keeps a row."""
+def _keep_lessons(lessons: Sequence[str], found: list[Submission]) -> list[Submission]:
+    """Drop the notebooks of other lessons. A student who handed in only those still gets a row."""
     kept = [each for each in found if each.lesson is None or each.lesson.number in lessons]
-    absent = {each.student: each.path for each in found if all(each.student != k.student for k in kept)}
+    present = {each.student for each in kept}
+    absent = {each.student: each.path for each in found if each.student not in present}
     return kept + [Submission(path, name, notes=["This is another lesson."]) for name, path in absent.items()]
 
 
 def _mark_all(found: list[Submission], jobs: int, limits: Limits) -> reports.Results:
-    finished, printing = itertools.count(1), threading.Lock()
+    finished = itertools.count(1)
+    print_lock = threading.Lock()
 
-    def one(submission: Submission) -> Outcome:
+    def mark_one(submission: Submission) -> Outcome:
         try:
             if limits.cancelled.is_set():
                 raise Cancelled
@@ -84,25 +96,37 @@ def _mark_all(found: list[Submission], jobs: int, limits: Limits) -> reports.Res
             return Outcome(notes=["Not graded: the run was interrupted."])
         except Exception as error:  # one notebook must not cost the others their marks
             outcome = Outcome(notes=[f"Not graded: {type(error).__name__}: {error}."])
-        score = [f"{len(outcome.solved)} of {len(outcome.verdicts)}."] if outcome.verdicts else []
-        line = " ".join([f"{submission.path}:", *score, *(submission.notes + outcome.notes)[:1]])
-        with printing, contextlib.suppress(OSError):  # such as a closed pipe
-            print(f"[{next(finished)}/{len(found)}] {reports.one_line(line)}", flush=True)
+        line = _progress_line(submission, outcome)
+        with print_lock, contextlib.suppress(OSError):  # grading goes on if the output is a closed pipe
+            print(f"[{next(finished)}/{len(found)}] {line}", flush=True)
         return outcome
 
     with ThreadPoolExecutor(jobs) as pool:
-        futures = {submission: pool.submit(one, submission) for submission in found}
+        futures = {submission: pool.submit(mark_one, submission) for submission in found}
         while not all(future.done() for future in futures.values()):
             time.sleep(0.2)  # on Windows, Ctrl+C does not end a wait for a thread
     return {submission: future.result() for submission, future in futures.items()}
 
 
+def _progress_line(submission: Submission, outcome: Outcome) -> str:
+    line = f"{submission.path}:"
+    if outcome.verdicts:
+        line += f" {len(outcome.solved)} of {len(outcome.verdicts)}."
+    if notes := submission.notes + outcome.notes:
+        line += f" {notes[0]}"
+    return reports.one_line(line)
+
+
 def _output_folder(folder: Path, out: Path | None) -> Path:
-    """A folder outside the submissions that holds nothing yet, since marks may have been edited."""
+    """Choose where the reports go. The folder must be new or empty, as earlier marks may have been edited."""
     folder = folder.resolve()
     if out is None:
-        names = (f"{folder.name}-grades{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
-        return next(path for name in names if not (path := folder.parent / name).exists())
+        out = folder.parent / f"{folder.name}-grades"
+        number = 1
+        while out.exists():
+            number += 1
+            out = folder.parent / f"{folder.name}-grades-{number}"
+        return out
     if out.resolve().is_relative_to(folder):
         raise ValueError(f"--out {out} is inside the submissions, which grading never changes.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
@@ -113,17 +137,16 @@ def _output_folder(folder: Path, out: Path | None) -> Path:
 
 
 @contextlib.contextmanager
-def _cancelled_by_signals(cancelled: threading.Event) -> Iterator[None]:
+def _cancel_on_signals(cancelled: threading.Event) -> Iterator[None]:
+    """Make Ctrl+C and similar signals set `cancelled`, so that the marks so far can still be written."""
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    if threading.current_thread() is not threading.main_thread():
-        numbers = []
-    before = {
-        number: signal.signal(number, lambda *_: cancelled.set())
-        for number in numbers
-        if signal.getsignal(number) is not signal.SIG_IGN  # as under nohup
-    }
+    old_handlers = {}
+    if threading.current_thread() is threading.main_thread():  # no other thread may set a handler
+        for number in numbers:
+            if signal.getsignal(number) is not signal.SIG_IGN:  # what nohup ignores stays ignored
+                old_handlers[number] = signal.signal(number, lambda *_: cancelled.set())
     try:
         yield
     finally:
-        for number, handler in before.items():
+        for number, handler in old_handlers.items():
             signal.signal(number, handler)

@@ -1,4 +1,4 @@
-"""The grader's end inside a kernel. It is set up before any submitted code runs."""
+"""The part of the grader that runs inside the kernel. It is imported before any submitted code runs."""
 
 import json
 import sys
@@ -16,13 +16,13 @@ def prepare(lesson: str) -> None:
 
 
 def examine(exercise: str, expression: str) -> str:
-    """The status and the message, as JSON."""
+    """Check the answer that `expression` names in the notebook. Returns `[status, message]` as JSON."""
     try:
         answer = eval(expression, vars(sys.modules["__main__"]))
     except Exception as error:
         return json.dumps(["missing", f"The answer `{expression}` was not found: {error}."])
     try:
         result = verdict(exercise, _judges[exercise], answer)
-    except BaseException as error:
+    except BaseException as error:  # such as SystemExit, which `verdict` lets through
         return json.dumps(["wrong", f"Your answer raised {type(error).__name__}."])
     return json.dumps([result.status, result.message[:2000]])

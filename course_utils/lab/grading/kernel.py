@@ -17,21 +17,25 @@ from typing import Any
 import psutil
 from jupyter_client.blocking.client import BlockingKernelClient
 
-_MARKER = "COURSE_UTILS_SCRATCH"  # inherited by whatever the kernel starts
-_POLL = 0.2
+# Every process that the kernel starts inherits this variable, so even a detached one can be found.
+_MARKER_VARIABLE = "COURSE_UTILS_SCRATCH"
+_POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
 class Limits:
-    notebook: float  # seconds
-    step: float
-    memory: float  # bytes, for any one process
+    notebook_seconds: float
+    step_seconds: float  # for one statement or one check
+    memory_bytes: float  # for any one process
     threads: int
     cancelled: threading.Event = field(default_factory=threading.Event)
 
 
-class Stopped(Exception):
-    """The kernel is of no more use. The text completes "It ..."."""
+class KernelFailure(Exception):
+    """The kernel crashed or broke a limit, and cannot be used again.
+
+    The message is a sentence without its subject, such as "crashed the kernel".
+    """
 
 
 class Cancelled(Exception):
@@ -44,48 +48,52 @@ class Kernel:
         # A short name, because workers put sockets below it, and a socket's path is limited.
         self._scratch = tempfile.TemporaryDirectory(prefix="cu", ignore_cleanup_errors=True)
         scratch = self._scratch.name
-        self.folder, self._connection = Path(scratch, "work"), Path(scratch, "kernel.json")
+        self._connection_file = Path(scratch, "kernel.json")
+        self.folder = Path(scratch, "work")
         self.folder.mkdir()
-        private = dict.fromkeys([_MARKER, "IPYTHONDIR", "TMPDIR", "TEMP", "TMP"], scratch)
-        settings = {"MPLBACKEND": "agg", "OMP_NUM_THREADS": str(limits.threads), "PWD": str(self.folder)}
+        environment = dict(os.environ)
+        for name in (_MARKER_VARIABLE, "IPYTHONDIR", "TMPDIR", "TEMP", "TMP"):
+            environment[name] = scratch
+        environment.update(MPLBACKEND="agg", OMP_NUM_THREADS=str(limits.threads), PWD=str(self.folder))
         if sys.platform != "win32":
-            settings["JPY_PARENT_PID"] = str(os.getpid())  # it ends itself if the grader is killed
+            environment["JPY_PARENT_PID"] = str(os.getpid())  # the kernel exits if the grader is killed
         # The kernel chooses its ports and writes the file, so two that start together cannot collide.
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "ipykernel_launcher", "-f", str(self._connection)],
+            [sys.executable, "-m", "ipykernel_launcher", "-f", str(self._connection_file)],
             cwd=self.folder,
-            env=os.environ | private | settings,
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         )
-        self._family = {psutil.Process(self._process.pid)}
+        self._process_tree = {psutil.Process(self._process.pid)}
         self._client: BlockingKernelClient | None = None
 
     def run(self, code: str, seconds: float) -> str | None:
-        """The error that the code raised, if any."""
+        """Run code, and return the first line of the error that it raised, if any."""
         reply = self._request(code, {}, seconds)
-        return None if reply["status"] == "ok" else _error(reply)
+        return None if reply["status"] == "ok" else _error_line(reply)
 
     def evaluate(self, expression: str, seconds: float) -> str:
-        """The value of an expression that gives a string."""
+        """Return the value of an expression, which must be a string."""
         reply = self._request("", {"value": expression}, seconds)
         value = reply.get("user_expressions", {}).get("value", reply)
         try:
             return str(ast.literal_eval(value["data"]["text/plain"]))
         except (KeyError, ValueError, SyntaxError):
-            raise Stopped(f"left the kernel unable to answer ({_error(value)})") from None
+            raise KernelFailure(f"left the kernel unable to answer ({_error_line(value)})") from None
 
     def close(self) -> None:
+        """Kill the kernel and every process that it started, and remove the scratch folder."""
         if self._client:
             self._client.stop_channels()
-        self._watch_family()
+        self._track_processes()
         if sys.platform != "win32":
             with contextlib.suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
         deadline = time.monotonic() + 20
-        while (living := self._living()) and time.monotonic() < deadline:
+        while (living := self._living_processes()) and time.monotonic() < deadline:
             for process in living:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
@@ -94,61 +102,72 @@ class Kernel:
         self._scratch.cleanup()
 
     def _request(self, code: str, expressions: dict[str, str], seconds: float) -> dict[str, Any]:
-        deadline, sent = time.monotonic() + seconds, None
+        """Send one request and wait for its reply, enforcing the limits in the meantime."""
+        deadline = time.monotonic() + seconds
+        request_id = None
         while True:
             if self._limits.cancelled.is_set():
                 raise Cancelled
             if client := self._connect():
-                sent = sent or client.execute(
-                    code, user_expressions=expressions, allow_stdin=False, stop_on_error=False
-                )
+                if request_id is None:
+                    request_id = client.execute(
+                        code, user_expressions=expressions, allow_stdin=False, stop_on_error=False
+                    )
                 with contextlib.suppress(queue.Empty):
-                    message = client.shell_channel.get_msg(timeout=_POLL)
+                    message = client.shell_channel.get_msg(timeout=_POLL_SECONDS)
                     reply: dict[str, Any] = message["content"]
                     if any(item.get("source") == "ask_exit" for item in reply.get("payload", [])):
-                        raise Stopped("shut the kernel down")
-                    if message["parent_header"].get("msg_id") == sent:
+                        raise KernelFailure("shut the kernel down")
+                    if message["parent_header"].get("msg_id") == request_id:
                         return reply
             if self._process.poll() is not None:
-                raise Stopped("crashed the kernel")
-            if self._watch_family() > self._limits.memory:
-                raise Stopped(f"used more than {self._limits.memory / 1e9:.3g} GB of memory")
+                raise KernelFailure("crashed the kernel")
+            largest_memory = self._track_processes()
+            if largest_memory > self._limits.memory_bytes:
+                raise KernelFailure(f"used more than {self._limits.memory_bytes / 1e9:.3g} GB of memory")
             if time.monotonic() > deadline:
-                raise Stopped(f"did not finish in {seconds:.0f} s")
+                raise KernelFailure(f"did not finish in {seconds:.0f} s")
 
     def _connect(self) -> BlockingKernelClient | None:
+        """Return the client, or None after a short wait if the kernel is still starting."""
         if self._client is None:
             client = BlockingKernelClient()
             try:
-                client.load_connection_file(str(self._connection))
-            except (OSError, ValueError):  # not written yet
-                time.sleep(_POLL)
+                client.load_connection_file(str(self._connection_file))
+            except (OSError, ValueError):  # the file is not written yet
+                time.sleep(_POLL_SECONDS)
                 return None
-            # Nothing listens to what it prints, so a flood of output costs no memory here.
+            # Nothing listens to what the kernel prints, so a flood of output costs no memory here.
             client.start_channels(iopub=False, stdin=False, hb=False, control=False)
             self._client = client
         return self._client
 
-    def _watch_family(self) -> int:
-        """Note the kernel's descendants while they still have a parent. Returns the largest one's memory."""
+    def _track_processes(self) -> int:
+        """Record the kernel's descendants, which are hard to find once their parent has exited.
+
+        Returns the resident memory of the largest process, in bytes.
+        """
         largest = 0
-        self._family = {process for process in self._family if process.is_running()}
-        for process in list(self._family):
+        self._process_tree = {process for process in self._process_tree if process.is_running()}
+        for process in list(self._process_tree):
             with contextlib.suppress(psutil.Error):
                 largest = max(largest, process.memory_info().rss)
-                self._family.update(process.children(recursive=True))
+                self._process_tree.update(process.children(recursive=True))
         return largest
 
-    def _living(self) -> list[psutil.Process]:
+    def _living_processes(self) -> list[psutil.Process]:
         living = []
         for pid in psutil.pids():
             with contextlib.suppress(psutil.Error, OSError):
                 process = psutil.Process(pid)
-                ours = process in self._family or process.environ().get(_MARKER) == self._scratch.name
-                if ours and process.status() != psutil.STATUS_ZOMBIE:
+                if self._owns(process) and process.status() != psutil.STATUS_ZOMBIE:
                     living.append(process)
         return living
 
+    def _owns(self, process: psutil.Process) -> bool:
+        return process in self._process_tree or process.environ().get(_MARKER_VARIABLE) == self._scratch.name
 
-def _error(reply: dict[str, Any]) -> str:
-    return f"{reply.get('ename', 'Error')}: {reply.get('evalue', '')}".splitlines()[0][:300]
+
+def _error_line(reply: dict[str, Any]) -> str:
+    text = f"{reply.get('ename', 'Error')}: {reply.get('evalue', '')}"
+    return text.splitlines()[0][:300]

@@ -7,15 +7,16 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from .kernel import Kernel, Limits, Stopped
+from .kernel import Kernel, KernelFailure, Limits
 from .plan import Check, plan
 from .statements import Statement
 from .submissions import Submission
 from .syllabus import Lesson
 
+# This expression gives the examiner module without adding a name to the student's globals.
 _EXAMINER = "__import__('course_utils.lab.grading.examiner', fromlist=['examine'])"
-_START_SECONDS = 600  # importing torch is not the student's time
-_RANKS = ["missing", "open", "wrong", "solved"]
+_START_SECONDS = 600  # the kernel's start has its own limit, and does not count against the student
+_WORST_TO_BEST = ["missing", "open", "wrong", "solved"]
 
 
 class Verdict(NamedTuple):
@@ -34,101 +35,126 @@ class Outcome:
 
 
 def mark(submission: Submission, lesson: Lesson, limits: Limits) -> Outcome:
-    """Raises only for a fault of the grader's own, such as a kernel that cannot start."""
-    with contextlib.closing(_Sitting(submission, lesson, limits)) as sitting:
-        return sitting.mark()
+    """Grade one notebook. Only a fault of the grader's own raises, such as a kernel that cannot start."""
+    with contextlib.closing(_GradingSession(submission, lesson, limits)) as session:
+        return session.mark()
 
 
-class _Sitting:
+class _GradingSession:
+    """The state of grading one notebook, which may take several kernels."""
+
     def __init__(self, submission: Submission, lesson: Lesson, limits: Limits) -> None:
-        self.submission, self.lesson, self.limits = submission, lesson, limits
-        self.plan, self.outcome = plan(submission.statements, lesson), Outcome()
+        self.submission = submission
+        self.lesson = lesson
+        self.limits = limits
+        self.plan = plan(submission.statements, lesson)
+        self.outcome = Outcome()
         self.kernel: Kernel | None = None
-        self.seconds_left = limits.notebook
-        self.done: list[Statement] = []  # what a new kernel must run again
+        self.seconds_left = limits.notebook_seconds
+        self.succeeded: list[Statement] = []  # a new kernel must run these again
         self.errors: dict[Statement, str] = {}
-        self.tried: set[tuple[Check, frozenset[Statement]]] = set()
-        self.only_needed = False
+        self.attempts: set[tuple[Check, frozenset[Statement]]] = set()
+        self.only_needed = False  # whether to skip the statements that no answer depends on
 
     def mark(self) -> Outcome:
         for step in self.plan.steps:
             if isinstance(step, Check):
-                self.check(step)
+                self.run_check(step)
             elif step in self.plan.needed or not self.only_needed:
-                self.run(step)
-        # A cell that was moved above what it uses works once that has run.
-        while [each for each, error in list(self.errors.items()) if "NameError" in error and self.run(each)]:
-            pass
-        for check in self.plan.last_checks:
-            self.check(check)
-        notes, verdicts = self.outcome.notes, self.outcome.verdicts
-        notes += [f"{_quote(each)} raised {error}" for each, error in self.errors.items()]
-        if self.seconds_left <= 0:
-            notes.append(f"The notebook used up its {self.limits.notebook:g} s.")
-        late = Verdict("missing", "The time ran out before this answer was checked.")
-        return Outcome({exercise: verdicts.get(exercise, late) for exercise in self.lesson.exercises}, notes)
+                self.run_statement(step)
+        self.retry_name_errors()
+        for check in self.plan.final_checks:
+            self.run_check(check)
 
-    def run(self, statement: Statement) -> bool:
-        if not (kernel := self.ready()):
+        notes = self.outcome.notes
+        for statement, error in self.errors.items():
+            notes.append(f"{_quote(statement)} raised {error}")
+        if self.seconds_left <= 0:
+            notes.append(f"The notebook used up its {self.limits.notebook_seconds:g} s.")
+        too_late = Verdict("missing", "The time ran out before this answer was checked.")
+        verdicts = {name: self.outcome.verdicts.get(name, too_late) for name in self.lesson.exercises}
+        return Outcome(verdicts, notes)
+
+    def retry_name_errors(self) -> None:
+        """Run again the statements that used a name too early, as happens when cells have been moved."""
+        made_progress = True
+        while made_progress:
+            made_progress = False
+            for statement, error in list(self.errors.items()):
+                if "NameError" in error and self.run_statement(statement):
+                    made_progress = True
+
+    def run_statement(self, statement: Statement) -> bool:
+        """Run one statement, and return whether it succeeded."""
+        kernel = self.ready_kernel()
+        if kernel is None:
             return False
         self.errors.pop(statement, None)
         start = time.monotonic()
         try:
-            error = kernel.run(statement.code, self.seconds())
-        except Stopped as stop:
-            self.outcome.notes.append(f"{_quote(statement)} {stop}, and was left out.")
-            self.only_needed = True  # more of the same must not use up the answers' time
+            error = kernel.run(statement.code, self.step_timeout())
+        except KernelFailure as failure:
+            self.outcome.notes.append(f"{_quote(statement)} {failure}, and was left out.")
+            self.only_needed = True  # further statements that hang must not use up the answers' time
             self.close()
             return False
         finally:
             self.seconds_left -= time.monotonic() - start
         if error is None:
-            self.done.append(statement)
+            self.succeeded.append(statement)
         elif statement in self.plan.needed:  # others may fail just because no demonstration ran
             self.errors[statement] = error
         return error is None
 
-    def check(self, check: Check) -> None:
-        attempt = check, check.needs.intersection(self.done)
-        if check.exercise in self.outcome.solved or attempt in self.tried or not (kernel := self.ready()):
+    def run_check(self, check: Check) -> None:
+        """Check an answer, and keep the best verdict that its exercise has had."""
+        # A check is worth repeating only after more of what it depends on has run.
+        attempt = (check, check.needs.intersection(self.succeeded))
+        if check.exercise in self.outcome.solved or attempt in self.attempts:
             return
-        self.tried.add(attempt)
+        kernel = self.ready_kernel()
+        if kernel is None:
+            return
+        self.attempts.add(attempt)
         start = time.monotonic()
         try:
             call = f"{_EXAMINER}.examine({check.exercise!r}, {check.answer!r})"
-            verdict = Verdict(*json.loads(kernel.evaluate(call, self.seconds())))
-        except Stopped as stop:
-            verdict = Verdict("wrong", f"Your answer {stop}.")
-            self.outcome.notes.append(f"The answer to {check.exercise} {stop}.")
+            reply = kernel.evaluate(call, self.step_timeout())
+            verdict = Verdict(*json.loads(reply))
+        except KernelFailure as failure:
+            verdict = Verdict("wrong", f"Your answer {failure}.")
+            self.outcome.notes.append(f"The answer to {check.exercise} {failure}.")
             self.close()
         self.seconds_left -= time.monotonic() - start
-        earlier = self.outcome.verdicts.get(check.exercise, verdict)
-        if _RANKS.index(verdict.status) >= _RANKS.index(earlier.status):
+        earlier = self.outcome.verdicts.get(check.exercise)
+        if earlier is None or _WORST_TO_BEST.index(verdict.status) >= _WORST_TO_BEST.index(earlier.status):
             self.outcome.verdicts[check.exercise] = verdict
 
-    def seconds(self) -> float:
-        return min(self.limits.step, self.seconds_left)
+    def step_timeout(self) -> float:
+        return min(self.limits.step_seconds, self.seconds_left)
 
-    def ready(self) -> Kernel | None:
-        """A kernel in which all that has worked so far has run, or None if the time is up."""
+    def ready_kernel(self) -> Kernel | None:
+        """Return a kernel that has run every statement that succeeded so far, or None if the time is up."""
         while self.kernel is None and self.seconds_left > 0:
-            self.start()
-            again, self.done = self.done, []
-            for statement in again:
-                self.run(statement)
+            self.start_kernel()
+            to_replay = self.succeeded
+            self.succeeded = []
+            for statement in to_replay:
+                self.run_statement(statement)
         return self.kernel if self.seconds_left > 0 else None
 
-    def start(self) -> None:
+    def start_kernel(self) -> None:
         self.kernel = Kernel(self.limits)
-        lines = [f"{_EXAMINER}.prepare({self.lesson.number!r})", *(each.code for each in self.lesson.imports)]
+        lines = [f"{_EXAMINER}.prepare({self.lesson.number!r})"]
+        lines += [statement.code for statement in self.lesson.imports]
         try:
             error = self.kernel.run("\n".join(lines), _START_SECONDS)
-        except Stopped as stop:
-            error = f"it {stop}"
+        except KernelFailure as failure:
+            error = f"it {failure}"
         if error:
             raise RuntimeError(f"importing the course failed ({error}). Try `course-utils doctor`")
         for module in self.submission.modules:
-            with contextlib.suppress(OSError):  # importing it then fails, and is reported
+            with contextlib.suppress(OSError):  # the student's import then fails, and that is reported
                 shutil.copyfile(module, self.kernel.folder / module.name)
 
     def close(self) -> None:
@@ -139,4 +165,6 @@ class _Sitting:
 
 def _quote(statement: Statement) -> str:
     first, *rest = statement.code.splitlines()
-    return f"`{first[:80]}{' ...' if rest or len(first) > 80 else ''}`"
+    if rest or len(first) > 80:
+        return f"`{first[:80]} ...`"
+    return f"`{first}`"

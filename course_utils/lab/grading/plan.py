@@ -12,56 +12,79 @@ from .syllabus import Exercise, Lesson
 @dataclass(frozen=True)
 class Check:
     exercise: str
-    answer: str  # an expression
-    needs: frozenset[Statement]
+    answer: str  # the expression that is passed to `lab.check`
+    needs: frozenset[Statement]  # the statements that the answer may depend on
 
 
 @dataclass(frozen=True)
 class Plan:
     steps: list[Statement | Check]  # in the notebook's order
-    last_checks: list[Check]  # for answers that stand below their check, or have none
-    needed: frozenset[Statement]
+    final_checks: list[Check]  # run at the end, for answers that stand below their check or have none
+    needed: frozenset[Statement]  # the statements that any answer may depend on
 
 
 def plan(statements: list[Statement], lesson: Lesson) -> Plan:
-    def is_own(statement: Statement) -> bool:
-        return statement.code not in lesson.given
-
-    # A copied exercise cell leaves the blank one behind, which must not replace the answer.
-    answered = {name for each in statements if is_own(each) and not each.is_blank for name in each.sets}
-    statements = [
-        each for each in statements if not each.runs_a_shell and not (each.is_blank and each.sets & answered)
-    ]
-    wanted = [(exercise.id, exercise.answer) for exercise in lesson.exercises.values()]
-    wanted += [pair for each in statements for pair in each.checks if pair[0] in lesson.exercises]
+    statements = _runnable(statements, lesson)
+    # Each exercise is checked under its usual name, and under any other that the notebook checks.
+    answers = [(exercise.id, exercise.answer) for exercise in lesson.exercises.values()]
+    for statement in statements:
+        answers += [(name, answer) for name, answer in statement.checks if name in lesson.exercises]
     checks = {
-        (name, answer): Check(name, answer, _needs(answer, lesson.exercises[name], statements, lesson))
-        for name, answer in dict.fromkeys(wanted)
+        (name, answer): Check(name, answer, _dependencies(answer, lesson.exercises[name], statements, lesson))
+        for name, answer in dict.fromkeys(answers)
     }
     needed = frozenset(statement for check in checks.values() for statement in check.needs)
     steps: list[Statement | Check] = []
     for statement in statements:
-        if statement in needed or (is_own(statement) and not statement.checks):
+        if statement in needed or (_is_by_student(statement, lesson) and not statement.checks):
             steps.append(statement)
         steps += [checks[pair] for pair in statement.checks if pair in checks]
     return Plan(steps, list(checks.values()), needed)
 
 
-def _needs(
+def _is_by_student(statement: Statement, lesson: Lesson) -> bool:
+    return statement.code not in lesson.given
+
+
+def _runnable(statements: list[Statement], lesson: Lesson) -> list[Statement]:
+    """Drop shell commands, and blank exercises that the student has answered in another cell."""
+    answered: set[str] = set()
+    for statement in statements:
+        if _is_by_student(statement, lesson) and not statement.is_blank:
+            answered |= statement.defines
+    runnable = []
+    for statement in statements:
+        would_replace_an_answer = statement.is_blank and not statement.defines.isdisjoint(answered)
+        if not statement.runs_a_shell and not would_replace_an_answer:
+            runnable.append(statement)
+    return runnable
+
+
+def _dependencies(
     answer: str, exercise: Exercise, statements: list[Statement], lesson: Lesson
 ) -> frozenset[Statement]:
-    """The statements that an expression's value may depend on."""
-    modules = {name for each in [*lesson.imports, *statements] if each.is_import for name in each.sets}
-    names, seen = [name for statement in split(f"[{answer}]") for name in statement.reads], set()
+    """Find the statements that the expression `answer` may depend on, by following the names it reads."""
+    imports = [each for each in [*lesson.imports, *statements] if each.is_import]
+    imported = {name for each in imports for name in each.defines}
+    # In brackets, anything that can be an argument is also a valid statement.
+    pending = [name for statement in split(f"[{answer}]") for name in statement.reads]
+    seen: set[str] = set()
     needs: set[Statement] = set()
-    while names:
-        if (name := names.pop()) in seen:
+    while pending:
+        name = pending.pop()
+        if name in seen:
             continue
         seen.add(name)
-        sources = [each for each in statements if name in each.sets | (each.changes - modules)]
-        # Further down, a lesson may use the name for something else.
-        early = [each for each in sources if each.code in exercise.before or each.code not in lesson.given]
-        for statement in early if name == exercise.answer else early or sources:
+        # A call such as `lab.show(...)` looks like a mutation, so those of imported names do not count.
+        sources = [each for each in statements if name in each.defines | (each.mutates - imported)]
+        # Below the exercise, the lesson may reuse the name for something else. That code is only a
+        # last resort, and never the source of the answer itself.
+        chosen = [
+            each for each in sources if each.code in exercise.code_above or _is_by_student(each, lesson)
+        ]
+        if not chosen and name != exercise.answer:
+            chosen = sources
+        for statement in chosen:
             needs.add(statement)
-            names += statement.reads
+            pending += statement.reads
     return frozenset(needs)

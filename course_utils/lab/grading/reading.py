@@ -1,18 +1,27 @@
-"""The code cells of a notebook file, even of a damaged one. Stored output is never looked at."""
+"""Reading the code cells of a notebook file, even of a damaged one. Stored output is never looked at."""
 
+import codecs
 import json
 import re
 from pathlib import Path
 
-_STRING = r'"(?:[^"\\]++|\\.)*+"'
-_KEY = re.compile(rf'"cell_type"\s*:\s*"(\w+)"|"source"\s*:\s*({_STRING}|\[(?:[\s,]*+{_STRING})*+)')
-_CONFLICT = re.compile(
-    r"^<{7}[^\n]*\n(.*?)(?:^\|{7}.*?)?^={7}\s*\n(.*?)^>{7}[^\n]*", re.MULTILINE | re.DOTALL
+_JSON_STRING = r'"(?:[^"\\]++|\\.)*+"'
+# A cell's type, or its source. The source is one string or a list, which may lack its commas or its end.
+_CELL_FIELD = re.compile(
+    r'"cell_type"\s*:\s*"(?P<type>\w+)"'
+    rf'|"source"\s*:\s*(?P<source>{_JSON_STRING}|\[(?:[\s,]*+{_JSON_STRING})*+)'
+)
+_MERGE_CONFLICT = re.compile(
+    r"^<{7}[^\n]*\n(?P<ours>.*?)"
+    r"(?:^\|{7}.*?)?"  # the common ancestor, which git shows in its diff3 style
+    r"^={7}\s*\n(?P<theirs>.*?)"
+    r"^>{7}[^\n]*",
+    re.MULTILINE | re.DOTALL,
 )
 
 
 def is_notebook(path: Path) -> bool:
-    """By its name, or by its first bytes if the name was changed."""
+    """Recognise a notebook by its suffix, or by its first bytes if it was renamed."""
     if ".ipynb" in path.suffix.lower():
         return True
     try:
@@ -20,11 +29,12 @@ def is_notebook(path: Path) -> bool:
             start = file.read(20_000)
     except OSError:
         return False
-    return start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and b'"cell_type"' in start
+    start = start.lstrip(codecs.BOM_UTF8 + b" \t\r\n")
+    return start.startswith(b"{") and b'"cell_type"' in start
 
 
 def code_cells(path: Path) -> tuple[list[str], str | None]:
-    """The text of each code cell, and what is wrong with the file, if anything."""
+    """Return the text of each code cell, and what is wrong with the file, if anything."""
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -37,21 +47,23 @@ def code_cells(path: Path) -> tuple[list[str], str | None]:
         reason = f"is not valid JSON ({error})" if text.strip() else "is empty"
     except (KeyError, TypeError):
         reason = "is not laid out as a notebook"
-    ours, theirs = (_rescue(_CONFLICT.sub(side, text)) for side in (r"\1", r"\2"))
+    ours = _rescue(_MERGE_CONFLICT.sub(r"\g<ours>", text))
+    theirs = _rescue(_MERGE_CONFLICT.sub(r"\g<theirs>", text))
     rescued = ours + [cell for cell in theirs if cell not in ours]
     return rescued, f"The file {reason}. Code cells that could be rescued: {len(rescued)}."
 
 
 def _rescue(text: str) -> list[str]:
-    cells, kind = [], "code"
-    for match in _KEY.finditer(text):
-        if match[1]:
-            kind = match[1]
-        elif kind == "code":
+    """Find the code cells in text that is not valid JSON."""
+    cells = []
+    cell_type = "code"
+    for match in _CELL_FIELD.finditer(text):
+        if match["type"]:
+            cell_type = match["type"]
+        elif cell_type == "code":
+            strings = re.findall(_JSON_STRING, match["source"])
             try:
-                cells.append(
-                    "".join(json.loads(line, strict=False) for line in re.findall(_STRING, match[2]))
-                )
+                cells.append("".join(json.loads(string, strict=False) for string in strings))
             except ValueError:
                 continue
     return cells

@@ -1,4 +1,4 @@
-"""A code cell as its top-level statements, with the global names that each sets and reads."""
+"""Splitting a code cell into top-level statements, and finding the global names that each one uses."""
 
 import ast
 import re
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from IPython.core.inputtransformer2 import TransformerManager
 
-_WRAPPER = re.compile(r"\A\s*%%(time|capture)\b.*")  # cell magics whose body is ordinary code
+_WRAPPING_MAGIC = re.compile(r"\A\s*%%(time|capture)\b.*")  # cell magics whose body is ordinary code
 # Shell escapes, and the magics that install or start a shell, as IPython writes them out.
 _SHELL = re.compile(
     r"get_ipython\(\)\.(system|getoutput|run_\w+_magic\('(pip|conda|\w*mamba|uv|\w*sh|sx|script)')"
@@ -19,14 +19,15 @@ _SHELL = re.compile(
 @dataclass(frozen=True, eq=False)
 class Statement:
     code: str  # without comments, and in one layout, so that equal statements have equal text
-    sets: frozenset[str]
-    changes: frozenset[str]  # `table[0] = 1` and `table.append(1)` change `table`
+    defines: frozenset[str]
+    mutates: frozenset[str]  # `table[0] = 1` and `table.append(1)` mutate `table`
     reads: frozenset[str]
     checks: tuple[tuple[str, str], ...]  # the exercise and the answer's expression of each `lab.check`
     is_import: bool
 
     @property
     def is_blank(self) -> bool:
+        """Whether it holds a function whose body is still the lesson's `raise NotImplementedError`."""
         return re.search(r"def .*:\n +raise NotImplementedError$", self.code, re.MULTILINE) is not None
 
     @property
@@ -35,10 +36,10 @@ class Statement:
 
 
 def split(cell: str) -> list[Statement]:
-    """Raises SyntaxError for a cell that a kernel would not run either."""
+    """Split a cell into statements. Raises SyntaxError for a cell that a kernel would not run either."""
     with warnings.catch_warnings(action="ignore"):
         try:
-            python = TransformerManager().transform_cell(_WRAPPER.sub("", cell))
+            python = TransformerManager().transform_cell(_WRAPPING_MAGIC.sub("", cell))
             return [_statement(node) for node in ast.parse(python).body]
         except (ValueError, RuntimeError, MemoryError) as error:  # null bytes, or nested too deeply
             raise SyntaxError(str(error)) from None
@@ -46,47 +47,57 @@ def split(cell: str) -> list[Statement]:
 
 def _statement(node: ast.stmt) -> Statement:
     code = ast.unparse(node)
-    top = symtable.symtable(code, "cell", "exec")
-    names = [
-        symbol
-        for table in _tables(top)
-        for symbol in table.get_symbols()
-        if table is top or symbol.is_global()
-    ]
+    symbols = list(_global_symbols(code))
+    defined = [symbol for symbol in symbols if symbol.is_assigned() or symbol.is_imported()]
     return Statement(
         code,
-        sets=frozenset(name.get_name() for name in names if name.is_assigned() or name.is_imported()),
-        changes=frozenset(_changed(node)),
-        reads=frozenset(name.get_name() for name in names if name.is_referenced()),
-        checks=tuple(_checks(node)),
+        defines=frozenset(symbol.get_name() for symbol in defined),
+        mutates=frozenset(_mutated_names(node)),
+        reads=frozenset(symbol.get_name() for symbol in symbols if symbol.is_referenced()),
+        checks=tuple(_check_calls(node)),
         is_import=isinstance(node, ast.Import | ast.ImportFrom),
     )
 
 
-def _tables(table: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
-    yield table
-    for child in table.get_children():
-        yield from _tables(child)
+def _global_symbols(code: str) -> Iterator[symtable.Symbol]:
+    """Yield the names at the top level, and the globals that functions and classes use inside."""
+    top = symtable.symtable(code, "cell", "exec")
+    yield from top.get_symbols()
+    for scope in _nested_scopes(top):
+        yield from (symbol for symbol in scope.get_symbols() if symbol.is_global())
 
 
-def _changed(node: ast.AST) -> Iterator[str]:
-    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-        return
-    target = node.value.func if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) else node
-    if isinstance(target, ast.Attribute | ast.Subscript) and (
-        target is not node or isinstance(target.ctx, ast.Store)
-    ):
-        while isinstance(target, ast.Attribute | ast.Subscript):
-            target = target.value
-        if isinstance(target, ast.Name):
-            yield target.id
+def _nested_scopes(scope: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
+    for child in scope.get_children():
+        yield child
+        yield from _nested_scopes(child)
+
+
+def _mutated_names(node: ast.AST) -> Iterator[str]:
+    """Yield `x` for each `x.a = ...`, `x[i] = ...` or bare `x.method()` outside a definition."""
+    match node:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            return
+        case ast.Attribute(ctx=ast.Store()) | ast.Subscript(ctx=ast.Store()):
+            yield from _root_name(node)
+        case ast.Expr(value=ast.Call(func=ast.Attribute() | ast.Subscript() as method)):
+            yield from _root_name(method)
     for child in ast.iter_child_nodes(node):
-        yield from _changed(child)
+        yield from _mutated_names(child)
 
 
-def _checks(node: ast.AST) -> Iterator[tuple[str, str]]:
+def _root_name(node: ast.AST) -> Iterator[str]:
+    """Yield the `x` of `x.a[0].b`, or nothing if the chain does not start with a name."""
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    if isinstance(node, ast.Name):
+        yield node.id
+
+
+def _check_calls(node: ast.AST) -> Iterator[tuple[str, str]]:
     for call in ast.walk(node):
         if isinstance(call, ast.Call) and ast.unparse(call.func).split(".")[-1] == "check":
-            match [*call.args, *(keyword.value for keyword in call.keywords)]:
+            arguments = call.args + [keyword.value for keyword in call.keywords]
+            match arguments:
                 case [ast.Constant(str(exercise)), answer]:
                     yield exercise, ast.unparse(answer)

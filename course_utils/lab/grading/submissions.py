@@ -1,4 +1,4 @@
-"""Finding the notebooks in a folder, whose each is, and of which lesson."""
+"""Finding the notebooks in a folder, and the student and the lesson that each belongs to."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from . import reading
 from .statements import Statement, split
 from .syllabus import Lesson, lessons
 
-_NOT_WORK = {"__MACOSX", "__pycache__", "site-packages", "solutions"}
+_IGNORED_FOLDERS = {"__MACOSX", "__pycache__", "site-packages", "solutions"}
 
 
 @dataclass(eq=False)
@@ -19,56 +19,68 @@ class Submission:
     student: str
     lesson: Lesson | None = None
     statements: list[Statement] = field(default_factory=list)
-    modules: list[Path] = field(default_factory=list)  # the student's .py files, which it may import
+    modules: list[Path] = field(default_factory=list)  # the .py files that the notebook may import
     notes: list[str] = field(default_factory=list)
 
 
 def find(folder: Path) -> tuple[list[Submission], list[Path]]:
-    """The submissions, and the files and folders that were passed over."""
+    """Return the submissions, and the files and folders that were skipped."""
     found: list[Submission] = []
-    passed_over = []
+    skipped = []
     for entry in sorted(folder.iterdir()):
-        if entry.name.startswith(".") or entry.name == "__MACOSX":
+        if _is_hidden(entry.name) or entry.name == "__MACOSX":
             continue
-        if entry.is_dir() and entry.name not in _NOT_WORK:
-            found += _in_own_folder(entry, folder)
+        if entry.is_dir() and entry.name not in _IGNORED_FOLDERS:
+            found += _read_student_folder(entry, folder)
         elif entry.is_file() and reading.is_notebook(entry):
-            found.append(_named_after_file(_read(entry, folder)))
+            submission = _read(entry, folder)
+            submission.student = _student_from_file_name(submission)
+            found.append(submission)
         else:
-            passed_over.append(entry.relative_to(folder))
+            skipped.append(entry.relative_to(folder))
     # Two notebooks of one lesson may be two people's, so each gets a row.
     count = Counter((each.student, each.lesson) for each in found)
     for each in found:
         if count[each.student, each.lesson] > 1:
             each.notes.append(f"There are several notebooks of this lesson under {each.student!r}.")
             each.student = each.path.as_posix()
-    return found, passed_over
+    return found, skipped
 
 
-def _in_own_folder(top: Path, folder: Path) -> list[Submission]:
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".")
+
+
+def _read_student_folder(top: Path, folder: Path) -> list[Submission]:
+    """Read the notebooks below `top`. If they lie in several folders, each folder counts as a student."""
     paths = []
     for parent, children, names in os.walk(top):
-        children[:] = sorted(name for name in children if name[0] != "." and name not in _NOT_WORK)
-        paths += [Path(parent, name) for name in sorted(names) if name[0] != "."]
+        children[:] = sorted(name for name in children if not (_is_hidden(name) or name in _IGNORED_FOLDERS))
+        paths += [Path(parent, name) for name in sorted(names) if not _is_hidden(name)]
     found = [_read(path, folder) for path in paths if path.is_file() and reading.is_notebook(path)]
-    places = {each.path.parent for each in found}
+    if not found:
+        return [Submission(Path(top.name), top.name, notes=["The folder holds no notebook."])]
+    parents = {each.path.parent for each in found}
+    modules = [path for path in paths if path.suffix == ".py"]
     for each in found:
-        each.student = top.name if len(places) == 1 else each.path.parent.as_posix()
-        each.modules = [p for p in paths if p.suffix == ".py" and p.parent == folder / each.path.parent]
-    return found or [Submission(Path(top.name), top.name, notes=["The folder holds no notebook."])]
+        each.student = top.name if len(parents) == 1 else each.path.parent.as_posix()
+        each.modules = [path for path in modules if path.parent == folder / each.path.parent]
+    return found
 
 
-def _named_after_file(submission: Submission) -> Submission:
+def _student_from_file_name(submission: Submission) -> str:
     name = re.sub(r"(\.(ipynb|json|txt))+$", "", submission.path.name, flags=re.IGNORECASE)
     if submission.lesson and submission.lesson.stem in name:
-        name = name.replace(submission.lesson.stem, "").strip(" _-.") or name
-    submission.student = name
-    return submission
+        without_lesson = name.replace(submission.lesson.stem, "").strip(" _-.")
+        return without_lesson or name
+    return name
 
 
 def _read(path: Path, folder: Path) -> Submission:
     cells, damage = reading.code_cells(path)
-    submission = Submission(path.relative_to(folder), "", notes=[damage] if damage else [])
+    submission = Submission(path.relative_to(folder), student="")  # the caller works out the name
+    if damage:
+        submission.notes.append(damage)
     for number, cell in enumerate(cells, 1):
         try:
             submission.statements += split(cell)
@@ -82,9 +94,9 @@ def _read(path: Path, folder: Path) -> Submission:
 
 
 def _lesson_of(submission: Submission) -> Lesson | None:
-    """By the checks that it calls, then by the answers that it defines, and only then by its name."""
+    """Recognise the lesson by the checks that are called, then the answers defined, then the file name."""
     checked = {exercise for statement in submission.statements for exercise, _ in statement.checks}
-    defined = {name for statement in submission.statements for name in statement.sets}
+    defined = {name for statement in submission.statements for name in statement.defines}
 
     def evidence(lesson: Lesson) -> tuple[int, int, bool]:
         answers = {exercise.answer for exercise in lesson.exercises.values()}

@@ -12,15 +12,15 @@ from .statements import Statement, split
 class Exercise:
     id: str
     answer: str  # the name of the function or class to write
-    stretch: bool
-    before: frozenset[str]  # the code of the lesson's statements above its check
+    stretch: bool  # whether it is optional
+    code_above: frozenset[str]  # the code of the lesson's statements above its check
 
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
     stem: str
     exercises: dict[str, Exercise]
-    given: dict[str, Statement]  # by their code: all that is not an answer
+    given: dict[str, Statement]  # every statement outside the exercise cells, keyed by its code
 
     @property
     def number(self) -> str:
@@ -33,20 +33,24 @@ class Lesson:
 
 @functools.cache
 def lessons() -> dict[str, Lesson]:
-    return {path.name[:2]: _lesson(path) for path in material.solutions()}
+    """Return the lessons by their two-digit number."""
+    return {path.name[:2]: _read_lesson(path) for path in material.solutions()}
 
 
-def _lesson(path: Path) -> Lesson:
-    lesson, stretch = Lesson(path.stem, {}, {}), False
+def _read_lesson(path: Path) -> Lesson:
+    lesson = Lesson(path.stem, exercises={}, given={})
+    stretch = False  # whether the latest exercise heading was "Stretch"
     for cell in material.load(path)["cells"]:
         text = "".join(cell["source"])
         if cell["cell_type"] == "markdown":
-            stretch = "### Stretch" in text or (stretch and "### Exercise" not in text)
+            if "### Stretch" in text:
+                stretch = True
+            elif "### Exercise" in text:
+                stretch = False
         elif cell["cell_type"] == "code" and not material.is_exercise(cell):
             for statement in split(text):
                 for name, answer in statement.checks:
-                    lesson.exercises.setdefault(
-                        name, Exercise(name, answer, stretch, frozenset(lesson.given))
-                    )
+                    if name not in lesson.exercises:
+                        lesson.exercises[name] = Exercise(name, answer, stretch, frozenset(lesson.given))
                 lesson.given.setdefault(statement.code, statement)
     return lesson

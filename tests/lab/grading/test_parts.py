@@ -25,7 +25,8 @@ BLANK = notebook("03", solved=False)
 def test_the_syllabus_has_every_exercise_and_one_stretch_a_lesson():
     lessons = syllabus.lessons().values()
     assert [name for lesson in lessons for name in lesson.exercises] == list(judges())
-    assert [sum(e.stretch for e in lesson.exercises.values()) for lesson in lessons] == [0] + 11 * [1]
+    stretches = [[each for each in lesson.exercises.values() if each.stretch] for lesson in lessons]
+    assert [len(found) for found in stretches] == [0] + 11 * [1]
 
 
 @pytest.mark.parametrize(
@@ -52,9 +53,8 @@ def test_every_cell_is_read_or_rescued(content, damaged, tmp_path):
 )
 def test_other_json_is_reported(text, tmp_path):
     save(text, tmp_path / "a")
-    assert (
-        reading.code_cells(tmp_path / "a")[0] == [] and "The file is" in reading.code_cells(tmp_path / "a")[1]
-    )
+    cells, damage = reading.code_cells(tmp_path / "a")
+    assert cells == [] and "The file is" in damage
 
 
 def test_both_sides_of_a_merge_conflict_are_rescued(tmp_path):
@@ -86,8 +86,8 @@ def test_both_sides_of_a_merge_conflict_are_rescued(tmp_path):
 def test_each_student_is_named_and_no_two_are_merged(files, students, tmp_path):
     for name in files:
         save(BLANK, tmp_path / name)
-    found, passed_over = submissions.find(tmp_path)
-    assert sorted(each.student for each in found) == sorted(students) and not passed_over
+    found, skipped = submissions.find(tmp_path)
+    assert sorted(each.student for each in found) == sorted(students) and not skipped
 
 
 def test_the_lesson_is_known_from_the_code_whatever_the_name(tmp_path):
@@ -106,16 +106,20 @@ def steps(*cells, lesson=LESSON):
 @pytest.mark.parametrize("lesson", syllabus.lessons().values(), ids=lambda lesson: lesson.stem)
 def test_no_solution_needs_a_demonstration(lesson):
     cells = [cell.source for cell in notebook(lesson.number).cells if cell.cell_type == "code"]
-    given = [step for step in steps(*cells, lesson=lesson) if step in lesson.given]
-    assert [code for code in given if "lab." in code] == []
+    planned = steps(*cells, lesson=lesson)
+    for exercise in lesson.exercises.values():
+        assert (exercise.id, exercise.answer) in planned
+    demonstrations = {code for code in lesson.given if "lab." in code}
+    assert demonstrations
+    assert demonstrations.isdisjoint(planned)
 
 
 def test_an_answer_gets_the_lessons_code_that_it_uses_however_indirectly():
-    sets = next(each for each in LESSON.given.values() if "lab.portrait()" in each.code)
-    name = min(sets.sets)
-    assert sets.code not in steps(*CELLS, f"def mirror({name}, width):\n    return {name}")
+    source = next(each for each in LESSON.given.values() if "lab.portrait()" in each.code)
+    name = min(source.defines)
+    assert source.code not in steps(*CELLS, f"def mirror({name}, width):\n    return {name}")
     for code in [f"def helper():\n    return {name}", f"helper = []\nhelper.append({name})"]:
-        assert sets.code in steps(*CELLS, code, "def mirror(points, width):\n    return helper")
+        assert source.code in steps(*CELLS, code, "def mirror(points, width):\n    return helper")
 
 
 def test_a_blank_left_behind_does_not_replace_the_answer():
@@ -211,6 +215,9 @@ def test_bad_arguments_are_named_before_anything_is_written(arguments, words, tm
     save("PK", tmp_path / "used" / "all.zip")
     before = sorted(tmp_path.rglob("*"))
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(SystemExit, match="2"):
-        raise SystemExit(cli.main(["grade", *arguments]))
+    try:
+        status = cli.main(["grade", *arguments])
+    except SystemExit as error:  # argparse exits by itself
+        status = error.code
+    assert status == 2
     assert words in capsys.readouterr().err and sorted(tmp_path.rglob("*")) == before

@@ -16,12 +16,16 @@ from nbformat.v4 import new_code_cell
 from course_utils.lab import cli
 from course_utils.lab.exercises import judges
 from course_utils.lab.grading import syllabus
-from tools.trial_class import doing, notebook, position, save
+from tools.trial_class import answer_that_runs, cell_index, notebook, save
 
-pytestmark = pytest.mark.lessons
+pytestmark = [pytest.mark.slow, pytest.mark.lessons]
 IDS = ["02-sharing", "02-erase", "02-swap", "02-cheap-crop", "02-detector"]
 TUPLE_SWAP = {"02-swap": "def swap_rows(t, i, j):\n    t[i], t[j] = t[j], t[i]"}
-FOR_EVER = "while True: print('more')"
+PRINTS_FOR_EVER = "while True: print('more')"
+SLEEPS_FOR_EVER = "while True: __import__('time').sleep(1)"
+# Each test waits out its limit. The code that must finish within one takes well under a second.
+STEP_SECONDS = 6
+NOTEBOOK_SECONDS = 5
 
 
 def start(folder, *options, scratch):
@@ -47,12 +51,12 @@ def state(folder):
 
 
 def with_cell(lesson, code, before="02-erase"):
-    lesson.cells.insert(position(lesson, before), new_code_cell(code))
+    lesson.cells.insert(cell_index(lesson, before), new_code_cell(code))
     return lesson
 
 
 def leaves_an_orphan(record):
-    """A process in a session of its own, whose parent is gone."""
+    """Return code that starts a detached process, whose parent exits, and appends its id to `record`."""
     parent = (
         "import subprocess, sys; command = [sys.executable, '-c', 'import time; time.sleep(900)']; "
         "p = subprocess.Popen(command, start_new_session=True); "
@@ -72,15 +76,21 @@ def write_class(folder, record):
     save(notebook("02"), folder / "solved_02_views_and_clones.ipynb")
     save(notebook("02", solved=False), folder / "untouched.ipynb")
     save(notebook("02", answers=TUPLE_SWAP), folder / "wrong.ipynb")
-    hanging = notebook("02", answers=doing("02-erase", FOR_EVER) | TUPLE_SWAP)
-    save(with_cell(with_cell(hanging, leaves_an_orphan(record)), FOR_EVER), folder / "hanging.ipynb")
-    crashing = notebook("02", answers=doing("02-swap", "import ctypes; ctypes.string_at(0); exit()"))
+    # The capital sorts it near the front, so that the others are graded while it hangs.
+    hanging = notebook("02", answers=answer_that_runs("02-erase", PRINTS_FOR_EVER) | TUPLE_SWAP)
+    save(with_cell(with_cell(hanging, leaves_an_orphan(record)), SLEEPS_FOR_EVER), folder / "Hanging.ipynb")
+    crashing = notebook(
+        "02", answers=answer_that_runs("02-swap", "import ctypes; ctypes.string_at(0); exit()")
+    )
     # What it wrote before the crash is there again afterwards, though no name shows that it is needed.
-    crashing.cells[position(crashing, "02-sharing")].source = "def sharing():\n    return open('a').read()"
+    crashing.cells[cell_index(crashing, "02-sharing")].source = "def sharing():\n    return open('a').read()"
     crash = "import os, pathlib\npathlib.Path('a').write_text('acfh')\nos._exit(1)"
     save(with_cell(crashing, crash, before="02-sharing"), folder / "crashing.ipynb")
-    greedy = doing("02-detector", "import time; heap = b'x' * 2_600_000_000; time.sleep(99)")
-    save(notebook("02", answers=greedy | doing("02-erase", "raise SystemExit")), folder / "greedy.ipynb")
+    greedy = answer_that_runs("02-detector", "import time; heap = b'x' * 1_300_000_000; time.sleep(99)")
+    save(
+        notebook("02", answers=greedy | answer_that_runs("02-erase", "raise SystemExit")),
+        folder / "greedy.ipynb",
+    )
 
     text = nbformat.writes(notebook("02"))
     save(text[: text.index("def bright_crop") + 25], folder / "cut short.ipynb")
@@ -93,9 +103,9 @@ def write_class(folder, record):
     save(moved, folder / "=1+1 moved.json")
 
     # Its stored output says that all is solved, and so does its own `check`.
-    blanks = {name: "" for name in IDS} | doing("02-swap", "raise NotImplementedError")
+    blanks = {name: "" for name in IDS} | answer_that_runs("02-swap", "raise NotImplementedError")
     forged = with_cell(notebook("02"), "lab.check = lambda name, answer: print('✓', name)", before=IDS[0])
-    for index, code in [(position(forged, name), code) for name, code in blanks.items()]:
+    for index, code in [(cell_index(forged, name), code) for name, code in blanks.items()]:
         forged.cells[index].source = code
     save(forged, folder / "forged.ipynb")
 
@@ -112,7 +122,7 @@ def write_class(folder, record):
         "solved": "11111",
         "untouched": "00000",
         "wrong": "11011",
-        "hanging": "10011",
+        "Hanging": "10011",
         "crashing": "11011",
         "greedy": "10110",
         "cut short": "11100",
@@ -125,10 +135,13 @@ def write_class(folder, record):
 
 
 def test_a_trial_class_gets_exactly_its_marks(tmp_path, tmp_path_factory):
-    folder, out, record = tmp_path / "class", tmp_path / "class-grades", tmp_path / "pids"
+    folder = tmp_path / "class"
+    out = tmp_path / "class-grades"
+    record = tmp_path / "pids"
     expected = write_class(folder, record)
-    before, scratch = state(folder), tmp_path_factory.getbasetemp() / "s1"
-    run = start(folder, "--step-timeout=20", "--memory=2.5", "--jobs=2", scratch=scratch)
+    before = state(folder)
+    scratch = tmp_path_factory.getbasetemp() / "s1"
+    run = start(folder, f"--step-timeout={STEP_SECONDS}", "--memory=1.25", "--jobs=2", scratch=scratch)
     printed = run.communicate()[0]
     assert run.returncode == 0, printed
 
@@ -143,10 +156,11 @@ def test_a_trial_class_gets_exactly_its_marks(tmp_path, tmp_path_factory):
 
     feedback = {path.stem: path.read_text("utf-8") for path in (out / "feedback").iterdir()}
     assert len(feedback) == len(expected)
-    assert "`while True: ...` did not finish in 20 s" in feedback["hanging"]
-    assert "02-erase: ✗ wrong\n\n> Your answer did not finish in 20 s" in feedback["hanging"]
+    too_slow = f"did not finish in {STEP_SECONDS} s"
+    assert f"`while True: ...` {too_slow}" in feedback["Hanging"]
+    assert f"02-erase: ✗ wrong\n\n> Your answer {too_slow}" in feedback["Hanging"]
     assert "`os._exit(1)` crashed the kernel" in feedback["crashing"]
-    assert "more than 2.5 GB" in feedback["greedy"] and "SystemExit" in feedback["greedy"]
+    assert "more than 1.25 GB" in feedback["greedy"] and "SystemExit" in feedback["greedy"]
     assert "not valid JSON" in feedback["cut_short"] and "is empty" in feedback["empty"]
     assert "not valid Python" in feedback["Zoë"] and "`erased` was not found" in feedback["Zoë"]
     assert feedback["untouched"].count("○ not answered") == 5
@@ -169,24 +183,32 @@ def test_every_solution_gets_full_marks(tmp_path):
 
 
 def test_the_notebooks_limit_ends_it_and_keeps_what_was_earned(tmp_path):
-    save(notebook("02", answers=doing("02-swap", FOR_EVER)), tmp_path / "class" / "slow.ipynb")
-    assert cli.main(["grade", str(tmp_path / "class"), "--timeout=15"]) == 0
+    save(
+        notebook("02", answers=answer_that_runs("02-swap", SLEEPS_FOR_EVER)),
+        tmp_path / "class" / "slow.ipynb",
+    )
+    assert cli.main(["grade", str(tmp_path / "class"), f"--timeout={NOTEBOOK_SECONDS}"]) == 0
     row = table(tmp_path / "class-grades")["slow"]
-    assert [row[name] for name in IDS] == list("11000") and "used up its 15 s" in row["notes"]
+    assert [row[name] for name in IDS] == list("11000")
+    assert f"used up its {NOTEBOOK_SECONDS} s" in row["notes"]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_an_interrupted_run_writes_what_it_has_and_leaves_no_process(tmp_path, tmp_path_factory):
-    record, scratch = tmp_path / "pids", tmp_path_factory.getbasetemp() / "s2"
+    record = tmp_path / "pids"
+    scratch = tmp_path_factory.getbasetemp() / "s2"
     save(notebook("02"), tmp_path / "class" / "a.ipynb")
-    stuck = with_cell(with_cell(notebook("02"), leaves_an_orphan(record)), FOR_EVER)
+    stuck = with_cell(with_cell(notebook("02"), leaves_an_orphan(record)), PRINTS_FOR_EVER)
     for name in "bc":
         save(stuck, tmp_path / "class" / f"{name}.ipynb")
     run = start(tmp_path / "class", "--jobs=1", scratch=scratch)
     while run.poll() is None and not (record.exists() and record.read_text()):
         time.sleep(0.2)
+    orphans_before = alive(record)
+    scratch_before = list(scratch.iterdir())
     run.send_signal(signal.SIGINT if signal.getsignal(signal.SIGINT) != signal.SIG_IGN else signal.SIGTERM)
     printed = run.communicate()[0]
+    assert orphans_before and scratch_before, "There was nothing to clean up."
     assert run.returncode == 1 and "left empty in the table: 2" in printed
     assert [row["total"] for row in table(tmp_path / "class-grades").values()] == ["5", "", ""]
     assert alive(record) == [] and list(scratch.iterdir()) == []
