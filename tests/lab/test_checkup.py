@@ -9,6 +9,7 @@ import pytest
 from course_utils.lab import checkup, cli
 
 
+@pytest.mark.slow
 def test_the_command_reports_a_healthy_set_up():
     command = shutil.which(
         "course-utils", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -18,6 +19,7 @@ def test_the_command_reports_a_healthy_set_up():
         assert line in report
 
 
+@pytest.mark.slow
 def test_it_starts_and_advises_even_when_torch_is_broken(tmp_path):
     (tmp_path / "torch.py").write_text("raise OSError('libtorch is missing')")
     command = [sys.executable, "-m", "course_utils", "doctor"]
@@ -39,6 +41,7 @@ def test_an_old_package_and_dying_workers_get_their_remedies(monkeypatch, capsys
 
 
 def test_no_command_is_a_usage_error(capsys):
-    with pytest.raises(SystemExit):
+    with pytest.raises(SystemExit) as raised:
         cli.main([])
+    assert raised.value.code == 2
     assert "COMMAND" in capsys.readouterr().err

@@ -77,14 +77,19 @@ def test_work_in_a_clones_notebooks_never_goes_out(change, tmp_path, monkeypatch
     cell.outputs = [nbformat.v4.new_output("stream", text="secret")]
     if change == "added":
         notebook.cells.append(nbformat.v4.new_code_cell("secret"))
-    elif change != "run":
-        cell.source = cell.source.replace(
-            material.BLANK, f"{material.BLANK}\n" * ("below" in change) + "secret"
-        )
+    elif change == "answered":
+        cell.source = cell.source.replace(material.BLANK, "secret")
+    elif change == "answered below":
+        cell.source = cell.source.replace(material.BLANK, f"{material.BLANK}\nsecret")
     nbformat.write(notebook, tmp_path / "notebooks" / NAMES[0])
-    assert init(tmp_path / "course") == (0 if change == "run" else 2)
-    assert ("worked in" in capsys.readouterr().err) == (change != "run")
-    assert not any(b"secret" in content for content in files(tmp_path / "course").values())
+    status = init(tmp_path / "course")
+    written = files(tmp_path / "course")
+    errors = capsys.readouterr().err
+    if change == "run":
+        assert status == 0 and errors == "" and NAMES[0] in written
+        assert not any(b"secret" in content for content in written.values())
+    else:
+        assert status == 2 and "worked in" in errors and written == {}
 
 
 @pytest.mark.parametrize(
@@ -136,11 +141,12 @@ def wheel(repository):
 
 
 class Elsewhere:
-    """Like Colab: a Python with torch and the rest but without the course. Its pip has no index to ask."""
+    """A Python that, like Colab's, has torch and the rest but not the course. Its pip has no index to ask."""
 
     def __init__(self, folder):
         venv.create(folder, symlinks=os.name != "nt")
-        self.folder, scripts = folder, folder / ("Scripts" if os.name == "nt" else "bin")
+        self.folder = folder
+        scripts = folder / ("Scripts" if os.name == "nt" else "bin")
         self.python = shutil.which("python", path=scripts)
         self.environment = {
             k: v for k, v in os.environ.items() if k != "PYTHONPATH" and not k.startswith("PIP_")
@@ -152,9 +158,8 @@ class Elsewhere:
         for entry in (entry for place in site.getsitepackages() for entry in Path(place).glob("*")):
             if "course_utils" not in entry.name and not (self.packages / entry.name).exists():
                 (self.packages / entry.name).symlink_to(entry, entry.is_dir())
-        assert (
-            self.run("-c", "import importlib.util as u; print(u.find_spec('course_utils'))").strip() == "None"
-        )
+        found = self.run("-c", "import importlib.util; print(importlib.util.find_spec('course_utils'))")
+        assert found.strip() == "None"
 
     def run(self, *arguments, status=0):
         options = {"cwd": self.folder, "env": self.environment, "capture_output": True, "encoding": "utf-8"}
@@ -167,7 +172,23 @@ class Elsewhere:
         cells = nbformat.read(path, as_version=4).cells
         return "".join(output.get("text", "") for cell in cells for output in cell.get("outputs", []))
 
+    def install_cell(self, course, status=0):
+        """Run only the first cell of a course folder's first lesson."""
+        cell = nbformat.read(course / NAMES[0], as_version=4).cells[0]
+        return self.run("-c", cell.source, status=status)
 
+    def assert_installed(self, wheel):
+        """The course is all that was installed, and its files are those of the wheel."""
+        own = sorted(entry.name for entry in self.packages.iterdir() if not entry.is_symlink())
+        assert own == ["course_utils", f"course_utils-{metadata.version('course-utils')}.dist-info"]
+        with zipfile.ZipFile(wheel) as archive:
+            names = [name for name in archive.namelist() if name.startswith("course_utils/")]
+            expected = {name.removeprefix("course_utils/"): archive.read(name) for name in names}
+        installed = files(self.packages / "course_utils")
+        assert {name: content for name, content in installed.items() if "__pycache__" not in name} == expected
+
+
+@pytest.mark.slow
 def test_the_wheel_carries_the_notebooks_and_the_data(wheel):
     carried = {name.removeprefix("course_utils/lab/") for name in zipfile.ZipFile(wheel).namelist()}
     expected = {f"notebooks/{folder}{name}" for name in NAMES for folder in ("", "solutions/")}
@@ -175,15 +196,15 @@ def test_the_wheel_carries_the_notebooks_and_the_data(wheel):
     assert {name for name in carried if name.startswith(("notebooks/", "data/"))} == expected
 
 
+@pytest.mark.slow
 @pytest.mark.lessons
-@pytest.mark.parametrize("origin", ["wheel", "repository"])
-def test_a_lesson_installs_the_course_and_runs(origin, request, tmp_path):
-    elsewhere, course = Elsewhere(tmp_path / "python"), tmp_path / "course"
-    init(course, "--solutions", "--install-from", str(request.getfixturevalue(origin)))
+def test_a_lesson_installs_the_course_and_runs(wheel, tmp_path):
+    elsewhere = Elsewhere(tmp_path / "python")
+    course = tmp_path / "course"
+    init(course, "--solutions", "--install-from", str(wheel))
     printed = elsewhere.lesson(course / "solutions" / NAMES[0])
     assert "Installed." in printed and "Ready for the course." in printed and "Solved 1 of 1." in printed
-    own = sorted(entry.name for entry in elsewhere.packages.iterdir() if not entry.is_symlink())
-    assert own == ["course_utils", f"course_utils-{metadata.version('course-utils')}.dist-info"]
+    elsewhere.assert_installed(wheel)
 
     # That installation hands out the same files as the clone, and grades.
     elsewhere.run("-m", "course_utils", "init", tmp_path / "theirs")
@@ -193,7 +214,15 @@ def test_a_lesson_installs_the_course_and_runs(origin, request, tmp_path):
     assert "00_start_here.ipynb: 1 of 1." in printed
 
 
-@pytest.mark.lessons
+@pytest.mark.slow
+def test_a_git_repository_installs_the_same_files_as_the_wheel(repository, wheel, tmp_path):
+    elsewhere = Elsewhere(tmp_path / "python")
+    init(tmp_path / "course", "--install-from", str(repository))
+    assert "Installed." in elsewhere.install_cell(tmp_path / "course")
+    elsewhere.assert_installed(wheel)
+
+
+@pytest.mark.slow
 def test_a_torch_that_is_too_old_is_not_replaced(wheel, tmp_path):
     elsewhere = Elsewhere(tmp_path / "python")
     for link in elsewhere.packages.glob("torch-*-info"):
@@ -202,9 +231,7 @@ def test_a_torch_that_is_too_old_is_not_replaced(wheel, tmp_path):
     old.mkdir()
     (old / "METADATA").write_text("Metadata-Version: 2.1\nName: torch\nVersion: 2.0\n")
     init(tmp_path / "course", "--install-from", str(wheel))
-    cell = nbformat.read(tmp_path / "course" / NAMES[0], as_version=4).cells[0].source
-    printed = elsewhere.run("-c", cell, status=1)
-    assert "could not install the course beside ['torch==2.0'" in printed and re.search(
-        "depends on torch[>=]=", printed
-    )
+    printed = elsewhere.install_cell(tmp_path / "course", status=1)
+    assert "could not install the course beside ['torch==2.0'" in printed
+    assert re.search("depends on torch[>=]=", printed)
     assert old.exists() and not (elsewhere.packages / "course_utils").exists()
