@@ -1,6 +1,7 @@
 """Set up the course in .venv, then run it. Needs nothing but Python.
 
     python run.py lab         open the lessons in JupyterLab
+    python run.py quick       run the tests that start no other program
     python run.py test        run all the tests
     python run.py doctor      check the set-up
     python run.py lint        run ruff and mypy
@@ -21,10 +22,12 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 DOCTOR = ["course_utils", "doctor"]
+PYTEST = ["pytest", "--numprocesses=2", "--dist=worksteal"]
 # Each command is a list of modules to run, with their arguments.
 COMMANDS = {
     "lab": [DOCTOR, ["jupyterlab", "--notebook-dir=notebooks"]],
-    "test": [["pytest", "--numprocesses=2", "--dist=worksteal"]],
+    "quick": [[*PYTEST, "-m", "not slow and not lessons"]],
+    "test": [PYTEST],
     "doctor": [DOCTOR],
     "lint": [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"]],
     "site": [["tools.site"]],
@@ -67,7 +70,8 @@ def install() -> None:
 
 
 def main() -> int:
-    command, extra = "".join(sys.argv[1:2]), sys.argv[2:]
+    command = sys.argv[1] if len(sys.argv) > 1 else ""
+    extra = sys.argv[2:]
     if command not in COMMANDS:
         print(__doc__)
         return 0 if command in ("-h", "--help") else 2

@@ -21,7 +21,13 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=multiprocessing.get_all_start_methods())
+START_METHODS = [
+    name if name == "fork" else pytest.param(name, marks=pytest.mark.slow)
+    for name in multiprocessing.get_all_start_methods()
+]
+
+
+@pytest.fixture(params=START_METHODS)
 def start_method(request):
     return request.param
 

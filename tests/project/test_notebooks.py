@@ -7,6 +7,7 @@ import sys
 
 import nbformat
 import pytest
+import rehearsal
 from support import ROOT
 
 from course_utils.lab.exercises import judges
@@ -17,6 +18,8 @@ WITH_WORKERS = [
     path for path in lessons.SOURCES if re.search(r"workers(=|\": )[1-9]|doctor\(", path.read_text("utf-8"))
 ]
 LOCAL_PATH = re.compile(r"(?<![\w.])/\w[\w.-]*/[\w.-]|\b[A-Za-z]:\\|site-packages|ipykernel[_]\d")
+# Lesson 03 trains with a stand-in loss while its exercise is open, so its claims must hold for that too.
+TRAINS_DIFFERENTLY_WHEN_OPEN = ["03"]
 REBUILD = "stale: run `python run.py notebooks`"
 
 
@@ -140,7 +143,7 @@ def test_the_solution_gives_its_stored_output(source, tmp_path):
 @pytest.mark.skipif(multiprocessing.get_all_start_methods()[0] == "spawn", reason="spawn is the default here")
 @pytest.mark.parametrize("source", WITH_WORKERS, ids=lambda path: path.stem)
 def test_the_solution_gives_the_same_output_under_spawn(source, tmp_path):
-    notebook = read(lessons.solution_path(source))
+    notebook = rehearsal.shortened(read(lessons.solution_path(source)))
     notebook.cells.insert(
         0, executed_cell("import multiprocessing\nmultiprocessing.set_start_method('spawn')")
     )
@@ -150,10 +153,25 @@ def test_the_solution_gives_the_same_output_under_spawn(source, tmp_path):
 @pytest.mark.lessons
 @each_lesson
 def test_the_learner_copy_runs_to_the_end_with_every_exercise_open(source, tmp_path):
-    notebook, expected = read(lessons.learner_path(source)), dict.fromkeys(judges(source.name[:2]), "open")
+    notebook = read(lessons.learner_path(source))
+    if source.name[:2] not in TRAINS_DIFFERENTLY_WHEN_OPEN:
+        notebook = rehearsal.shortened(notebook)
+    expected = dict.fromkeys(judges(source.name[:2]), "open")
     last = f"from course_utils.lab.exercises import _latest\nassert _latest == {expected}, _latest"
     notebook.cells.append(executed_cell(last))
     nbval(notebook, tmp_path, "--nbval-lax")
+
+
+def test_a_shortened_lesson_drops_only_the_claims_about_its_training():
+    cells = [
+        "def train():\n    return lab.fit(net, batches, loss, 9)",
+        "score = judge(train())\nassert score > 1\nassert other > 2",
+        "if solved:\n    assert score > 3",
+        "score = 7  # the name is used again\nassert score > 4",
+    ]
+    kept = list(rehearsal.without_claims_about_training(cells))
+    assert re.findall("assert (.*)", "\n".join(kept)) == ["other > 2", "score > 4"]
+    assert kept[0] == cells[0] and kept[3] == cells[3]
 
 
 @pytest.mark.lessons

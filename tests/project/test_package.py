@@ -19,6 +19,7 @@ import course_utils as cu
         ("from course_utils import portable, SharedSettings, seed_worker", "torchvision"),
     ],
 )
+@pytest.mark.slow
 def test_importing_loads_nothing_heavy(code, absent):
     report = f"; import sys; print([name for name in {absent.split()} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code + report], text=True).strip() == "[]"

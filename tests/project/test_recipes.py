@@ -71,12 +71,14 @@ def load(folder, name):
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.slow
 def test_the_script_learns(folder, name):
     output = python(str(folder / f"{name}.py"), str(folder / f"{name}_data")).stdout
     assert float(re.findall(r"accuracy (\S+)", output)[-1]) > 0.9, output
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.slow
 def test_the_audit_is_clean(folder, name):
     recipe, train, _ = load(folder, name)
     report = cu.audit(train, transform=recipe.augment, timeout=300)

@@ -48,6 +48,12 @@ def test_it_installs_once_checks_and_passes_arguments_on(launcher):
     assert launcher.real_run("this") == 0 and launcher.real_run("no_such_module") == 1
 
 
+def test_quick_is_the_test_command_without_the_marked_tests(launcher):
+    launcher.launch("doctor")
+    (everything,), (quick,) = (launcher.launch(command)[1] for command in ("test", "quick"))
+    assert quick == (*everything, "-m", "not slow and not lessons")
+
+
 def test_an_interrupted_install_starts_afresh(launcher):
     launcher.failing = {"pip"}
     with pytest.raises(SystemExit, match="try again"):

@@ -26,6 +26,7 @@ def threads():
     torch.set_num_threads(before)
 
 
+@pytest.mark.slow
 def test_the_shared_suite_passes_with_bounds_checks(pytestconfig, tmp_path):
     # The checked kernels get a cache of their own, since numba does not tell them from the others.
     # It lasts for as long as nothing that they are made from changes.
@@ -36,6 +37,7 @@ def test_the_shared_suite_passes_with_bounds_checks(pytestconfig, tmp_path):
     python("-m", "pytest", "-qx", "tests/augment", "-k", "numba-cpu", **environment)
 
 
+@pytest.mark.slow
 def test_the_bounds_checks_do_see_a_vector_leave_its_array():
     code = """
 import numba, numpy, pytest
@@ -100,6 +102,7 @@ def test_a_dropped_result_gives_its_memory_to_the_next():
     assert (allocate((LARGE,), np.dtype("u1")) == 7).all()
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing(tmp_path):
     code = """
 import torch
@@ -114,6 +117,7 @@ print(len(write.stats.cache_misses), len(write.stats.cache_hits))
     ]
 
 
+@pytest.mark.slow
 def test_without_numba_torch_runs_after_one_warning_unless_numba_was_asked_for():
     code = """
 import pytest, sys, torch, warnings

@@ -54,6 +54,7 @@ def batch_on(device, count=3, size=(24, 32)):
 
 
 @compiled
+@pytest.mark.slow
 def test_the_shared_suite_passes_in_the_interpreter():
     def run(*where):
         chosen = "triton-cpu or test_interpreted"
@@ -122,6 +123,7 @@ def card(monkeypatch, request):
 
 @compiled
 @pytest.mark.parametrize("card", [75, 90], indirect=True)
+@pytest.mark.slow
 def test_every_kernel_compiles_with_64_bit_offsets(card):
     T.Compose(COMMON + FINISH, backend="triton")(batch_on("meta"))
     for steps in (RARE[:7], RARE[7:8], RARE[8:]):
