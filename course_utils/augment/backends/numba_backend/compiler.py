@@ -13,11 +13,11 @@ from numba import types
 from numba.extending import overload
 
 f32: Any = np.float32
-index: Any = np.uintp  # an unsigned index needs no test for wrapping round
+index: Any = np.uintp  # unsigned, so that numba does not test for a negative index
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compiled on first use, for the dtype it is called with, and cached on disk."""
+    """Compile a function that Python calls, on first use and for each dtype, and cache it on disk."""
     try:
         return numba.njit(nogil=True, error_model="numpy", cache=True)(function)
     except RuntimeError:  # nowhere to write a cache
@@ -25,13 +25,13 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def helper(function: Callable[..., Any], inline: bool = False) -> Callable[..., Any]:
-    """Called by kernels only, and cached as part of them."""
+    """Compile a function that only kernels call. It is cached as part of them."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": inline}
     return numba.njit(error_model="numpy", **options)(function)
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A helper for inner loops. Pass it no arrays, whose references would be counted at each call."""
+    """Compile a helper for inner loops. Pass it no arrays, since each call would count their references."""
     return helper(function, inline=True)
 
 
@@ -41,6 +41,6 @@ def holds_integers(array: np.ndarray) -> bool:
 
 
 @overload(holds_integers, strict=False)
-def _is_whole(array: Any) -> Callable[[Any], bool]:
+def _compile_holds_integers(array: Any) -> Callable[[Any], bool]:
     is_integer = isinstance(array.dtype, types.Integer)
     return lambda array: is_integer

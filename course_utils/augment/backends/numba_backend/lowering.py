@@ -1,4 +1,4 @@
-"""Steps as calls of kernels."""
+"""Lowering: turning steps into calls of kernels."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -37,62 +37,75 @@ from .. import checked
 from ..checked import TensorSpec
 from . import color, pixels, resample, warps
 
-_ARITHMETIC = (torch.uint8, torch.float32)
+_COMPUTE_DTYPES = (torch.uint8, torch.float32)
 _COLOR_KERNELS = (
     (color.blend, {BRIGHTNESS, CONTRAST, SATURATION, GRAYSCALE}),
-    (color.turn_hue, {HUE}),
+    (color.shift_hue, {HUE}),
     (color.remap, {POSTERIZE, SOLARIZE, AUTOCONTRAST, EQUALIZE}),
     (color.sharpen, {SHARPNESS}),
 )
 
 
 def storage_dtype(dtype: torch.dtype) -> torch.dtype:
-    return dtype if dtype in _ARITHMETIC else checked.as_integers(dtype)
+    """Return the dtype that kernels see. What they cannot compute in, they can still move as integers."""
+    return dtype if dtype in _COMPUTE_DTYPES else checked.as_integers(dtype)
 
 
 def array_dtype(spec: TensorSpec) -> np.dtype:
+    """Return `storage_dtype` as a NumPy dtype."""
     return np.dtype(str(storage_dtype(spec.dtype)).removeprefix("torch."))
 
 
 @dataclass(frozen=True)
 class Stage:
-    """`kernel(source, target, first, *arguments)`, or without `target` if it works in place.
+    """One call, `kernel(source, target, first, *arguments)`. There is no `target` if it works in place.
 
-    `source` is a chunk of the batch that starts at sample `first`. The arguments cover the whole batch.
+    `source` is a chunk of the batch that starts at sample `first`. The arguments cover the whole batch, and
+    `spec` describes the batch after the call.
     """
 
     kernel: Callable[..., None]
     spec: TensorSpec
     arguments: tuple[Any, ...]
     in_place: bool = False
-    busy: np.ndarray | None = None
-    """The samples that it changes, if not all."""
+    changes: np.ndarray | None = None
+    """For each sample, whether the stage changes it. None means that it changes all."""
 
 
 def lower(
     steps: Sequence[Step], spec: TensorSpec, active: np.ndarray | None = None
 ) -> tuple[list[Stage], TensorSpec, int]:
-    """Stages for as many of the first steps as there are kernels for, the form after them, and that number.
+    """Lower the steps, up to the first that has no kernel.
 
-    Samples that are not `active` pass through unchanged.
+    Returns the stages, the spec of the batch after them, and the number of steps that they cover. `active`
+    is given inside a branch, and the samples that are not active pass through unchanged.
     """
+    in_branch = active is not None
+    if active is None:
+        active = np.ones(spec.count, dtype=bool)
     stages: list[Stage] = []
-    used, partial = 0, active is not None
-    active = np.ones(spec.count, dtype=bool) if active is None else active
+    used = 0
     while used < len(steps):
-        step, following = steps[used], steps[used + 1] if used + 1 < len(steps) else None
-        if partial and output_size([step], spec.size) != spec.size:
-            break
-        joined = checked.joins(step, following) and not partial
-        new = _lower_one(step, following if joined else None, spec, active)
+        step = steps[used]
+        if in_branch and output_size([step], spec.size) != spec.size:
+            break  # the samples that pass through would be left at another size
+        following = steps[used + 1] if used + 1 < len(steps) else None
+        if in_branch or not checked.joins(step, following):
+            following = None
+        new = _lower_one(step, following, spec, active)
         if new is None:
             break
-        stages += [replace(s, busy=active) if partial and s.busy is None else s for s in new]
-        spec, used = stages[-1].spec if stages else spec, used + 1 + joined
+        if in_branch:
+            new = [replace(stage, changes=active) if stage.changes is None else stage for stage in new]
+        if new:
+            spec = new[-1].spec
+        stages += new
+        used += 1 if following is None else 2
     return stages, spec, used
 
 
 def _lower_one(step: Step, following: Any, spec: TensorSpec, active: np.ndarray) -> list[Stage] | None:
+    """Return the stages for `step`, and for `following` if one is given, or None if there is no kernel."""
     if isinstance(step, Branch):
         stages: list[Stage] = []
         for number, option in enumerate(step.options):
@@ -101,13 +114,16 @@ def _lower_one(step: Step, following: Any, spec: TensorSpec, active: np.ndarray)
                 return None
             stages += new
         return stages
-    if spec.dtype not in _ARITHMETIC and not checked.only_moves(step, spec):
+    if spec.dtype not in _COMPUTE_DTYPES and not checked.only_moves(step, spec):
         return None
     if isinstance(step, Warp):
         return [_lower_warp(step, following, spec, active)]
     if isinstance(step, Standardize) or (isinstance(step, Convert) and step.dtype == torch.float32):
-        scaling = checked.gains_and_offsets(step, following, spec)
-        return [Stage(pixels.write, replace(spec, dtype=torch.float32), (active, *scaling, False))]
+        gains, offsets = checked.gains_and_offsets(step, following, spec)
+        nontemporal = False  # decided later, when the size of the result is known
+        return [
+            Stage(pixels.write, replace(spec, dtype=torch.float32), (active, gains, offsets, nontemporal))
+        ]
     if isinstance(step, Color):
         return _lower_color(step, spec, active)
     if isinstance(step, Blur):
@@ -116,28 +132,36 @@ def _lower_one(step: Step, following: Any, spec: TensorSpec, active: np.ndarray)
         return None
     noise = active, checked.array(step.seeds, spec, np.uint32), normal_quantiles().numpy()
     if isinstance(step, Noise):
-        amounts = np.float32(step.mean), np.float32(step.sigma), step.clip
-        return [Stage(pixels.add_noise, spec, (*noise, *amounts), in_place=True)]
-    patch = checked.boxes(step, spec), _per_channel(step.value, spec), step.value is None
-    return [Stage(pixels.erase, spec, (*noise, *patch), in_place=True)]
+        arguments = *noise, np.float32(step.mean), np.float32(step.sigma), step.clip
+        return [Stage(pixels.add_noise, spec, arguments, in_place=True)]
+    boxes = checked.boxes(step, spec)
+    random = step.value is None
+    return [Stage(pixels.erase, spec, (*noise, boxes, _per_channel(step.value, spec), random), in_place=True)]
 
 
 def _lower_warp(step: Warp, following: Any, spec: TensorSpec, active: np.ndarray) -> Stage:
     height, width = (following or step).size
-    out, fill = replace(spec, height=height, width=width), _per_channel(step.fill, spec)
+    out = replace(spec, height=height, width=width)
+    fill = _per_channel(step.fill, spec)
+    has_fill = step.fill is not None
     if axes := checked.picked(step, following, spec):
-        return Stage(warps.gather, out, (active, *axes, fill, step.fill is not None))
-    wanted = active, *checked.chosen(step, following, spec)
+        return Stage(warps.gather, out, (active, *axes, fill, has_fill))
+    rows, columns = checked.chosen(step, following, spec)
     if isinstance(step, Resample):
-        settings = *step.size, step.interpolation == "bicubic", step.antialias
-        return Stage(resample.resample, out, (*wanted, checked.boxes(step, spec), *settings))
+        boxes = checked.boxes(step, spec)
+        cubic = step.interpolation == "bicubic"
+        return Stage(
+            resample.resample, out, (active, rows, columns, boxes, *step.size, cubic, step.antialias)
+        )
     assert isinstance(step, Affine)
+    # The kernels index a plane, with the border that they add to it, in 32 bits.
     checked.require((spec.height + 3) * (spec.width + 3) < 2**31 - 64, step)
-    place = *wanted, checked.array(step.inverse(), spec, np.float32), step.pads, fill
+    inverse = checked.array(step.inverse(), spec, np.float32)
+    arguments = active, rows, columns, inverse, step.pads, fill
     if step.interpolation != "bilinear":
-        return Stage(warps.affine_nearest, out, place)
+        return Stage(warps.affine_nearest, out, arguments)
     kernel = warps.affine_bytes if spec.dtype == torch.uint8 else warps.affine_floats
-    return Stage(kernel, out, (*place, step.fill is not None))
+    return Stage(kernel, out, (*arguments, has_fill))
 
 
 def _lower_color(step: Color, spec: TensorSpec, active: np.ndarray) -> list[Stage]:
@@ -146,12 +170,14 @@ def _lower_color(step: Color, spec: TensorSpec, active: np.ndarray) -> list[Stag
     factors = checked.array(step.factors, spec, np.float64)
     if spec.dtype == torch.uint8:  # results must fit 32 bits, and saturate long before this
         factors = factors.clip(-1e6, 1e6)
-    return [
-        Stage(kernel, spec, (slot.copy(), values.copy()), in_place=True, busy=busy)
-        for slot, values in zip(operations.T, factors.T, strict=True)
-        for kernel, handled in _COLOR_KERNELS
-        if (busy := (slot[:, None] == list(handled)).any(1)).any()
-    ]
+    stages = []
+    for slot_operations, slot_factors in zip(operations.T, factors.T, strict=True):
+        for kernel, handled in _COLOR_KERNELS:
+            changes = (slot_operations[:, None] == list(handled)).any(1)
+            if changes.any():
+                arguments = slot_operations.copy(), slot_factors.copy()
+                stages.append(Stage(kernel, spec, arguments, in_place=True, changes=changes))
+    return stages
 
 
 def _per_channel(values: Sequence[Any] | None, spec: TensorSpec) -> np.ndarray:

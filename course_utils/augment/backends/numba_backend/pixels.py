@@ -1,18 +1,18 @@
-"""Reading, writing, noise, blur and erasing."""
+"""Kernels that copy, convert, add noise, erase and blur."""
 
 import numpy as np
 from numpy import ndarray
 
-from .color import bounded
+from .color import clamp_unit
 from .compiler import f32, holds_integers, index, inline, kernel
 from .memory import fence, load, store, stream, take
-from .vectors import LANES, Vector, floats, fma, ints, larger, ramp, smaller, where
+from .vectors import LANES, Vector, floats, fma, ints, maximum, minimum, ramp, round_up, where
 
 
 def copy_planes(source: ndarray, target: ndarray, first: int) -> None:
-    """From any layout to a contiguous one."""
+    """Copy from any memory layout to a contiguous one."""
     pixels = source.transpose(0, 2, 3, 1)
-    if source.shape[1] == 3 and pixels.flags.c_contiguous:  # as decoders give it; NumPy is slow at this
+    if source.shape[1] == 3 and pixels.flags.c_contiguous:  # channels last, which NumPy copies slowly
         _split_channels(pixels.reshape(len(source), -1), target.reshape(len(source), 3, -1))
     else:
         np.copyto(target, source)
@@ -36,13 +36,14 @@ def write(
     offsets: ndarray,
     nontemporal: bool,
 ) -> None:
-    """Convert to float32 and normalise. A `nontemporal` result will not be read while it is in the cache."""
+    """Convert to float32 and normalise. `nontemporal` bypasses the cache, for a result too large for it."""
     for b in range(len(source)):
         for c in range(source.shape[1]):
             gain, offset = (gains[c], offsets[c]) if active[first + b] else (f32(1), f32(0))
             values, results = source[b, c].reshape(-1), target[b, c].reshape(-1)
             start = end = np.int64(0)
             if nontemporal and len(values) >= 2 * LANES:
+                # Only aligned vectors can be streamed. `start` is the first aligned float.
                 store(results, (0,), fma(load(values, (0,)), gain, offset))
                 start = -np.int64(results.ctypes.data >> np.uintp(2)) % LANES
                 end = len(values) - (len(values) - start) % LANES
@@ -55,14 +56,15 @@ def write(
 
 @inline
 def _scramble(x: Vector) -> Vector:
-    """The torch backend's hash."""
+    """Hash 32 bits, exactly as the torch backend does."""
     x = (x ^ (x >> 16)) * 0x21F0AAAD
     x = (x ^ (x >> 15)) * 0x735A2D97
     return x ^ (x >> 15)
 
 
 @inline
-def _quantile(position: int, seed: int) -> Vector:
+def _quantile_index(position: int, seed: int) -> Vector:
+    """Return indices into `normal_quantiles` for the 16 values from `position` on."""
     return _scramble(_scramble(ramp() + position) ^ seed) >> 16
 
 
@@ -78,14 +80,18 @@ def add_noise(
     clip: bool,
 ) -> None:
     for b in range(len(images)):
-        values, seed = images[b].reshape(-1), seeds[first + b]
-        for i in range(0, len(values) if active[first + b] else 0, LANES):
-            value, added = load(values, (i,)), mean + sigma * take(quantiles, (), _quantile(i, seed))
+        if not active[first + b]:
+            continue
+        values = images[b].reshape(-1)
+        seed = seeds[first + b]
+        for i in range(0, len(values), LANES):
+            value = load(values, (i,))
+            added = mean + sigma * take(quantiles, (), _quantile_index(i, seed))
             if holds_integers(values):
-                level = ints(value) + ints(smaller(larger(255 * added, -(2**30)), 2**30))
-                store(values, (i,), level if clip else level & 255)
+                level = ints(value) + ints(minimum(maximum(255 * added, -(2**30)), 2**30))
+                store(values, (i,), level if clip else level & 255)  # saturates, or wraps round
             else:
-                store(values, (i,), bounded(value + added, not clip))
+                store(values, (i,), clamp_unit(value + added, not clip))
 
 
 @kernel
@@ -102,39 +108,48 @@ def erase(
     count, channels, height, width = images.shape
     for b in range(count):
         n = first + b
-        right = boxes[n, 1] + boxes[n, 3]
-        for c in range(channels if active[n] else 0):
-            for y in range(boxes[n, 0], boxes[n, 0] + boxes[n, 2]):
-                for x in range(boxes[n, 1], right, LANES):
+        if not active[n]:
+            continue
+        top, left = boxes[n, 0], boxes[n, 1]
+        bottom, right = top + boxes[n, 2], left + boxes[n, 3]
+        for c in range(channels):
+            for y in range(top, bottom):
+                for x in range(left, right, LANES):
                     new = floats(value[c])
                     if random:
-                        new = take(quantiles, (), _quantile((c * height + y) * width + x, seeds[n]))
-                    store(images, (b, c, y, x), where(ramp() < right - x, new, load(images, (b, c, y, x))))
+                        new = take(quantiles, (), _quantile_index((c * height + y) * width + x, seeds[n]))
+                    in_box = ramp() < right - x
+                    store(images, (b, c, y, x), where(in_box, new, load(images, (b, c, y, x))))
 
 
 @kernel
 def blur(images: ndarray, first: int, active: ndarray, across: ndarray, down: ndarray) -> None:
     count, channels, height, width = images.shape
-    wide, high = across.shape[1] // 2, down.shape[1] // 2
-    line = np.zeros(width + 2 * wide + LANES, f32)
-    blurred = np.empty((height, width + -width % LANES), f32)
+    radius_x = across.shape[1] // 2
+    radius_y = down.shape[1] // 2
+    line = np.zeros(width + 2 * radius_x + LANES, f32)  # one row, with its reflected borders
+    blurred = np.empty((height, round_up(width)), f32)
     for b in range(count):
         n = first + b
-        for c in range(channels if active[n] else 0):
+        if not active[n]:
+            continue
+        for c in range(channels):
             for y in range(height):
                 for x in range(0, width, LANES):
-                    store(line, (wide + x,), load(images, (b, c, y, x)))
-                for x in range(wide):
-                    line[x], line[wide + width + x] = line[2 * wide - x], line[wide + width - 2 - x]
+                    store(line, (radius_x + x,), load(images, (b, c, y, x)))
+                for x in range(radius_x):
+                    line[x] = line[2 * radius_x - x]
+                    line[radius_x + width + x] = line[radius_x + width - 2 - x]
                 for x in range(0, width, LANES):
                     total = floats(0)
-                    for k in range(2 * wide + 1):
+                    for k in range(2 * radius_x + 1):
                         total = fma(load(line, (x + k,)), across[index(n), k], total)
                     store(blurred, (y, x), total)
             for y in range(height):
                 for x in range(0, width, LANES):
-                    total = floats(0.5 if holds_integers(images) else 0)
-                    for k in range(2 * high + 1):
-                        row = height - 1 - abs(height - 1 - abs(y + k - high))
+                    total = floats(0.5 if holds_integers(images) else 0)  # so that truncating rounds
+                    for k in range(2 * radius_y + 1):
+                        # Reflects at the top and at the bottom without a branch.
+                        row = height - 1 - abs(height - 1 - abs(y + k - radius_y))
                         total = fma(load(blurred, (row, x)), down[index(n), k], total)
                     store(images, (b, c, y, x), total)

@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from .compiler import f32, helper, holds_integers, index, kernel
 from .memory import copy, load_unmasked, store, transpose_block
-from .vectors import LANES, between_bytes, floats, fma
+from .vectors import LANES, floats, fma, lerp_bytes, round_up
 
 
 @kernel
@@ -28,7 +28,7 @@ def resample(
     cubic: bool,
     antialias: bool,
 ) -> None:
-    """Computes the chosen `rows` and `columns` of each box, resized to the full height and width."""
+    """Compute the chosen `rows` and `columns` of each box, resized to the full height and width."""
     count, channels, _, out_width = target.shape
     is_integer = np.bool_(holds_integers(source))
     for b in range(count):
@@ -37,49 +37,60 @@ def resample(
             copy(source[b], target[b])
             continue
         top, left, height, width = boxes[n, 0], boxes[n, 1], boxes[n, 2], boxes[n, 3]
-        stacked = channels * height + -channels * height % LANES
-        turned, narrowed = (
-            np.empty((width, stacked), source.dtype),
-            np.empty((out_width, stacked), source.dtype),
-        )
-        upright = np.empty((height, out_width + -out_width % LANES), source.dtype)
-        zero = top - top  # not a literal, which would compile _transpose once more
+        # The channels lie side by side in `transposed` and `narrowed`, so that one pass blends them all.
+        stacked = round_up(channels * height)
+        transposed = np.empty((width, stacked), source.dtype)
+        narrowed = np.empty((out_width, stacked), source.dtype)
+        upright = np.empty((height, round_up(out_width)), source.dtype)
+        zero = top - top  # A literal 0 has a type of its own, for which _transpose would be compiled again.
         for c in range(channels):
-            _transpose(source[b, c], top, left, height, width, turned, c * height)
-        _blend_rows(turned, narrowed, columns[n], _taps(width, full_width, cubic, antialias, is_integer))
-        taps = _taps(height, full_height, cubic, antialias, is_integer)
+            _transpose(source[b, c], top, left, height, width, transposed, c * height)
+        taps_x = _taps(width, full_width, cubic, antialias, is_integer)
+        _blend_rows(transposed, narrowed, columns[n], taps_x)
+        taps_y = _taps(height, full_height, cubic, antialias, is_integer)
         for c in range(channels):
             _transpose(narrowed, zero, c * height, out_width, height, upright, zero)
-            _blend_rows(upright, target[b, c], rows[n], taps)
+            _blend_rows(upright, target[b, c], rows[n], taps_y)
 
 
 @helper
 def _taps(length: int, size: int, cubic: bool, antialias: bool, is_integer: bool) -> tuple[ndarray, ndarray]:
-    """For each output pixel, the first and the number of input pixels that it blends, and their weights."""
+    """Return the filter that resizes an axis from `length` to `size`.
+
+    For each output pixel, `spans` holds the first input pixel that it blends and their number, and `weights`
+    holds their weights.
+    """
     scale = length / size
     stretch = max(scale, 1.0) if antialias else 1.0
-    reach, shrink = (2 if cubic else 1) * stretch, 1 / stretch
-    spans, weights = np.empty((size, 2), np.int64), np.zeros((size, int(2 * reach) + 3))
-    a, largest = -0.5 if antialias else -0.75, 0.0
+    shrink = 1 / stretch
+    support = (2 if cubic else 1) * stretch
+    spans = np.empty((size, 2), np.int64)
+    weights = np.zeros((size, int(2 * support) + 3))
+    a = -0.5 if antialias else -0.75  # the parameter of the cubic filter, as in torch
+    largest = 0.0
     for o in range(size):
         centre = (o + 0.5) * scale - 0.5
-        low, high = math.floor(centre - reach) + 1, math.ceil(centre + reach)
-        start, total = min(max(low, 0), length - 1), 0.0
+        low = math.floor(centre - support) + 1
+        high = math.ceil(centre + support)
+        start = min(max(low, 0), length - 1)
+        total = 0.0
         for i in range(low, high):
-            if antialias and not 0 <= i < length:
-                continue  # and without antialiasing, the edge repeats
+            if antialias and (i < 0 or i >= length):
+                continue  # Without antialiasing, such a pixel counts as the one at the edge.
             d = abs(i - centre) * shrink
             weight = 1 - d
             if cubic:
                 weight = ((a + 2) * d - (a + 3)) * d * d + 1 if d < 1 else a * (d - 1) * (d - 2) * (d - 2)
             weights[o, index(min(max(i, 0), length - 1) - start)] += weight
             total += weight
-        spans[o, 0], spans[o, 1] = start, max(min(high, length) - start, 1)
+        spans[o, 0] = start
+        spans[o, 1] = max(min(high, length) - start, 1)
         for k in range(spans[o, 1]):
             weights[o, k] /= total
             largest = max(largest, weights[o, k])
     if is_integer:  # torch weighs bytes with 16-bit integers. The same weights give the same pixels.
-        unit, flat = 1.0, weights.reshape(-1)
+        flat = weights.reshape(-1)
+        unit = 1.0
         while unit < 2**22 and 0.5 + largest * 2 * unit < 2**15:
             unit *= 2
         for k in range(len(flat)):
@@ -89,41 +100,32 @@ def _taps(length: int, size: int, cubic: bool, antialias: bool, is_integer: bool
 
 @helper
 def _blend_rows(source: ndarray, target: ndarray, chosen: ndarray, taps: tuple[ndarray, ndarray]) -> None:
-    """The rows of `source` must be padded to whole vectors."""
-    (spans, weights), width = taps, target.shape[1]
-    half = floats(0.5 if holds_integers(source) else 0)
+    """Compute the `chosen` output rows of a resize. The rows of `source` must be padded to whole vectors."""
+    spans, weights = taps
+    width = target.shape[1]
+    half = floats(0.5 if holds_integers(source) else 0)  # so that truncating rounds
     for y in range(len(target)):
         o = index(chosen[y])
         start, count = spans[o, 0], spans[o, 1]
-        second, w0, w1 = start + (count > 1), f32(weights[o, 0]), f32(weights[o, 1])
+        second = start + 1 if count > 1 else start
+        w0, w1 = f32(weights[o, 0]), f32(weights[o, 1])
         if count <= 2 and holds_integers(source) and w0 + w1 == 1 and 0 <= w1 < 1:
             weight = int(w1 * 2**15)
             for x in range(0, width, LANES):
-                store(
-                    target,
-                    (y, x),
-                    between_bytes(
-                        load_unmasked(source, (start, x)), load_unmasked(source, (second, x)), weight
-                    ),
-                )
+                upper = load_unmasked(source, (start, x))
+                lower = load_unmasked(source, (second, x))
+                store(target, (y, x), lerp_bytes(upper, lower, weight))
             continue
         if count <= 2:
             for x in range(0, width, LANES):
-                store(
-                    target,
-                    (y, x),
-                    fma(
-                        load_unmasked(source, (second, x)),
-                        w1,
-                        fma(load_unmasked(source, (start, x)), w0, half),
-                    ),
-                )
+                total = fma(load_unmasked(source, (start, x)), w0, half)
+                total = fma(load_unmasked(source, (second, x)), w1, total)
+                store(target, (y, x), total)
             continue
         w2 = f32(weights[o, 2])
         for x in range(0, width, LANES):
-            total = fma(
-                load_unmasked(source, (second, x)), w1, fma(load_unmasked(source, (start, x)), w0, half)
-            )
+            total = fma(load_unmasked(source, (start, x)), w0, half)
+            total = fma(load_unmasked(source, (second, x)), w1, total)
             total = fma(load_unmasked(source, (start + 2, x)), w2, total)
             for k in range(3, count):
                 total = fma(load_unmasked(source, (start + k, x)), weights[o, index(k)], total)
@@ -134,7 +136,7 @@ def _blend_rows(source: ndarray, target: ndarray, chosen: ndarray, taps: tuple[n
 def _transpose(
     source: ndarray, top: int, left: int, height: int, width: int, target: ndarray, offset: int
 ) -> None:
-    """target[x, offset + y] = source[top + y, left + x]"""
+    """Transpose a box: `target[x, offset + y] = source[top + y, left + x]`."""
     if height < LANES or width < LANES:
         for y in range(height):
             for x in range(width):

@@ -1,8 +1,11 @@
-"""Sixteen values as one, for kernels. LLVM turns them into the vector instructions of any processor.
+"""SIMD vectors of sixteen lanes for kernels. LLVM turns them into the instructions of any processor.
 
 Left to itself, numba widens bytes to 64 bits and guards each short loop against overlap, which makes
 pixel loops two or three times slower. Here arithmetic is in float32 if any operand is a float, and in
 int32 otherwise. A scalar operand goes to every lane. `>>` shifts zeros in.
+
+A numba intrinsic is called with the types of its arguments. It returns its signature, and a function that
+generates its LLVM code.
 """
 
 import operator
@@ -15,12 +18,16 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from .compiler import inline
+
 LANES = 16
 Vector = Any
 INT = ir.IntType(32)
 
 
 class Lanes(types.Type):
+    """The numba type of a vector."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Lanes({dtype})")
@@ -29,36 +36,42 @@ class Lanes(types.Type):
 @register_model(Lanes)
 class _Model(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Lanes) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), LANES))
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, LANES))
 
 
-FLOATS, INTS, FLAGS = Lanes(types.float32), Lanes(types.int32), Lanes(types.boolean)
+FLOATS = Lanes(types.float32)
+INTS = Lanes(types.int32)
+FLAGS = Lanes(types.boolean)
 
 
-def numbers(values: Any) -> Any:
+def int_constant(values: Any) -> Any:
+    """Return an LLVM constant that holds the values as 32-bit integers."""
     values = list(values)
     return ir.Constant(ir.VectorType(INT, len(values)), values)
 
 
 def convert(context: Any, builder: Any, value: Any, given: Any, wanted: Lanes) -> Any:
-    """A scalar or a vector as `wanted`. Floats are truncated, and what goes into bytes saturates."""
+    """Convert a scalar or a vector to `wanted`. Floats are truncated, and what goes into bytes saturates."""
     vector = context.get_value_type(wanted)
     if given == wanted:
         return value
     if not isinstance(given, Lanes):
-        one = builder.insert_element(vector(None), context.cast(builder, value, given, wanted.dtype), INT(0))
-        return builder.shuffle_vector(one, one, numbers([0] * LANES))
+        scalar = context.cast(builder, value, given, wanted.dtype)
+        first_lane = builder.insert_element(vector(None), scalar, INT(0))
+        return builder.shuffle_vector(first_lane, first_lane, int_constant([0] * LANES))
     ints = ir.VectorType(INT, LANES)
     if given != INTS:
         value = builder.fptosi(value, ints) if given == FLOATS else builder.zext(value, ints)
     if wanted.dtype == types.uint8:
-        for beyond, limit in (("<", numbers([0] * LANES)), (">", numbers([255] * LANES))):
+        for beyond, limit in (("<", int_constant([0] * LANES)), (">", int_constant([255] * LANES))):
             value = builder.select(builder.icmp_signed(beyond, value, limit), limit, value)
         return builder.trunc(value, vector)
     return builder.sitofp(value, vector) if wanted == FLOATS else value
 
 
 def _common(*kinds: Any) -> Lanes:
+    """Return the type of vector in which operands of these types are combined."""
     dtypes = [getattr(kind, "dtype", kind) for kind in kinds]
     if all(isinstance(dtype, types.Boolean) for dtype in dtypes):
         return FLAGS
@@ -66,7 +79,7 @@ def _common(*kinds: Any) -> Lanes:
 
 
 def _lowering(emit: Callable[..., Any], common: Lanes | None = None) -> Callable[..., Any]:
-    """`emit(builder, is_float, *operands)`, with all the operands converted to one kind of vector."""
+    """Return a code generator that calls `emit(builder, is_float, *operands)` on vectors of one type."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         kind = common or _common(*signature.args)
@@ -79,86 +92,106 @@ def _lowering(emit: Callable[..., Any], common: Lanes | None = None) -> Callable
 
 
 def _compare(sign: str, builder: Any, is_float: bool, a: Any, b: Any) -> Any:
-    return (builder.fcmp_ordered if is_float else builder.icmp_signed)(sign, a, b)
+    compare = builder.fcmp_ordered if is_float else builder.icmp_signed
+    return compare(sign, a, b)
 
 
-def _compute(names: str, builder: Any, is_float: bool, a: Any, b: Any) -> Any:
-    return getattr(builder, names.split()[-is_float])(a, b)
+def _compute(on_ints: str, on_floats: str, builder: Any, is_float: bool, a: Any, b: Any) -> Any:
+    instruction = getattr(builder, on_floats if is_float else on_ints)
+    return instruction(a, b)
 
 
 def _choose(sign: str, builder: Any, is_float: bool, a: Any, b: Any) -> Any:
     return builder.select(_compare(sign, builder, is_float, a, b), a, b)
 
 
-def _call(name: str, builder: Any, is_float: bool, *operands: Any) -> Any:
-    kind = ir.FunctionType(operands[0].type, [x.type for x in operands])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), operands
-    )
+def _call_llvm(name: str, builder: Any, is_float: bool, *operands: Any) -> Any:
+    kind = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
+    return builder.call(function, operands)
 
 
-def _define(name: str, emit: Callable[..., Any], result: Lanes | None = None) -> None:
+def _define_operator(function: Any, emit: Callable[..., Any], result: Lanes | None = None) -> None:
+    """Teach numba a binary operator for two vectors, and for a vector and a scalar."""
+
     def typer(a: Any, b: Any) -> Any:
-        return result or _common(a, b) if isinstance(a, Lanes) or isinstance(b, Lanes) else None
+        if not isinstance(a, Lanes) and not isinstance(b, Lanes):
+            return None
+        return result or _common(a, b)
 
-    type_callable(getattr(operator, name))(lambda context: typer)
+    type_callable(function)(lambda context: typer)
+    generate = _lowering(emit, FLOATS if result is FLOATS else None)
     for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
-        lower_builtin(getattr(operator, name), *kinds)(_lowering(emit, FLOATS if result is FLOATS else None))
+        lower_builtin(function, *kinds)(generate)
 
 
-for _name, _instructions in {
-    **{"add": "add fadd", "sub": "sub fsub", "mul": "mul fmul"},
-    **{"and_": "and_", "or_": "or_", "xor": "xor", "lshift": "shl", "rshift": "lshr"},
-}.items():
-    _define(_name, partial(_compute, _instructions))
-_define("truediv", partial(_compute, "fdiv"), FLOATS)
-for _name, _sign in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
-    _define(_name, partial(_compare, _sign), FLAGS)
+_define_operator(operator.add, partial(_compute, "add", "fadd"))
+_define_operator(operator.sub, partial(_compute, "sub", "fsub"))
+_define_operator(operator.mul, partial(_compute, "mul", "fmul"))
+_define_operator(operator.truediv, partial(_compute, "fdiv", "fdiv"), FLOATS)
+_define_operator(operator.and_, partial(_compute, "and_", "and_"))
+_define_operator(operator.or_, partial(_compute, "or_", "or_"))
+_define_operator(operator.xor, partial(_compute, "xor", "xor"))
+_define_operator(operator.lshift, partial(_compute, "shl", "shl"))
+_define_operator(operator.rshift, partial(_compute, "lshr", "lshr"))
+_define_operator(operator.lt, partial(_compare, "<"), FLAGS)
+_define_operator(operator.le, partial(_compare, "<="), FLAGS)
+_define_operator(operator.gt, partial(_compare, ">"), FLAGS)
+_define_operator(operator.ge, partial(_compare, ">="), FLAGS)
+_define_operator(operator.eq, partial(_compare, "=="), FLAGS)
+_define_operator(operator.ne, partial(_compare, "!="), FLAGS)
+
+
+@inline
+def round_up(length: int) -> int:
+    """Round a length up to whole vectors."""
+    return length + -length % LANES
 
 
 @intrinsic
 def ramp(typing: Any) -> Any:
-    """0 to 15."""
-    return INTS(), lambda *_: numbers(range(LANES))
+    """Return the numbers of the lanes, from 0 to 15."""
+    return INTS(), lambda *_: int_constant(range(LANES))
 
 
 @intrinsic
 def floats(typing: Any, value: Any) -> Any:
+    """Convert a scalar or a vector to a vector of float32."""
     return FLOATS(value), _lowering(lambda builder, is_float, x: x, FLOATS)
 
 
 @intrinsic
 def ints(typing: Any, value: Any) -> Any:
-    """Truncates. What does not fit becomes anything at all, so clamp before indexing with the result."""
+    """Truncate to int32. A value that does not fit is undefined, so clamp what will become an index."""
     return INTS(value), _lowering(lambda builder, is_float, x: x, INTS)
 
 
 @intrinsic
 def floor(typing: Any, value: Any) -> Any:
-    return FLOATS(value), _lowering(partial(_call, "floor"), FLOATS)
+    return FLOATS(value), _lowering(partial(_call_llvm, "floor"), FLOATS)
 
 
 @intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """`a * b + c` with one rounding where the processor can, which is how torch blends."""
-    return FLOATS(a, b, c), _lowering(partial(_call, "fmuladd"), FLOATS)
+    """Compute `a * b + c` with one rounding where the processor can, which is how torch blends."""
+    return FLOATS(a, b, c), _lowering(partial(_call_llvm, "fmuladd"), FLOATS)
 
 
 @intrinsic
-def smaller(typing: Any, a: Any, b: Any) -> Any:
-    """`b` if either is NaN."""
+def minimum(typing: Any, a: Any, b: Any) -> Any:
+    """Return the smaller value in each lane, or `b` if either is NaN."""
     return _common(a, b)(a, b), _lowering(partial(_choose, "<"))
 
 
 @intrinsic
-def larger(typing: Any, a: Any, b: Any) -> Any:
-    """`b` if either is NaN."""
+def maximum(typing: Any, a: Any, b: Any) -> Any:
+    """Return the larger value in each lane, or `b` if either is NaN."""
     return _common(a, b)(a, b), _lowering(partial(_choose, ">"))
 
 
 @intrinsic
 def where(typing: Any, flags: Any, a: Any, b: Any) -> Any:
-    """If `a` is a vector and `b` has its dtype, the result keeps that dtype."""
+    """Choose `a` or `b` in each lane. If `a` is a vector and `b` has its dtype, the result keeps that."""
     kind = a if a == Lanes(getattr(b, "dtype", b)) else _common(a, b)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -170,20 +203,27 @@ def where(typing: Any, flags: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def lane(typing: Any, vector: Any, position: Any) -> Any:
-    return vector.dtype(vector, types.intp), lambda context, builder, _, given: builder.extract_element(
-        *given
-    )
+    """Return the value in one lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return vector.dtype(vector, types.intp), generate
 
 
 @intrinsic
-def backwards(typing: Any, vector: Any) -> Any:
-    order = numbers(range(LANES)[::-1])
-    return vector(vector), lambda context, builder, _, given: builder.shuffle_vector(*given, *given, order)
+def reverse(typing: Any, vector: Any) -> Any:
+    """Return the lanes in the opposite order."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.shuffle_vector(arguments[0], arguments[0], int_constant(reversed(range(LANES))))
+
+    return vector(vector), generate
 
 
 @intrinsic
 def first_true(typing: Any, flags: Any) -> Any:
-    """The number of the first lane that is true, or 16."""
+    """Return the number of the first lane that is true, or 16 if none is."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         bits = builder.bitcast(arguments[0], ir.IntType(LANES))
@@ -193,8 +233,11 @@ def first_true(typing: Any, flags: Any) -> Any:
 
 
 @intrinsic
-def between_bytes(typing: Any, a: Any, b: Any, weight: Any) -> Any:
-    """`a + (b - a) * weight / 2**15`, rounded half up, in 16-bit lanes: twice as many fit in a register."""
+def lerp_bytes(typing: Any, a: Any, b: Any, weight: Any) -> Any:
+    """Compute `a + (b - a) * weight / 2**15` on bytes, rounded half up.
+
+    It works in 16-bit lanes, of which twice as many fit in a register.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         if a.dtype != types.uint8:  # a kernel is also compiled for floats, which never get here
@@ -202,8 +245,9 @@ def between_bytes(typing: Any, a: Any, b: Any, weight: Any) -> Any:
         short, wide = (ir.VectorType(ir.IntType(bits), LANES) for bits in (16, 32))
         start, end = (builder.zext(x, short) for x in arguments[:2])
         factor = builder.trunc(convert(context, builder, arguments[2], weight, INTS), short)
-        reach = builder.shl(builder.sub(end, start), short([2] * LANES))
-        product = builder.mul(builder.sext(reach, wide), builder.sext(factor, wide))
+        # The upper half of 4 * (b - a) * weight is the step in half grey levels.
+        difference = builder.shl(builder.sub(end, start), short([2] * LANES))
+        product = builder.mul(builder.sext(difference, wide), builder.sext(factor, wide))
         halves = builder.trunc(builder.lshr(product, wide([16] * LANES)), short)
         step = builder.ashr(builder.add(halves, short([1] * LANES)), short([1] * LANES))
         return builder.trunc(builder.add(start, step), arguments[0].type)

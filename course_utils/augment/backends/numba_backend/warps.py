@@ -1,4 +1,4 @@
-"""Gathers and affine warps."""
+"""Kernels for gathers and affine warps."""
 
 import numpy as np
 from numpy import ndarray
@@ -8,16 +8,16 @@ from .memory import copy, load, load_unmasked, store, take, take_pairs
 from .vectors import (
     LANES,
     Vector,
-    backwards,
     first_true,
     floats,
     floor,
     fma,
     ints,
     lane,
-    larger,
+    maximum,
+    minimum,
     ramp,
-    smaller,
+    reverse,
     where,
 )
 
@@ -31,7 +31,7 @@ def gather(
     rows: ndarray,
     columns: ndarray,
     fill: ndarray,
-    fills: bool,
+    has_fill: bool,
 ) -> None:
     count, channels, height, width = target.shape
     for b in range(count):
@@ -39,14 +39,15 @@ def gather(
         if not active[n]:
             copy(source[b], target[b])
             continue
-        # Often most of a row is one run of neighbours, forwards or backwards, which needs no picking.
+        # Most of a row is often one run of neighbours, forwards or backwards, which loads as whole vectors.
         start, end, step = _longest_run(columns[n])
         origin = columns[n, start]
         for c in range(channels):
-            old, new, value = source[b, c], target[b, c], fill[c]
+            old, new = source[b, c], target[b, c]
+            value = fill[c]
             for y in range(height):
                 row = rows[index(n), index(y)]
-                if row < 0 and fills:
+                if row < 0 and has_fill:
                     for x in range(0, width, LANES):
                         store(new, (y, x), value)
                     continue
@@ -56,28 +57,31 @@ def gather(
                         store(new, (y, start + x), load_unmasked(old, (row, origin + x)))
                 else:
                     for x in range(0, end - start, LANES):
-                        store(
-                            new, (y, start + x), backwards(load_unmasked(old, (row, origin - x - LANES + 1)))
-                        )
-                for k in range(0, width - (end - start), LANES):
+                        pixels = load_unmasked(old, (row, origin - x - LANES + 1))
+                        store(new, (y, start + x), reverse(pixels))
+                for k in range(0, width - (end - start), LANES):  # the columns before and after the run
                     x = k if k < start else k + end - start
                     chosen = load(columns, (n, x))
-                    pixels = take(old, (row,), larger(chosen, -1 - chosen))
-                    store(new, (y, x), where(chosen >= 0, pixels, value) if fills else pixels)
+                    pixels = take(old, (row,), maximum(chosen, -1 - chosen))  # ~chosen where it is negative
+                    store(new, (y, x), where(chosen >= 0, pixels, value) if has_fill else pixels)
 
 
 @helper
 def _longest_run(columns: ndarray) -> tuple[int, int, int]:
-    """The start, end and direction of the longest run of whole vectors that hold neighbouring columns."""
-    best, start, direction = (0, 0, 0), 0, 0
+    """Return the start, end and direction of the longest run of whole vectors of neighbouring columns."""
+    best = (0, 0, 0)
+    start = 0
+    direction = 0
     for x in range(0, len(columns) - LANES + 1, LANES):
-        chosen, origin = load(columns, (x,)), columns[x]
+        chosen = load(columns, (x,))
+        origin = columns[x]
         step = 1 if columns[x + 1] > origin else -1
         if first_true((chosen < 0) | (chosen != origin + step * ramp())) < LANES:
             direction = 0
             continue
         if step != direction or origin != columns[x - 1] + step:
-            start, direction = x, step
+            start = x
+            direction = step
         if x + LANES - start > best[1] - best[0]:
             best = start, x + LANES, step
     return best
@@ -85,17 +89,19 @@ def _longest_run(columns: ndarray) -> tuple[int, int, int]:
 
 @inline
 def _locate(line: tuple[float, ...], row: int, columns: Vector, side: int, pads: bool) -> Vector:
-    """One coordinate in the input of some output pixels, at most half a pixel outside it, and never NaN.
+    """Return the x or y in the input of some output pixels, given that `line` of the inverse matrix.
 
+    The result is at most half a pixel outside the input, and never NaN.
     The order of the sums is the torch backend's, so that both round a tie the same way.
     """
-    place = line[0] * (columns + 0.5) + line[1] * (f32(row) + f32(0.5)) + line[2]
+    coordinate = line[0] * (columns + 0.5) + line[1] * (f32(row) + f32(0.5)) + line[2]
     margin = -0.5 if pads else 0.5
-    return smaller(larger(place, margin), side - margin)
+    return minimum(maximum(coordinate, margin), side - margin)
 
 
 @helper
 def _lines(inverse: ndarray) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Return the two rows of a matrix as tuples, which an inlined helper takes at no cost."""
     return (inverse[0, 0], inverse[0, 1], inverse[0, 2]), (inverse[1, 0], inverse[1, 1], inverse[1, 2])
 
 
@@ -118,49 +124,57 @@ def affine_nearest(
             copy(source[b], target[b])
             continue
         planes, results = source[b].reshape(channels, -1), target[b].reshape(channels, -1)
-        (to_x, to_y), out_width = _lines(inverse[n]), target.shape[3]
+        to_x, to_y = _lines(inverse[n])
+        out_width = target.shape[3]
         # Where a warp neither turns nor stretches much, a vector comes from a few runs of neighbours.
-        gentle = (abs(to_x[0] - 1) + abs(to_y[0])) * LANES < 3 and columns[n, 0] < columns[n, -1]
+        near_identity = (abs(to_x[0] - 1) + abs(to_y[0])) * LANES < 3 and columns[n, 0] < columns[n, -1]
         for y in range(target.shape[2]):
             row = rows[n, y]
             for x in range(0, out_width, LANES):
-                chosen, here = load(columns, (n, x)), y * out_width + x  # the next row overwrites any excess
+                chosen = load(columns, (n, x))
+                here = y * out_width + x  # lanes past the end of this row are overwritten by the next
                 xs = ints(floor(_locate(to_x, row, chosen, width, pads)))
                 ys = ints(floor(_locate(to_y, row, chosen, height, pads)))
                 inside = (xs >= 0) & (xs < width) & (ys >= 0) & (ys < height)
-                places = where(inside, ys * width + xs, 0)
-                starts = places - ramp()
-                if not gentle or first_true(inside & (starts < 0)) < LANES:
+                offsets = where(inside, ys * width + xs, 0)
+                starts = offsets - ramp()  # equal for all the lanes of one run
+                if not near_identity or first_true(inside & (starts < 0)) < LANES:
                     for c in range(channels):
-                        store(results, (c, here), where(inside, take(planes, (c,), places), fill[index(c)]))
+                        store(results, (c, here), where(inside, take(planes, (c,), offsets), fill[index(c)]))
                     continue
                 for c in range(channels):
                     store(results, (c, here), fill[index(c)])
                 while first_true(inside) < LANES:
                     start = lane(starts, first_true(inside))
-                    run, inside = inside & (starts == start), inside & (starts != start)
+                    run = inside & (starts == start)
+                    inside = inside & (starts != start)
                     for c in range(channels):
-                        store(
-                            results, (c, here), where(run, load(planes, (c, start)), load(results, (c, here)))
-                        )
+                        merged = where(run, load(planes, (c, start)), load(results, (c, here)))
+                        store(results, (c, here), merged)
 
 
 @inline
 def _taps(xs: Vector, ys: Vector, height: int, width: int, fades: bool) -> tuple[Vector, tuple[Vector, ...]]:
-    """The top left of four taps, in a plane with a border of zeros, and the weights for `_mix`."""
+    """Return the offset of the top left of the four pixels to blend, and the weights for `_mix`.
+
+    The offset is in a flat plane with a border of zeros: one pixel above and left, and two below and right.
+    """
     cover = floats(1)
     if fades:  # as in v2, the border fades into the fill by how much of a pixel is inside
-        cover = smaller(smaller(xs, width - xs) + 0.5, 1) * smaller(smaller(ys, height - ys) + 0.5, 1)
+        cover = minimum(minimum(xs, width - xs) + 0.5, 1) * minimum(minimum(ys, height - ys) + 0.5, 1)
     xs, ys = xs + 0.5, ys + 0.5
-    column, row = smaller(ints(xs), width + 1), smaller(ints(ys), height + 1)
+    column, row = minimum(ints(xs), width + 1), minimum(ints(ys), height + 1)
     return row * (width + 3) + column, (xs - column, ys - row, cover)
 
 
 @inline
 def _mix(a: Vector, b: Vector, c: Vector, d: Vector, weights: tuple[Vector, ...], fill: float) -> Vector:
+    """Blend the upper pixels `a` and `b` with the lower ones `c` and `d`, and fade into `fill`."""
     across, down, cover = weights
-    upper, lower = fma(b - a, across, a), fma(d - c, across, c)
-    return fma(fma(lower - upper, down, upper) - fill, cover, fill)
+    upper = fma(b - a, across, a)
+    lower = fma(d - c, across, c)
+    blended = fma(lower - upper, down, upper)
+    return fma(blended - fill, cover, fill)
 
 
 @kernel
@@ -176,6 +190,7 @@ def affine_floats(
     fill: ndarray,
     fades: bool,
 ) -> None:
+    """Warp float images with bilinear interpolation."""
     count, channels, height, width = source.shape
     padded = np.zeros((channels, (height + 3) * (width + 3) + LANES), f32)
     for b in range(count):
@@ -192,11 +207,12 @@ def affine_floats(
             row = rows[n, y]
             for x in range(0, target.shape[3], LANES):
                 chosen = load(columns, (n, x))
-                xs, ys = _locate(to_x, row, chosen, width, pads), _locate(to_y, row, chosen, height, pads)
-                places, weights = _taps(xs, ys, height, width, fades)
+                xs = _locate(to_x, row, chosen, width, pads)
+                ys = _locate(to_y, row, chosen, height, pads)
+                offsets, weights = _taps(xs, ys, height, width, fades)
                 for c in range(channels):
-                    p, q = take_pairs(padded, (c,), places)
-                    r, s = take_pairs(padded, (c,), places + (width + 3))
+                    p, q = take_pairs(padded, (c,), offsets)
+                    r, s = take_pairs(padded, (c,), offsets + (width + 3))
                     store(target, (b, c, y, x), _mix(p, q, r, s, weights, fill[index(c)]))
 
 
@@ -213,7 +229,10 @@ def affine_bytes(
     fill: ndarray,
     fades: bool,
 ) -> None:
-    """Fetching scattered pixels is the cost, so up to four channels are packed into each word."""
+    """Warp uint8 images with bilinear interpolation.
+
+    Fetching scattered pixels takes most of the time, so up to four channels are packed into each word.
+    """
     count, channels, height, width = source.shape
     packed = np.zeros((height + 3) * (width + 3) + LANES, np.int32)
     for b in range(count):
@@ -234,10 +253,11 @@ def affine_bytes(
                 row = rows[n, y]
                 for x in range(0, target.shape[3], LANES):
                     chosen = load(columns, (n, x))
-                    xs, ys = _locate(to_x, row, chosen, width, pads), _locate(to_y, row, chosen, height, pads)
-                    places, weights = _taps(xs, ys, height, width, fades)
-                    p, q = take_pairs(packed, (), places)
-                    r, s = take_pairs(packed, (), places + (width + 3))
+                    xs = _locate(to_x, row, chosen, width, pads)
+                    ys = _locate(to_y, row, chosen, height, pads)
+                    offsets, weights = _taps(xs, ys, height, width, fades)
+                    p, q = take_pairs(packed, (), offsets)
+                    r, s = take_pairs(packed, (), offsets + (width + 3))
                     for c in range(group, end):
                         mixed = _mix(p & 255, q & 255, r & 255, s & 255, weights, f32(fill[index(c)]))
                         store(target, (b, c, y, x), mixed + 0.5)
