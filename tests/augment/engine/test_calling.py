@@ -54,6 +54,8 @@ def test_a_generator_decides_everything_and_spares_the_global_one():
     state = torch.get_rng_state()
     first, second = (EVERYTHING(sample, generator=torch.Generator().manual_seed(1)) for _ in range(2))
     assert_same(first, second)
+    other = EVERYTHING(sample, generator=torch.Generator().manual_seed(2))
+    assert not torch.equal(other["image"], first["image"])
     assert torch.equal(torch.get_rng_state(), state)
     assert pickle.dumps(EVERYTHING) == before
 
@@ -70,11 +72,21 @@ def test_a_seed_gives_the_same_result_on_any_device(device):
         "image": photos() / 255,
         "points": tv_tensors.KeyPoints(torch.rand(4, 3, 2), canvas_size=(45, 61)),
     }
-    here, there = (
-        EVERYTHING(cu.to_device(batch, d), torch.Generator().manual_seed(1)) for d in ("cpu", device)
-    )
+    # On the CPU the second run takes the torch backend, or it would only repeat the first.
+    on_numba = T.Compose([EVERYTHING], backend="numba")
+    on_other = T.Compose([EVERYTHING], backend="torch" if device.type == "cpu" else "auto")
+    here = on_numba(batch, torch.Generator().manual_seed(1))
+    there = on_other(cu.to_device(batch, device), torch.Generator().manual_seed(1))
+    assert there["image"].device.type == device.type
     assert (here["image"] - there["image"].cpu()).abs().mean() < 1e-3
     torch.testing.assert_close(there["points"].cpu(), here["points"].data)
+
+
+def test_the_draws_stay_on_the_cpu_and_do_not_depend_on_the_device():
+    expected = EVERYTHING.make_params(photos(), torch.Generator().manual_seed(1))
+    assert_same(EVERYTHING.make_params(photos().to("meta"), torch.Generator().manual_seed(1)), expected)
+    torch.manual_seed(1)
+    assert_same(EVERYTHING.make_params(photos().to("meta")), expected)
 
 
 def test_no_step_reads_a_value_back_from_the_device():
@@ -123,6 +135,10 @@ def test_ragged_keypoints_follow_their_own_sample():
         for p, f in zip(people, params["transforms"][0]["flip"], strict=True)
     ]
     assert_same(flip(batch, params=params)[1], expected, atol=1e-6)
+    assert set(params["transforms"][0]["flip"][1:].tolist()) == {
+        False,
+        True,
+    }  # the first sample has no points
 
 
 def test_missing_points_stay_nan_and_points_outside_are_kept():

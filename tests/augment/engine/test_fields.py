@@ -11,7 +11,7 @@ from torchvision import tv_tensors
 import course_utils as cu
 from course_utils import augment as T
 
-pytestmark = pytest.mark.usefixtures("backend")
+on_each_backend = pytest.mark.usefixtures("backend")
 SWAP = [("left", "right"), ("disparity", "disparity_right")]
 
 
@@ -39,6 +39,7 @@ def mismatch(first, second, dx, dy=0):
     return np.nanmedian(difference)
 
 
+@on_each_backend
 @pytest.mark.parametrize(
     "chain",
     [
@@ -53,16 +54,15 @@ def mismatch(first, second, dx, dy=0):
 )
 def test_disparity_still_warps_one_view_onto_the_other(stereo, chain):
     untouched = mismatch(stereo["left"], stereo["right"], -stereo["disparity"][0])
-    assert (
-        untouched < 3
-        and mismatch(stereo["left"], stereo["right"], -1.1 * stereo["disparity"][0]) > 2 * untouched
-    )
+    assert untouched < 3
+    assert mismatch(stereo["left"], stereo["right"], -1.1 * stereo["disparity"][0]) > 2 * untouched
     out = T.Compose(chain)(cu.collate([stereo] * 3))
     for left, right, disparity, other in zip(*(out[key] for key in stereo), strict=True):
         assert mismatch(left, right, -disparity[0]) < 1.2 * untouched
         assert mismatch(right, left, other[0]) < 1.2 * untouched
 
 
+@on_each_backend
 def test_a_lone_disparity_stays_with_its_picture_and_says_so(stereo):
     sample = {key: stereo[key] for key in ("left", "right", "disparity")}
     with pytest.warns(UserWarning, match=r"no partner for sample\['disparity'\]"):
@@ -70,6 +70,7 @@ def test_a_lone_disparity_stays_with_its_picture_and_says_so(stereo):
     assert mismatch(out["right"], out["left"], out["disparity"][0]) < 3
 
 
+@on_each_backend
 def test_the_pair_as_flow_survives_rotation_and_flips(stereo):
     flow = cu.Flow(torch.cat([-stereo["disparity"], 0 * stereo["disparity"]]))
     pipeline = T.Compose(
@@ -111,6 +112,7 @@ def test_swap_follows_each_samples_own_draw_through_nested_keys_and_lists():
     assert set(expected) == {1, 2}
 
 
+@on_each_backend
 @pytest.mark.parametrize("size", [(4, 4), (7, 33), (48, 5), (24, 40)])
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int64, torch.uint16, torch.bool])
 def test_masks_are_resized_with_nearest_exact(size, dtype):
@@ -122,12 +124,14 @@ def test_masks_are_resized_with_nearest_exact(size, dtype):
     )
 
 
+@on_each_backend
 def test_large_ids_and_the_ignore_label_are_exact():
     mask = tv_tensors.Mask(torch.full((9, 9), 2**60 + 1))
     turn = T.RandomRotation((45, 45), "bilinear", fill={tv_tensors.Mask: -100, "others": 0})
     assert turn(torch.rand(3, 9, 9), mask)[1].unique().tolist() == [-100, 2**60 + 1]
 
 
+@on_each_backend
 @pytest.mark.parametrize("transform", [T.Resize((13, 50)), T.Pad(3, 9), T.Pad(3, padding_mode="reflect")])
 def test_unknown_values_neither_spread_nor_blend_and_padding_is_unknown(transform):
     known = torch.rand(20, 25) > 0.3

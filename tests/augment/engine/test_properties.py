@@ -71,19 +71,20 @@ wild_chains = chains(
 wild_sizes = st.tuples(st.integers(1, 30), st.integers(5, 30))
 
 
-def grid(size):
-    return torch.stack(
-        torch.meshgrid(torch.arange(size[1]), torch.arange(size[0]), indexing="xy"), -1
-    ).float()
-
-
 def blobs(points, size, sigma=2.5):
     """One channel for each of the points, (B, K, 2)."""
-    return torch.exp(-((grid(size) - points[..., None, None, :]) ** 2).sum(-1) / (2 * sigma**2))
+    dx = torch.arange(size[1]) - points[..., 0, None, None]
+    dy = torch.arange(size[0])[:, None] - points[..., 1, None, None]
+    exponent = -(dx**2 + dy**2) / (2 * sigma**2)
+    return exponent.clamp(min=-50).exp()  # subnormal floats would slow every warp down
 
 
 def centroids(image):
-    return (image[..., None] * grid(image.shape[-2:])).sum((2, 3)) / image.sum((2, 3))[..., None]
+    """The (x, y) of each channel's centre of mass, (B, K, 2)."""
+    height, width = image.shape[-2:]
+    x = (image.sum(2) * torch.arange(width)).sum(-1)
+    y = (image.sum(3) * torch.arange(height)).sum(-1)
+    return torch.stack([x, y], -1) / image.sum((2, 3))[..., None]
 
 
 def uncut(chain, batch, seed):
@@ -129,11 +130,15 @@ def test_flow_still_leads_from_one_blob_to_the_other(chain, size, seed):
 
 
 @given(wild_sizes, st.sampled_from([T.RandomHorizontalFlip, T.RandomVerticalFlip]), seeds)
-def test_flipping_twice_is_the_identity(size, flip, seed):
+def test_a_flip_mirrors_the_chosen_samples_and_a_second_undoes_it(size, flip, seed):
     torch.manual_seed(seed)
     batch, flip = cu.collate([full_sample(*size, boxes=n) for n in range(4)]), flip(layout=LAYOUT)
     params = flip.make_params(batch)
-    assert_same(flip(flip(batch, params=params), params=params), batch, atol=1e-5)
+    once = flip(batch, params=params)
+    chosen = params["transforms"][0]["flip"].view(-1, 1, 1, 1)
+    mirrored = batch["image"].data.flip(-1 if isinstance(flip, T.RandomHorizontalFlip) else -2)
+    assert torch.equal(once["image"], torch.where(chosen, mirrored, batch["image"].data))
+    assert_same(flip(once, params=params), batch, atol=1e-5)
 
 
 @given(wild_chains, wild_sizes, seeds)

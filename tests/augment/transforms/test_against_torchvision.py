@@ -11,7 +11,7 @@ from torchvision.transforms.v2 import functional as F
 from course_utils import augment as T
 from course_utils.augment.backends.torch_backend.warps import resample_at_once
 
-pytestmark = pytest.mark.usefixtures("backend")
+on_each_backend = pytest.mark.usefixtures("backend")
 BILINEAR, BICUBIC = InterpolationMode.BILINEAR, InterpolationMode.BICUBIC
 NEAREST, EXACT = InterpolationMode.NEAREST, InterpolationMode.NEAREST_EXACT
 
@@ -30,8 +30,10 @@ def resize_tolerance(images, backend):
     """On bytes, only the x86 kernel's rounding is copied. Floats differ by the order of their sums."""
     if backend == "torch-cpu":
         return 0
+    if images.is_floating_point():
+        return 0.01
     exact = backend == "numba-cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return 0.01 if images.is_floating_point() else 0 if exact else 1
+    return 0 if exact else 1
 
 
 def compare(transform, images, reference):
@@ -72,17 +74,20 @@ def test_fixed_transforms(name, arguments, images, backend):
     assert differences.max() <= (resize_tolerance(images, backend) if name == "Resize" else 0)
 
 
+@on_each_backend
 @pytest.mark.parametrize("height", [1, 7])
 def test_a_single_column_gets_pillows_pixels(height):
     expected = [F.to_image(F.resize(F.to_pil_image(image), [height, 1])) for image in photos()]
     assert levels(T.Resize((height, 1))(photos()), torch.stack(expected)).max() <= 1
 
 
+@on_each_backend
 def test_normalize():
     images, arguments = photos() / 255, ((0.4, 0.5, 0.6), (0.2, 0.3, 0.1))
     torch.testing.assert_close(T.Normalize(*arguments)(images), v2.Normalize(*arguments)(images))
 
 
+@on_each_backend
 @pytest.mark.parametrize("mode", ["constant", "reflect"])
 def test_random_crop(images, mode):
     crop = T.RandomCrop((55, 30), padding=(2, 3), pad_if_needed=True, padding_mode=mode)
@@ -108,10 +113,8 @@ def test_random_resized_crop(images, mode, antialias, backend):
 @pytest.mark.parametrize("mode", [BILINEAR, BICUBIC])
 @pytest.mark.parametrize("size", [(7, 9), (70, 90)])
 def test_the_resampler_for_accelerators_agrees_with_torchvision(mode, antialias, size, device):
-    images, crop = (
-        photos() / 255,
-        T.RandomResizedCrop(size, (0.001, 1), interpolation=mode, antialias=antialias),
-    )
+    images = photos() / 255
+    crop = T.RandomResizedCrop(size, (0.001, 1), interpolation=mode, antialias=antialias)
     (step,) = crop._describe(crop._draw(4, (45, 61), None), 4, (45, 61))
     expected = [
         F.resized_crop(x, *box, size, mode, antialias)
@@ -120,6 +123,7 @@ def test_the_resampler_for_accelerators_agrees_with_torchvision(mode, antialias,
     assert levels(resample_at_once(images.to(device), step), torch.stack(expected)).max() < 0.01
 
 
+@on_each_backend
 @pytest.mark.parametrize("mode", [BILINEAR, NEAREST])
 @pytest.mark.parametrize(("fill", "center"), [(0, None), ([1, 0, 1], [10, 20]), (None, None)])
 def test_rotation_and_affine(images, mode, fill, center):
@@ -130,6 +134,7 @@ def test_rotation_and_affine(images, mode, fill, center):
         assert (differences > 1).float().mean() <= (0.001 if mode is NEAREST else 0)
 
 
+@on_each_backend
 @pytest.mark.parametrize("angle", [0, 17, -45, 90, 133, 180, 270])
 @pytest.mark.parametrize("width", [60, 61])
 def test_rotation_with_expand(images, angle, width):
@@ -137,6 +142,7 @@ def test_rotation_with_expand(images, angle, width):
     assert levels(T.RandomRotation(*arguments)(images), v2.RandomRotation(*arguments)(images)).max() <= 1
 
 
+@on_each_backend
 @pytest.mark.parametrize("channels", [1, 3])
 def test_color_jitter_in_each_samples_own_order(images, channels):
     def reference(x, order, **factors):
@@ -170,6 +176,7 @@ def test_boxes(box_format, name, arguments):
     assert (actual.format, actual.canvas_size) == (expected.format, tuple(expected.canvas_size))
 
 
+@on_each_backend
 @pytest.mark.parametrize("clip", [True, False])
 def test_noise_is_distributed_as_in_v2_and_independent(images, clip):
     images = images[:1].expand(4, -1, -1, -1)
@@ -181,6 +188,7 @@ def test_noise_is_distributed_as_in_v2_and_independent(images, clip):
     assert (series.corrcoef() - torch.eye(5)).abs().max() < 0.04
 
 
+@on_each_backend
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("mode", [NEAREST, BILINEAR])
 @pytest.mark.parametrize("name", ["RandAugment", "TrivialAugmentWide"])
@@ -210,6 +218,7 @@ def policy_step(image, operation, magnitude, mode=NEAREST, fill=None):
     return apply(image, operation, magnitude, interpolation=mode, fill={torch.Tensor: fill})
 
 
+@on_each_backend
 def test_rand_augment_runs_its_operations_in_order():
     def reference(x, operation, magnitude):
         for number, amount in zip(operation, magnitude, strict=True):
@@ -234,6 +243,7 @@ def test_a_whole_recipe_stays_within_two_grey_levels(backend):
         assert (differences > 2.001).float().mean() <= 0.02 * resize_tolerance(images, backend)
 
 
+@on_each_backend
 @pytest.mark.parametrize("kernel", [(1, 1), (3, 3), (9, 5), (23, 61)])
 def test_blur(images, kernel):
     blur = T.GaussianBlur(kernel, (0.1, 5))
@@ -241,23 +251,34 @@ def test_blur(images, kernel):
     assert differences.max() <= (0.01 if images.is_floating_point() else 1)
 
 
+@on_each_backend
 @pytest.mark.parametrize("channels", [1, 3])
 def test_grayscale(images, channels):
+    seen = set()
+
     def reference(x, grey):
+        seen.add(grey)
         return F.rgb_to_grayscale(x, channels) if grey else x
 
     differences = compare(T.RandomGrayscale(0.5), images[:, :channels].repeat(3, 1, 1, 1), reference)
     assert differences.max() <= (0.01 if images.is_floating_point() else 1)
+    assert seen == {False, True}
 
 
+@on_each_backend
 @pytest.mark.parametrize("value", [0, (1, 0, 1)])
 def test_erasing(images, value):
+    areas = []
+
     def reference(x, top, left, height, width, seed):
+        areas.append(height * width)
         return F.erase(x, top, left, height, width, torch.tensor(value).view(-1, 1, 1))
 
     assert compare(T.RandomErasing(0.8, value=value), images.repeat(3, 1, 1, 1), reference).max() == 0
+    assert any(areas)
 
 
+@on_each_backend
 def test_erasing_with_noise():
     erased = T.RandomErasing(1, value="random")(torch.full((8, 3, 40, 40), 9.0))
     assert ks_2samp(erased[erased != 9], torch.randn(5000)).pvalue > 0.001

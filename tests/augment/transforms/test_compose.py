@@ -10,9 +10,10 @@ from torchvision.transforms import v2
 import course_utils as cu
 from course_utils import augment as T
 
-pytestmark = pytest.mark.usefixtures("backend")
+on_each_backend = pytest.mark.usefixtures("backend")
 
 
+@on_each_backend
 def test_each_sample_takes_its_own_option():
     options = [T.RandomHorizontalFlip(1, LAYOUT), T.RandomVerticalFlip(1, LAYOUT), T.RandomRotation((90, 90))]
     samples, choose = [full_sample(boxes=n) for n in range(9)], T.RandomChoice(options)
@@ -23,6 +24,7 @@ def test_each_sample_takes_its_own_option():
     assert_same(choose(cu.collate(samples), params=params), cu.collate(expected), atol=1e-5)
 
 
+@on_each_backend
 def test_random_apply_runs_all_or_nothing():
     image, steps = photos()[0], [T.RandomVerticalFlip(1), T.RandomGrayscale(1)]
     results = T.RandomApply(steps)(image.expand(12, -1, -1, -1))
@@ -34,6 +36,7 @@ def test_a_single_sample_may_change_size_by_chance():
     assert {tuple(maybe(photos()[0]).shape[1:]) for _ in range(20)} == {(5, 6), (45, 61)}
 
 
+@on_each_backend
 def test_targets_follow_the_geometric_operations_of_a_policy():
     image = torch.zeros(40, 1, 40, 48, dtype=torch.uint8)
     image[..., 18:23, 26:31] = 100
@@ -76,6 +79,7 @@ def test_a_random_torchvision_transform_warns_on_a_batch_only(recwarn):
         pipeline(photos())
 
 
+@on_each_backend
 def test_merged_warps_resample_once():
     there_and_back = [T.RandomRotation((angle, angle), "bilinear") for angle in (30, -30)]
     merged, apart = (T.Compose(there_and_back, merge)(photos()) for merge in (True, False))
@@ -83,15 +87,18 @@ def test_merged_warps_resample_once():
     assert (apart.float() - photos())[..., 15:30, 20:40].abs().mean() > 1
 
 
+@on_each_backend
 def test_merging_moves_the_targets_alike():
     steps = [T.RandomAffine(20, (0.1, 0.1)), T.RandomResizedCrop(20), T.RandomHorizontalFlip(layout=LAYOUT)]
     batch = cu.collate([full_sample(boxes=n) for n in range(4)])
     params = T.Compose(steps).make_params(batch)
     merged, apart = (T.Compose(steps, merge)(batch, params=params) for merge in (True, False))
     assert_same([merged["points"], merged["visible"]], [apart["points"], apart["visible"]], atol=1e-4)
-    assert set(merged["mask"].unique().tolist()) <= {0, 1, 7, 200}
+    assert set(merged["mask"].unique().tolist()) - {0} == {1, 7, 200}
+    assert not torch.equal(merged["image"], apart["image"]), "Nothing was merged."
 
 
+@on_each_backend
 def test_a_strong_shrink_is_not_merged_because_it_would_alias():
     steps, stripes = [T.RandomRotation(0, "bilinear"), T.Resize(7)], (torch.arange(70) % 3 == 0).float()
     small = T.Compose(steps, merge_warps=True)(stripes.expand(1, 70, 70))
