@@ -1,4 +1,4 @@
-"""Datasets for the audit's tests. They have a module of their own, which spawned workers can import."""
+"""Datasets and assertions for the audit's tests, in a module that spawned workers can import."""
 
 import numpy as np
 import torch
@@ -36,16 +36,33 @@ def found(report):
     return {finding.code: finding.path for finding in report.findings}
 
 
-def faulty(self, index):
-    self.points[index] += 1
+def assert_sound(report, *codes):
+    """The audit found nothing, and it really read the data and ran the checks with these codes."""
+    assert not report.findings, report
+    assert {"read-fails", "read-hangs", *codes} <= set(report.passed), report
+
+
+def half_mended(self, index):
+    """Makes four mistakes, and does the same four things properly in `self.sound`."""
+    self.points[index].clamp_(max=0)
     self.reads += 1
-    return self.points[index] * self.scale + self.rng.random(), torch.tensor(index)
+    return self.points[index] * self.scale + self.rng.random(), self.sound[index]
+
+
+def seed_sound_half(worker_id):
+    get_worker_info().dataset.sound.rng.seed(torch.initial_seed())
 
 
 def mended(self, index):
     with self.reads.get_lock():
         self.reads.value += 1
     return (self.points[index] + 1) * self.settings.scale + self.rng.random() + np.random.rand(), index
+
+
+def overlapping(self):
+    """Shares out 24 samples, and then gives the same 6 in every worker."""
+    start, step = share()
+    return [f"sample {number}" for number in (*range(start, 24, step), *range(24, 30))]
 
 
 def whole(self):

@@ -20,9 +20,8 @@ def audit(monkeypatch):
         context = {"multiprocessing_context": "fork"} if workers else {}
         loader = DataLoader(dataset, **{"batch_size": 4, "num_workers": workers} | context | options)
         report = cu.audit(loader, *arguments, **audit or {})
-        assert (
-            set(psutil.Process().children(recursive=True)) <= before and not multiprocessing.active_children()
-        )
+        assert set(psutil.Process().children(recursive=True)) <= before
+        assert not multiprocessing.active_children()
         return report
 
     return run

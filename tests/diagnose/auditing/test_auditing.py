@@ -17,65 +17,70 @@ import PIL.Image
 import psutil
 import pytest
 import torch
-from cases import Rows, Stream, found
+from cases import Rows, Stream, assert_sound, found
 from support import photos, python
 from torch.utils.data import DataLoader, RandomSampler
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import course_utils as cu
-from course_utils.diagnose._isolation import pickling, sandbox
+from course_utils.diagnose._isolation import sandbox
 from course_utils.diagnose.auditing import _runner as auditing
 from course_utils.diagnose.auditing._report import CODES, Finding, Report
 
 
-@pytest.fixture(params=["spawn", "spawn without fork"])
-def spawned(request, monkeypatch):
-    """The second is how the audit runs on Windows and macOS."""
-    if request.param == "spawn without fork":
-        monkeypatch.setattr(auditing, "_CAN_FORK", False)
-    return lambda dataset, **options: DataLoader(
-        dataset, 4, num_workers=2, multiprocessing_context="spawn", **options
-    )
+def spawning_loader(dataset, **options):
+    return DataLoader(dataset, 4, num_workers=2, multiprocessing_context="spawn", **options)
 
 
-def test_faults_under_spawn(spawned):
-    dataset = Rows(cases.faulty, points=torch.ones(40, 2), reads=0, scale=1, rng=np.random.default_rng(0))
-    report = cu.audit(spawned(dataset), between_batches=lambda _: setattr(dataset, "scale", 2))
-    assert found(report) == {
-        "data-changed": "dataset.points",
-        "repeated-randomness": "dataset.rng",
-        "stale-workers": "dataset.scale",
-        "lost-changes": "dataset.reads",
-    }
-    assert (dataset.points == 1).all() and not dataset.points.is_shared()
+def mended_dataset():
+    reads = multiprocessing.get_context("spawn").Value("i")
+    settings = cu.SharedSettings(scale=1)
+    return Rows(cases.mended, points=torch.ones(40, 2), rng=random.Random(0), reads=reads, settings=settings)
 
 
-def test_their_mended_twin_under_spawn(spawned):
-    shared = {
-        "reads": multiprocessing.get_context("spawn").Value("i"),
-        "settings": cu.SharedSettings(scale=1),
-    }
-    dataset = Rows(cases.mended, points=torch.ones(40, 2), rng=random.Random(0), **shared)
-    loader = spawned(dataset, worker_init_fn=cu.seed_worker)
+@pytest.mark.slow
+@pytest.mark.parametrize("can_fork", [True, False], ids=["as on Linux", "as on Windows and macOS"])
+def test_under_spawn_faults_are_found_and_their_mended_twins_are_not_blamed(monkeypatch, can_fork):
+    if can_fork and not auditing._CAN_FORK:
+        pytest.skip("needs Linux")
+    monkeypatch.setattr(auditing, "_CAN_FORK", can_fork)
+    sound = mended_dataset()
+    points = torch.rand(40, 2) + 1
+    faulty = {"points": points, "reads": 0, "scale": 1, "rng": np.random.default_rng(0)}
+    dataset = Rows(cases.half_mended, sound=sound, **faulty)
+
+    def change(loader):
+        dataset.scale = sound.settings.scale = 2
+
+    report = cu.audit(spawning_loader(dataset, worker_init_fn=cases.seed_sound_half), between_batches=change)
+    assert [(finding.code, finding.path) for finding in report.findings] == [
+        ("repeated-randomness", "dataset.rng"),
+        ("stale-workers", "dataset.scale"),
+        ("data-changed", "dataset.points"),
+        ("lost-changes", "dataset.reads"),
+    ]
+    assert "dataset.sound" not in str(report) and "The same goes" not in str(report)
+    assert report.passed == ["read-fails", "read-hangs", "repeated-stream", "spawn-fails"]
+    assert (points >= 1).all() and not points.is_shared()
+    assert (sound.reads.value, sound.settings.scale) == (0, 1)
+
+
+@pytest.mark.slow
+def test_a_sound_loader_under_spawn():
+    dataset = mended_dataset()
+    loader = spawning_loader(dataset, worker_init_fn=cu.seed_worker)
     report = cu.audit(loader, between_batches=lambda _: setattr(dataset.settings, "scale", 2))
-    assert not report.findings and set(report.skipped) == {"memory-growth", "one-draw", "mask-values"}
+    assert_sound(report, *CODES.keys() - {"memory-growth", "one-draw", "mask-values"})
+    assert set(report.skipped) == {"memory-growth", "one-draw", "mask-values"}
     assert (dataset.reads.value, dataset.settings.scale) == (0, 1)
 
 
-def test_code_travels_to_a_spawned_worker_and_only_shared_or_large_tensors_are_shared():
-    small, large, shared = torch.zeros(3), torch.zeros(2**18), torch.zeros(3).share_memory_()
-    sent = pickle.loads(pickling.dumps_with_code((lambda x: x.add_(1), [small, large, shared])))
-    assert all((sent[0](tensor) == 1).all() for tensor in sent[1])
-    assert [tensor[0] for tensor in (small, large, shared)] == [0, 1, 1]
-
-
-def test_streams_under_spawn():
-    for read, expected in ((cases.whole, {"repeated-stream": "dataset"}), (cases.sharded, {})):
-        assert (
-            found(cu.audit(DataLoader(Stream(read), num_workers=2, multiprocessing_context="spawn")))
-            == expected
-        )
+@pytest.mark.slow
+def test_spawned_workers_know_their_shares_of_a_stream_and_agree_on_which_samples_are_equal():
+    report = cu.audit(spawning_loader(Stream(cases.overlapping)))
+    assert found(report) == {"repeated-stream": "dataset"} and "spawn-fails" in report.passed
+    assert "both give 6 of the 30 samples" in report.findings[0].evidence
 
 
 def test_what_cannot_be_pickled_is_named(start_method):
@@ -103,41 +108,45 @@ class Mine:
 
 def show(dataset, method=None):
     report = cu.audit(torch.utils.data.DataLoader(dataset, num_workers=1, multiprocessing_context=method))
-    print(*(f"{one.severity} {one.code} {one.path};" for one in report.findings))
+    verdicts = [f"{one.severity} {one.code} {one.path};" for one in report.findings]
+    if "spawn-fails" in report.passed:
+        verdicts.append("spawns")
+    print(*verdicts)
 """
 REPEATS = "error repeated-randomness dataset.rng;"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not auditing._CAN_FORK, reason="needs Linux")
 def test_classes_from_a_notebook():
     calls = "show(Mine(), 'fork'); show(cu.portable(Mine()), 'fork')"
     calls += "; auditing._CAN_FORK = False; show(Mine(), 'spawn')"
     assert python("-c", NOTEBOOK + calls).stdout.splitlines() == [
         f"{REPEATS} note spawn-fails dataset;",
-        REPEATS,
+        f"{REPEATS} spawns",
         f"{REPEATS} error spawn-fails dataset;",
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not auditing._CAN_FORK, reason="needs Linux")
 def test_a_script_needs_its_guard_and_is_not_run_again_without_one(tmp_path):
     script, log = tmp_path / "train.py", tmp_path / "log"
     script.write_text(f"{NOTEBOOK}if __name__ == '__main__':\n    show(Mine(), 'fork')")
-    assert python(script).stdout.strip() == REPEATS
+    assert python(script).stdout.strip() == f"{REPEATS} spawns"
     script.write_text(f"{NOTEBOOK}open({str(log)!r}, 'a').write('run')\nshow(Mine(), 'fork')")
     assert python(script).stdout.strip() == f"{REPEATS} note spawn-fails __main__;"
     assert log.read_text() == "run"
 
 
+@pytest.mark.slow
 def test_an_image_folder_with_v2_transforms_is_sound(tmp_path):
     for k, photo in enumerate(photos()):
         (tmp_path / str(k % 2)).mkdir(exist_ok=True)
         PIL.Image.fromarray(photo.permute(1, 2, 0).numpy()).save(tmp_path / str(k % 2) / f"{k}.jpg")
     steps = [v2.RandomResizedCrop(20), v2.RandAugment(), v2.ToImage(), v2.ToDtype(torch.float32, True)]
     report = cu.audit(DataLoader(ImageFolder(tmp_path, v2.Compose(steps)), 2, True, num_workers=2))
-    assert not report.findings and {"data-changed", "spawn-fails", "repeated-randomness"} <= set(
-        report.passed
-    )
+    assert_sound(report, "data-changed", "spawn-fails", "repeated-randomness", "lost-changes")
 
 
 def test_the_librarys_own_pipelines_are_sound(audit):
@@ -147,7 +156,8 @@ def test_the_librarys_own_pipelines_are_sound(audit):
         cu.ScaledDataset(images, 32, 8), batch_size=1, batch_sampler=sampler, collate_fn=cu.collate
     )
     patches = audit(cu.portable(cu.PatchDataset(images, 8, 3)), collate_fn=cu.collate_patches)
-    assert all(not report.findings and "data-changed" in report.passed for report in (scaled, patches))
+    for report in (scaled, patches):
+        assert_sound(report, "data-changed", "repeated-randomness", "lost-changes", "memory-growth")
 
 
 def add_one(self, index):
@@ -179,9 +189,14 @@ def test_randomness_samplers_and_file_positions_are_left_as_they_were(audit, tmp
         )
 
     with open(tmp_path / "text", "rb", buffering=0) as file:
-        dataset, before = Rows(lambda self, i: torch.rand(1, 4, 4) * self.file.read(1)[0], file=file), state()
-        audit(dataset, lambda x: x * own.random() * np.random.rand(), shuffle=True, generator=generator)
+        dataset = Rows(lambda self, i: torch.rand(1, 4, 4) * self.file.read(1)[0], file=file)
+        before = state()
+        report = audit(
+            dataset, lambda x: x * own.random() * np.random.rand(), shuffle=True, generator=generator
+        )
         assert state() == before
+    # The dataset and the transform really ran.
+    assert "read-fails" in report.passed and "one-draw" in found(report)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -191,11 +206,16 @@ def test_randomness_samplers_and_file_positions_are_left_as_they_were(audit, tmp
         (lambda _, i: 1 / (39 - i), "read-fails", "While reading dataset[39]: ZeroDivisionError"),
         (lambda _, i: torch.zeros(i), "read-fails", "While collating a batch"),
         (lambda _, i: os._exit(3), "read-fails", "exit"),
-        (lambda _, i: i == 39 and time.sleep(999), "read-hangs", "while reading dataset[39]"),
+        pytest.param(
+            lambda _, i: i == 39 and time.sleep(999),
+            "read-hangs",
+            "while reading dataset[39]",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_dataset_that_raises_dies_or_hangs(audit, read, code, words, workers):
-    report = audit(Rows(read), workers=workers, audit={"timeout": 2 if code == "read-hangs" else 30})
+    report = audit(Rows(read), workers=workers, audit={"timeout": 1 if code == "read-hangs" else 30})
     assert [finding.code for finding in report.findings] == [code] and words in report.findings[0].evidence
     assert not report.ok and not report.passed and len(report.skipped) == len(CODES) - 1
 
@@ -206,21 +226,24 @@ def compute(seconds):
         pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_first_read_that_computes_for_long_is_no_hang(audit, tmp_path, workers):
     def read(self, index):
         if not (tmp_path / "compiled").exists():
-            compute(4)
+            compute(2)
             (tmp_path / "compiled").touch()
         return index
 
-    assert "read-hangs" in audit(Rows(read), workers=workers, audit={"timeout": 2}).passed
+    assert_sound(audit(Rows(read), workers=workers, audit={"timeout": 1}))
+    assert (tmp_path / "compiled").exists()
 
 
+@pytest.mark.slow
 def test_a_read_that_computes_for_ever_is_a_hang(audit, monkeypatch):
     monkeypatch.setattr(sandbox, "BUSY_FACTOR", 2)
-    (finding,) = audit(Rows(lambda *_: compute(999)), audit={"timeout": 2}).findings
-    assert finding.code == "read-hangs" and "worked for 4 s while reading dataset[0]" in finding.evidence
+    (finding,) = audit(Rows(lambda *_: compute(999)), audit={"timeout": 1}).findings
+    assert finding.code == "read-hangs" and "worked for 2 s while reading dataset[0]" in finding.evidence
 
 
 @pytest.mark.skipif(not auditing._CAN_FORK, reason="needs Linux")
@@ -261,7 +284,10 @@ def test_a_librarys_own_notes_are_not_lost_changes_wherever_it_is_installed(
     vars(module).update(runpy.run_path(str(file), run_name="jitter"), __file__=str(file))
     monkeypatch.setitem(sys.modules, "jitter", module)
     report = audit(Rows(lambda self, i: self.jitter(i), jitter=module.Jitter()))
-    assert found(report) == ({"lost-changes": "dataset.jitter.last"} if folder == "project" else {})
+    if folder == "project":
+        assert found(report) == {"lost-changes": "dataset.jitter.last"}
+    else:
+        assert_sound(report, "lost-changes")
 
 
 def test_a_transform_meets_the_same_random_numbers_in_every_audit(audit):
@@ -289,6 +315,14 @@ def test_checks_that_cannot_run_are_skipped_not_passed(audit):
     assert set(empty.skipped.values()) == {"the loader gives no samples."} and not empty.ok
 
 
+def test_a_failure_of_the_audit_itself_is_a_skip_and_not_blamed_on_the_loader(audit, monkeypatch):
+    monkeypatch.setitem(auditing._IN_SANDBOX, "lost-changes", lambda subject: 1 / 0)
+    report = audit(range(9), workers=0)
+    assert report.passed == ["data-changed"] and not report.findings
+    reason = "the audit's own process failed with ZeroDivisionError: division by zero."
+    assert report.skipped["lost-changes"] == report.skipped["stale-workers"] == reason
+
+
 def test_the_report_escapes_the_users_text():
     report = Report(
         [Finding("read-fails", "error", "dataset", "<script>\x1b[2J", "&")], [], {"one-draw": "<b>"}
@@ -313,8 +347,8 @@ def test_bad_arguments(options, error, words):
 
 def test_a_collate_function_may_need_whole_batches(audit):
     report = audit(range(200), workers=0, batch_size=60, collate_fn=lambda x: torch.tensor(x).view(6, 10))
-    assert not report.findings
+    assert_sound(report, "data-changed")
 
 
 def test_only_indices_that_the_sampler_gives_are_read(audit):
-    assert not audit(Rows(lambda _, i: 1 / (i % 2)), sampler=range(1, 40, 2)).findings
+    assert_sound(audit(Rows(lambda _, i: 1 / (i % 2)), sampler=range(1, 40, 2)), "data-changed")

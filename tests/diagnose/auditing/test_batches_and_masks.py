@@ -7,7 +7,7 @@ import random
 import kornia.augmentation as K
 import pytest
 import torch
-from cases import Rows, found
+from cases import Rows, assert_sound, found
 from support import photos
 from torch import nn
 from torch.nn.functional import interpolate
@@ -60,7 +60,7 @@ def test_one_draw(audit, transform, path):
     ],
 )
 def test_fixed_transforms_one_scale_and_draws_for_each_sample(audit, transform):
-    assert "one-draw" in audit(LABELLED, transform, workers=0).passed
+    assert_sound(audit(LABELLED, transform, workers=0), "one-draw")
 
 
 class TwoResults(nn.Module):
@@ -122,7 +122,7 @@ def test_a_mask_spoilt_in_the_dataset(audit, change, masks, words):
     ],
 )
 def test_sound_masks(audit, change):
-    assert "mask-values" in audit(scenes(change), workers=0).passed
+    assert_sound(audit(scenes(change), workers=0), "mask-values")
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_an_int64_leaf_of_the_images_size_counts_as_a_mask(audit, pair):
         return Rows(lambda _, i: pair(image, resized(MASKS[i] * 50, mode, 150).long()), 8)
 
     assert found(audit(dataset("bilinear"), workers=0)) == {"mask-values": "sample[1]"}
-    assert "mask-values" in audit(dataset("nearest-exact"), workers=0).passed
+    assert_sound(audit(dataset("nearest-exact"), workers=0), "mask-values")
 
 
 @pytest.mark.parametrize(
@@ -165,7 +165,7 @@ def test_a_mask_spoilt_by_the_transform_or_left_sound(audit):
 
     assert found(audit(scenes(Mask), recolour, workers=0)) == {"mask-values": "transform(batch)['mask']"}
     sound = T.Compose([T.RandomRotation(30, "bilinear", fill={Mask: 9, "others": 0}), T.ColorJitter(0.5)])
-    assert not audit(scenes(Mask), sound, workers=0, collate_fn=cu.collate).findings
+    assert_sound(audit(scenes(Mask), sound, workers=0, collate_fn=cu.collate), "mask-values", "one-draw")
 
 
 def test_a_misnamed_mask_is_a_skip(audit):
@@ -187,7 +187,9 @@ def test_a_step_inside_the_users_own_module(audit):
     assert found(audit(LABELLED, Noisy(), workers=0)) == {"one-draw": "transform.turn"}
 
 
-def test_a_transform_that_mostly_does_nothing(audit):
+def test_a_transform_that_mostly_does_nothing(audit, monkeypatch):
+    for module in (_transform_calls, one_draw):  # a busy machine must make all the calls too
+        monkeypatch.setattr(module, "_MAX_SECONDS", 1e6)
     assert found(audit(LABELLED, RandomErasing(0.25), workers=0)) == {"one-draw": "transform"}
 
 

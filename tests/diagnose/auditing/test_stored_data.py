@@ -11,7 +11,7 @@ import PIL.Image
 import PIL.ImageDraw
 import pytest
 import torch
-from cases import Rows, Stream, found
+from cases import Rows, Stream, assert_sound, found
 from torch.utils.data import ConcatDataset, Subset
 
 import course_utils as cu
@@ -77,7 +77,7 @@ def test_an_edit_in_place_and_its_twin_with_a_copy(audit, make, read):
     report = audit(Rows(lambda self, i: read(self.rows, i), rows=rows), workers=0)
     assert found(report) == {"data-changed": "dataset.rows"} and report.findings[0].severity == "error"
     mended = audit(Rows(lambda self, i: read(copy.deepcopy(self.rows[:40]), i), rows=rows), workers=0)
-    assert not mended.findings and "data-changed" in mended.passed
+    assert_sound(mended, "data-changed")
 
 
 def test_wrappers_and_a_large_array_read_through_an_index(audit):
@@ -125,7 +125,7 @@ def test_a_cache_that_is_edited(audit):
     ],
 )
 def test_caches_scratch_space_and_shuffles_are_sound(audit, dataset):
-    assert not audit(dataset, workers=0).findings
+    assert_sound(audit(dataset, workers=0), "data-changed")
 
 
 def counting(self, index):
@@ -151,9 +151,10 @@ def test_a_change_in_a_worker_is_a_note(audit):
 
 def test_changes_that_are_not_lost(audit):
     reads = multiprocessing.Value("i")
-    assert not audit(Rows(counting_shared, reads=reads)).findings and reads.value == 0
-    assert not audit(Rows(cached, cache={}), persistent_workers=True).findings
-    assert not audit(Rows(opening, handle=None)).findings
+    assert_sound(audit(Rows(counting_shared, reads=reads)), "lost-changes")
+    assert reads.value == 0
+    assert_sound(audit(Rows(cached, cache={}), persistent_workers=True), "lost-changes")
+    assert_sound(audit(Rows(opening, handle=None)), "lost-changes")
 
 
 def test_a_long_list_grows_a_worker_and_an_array_does_not(audit):
@@ -164,7 +165,7 @@ def test_a_long_list_grows_a_worker_and_an_array_does_not(audit):
         Rows(lambda self, i: str(self.paths[i]), paths=np.array(paths), spare=paths),
         cu.InMemoryDataset(paths),
     ):
-        assert "memory-growth" in audit(sound).passed
+        assert_sound(audit(sound), "memory-growth")
 
 
 def test_a_hidden_cache_grows_a_worker(audit):
@@ -173,7 +174,7 @@ def test_a_hidden_cache_grows_a_worker(audit):
 
     remembered = functools.cache(load)
     assert "memory-growth" in found(audit(Rows(lambda _, i: remembered(i)[:2], 150)))
-    assert "memory-growth" in audit(Rows(lambda _, i: load(i)[:2], 150)).passed
+    assert_sound(audit(Rows(lambda _, i: load(i)[:2], 150)), "memory-growth")
 
 
 def test_a_row_found_through_an_id_in_a_record(audit):
@@ -190,12 +191,12 @@ def test_a_result_of_lru_cache_that_is_edited(audit, size):
     load = functools.lru_cache(size)(lambda index: torch.full((2,), index + 1.0))
     report = audit(Rows(lambda self, i: self.load(i).mul_(2), load=load), workers=0)
     assert found(report) == {"data-changed": "dataset.load.<cache>"}
-    assert not audit(Rows(lambda self, i: self.load(i) * 2, load=load), workers=0).findings
+    assert_sound(audit(Rows(lambda self, i: self.load(i) * 2, load=load), workers=0), "data-changed")
 
 
 def test_a_record_may_cache_what_it_loads(audit):
     dataset = Rows(lambda self, i: self.rows[i].setdefault("image", np.ones(2)), rows=records(40))
-    assert not audit(dataset, workers=0).findings
+    assert_sound(audit(dataset, workers=0), "data-changed")
 
 
 def test_scratch_space_is_not_blamed_for_randomness_that_cannot_be_replayed(audit):
@@ -203,4 +204,4 @@ def test_scratch_space_is_not_blamed_for_randomness_that_cannot_be_replayed(audi
         self.last[:] = np.random.rand(2)
         return np.random.default_rng().random()
 
-    assert not audit(Rows(read, last=np.arange(2.0)), workers=0).findings
+    assert_sound(audit(Rows(read, last=np.arange(2.0)), workers=0), "data-changed")

@@ -7,11 +7,12 @@ import random
 import numpy as np
 import pytest
 import torch
-from cases import Rows, Stream, found, sharded, share, whole
+from cases import Rows, Stream, assert_sound, found, sharded, share, whole
 from torch.utils.data import get_worker_info
 from torchvision.transforms import v2
 
 import course_utils as cu
+from course_utils.diagnose.auditing.checks import repeated_stream
 
 MODULE_RNG = np.random.default_rng(0)
 GENERATORS = [
@@ -30,7 +31,7 @@ def test_a_stored_generator_repeats_until_it_is_reseeded(audit, make, draw):
     report = audit(dataset)
     assert found(report) == {"repeated-randomness": "dataset.steps[0]['rng']"}
     assert "in every worker and in every epoch" in report.findings[0].evidence
-    assert not audit(dataset, worker_init_fn=cu.seed_worker).findings
+    assert_sound(audit(dataset, worker_init_fn=cu.seed_worker), "repeated-randomness")
 
 
 def test_seeding_by_worker_id_repeats_across_epochs_only(audit):
@@ -40,7 +41,7 @@ def test_seeding_by_worker_id_repeats_across_epochs_only(audit):
     dataset = Rows(lambda self, i: self.rng.random())
     (finding,) = audit(dataset, worker_init_fn=seed).findings
     assert finding.evidence.endswith("same state in every epoch.")
-    assert not audit(dataset, worker_init_fn=seed, persistent_workers=True).findings
+    assert_sound(audit(dataset, worker_init_fn=seed, persistent_workers=True), "repeated-randomness")
 
 
 def made_late(seed):
@@ -81,7 +82,14 @@ def reseeded_once(self, index):
     ],
 )
 def test_sound_randomness(audit, dataset):
-    assert "repeated-randomness" in audit(dataset).passed
+    report = audit(dataset)
+    assert report.ok and "repeated-randomness" in report.passed, report  # the flag `seeded` earns a note
+
+
+@pytest.fixture
+def short_runs(monkeypatch):
+    """Makes the audit give up on counting a stream after 2,000 samples, which takes a tenth of the time."""
+    monkeypatch.setattr(repeated_stream, "_MAX_SAMPLES", 2_000)
 
 
 def mine(samples):
@@ -97,7 +105,7 @@ def mine(samples):
         lambda _: random.sample(range(50_000), 50_000),
     ],
 )
-def test_a_stream_that_repeats(audit, read):
+def test_a_stream_that_repeats(audit, short_runs, read):
     assert found(audit(Stream(read))) == {"repeated-stream": "dataset"}
 
 
@@ -110,12 +118,12 @@ def test_a_stream_that_repeats(audit, read):
         lambda _: mine((i, i // 2 % 5, torch.rand(())) for i in itertools.count()),
     ],
 )
-def test_sharded_streams_and_real_duplicates(audit, read):
+def test_sharded_streams_and_real_duplicates(audit, short_runs, read):
     report = audit(Stream(read))
-    assert not report.findings and "repeated-stream" in report.passed
+    assert_sound(report, "repeated-stream")
 
 
-def test_endless_noise_is_neither_accused_nor_passed(audit):
+def test_endless_noise_is_neither_accused_nor_passed(audit, short_runs):
     report = audit(Stream(lambda _: iter(random.random, None)))
     assert not report.findings and "too long to count" in report.skipped["repeated-stream"]
 
@@ -149,7 +157,7 @@ def test_a_rare_change_is_found_even_beside_one_that_arrives(audit, counts_in_sh
 def test_a_schedule_that_arrives_and_then_runs_out_passes(audit):
     dataset, scales = Rows(lambda self, i: self.now.scale, now=cu.SharedSettings(scale=1)), [2, 3]
     report = audit(dataset, None, lambda _: setattr(dataset.now, "scale", scales.pop()))
-    assert "stale-workers" in report.passed
+    assert_sound(report, "stale-workers")
 
 
 @pytest.mark.parametrize("draw", [random.random, np.random.rand, lambda: torch.rand(()).item()])
@@ -170,7 +178,7 @@ def test_shared_changes_arrive_and_unread_ones_do_not_matter(audit):
         dataset.settings.scale = dataset.value.value = 2
         dataset.history.append(2)
 
-    assert "stale-workers" in audit(dataset, None, change).passed
+    assert_sound(audit(dataset, None, change), "stale-workers")
     assert (dataset.settings.scale, dataset.value.value) == (1, 1)
 
 
@@ -201,7 +209,7 @@ def test_a_managers_values_arrive_and_are_left_as_they_were(audit):
             dataset.size.value = dataset.now.epoch = 2
 
         report = cu.audit(torch.utils.data.DataLoader(dataset, num_workers=2), None, change)
-        assert not report.findings and "stale-workers" in report.passed
+        assert_sound(report, "stale-workers")
         assert (len(dataset.cache), dataset.size.value, dataset.now.epoch) == (0, 1, 0)
 
 
@@ -215,7 +223,11 @@ def test_workers_must_agree_on_an_order_that_they_split(audit):
     def read(self):
         return mine(self.rng.sample(range(300), 300))
 
-    assert not audit(Stream(read, rng=random.Random(0)), persistent_workers=True).findings
+    assert_sound(
+        audit(Stream(read, rng=random.Random(0)), persistent_workers=True),
+        "repeated-randomness",
+        "repeated-stream",
+    )
     (finding,) = audit(Stream(read, rng=random)).findings
     assert finding.code == "repeated-stream" and "overlap" in finding.evidence
     noisy = Stream(lambda self: (i + self.rng.random() for i in mine(range(300))), rng=random.Random(0))
@@ -223,10 +235,13 @@ def test_workers_must_agree_on_an_order_that_they_split(audit):
 
 
 def test_a_stream_that_is_told_its_number_of_workers(audit):
-    assert "repeated-stream" in audit(Stream(lambda _: range(share()[0], 60, 2))).passed
+    assert_sound(audit(Stream(lambda _: range(share()[0], 60, 2))), "repeated-stream")
 
 
+@pytest.mark.slow
 def test_a_long_stream_that_is_shuffled_and_augmented(audit):
+    """This one is read up to the audit's real limits."""
+
     def read(self):
         for start in itertools.count(0, 50):
             yield from ((random.random(), start + i) for i in random.sample(range(50), 50))

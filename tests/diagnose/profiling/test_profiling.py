@@ -92,12 +92,16 @@ def test_the_warm_up_is_left_out_and_the_step_gets_the_transformed_batch():
 
 
 def test_workers_see_the_users_own_dataset_and_none_stays(start_method):
-    def check(_):
-        assert get_worker_info().dataset == range(8)
+    def add_hundred(worker_id):
+        dataset = get_worker_info().dataset
+        assert type(dataset) is list
+        dataset[:] = [number + 100 for number in dataset]
 
-    options = {"worker_init_fn": cu.portable(check), "multiprocessing_context": start_method}
-    loader = DataLoader(range(8), 2, num_workers=1, persistent_workers=True, **options)
-    assert profile(loader, batches=3).batches == 3
+    options = {"worker_init_fn": cu.portable(add_hundred), "multiprocessing_context": start_method}
+    loader = DataLoader(list(range(8)), 2, num_workers=1, persistent_workers=True, **options)
+    seen = []
+    assert profile(loader, lambda batch: seen.append(batch.tolist()), batches=3).batches == 3
+    assert seen[:2] == [[100, 101], [102, 103]]
     assert not multiprocessing.active_children()
 
 
