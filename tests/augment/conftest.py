@@ -1,4 +1,4 @@
-"""The shared suite: a module that uses the `backend` fixture runs once for each backend and device."""
+"""The shared suite: a test that uses the `backend` fixture runs once for each backend and device."""
 
 import dataclasses
 import importlib.util
@@ -69,8 +69,17 @@ else:
 
 @pytest.fixture(scope="module", params=TARGETS)
 def backend(request):
-    """Sends all work on CPU tensors to one backend on one device, and brings the result back."""
-    (name, device), prepare = request.param.split("-"), backends.prepare
+    """The backend and device under test. Hypothesis accepts no fixture of a narrower scope."""
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def redirect_to_backend(request, monkeypatch):
+    """In a test that uses `backend`, sends all work on CPU tensors there, and brings the result back."""
+    if "backend" not in request.fixturenames:
+        return
+    name, device = request.getfixturevalue("backend").split("-")
+    prepare = backends.prepare
 
     def redirected(asked, planes, steps, staging):
         if asked != "auto" or not planes.is_cpu:
@@ -78,6 +87,4 @@ def backend(request):
         job = prepare(name, planes.to(device), steps, staging)
         return lambda: job().cpu()
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backends, "prepare", redirected)
-        yield request.param
+    monkeypatch.setattr(backends, "prepare", redirected)

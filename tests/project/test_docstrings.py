@@ -3,13 +3,16 @@
 import doctest
 import inspect
 import re
+from unittest import mock
 
 import matplotlib.pyplot as plt
 import pytest
 
 import course_utils as cu
 from course_utils import lab
+from course_utils._core.rng import preserve_rng_state
 from course_utils.augment._transforms.base import Transform
+from course_utils.lab import exercises
 
 
 def exports(prefix, module):
@@ -64,9 +67,14 @@ def test_each_argument_is_described(name):
     assert described_arguments(docstring) == parameters(PUBLIC[name])
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in PUBLIC if name in EXPORTS or ">>>" in own_docstring(PUBLIC[name])]
-)
+WITH_EXAMPLE = [
+    pytest.param(name, marks=pytest.mark.slow) if name == "lab.torchrun" else name
+    for name, value in PUBLIC.items()
+    if name in EXPORTS or ">>>" in own_docstring(value)
+]
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLE)
 def test_the_example_runs(name, tmp_path, monkeypatch):
     """An example starts with no names, so it can be pasted as it is. A method may rely on its class's."""
     monkeypatch.chdir(tmp_path)
@@ -75,7 +83,8 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
     assert any(step.want for step in example.examples), "The example must show a result."
     report = []
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
-    result = runner.run(example, out=report.append)
+    with plt.rc_context(), preserve_rng_state(), mock.patch.dict(exercises._latest, clear=True):
+        result = runner.run(example, out=report.append)
     plt.close("all")
     assert result.failed == 0, "".join(report)
     assert result.attempted > 0

@@ -43,7 +43,8 @@ def resample_at_once(planes: Tensor, step: Resample) -> Tensor:
     device = planes.device.type
     with torch.autocast(device, enabled=False) if torch.amp.is_autocast_available(device) else nullcontext():
         narrowed = work @ across.mT
-        if planes.dtype == torch.uint8:  # as torchvision does on the CPU, which clips a bicubic overshoot
+        # torchvision's CPU kernel rounds here, which clips a bicubic overshoot. It cannot make one column.
+        if planes.dtype == torch.uint8 and step.size[1] > 1:
             narrowed = narrowed.round().clamp(0, 255)
         return restore(down @ narrowed, planes.dtype)
 
