@@ -1,5 +1,6 @@
 """Making batches and moving them, without losing the types of their targets."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ from torch import Tensor
 from torch.utils.data import default_collate
 from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask, TVTensor
 
-from ._core.sample import channel_advice
-from ._core.tree import Path, children, leaves, map_leaves, rebuild, show
+from ._core.defaults import cpu_by_default
+from ._core.sample import channel_advice, could_be_batches
+from ._core.tree import Attribute, BatchList, Path, children, leaves, map_leaves, rebuild, show
 from .targets import Visibility, own_copy, unwrap, wrap
 
 __all__ = ["collate", "default_device", "to_device"]
@@ -26,7 +28,7 @@ def collate(samples: Sequence[Any]) -> Any:
     names the place.
 
     Args:
-        samples: One or more samples with the same nesting of dicts, tuples and lists.
+        samples: One or more samples with the same nesting of dicts, tuples, lists and dataclasses.
 
     Example:
         >>> import torch
@@ -44,7 +46,8 @@ def collate(samples: Sequence[Any]) -> Any:
     """
     if len(samples) == 0:
         raise ValueError("collate needs at least one sample, got none.")
-    return _collate(samples, (), samples)
+    with cpu_by_default():
+        return _collate(samples, (), samples)
 
 
 def to_device(batch: Any, device: torch.device | str | int, *, non_blocking: bool = False) -> Any:
@@ -53,7 +56,7 @@ def to_device(batch: Any, device: torch.device | str | int, *, non_blocking: boo
     As with `Tensor.to`, a tensor that is already there is not copied.
 
     Args:
-        batch: A tensor, or any nesting of dicts, tuples and lists.
+        batch: A tensor, or any nesting of dicts, tuples, lists and dataclasses.
         device: The device to move the tensors to.
         non_blocking: Whether a copy from pinned memory may overlap other work.
 
@@ -106,27 +109,35 @@ def _collate(nodes: Sequence[Any], path: Path, samples: Sequence[Any]) -> Any:
             )
     keys = children(first)
     if keys is not None:
-        values = [_collate([node[key] for node in nodes], (*path, key), samples) for key in keys]
-        if isinstance(first, Mapping) or hasattr(first, "_fields"):
+        items = [children(node) or {} for node in nodes]
+        values = [_collate([each[key] for each in items], (*path, key), samples) for key in keys]
+        if not isinstance(first, tuple | list) or hasattr(first, "_fields"):
             return rebuild(first, values)
-        return values  # as in torch, a tuple becomes a list unless it is a named tuple
+        # As in torch, a tuple becomes a list. It must not be taken for a list of the samples.
+        return BatchList(values) if len(values) == len(nodes) and could_be_batches(values) else values
+    if all(node is None for node in nodes) and path and isinstance(path[-1], Attribute):
+        return None  # an optional field of a dataclass
     if isinstance(first, PIL.Image.Image):
         raise TypeError(f"{show(path)} is a PIL image. Convert it to a tensor first, with ToImage.")
     if isinstance(first, Tensor | np.ndarray):
         return _collate_arrays(nodes, path, samples)
     try:
         return default_collate(list(nodes))
-    except TypeError as error:
+    except (TypeError, ValueError, RuntimeError) as error:
+        _require_one_type(nodes, path)
         raise TypeError(f"{show(path)} is a {type(first).__name__}, which cannot be batched.") from error
 
 
 def _collate_arrays(arrays: Sequence[Any], path: Path, samples: Sequence[Any]) -> Any:
     """Stack tensors or NumPy arrays, or list them if each sample may have its own number of rows."""
     first = arrays[0]
+    if not all(isinstance(array, Tensor | np.ndarray | np.generic) for array in arrays):
+        _require_one_type(arrays, path)
     if isinstance(first, BoundingBoxes):
         return [own_copy(array) for array in arrays]
     mismatches = [index for index, array in enumerate(arrays) if array.shape != first.shape]
     if not mismatches:
+        _warn_of_mixed_ranges(arrays, path)
         stacked = default_collate([unwrap(array) for array in arrays])
         return wrap(stacked, first)
     if _is_ragged(arrays, samples):
@@ -141,12 +152,42 @@ def _collate_arrays(arrays: Sequence[Any], path: Path, samples: Sequence[Any]) -
     )
 
 
+def _require_one_type(nodes: Sequence[Any], path: Path) -> None:
+    for index, node in enumerate(nodes):
+        if type(node) is not type(nodes[0]):
+            raise TypeError(
+                f"{show(path)} is a {type(nodes[0]).__name__} in sample 0, but a {type(node).__name__} in "
+                f"sample {index}. Give it one type in every sample, with NaN or -1 for what is missing."
+            )
+
+
+def _warn_of_mixed_ranges(arrays: Sequence[Any], path: Path) -> None:
+    """Stacking converts pictures to one dtype without scaling them, so 255 would sit beside 1.0."""
+    first = arrays[0]
+    if len({array.dtype for array in arrays}) == 1 or first.ndim < 2 or isinstance(first, KeyPoints):
+        return
+    dtypes = [str(array.dtype).removeprefix("torch.") for array in arrays]
+    ranges = ["float" if "float" in dtype else dtype for dtype in dtypes]
+    if isinstance(first, Mask):  # an id is the same in every integer dtype
+        ranges = ["int" if "int" in dtype else dtype for dtype in ranges]
+    for index, own_range in enumerate(ranges):
+        if own_range != ranges[0]:
+            warnings.warn(
+                f"{show(path)} is {dtypes[0]} in sample 0, but {dtypes[index]} in sample {index}. They are "
+                "stacked without scaling. Convert every sample first, for images with ToDtype(scale=True).",
+                stacklevel=2,
+            )
+            return
+
+
 def _structure(node: Any) -> str:
     """Describe what must be the same in every sample of a batch, in words fit for an error message."""
     if isinstance(node, Mapping):
         return f"keys {sorted(node, key=repr)}"
     if isinstance(node, tuple | list):
         return f"{len(node)} items"
+    if children(node) is not None:
+        return f"a {type(node).__name__}"
     if isinstance(node, KeyPoints):
         return f"KeyPoints on a canvas of {tuple(node.canvas_size)}"
     if isinstance(node, TVTensor):

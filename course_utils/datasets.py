@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from torchvision.tv_tensors import BoundingBoxes
 
 from ._core import validation
 from ._core.calling import call
-from ._core.tree import Path, leaves, map_leaves, rebuild, show
+from ._core.tree import Path, children, leaves, map_leaves, rebuild, show
 from .targets import unwrap, wrap
 
 __all__ = ["InMemoryDataset"]
@@ -95,10 +95,9 @@ class _Strings:
 def _pack(data: Any, path: Path) -> Any:
     """Return `data` in the same nesting, with each column in a form that has no Python object per row."""
     name = show(path, "data")
-    if isinstance(data, Mapping):
-        return rebuild(data, [_pack(value, (*path, key)) for key, value in data.items()])
-    if isinstance(data, tuple):
-        return rebuild(data, [_pack(value, (*path, key)) for key, value in enumerate(data)])
+    columns = None if isinstance(data, list) else children(data)  # a list is one column
+    if columns is not None:
+        return rebuild(data, [_pack(value, (*path, key)) for key, value in columns.items()])
     if isinstance(data, Tensor | np.ndarray):
         if data.ndim == 0:
             raise ValueError(f"{name} is a single number. It needs one row for each sample.")

@@ -11,8 +11,10 @@ from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, TVTensor
 
 from ._core import validation
 from ._core.calling import call
+from ._core.defaults import cpu_by_default
 from ._core.sample import DENSE, Target, inspect_sample
 from ._core.tree import Path, children, leaves, map_leaves, rebuild, show
+from ._core.untyped import warn_of_untyped
 from .batches import collate
 from .targets import move_boxes, move_points, own_copy, unwrap, wrap
 
@@ -72,8 +74,9 @@ class PatchDataset(Dataset[Any]):
                 f"A patch of size {self.size} is larger than the image of sample {index}, which is "
                 f"{sample.size}. Use a smaller size, or pad the image first."
             )
-        lefts = torch.randint(spare_columns + 1, (self.patches,))
-        tops = torch.randint(spare_rows + 1, (self.patches,))
+        warn_of_untyped(sample, moves=True)
+        lefts = torch.randint(spare_columns + 1, (self.patches,), device="cpu")
+        tops = torch.randint(spare_rows + 1, (self.patches,), device="cpu")
         corners = torch.stack([lefts, tops], dim=1)
 
         def crop(path: Path, leaf: Any) -> Any:
@@ -81,7 +84,9 @@ class PatchDataset(Dataset[Any]):
                 return self._crop(sample.targets[path], corners)
             return own_copy(leaf)
 
-        return call(self.transform, map_leaves(crop, tree))
+        with cpu_by_default():
+            patches = map_leaves(crop, tree)
+        return call(self.transform, patches)
 
     def _crop(self, target: Target, corners: Tensor) -> Any:
         """Crop one target once for each patch. `corners` holds the (x, y) of their top left pixels."""
@@ -97,10 +102,11 @@ class PatchDataset(Dataset[Any]):
 
         # The other targets have no pixels to cut. Each patch gets all of them, measured from its own corner.
         repeated = data.expand(self.patches, *data.shape)
-        translation = torch.eye(3).repeat(self.patches, 1, 1)
+        translation = torch.eye(3, dtype=torch.float32).repeat(self.patches, 1, 1)
         translation[:, :2, 2] = -corners
         if target.kind is BoundingBoxes:
-            moved = move_boxes(repeated, translation, value.format.name)
+            canvas = self.size if value.clamping_mode == "hard" else None
+            moved = move_boxes(repeated, translation, value.format.name, canvas)
             return [wrap(boxes, value, self.size) for boxes in moved]
         if target.kind is KeyPoints:
             return wrap(move_points(repeated, translation), value, self.size)

@@ -112,15 +112,21 @@ class Visibility(tv_tensors.TVTensor):
     """
 
     def __new__(cls, data: Any, *, dtype: torch.dtype | None = None, device: Any = None) -> Self:
-        tensor = torch.as_tensor(data, dtype=dtype, device=device)
+        tensor = _as_tensor(data, dtype, device)
         if tensor.ndim == 0:
             raise ValueError("Visibility must have shape (..., K), one flag a keypoint; got a single number.")
         return tensor.as_subclass(cls)
 
 
+def _as_tensor(data: Any, dtype: torch.dtype | None, device: Any) -> Tensor:
+    if device is None and isinstance(data, Tensor):
+        device = data.device  # torch would move it to the default device
+    return torch.as_tensor(data, dtype=dtype, device=device)
+
+
 def _make_field(cls: type, data: Any, channels: int, dtype: torch.dtype | None, device: Any) -> Any:
     """Check and wrap the data of a Flow or a Disparity, which has `channels` values at each pixel."""
-    tensor = torch.as_tensor(data, dtype=dtype, device=device)
+    tensor = _as_tensor(data, dtype, device)
     if tensor.ndim < 3 or tensor.shape[-3] != channels:
         hint = ""
         if tensor.ndim >= 3 and tensor.shape[-1] == channels:
@@ -171,12 +177,20 @@ def move_points(points: Tensor, matrix: Tensor) -> Tensor:
     return _apply_matrix(_as_floating(points), shifted)
 
 
-def move_boxes(boxes: Tensor, matrix: Tensor, box_format: str) -> Tensor:
-    """Move boxes of shape (B, N, 4). Each becomes the upright box around its four moved corners."""
+def move_boxes(
+    boxes: Tensor, matrix: Tensor, box_format: str, canvas: tuple[int, int] | None = None
+) -> Tensor:
+    """Move boxes of shape (B, N, 4). Each becomes the upright box around its four moved corners.
+
+    With `canvas`, which is (height, width), that box is then cut off at the edges.
+    """
     xyxy = box_convert(_as_floating(boxes), box_format.lower(), "xyxy")
     left, top, right, bottom = xyxy.unbind(-1)
     corners = torch.stack([left, top, right, top, right, bottom, left, bottom], -1)
     corners = _apply_matrix(corners.unflatten(-1, (4, 2)), matrix)
+    if canvas is not None:
+        x, y = corners.unbind(-1)
+        corners = torch.stack([x.clamp(0, canvas[1]), y.clamp(0, canvas[0])], -1)
     enclosing = torch.cat([corners.amin(-2), corners.amax(-2)], -1)
     return box_convert(enclosing, "xyxy", box_format.lower())
 

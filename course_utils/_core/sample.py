@@ -1,9 +1,8 @@
 """Finding the image and the targets in a sample or a batch, and checking that they belong together."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch import Tensor
 from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor
 
 from ..targets import Disparity, Flow, Visibility
-from .tree import Path, leaves, show
+from .tree import BatchList, Path, SampleList, leaves, node_at, show
 
 # The fewest dimensions that one sample of each kind can have.
 RANK = {Image: 3, Mask: 2, Flow: 3, Disparity: 3, KeyPoints: 2, BoundingBoxes: 2, Visibility: 1}
@@ -42,6 +41,8 @@ class Sample:
     size: tuple[int, int]
     batched: bool
     count: int
+    untyped: dict[Path, Any]
+    """The leaves that are not targets."""
 
 
 def inspect_sample(tree: Any) -> Sample:
@@ -72,7 +73,8 @@ def inspect_sample(tree: Any) -> Sample:
     for path, kind in kinds.items():
         row = path[-1] if path and path[:-1] in lists else None
         targets[path] = Target(path, found[path], kind, row)
-    sample = Sample(targets, size, batched, count)
+    untyped = {path: leaf for path, leaf in found.items() if path not in targets}
+    sample = Sample(targets, size, batched, count, untyped)
     for path, leaf in found.items():
         if path in targets:
             _check_target(targets[path], sample)
@@ -84,6 +86,14 @@ def inspect_sample(tree: Any) -> Sample:
                 "methods such as .long() drop it, while course_utils.collate and .to() keep it."
             )
     return sample
+
+
+def could_be_batches(entries: Sequence[Any]) -> bool:
+    """Tell whether each of B targets in a list could be one sample's as well as a whole batch of B."""
+    for kind in (Mask, KeyPoints, Visibility):
+        if all(isinstance(entry, kind) for entry in entries):
+            return all(entry.ndim > RANK[kind] and len(entry) == len(entries) for entry in entries)
+    return False
 
 
 def channel_advice(*counts: int) -> str:
@@ -173,11 +183,12 @@ def _per_sample_lists(tree: Any, kinds: dict[Path, Any], count: int) -> set[Path
         kind = child_kinds[0]
         if kind in (Image, Flow, Disparity) or any(other is not kind for other in child_kinds):
             continue
-        node = reduce(getitem, path, tree)
+        node = node_at(tree, path)
         if not isinstance(node, list | tuple) or len(node) != count or len(child_kinds) != count:
             continue
-        could_be_batches = all(entry.ndim > RANK[kind] and len(entry) == count for entry in node)
-        if could_be_batches and kind is not BoundingBoxes:
+        if isinstance(node, BatchList):
+            continue
+        if could_be_batches(node) and not isinstance(node, SampleList):
             if count == 1:
                 continue  # both readings give the same result
             raise ValueError(

@@ -1,11 +1,24 @@
-"""Walking nested dicts, tuples and lists."""
+"""Walking nested dicts, tuples, lists and dataclasses."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 # The keys and indices that lead from the root to a node.
 Path = tuple[Any, ...]
+
+
+class Attribute(str):
+    """The key of a dataclass's field."""
+
+
+class SampleList(list[Any]):
+    """A list with one entry for each sample, where the shapes alone would not tell."""
+
+
+class BatchList(list[Any]):
+    """A list in which each entry is a whole batch, where the shapes alone would not tell."""
 
 
 def children(node: Any) -> dict[Any, Any] | None:
@@ -14,6 +27,9 @@ def children(node: Any) -> dict[Any, Any] | None:
         return dict(node)
     if isinstance(node, tuple | list):
         return dict(enumerate(node))
+    if dataclasses.is_dataclass(type(node)):
+        names = [field.name for field in dataclasses.fields(node)]
+        return {Attribute(name): getattr(node, name) for name in names if hasattr(node, name)}
     return None
 
 
@@ -25,7 +41,18 @@ def rebuild(like: Any, values: Iterable[Any]) -> Any:
         return result
     if hasattr(like, "_fields"):  # a named tuple
         return type(like)(*values)
-    return type(like)(values)
+    if isinstance(like, tuple | list):
+        return type(like)(values)
+    instance = copy.copy(like)  # calling a dataclass would run its __post_init__ a second time
+    for name, value in zip(children(like) or {}, values, strict=True):
+        object.__setattr__(instance, str(name), value)  # it may be frozen
+    return instance
+
+
+def node_at(tree: Any, path: Path) -> Any:
+    for key in path:
+        tree = getattr(tree, key) if isinstance(key, Attribute) else tree[key]
+    return tree
 
 
 def leaves(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -48,4 +75,4 @@ def map_leaves(function: Callable[[Path, Any], Any], node: Any, path: Path = ())
 
 def show(path: Path, root: str = "sample") -> str:
     """Write a path as the user would type it, such as `sample['boxes'][0]`."""
-    return root + "".join(f"[{key!r}]" for key in path)
+    return root + "".join(f".{key}" if isinstance(key, Attribute) else f"[{key!r}]" for key in path)

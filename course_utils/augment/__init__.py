@@ -9,6 +9,7 @@ from torchvision.transforms import InterpolationMode as InterpolationMode
 
 from .._core.moved import allow_old_paths
 from ._transforms.affine import RandomAffine, RandomRotation
+from ._transforms.boxes import ClampBoundingBoxes, ClampKeyPoints, SanitizeBoundingBoxes, SanitizeKeyPoints
 from ._transforms.color import ColorJitter, GaussianBlur, GaussianNoise, RandomErasing, RandomGrayscale
 from ._transforms.compose import Compose, RandomApply, RandomChoice
 from ._transforms.convert import Normalize, ToDtype, ToImage
@@ -22,6 +23,8 @@ if not TYPE_CHECKING:  # or a type checker would accept any name
 
 __all__ = [
     "CenterCrop",
+    "ClampBoundingBoxes",
+    "ClampKeyPoints",
     "ColorJitter",
     "Compose",
     "GaussianBlur",
@@ -40,6 +43,8 @@ __all__ = [
     "RandomRotation",
     "RandomVerticalFlip",
     "Resize",
+    "SanitizeBoundingBoxes",
+    "SanitizeKeyPoints",
     "ToDtype",
     "ToImage",
     "TrivialAugmentWide",

@@ -9,6 +9,7 @@ from torchvision.tv_tensors import Image, KeyPoints
 
 from ..._core.sample import Sample, Target
 from ..._core.tree import Path, show
+from ..._core.untyped import has_label_key
 from ...targets import Disparity, Visibility
 from ..backends.staging import PendingTensor, StagingBuffer
 from ..steps import Relabel
@@ -34,6 +35,7 @@ def prepare_relabel(
     ]
     pairs = [pair for keys in step.swap for pair in _paired_targets(sample, *keys)]
     _warn_of_unpaired(sample, pairs)
+    _warn_of_untyped_flags(sample, reordered)
 
     flip_index = torch.tensor(step.layout.flip_index) if reordered and step.layout else torch.empty(0)
     chosen_on: dict[torch.device, PendingTensor] = {}
@@ -75,6 +77,18 @@ def _warn_of_unpaired(sample: Sample, pairs: list[tuple[Target, Target]]) -> Non
                 "its own targets and list them in swap.",
                 stacklevel=2,
             )
+
+
+def _warn_of_untyped_flags(sample: Sample, reordered: list[Target]) -> None:
+    shapes = {tuple(target.value.shape[:-1]) for target in reordered if target.kind is KeyPoints}
+    for path, leaf in sample.untyped.items():
+        if getattr(leaf, "shape", None) in shapes and not has_label_key(path):
+            warnings.warn(
+                f"{show(path)} has one value for each keypoint, but a flip exchanges left and right points "
+                "and leaves it as it is. Wrap it in course_utils.Visibility, so that it is reordered too.",
+                stacklevel=2,
+            )
+            return
 
 
 def _named_once(sample: Sample) -> list[Target]:

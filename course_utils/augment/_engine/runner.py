@@ -10,6 +10,7 @@ from torchvision.tv_tensors import Image
 
 from ..._core.sample import DENSE, Sample, Target
 from ..._core.tree import Path, map_leaves
+from ..._core.untyped import warn_of_untyped
 from ...targets import Disparity, Flow, move_disparity, move_flow, own_copy, unwrap, wrap
 from .. import backends
 from ..backends.staging import StagingBuffer
@@ -33,6 +34,8 @@ from .specialise import specialise
 def apply_steps(tree: Any, sample: Sample, steps: Sequence[Step], backend: str) -> Any:
     """Return a copy of `tree` in which the steps have been applied to every target of `sample`."""
     _check_geometry(sample, steps)
+    if sample.untyped:
+        warn_of_untyped(sample, moves=bool(geometric_steps(steps)))
     # From here on every target has a batch dimension, even a single sample's.
     inputs = {path: _as_batch(target, sample) for path, target in sample.targets.items()}
 

@@ -1,22 +1,27 @@
 """Moving keypoints and boxes by the matrices of the warps."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.tv_tensors import BoundingBoxes, KeyPoints
+from torchvision.tv_tensors import KeyPoints
 
 from ..._core.sample import DENSE, Sample, Target
 from ..._core.tree import Path
 from ...targets import Visibility, move_boxes, move_points
 from ..backends.staging import PendingTensor, StagingBuffer
-from ..steps import Branch, Convert, Step, Warp
+from ..steps import Branch, Convert, Size, Step, Warp
 from .specialise import dtype_for
 
 Job = Callable[[], dict[Path, Tensor]]
+# Takes points or boxes, and for each entry along their first dimension the number of its sample.
+Operation = Callable[[Tensor, Tensor | slice], Tensor]
+# Whether the running pipeline clamps or sanitises boxes. It holds for the transforms at any depth in it.
+CLAMPING = ContextVar("CLAMPING", default=False)
 
 
 def prepare_sparse(
@@ -42,7 +47,12 @@ def _group_key(target: Target) -> tuple[Any, ...]:
     if _moves_alone(target):
         return (target.path,)
     value = target.value
-    return target.path[:-1], value.dtype, value.device, getattr(value, "format", None)
+    return target.path[:-1], value.dtype, value.device, getattr(value, "format", None), _is_clamped(target)
+
+
+def _is_clamped(target: Target) -> bool:
+    mode = getattr(target.value, "clamping_mode", None)
+    return mode == "hard" or (mode is not None and CLAMPING.get())
 
 
 def _prepare_group(
@@ -51,22 +61,11 @@ def _prepare_group(
     first = group[0]
     pieces = [inputs[target.path] for target in group]
     device = pieces[0].device
-    operations: list[PendingTensor | torch.dtype] = []  # matrices to move by, and dtypes to convert to
-    for step in steps:
-        if isinstance(step, Warp | Branch) and first.kind in (KeyPoints, BoundingBoxes):
-            operations.append(staging.add(step.matrix, device))
-        elif isinstance(step, Convert) and (dtype := dtype_for(step, first)):
-            operations.append(dtype)
+    operations = list(_operations(steps, first, device, staging))
 
     def move(data: Tensor, rows: Tensor | slice) -> Tensor:
-        """`rows` says which sample's matrix each entry of `data` takes."""
         for operation in operations:
-            if isinstance(operation, torch.dtype):
-                data = data.to(operation)
-            elif first.kind is KeyPoints:
-                data = move_points(data, operation()[rows])
-            else:
-                data = move_boxes(data, operation()[rows], first.value.format.name)
+            data = operation(data, rows)
         return data
 
     if _moves_alone(first):
@@ -83,3 +82,36 @@ def _prepare_group(
         }
 
     return move_together
+
+
+def _operations(
+    steps: Sequence[Step], target: Target, device: torch.device, staging: StagingBuffer
+) -> Iterator[Operation]:
+    clamped = _is_clamped(target)
+    for step in steps:
+        if isinstance(step, Branch) and clamped:  # each warp inside has a canvas of its own
+            for number, option in enumerate(step.options):
+                for operation in _operations(option, target, device, staging):
+                    yield _only_where(staging.add(step.choice == number, device), operation)
+        elif isinstance(step, Warp | Branch) and target.kind is not Visibility:
+            yield _move(target, staging.add(step.matrix, device), step.size if clamped else None)
+        elif isinstance(step, Convert) and (dtype := dtype_for(step, target)):
+            yield _convert(dtype)
+
+
+def _move(target: Target, matrix: PendingTensor, canvas: Size | None) -> Operation:
+    if target.kind is KeyPoints:
+        return lambda points, rows: move_points(points, matrix()[rows])
+    return lambda boxes, rows: move_boxes(boxes, matrix()[rows], target.value.format.name, canvas)
+
+
+def _convert(dtype: torch.dtype) -> Operation:
+    return lambda data, rows: data.to(dtype)
+
+
+def _only_where(chosen: PendingTensor, operation: Operation) -> Operation:
+    def run(data: Tensor, rows: Tensor | slice) -> Tensor:
+        broadcast_shape = [len(data)] + [1] * (data.ndim - 1)
+        return torch.where(chosen()[rows].view(broadcast_shape), operation(data, rows), data)
+
+    return run

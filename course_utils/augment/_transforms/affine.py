@@ -10,7 +10,8 @@ from ..._core import validation
 from .._engine.params import Draws, require
 from ..steps import Affine, Size, Step
 from .arguments import check_fill, check_interpolation, symmetric_interval
-from .base import Transform, uniform
+from .base import Transform
+from .distributions import uniform
 
 
 class _Affine(Transform):
@@ -133,7 +134,9 @@ class RandomAffine(_Affine):
             raise ValueError(f"shear must stay between -90 and 90 degrees, got {shear!r}.")
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        max_shift = torch.tensor([self.translate[0] * size[1], self.translate[1] * size[0]])
+        max_shift = torch.tensor(
+            [self.translate[0] * size[1], self.translate[1] * size[0]], dtype=torch.float32
+        )
         angle = uniform(self.degrees, count, generator)
         translate = (uniform((-1, 1), (count, 2), generator) * max_shift).round()
         scale = uniform(self.scale, count, generator)

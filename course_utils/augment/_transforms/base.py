@@ -1,20 +1,41 @@
 """The base of all transforms."""
 
-import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..._core.calling import call
+from ..._core.defaults import cpu_by_default
 from ..._core.sample import Sample, inspect_sample
 from ..._core.tree import map_leaves
 from ...targets import own_copy
-from .._engine.params import Draws, check_input, pack_params, unpack_params
+from .._engine import foreign
+from .._engine.draws import DrawLog, Outline
+from .._engine.params import Draws
 from .._engine.runner import apply_steps
+from .._engine.sparse import CLAMPING
 from ..steps import Size, Step, output_size
 
-_BOX_ATTEMPTS = 10
+# The log and the backend of the pipeline that is calling a subclass's own `forward`. That method need not
+# take a generator or parameters, so this is how they reach the `super().forward` inside it.
+_CALLER: ContextVar[tuple[DrawLog, str] | None] = ContextVar("CALLER", default=None)
+# A replay may differ in these settings, as when a mask is warped apart from its image.
+_FREE_SETTINGS = {
+    "antialias",
+    "backend",
+    "fill",
+    "interpolation",
+    "labels_getter",
+    "layout",
+    "merge_warps",
+    "p",
+    "swap",
+}
 
 
 class Transform(nn.Module):
@@ -50,6 +71,18 @@ class Transform(nn.Module):
         """Return the modules that run, in order. Each has its own entry in the parameters."""
         return [self]
 
+    def _inner_parts(self) -> list[nn.Module]:
+        """Return the modules that a container holds."""
+        return []
+
+    def _has_steps(self) -> bool:
+        """Tell whether `_describe` can say the work. If not, `_apply_directly` does it."""
+        return all(joins_steps(part) for part in self._inner_parts() if isinstance(part, Transform))
+
+    def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
+        """Transform `tree`, which is already a copy of the caller's."""
+        raise NotImplementedError
+
     def _convert_input(self, tree: Any) -> Any:
         """Convert the input before its image is looked for. Called on the first transform to see it."""
         return tree
@@ -68,8 +101,9 @@ class Transform(nn.Module):
         Returns:
             A dict of plain data and tensors, which loads with `torch.load(..., weights_only=True)`.
         """
-        _, params = self._run(batch, generator, None, draw_only=True)
-        return params
+        log = DrawLog(generator)
+        self._run(batch, log, self.backend, draw_only=True)
+        return log.params(_outline(self._parts()))
 
     def forward(
         self, *inputs: Any, generator: torch.Generator | None = None, params: dict[str, Any] | None = None
@@ -81,7 +115,7 @@ class Transform(nn.Module):
         through.
 
         Args:
-            *inputs: An image, or any nesting of dicts, tuples and lists that holds one. Several arguments
+            *inputs: An image, or nested dicts, tuples, lists or dataclasses with one. Several arguments
                 count as one tuple, except that the second of two is `generator` if it is a generator or None.
             generator: A generator on the CPU to draw from. The default is torch's global generator.
             params: Parameters from `make_params`, to replay instead of drawing. Give either this or
@@ -90,103 +124,118 @@ class Transform(nn.Module):
         if len(inputs) == 2 and generator is None and isinstance(inputs[-1], torch.Generator | None):
             generator = inputs[-1]
             inputs = inputs[:-1]
-        if params is not None and generator is not None:
-            raise ValueError("Give generator or params, not both: a replay draws nothing.")
         tree = inputs[0] if len(inputs) == 1 else inputs
-        result, _ = self._run(tree, generator, params, draw_only=False)
+        caller = _CALLER.get()
+        if caller is not None and generator is None and params is None:
+            return self._run(tree, *caller)
+        log = DrawLog(generator, params)
+        if params is None:
+            return self._run(tree, log, self.backend)
+        log.check_pipeline(_outline(self._parts()))
+        result = self._run(tree, log, self.backend)
+        log.check_all_replayed()
         return result
 
-    def _run(
-        self, tree: Any, generator: torch.Generator | None, params: dict[str, Any] | None, draw_only: bool
-    ) -> tuple[Any, dict[str, Any]]:
-        """Return the result and the parameters.
+    def _run(self, tree: Any, log: DrawLog, backend: str, draw_only: bool = False) -> Any:
+        """Collect steps, and run them together at the end or when a part that has none needs pixels.
 
-        Steps are collected, and run together at the end or when a module from outside this package needs
-        pixels. `draw_only` skips the run at the end, so that only the parameters are of use.
+        `draw_only` skips the run at the end, so that only the log is of use.
         """
-        _check_generator(generator)
         parts = self._parts()
-        names = [type(part).__name__ for part in parts]
-        read_saved = None if params is None else unpack_params(params, names)
-        drawn: list[Draws] = []
+        # A transform that is its own only part has come here through its `forward` already.
+        has_steps = [self._has_steps() if part is self else joins_steps(part) for part in parts]
+        others = [part for part, joins in zip(parts, has_steps, strict=True) if not joins]
         steps: list[Step] = []
-        first_sample: Sample | None = None
         sample: Sample | None = None  # the input of `steps`
-        for position, part in enumerate(parts):
-            if not isinstance(part, Transform):
-                # The module may work in place, so it never gets the caller's own tensors.
+        with _set(CLAMPING, CLAMPING.get() or any(map(foreign.clamps_boxes, others))):
+            for position, part in enumerate(parts):
+                if isinstance(part, Transform) and has_steps[position]:
+                    if sample is None:
+                        tree = part._convert_input(tree)
+                        sample = inspect_sample(tree)
+                    steps += part._next_steps(sample, output_size(steps, sample.size), log)
+                    continue
+                # The part may work in place, so it never gets the caller's own tensors.
                 if sample is not None or position == 0:
-                    tree = self._apply_steps(tree, sample, steps)
-                tree = call(part, tree)
+                    tree = self._apply_steps(tree, sample, steps, backend)
+                tree = self._call_part(part, tree, log, backend)
                 sample = None
                 steps = []
-                drawn.append({})
-                continue
-            if sample is None:
-                tree = part._convert_input(tree)
-                sample = inspect_sample(tree)
-            if first_sample is None:
-                first_sample = sample
-                if params is not None:
-                    check_input(params, sample)
-            size = output_size(steps, sample.size)
-            if read_saved is None:
-                draws = part._draw(sample.count, size, generator)
-            else:
-                # A throwaway draw shows which keys, shapes and dtypes the saved draws must have.
-                draws = read_saved(position, part._draw(sample.count, size, torch.Generator()))
-            drawn.append(draws)
-            steps += part._describe(draws, sample.count, size)
-        if sample is not None and not draw_only:
-            tree = self._apply_steps(tree, sample, steps)
-        return tree, pack_params(first_sample, names, drawn)
+            if sample is not None and not draw_only:
+                tree = self._apply_steps(tree, sample, steps, backend)
+        return tree
 
-    def _apply_steps(self, tree: Any, sample: Sample | None, steps: list[Step]) -> Any:
+    def _next_steps(self, sample: Sample, size: Size, log: DrawLog) -> list[Step]:
+        with cpu_by_default():
+            draws = log.draw(type(self).__name__, sample, partial(self._draw, sample.count, size))
+            return self._describe(draws, sample.count, size)
+
+    def _apply_steps(self, tree: Any, sample: Sample | None, steps: list[Step], backend: str) -> Any:
         """Return a copy of `tree` with the steps applied. Without a `sample` it is a plain copy."""
         if sample is None:
             return map_leaves(lambda _, leaf: own_copy(leaf), tree)
-        return apply_steps(tree, sample, self._rewrite_steps(steps, sample.size), self.backend)
+        with cpu_by_default():
+            return apply_steps(tree, sample, self._rewrite_steps(steps, sample.size), backend)
+
+    def _call_part(self, part: nn.Module, tree: Any, log: DrawLog, backend: str) -> Any:
+        if not isinstance(part, Transform):
+            log.skip(type(part).__name__)
+            with _set(_CALLER, None), log.watching(_name(part)):
+                return foreign.call_foreign(part, tree)
+        if part is self or not is_customised(part):
+            return part._apply_directly(tree, log, backend)
+        with _set(_CALLER, (log, backend)), log.watching(_name(part)):
+            return call(part, tree)
 
     def extra_repr(self) -> str:
         """Return the settings that `repr` shows."""
-        return ", ".join(
-            f"{name}={value!r}"
-            for name, value in vars(self).items()
-            if not name.startswith("_") and name != "training" and value is not None
-        )
+        return ", ".join(f"{name}={value!r}" for name, value in _settings(self).items() if value is not None)
 
 
-def _check_generator(generator: Any) -> None:
-    if generator is None:
-        return
-    if not isinstance(generator, torch.Generator) or generator.device.type != "cpu":
-        raise TypeError(f"generator must be a torch.Generator on the CPU, got {generator!r}.")
+def joins_steps(part: nn.Module) -> bool:
+    """Tell whether a container may run the part's steps with its neighbours', and never call the part."""
+    return isinstance(part, Transform) and not is_customised(part) and part._has_steps()
 
 
-def uniform(bounds: tuple[float, float], shape: Any, generator: torch.Generator | None) -> Tensor:
-    return torch.empty(shape, dtype=torch.float64).uniform_(*bounds, generator=generator)
+def is_customised(part: Transform) -> bool:
+    """Tell whether calling the part runs code of the user's: a subclass's method, or a hook."""
+    overridden = getattr(part.forward, "__func__", None) is not Transform.forward
+    hooked = bool(part._forward_hooks or part._forward_pre_hooks)
+    return overridden or hooked or type(part).__call__ is not nn.Module.__call__
 
 
-def random_boxes(
-    size: Size,
-    scale: tuple[float, float],
-    ratio: tuple[float, float],
-    largest: Size,
-    count: int,
-    generator: torch.Generator | None,
-) -> tuple[Tensor, Tensor]:
-    """Search, as v2 does, for boxes with a share `scale` of the area and a width over height in `ratio`.
+def _settings(transform: Transform) -> dict[str, Any]:
+    public = {name: value for name, value in vars(transform).items() if not name.startswith("_")}
+    del public["training"]
+    return public
 
-    Each sample takes the first of ten attempts that is no larger than `largest`. Returns the boxes (B, 4), as
-    top, left, height and width, and for each sample (B, 1) whether any attempt fitted.
-    """
-    area = size[0] * size[1] * uniform(scale, (count, _BOX_ATTEMPTS), generator)
-    log_ratio = math.log(ratio[0]), math.log(ratio[1])
-    aspect = uniform(log_ratio, area.shape, generator).exp()
-    attempts = torch.stack([area / aspect, area * aspect], -1).sqrt().round().long()
-    fits = ((attempts > 0) & (attempts <= torch.tensor(largest))).all(-1)
-    first_fit = fits.int().argmax(1)
-    sides = attempts[torch.arange(count), first_fit]
-    positions = torch.tensor(size) - sides + 1
-    corner = (uniform((0, 1), sides.shape, generator) * positions).long()
-    return torch.cat([corner, sides], 1), fits.any(1, keepdim=True)
+
+def _name(part: nn.Module) -> str:
+    inner = part.function if isinstance(part, foreign.Outside) else part
+    return getattr(inner, "__name__", type(inner).__name__)
+
+
+def _outline(parts: list[nn.Module], prefix: str = "") -> Outline:
+    """Describe the parts in plain data, by which a replay can tell that it is on the same pipeline."""
+    outline: Outline = []
+    for part in parts:
+        name = prefix + type(part).__name__
+        if not isinstance(part, Transform):
+            outline.append({"name": name, "settings": {"function": _name(part)}})
+            continue
+        settings = {
+            key: repr(value)
+            for key, value in _settings(part).items()
+            if key not in _FREE_SETTINGS and isinstance(value, int | float | str | tuple | None)
+        }
+        outline += [{"name": name, "settings": settings}, *_outline(part._inner_parts(), f"{name}.")]
+    return outline
+
+
+@contextmanager
+def _set(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

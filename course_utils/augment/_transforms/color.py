@@ -10,7 +10,8 @@ from ..._core import validation
 from .._engine.params import Draws, box_draws, drawn_boxes, require
 from ..steps import GRAYSCALE, HUE, NOTHING, Blur, Color, Erase, Noise, Size, Step
 from .arguments import per_channel, refuse_inplace
-from .base import Transform, random_boxes, uniform
+from .base import Transform
+from .distributions import random_boxes, uniform
 
 _JITTERS = ("brightness", "contrast", "saturation", "hue")  # indexed by their codes in steps.py
 Strength = float | Sequence[float] | None

@@ -1,7 +1,5 @@
 """Transforms that hold other transforms."""
 
-import re
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,16 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from ..._core import validation
-from ..._core.calling import call
-from ..._core.tree import leaves
+from ..._core.defaults import cpu_by_default
+from ..._core.sample import inspect_sample
 from .. import backends
+from .._engine.choosing import select_samples
+from .._engine.draws import DrawLog
+from .._engine.foreign import Outside, is_random_torchvision
 from .._engine.merging import merge_warps
 from .._engine.params import Draws, require
 from ..steps import AsImage, Branch, Convert, Relabel, Size, Step, output_size
-from .base import Transform, uniform
-
-# How the names of torchvision's random transforms begin.
-_RANDOM_NAME = re.compile("Rand|ColorJitter|GaussianBlur|Elastic|AutoAug|AugMix|Trivial|ScaleJitter|JPEG")
+from .base import Transform, is_customised
+from .boxes import SanitizeBoundingBoxes, SanitizeKeyPoints
+from .distributions import uniform
 
 
 class Compose(Transform):
@@ -55,14 +55,18 @@ class Compose(Transform):
         self.transforms = _check_transforms(transforms, self.backend)
 
     def _parts(self) -> list[nn.Module]:
-        """Flatten each inner `Compose`, unless it merges its warps and this one does not."""
+        """Flatten each inner `Compose`, unless it has its own `forward`, or it alone merges its warps."""
         parts: list[nn.Module] = []
         for child in self.transforms:
-            if isinstance(child, Compose) and (self.merge_warps or not child.merge_warps):
+            keeps_merging = self.merge_warps or not getattr(child, "merge_warps", False)
+            if isinstance(child, Compose) and keeps_merging and not is_customised(child):
                 parts += child._parts()
             else:
                 parts.append(child)
         return parts
+
+    def _inner_parts(self) -> list[nn.Module]:
+        return self._parts()
 
     def _convert_input(self, tree: Any) -> Any:
         first_part = _require_own_transforms(self._parts())[0]
@@ -71,7 +75,10 @@ class Compose(Transform):
     def _rewrite_steps(self, steps: list[Step], size: Size) -> list[Step]:
         return merge_warps(steps, size) if self.merge_warps else steps
 
-    # `_draw` and `_describe` are called only on a Compose that is one part of a larger transform.
+    # These three are called only on a Compose that is one part of a larger transform.
+
+    def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
+        return self._run(tree, log, backend)
 
     def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
         return _draw_chain("", self._parts(), count, size, generator)
@@ -88,7 +95,14 @@ class _Chooser(Transform):
         super().__init__()
         self.transforms = _check_transforms(transforms, "auto")
         for child in _require_own_transforms(self.transforms):
-            _require_own_transforms(child._parts())
+            for part in _require_own_transforms(child._parts()):
+                if isinstance(part, SanitizeBoundingBoxes | SanitizeKeyPoints):
+                    raise TypeError(
+                        f"{type(part).__name__} cannot sit inside {type(self).__name__}. Put it after it."
+                    )
+
+    def _inner_parts(self) -> list[nn.Module]:
+        return list(self.transforms)
 
     def _chains(self) -> list[list[nn.Module]]:
         """Return the chains to choose from."""
@@ -111,7 +125,7 @@ class _Chooser(Transform):
             _describe_chain(f"{number}.", chain, draws, count, size)
             for number, chain in enumerate(self._chains())
         ]
-        require((choice >= 0) & (choice < len(options)), name, f"choice must be from 0 to {len(options) - 1}")
+        self._check_choice(choice)
         if any(isinstance(step, Convert | AsImage) for option in options for step in option):
             raise ValueError(
                 f"{name} would convert some samples and not others. Put ToDtype or ToImage outside it."
@@ -136,6 +150,27 @@ class _Chooser(Transform):
                     kept.append(step)
             branch_options.append(tuple(kept))
         return [Branch(choice=choice, options=tuple(branch_options), size=sizes[0]), *relabels]
+
+    def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
+        """Run each chain that was chosen on the whole input, and take from it the samples that chose it."""
+        name = type(self).__name__
+        sample = inspect_sample(tree)
+        with cpu_by_default():
+            draws = log.draw(
+                name, sample, lambda generator: {"choice": self._choose(sample.count, generator)}
+            )
+        self._check_choice(draws["choice"])
+        choice = draws["choice"].tolist()
+        results = {
+            number: Compose(chain)._run(tree, log, backend) if chain else tree
+            for number, chain in enumerate(self._chains())
+            if number in choice
+        }
+        return select_samples(results, choice, name) if results else tree
+
+    def _check_choice(self, choice: Tensor) -> None:
+        last = len(self._chains()) - 1
+        require((choice >= 0) & (choice <= last), type(self).__name__, f"choice must be from 0 to {last}")
 
 
 class RandomApply(_Chooser):
@@ -203,36 +238,6 @@ class RandomChoice(_Chooser):
         return torch.bucketize(uniform((0, 1), count, generator), cumulative / cumulative[-1], right=True)
 
 
-class Outside(nn.Module):
-    """Wraps a plain function, or a random torchvision transform, so that it can be a part of a `Compose`.
-
-    It warns when a torchvision transform would draw once for a whole batch. Stored parameters and pickles
-    hold the name of this class, so it cannot change.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, tree: Any) -> Any:
-        if _is_random_torchvision(self.function) and _holds_batch(tree):
-            warnings.warn(
-                f"torchvision's {type(self.function).__name__} draws once for the whole batch. Use its "
-                "namesake in course_utils.augment if there is one, or apply it in the dataset.",
-                stacklevel=2,
-            )
-        return call(self.function, tree)
-
-
-def _holds_batch(tree: Any) -> bool:
-    return any(isinstance(leaf, Tensor) and leaf.ndim == 4 for _, leaf in leaves(tree))
-
-
-def _is_random_torchvision(function: Any) -> bool:
-    kind = type(function)
-    return kind.__module__.startswith("torchvision.") and bool(_RANDOM_NAME.match(kind.__name__))
-
-
 def _check_transforms(transforms: Any, backend: str) -> nn.ModuleList:
     if not isinstance(transforms, Iterable):
         raise TypeError(f"transforms must be a list of transforms, got {transforms!r}.")
@@ -246,7 +251,7 @@ def _check_transforms(transforms: Any, backend: str) -> nn.ModuleList:
             raise ValueError(
                 f"transforms[{position}] asks for backend {part.backend!r}. Set it on the outermost Compose."
             )
-        if isinstance(part, nn.Module) and not _is_random_torchvision(part):
+        if isinstance(part, nn.Module) and not is_random_torchvision(type(part)):
             modules.append(part)
         else:
             modules.append(Outside(part))

@@ -120,4 +120,4 @@ def _image_from_array(array: np.ndarray) -> Image:
             "If the channels already come first, wrap it in tv_tensors.Image."
         )
     channels_first = np.atleast_3d(array).transpose(2, 0, 1)
-    return Image(torch.from_numpy(channels_first.copy()))
+    return torch.from_numpy(channels_first.copy()).as_subclass(Image)

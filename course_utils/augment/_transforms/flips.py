@@ -11,7 +11,8 @@ from ..._core.tree import Path, show
 from ...keypoints import KeypointLayout, check_layout
 from .._engine.params import Draws
 from ..steps import Gather, Relabel, Size, Step, axis_matrix
-from .base import Transform, uniform
+from .base import Transform
+from .distributions import uniform
 
 
 class _Flip(Transform):

@@ -1,5 +1,6 @@
 """Policies that pick operations from a list, for each sample."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,7 +25,8 @@ from ..steps import (
 )
 from .affine import about_center, affine_step, rotation
 from .arguments import check_fill, check_interpolation
-from .base import Transform, uniform
+from .base import Transform
+from .distributions import uniform
 
 # v2's operations, each with its code in a Color step. Stored parameters hold positions in this table.
 _OPERATIONS = {
@@ -71,22 +73,23 @@ class _Policy(Transform):
         colour, contrast and sharpness, and `dropped_bits` serves posterize.
         """
         bins = self.num_magnitude_bins
-        unused = torch.zeros(bins)
-        shears = torch.linspace(0, shear, bins)
-        blends = torch.linspace(0, blend, bins)
+        ramp = partial(torch.linspace, steps=bins, dtype=torch.float32)
+        unused = ramp(0, 0)
+        shears = ramp(0, shear)
+        blends = ramp(0, blend)
         by_level = {
             "Identity": unused,
             "ShearX": shears,
             "ShearY": shears,
-            "TranslateX": torch.linspace(0, shift[0], bins),
-            "TranslateY": torch.linspace(0, shift[1], bins),
-            "Rotate": torch.linspace(0, angle, bins),
+            "TranslateX": ramp(0, shift[0]),
+            "TranslateY": ramp(0, shift[1]),
+            "Rotate": ramp(0, angle),
             "Brightness": blends,
             "Color": blends,
             "Contrast": blends,
             "Sharpness": blends,
-            "Posterize": (8 - torch.arange(bins) / ((bins - 1) / dropped_bits)).round(),
-            "Solarize": torch.linspace(1, 0, bins),
+            "Posterize": (8 - torch.arange(bins, dtype=torch.float32) / ((bins - 1) / dropped_bits)).round(),
+            "Solarize": ramp(1, 0),
             "AutoContrast": unused,
             "Equalize": unused,
         }
@@ -103,7 +106,7 @@ class _Policy(Transform):
         codes = torch.tensor(_COLOR_CODES)[operations]
         # A signed magnitude is a distance from the factor 1, which changes nothing.
         factors = torch.where(operations < _FIRST_UNSIGNED, magnitudes + 1, magnitudes)
-        max_factors = torch.where(codes == SOLARIZE, 1, 1e8)
+        max_factors = torch.where(codes == SOLARIZE, 1, 10**8)
         max_factors = torch.where(codes == POSTERIZE, 8, max_factors)
         in_range = (factors >= 0) & (factors <= max_factors)
         require((codes == NOTHING) | in_range, name, "a colour magnitude is too large")

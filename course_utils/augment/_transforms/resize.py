@@ -10,7 +10,8 @@ from ..._core import validation
 from .._engine.params import Draws, box_draws, drawn_boxes
 from ..steps import Resample, Size, Step, axis_matrix
 from .arguments import check_interpolation
-from .base import Transform, random_boxes
+from .base import Transform
+from .distributions import random_boxes
 
 
 class _Resampler(Transform):

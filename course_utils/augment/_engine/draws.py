@@ -1,0 +1,150 @@
+"""Where the random parameters of one call come from, and the form in which they are stored."""
+
+import pickle
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._core.rng import global_generators, state_of
+from ..._core.sample import Sample
+from .params import Draws
+
+FORMAT_VERSION = 1
+_REQUIRED_KEYS = {"version", "batch_size", "image_size", "transforms"}
+# Each transform of a pipeline, at any depth, as a dict of its "name" and its "settings".
+Outline = list[dict[str, Any]]
+
+
+class DrawLog:
+    """Hands each transform of one call its draws, new or saved, and keeps them in order."""
+
+    def __init__(self, generator: torch.Generator | None, saved: Any = None) -> None:
+        if generator is not None and saved is not None:
+            raise ValueError("Give generator or params, not both: a replay draws nothing.")
+        if generator is not None:
+            _check_generator(generator)
+        if saved is not None:
+            _check_format(saved)
+        self._generator = generator
+        self._saved = saved
+        self._entries: list[dict[str, Any]] = []
+        self._first_sample: Sample | None = None
+
+    def draw(self, name: str, sample: Sample, draw: Callable[[torch.Generator | None], Draws]) -> Draws:
+        """Return the draws of the next transform, which `draw` would make from a generator."""
+        if self._saved is None:
+            draws = draw(self._generator)
+        else:
+            entry = self._next_saved(name)
+            if self._first_sample is None:
+                _require_same("batch size", self._saved["batch_size"], sample.count)
+                _require_same("image size", tuple(self._saved["image_size"] or ()), sample.size)
+            # A throwaway draw shows which keys, shapes and dtypes the saved draws must have.
+            draws = _read_draws(entry, draw(torch.Generator()))
+        self._first_sample = self._first_sample or sample
+        self._entries.append({"name": name, **draws})
+        return draws
+
+    def skip(self, name: str) -> None:
+        """Note a part of the pipeline that takes no draws from here."""
+        if self._saved is not None:
+            self._next_saved(name)
+        self._entries.append({"name": name})
+
+    @contextmanager
+    def watching(self, name: str) -> Iterator[None]:
+        """In a replay, warn if the block draws from a global generator, which the saved draws cannot undo."""
+        before = None if self._saved is None else _global_states()
+        yield
+        if before is not None and before != _global_states():
+            warnings.warn(
+                f"params does not reach {name}, which draws random numbers of its own, so this replay may "
+                "differ from the last. Use a transform from course_utils.augment in its place, or seed the "
+                "global generators before each call.",
+                stacklevel=2,
+            )
+
+    def params(self, outline: Outline) -> dict[str, Any]:
+        """Return what `make_params` gives. The sizes are None if no part has asked for draws."""
+        sample = self._first_sample
+        return {
+            "version": FORMAT_VERSION,
+            "batch_size": None if sample is None else sample.count,
+            "image_size": None if sample is None else sample.size,
+            "transforms": self._entries,
+            "pipeline": outline,
+        }
+
+    def check_pipeline(self, outline: Outline) -> None:
+        """Refuse a replay on other transforms, and warn of one on other settings."""
+        saved = self._saved.get("pipeline", outline)  # the first release did not store it
+        _require_same("transforms", _names(saved), _names(outline))
+        for old, new in zip(saved, outline, strict=True):
+            for key, value in new["settings"].items():
+                if old["settings"].get(key, value) != value:
+                    warnings.warn(
+                        f"params was drawn for a {new['name']} with {key}={old['settings'][key]}, but this "
+                        f"one has {key}={value}, so the results may not line up. Call make_params again.",
+                        stacklevel=2,
+                    )
+
+    def check_all_replayed(self) -> None:
+        _require_same("transforms", _names(self._saved["transforms"]), _names(self._entries))
+
+    def _next_saved(self, name: str) -> Mapping[str, Any]:
+        saved = self._saved["transforms"]
+        so_far = [*_names(self._entries), name]
+        if _names(saved[: len(so_far)]) != so_far:
+            _require_same("transforms", _names(saved), so_far)
+        return saved[len(self._entries)]
+
+
+def _check_generator(generator: Any) -> None:
+    if not isinstance(generator, torch.Generator) or generator.device.type != "cpu":
+        raise TypeError(f"generator must be a torch.Generator on the CPU, got {generator!r}.")
+
+
+def _check_format(params: Any) -> None:
+    if not isinstance(params, Mapping) or not _REQUIRED_KEYS.issubset(params):
+        raise TypeError(f"params must be the dict that make_params returned, got a {type(params).__name__}.")
+    if params["version"] != FORMAT_VERSION:
+        raise ValueError(
+            f"params has format version {params['version']!r}, but this course_utils reads version "
+            f"{FORMAT_VERSION}. Upgrade the package."
+        )
+
+
+def _read_draws(entry: Mapping[str, Any], example: Draws) -> Draws:
+    """Return the saved draws, once they are known to have the example's shapes and to fit its dtypes."""
+    draws = {}
+    for key, like in example.items():
+        value = entry.get(key)
+        where = f"params[{key!r}] of {entry['name']}"
+        if not isinstance(value, Tensor) or value.shape != like.shape:
+            raise ValueError(f"{where} must be a tensor of shape {tuple(like.shape)}, got {value!r}.")
+        draws[key] = value.detach().to(like)
+        lossless = (draws[key].to(value) == value).all()
+        if not (lossless and value.isfinite().all()):
+            raise ValueError(f"{where} must hold finite values that fit {like.dtype}, got {value!r}.")
+    return draws
+
+
+def _names(entries: Any) -> list[str]:
+    return [entry.get("name") for entry in entries]
+
+
+def _require_same(what: str, drawn_for: Any, given: Any) -> None:
+    if drawn_for != given:
+        raise ValueError(f"params was drawn for {what} {drawn_for}, not {given}. Call make_params again.")
+
+
+def _global_states() -> list[bytes]:
+    """Return the states of the global generators, in a form that can be compared."""
+    states = [state_of(generator) for generator in global_generators().values()]
+    if torch.cuda.is_initialized():
+        states.append(torch.cuda.get_rng_state())
+    return [pickle.dumps(state.numpy() if isinstance(state, Tensor) else state) for state in states]

@@ -1,0 +1,137 @@
+"""Keeping boxes and keypoints inside the picture."""
+
+from typing import Any
+
+from ..._core import validation
+from .._engine import sanitising
+from .._engine.draws import DrawLog
+from .._engine.sanitising import LabelsGetter
+from .base import Transform
+
+
+class _TargetEdit(Transform):
+    """Changes targets by their values, which are known only once the steps before it have run."""
+
+    def _edit(self, tree: Any) -> Any:
+        raise NotImplementedError
+
+    def _has_steps(self) -> bool:
+        return False
+
+    def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
+        log.skip(type(self).__name__)
+        return self._edit(tree)
+
+
+class ClampBoundingBoxes(_TargetEdit):
+    """Cut boxes off at the edges of the picture.
+
+    In a `Compose` that holds this transform, boxes are also clamped after every other step.
+
+    Args:
+        clamping_mode: With "auto", boxes whose own `clamping_mode` is None stay as they are. "soft" and
+            "hard" clamp all boxes, and None clamps none.
+
+    Example:
+        >>> from torchvision.tv_tensors import BoundingBoxes
+        >>> from course_utils import augment as T
+        >>> boxes = BoundingBoxes([[-3, 2, 5, 12]], format="XYXY", canvas_size=(8, 8))
+        >>> T.ClampBoundingBoxes()(boxes).tolist()
+        [[0, 2, 5, 8]]
+    """
+
+    def __init__(self, clamping_mode: str | None = "auto") -> None:
+        super().__init__()
+        if clamping_mode not in ("auto", "soft", "hard", None):
+            raise ValueError(f"clamping_mode must be 'auto', 'soft', 'hard' or None, got {clamping_mode!r}.")
+        self.clamping_mode = clamping_mode
+
+    def _edit(self, tree: Any) -> Any:
+        return sanitising.clamp_boxes(tree, self.clamping_mode)
+
+
+class SanitizeBoundingBoxes(_TargetEdit):
+    """Clamp boxes, and remove the objects whose box is then too small. Each sample loses its own.
+
+    An object's labels, instance mask, keypoints and visibility go with its box. In a batch, what is left is
+    listed by sample where the numbers differ. In a `Compose` that holds this transform, boxes are also
+    clamped after every other step.
+
+    Args:
+        min_size: The least width and height of a box that stays, in pixels.
+        min_area: The least area of a box that stays.
+        labels_getter: A function that takes the sample or batch and returns its labels, or a tuple of
+            everything that has a row for each box. "default" looks for a key with "label" in it, and None
+            says that there are no labels.
+
+    Example:
+        The crop cuts the first object off, and half of the second.
+
+        >>> import torch
+        >>> from torchvision.tv_tensors import BoundingBoxes
+        >>> from course_utils import augment as T
+        >>> boxes = BoundingBoxes([[0, 0, 3, 3], [8, 8, 16, 16]], format="XYXY", canvas_size=(16, 16))
+        >>> pipeline = T.Compose([T.CenterCrop(8), T.SanitizeBoundingBoxes()])
+        >>> image, target = pipeline(torch.rand(3, 16, 16), {"boxes": boxes, "labels": torch.tensor([5, 7])})
+        >>> target["boxes"].tolist(), target["labels"].tolist()
+        ([[4.0, 4.0, 8.0, 8.0]], [7])
+    """
+
+    def __init__(
+        self, min_size: float = 1.0, min_area: float = 1.0, labels_getter: LabelsGetter = "default"
+    ) -> None:
+        super().__init__()
+        self.min_size = validation.number("min_size", min_size, low=1)
+        self.min_area = validation.number("min_area", min_area, low=1)
+        self.labels_getter = _check_labels_getter(labels_getter)
+
+    def _edit(self, tree: Any) -> Any:
+        return sanitising.sanitize_boxes(tree, self.min_size, self.min_area, self.labels_getter)
+
+
+class ClampKeyPoints(_TargetEdit):
+    """Move each keypoint that is outside the picture to the nearest pixel inside. A missing one stays NaN.
+
+    Example:
+        >>> from torchvision.tv_tensors import KeyPoints
+        >>> from course_utils import augment as T
+        >>> T.ClampKeyPoints()(KeyPoints([[-3, 2], [9, 9]], canvas_size=(8, 8))).tolist()
+        [[0, 2], [7, 7]]
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def _edit(self, tree: Any) -> Any:
+        return sanitising.clamp_points(tree)
+
+
+class SanitizeKeyPoints(_TargetEdit):
+    """Remove the keypoints that are outside the picture. Each sample loses its own.
+
+    Of points (K, 2), single points go, with their visibility. Of objects (N, K, 2), each object with a point
+    outside goes, with its visibility, box and instance mask. A missing point, which is NaN, is not outside.
+
+    Args:
+        labels_getter: A function that takes the sample or batch and returns what else has a row for each
+            point or object. "default" looks for a key with "label" in it.
+
+    Example:
+        >>> from torchvision.tv_tensors import KeyPoints
+        >>> from course_utils import augment as T
+        >>> T.SanitizeKeyPoints()(KeyPoints([[-3, 2], [4, 5]], canvas_size=(8, 8))).tolist()
+        [[4, 5]]
+    """
+
+    def __init__(self, labels_getter: LabelsGetter = None) -> None:
+        super().__init__()
+        self.labels_getter = _check_labels_getter(labels_getter)
+
+    def _edit(self, tree: Any) -> Any:
+        return sanitising.sanitize_points(tree, self.labels_getter)
+
+
+def _check_labels_getter(labels_getter: Any) -> LabelsGetter:
+    if not (labels_getter is None or labels_getter == "default" or callable(labels_getter)):
+        raise ValueError(f"labels_getter must be 'default', a function or None, got {labels_getter!r}.")
+    return labels_getter

@@ -1,0 +1,308 @@
+"""Clamping and sanitising, against torchvision on single samples and against the objects' own masks."""
+
+import pickle
+from dataclasses import dataclass
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import LAYOUT, assert_same, storages
+from torch import nn
+from torchvision.ops import box_convert, masks_to_boxes
+from torchvision.transforms import v2
+from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask
+
+import course_utils as cu
+from course_utils import augment as T
+
+pytestmark = pytest.mark.filterwarnings("error")
+SIZE = (40, 48)
+either_package = pytest.mark.parametrize("package", [T, v2], ids=["ours", "v2"])
+GONE, CUT, INSIDE = [0, 0, 5, 5], [2, 3, 30, 25], [20, 15, 27, 22]  # in a centre crop of 20 pixels
+
+
+def objects(rows, box_format="XYXY", **options):
+    """Object i has label i + 1, a mask that fills its box, and three points at its box's first pixel."""
+    corners = torch.tensor(rows).view(-1, 4)
+    masks = torch.zeros(len(rows), *SIZE, dtype=torch.uint8)
+    for number, (left, top, right, bottom) in enumerate(rows):
+        masks[number, top:bottom, left:right] = number + 1
+    boxes = box_convert(corners.float(), "xyxy", box_format.lower())
+    target = {
+        "boxes": BoundingBoxes(boxes, format=box_format, canvas_size=SIZE, **options),
+        "labels": torch.arange(len(rows)) + 1,
+        "masks": Mask(masks),
+    }
+    return Image(torch.rand(3, *SIZE)), target
+
+
+def fixed_steps(package):
+    return [
+        package.CenterCrop((30, 26)),
+        package.Pad((4, 0, 9, 2)),
+        package.RandomHorizontalFlip(1),
+        package.RandomApply([package.RandomRotation((30, 30)), package.RandomRotation((-10, -10))], 1),
+        package.Resize((20, 50)),
+    ]
+
+
+@pytest.mark.parametrize("box_format", ["XYXY", "XYWH", "CXCYWH"])
+@pytest.mark.parametrize(
+    ("mode", "last"),
+    [("hard", None), ("soft", "ClampBoundingBoxes"), ("soft", "SanitizeBoundingBoxes")],
+)
+def test_boxes_are_clamped_after_every_step_as_in_v2(box_format, mode, last):
+    sample = objects([CUT, INSIDE, [30, 20, 48, 40]], box_format, clamping_mode=mode)
+    ours, theirs = (
+        package.Compose(fixed_steps(package) + ([getattr(package, last)()] if last else []))(sample)[1]
+        for package in (T, v2)
+    )
+    assert_same([ours["boxes"], ours["labels"]], [theirs["boxes"], theirs["labels"]], atol=1e-3)
+
+
+def test_boxes_stay_whole_by_default_even_after_a_call_that_clamped():
+    T.Compose([T.CenterCrop(20), T.ClampBoundingBoxes()])(objects([CUT]))
+    assert T.CenterCrop(20)(objects([CUT]))[1]["boxes"].tolist() == [[-12, -7, 16, 15]]
+
+
+def test_boxes_without_a_clamping_mode_are_treated_as_in_v2():
+    sample = objects([CUT, INSIDE], clamping_mode=None)
+    for last in ("ClampBoundingBoxes", "SanitizeBoundingBoxes"):
+        ours, theirs = (p.Compose([p.CenterCrop(20), getattr(p, last)()])(sample) for p in (T, v2))
+        assert_same(ours, theirs)
+    assert T.ClampBoundingBoxes("hard")(T.CenterCrop(20)(sample))[1]["boxes"][0].tolist() == [0, 0, 16, 15]
+
+
+class Shrink(T.CenterCrop):
+    def forward(self, sample):
+        return super().forward(sample)
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [T.CenterCrop(20), T.Pad(12), v2.SanitizeBoundingBoxes()],
+        [T.Compose([T.CenterCrop(20), T.Pad(12)]), T.Compose([T.SanitizeBoundingBoxes()])],
+        [Shrink(20), lambda x: T.Pad(12)(x), T.SanitizeBoundingBoxes()],
+        [T.CenterCrop(20), T.Pad(12), v2.Compose([v2.ClampBoundingBoxes(), v2.SanitizeBoundingBoxes()])],
+        [T.CenterCrop(20), T.Pad(12), nn.Sequential(v2.SanitizeBoundingBoxes())],
+        [T.CenterCrop(20), T.Compose([T.Pad(12), T.SanitizeBoundingBoxes()], merge_warps=True)],
+    ],
+)
+def test_padding_brings_back_nothing_that_was_cropped_wherever_the_sanitiser_sits(steps):
+    batch = cu.collate([objects([[3, 3, 12, 9], CUT]), objects([CUT, GONE])])
+    _, target = T.Compose(steps)(batch)
+    assert [boxes.tolist() for boxes in target["boxes"]] == [[[12, 12, 28, 27]]] * 2
+    assert target["labels"].tolist() == [[2], [1]]
+    assert target["masks"].amax((1, 2, 3)).tolist() == [2, 1]
+
+
+def test_a_sanitiser_inside_a_function_finds_clamped_boxes_and_warns_of_a_batch():
+    sanitise = v2.SanitizeBoundingBoxes(labels_getter=None)
+    for function in (lambda x: sanitise(x), lambda x: v2.SanitizeBoundingBoxes()(x)):
+        _, target = T.Compose([T.CenterCrop(20), function])(objects([CUT, GONE]))
+        assert target["boxes"].tolist() == [[0, 0, 16, 15]]
+    with pytest.warns(UserWarning, match="does not tell the samples of a batch apart"):
+        T.Compose([lambda x: sanitise(x)])(cu.collate([objects([CUT])] * 2))
+
+
+def test_a_sanitiser_on_its_own_clamps_what_an_earlier_call_left_outside():
+    cropped = T.CenterCrop(20)(objects([GONE, CUT]))
+    result = T.SanitizeBoundingBoxes()(cropped)
+    assert result[1]["boxes"].tolist() == [[0, 0, 16, 15]]
+    assert len(cropped[1]["boxes"]) == 2 and not storages(result) & storages(cropped)
+
+
+@either_package
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[GONE, INSIDE], [INSIDE, GONE]],
+        [[GONE], [CUT, GONE, INSIDE], []],
+        [[GONE], [GONE]],
+        [[], []],
+        [[CUT, GONE, INSIDE], [CUT, INSIDE]],  # leaves two masks each in a batch of two
+        [[CUT, INSIDE, GONE]],
+    ],
+)
+def test_a_batch_gives_what_v2_gives_for_each_sample(package, rows):
+    samples = [objects(each) for each in rows]
+    reference = v2.Compose([v2.CenterCrop(20), v2.SanitizeBoundingBoxes(), v2.RandomHorizontalFlip(1)])
+    pipeline = T.Compose([T.CenterCrop(20), package.SanitizeBoundingBoxes(), T.RandomHorizontalFlip(1)])
+    _, batch = pickle.loads(pickle.dumps(pipeline))(cu.collate(samples))
+    for row, sample in enumerate(samples):
+        for key, expected in reference(sample)[1].items():
+            assert torch.equal(batch[key][row], expected), key
+
+
+@either_package
+def test_the_limits_on_size_and_area(package):
+    sample = objects([[0, 0, 2, 30], [0, 0, 4, 4], [0, 0, 3, 7]])
+    sanitise = T.Compose([package.SanitizeBoundingBoxes(min_size=3, min_area=17)])
+    assert sanitise(sample)[1]["labels"].tolist() == [3]
+
+
+def test_a_box_clamped_to_the_far_edge_is_not_lost_to_rounding():
+    left = torch.rand(2000, 1) * 300
+    rows = torch.cat([left, left, torch.full((2000, 2), 900.0)], 1)
+    for box_format in ("XYWH", "CXCYWH"):
+        boxes = BoundingBoxes(
+            box_convert(rows, "xyxy", box_format.lower()), format=box_format, canvas_size=(333, 427)
+        )
+        assert len(T.SanitizeBoundingBoxes(labels_getter=None)(T.ClampBoundingBoxes()(boxes))) == 2000
+
+
+def test_keypoints_and_named_columns_go_with_their_box_and_a_semantic_mask_stays():
+    image, target = objects([GONE, *[INSIDE] * 39])  # as many objects as the picture has rows
+    target |= {
+        "points": KeyPoints(torch.rand(40, 3, 2), canvas_size=SIZE),
+        "visible": cu.Visibility(torch.randint(3, (40, 3))),
+        "semantic": Mask(torch.ones(SIZE)),
+        "area": torch.arange(40.0).numpy(),
+    }
+    sanitise = T.SanitizeBoundingBoxes(6, labels_getter=lambda x: (x[1]["labels"], x[1]["area"]))
+    _, result = sanitise(image, target)
+    for key in ("labels", "masks", "points", "visible", "area"):
+        assert result[key].tolist() == target[key][1:].tolist() and type(result[key]) is type(target[key])
+    assert result["semantic"].shape == SIZE
+
+
+def test_a_column_that_is_left_out_of_step_is_named():
+    image, target = objects([GONE, INSIDE])
+    target |= {"iscrowd": torch.tensor([1, 0]), "orig_size": torch.tensor(SIZE)}
+    T.SanitizeBoundingBoxes()(image, target)  # nothing is removed, so nothing is out of step
+    with pytest.warns(UserWarning, match=r"not from sample\[1\]\['iscrowd'\].*labels_getter") as caught:
+        T.SanitizeBoundingBoxes(6)(image, target)
+    assert len(caught) == 1
+
+
+@dataclass
+class Annotations:
+    boxes: BoundingBoxes
+    labels: torch.Tensor
+    masks: Mask
+
+
+@either_package
+def test_labels_are_found_in_the_usual_places(package):
+    image, target = objects([GONE, INSIDE])
+    sanitise = T.Compose([package.SanitizeBoundingBoxes(6)])
+    assert sanitise({"image": image, **target})["labels"].tolist() == [2]
+    assert sanitise({"image": image, "target": target})["target"]["labels"].tolist() == [2]
+    assert sanitise(image, target["labels"], target["boxes"])[1].tolist() == [2]
+    assert sanitise({"boxes": target["boxes"], "gt_Label": target["labels"]})["gt_Label"].tolist() == [2]
+    assert sanitise(image, Annotations(**target))[1].labels.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"labels": torch.tensor([1])}, r"have shape \(1,\).*there are 2"),
+        ({"labels": ["cat", "dog"]}, "got a str"),
+        ({"boxes": torch.zeros(2, 4)}, "no leaf is a tv_tensors.BoundingBoxes"),
+    ],
+)
+def test_what_cannot_be_kept_in_step_is_refused(change, message):
+    image, target = objects([GONE, INSIDE])
+    with pytest.raises(ValueError, match=message):
+        T.SanitizeBoundingBoxes()(image, target | change)
+
+
+def test_bad_arguments_are_refused():
+    with pytest.raises(ValueError, match="labels_getter=None"):
+        T.SanitizeBoundingBoxes()({"boxes": objects([CUT])[1]["boxes"]})
+    with pytest.raises(ValueError, match="labels_getter must be"):
+        T.SanitizeKeyPoints("labels")
+    with pytest.raises(ValueError, match="min_size"):
+        T.SanitizeBoundingBoxes(0)
+    with pytest.raises(ValueError, match="clamping_mode"):
+        T.ClampBoundingBoxes("tight")
+    with pytest.raises(TypeError, match="Put it after"):
+        T.RandomApply([T.CenterCrop(4), T.SanitizeBoundingBoxes()])
+
+
+def test_patches_clamp_hard_boxes_and_are_sanitised_once_collated():
+    patches = cu.PatchDataset([objects([CUT, GONE], clamping_mode="hard")], 20, 30)[0]
+    assert all(boxes.min() >= 0 and boxes.max() <= 20 for boxes in patches[1]["boxes"])
+    with pytest.raises(ValueError, match="after collate_patches"):
+        T.SanitizeBoundingBoxes()(patches)
+    _, target = T.SanitizeBoundingBoxes()(cu.collate_patches([patches]))
+    for boxes, masks in zip(target["boxes"], target["masks"], strict=True):
+        assert torch.equal(boxes, masks_to_boxes(masks) + torch.tensor([0, 0, 1, 1]))
+
+
+@either_package
+def test_keypoints_are_clamped_and_sanitised_for_each_sample(package):
+    points = torch.tensor([[[1.0, 2], [60, 2], [3, 4]], [[-4, 2], [5, 6], [7, 45]]])
+    batch = {
+        "image": Image(torch.rand(2, 3, *SIZE)),
+        "points": KeyPoints(points, canvas_size=SIZE),
+        "visible": cu.Visibility([[0, 1, 2], [3, 4, 5]]),
+        "labels": torch.tensor([[10, 11, 12], [13, 14, 15]]),
+    }
+    clamped = T.Compose([package.ClampKeyPoints()])(batch)
+    assert_same(clamped, v2.ClampKeyPoints()(batch))
+    result = T.Compose([package.SanitizeKeyPoints("default"), T.Pad(1)])(batch)
+    assert [each.tolist() for each in result["points"]] == [[[2, 3], [4, 5]], [[6, 7]]]
+    assert [each.tolist() for each in result["visible"]] == [[0, 2], [4]]
+    assert [each.tolist() for each in result["labels"]] == [[10, 12], [14]]
+
+
+def test_an_object_goes_if_a_point_is_outside_but_not_if_one_is_missing_or_on_the_first_pixel():
+    image, target = objects([CUT, INSIDE, GONE])
+    poses = [[[5, 5], [5, 43]], [[5, 5], [torch.nan, torch.nan]], [[0, 0], [47, 39]]]
+    target["points"] = KeyPoints(poses, canvas_size=SIZE)
+    _, result = T.Compose([T.Resize((10, 12)), T.SanitizeKeyPoints("default")])(image, target)
+    assert result["labels"].tolist() == [2, 3]
+    assert len(result["points"]) == len(result["boxes"]) == len(result["masks"]) == 2
+
+
+STEPS = [
+    T.RandomCrop(28, padding=3, pad_if_needed=True),
+    T.RandomResizedCrop((30, 36), (0.2, 1)),
+    T.Pad((5, 0, 2, 7)),
+    T.Resize((44, 33)),
+    T.RandomHorizontalFlip(layout=LAYOUT),
+    T.RandomVerticalFlip(layout=LAYOUT),
+    T.RandomAffine(25, (0.3, 0.3), (0.7, 1.4), 10),
+    T.RandomApply([T.RandomRotation(40), T.RandomAffine(0, (0.4, 0.4))]),
+    T.RandomChoice([T.RandomResizedCrop(32), T.Compose([T.CenterCrop(20), T.Pad(6)])]),
+    T.RandAugment(),
+    T.SanitizeBoundingBoxes(),
+]
+rectangles = st.tuples(st.integers(0, 40), st.integers(0, 32), st.integers(4, 25), st.integers(4, 25)).map(
+    lambda box: [box[0], box[1], min(box[0] + box[2], SIZE[1]), min(box[1] + box[3], SIZE[0])]
+)
+
+
+@given(
+    st.lists(st.sampled_from(STEPS), min_size=1, max_size=5),
+    st.lists(st.lists(rectangles, max_size=4), min_size=1, max_size=4),
+    st.sampled_from([T, v2]),
+    st.sampled_from(["XYXY", "XYWH", "CXCYWH"]),
+    st.booleans(),
+    st.integers(0, 2**31),
+)
+def test_each_surviving_box_holds_its_mask_and_keeps_its_label(steps, rows, package, box_format, merge, seed):
+    batch = cu.collate([objects(each, box_format) for each in rows])
+    pipeline = T.Compose([*steps, package.SanitizeBoundingBoxes()], merge)
+    images, result = pipeline(batch, torch.Generator().manual_seed(seed))
+    height, width = images.shape[-2:]
+    # Where a sanitiser stood, warps stay unmerged. The same draws then give the masks of all the objects.
+    without = [(lambda x: x) if isinstance(step, T.SanitizeBoundingBoxes) else step for step in steps]
+    _, everything = T.Compose(without, merge)(batch, torch.Generator().manual_seed(seed))
+
+    for row in range(len(rows)):
+        boxes = box_convert(result["boxes"][row].data, box_format.lower(), "xyxy")
+        labels = result["labels"][row].tolist()
+        assert (boxes >= -1e-3).all() and (boxes <= torch.tensor([width, height] * 2) + 1e-3).all()
+        for box, label, mask in zip(boxes, labels, result["masks"][row], strict=True):
+            assert torch.equal(mask, everything["masks"][row][label - 1])
+            centres = mask.nonzero().flip(1) + 0.5
+            # Each nearest sampling moves an edge by up to half a pixel, and later steps enlarge that.
+            slack = 0.01 + 1.5 * (len(steps) - 1) + 1
+            assert (centres >= box[:2] - slack).all() and (centres <= box[2:] + slack).all()
+        for number, mask in enumerate(everything["masks"][row]):
+            solid = nn.functional.avg_pool2d((mask > 0)[None].float(), 5, 1).max() == 1
+            assert number + 1 in labels or not solid
