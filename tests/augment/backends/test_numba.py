@@ -1,8 +1,13 @@
 """What is particular to the numba backend: threads, workers, memory, its cache and its absence."""
 
+import errno
 import hashlib
+import os
+import shutil
+import tempfile
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -13,6 +18,7 @@ import course_utils as cu
 from course_utils import augment as T
 from course_utils.augment import steps
 from course_utils.augment.backends import numba_backend
+from course_utils.augment.backends.numba_backend.compiler import kernel
 from course_utils.augment.backends.numba_backend.outputs import LARGE, allocate
 from course_utils.augment.steps import Gather, axis_matrix
 
@@ -115,6 +121,76 @@ print(len(write.stats.cache_misses), len(write.stats.cache_hits))
         "1 0",
         "0 1",
     ]
+
+
+def double(number):
+    return 2 * number
+
+
+def compilations():
+    """Call a kernel that has nothing in memory, as in a new process, and count the signatures it compiles."""
+    fresh = kernel(double)
+    assert (fresh(3), fresh(0.25)) == (6, 0.5)
+    return len(fresh.stats.cache_misses)
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """A cache folder that holds both signatures of `double`."""
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))  # numba reads it again when it compiles
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    assert compilations() == 2
+    return Path(kernel(double).stats.cache_path)
+
+
+def replace_by_folder(file):
+    file.unlink()
+    (file / "inner").mkdir(parents=True)
+
+
+def no_space(*arguments, **options):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+DAMAGE = {
+    "empty": lambda file: file.write_bytes(b""),
+    "cut off": lambda file: file.write_bytes(file.read_bytes()[:100]),
+    "garbage": lambda file: file.write_bytes(np.random.default_rng(0).bytes(500)),
+    "another pickle": lambda file: file.write_bytes(b"K\x07."),
+    "still unpickles": lambda file: file.write_bytes(file.read_bytes().replace(b"double", b"triple")),
+    "folder": replace_by_folder,
+}
+
+
+@pytest.mark.parametrize("pattern", ["*.nbc", "*.nbi"])
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_cache_is_compiled_again_and_heals(cache, damage, pattern):
+    for file in list(cache.glob(pattern)):
+        DAMAGE[damage](file)
+    assert [compilations(), compilations()] == [2, 0]
+
+
+def test_code_for_another_signature_is_not_run(cache):
+    shutil.copyfile(*sorted(cache.glob("*.nbc")))  # as when two workers pick one file at the same time
+    assert [compilations(), compilations()] == [1, 0]
+
+
+def test_a_damaged_cache_on_a_full_disk_is_compiled_each_time(cache, monkeypatch):
+    DAMAGE["cut off"](*cache.glob("*.nbi"))
+    monkeypatch.setattr(os, "replace", no_space)
+    assert [compilations(), compilations()] == [2, 2]
+
+
+def test_a_kernel_runs_if_no_folder_is_writable_before_or_after_its_import(cache, monkeypatch):
+    imported = kernel(double)
+    monkeypatch.setattr(tempfile, "TemporaryFile", no_space)  # with which numba tries a folder
+    assert imported(1j) == 2j
+    assert compilations() == 2
+
+
+def test_the_cache_hides_no_error_of_the_kernel(cache):
+    with pytest.raises(numba.TypingError):
+        kernel(double)(None)
 
 
 @pytest.mark.slow

@@ -12,16 +12,17 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
+from .caching import enable_caching
+
 f32: Any = np.float32
 index: Any = np.uintp  # unsigned, so that numba does not test for a negative index
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls, on first use and for each dtype, and cache it on disk."""
-    try:
-        return numba.njit(nogil=True, error_model="numpy", cache=True)(function)
-    except RuntimeError:  # nowhere to write a cache
-        return numba.njit(nogil=True, error_model="numpy")(function)
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    enable_caching(dispatcher, function)
+    return dispatcher
 
 
 def helper(function: Callable[..., Any], inline: bool = False) -> Callable[..., Any]:
