@@ -3,6 +3,8 @@
 import pytest
 import torch
 from torchvision import tv_tensors
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms.v2 import functional as F
 
 from course_utils import augment as T
 
@@ -128,6 +130,40 @@ def test_wild_pixels_stay_in_their_sample(value):
     expected = pipeline(images, params=params)
     images[::2, :, ::3] = value
     assert torch.equal(pipeline(images, params=params)[1::2], expected[1::2])
+
+
+def depth_map():
+    depth = torch.rand(1, 15, 21)
+    depth[0, 0, 0] = depth[0, 7, 9] = depth[0, 7, 10] = torch.inf
+    depth[0, 14, 17] = depth[0, 9, 12] = -torch.inf
+    depth[0, 2, 19] = torch.nan
+    return depth
+
+
+@pytest.mark.parametrize("antialias", [True, False])
+@pytest.mark.parametrize("interpolation", [InterpolationMode.BILINEAR, InterpolationMode.BICUBIC])
+def test_inf_survives_a_resize_as_in_v2(interpolation, antialias):
+    depth = depth_map()
+    # At the first three sizes no tap is on a zero of the filter. Where one is, v2 multiplies inf by it.
+    for size in [(30, 42), (8, 10), (4, 26), (15, 21), (15, 63), (5, 7), (9, 27)]:
+        actual = T.Resize(size, interpolation, antialias=antialias)(depth)
+        expected = F.resize(depth, size, interpolation, antialias=antialias)
+        meaningful = expected.isfinite() | (expected.isinf() & (size[1] % 2 == 0))
+        torch.testing.assert_close(actual[meaningful], expected[meaningful], atol=1e-4, rtol=0)
+
+
+def test_a_single_column_holds_inf_only_in_the_rows_near_it():
+    depth = torch.ones(1, 4, 5)
+    depth[0, 1, 3] = torch.inf
+    assert T.Resize((8, 1))(depth).flatten().tolist() == pytest.approx([1, *[torch.inf] * 4, 1, 1, 1])
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 33])
+def test_inf_survives_a_rotation_as_in_v2(degrees):
+    depth = depth_map()
+    actual = T.RandomRotation((degrees, degrees), "bilinear", expand=degrees == 90)(depth)
+    expected = F.rotate(depth, degrees, InterpolationMode.BILINEAR, expand=degrees == 90, fill=0)
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0, equal_nan=True)
 
 
 def test_extreme_factors_saturate():

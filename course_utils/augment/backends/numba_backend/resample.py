@@ -11,7 +11,9 @@ from numpy import ndarray
 
 from .compiler import f32, helper, holds_integers, index, kernel
 from .memory import copy, load_unmasked, store, transpose_block
-from .vectors import LANES, floats, fma, lerp_bytes, round_up
+from .vectors import LANES, floats, fma, is_nan, lerp_bytes, round_up, where
+
+_NEGLIGIBLE = 1e-11  # a smaller weight is a zero with a rounding error
 
 
 @kernel
@@ -57,14 +59,14 @@ def resample(
 def _taps(length: int, size: int, cubic: bool, antialias: bool, is_integer: bool) -> tuple[ndarray, ndarray]:
     """Return the filter that resizes an axis from `length` to `size`.
 
-    For each output pixel, `spans` holds the first input pixel that it blends and their number, and `weights`
-    holds their weights.
+    For each output pixel, `spans` holds the first input pixel that it blends, their number, and whether
+    one of them has a negligible weight. `weights` holds their weights.
     """
     scale = length / size
     stretch = max(scale, 1.0) if antialias else 1.0
     shrink = 1 / stretch
     support = (2 if cubic else 1) * stretch
-    spans = np.empty((size, 2), np.int64)
+    spans = np.zeros((size, 3), np.int64)
     weights = np.zeros((size, int(2 * support) + 3))
     a = -0.5 if antialias else -0.75  # the parameter of the cubic filter, as in torch
     largest = 0.0
@@ -72,6 +74,8 @@ def _taps(length: int, size: int, cubic: bool, antialias: bool, is_integer: bool
         centre = (o + 0.5) * scale - 0.5
         low = math.floor(centre - support) + 1
         high = math.ceil(centre + support)
+        if length == size:  # the filter is zero at every other pixel
+            low, high = o, o + 1
         start = min(max(low, 0), length - 1)
         total = 0.0
         for i in range(low, high):
@@ -88,6 +92,7 @@ def _taps(length: int, size: int, cubic: bool, antialias: bool, is_integer: bool
         for k in range(spans[o, 1]):
             weights[o, k] /= total
             largest = max(largest, weights[o, k])
+            spans[o, 2] |= abs(weights[o, k]) < _NEGLIGIBLE
     if is_integer:  # torch weighs bytes with 16-bit integers. The same weights give the same pixels.
         flat = weights.reshape(-1)
         unit = 1.0
@@ -115,6 +120,20 @@ def _blend_rows(source: ndarray, target: ndarray, chosen: ndarray, taps: tuple[n
                 upper = load_unmasked(source, (start, x))
                 lower = load_unmasked(source, (second, x))
                 store(target, (y, x), lerp_bytes(upper, lower, weight))
+            continue
+        if not holds_integers(source) and count == 1:
+            for x in range(0, width, LANES):
+                store(target, (y, x), fma(load_unmasked(source, (start, x)), w0, half))
+            continue
+        if not holds_integers(source) and spans[o, 2]:  # an inf or a NaN with no weight must stay out
+            for x in range(0, width, LANES):
+                total = half
+                for k in range(count):
+                    pixels = floats(load_unmasked(source, (start + k, x)))
+                    if abs(weights[o, index(k)]) < _NEGLIGIBLE:
+                        pixels = where(is_nan(0 * pixels), 0, pixels)
+                    total = fma(pixels, weights[o, index(k)], total)
+                store(target, (y, x), total)
             continue
         if count <= 2:
             for x in range(0, width, LANES):

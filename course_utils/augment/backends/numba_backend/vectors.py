@@ -190,6 +190,11 @@ def maximum(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def is_nan(typing: Any, value: Any) -> Any:
+    return FLAGS(value), _lowering(lambda builder, is_float, x: builder.fcmp_unordered("uno", x, x), FLOATS)
+
+
+@intrinsic
 def where(typing: Any, flags: Any, a: Any, b: Any) -> Any:
     """Choose `a` or `b` in each lane. If `a` is a vector and `b` has its dtype, the result keeps that."""
     kind = a if a == Lanes(getattr(b, "dtype", b)) else _common(a, b)

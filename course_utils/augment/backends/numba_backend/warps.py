@@ -13,6 +13,7 @@ from .vectors import (
     floor,
     fma,
     ints,
+    is_nan,
     lane,
     maximum,
     minimum,
@@ -177,6 +178,23 @@ def _mix(a: Vector, b: Vector, c: Vector, d: Vector, weights: tuple[Vector, ...]
     return fma(blended - fill, cover, fill)
 
 
+@inline
+def _mix_non_finite(
+    a: Vector, b: Vector, c: Vector, d: Vector, weights: tuple[Vector, ...], fill: float
+) -> Vector:
+    """Do as `_mix` does, more slowly, for pixels that may be inf or NaN."""
+    across, down, cover = weights
+    blended = _lerp(_lerp(a, b, across), _lerp(c, d, across), down)
+    return fma(blended - fill, cover, fill)
+
+
+@inline
+def _lerp(a: Vector, b: Vector, weight: Vector) -> Vector:
+    """Go from `a` towards `b` by a `weight` below 1. An inf stays inf, and without weight `b` is ignored."""
+    blended = fma(b - a, weight, a)
+    return where(is_nan(blended), where(weight > 0, a + b, a), blended)
+
+
 @kernel
 def affine_floats(
     source: ndarray,
@@ -198,10 +216,14 @@ def affine_floats(
         if not active[n]:
             copy(source[b], target[b])
             continue
+        probe = floats(0)  # becomes NaN if a pixel is inf or NaN
         for c in range(channels):
             for y in range(height):
                 for x in range(0, width, LANES):
-                    store(padded, (c, (y + 1) * (width + 3) + 1 + x), load(source, (b, c, y, x)))
+                    pixels = load(source, (b, c, y, x))
+                    store(padded, (c, (y + 1) * (width + 3) + 1 + x), pixels)
+                    probe = fma(pixels, 0, probe)
+        all_finite = first_true(is_nan(probe)) == LANES
         to_x, to_y = _lines(inverse[n])
         for y in range(target.shape[2]):
             row = rows[n, y]
@@ -213,7 +235,11 @@ def affine_floats(
                 for c in range(channels):
                     p, q = take_pairs(padded, (c,), offsets)
                     r, s = take_pairs(padded, (c,), offsets + (width + 3))
-                    store(target, (b, c, y, x), _mix(p, q, r, s, weights, fill[index(c)]))
+                    if all_finite:
+                        mixed = _mix(p, q, r, s, weights, fill[index(c)])
+                    else:
+                        mixed = _mix_non_finite(p, q, r, s, weights, fill[index(c)])
+                    store(target, (b, c, y, x), mixed)
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Warps in plain torch."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -42,11 +43,25 @@ def resample_at_once(planes: Tensor, step: Resample) -> Tensor:
     down, across = (_axis_weights(step, axis, work)[:, None] for axis in (0, 1))
     device = planes.device.type
     with torch.autocast(device, enabled=False) if torch.amp.is_autocast_available(device) else nullcontext():
+        if planes.is_floating_point():
+            # Every pixel is in every sum, most with no weight. So inf and NaN are placed separately.
+            result = down @ (work.nan_to_num(0, 0, 0) @ across.mT)
+            return _place_non_finite(result, work.detach(), step).to(planes.dtype)
         narrowed = work @ across.mT
         # torchvision's CPU kernel rounds here, which clips a bicubic overshoot. It cannot make one column.
         if planes.dtype == torch.uint8 and step.size[1] > 1:
             narrowed = narrowed.round().clamp(0, 255)
         return restore(down @ narrowed, planes.dtype)
+
+
+def _place_non_finite(result: Tensor, planes: Tensor, step: Resample) -> Tensor:
+    """Put inf or NaN into each pixel of `result` to which such a pixel of `planes` gives weight."""
+    down, across = (_axis_signs(step, axis, planes)[:, None] for axis in (0, 1))
+    count = down.abs() @ ((~planes.isfinite()).to(planes.dtype) @ across.abs().mT)
+    balance = down @ (torch.where(planes.isinf(), planes.sign(), 0) @ across.mT)
+    # The sum is infinite if all those terms are infinities of one sign.
+    non_finite = torch.where(balance.abs() == count, balance * torch.inf, torch.nan)
+    return torch.where(count > 0, non_finite, result)
 
 
 def affine(planes: Tensor, step: Affine) -> Tensor:
@@ -71,7 +86,18 @@ def affine(planes: Tensor, step: Affine) -> Tensor:
         )
         fill = result.new_tensor(step.fill)[:, None, None]
         result = (result - fill) * (inside_x * inside_y)[:, None] + fill
+    if planes.is_floating_point() and (whole := _moves_whole_pixels(step)).any():
+        # grid_sample lets inf and NaN into neighbours that give them no weight.
+        moved = affine(planes, replace(step, interpolation="nearest-exact"))
+        result = torch.where(whole.to(planes.device)[:, None, None, None] & ~result.isfinite(), moved, result)
     return restore(result, planes.dtype)
+
+
+def _moves_whole_pixels(step: Affine) -> Tensor:
+    """(B,): whether each output pixel is centred on an input pixel, as after a turn by a right angle."""
+    inverse = step.inverse()
+    inverse[:, :, 2] += (inverse[:, :, :2].sum(2) - 1) / 2  # from edge coordinates to pixel indices
+    return ((inverse - inverse.round()).abs() < 1e-9).flatten(1).all(1)
 
 
 def as_float(planes: Tensor) -> Tensor:
@@ -122,8 +148,8 @@ def nearest_axis(step: Resample, axis: int) -> Tensor:
     start = step.boxes[:, axis, None]
     length = step.boxes[:, axis + 2, None]
     size = step.size[axis]
-    position = torch.arange(size) + (0.5 if step.interpolation == "nearest-exact" else 0.0)
     # In float32, like torch's own kernel, so that ties fall the same way.
+    position = torch.arange(size, dtype=torch.float32) + (0.5 if step.interpolation == "nearest-exact" else 0)
     return start + (position * (length.float() / size)).long().minimum(length - 1)
 
 
@@ -150,3 +176,16 @@ def _axis_weights(step: Resample, axis: int, like: Tensor) -> Tensor:
             spilled = torch.where(beyond, weights, 0).sum(-1, keepdim=True)
             inside = torch.where(edge, inside + spilled, inside)
     return inside[..., margin:-margin]
+
+
+def _axis_signs(step: Resample, axis: int, like: Tensor) -> Tensor:
+    """(B, output, input): the signs of `_axis_weights`, found in integers so that a zero is exact."""
+    start, length = (step.boxes[:, k, None, None].to(like.device) for k in (axis, axis + 2))
+    size = step.size[axis]
+    source = torch.arange(like.shape[axis - 2], device=like.device) - start
+    output = torch.arange(size, device=like.device)[:, None]
+    distance = ((2 * source + 1) * size - (2 * output + 1) * length).abs()
+    first_zero = 2 * length.clamp(min=size) if step.antialias else 2 * size
+    reach = 2 * first_zero if step.interpolation == "bicubic" else first_zero
+    within = (source >= 0) & (source < length) & (distance < reach)
+    return torch.where(within, (first_zero - distance).sign(), 0).to(like.dtype)

@@ -62,9 +62,10 @@ def affine(
         has_left = (left >= 0) & (left < width)
         has_top = real & (top >= 0) & (top < height)
         if BILINEAR:
-            has_right = (left >= -1) & (left < width - 1)
-            has_bottom = real & (top >= -1) & (top < height - 1)
             across, down = u - 0.5 - left, v - 0.5 - top
+            # A pixel with no weight is not read, since it may be inf or NaN.
+            has_right = (left >= -1) & (left < width - 1) & (across > 0)
+            has_bottom = real & (top >= -1) & (top < height - 1) & (down > 0)
             # As in v2, the border fades into the fill by how much of a pixel is inside.
             share = clip(tl.minimum(u, width - u) + 0.5, 0.0, 1.0)
             share *= clip(tl.minimum(v, height - v) + 0.5, 0.0, 1.0)
@@ -112,7 +113,8 @@ def resample(
         picture = open_picture(source, frame, sample)
         if wanted is not None:
             position = tl.load(wanted + (sample * side + position), position < side, other=0)
-        scale = tl.div_rn(length.to(tl.float32), tl.load(frame + OWN).to(tl.float32))
+        size = tl.load(frame + OWN).to(tl.int32)
+        scale = tl.div_rn(length.to(tl.float32), size.to(tl.float32))
         stretch = tl.maximum(scale if ANTIALIAS else 0 * scale, 1.0)
         centre = (position + 0.5) * scale - 0.5
         reach = stretch * (2 if CUBIC else 1)
@@ -130,6 +132,10 @@ def resample(
                     weight = tl.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, far)
                 else:
                     weight = tl.maximum(1 - d, 0.0)
+                if not IS_INTEGER:  # the filter's zeros are found in integers, lest rounding let an inf in
+                    distance = tl.abs((2 * index + 1) * size - (2 * position + 1) * length)
+                    first_zero = 2 * (tl.maximum(length, size) if ANTIALIAS else size)
+                    weight = tl.where((distance == first_zero) | (distance == 2 * first_zero), 0.0, weight)
                 within = tl.minimum(tl.maximum(index, 0), length - 1)
                 if ANTIALIAS:  # and without antialiasing, the edge repeats
                     weight = tl.where(within == index, weight, 0.0)
