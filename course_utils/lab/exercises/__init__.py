@@ -4,13 +4,18 @@ An exercise's id is its lesson's number and a name, and never changes. Each modu
 A judge is a function that tries an answer, and either returns a sentence of praise or raises `Mistake`.
 """
 
+import builtins
 import gc
 import importlib
+import linecache
 import multiprocessing
 import pkgutil
+import re
+import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -22,6 +27,7 @@ from ._judging import Mistake
 
 Status = Literal["solved", "wrong", "open"]
 _SYMBOLS = {"solved": "✓", "wrong": "✗", "open": "○"}
+_LIBRARY_PATHS = ("site-packages", "course_utils", sysconfig.get_path("stdlib"))
 _latest: dict[str, Status] = {}
 
 
@@ -69,9 +75,9 @@ def check(exercise: str, answer: Any) -> Result:
 
 
 def verdict(exercise: str, judge: Callable[[Any], str], answer: Any) -> Result:
-    """Run a judge on an answer, and turn whatever happens into a result."""
+    """Run a judge on an answer, and turn whatever happens into a result. Only an interrupt is raised."""
     try:
-        with _isolated_randomness():
+        with _isolated_randomness(), _harmless_exit():
             result = Result(exercise, "solved", judge(answer))
     except NotImplementedError as error:
         # A lesson's blank raises without a message, though a worker adds one. Any other is a real error.
@@ -81,7 +87,9 @@ def verdict(exercise: str, judge: Callable[[Any], str], answer: Any) -> Result:
             result = Result(exercise, "open", "Not solved yet. Write your answer above, then run both cells.")
     except Mistake as mistake:
         result = Result(exercise, "wrong", str(mistake))
-    except Exception as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # SystemExit too
         result = Result(exercise, "wrong", _describe(error))
     if multiprocessing.active_children():
         gc.collect()  # a traceback may hold a loader, whose workers should stop now
@@ -114,20 +122,36 @@ def judges(lesson: str = "") -> dict[str, Callable[[Any], str]]:
     return found
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException) -> str:
     """Describe an error in one line, followed by the last line of the learner's code that led to it."""
-    learner_frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if frame.line and not any(part in frame.filename for part in ("site-packages", "course_utils"))
-    ]
-    where = f"\n    at: {learner_frames[-1].line}" if learner_frames else ""
+    places = [(frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(error.__traceback__)]
     lines = str(error).strip().splitlines() or [""]
-    # An error from a worker holds the worker's traceback, which ends with the original message.
-    reason = lines[-1] if "DataLoader worker" in lines[0] else lines[0]
+    reason = lines[0]
+    if "DataLoader worker" in reason:
+        # An error from a worker holds the worker's traceback, which ends with the original message.
+        places += [(file, int(number)) for file, number in re.findall(r'File "(.+)", line (\d+)', str(error))]
+        reason = lines[-1]
     name = type(error).__name__
     reason = reason.removeprefix(f"{name}: ")
-    return f"Your answer led to {name}: {reason}{where}"
+    description = f"Your answer led to {name}: {reason}" if reason else f"Your answer led to {name}."
+    for file, number in reversed(places):
+        code = linecache.getline(file, number).strip()
+        if code and not any(part in file for part in _LIBRARY_PATHS):
+            return f"{description}\n    at: {code}"
+    return description
+
+
+@contextmanager
+def _harmless_exit() -> Iterator[None]:
+    """Make `exit()` and `quit()` only raise. Python's also close the input, and Jupyter's stop the kernel."""
+    with ExitStack() as stack:
+        for module in (builtins, sys.modules["__main__"]):
+            for name in ("exit", "quit"):
+                original = getattr(module, name, None)
+                if type(original).__module__ in ("_sitebuiltins", "IPython.core.autocall"):
+                    stack.callback(setattr, module, name, original)
+                    setattr(module, name, sys.exit)
+        yield
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.data import IterableDataset, get_worker_info
 
 
 class Mistake(Exception):
@@ -79,6 +80,37 @@ def call_on_copies(function: Callable[..., Any], *arguments: Any) -> Any:
             "data. Clone it first, or use operations that make a new tensor.",
         )
     return result
+
+
+def report_exits(worker_id: int) -> None:
+    """Make a worker report a `SystemExit` from its dataset. Pass it as `worker_init_fn`.
+
+    torch sends back only an `Exception`. Anything else ends the worker, and the loader waits for its timeout.
+    """
+    info: Any = get_worker_info()
+    kind: Any = type(info.dataset)  # only this worker sees the changes to the class
+    if issubclass(kind, IterableDataset):
+        start = kind.__iter__
+
+        def stream(dataset: Any) -> Iterator[Any]:
+            items = _call_in_worker(start, dataset)
+            end = object()
+            while (item := _call_in_worker(next, items, end)) is not end:
+                yield item
+
+        kind.__iter__ = stream
+    else:
+        read = kind.__getitem__
+        kind.__getitem__ = lambda dataset, key: _call_in_worker(read, dataset, key)
+
+
+def _call_in_worker(function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except (Exception, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        raise RuntimeError(f"a worker was stopped by {error!r}") from error
 
 
 def peak_numpy_bytes(job: Callable[[], Any]) -> int:

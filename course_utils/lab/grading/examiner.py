@@ -18,11 +18,16 @@ def prepare(lesson: str) -> None:
 def examine(exercise: str, expression: str) -> str:
     """Check the answer that `expression` names in the notebook. Returns `[status, message]` as JSON."""
     try:
+        status, message = _outcome(exercise, expression)
+    except BaseException as error:  # an interrupt, or an exit while the expression is evaluated
+        return json.dumps(["wrong", f"Your answer raised {type(error).__name__}."])
+    return json.dumps([status, message[:2000]])
+
+
+def _outcome(exercise: str, expression: str) -> tuple[str, str]:
+    try:
         answer = eval(expression, vars(sys.modules["__main__"]))
     except Exception as error:
-        return json.dumps(["missing", f"The answer `{expression}` was not found: {error}."])
-    try:
-        result = verdict(exercise, _judges[exercise], answer)
-    except BaseException as error:  # such as SystemExit, which `verdict` lets through
-        return json.dumps(["wrong", f"Your answer raised {type(error).__name__}."])
-    return json.dumps([result.status, result.message[:2000]])
+        return "missing", f"The answer `{expression}` was not found: {error}."
+    result = verdict(exercise, _judges[exercise], answer)
+    return result.status, result.message

@@ -1,15 +1,23 @@
 """Each check against typical wrong answers, and a right answer other than the lesson's."""
 
+import builtins
 import importlib.util
+import io
+import json
 import random
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from IPython.core.autocall import ZMQExitAutocall
+from torch.utils.data import DataLoader, IterableDataset
 
-from course_utils import lab
-from course_utils.lab.exercises import judges
+from course_utils import lab, portable
+from course_utils.lab.exercises import judges, verdict
+from course_utils.lab.exercises._judging import report_exits
+from course_utils.lab.grading import examiner
 from course_utils.lab.running import seed_everything
 
 # {id: (a right answer, {words that the message must hold: a wrong answer})}
@@ -61,7 +69,7 @@ def test_the_resume_check_agrees_with_a_real_worker(words):
 
     def resumes(workers):
         sampler = answer(lambda epoch: [[10 * epoch + step] for step in range(4)], 6)
-        loader = torch.utils.data.DataLoader(range(1000), batch_sampler=sampler, num_workers=workers)
+        loader = DataLoader(range(1000), batch_sampler=sampler, num_workers=workers)
         return [[int(batch) for batch in loader] for _ in range(2)] == [[12, 13], [20, 21, 22, 23]]
 
     assert resumes(workers=0)
@@ -94,6 +102,73 @@ def test_an_error_in_a_worker_is_named_once():
         raise ValueError("Caught ValueError in DataLoader worker process 0.\nTraceback\nValueError: no")
 
     assert lab.check("00-channels-last", in_a_worker).message.startswith("Your answer led to ValueError: no")
+
+
+@pytest.mark.parametrize("exercise", [key for key in ANSWERS if key != "05-reseed"])  # it runs in a worker
+def test_an_answer_that_exits_fails_with_its_line(exercise):
+    def leave(*arguments, **options):
+        sys.exit(3)
+
+    result = lab.check(exercise, leave)
+    assert (result.status, result.message) == (
+        "wrong",
+        "Your answer led to SystemExit: 3\n    at: sys.exit(3)",
+    )
+
+
+@pytest.mark.parametrize("kind", [SystemExit, GeneratorExit, BaseException])
+def test_only_an_interrupt_stops_a_check(kind):
+    def answer(image):
+        raise kind
+
+    assert lab.check("00-channels-last", answer).message.startswith(f"Your answer led to {kind.__name__}.")
+    kind = KeyboardInterrupt
+    with pytest.raises(KeyboardInterrupt):
+        lab.check("00-channels-last", answer)
+
+
+@pytest.mark.parametrize("name", ["exit", "quit"])
+def test_exit_and_quit_stop_neither_a_terminal_nor_a_notebook(name, monkeypatch):
+    notebook = sys.modules["__main__"]
+    stop_kernel = ZMQExitAutocall()
+    monkeypatch.setattr(notebook, name, stop_kernel, raising=False)
+    monkeypatch.setattr(sys, "stdin", io.StringIO())
+    for module in (builtins, notebook):
+        answer = eval(f"lambda image: {name}()", vars(module))
+        assert lab.check("00-channels-last", answer).message == "Your answer led to SystemExit."
+    assert not sys.stdin.closed
+    assert getattr(notebook, name) is stop_kernel
+
+
+@pytest.mark.parametrize("base", [object, IterableDataset])
+def test_an_exit_in_a_worker_is_reported_with_its_line(base):
+    class Leaves(base):
+        def __getitem__(self, index):
+            return 7 if index == 0 else sys.exit()
+
+        def __iter__(self):
+            return (self[index] for index in range(2))
+
+        def __len__(self):
+            return 2
+
+    def judge(answer):
+        for item in DataLoader(portable(answer()), None, num_workers=1, worker_init_fn=report_exits):
+            received.append(item)
+
+    received = []
+    assert verdict("05-shard", judge, Leaves).message == (
+        "Your answer led to RuntimeError: a worker was stopped by SystemExit()\n"
+        "    at: return 7 if index == 0 else sys.exit()"
+    )
+    assert received == [7]
+
+
+@pytest.mark.parametrize("expression", ["lambda image: __import__('sys').exit()", "__import__('sys').exit()"])
+def test_the_grader_marks_an_exit_as_wrong(expression):
+    examiner.prepare("00")
+    status, message = json.loads(examiner.examine("00-channels-last", expression))
+    assert status == "wrong" and "SystemExit" in message
 
 
 def test_an_unknown_id_lists_the_known_ones():
