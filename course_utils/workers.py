@@ -85,7 +85,7 @@ class SharedSettings:
             if type(value) not in (bool, int, float):
                 raise TypeError(f"The setting {name!r} must be a number or a flag, got {value!r}.")
         slots = {name: (slot, type(value)) for slot, (name, value) in enumerate(values.items())}
-        memory = torch.zeros(len(slots), dtype=torch.int64)
+        memory = torch.zeros(len(slots), dtype=torch.int64, device="cpu")
         self.__setstate__({"_slots": slots, "_memory": memory})
         for name, value in values.items():
             setattr(self, name, value)

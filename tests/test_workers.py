@@ -178,3 +178,14 @@ def test_long_collections_are_searched_to_the_end_only_if_their_start_holds_a_ge
 def test_seed_worker_outside_a_worker_says_where_it_belongs():
     with pytest.raises(RuntimeError, match="worker_init_fn"):
         cu.seed_worker(0)
+
+
+def test_settings_reach_a_worker_whatever_the_default_device():
+    with torch.device("meta"):
+        settings = copy.deepcopy(pickle.loads(pickle.dumps(cu.SharedSettings(rate=0.5, on=True))))
+        read = cu.portable(lambda index: (settings.rate, settings.on))
+        assert pickle.loads(pickle.dumps(read))(0) == (0.5, True)
+    loader = DataLoader([0], None, num_workers=1, collate_fn=read, persistent_workers=True)
+    assert list(loader) == [(0.5, True)]
+    settings.rate = 0.1
+    assert list(loader) == [(0.1, True)]

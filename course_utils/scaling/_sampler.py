@@ -76,7 +76,7 @@ class ScaledBatchSampler(BatchSampler):
             shared_seed = getattr(sampler, "seed", None) or 0
             self.seed = shared_seed % 2**64  # torch accepts a negative seed, but NumPy does not
         else:
-            self.seed = int(torch.randint(2**62, ()))
+            self.seed = int(torch.randint(2**62, (), device="cpu"))
         self._latest: Progress | None = None  # the pass that is running, or that ran last
         self._loaded: Progress | None = None  # a restored pass that has not started yet
         super().__init__(_frameworks.with_epoch(sampler), self._base_size, drop_last)

@@ -65,7 +65,7 @@ def unpack(state: Any, rank: int, settings: dict[str, Any]) -> tuple[int, Progre
     consumed = validation.integer("state['consumed']", state["consumed"], low=0)
     generator = state["generator"]
     if generator is not None:
-        on_cpu = torch.as_tensor(generator).to("cpu", torch.uint8)  # map_location may have moved it
+        on_cpu = torch.as_tensor(generator, dtype=torch.uint8, device="cpu")  # map_location may have moved it
         generator = torch.Generator().set_state(on_cpu).get_state()  # torch checks it, and we get a copy
     # One rank's state serves all ranks, but its checksum is of that rank's own indices.
     first = state["first"] if state["rank"] == rank else None

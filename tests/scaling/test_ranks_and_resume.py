@@ -236,3 +236,23 @@ def test_other_mistakes_are_named():
     ]:
         with pytest.raises((TypeError, ValueError), match=words):
             action()
+
+
+def test_the_default_device_changes_neither_the_keys_nor_a_resume():
+    class Shuffled:
+        def __init__(self):
+            self.generator = torch.Generator().manual_seed(3)
+
+        def __iter__(self):
+            return iter(torch.randperm(23, generator=self.generator, device="cpu").tolist())
+
+    def run():
+        torch.manual_seed(0)
+        sampler, resumed = make(Shuffled()), make(Shuffled())
+        keys = list(sampler)
+        resumed.load_state_dict(sampler.state_dict(consumed=2))
+        return keys, list(resumed)
+
+    keys, _ = run()
+    with torch.device("meta"):
+        assert run() == (keys, keys[2:])
