@@ -1,28 +1,25 @@
 """Which keypoint is the mirror image of which, and the flip that uses it."""
 
-import re
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from ._core import validation
+from ._core import pairing, validation
 from ._core.presets import COCO17, IBUG68_PAIRS, KAGGLE15
 from .targets import unwrap, wrap
 
 __all__ = ["KeypointLayout", "flip_keypoints"]
 
-# Splits a name into words and numbers: "frontLeft_paw2" into front, Left, paw and 2, and "LEye" into L, Eye.
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
-_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
-
 
 class KeypointLayout:
     """The names of K keypoints, and the partner that each one changes places with in a mirror.
 
-    Pairs are found from the names, in spellings such as `left_eye`, `l_eye`, `eye_L`, `leftEye`, `LEye` and
-    `lefteye`. A name with no side is its own partner, and a side with no partner is a `ValueError`. With no
+    Pairs are found from the names, in spellings such as `left_eye`, `l_eye`, `eye_L`, `leftEye`, `LEye`,
+    `lefteye` and `paw_FL`. A name with no side is its own partner, and a side with no partner is a
+    `ValueError`. Names that only look sided, such as `ear1` and `ear2`, stay unpaired with a warning. With no
     pairs, a flip only mirrors the points. A layout cannot be changed, and `len` gives K.
 
     Args:
@@ -44,7 +41,14 @@ class KeypointLayout:
                 f"names must be one or more strings, got {list(self._names)}. "
                 "For numbered points use KeypointLayout.from_pairs."
             )
-        self._flip_index = _find_partners(self._names)
+        self._flip_index = pairing.find_partners(self._names)
+        if doubtful := pairing.doubtful_names(self._names, self._flip_index):
+            warnings.warn(
+                f"The points {', '.join(doubtful)} look as if they have sides, but their names do not say "
+                "which are partners, so a flip will not exchange them. Put left and right in their names, or "
+                "give all the pairs with KeypointLayout.from_pairs.",
+                stacklevel=2,
+            )
 
     @classmethod
     def from_pairs(cls, count: int, pairs: Iterable[Sequence[int]]) -> Self:
@@ -141,7 +145,7 @@ def flip_keypoints(points: Any, width: int, layout: KeypointLayout) -> Tensor:
     """
     check_layout(layout)
     width = validation.integer("width", width)
-    tensor = unwrap(torch.as_tensor(points))
+    tensor = _as_tensor(points)
     if tensor.shape[-2:] != (len(layout), 2):
         raise ValueError(
             f"points must have shape (..., {len(layout)}, 2) for this layout, got {tuple(tensor.shape)}. "
@@ -165,61 +169,11 @@ def check_layout(layout: Any) -> KeypointLayout:
     return layout
 
 
-def _find_partners(names: tuple[str, ...]) -> tuple[int, ...]:
-    """Return, for each name, the index of the name on the other side, or its own index if it has no side."""
-    index_of: dict[tuple[str, ...], int] = {}
-    for index, name in enumerate(names):
-        words = _split_words(name)
-        if words in index_of:
-            raise ValueError(f"names holds the same name twice: {names[index_of[words]]!r}, {name!r}.")
-        index_of[words] = index
-
-    partners = []
-    for words, index in index_of.items():
-        mirrored = tuple(_other_side(word) for word in words)
-        if mirrored == words:  # no word is clearly a side
-            found = [index_of[guess] for guess in _guess_partners(words) if guess in index_of]
-            partners.append(found[0] if found else index)
-        elif mirrored in index_of:
-            partners.append(index_of[mirrored])
-        else:
-            raise ValueError(
-                f"{names[index]!r} names a side, but there is no {'_'.join(mirrored)!r} to pair it with. "
-                "Check the spelling, or give the pairs yourself with KeypointLayout.from_pairs."
-            )
-
-    for index, partner in enumerate(partners):
-        if partners[partner] != index:
-            raise ValueError(f"The partner of {names[index]!r} is ambiguous. Use KeypointLayout.from_pairs.")
-    return tuple(partners)
-
-
-def _split_words(name: str) -> tuple[str, ...]:
-    """Return the name's words in lower case. A name without letters or digits counts as one word."""
-    words = tuple(word.lower() for word in _WORDS.findall(name))
-    return words or (name,)
-
-
-def _other_side(word: str) -> str:
-    """Mirror a word that clearly names a side, such as "l" or "lefteye". Any other word stays as it is."""
-    if word in _OTHER_SIDE:
-        return _OTHER_SIDE[word]
-    return _swap_side(r"^(left|right)", word)
-
-
-def _guess_partners(words: tuple[str, ...]) -> list[tuple[str, ...]]:
-    """List the partners that a name would have if a side were joined to a word, as in "lwrist" or "earleft".
-
-    A guess counts only if the layout holds that name, because "lip" and "upright" look the same.
-    """
-    guesses = []
-    for position, word in enumerate(words):
-        for pattern in (r"(left|right)$", r"^[lr]"):
-            swapped = _swap_side(pattern, word)
-            if swapped != word:
-                guesses.append((*words[:position], swapped, *words[position + 1 :]))
-    return guesses
-
-
-def _swap_side(pattern: str, word: str) -> str:
-    return re.sub(pattern, lambda match: _OTHER_SIDE[match[0]], word)
+def _as_tensor(points: Any) -> Tensor:
+    """Return the points as a plain tensor, whatever torch's default device and dtype are."""
+    if isinstance(points, Tensor):
+        return unwrap(points)
+    tensor = torch.as_tensor(points, device="cpu")
+    if isinstance(points, Sequence) and tensor.dtype == torch.get_default_dtype():
+        return torch.tensor(points, dtype=torch.float32, device="cpu")
+    return tensor

@@ -8,6 +8,13 @@ from torchvision import tv_tensors
 
 from course_utils import KeypointLayout, flip_keypoints
 
+pytestmark = pytest.mark.filterwarnings("error")
+COCO = KeypointLayout.preset("coco17")
+
+
+def numbered(stem, count, first=0):
+    return [f"{stem}{number}" for number in range(first, first + count)]
+
 
 @pytest.mark.parametrize(
     "pair",
@@ -26,10 +33,60 @@ from course_utils import KeypointLayout, flip_keypoints
         ("frontLeftPaw2", "frontRightPaw2"),
         ("left_eye_left_corner", "right_eye_right_corner"),
         ("left_œil", "right_œil"),
+        ("hipl", "hipr"),
+        ("paw_FL", "paw_FR"),
+        ("wheelRL", "wheelRR"),
+        ("LH_hoof", "RH_hoof"),
+        ("midlegL1", "midlegR1"),
+        ("frontleftpaw", "frontrightpaw"),
+        ("linkes Ohr", "rechtes Ohr"),
+        ("oreille_gauche", "oreille_droite"),
+        ("左耳", "右耳"),
     ],
 )
 def test_pairs_are_found(pair):
     assert KeypointLayout([pair[0], "nose", pair[1]]).flip_index == [2, 1, 0]
+
+
+def test_spellings_can_be_mixed():
+    names = ["left_ear", "right_ear", "paw_FL", "paw_HL", "paw_HR", "paw_FR", "kneer", "kneel", "tail"]
+    assert KeypointLayout(names).flip_index == [1, 0, 5, 4, 3, 2, 7, 6, 8]
+
+
+def test_the_face_of_coco_whole_body_is_paired_as_in_ibug68():
+    hands = ["left_thumb1", "right_thumb1"]
+    face = [17 + index for index in KeypointLayout.preset("ibug68").flip_index]
+    layout = KeypointLayout([*COCO.names, *numbered("face-", 68), *hands])
+    assert layout.flip_index == [*COCO.flip_index, *face, 86, 85]
+
+
+@pytest.mark.parametrize(
+    ("others", "doubtful"),
+    [
+        (["nose"], ["ear1", "ear2"]),
+        (["nose", "rear1", "rear2"], ["paw_a", "paw_b"]),
+        (["nose"], ["Nearknee", "Offknee"]),
+        (["nose"], ["lwrist", "hipl", "paw_FL", "earleft"]),
+        (["nose"], ["flpaw", "frpaw"]),
+        ([], numbered("face-", 68)),
+        (COCO.names, numbered("face-", 70)),
+        (COCO.names, numbered("kp", 21)),
+        (COCO.names, ["pawl", "rhoof"]),
+    ],
+)
+def test_names_that_look_sided_are_named(others, doubtful):
+    with pytest.warns(UserWarning, match=f"The points {', '.join(doubtful)} look .*from_pairs") as caught:
+        layout = KeypointLayout(others + doubtful)
+    assert caught[0].filename == __file__
+    assert layout.flip_index[len(others) :] == list(range(len(others), len(layout)))
+
+
+@pytest.mark.parametrize("pair", [[], ["left_eye", "right_eye"]])
+def test_ordinary_names_give_no_warning(pair):
+    names = ["tail", "collar", "ear", "heel", "shoulder", "rear", "lip", "leg", "root", "lumbar", "MidHip"]
+    names += ["upper_lip", "lower_lip", "dorsal_fin", *numbered("tail", 12), *numbered("thumb", 4)]
+    assert KeypointLayout(names + pair).flip_index[: len(names)] == list(range(len(names)))
+    assert KeypointLayout.from_pairs(68, [(0, 1)]).flip_index[:3] == [1, 0, 2]
 
 
 def test_words_that_merely_contain_a_side_are_not_sides():
@@ -105,6 +162,20 @@ def test_a_missing_point_stays_missing_and_the_type_is_kept():
     flipped = flip_keypoints(points, 9, LAYOUT)
     assert flipped.canvas_size == (4, 9)
     assert flipped.isnan().all(-1).tolist() == [[False, True, False]]
+
+
+@pytest.mark.parametrize("make", [list, np.array, torch.tensor])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
+def test_torch_defaults_change_nothing(make, dtype):
+    points = make([[1000.1, 1], [0, 2], [3, 4]])
+    expected = flip_keypoints(points, 2000, LAYOUT)
+    torch.set_default_dtype(dtype)
+    try:
+        with torch.device("meta"):
+            flipped = flip_keypoints(points, 2000, LAYOUT)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    torch.testing.assert_close(flipped, expected, rtol=0, atol=0)
 
 
 @given(st.permutations(range(8)), st.integers(0, 4), st.integers(1, 4000))
