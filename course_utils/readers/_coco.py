@@ -1,9 +1,9 @@
 """Keypoints from a COCO annotation file."""
 
 import json
+import re
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from ._decoding import File
 from ._labels import Labels
 
 Record = dict[str, Any]
+_FURTHER_POINTS = re.compile(r".+(kpts|keypoints|landmarks)")  # such as COCO-WholeBody's face_kpts
 
 
-def read_coco(path: File, category: str | int | None) -> Labels:
+def read_coco(path: File, file: TextIO, category: str | int | None) -> Labels:
     """Read every annotation that is not a crowd, from `category` or from all categories with keypoints."""
-    data = _parse(path)
+    data = _parse(path, file.read())
     images = _by_id(path, data, "images")
     categories = _by_id(path, data, "categories") if data.get("categories") else {}
     annotations = {
@@ -45,10 +46,31 @@ def read_coco(path: File, category: str | int | None) -> Labels:
         files.append(image["file_name"])
         sides = (image.get("height"), image.get("width"))
         sizes.append([side if type(side) in (int, float) else 0 for side in sides])
-    flags = np.nan_to_num(triples[..., 2])
-    points = np.where(flags[..., None] > 0, triples[..., :2], np.nan)
-    visibility = np.ceil(flags).clip(0, 255).astype(np.uint8)
-    return Labels(names, points, files, visibility=visibility, sizes=np.array(sizes, float))
+    labels = Labels(names, triples[..., :2], files, sizes=np.array(sizes, float))
+    labels.set_visibility(triples[..., 2])
+    if unread := _unread_keys(annotations.values()):
+        labels.doubts.append(
+            f"the points under {', '.join(unread)} were not read. To use them, append them to each "
+            "annotation's 'keypoints', and their names to the category's."
+        )
+    if (highest := np.nan_to_num(triples[..., 2]).max()) > 3:
+        labels.doubts.append(
+            f"a visibility flag is {highest:g}, where COCO has 0, 1 or 2. If the keypoints are only pairs of "
+            "x and y, they were misread: add a flag to each."
+        )
+    return labels
+
+
+def _unread_keys(annotations: Iterable[Record]) -> list[str]:
+    """Return the keys besides "keypoints" that hold any points which are not repeated there."""
+    keys: set[str] = set()
+    for annotation in annotations:
+        for key in filter(_FURTHER_POINTS.fullmatch, annotation.keys() - keys):
+            values = annotation[key]
+            is_filled = isinstance(values, list) and any(values)
+            if is_filled and str(values)[1:-1] not in str(annotation.get("keypoints")):
+                keys.add(key)
+    return sorted(keys)
 
 
 def _choose_categories(
@@ -82,13 +104,9 @@ def _point_names(path: File, category: Record, annotations: Iterable[Record]) ->
     return [str(name) for name in names]
 
 
-def _parse(path: File) -> dict[str, Any]:
-    content = Path(path).read_bytes()
+def _parse(path: File, text: str) -> dict[str, Any]:
     try:
-        try:
-            data = json.loads(content)
-        except UnicodeDecodeError:
-            data = json.loads(content.decode("cp1252"))
+        data = json.loads(text.removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is cut off, or is not valid JSON: {error}.") from None
     if not isinstance(data, dict):

@@ -1,127 +1,101 @@
 """Keypoints from a table with one row for each image."""
 
-import csv
 import itertools
-import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 import numpy as np
 
-from . import _headers, _table
+from . import _headers, _image_columns, _table
 from ._decoding import File
-from ._headers import Header
+from ._headers import ABSENT, Header
 from ._labels import Labels
 from ._table import Row
+from ._text import ENCODING_ADVICE
 
 MAX_PREAMBLE_LINES = 50  # the header must begin within this many lines
-_PICTURE = re.compile(r".+\.(jpe?g|png|bmp|tiff?|webp|gif|p[pgb]m|jp2|avif)", re.IGNORECASE | re.DOTALL)
-_FILE_TITLE = re.compile(r"(im(age|g)?|picture|photo|frame)?[\s_]*(file)?[\s_]*(name|path)?", re.IGNORECASE)
+_COMMENT_MARKS = "\ufeff#% "  # NumPy writes its header as a comment
+_INDEX_TITLE = re.compile(r"|index|idx|no\.?|row|(.*[\s_])?id|unnamed.*", re.IGNORECASE)
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
-def read_csv(path: File) -> Labels:
-    """Read a table, trying each likely encoding until one decodes the whole file."""
-    for encoding in _table.encodings(path):
-        try:
-            with open(path, encoding=encoding) as file:
-                return _read(path, file)
-        except UnicodeError:
-            continue
-        except csv.Error as error:
-            raise ValueError(f"{path} is damaged: {error}.") from None
-    raise ValueError(
-        f"{path} is cut off, or is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8."
-    )
-
-
-def _read(path: File, file: TextIO) -> Labels:
-    header, rows, delimiter = _find_header(path, file)
-    titles = header.titles
-    names = list(header.instances[0])
-    columns = [column for instance in header.instances for name in names for column in instance[name]]
-    # The cells of the columns without coordinates are kept, because one of them may name the images.
-    others: dict[int, list[str]] = {column: [] for column in sorted(set(range(len(titles))) - set(columns))}
-    lines: list[int] = []
-    cells: list[str] = []
-    image_column = None
-    pixels = bytearray()
-    area = 0
-    for line, row in rows:
-        if row == titles:  # the header comes again where two files were joined
-            continue
-        if len(columns) < len(titles) and all(cell.lower() in _table.MISSING for cell in row):
-            continue  # a separator, such as a row of dashes
-        if len(row) < len(titles) - _empty_at_end(titles) or any(row[len(titles) :]):
-            reason = "Is the file cut off?" if len(row) < len(titles) else "Is a decimal comma left unquoted?"
-            raise ValueError(
-                f"{path}, row {line}: it has {len(row)} cells, and the header {len(titles)}. {reason}"
-            )
-        row += [""] * (len(titles) - len(row))
-        if not lines:  # the first row shows whether the images are in the file
-            image_column = next((c for c in others if _holds_pixels(titles[c], row[c])), None)
-            if image_column is not None:
-                others = {}
-        if image_column is not None:
-            values = _table.grey_values(row[image_column])
-            _check_image(f"{path}, row {line}, column {titles[image_column]!r}", values, area)
-            assert values is not None
-            pixels += values.data
-            area = len(values)
-        lines.append(line)
-        cells += (row[column] for column in columns)
-        for column, kept in others.items():
-            kept.append(row[column][:4096])
-    if not lines:
+def read_csv(path: File, file: TextIO, count: int | None) -> Labels:
+    """Read a table. `count` is the number of points that the caller's layout has, if there is one."""
+    doubts: list[str] = []
+    with _table.long_cells():
+        header, below, delimiter = _find_header(path, file, count, doubts)
+        checked = _checked_rows(path, header.titles, below, doubts)
+        all_rows, pixels = _image_columns.take_pixels(path, header, checked)
+    rows = [(line, row) for line, row in all_rows if not _table.is_blank(row)]
+    files = _image_columns.file_names(path, header, rows) if pixels is None else None
+    _refuse_summary(path, header, rows)
+    has_index = 0 in header.other_columns and _INDEX_TITLE.fullmatch(header.titles[0])
+    if pixels is None and not (files or has_index or header.path_columns):
+        rows = _keep_blank_rows(all_rows, doubts)
+    if not rows:
         raise ValueError(f"{path} has a header, but no rows below it.")
+
+    names = header.names
+    columns = [column for point in header.points for column in (point.x, point.y)]
 
     def where(position: int) -> str:
         row, column = divmod(position, len(columns))
-        return f"{path}, row {lines[row]}, column {titles[columns[column]]!r}"
+        return f"{path}, row {rows[row][0]}, column {header.titles[columns[column]]!r}"
 
-    labels = Labels(names, _table.numbers(cells, delimiter, where).reshape(-1, len(names), 2))
-    if image_column is not None:
-        side = math.isqrt(area)
-        labels.pixels = np.frombuffer(pixels, np.uint8).reshape(-1, 1, side, side)
-    elif files := _file_names(path, header, others):
-        _check_names(path, files, lines)
+    cells = [row[column] for _, row in rows for column in columns]
+    points = _table.numbers(cells, delimiter, where).reshape(-1, len(names), 2)
+    if header.titles[columns[0]].isdigit() and _holds_triples(points):
+        doubts.append(
+            "every third numbered column holds only 0, 1 or 2, but the columns were read as x, y, x, y, ... "
+            "If those are flags, title the columns x1, y1, v1, x2, ..."
+        )
+    labels = Labels(names, points, pixels=pixels, movable=bool(header.path_columns), doubts=doubts)
+    if files:
         labels.files = [name for name in files for _ in header.instances]
-        labels.movable = bool(header.path_columns)
+    if (flags := _visibility(header, rows, doubts)) is not None:
+        labels.set_visibility(flags.reshape(-1, len(names)))
     return labels
 
 
-def _find_header(path: File, file: TextIO) -> tuple[Header, Iterator[Row], str]:
+def _find_header(
+    path: File, file: TextIO, count: int | None, doubts: list[str]
+) -> tuple[Header, Iterator[Row], str]:
     """Return the header, the rows below it and the delimiter."""
     start = list(itertools.islice(file, MAX_PREAMBLE_LINES))
+    previews = [line.lstrip(_COMMENT_MARKS)[: 2**16] for line in start]
+    preview = "".join(previews)
     found = [
         (line, -len(cells), delimiter)
-        for delimiter in _table.DELIMITERS
-        for line, cells in itertools.islice(_table.rows(start, delimiter), MAX_PREAMBLE_LINES)
+        for delimiter in [mark for mark in _table.DELIMITERS if mark in preview] or [" "]
+        for line, cells in _table.rows(path, previews, delimiter, [], strict=False)
         if _headers.is_header(cells)
     ]
     if not found:
+        is_plain = preview[:60].isascii() and "\0" not in preview
         raise ValueError(
-            f"{path} has no header with coordinate columns. Name them like nose_x and nose_y, or number them "
-            f"0, 1, 2, ... It begins with {''.join(start)[:60]!r}."
+            f"{path} has no header with coordinate columns in its first {MAX_PREAMBLE_LINES} lines. "
+            f"Name them like nose_x and nose_y, or number them 0, 1, 2, ... "
+            f"It begins with {preview[:60]!r}."
+            + ("" if is_plain else f" If those letters look wrong, {ENCODING_ADVICE}.")
         )
     line, _, delimiter = min(found)  # the earliest line, and then the delimiter that gives the most cells
-    rows = (row for row in _table.rows(itertools.chain(start, file), delimiter) if row[0] >= line)
+    lines = itertools.chain([start[line - 1].lstrip(_COMMENT_MARKS)], start[line:], file)
+    rows = _table.rows(path, lines, delimiter, doubts, first_line=line)
     _, titles = next(rows)
+    stacked = _deeplabcut_rows(titles, rows) if _headers.is_deeplabcut(titles) else None
     try:
-        if titles[0].lower() not in ("scorer", "bodyparts") or _is_wide(titles):
-            return _headers.wide(titles), rows, delimiter
-        return _headers.deeplabcut(_deeplabcut_rows(titles, rows)), rows, delimiter
+        header = _headers.deeplabcut(stacked) if stacked else _headers.wide(titles, count, doubts)
     except ValueError as error:
-        if isinstance(error, UnicodeError):
-            raise
         raise ValueError(f"{path}, row {line}: {error}.") from None
+    return header, rows, delimiter
 
 
 def _deeplabcut_rows(titles: list[str], rows: Iterator[Row]) -> dict[str, list[str]]:
     """Read the rest of DeepLabCut's header of up to four rows, and return each row by its first cell."""
     stacked = {titles[0].lower(): titles}
-    while "coords" not in stacked and len(stacked) < 4 and (row := next(rows, None)):
-        _, cells = row
+    filled = (cells for _, cells in rows if any(cells))
+    while "coords" not in stacked and len(stacked) < 4 and (cells := next(filled, None)):
         key = cells[0].lower()
         if key in stacked:
             key += "'"  # a repeated row must not replace the first
@@ -129,58 +103,64 @@ def _deeplabcut_rows(titles: list[str], rows: Iterator[Row]) -> dict[str, list[s
     return stacked
 
 
-def _is_wide(titles: list[str]) -> bool:
-    """Tell an ordinary header from a row of DeepLabCut's, which repeats each title for x and for y."""
-    return len(set(titles)) == len(titles)
+def _checked_rows(path: File, titles: list[str], rows: Iterable[Row], doubts: list[str]) -> Iterator[Row]:
+    """Yield the rows that fit the header. Each ends in a further empty cell, which is the `ABSENT` column."""
+    shortest = max(column for column, title in enumerate(titles) if title) + 1
+    for line, row in rows:
+        if [row[0].lstrip(_COMMENT_MARKS), *row[1:]] == titles:  # two files were joined
+            if all(title.isdigit() for title in titles):
+                doubts.append(f"row {line} equals the header and was left out. If it holds points, add '.0'.")
+            continue
+        if len(row) < shortest and _table.is_blank(row):
+            continue
+        if len(row) < shortest or (any(row[len(titles) :]) and not _table.is_blank(row)):
+            reason = "Is the file cut off?" if len(row) < len(titles) else "Is a decimal comma left unquoted?"
+            raise ValueError(
+                f"{path}, row {line}: it has {len(row)} cells, and the header {len(titles)}. {reason}"
+            )
+        yield line, row[: len(titles)] + [""] * max(1, len(titles) + 1 - len(row))
 
 
-def _empty_at_end(titles: list[str]) -> int:
-    """Count the empty titles at the end of the header."""
-    return next(count for count, title in enumerate(reversed(titles)) if title)
+def _keep_blank_rows(rows: list[Row], doubts: list[str]) -> list[Row]:
+    """Return the rows of a table in which only its position says which image a row belongs to.
+
+    There a blank row is an instance with every point missing, since leaving it out would shift all the rest.
+    """
+    end = max((position + 1 for position, (_, row) in enumerate(rows) if any(row)), default=0)
+    advice = "Write NA in the cells of an instance without points, and delete a row that is only a gap."
+    if empty := [line for line, row in rows[:end] if not "".join(row).strip("-–—")]:
+        doubts.append(f"{len(empty)} empty rows, from row {empty[0]} on, were read as instances. {advice}")
+    if rows[end:]:
+        doubts.append(f"the empty rows at the end, from row {rows[end][0]} on, were left out. {advice}")
+    return rows[:end]
 
 
-def _holds_pixels(title: str, cell: str) -> bool:
-    named = title.lower() in ("image", "pixels")
-    starts_with_numbers = re.match(r"[\d.]+ +[\d.]+ +[\d.]+ +\d", cell) is not None
-    return starts_with_numbers and (named or len(cell) > 200)
+def _refuse_summary(path: File, header: Header, rows: list[Row]) -> None:
+    """Refuse a last row that is called something like "Total" in a column that numbers the other rows."""
+    for column in header.other_columns if len(rows) > 1 else []:
+        line, last = rows[-1]
+        if _SUMMARY.fullmatch(last[column]) and not any(re.match(r"\D", row[column]) for _, row in rows[:-1]):
+            raise ValueError(f"{path}, row {line}: {last[column]!r} sums up the other rows. Remove the row.")
 
 
-def _check_image(where: str, values: np.ndarray | None, area: int) -> None:
-    if values is None:
-        raise ValueError(
-            f"{where}: grey values must be whole numbers from 0 to 255, with spaces between them."
-        )
-    if area and len(values) != area:
-        raise ValueError(
-            f"{where}: it has {len(values)} grey values, and the rows above {area}. Is it cut off?"
-        )
-    if math.isqrt(len(values)) ** 2 != len(values):
-        raise ValueError(f"{where}: {len(values)} grey values do not make a square image.")
+def _holds_triples(points: np.ndarray) -> bool:
+    """Tell whether what was read as pairs of x and y looks like x, y and a visibility flag."""
+    return points.shape[1] % 3 == 0 and bool(np.isin(points.reshape(-1, 3)[:, 2], (0, 1, 2)).all())
 
 
-def _check_names(path: File, files: list[str], lines: list[int]) -> None:
-    """Refuse a row with no image's name. A row of totals or of units would otherwise pass for a sample."""
-    pictures = [name for name in files if _PICTURE.fullmatch(name)]
-    mostly_pictures = len(pictures) > len(files) / 2
-    for name, line in zip(files, lines, strict=True):
-        if not name or (mostly_pictures and "." not in name):
-            raise ValueError(f"{path}, row {line}: {name!r} is not an image's name. Mend or remove the row.")
-
-
-def _file_names(path: File, header: Header, others: dict[int, list[str]]) -> list[str] | None:
-    """Return the image's file name for each row, or None if no column holds such names."""
-    if header.path_columns:
-        parts = [others[column] for column in range(header.path_columns)]
-        named = ["/".join(filter(None, row)) for row in zip(*parts, strict=True)]
-        return named if any(_PICTURE.fullmatch(name) for name in named) else None
-    by_content = [c for c, cells in others.items() if any(_PICTURE.fullmatch(cell) for cell in cells[:100])]
-    by_title = [
-        c for c in by_content or others if header.titles[c] and _FILE_TITLE.fullmatch(header.titles[c])
-    ]
-    candidates = by_title or by_content
-    if len(by_content) > 1 and len(candidates) > 1:
-        names = " and ".join(repr(header.titles[column]) for column in candidates)
-        raise ValueError(
-            f"{path}: the columns {names} could each name the image. Call only the right one 'image'."
-        )
-    return others[candidates[0]] if candidates else None
+def _visibility(header: Header, rows: list[Row], doubts: list[str]) -> np.ndarray | None:
+    """Return the flag of each point in each row, or None if the table has no flags."""
+    columns = [point.visibility for point in header.points]
+    if set(columns) == {ABSENT}:
+        return None
+    flags = []
+    for (line, row), column in itertools.product(rows, columns):
+        if (flag := _table.flag(row[column])) is None:
+            doubts.append(
+                f"no visibility was read, because row {line} has {row[column][:40]!r} in the column "
+                f"{header.titles[column]!r}. Write 0, 1 or 2 there, or rename a column that holds no flags."
+            )
+            return None
+        flags.append(flag)
+    # A point without a flag is as visible as any in the file.
+    return np.nan_to_num(flags, nan=2 if 2 in flags else 1)

@@ -1,10 +1,15 @@
-"""Which columns of a table are the x and the y of which point."""
+"""Which columns of a table are the x, the y and the visibility of which point."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-Columns = dict[str, tuple[int, int]]  # the x column and the y column of each point, by its name
+from ._boxes import find_boxes
+
+PICTURE = re.compile(r".+\.(jpe?g|png|bmp|tiff?|webp|gif|p[pgb]m|jp2|avif)", re.IGNORECASE | re.DOTALL)
+ABSENT = -1  # the column of what a table does not have
+_DEEPLABCUT_ROWS = ("scorer", "individuals", "bodyparts")
 _GAP = r"[\s_.:\-(\[]"
 # Titles such as "nose_x" and "x_nose" certainly name a coordinate.
 _CERTAIN_TITLES = (
@@ -13,6 +18,18 @@ _CERTAIN_TITLES = (
 )
 # A title such as "noseX" counts only if its partner is there too, because "index" looks the same.
 _POSSIBLE_TITLE = re.compile(r"(?P<name>.*)(?P<axis>[xy])", re.IGNORECASE)
+_VISIBILITY_WORDS = ("v", "vis", "visible", "visibility", "is_visible", "isvisible")
+
+
+class Point(NamedTuple):
+    """The columns of one point."""
+
+    x: int = ABSENT
+    y: int = ABSENT
+    visibility: int = ABSENT
+
+
+Columns = dict[str, Point]  # by the name of the point
 
 
 class _Coordinate(NamedTuple):
@@ -28,47 +45,85 @@ class _Coordinate(NamedTuple):
 class Header:
     titles: list[str]
     instances: list[Columns]
-    """One for each animal in a row. All have the same names."""
+    """One for each animal in a row."""
     path_columns: int = 0
     """DeepLabCut's leading columns, which together give the image's path."""
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for instance in self.instances for name in instance))
+
+    @property
+    def points(self) -> list[Point]:
+        """The columns of every name, for each instance in turn."""
+        return [
+            instance.get(name, Point()) for instance, name in itertools.product(self.instances, self.names)
+        ]
+
+    @property
+    def other_columns(self) -> list[int]:
+        return sorted(set(range(len(self.titles))).difference(*self.points))
 
 
 def is_header(cells: list[str]) -> bool:
     """Tell whether a row begins DeepLabCut's header, names both axes, or numbers its columns."""
-    if cells[0].lower() in ("scorer", "bodyparts") and len(cells) > 2:
+    if cells[0].lower() in _DEEPLABCUT_ROWS and len(cells) > 2:
         return True
     short_cells = [cell for cell in cells if len(cell) < 200]
     axes = {coordinate.axis for coordinate in _coordinates(short_cells)}
-    return len(axes) == 2 or bool(_numbered(cells))
+    is_data = any(PICTURE.fullmatch(cell) or re.fullmatch(r"-?\d+[.,]\d+", cell) for cell in short_cells)
+    return len(axes) == 2 or (bool(_numbered(cells)) and not is_data)
 
 
-def wide(titles: list[str]) -> Header:
-    """Read a header of one row, in which each point has an x column and a y column."""
-    numbered = _numbered(titles)
-    if not numbered:
-        return Header(titles, [_pairs(titles, _coordinates(titles))])
-    if len(numbered) % 2:
-        raise ValueError(f"it has {len(numbered)} numbered columns, but each point needs an x and a y")
-    pairs = zip(numbered[::2], numbered[1::2], strict=True)
-    return Header(titles, [{str(point): pair for point, pair in enumerate(pairs)}])
+def is_deeplabcut(cells: list[str]) -> bool:
+    """Tell a row of DeepLabCut's header, which repeats each title for x and for y, from an ordinary one."""
+    return cells[0].lower() in _DEEPLABCUT_ROWS and len(set(cells)) < len(cells)
+
+
+def wide(titles: list[str], count: int | None, doubts: list[str]) -> Header:
+    """Read a header of one row. `count` is the number of points that the caller expects, if any."""
+    if numbered := _numbered(titles):
+        if len(numbered) % 2:
+            raise ValueError(f"it has {len(numbered)} numbered columns, but each point needs an x and a y")
+        pairs = zip(numbered[::2], numbered[1::2], strict=True)
+        return Header(titles, [{str(number): Point(*pair) for number, pair in enumerate(pairs)}])
+    points = _with_visibility(_pairs(titles, _coordinates(titles)), titles)
+    return Header(titles, [_ordered(_without_boxes(points, titles, count, doubts))])
 
 
 def deeplabcut(rows: dict[str, list[str]]) -> Header:
     """Read DeepLabCut's header of several rows. `rows` holds each of them under its first cell."""
     if "bodyparts" not in rows or "coords" not in rows or len(set(map(len, rows.values()))) > 1:
         raise ValueError("DeepLabCut's header needs a 'bodyparts' and a 'coords' row of one length")
-    parts, axes = rows["bodyparts"], rows["coords"]
-    animals = rows.get("individuals", [""] * len(parts))
-    titles = [" ".join(filter(None, words)) for words in zip(animals, parts, axes, strict=True)]
+    axes = rows["coords"]
+    parts = _unmerged(rows["bodyparts"])
+    animals = _unmerged(rows.get("individuals", [""] * len(parts)))
+    titles = [
+        " ".join(filter(None, words)) if words[-1] else "" for words in zip(animals, parts, axes, strict=True)
+    ]
     columns = [column for column, axis in enumerate(axes) if axis.lower() in ("x", "y")]
-    by_animal: dict[str, list[_Coordinate]] = {}
-    for column in columns:
-        coordinate = _Coordinate(column, parts[column], axes[column].lower(), certain=True)
-        by_animal.setdefault(animals[column], []).append(coordinate)
-    instances = [_pairs(titles, coordinates) for coordinates in by_animal.values()]
-    if not instances or any(instance.keys() != instances[0].keys() for instance in instances):
-        raise ValueError("every individual needs the same body parts. Remove the columns of the others")
-    return Header(titles, instances, path_columns=columns[0])
+    if not columns:
+        raise ValueError("DeepLabCut's 'coords' row needs an x and a y for each body part")
+    instances = {}
+    for animal in dict.fromkeys(animals[column] for column in columns):
+        own = [
+            _Coordinate(c, parts[c], axes[c].lower(), certain=True) for c in columns if animals[c] == animal
+        ]
+        instances[animal.lower()] = _ordered(_with_visibility(_pairs(titles, own), titles, prefix=animal))
+    # Unique body parts, such as a nest, are filed under "single". They are in every animal's picture.
+    unique = instances.get("single", {})
+    others = [points for points in instances.values() if points is not unique]
+    if others and all(unique.keys().isdisjoint(points) for points in others):
+        return Header(titles, [points | unique for points in others], path_columns=columns[0])
+    return Header(titles, list(instances.values()), path_columns=columns[0])
+
+
+def _unmerged(cells: list[str]) -> list[str]:
+    """Repeat each title in the empty cells after it, which a spreadsheet leaves of a merged cell."""
+    filled = cells[:1]
+    for cell in cells[1:]:
+        filled.append(cell or filled[-1])
+    return filled
 
 
 def _coordinates(titles: list[str]) -> list[_Coordinate]:
@@ -105,7 +160,7 @@ def _pairs(titles: list[str], coordinates: list[_Coordinate]) -> Columns:
         key = re.sub(rf"{_GAP}+", "_", name.lower())
         axes = found.setdefault(key, {})
         if axis in axes:
-            raise ValueError(f"it has two columns for {titles[column]!r}")
+            raise ValueError(f"it has two columns for {titles[column]!r}. Give each point a name of its own")
         axes[axis] = column
         spelling.setdefault(key, _tidy_name(name))
         if certain:
@@ -115,20 +170,60 @@ def _pairs(titles: list[str], coordinates: list[_Coordinate]) -> Columns:
             (column,) = axes.values()
             absent = "y" if "x" in axes else "x"
             raise ValueError(f"the column {titles[column]!r} has no {absent} to go with it")
-    pairs = {spelling[key]: (axes["x"], axes["y"]) for key, axes in found.items() if len(axes) == 2}
+    pairs = {spelling[key]: Point(axes["x"], axes["y"]) for key, axes in found.items() if len(axes) == 2}
     if not pairs:
         raise ValueError("it has no pair of columns such as nose_x and nose_y")
-    # Names that differ only in their numbers, such as part_9 and part_10, are sorted by those.
-    stems = {re.sub(r"\d+", "0", name.lower()) for name in pairs}
-    if len(stems) == 1:
-        return {name: pairs[name] for name in sorted(pairs, key=_numbers_in)}
     return pairs
+
+
+def _with_visibility(points: Columns, titles: list[str], prefix: str = "") -> Columns:
+    """Give each point the column that is titled like nose_v, nose_visible or vis_nose, if there is one."""
+    columns = {plain_name(title): column for column, title in enumerate(titles)}
+    found = {}
+    for name, point in points.items():
+        forms = [form for word in _VISIBILITY_WORDS for form in (prefix + name + word, word + prefix + name)]
+        matches = [columns[plain_name(form)] for form in forms if plain_name(form) in columns]
+        found[name] = point._replace(visibility=matches[0]) if matches else point
+    return found
+
+
+def _without_boxes(points: Columns, titles: list[str], count: int | None, doubts: list[str]) -> Columns:
+    """Return the points that are no part of a box. Add a doubt unless the titles or `count` settle it."""
+    boxes = find_boxes({name: point.x for name, point in points.items()}, titles)
+    columns = ", ".join(repr(titles[column]) for name in boxes for column in points[name][:2])
+    others = {name: point for name, point in points.items() if name not in boxes}
+    if count == len(points) and not any(boxes.values()):
+        return points
+    if count == len(points) or not others:
+        doubts.append(
+            f"the columns {columns} look like a box, but were read as points. "
+            "If they are points, rename them."
+        )
+        return points
+    if count != len(others) and not all(boxes.values()):
+        doubts.append(
+            f"the columns {columns} were taken for a box and left out. To settle it, put bbox in their "
+            "titles, or pass a layout= with the right number of points."
+        )
+    return others
+
+
+def _ordered(points: Columns) -> Columns:
+    """Sort names that differ only in their numbers, such as part_9 and part_10, and name a nameless point."""
+    stems = {re.sub(r"\d+", "0", name.lower()) for name in points}
+    names = sorted(points, key=_numbers_in) if len(stems) == 1 else points
+    return {name or "point": points[name] for name in names}
+
+
+def plain_name(name: str) -> str:
+    """Return the name in lower case and without separators, so that other spellings compare equal."""
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def _tidy_name(name: str) -> str:
     if name.isupper():
         name = name.lower()
-    return "_".join(name.split()) or "point"  # columns titled just x and y give no name
+    return "_".join(name.split())
 
 
 def _numbers_in(name: str) -> list[int]:

@@ -1,6 +1,8 @@
 """A keypoint file as a Dataset."""
 
+import math
 import re
+import warnings
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -9,17 +11,22 @@ import torch
 from torch.utils.data import Dataset
 from torchvision.tv_tensors import Image, KeyPoints
 
+from .._core import pairing, validation
 from ..datasets import InMemoryDataset
 from ..keypoints import KeypointLayout, check_layout
 from ..targets import Visibility
 from ._coco import read_coco
 from ._csv import read_csv
 from ._decoding import MAX_PIXELS, File
+from ._headers import plain_name
 from ._images import read_image
 from ._labels import Labels
+from ._text import ENCODING_ADVICE, open_text
 
-_PADDING = b"\x00\xef\xbb\xbf\xff\xfe \t\r\n"  # byte order marks, the zero bytes of UTF-16, and white space
+MAX_WARNINGS = 10  # a fault may recur in every row
 _BINARY_SIGNATURES = (b"PK\x03", b"\xd0\xcf\x11", b"\x89HDF", b"\x1f\x8b")  # zip or xlsx, xls, HDF5, gzip
+# JSON below a comment or a code fence is recognised too, so that the error is about JSON.
+_JSON_START = re.compile(r'\ufeff?((//|```).*\n)*([\s\[]*\{\s*["}]|\s*\[\s*[\]\[])')
 
 
 def load_keypoints(
@@ -30,12 +37,14 @@ def load_keypoints(
     category: str | int | None = None,
     exif: bool = True,
     max_pixels: int = MAX_PIXELS,
+    encoding: str | None = None,
+    missing: float | None = None,
 ) -> "KeypointDataset":
     """Read a keypoint table (CSV) or a COCO JSON file as a Dataset with one sample for each instance.
 
-    A sample is a dict of "image" and "keypoints", and from a COCO file also "visibility". Missing points are
-    NaN. The dataset's `keypoints` holds all labels as (N, K, 2) and needs no image, `names` names the K
-    points, and `layout` is their `KeypointLayout`, or None if the names give no sides.
+    A sample is a dict of "image" and "keypoints", and also "visibility" if the file has such flags. Missing
+    points are NaN. The dataset's `keypoints` holds all labels as (N, K, 2) and needs no image, `names` names
+    the K points, and `layout` is their `KeypointLayout`, or None if the names give no sides.
 
     Image files are read only when a sample is, as RGB, by `read_image`.
 
@@ -46,6 +55,9 @@ def load_keypoints(
         category: The name or id of the one kind of object to read from a COCO file.
         exif: Whether to turn each image upright by its EXIF tag, as a viewer shows it.
         max_pixels: An image with more pixels than this raises a `ValueError` when it is read.
+        encoding: The label file's text encoding. UTF-8, UTF-16 and Windows-1252 are recognised without it.
+        missing: The number that the file gives as both x and y of a missing point, such as -1. With NaN,
+            every point is taken as it is written, and there is no warning about such numbers.
 
     Example:
         >>> import PIL.Image
@@ -60,16 +72,23 @@ def load_keypoints(
         >>> dataset[0]["keypoints"].tolist()
         [[5.0, 2.0], [nan, nan]]
     """
-    with Path(path).open("rb") as file:
-        start = file.read(4096).translate(None, _PADDING)
-    if start.startswith(_BINARY_SIGNATURES):
-        raise ValueError(f"{path} is an archive, a workbook or an HDF5 file. Unpack it, or save it as CSV.")
-    is_json = re.match(rb'\[*\{["}]|\[[\]\[]', start)
-    if category is not None and not is_json:
-        raise ValueError(f"category={category!r} is for COCO files, and {path} is a table.")
+    with Path(path).open("rb") as binary:
+        if binary.read(4).startswith(_BINARY_SIGNATURES):
+            raise ValueError(
+                f"{path} is an archive, a workbook or an HDF5 file. Unpack it, or save it as CSV."
+            )
     if images is not None and not Path(images).is_dir():
         raise NotADirectoryError(f"images must be a folder, but there is none at {images}.")
-    labels = read_coco(path, category) if is_json else read_csv(path)
+    count = None if layout is None else len(check_layout(layout))
+    with open_text(path, encoding) as file:
+        is_json = _JSON_START.match(file.read(4096))
+        file.seek(0)
+        if category is not None and not is_json:
+            raise ValueError(f"category={category!r} is for COCO files, and {path} is a table.")
+        labels = read_coco(path, file, category) if is_json else read_csv(path, file, count)
+    _mark_missing(labels, missing)
+    for doubt in labels.doubts[:MAX_WARNINGS]:
+        warnings.warn(f"{path}: {doubt}", stacklevel=2)
     layout = _resolve_layout(path, labels, layout)
     folder = Path(Path(path).parent if images is None else images).absolute()
     return KeypointDataset(str(path), labels, layout, folder, {"exif": exif, "max_pixels": max_pixels})
@@ -78,7 +97,7 @@ def load_keypoints(
 class KeypointDataset(Dataset[dict[str, Any]]):
     """The dataset that `load_keypoints` returns, with one sample for each labelled instance.
 
-    A sample is a dict of "image" and "keypoints", and from a COCO file also "visibility".
+    A sample is a dict of "image" and "keypoints", and also "visibility" if the file has such flags.
 
     Attributes:
         keypoints: All the labels as an (N, K, 2) tensor, with NaN for a missing point. It needs no image.
@@ -105,9 +124,7 @@ class KeypointDataset(Dataset[dict[str, Any]]):
         folder: Path,
         options: dict[str, Any],
     ) -> None:
-        missing = np.isnan(labels.points).any(-1, keepdims=True)  # a point that lacks x or y is missing
-        points = np.where(missing, np.nan, labels.points)
-        self.keypoints = torch.from_numpy(points.astype(np.float32, order="C"))
+        self.keypoints = torch.from_numpy(labels.points.astype(np.float32, order="C"))
         self.names = labels.names
         self.layout = layout
         self._source = source
@@ -128,13 +145,13 @@ class KeypointDataset(Dataset[dict[str, Any]]):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         row = self._rows[index]
-        image = Image(row["image"]) if "image" in row else self._read(index, row)
+        image = Image(row["image"], device="cpu") if "image" in row else self._read(index, row)
         sample = {
             "image": image,
-            "keypoints": KeyPoints(row["keypoints"], canvas_size=tuple(image.shape[-2:])),
+            "keypoints": KeyPoints(row["keypoints"], canvas_size=tuple(image.shape[-2:]), device="cpu"),
         }
         if "visibility" in row:
-            sample["visibility"] = Visibility(row["visibility"])
+            sample["visibility"] = Visibility(row["visibility"], device="cpu")
         return sample
 
     def _read(self, index: int, row: dict[str, Any]) -> Image:
@@ -145,9 +162,12 @@ class KeypointDataset(Dataset[dict[str, Any]]):
         candidates = self._candidate_paths(row["file"])
         file = next((candidate for candidate in candidates if candidate.is_file()), None)
         if file is None:
+            advice = "Pass the folder that the names start from as images=."
+            if not row["file"].isascii():
+                advice = f"If the name's letters look wrong, {ENCODING_ADVICE}. {advice}"
             raise FileNotFoundError(
                 f"Sample {index} of {self._source} names the image {row['file']!r}, but there is no file at "
-                f"{candidates[0]}. Pass the folder that the names start from as images=."
+                f"{candidates[0]}. {advice}"
             )
         image = read_image(file, mode="RGB", **self._options)
         if "size" in row and row["size"].all() and tuple(row["size"]) != image.shape[-2:]:
@@ -172,15 +192,39 @@ class KeypointDataset(Dataset[dict[str, Any]]):
         return candidates
 
 
+def _mark_missing(labels: Labels, missing: float | None) -> None:
+    """Make NaN of the points that lack x or y, or have `missing` for both, and give them the flag 0."""
+    x, y = labels.points[..., 0], labels.points[..., 1]
+    is_missing = np.isnan(x) | np.isnan(y)
+    if missing is None:
+        labels.doubts += _placeholder_doubts(x[(x == y) & (x <= 0)], x.size)
+    elif not (isinstance(missing, float) and math.isnan(missing)):
+        is_missing |= (x == y) & (x == validation.number("missing", missing))
+    labels.points[is_missing] = np.nan
+    if labels.visibility is not None:
+        labels.visibility[is_missing] = 0
+
+
+def _placeholder_doubts(values: np.ndarray, total: int) -> list[str]:
+    """Name each value that is both x and y of so many of the `total` points that it may mean missing."""
+    doubts = []
+    for value, count in zip(*np.unique(values, return_counts=True), strict=True):
+        is_common = value < 0 and count >= max(2, total / 100)  # (0, 0) is in the picture, so it may be meant
+        if is_common or count >= 20:
+            doubts.append(
+                f"{count} of the {total} points are exactly ({value:g}, {value:g}). If that marks a missing "
+                f"point, pass missing={value:g}. If they are real, pass missing=float('nan')."
+            )
+    return doubts
+
+
 def _resolve_layout(path: File, labels: Labels, given: KeypointLayout | None) -> KeypointLayout | None:
     """Find the layout. If the given one or a preset has the same names, `labels` is put into its order."""
-    if given is None:
-        known = [KeypointLayout.preset("kaggle15"), KeypointLayout.preset("coco17")]
-    else:
-        known = [check_layout(given)]
-    own = _normalised(labels.names)
+    presets = [KeypointLayout.preset("kaggle15"), KeypointLayout.preset("coco17")]
+    known = presets if given is None else [given]
+    own = [plain_name(name) for name in labels.names]
     for layout in known:
-        wanted = _normalised(layout.names)
+        wanted = [plain_name(name) for name in layout.names]
         if sorted(wanted) == sorted(own) and len(set(own)) == len(own):
             order = [own.index(name) for name in wanted]
             labels.names = layout.names
@@ -193,13 +237,8 @@ def _resolve_layout(path: File, labels: Labels, given: KeypointLayout | None) ->
             raise ValueError(f"layout has {len(given)} points, but {path} has {len(own)}.")
         return given
     try:
-        layout = KeypointLayout(labels.names)
+        partners = pairing.find_partners(labels.names)
     except ValueError as error:
         raise ValueError(f"{path}: {error} Pass the result as layout=.") from None
-    has_pairs = layout.flip_index != list(range(len(layout)))
-    return layout if has_pairs else None
-
-
-def _normalised(names: list[str]) -> list[str]:
-    """Return the names in lower case and without separators, so that other spellings compare equal."""
-    return [re.sub(r"[\W_]", "", name.lower()) for name in names]
+    has_pairs = partners != tuple(range(len(partners)))
+    return KeypointLayout(labels.names) if has_pairs else None

@@ -1,6 +1,6 @@
 """What a keypoint file holds, whatever its format."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,3 +20,11 @@ class Labels:
     """(N, 2): the height and width that the file gives for each image, or zeros."""
     movable: bool = False
     """Whether the images may have been moved next to the file, out of the folders that it names."""
+    doubts: list[str] = field(default_factory=list)
+    """What may have been misread or was left out, each with its way out, to be given as warnings."""
+
+    def set_visibility(self, flags: np.ndarray) -> None:
+        """Take (N, K) flags as COCO means them: a point whose flag is not above zero is missing."""
+        flags = np.nan_to_num(flags)
+        self.points = np.where(flags[..., None] > 0, self.points, np.nan)
+        self.visibility = np.ceil(flags).clip(0, 255).astype(np.uint8)

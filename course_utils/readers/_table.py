@@ -1,10 +1,10 @@
 """The rows and the numbers of a CSV file, as spreadsheets and people save it."""
 
-import codecs
+import contextlib
 import csv
-import itertools
 import math
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -13,7 +13,10 @@ from ._decoding import File
 
 Row = tuple[int, list[str]]  # the line's number, and its cells
 DELIMITERS = ",;\t|"
+MAX_CELL_LENGTH = 2**26  # enough for the grey values of 4096 × 4096 pixels
 MISSING = {"", "na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "<na>", "-", "--", "–", "—", "?", "\\n"}
+_FLAG_WORDS = {"true": "1", "yes": "1", "visible": "1", "false": "0", "no": "0"}
+_CELL_LIMIT_LOCK = threading.Lock()
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # the comma in 1,234 may mark thousands or decimals
 _SPACERS = " '\u00a0\u202f"  # besides the mark that is not the decimal one, these can group thousands
 _OTHER_MARK = {".": ",", ",": "."}
@@ -26,34 +29,63 @@ _NUMBERS = {
 }
 
 
-def encodings(path: File) -> list[str]:
-    """Return the encodings to try, in order, judging by the first bytes of the file."""
-    with open(path, "rb") as file:
-        start = file.read(4)
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ["utf-16"]
-    if 0 in start[:2]:
-        return ["utf-16-be" if start[0] == 0 else "utf-16-le"]
-    return ["utf-8-sig", "cp1252"]
+@contextlib.contextmanager
+def long_cells() -> Iterator[None]:
+    """Let a cell hold a whole image. The csv module has one limit for the process, so it is put back."""
+    with _CELL_LIMIT_LOCK:
+        limit = csv.field_size_limit(MAX_CELL_LENGTH)
+        try:
+            yield
+        finally:
+            csv.field_size_limit(limit)
 
 
-def rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    """Yield the rows that hold anything, with their cells stripped."""
-    numbered = enumerate(lines, 1)
-    for number, line in numbered:
-        if '"' in line:
-            # A quoted cell may span lines, so the reader can take more of them.
-            source = itertools.chain([line], (more for _, more in numbered))
-            limit = csv.field_size_limit(2**31 - 1)  # a cell may hold a whole image
-            try:
-                cells = next(csv.reader(source, delimiter=delimiter, skipinitialspace=True))
-            finally:
-                csv.field_size_limit(limit)
-        else:  # on a cell that holds an image, split is several times as fast as the csv module
-            cells = line.split(delimiter)
-        cells = [cell.strip().strip("\ufeff\x1a") for cell in cells]
-        if any(cells):
-            yield number, cells
+def rows(
+    path: File,
+    lines: Iterable[str],
+    delimiter: str,
+    doubts: list[str],
+    first_line: int = 1,
+    strict: bool = True,
+) -> Iterator[Row]:
+    """Yield the row of each line that is not empty, with its cells stripped. Add any doubt to `doubts`."""
+    # A strict reader would refuse the spaces that people type after a closing quote.
+    padding = re.compile(rf'"[ \x1a]+(?=[{delimiter}]|$)')
+    lines = (padding.sub('"', line.lstrip("\ufeff")) if '"' in line else line for line in lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+    line = first_line
+    try:
+        for cells in reader:
+            # Two stray quotes make valid CSV, in which one cell holds all that lies between them.
+            if any("\n" in cell and cell.count(delimiter) >= len(cells) - 1 for cell in cells):
+                doubts.append(
+                    f"a quoted cell in row {line} spans lines that look like rows, and those were not read. "
+                    "If its quote was typed by mistake, remove it."
+                )
+            if cells:
+                yield line, [cell.strip().strip("\ufeff\x1a") for cell in cells]
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise ValueError(
+            f"{path}, row {line}: a quote is left open or out of place, or a cell is too long ({error}). "
+            'Put quotes around a whole cell, and write one inside it as "".'
+        ) from None
+
+
+def is_blank(cells: list[str]) -> bool:
+    return all(cell.lower() in MISSING for cell in cells)
+
+
+def flag(cell: str) -> float | None:
+    """Parse a visibility flag, with NaN for a missing one. Return None if the cell holds anything else."""
+    cell = cell.lower()
+    if cell in MISSING:
+        return math.nan
+    try:
+        value = float(_FLAG_WORDS.get(cell, cell).replace(",", "."))
+    except ValueError:
+        return None
+    return value if 0 <= value <= 1 or value in (-1, 2) else None
 
 
 def numbers(cells: list[str], delimiter: str, where: Callable[[int], str]) -> np.ndarray:
