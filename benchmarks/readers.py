@@ -13,14 +13,14 @@ from .costs import peak_growth
 
 
 def load(path: Path) -> tuple[float, float]:
-    start = time.perf_counter()
+    start = time.process_time()
     _, grown = peak_growth(lambda: readers.load_keypoints(path))
-    return time.perf_counter() - start, grown / 1e6
+    return time.process_time() - start, grown / 1e6
 
 
 def main() -> None:
     images, points = lab.faces(53)
-    print("| Rows | File | Time | Peak memory added |\n|---|---|---|---|")
+    print("| Rows | File | CPU time | Peak memory added |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for copies in (33, 66, 133):
             path = Path(folder) / "training.csv"
