@@ -8,11 +8,18 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from ..._core.tree import leaves
 from ...workers import portable
-from ._judging import explain_error, is_close, require
+from ._judging import explain_error, is_close, report_exits, require
 
 
 def _loader(dataset: Any, workers: int, **options: Any) -> DataLoader[Any]:
-    return DataLoader(portable(dataset), batch_size=None, num_workers=workers, timeout=120, **options)
+    return DataLoader(
+        portable(dataset),
+        batch_size=None,
+        num_workers=workers,
+        timeout=120,
+        worker_init_fn=report_exits,
+        **options,
+    )
 
 
 def shared(answer: Any) -> str:

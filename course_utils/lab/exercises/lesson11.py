@@ -13,6 +13,7 @@ from ._judging import (
     compare,
     is_close,
     peak_numpy_bytes,
+    report_exits,
     require,
     require_tensor,
     require_tuple,
@@ -72,7 +73,13 @@ def dice(answer: Any) -> str:
     )
     throws = _Throws(answer())
     loader = DataLoader(
-        portable(throws), batch_size=None, sampler=[0, 1], num_workers=2, persistent_workers=True, timeout=120
+        portable(throws),
+        batch_size=None,
+        sampler=[0, 1],
+        num_workers=2,
+        persistent_workers=True,
+        timeout=120,
+        worker_init_fn=report_exits,
     )
     before = torch.tensor(list(loader)).view(2, -1, 3)
     require(

@@ -165,6 +165,10 @@ def test_an_exit_in_a_worker_is_reported_with_its_line(base):
     assert received == [7]
 
 
+def test_the_checks_with_workers_report_an_exit():
+    assert "stopped by SystemExit(3)" in lab.check("05-reseed", lambda worker_id: sys.exit(3)).message
+
+
 @pytest.mark.parametrize("expression", ["lambda image: __import__('sys').exit()", "__import__('sys').exit()"])
 def test_the_grader_marks_an_exit_as_wrong(expression):
     examiner.prepare("00")
