@@ -1,104 +1,124 @@
-"""Decoding a picture with Pillow, after checking that the file can hold what its header claims."""
+"""What the decoders of pictures share: their result, their limits and their errors."""
 
 import io
 import os
-import struct
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import PIL.Image
-import PIL.ImageOps
 
 from .._core import validation
 
 File = str | os.PathLike[str]
 MAX_PIXELS = 250_000_000
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM", "JPEG2000", "AVIF")
-# The fewest bits that an uncompressed pixel of each mode takes in a file.
-_MIN_BITS = {"RGB": 16, "RGBA": 16, "CMYK": 32, "I;16": 12, "I;16B": 16, "I": 16, "F": 32}
-_PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by the colour type in the header
+ORIENTATION_TAG = 274
 
 
-def check_pixels(path: File, width: int, height: int, max_pixels: int) -> None:
+@dataclass
+class Picture:
+    """The values that a file stores, and what is needed to show them.
+
+    Attributes:
+        bands: The stored values as (H, W, C), without alpha. For a palette they are its indices.
+        alpha: The opacity as (H, W, 1), if the file has any.
+        is_alpha_doubtful: Whether `alpha` may be a band of data that the writer took for opacity.
+        is_colour: Whether the first three bands are red, green and blue.
+        luma: The grey picture as (H, W, 1), if a colour file stores one.
+        display: Maps stored values to those that a viewer shows, such as indices to colours.
+        orientation: How the arrays are still to be turned, as a value of EXIF's tag.
+        notes: What every reader warns of, such as frames that were left out.
+        mask_notes: What only a reader of ids warns of.
+    """
+
+    bands: np.ndarray
+    alpha: np.ndarray | None = None
+    is_alpha_doubtful: bool = False
+    is_colour: bool = False
+    luma: np.ndarray | None = None
+    display: Callable[[np.ndarray], np.ndarray] = np.asarray
+    orientation: int = 1
+    notes: list[str] = field(default_factory=list)
+    mask_notes: list[str] = field(default_factory=list)
+
+
+class Refused(ValueError):
+    """An error that already names the file and the cause, unlike those of the libraries."""
+
+
+def lookup(table: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Return the `display` for a table that holds a grey level or a colour for each stored value."""
+    return lambda bands: table.take(bands, axis=0, mode="clip").reshape(*bands.shape[:2], -1)
+
+
+def grey_levels(maximum: int) -> np.ndarray:
+    """Return the table that stretches the values from 0 to `maximum` over all of uint8 or uint16."""
+    dtype = np.min_scalar_type(maximum)
+    return (np.arange(maximum + 1) / maximum * np.iinfo(dtype).max).round().astype(dtype)
+
+
+def opaque(dtype: np.dtype) -> int:
+    """Return the alpha of a pixel that hides what is behind it."""
+    return 1 if dtype.kind == "f" else np.iinfo(dtype).max
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Turn an array whose first two axes are rows and columns as an EXIF orientation asks."""
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        pixels = pixels[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return pixels
+
+
+def check_pixels(path: File, width: int, height: int, max_pixels: int, pages: int = 1) -> None:
     """Raise an error if the size in a file's header is impossible or over the limit."""
     if width < 1 or height < 1:
-        raise ValueError(f"{path} is damaged: its header gives a size of {width} × {height}.")
-    if width * height > validation.integer("max_pixels", max_pixels):
-        raise ValueError(
-            f"{path} claims {width} × {height} pixels, over the limit of {max_pixels:,}. If it is really "
-            "that large, raise max_pixels."
+        raise Refused(f"{path} is damaged: its header gives a size of {width} × {height}.")
+    if pages * width * height > validation.integer("max_pixels", max_pixels):
+        count = f"{pages} pages of " if pages > 1 else ""
+        raise Refused(
+            f"{path} claims {count}{width} × {height} pixels, over the limit of {max_pixels:,}. If it is "
+            "really that large, raise max_pixels."
         )
 
 
-def cut_off(path: File, width: int, height: int) -> ValueError:
+def cut_off(path: File, width: int, height: int) -> Refused:
     """Return the error for a file that is too short for the size in its header."""
-    return ValueError(
-        f"{path} is cut off or damaged: it does not hold the {width} × {height} pixels it claims."
+    return Refused(f"{path} is cut off or damaged: it does not hold the {width} × {height} pixels it claims.")
+
+
+def inexact(path: File, what: str) -> Refused:
+    """Return the error for a mask whose ids cannot be trusted."""
+    return Refused(
+        f"{path} is {what}, whose compression may have changed the ids. Export the mask from its source as "
+        "PNG. To see the values as they are now, use read_image."
     )
 
 
-def decode(path: File, exif: bool, max_pixels: int) -> tuple[Any, np.ndarray | None]:
-    """Return the loaded PIL image, and the (H, W, C) uint16 values of a 16-bit colour PNG or else None.
-
-    Pillow keeps only the high eight bits of such a PNG, which is why its values come separately.
-    """
-    content = Path(path).read_bytes()
+@contextmanager
+def naming_errors(path: File) -> Iterator[None]:
+    """Name the file in a decoder's error. Damage makes the libraries raise errors of nearly any type."""
     try:
-        with _opened(content) as picture:
-            check_pixels(path, picture.width, picture.height, max_pixels)
-            _check_length(path, picture, content)
-            is_png = picture.format == "PNG"
-            tiles = list(picture.tile)  # loading empties the list
-            picture.load()
-            if is_png and _last_row_is_black(picture):
-                _check_png_rows(path, content)  # Pillow leaves missing rows black, in silence
-            colour16 = None
-            if is_png and tiles[0][3] in ("RGB;16B", "RGBA;16B"):
-                with _opened(content) as low:
-                    # Told that the byte order is the other one, Pillow keeps the low eight bits.
-                    decoder, extents, offset, raw_mode = tiles[0]
-                    low.tile = [(decoder, extents, offset, raw_mode.replace(";16B", ";16L"))]
-                    high_bytes = np.asarray(_upright(picture, exif), np.uint16)
-                    low_bytes = np.asarray(_upright(low, exif))
-                    colour16 = high_bytes << 8 | low_bytes
-            return _upright(picture, exif), colour16
-    except PIL.UnidentifiedImageError:
-        what = f"it begins with {content[:12]!r}" if content else "it is empty"
-        raise ValueError(
-            f"{path} is not a picture that can be read, or its header is cut off: {what}."
-        ) from None
-    except (OSError, SyntaxError, EOFError, struct.error, zlib.error) as error:
-        raise ValueError(f"{path} is cut off or damaged: {error}.") from error
-    except ValueError as error:
-        if str(path) in str(error):  # one of ours, which names the file already
-            raise
-        raise ValueError(f"{path} is cut off or damaged: {error}.") from error
-
-
-def _last_row_is_black(picture: Any) -> bool:
-    width, height = picture.size
-    last_row = picture.crop((0, height - 1, width, height))
-    return last_row.getbbox(alpha_only=False) is None
-
-
-def _upright(picture: Any, exif: bool) -> Any:
-    if exif:
-        PIL.ImageOps.exif_transpose(picture, in_place=True)
-    return picture
+        yield
+    except (Refused, MemoryError, ImportError, Warning):
+        raise
+    except Exception as error:
+        raise Refused(f"{path} is cut off or damaged: {error}.") from error
 
 
 @contextmanager
-def _opened(content: bytes) -> Iterator[Any]:
-    """Open a picture whatever its size, because the caller's `max_pixels` decides what is too large."""
+def opened(content: bytes, formats: Sequence[str]) -> Iterator[Any]:
+    """Open a PIL image whatever its size, because the caller's `max_pixels` decides what is too large."""
     PIL.Image.init()
-    formats = [name for name in _FORMATS if name in PIL.Image.OPEN]
+    formats = [name for name in formats if name in PIL.Image.OPEN]
     limit = PIL.Image.MAX_IMAGE_PIXELS
     try:
-        picture = PIL.Image.open(io.BytesIO(content), formats=formats)
+        image = PIL.Image.open(io.BytesIO(content), formats=formats)
     except PIL.Image.DecompressionBombError:  # Pillow's own limit is a global, so lift it only briefly
         PIL.Image.MAX_IMAGE_PIXELS = None
         try:
@@ -106,46 +126,4 @@ def _opened(content: bytes) -> Iterator[Any]:
         finally:
             PIL.Image.MAX_IMAGE_PIXELS = limit
     else:
-        yield picture
-
-
-def _check_length(path: File, picture: Any, content: bytes) -> None:
-    """Raise an error if the file is too short for its picture, before any memory is allocated for that."""
-    pixels = picture.width * picture.height
-    complete = True
-    if picture.format == "PNG":
-        complete = b"IEND" in content[-12:] or any(kind == b"IEND" for kind, _ in _png_chunks(content))
-        # Counting the rows of a small file costs little, and may avoid allocating a very large picture.
-        if pixels > 2**22 and pixels > 4 * len(content):
-            _check_png_rows(path, content)
-    elif picture.format in ("JPEG", "MPO"):
-        has_end_marker = content.rfind(b"\xff\xd9") >= picture.fp.tell()
-        complete = has_end_marker and pixels <= 512 * len(content)  # 64 pixels take at least one bit
-    elif picture.tile and all(tile[0] == "raw" for tile in picture.tile):
-        complete = pixels * _MIN_BITS.get(picture.mode, 1) <= 8 * len(content)
-    if not complete:
-        raise cut_off(path, *picture.size)
-
-
-def _png_chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Yield the type and the data of each chunk of a PNG."""
-    start = 8  # after the signature
-    while start + 8 <= len(content):
-        length, kind = struct.unpack_from(">I4s", content, start)
-        yield kind, content[start + 8 : start + 8 + length]
-        start += length + 12  # the length, the type and the checksum take four bytes each
-
-
-def _check_png_rows(path: File, content: bytes) -> None:
-    """Raise an error unless the PNG's data decompresses to all its rows. None of it is kept."""
-    width, height, depth, colour = struct.unpack_from(">IIBB", content, 16)
-    row_bits = width * depth * _PNG_CHANNELS[colour]
-    row_bytes = 1 + (row_bits + 7) // 8  # each row begins with a byte that names its filter
-    missing = height * row_bytes
-    stream = zlib.decompressobj()
-    for kind, data in _png_chunks(content):
-        while kind == b"IDAT" and missing > 0 and (piece := stream.decompress(data, 2**20)):
-            missing -= len(piece)
-            data = stream.unconsumed_tail
-    if missing > 0:
-        raise cut_off(path, width, height)
+        yield image

@@ -6,11 +6,10 @@ import re
 import struct
 
 import numpy as np
-import torch
 
 from ..targets import Disparity, Flow
-from ._decoding import MAX_PIXELS, File, check_pixels, cut_off, decode
-from ._images import stored_values
+from ._decoding import MAX_PIXELS, File, check_pixels, cut_off
+from ._images import decode, to_tensor, warn
 
 # The header holds "F" for three channels or "f" for one, the width, the height and the scale.
 _PFM = re.compile(rb"P([Ff])\s+(\d+)\s+(\d+)\s+(\S+?)[ \t]*(?:\r\n|\n| )")
@@ -46,21 +45,23 @@ def read_flow(path: File, *, max_pixels: int = MAX_PIXELS) -> Flow:
     elif start.startswith(b"PF"):
         flow = _read_pfm(path, start, max_pixels)[..., :2]
     elif start.startswith(_PNG):
-        picture, colour16 = decode(path, False, max_pixels)
-        if colour16 is None or colour16[..., 2].max() > 1:
+        picture = decode(path, max_pixels, exif=False, exact=True)
+        stored = picture.bands
+        if stored.dtype != np.uint16 or not picture.is_colour or stored[..., 2].max() > 1:
             raise ValueError(
-                f"{path} is not KITTI flow, which has three 16-bit channels and only 0 or 1 in the last. Its "
-                f"mode is {picture.mode}. A coloured picture of flow cannot be turned back into vectors."
+                f"{path} is not KITTI flow, which has three 16-bit channels and only 0 or 1 in the last. It "
+                f"has {_describe(stored)}. A coloured picture of flow cannot be turned back into vectors."
             )
-        vectors = (colour16[..., :2].astype(np.float32) - 2**15) / 64
-        valid = colour16[..., 2:3]
+        warn(picture.notes)
+        vectors = (stored[..., :2].astype(np.float32) - 2**15) / 64
+        valid = stored[..., 2:3]
         flow = np.where(valid, vectors, np.nan)
     else:
         raise ValueError(
             f"{path} is not a .flo, KITTI PNG or three-channel PFM file: it begins with {start[:8]!r}."
         )
     known = (np.abs(flow) < 1e9).all(2, keepdims=True)  # Middlebury marks an unknown vector by a huge value
-    return Flow(_channels_first(np.where(known, flow, np.nan)))
+    return Flow(to_tensor(np.where(known, flow, np.nan).astype(np.float32)), device="cpu")
 
 
 def read_disparity(path: File, *, encoding: str | None = None, max_pixels: int = MAX_PIXELS) -> Disparity:
@@ -89,20 +90,23 @@ def read_disparity(path: File, *, encoding: str | None = None, max_pixels: int =
     start = _first_bytes(path)
     if start.startswith(b"Pf") and encoding is None:
         values = _read_pfm(path, start, max_pixels)
-        return Disparity(_channels_first(np.where(np.isfinite(values), values, np.nan)))
+        return Disparity(
+            to_tensor(np.where(np.isfinite(values), values, np.nan).astype(np.float32)), device="cpu"
+        )
     if not start.startswith(_PNG):
         wanted = f"a PNG, as encoding={encoding!r} needs" if encoding else "a one-channel PFM or a PNG"
         raise ValueError(f"{path} is not {wanted}: it begins with {start[:8]!r}.")
-    picture, _ = decode(path, False, max_pixels)
-    if not picture.mode.startswith("I"):
+    picture = decode(path, max_pixels, exif=False, exact=True)
+    if picture.bands.dtype != np.uint16 or picture.is_colour:
         raise ValueError(
-            f"{path} has mode {picture.mode}, but a disparity PNG is 16-bit grey. An 8-bit one's scale is "
+            f"{path} has {_describe(picture.bands)}, but a disparity PNG is 16-bit grey. Another's scale is "
             "known only to its dataset: use read_image, divide, and wrap the result in Disparity."
         )
-    stored = stored_values(picture).astype(np.float32)[..., None]
+    warn(picture.notes)
+    stored = picture.bands.astype(np.float32)
     offset = 1 if encoding == "cityscapes" else 0
     values = np.where(stored > 0, (stored - offset) / 256, np.nan)
-    return Disparity(_channels_first(values))
+    return Disparity(to_tensor(values.astype(np.float32)), device="cpu")
 
 
 def _first_bytes(path: File) -> bytes:
@@ -134,5 +138,5 @@ def _read_floats(path: File, offset: int, shape: tuple[int, ...], dtype: str, ma
     return np.fromfile(path, dtype, math.prod(shape), offset=offset).reshape(height, width, channels)
 
 
-def _channels_first(field: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(np.ascontiguousarray(field.transpose(2, 0, 1), np.float32))
+def _describe(bands: np.ndarray) -> str:
+    return f"{'one channel' if bands.shape[2] == 1 else 'three channels'} of {bands.dtype}"

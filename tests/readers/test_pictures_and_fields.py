@@ -1,14 +1,17 @@
 """Images, masks, flow and disparity. The files are written here, byte by byte where Pillow cannot."""
 
+import io
 import struct
 import zlib
 
 import numpy as np
 import PIL.Image
+import PIL.ImageFile
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from skimage import data
 from support import photos
 from torchvision import tv_tensors
 
@@ -16,7 +19,14 @@ import course_utils as cu
 from course_utils import lab
 from course_utils.readers import read_disparity, read_flow, read_image, read_mask
 
+pytestmark = pytest.mark.filterwarnings("error")  # a sound file is read without a word
+
 PHOTO = PIL.Image.fromarray(photos()[0].permute(1, 2, 0).numpy())
+IDS = np.zeros((40, 56), np.uint8)
+IDS[5:21, 9:30] = 7
+IDS[17:33, 3:14] = 15
+IDS[25:, 41:] = 200
+MASK = PIL.Image.fromarray(IDS)
 
 
 @pytest.fixture(scope="module")
@@ -28,21 +38,42 @@ def file(tmp_path_factory):
         if isinstance(content, bytes):
             path.write_bytes(content)
         else:
-            content.save(path, kind, **options)
+            path.write_bytes(saved(content, kind, **options))
         return path
 
     return write
 
 
-def png16(values, height=None):
+def png(rows, width, depth, colour_type=0, height=None, transparent=None):
     def chunk(kind, data):
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
-    values = np.array(values, ">u2")
-    colour_type = 2 if values.ndim == 3 else 0
-    header = struct.pack(">IIBBBBB", values.shape[1], height or len(values), 16, colour_type, 0, 0, 0)
-    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in values))
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+    chunks = [
+        chunk(b"IHDR", struct.pack(">IIBBBBB", width, height or len(rows), depth, colour_type, 0, 0, 0))
+    ]
+    if transparent is not None:
+        chunks.append(chunk(b"tRNS", struct.pack(">H", transparent)))
+    chunks.append(chunk(b"IDAT", zlib.compress(b"".join(b"\0" + row for row in rows))))
+    return b"\x89PNG\r\n\x1a\n" + b"".join(chunks) + chunk(b"IEND", b"")
+
+
+def png16(values, **options):
+    values = np.atleast_3d(np.array(values, ">u2"))
+    colour_type = {1: 0, 2: 4, 3: 2, 4: 6}[values.shape[2]]
+    return png([row.tobytes() for row in values], values.shape[1], 16, colour_type, **options)
+
+
+def bmp(row, width, bits, greys):
+    palette = b"".join(bytes([grey, grey, grey, 0]) for grey in greys)
+    header = struct.pack("<IiiHHIIiiII", 40, width, 1, 1, bits, 0, 0, 0, 0, len(greys), 0)
+    return b"BM" + struct.pack("<III", 0, 0, 54 + len(palette)) + header + palette + row.ljust(4, b"\0")
+
+
+def saved(picture, kind, **options):
+    if kind == "AVIF" and ".avif" not in PIL.Image.registered_extensions():
+        pytest.skip("This Pillow has no AVIF.")
+    picture.save(content := io.BytesIO(), kind, **options)
+    return content.getvalue()
 
 
 def flo(values):
@@ -196,3 +227,227 @@ def test_fields_come_back_whole_or_not_at_all(file, height, width, data):
         assert same(read(file(content)).permute(1, 2, 0), expected)
         with pytest.raises(ValueError, match=r"some\.file"):
             read(file(content[: data.draw(st.integers(0, len(content) - 1))]))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+@pytest.mark.parametrize(
+    ("kind", "mean_error"),
+    {
+        "PNG": 0,
+        "TIFF": 0,
+        "BMP": 0,
+        "PPM": 0,
+        "JPEG2000": 0,
+        "JPEG": 5,
+        "WEBP": 5,
+        "GIF": 5,
+        "AVIF": 5,
+    }.items(),
+)
+def test_a_photograph_comes_back_from_every_format(file, kind, mean_error, mode):
+    photo = PIL.Image.fromarray(data.chelsea()[60:180, 120:280]).convert(mode)
+    image = read_image(file(photo, kind), mode=mode).permute(1, 2, 0).numpy()
+    assert image.dtype == np.uint8 and image.shape == (120, 160, len(mode))
+    assert np.abs(image - np.atleast_3d(photo).astype(int)).mean() <= mean_error
+
+
+@pytest.mark.parametrize(
+    ("content", "ids", "shown"),
+    [
+        (png([bytes([0b01100000])], 3, 1), [0, 1, 1], [0, 255, 255]),
+        (png([bytes([0b00011100])], 3, 2), [0, 1, 3], [0, 85, 255]),
+        (png([b"\x09\xf0"], 3, 4), [0, 9, 15], [0, 153, 255]),
+        (png([b"\x09\xf0"], 3, 4, transparent=9), [0, 9, 15], [0, 153, 255]),
+        (png16([[[0, 65535], [300, 65535], [2, 65535]]]), [0, 300, 2], [0, 300, 2]),
+        (b"P5 3 1 5\n\0\1\5", [0, 1, 5], [0, 51, 255]),
+        (b"P2\n# five classes\n3 1\n5\n0 1 5\n", [0, 1, 5], [0, 51, 255]),
+        (b"P5 3 1 771\n\0\0\0\2\3\3", [0, 2, 771], [0, 170, 65535]),
+        (b"P6 1 1 5\n\2\2\2", [2], [102]),
+        (b"P6 1 1 65535\n\1\2\1\2\1\2", [258], [258]),
+        (bmp(b"\0\1\0", 3, 8, [0, 255]), [0, 1, 0], [0, 255, 0]),
+        (bmp(b"\x12\xf0", 3, 4, range(16)), [1, 2, 15], [1, 2, 15]),
+        (bmp(b"\0\1\2", 3, 8, [255, 90, 0]), [0, 1, 2], [255, 90, 0]),
+        (bmp(bytes([0b01000000]), 3, 1, [255, 0]), [0, 1, 0], [255, 0, 255]),
+    ],
+    ids=range(14),
+)
+def test_a_mask_is_what_is_stored_and_an_image_is_what_is_shown(file, content, ids, shown):
+    assert read_mask(file(content)).tolist() == [ids]
+    assert read_image(file(content))[0].tolist() == [shown]
+
+
+def test_a_pbm_stores_black_as_one_and_says_so(file):
+    path = file(b"P1 3 1 0 1 1")
+    with pytest.warns(UserWarning, match=r"some\.file.*black as 1.*colours="):
+        assert read_mask(path).tolist() == [[0, 1, 1]]
+    assert read_mask(path, colours={(0, 0, 0): 0, (255, 255, 255): 1}).tolist() == [[1, 0, 0]]
+    assert read_image(path).tolist() == [[[255, 0, 0]]]
+
+
+def test_grey_ids_that_a_gif_renumbered_can_be_had_back(file):
+    path = file(MASK, "GIF")
+    with pytest.warns(UserWarning, match=r"ids \[0, 1, 2, 3\] as the greys \[0, 7, 15, 200\]"):
+        assert read_mask(path).unique().tolist() == [0, 1, 2, 3]
+    assert same(read_mask(path, colours={(grey, grey, grey): grey for grey in range(256)}), IDS)
+    assert same(read_mask(file(MASK, "GIF", optimize=False)), IDS)
+
+
+def test_transparency_is_matched_with_the_stored_value(file):
+    assert read_image(file(png([b"\x09"], 2, 4, transparent=9)), mode="RGBA")[3].tolist() == [[255, 0]]
+    assert read_image(file(png16([[5, 300]], transparent=300)), mode="RGBA")[3].tolist() == [[65535, 0]]
+
+
+def test_colours_of_sixteen_bits(file):
+    assert read_mask(
+        file(png16([[[1, 0, 0], [0, 300, 0]]])), colours={(1, 0, 0): 4, (0, 300, 0): 5}
+    ).tolist() == [[4, 5]]
+    assert read_mask(file(png16([[[65535, 0, 0]]])), colours={(255, 0, 0): 4}).tolist() == [[4]]
+    with pytest.raises(ValueError, match=r"such as \(0, 1, 0\)"):
+        read_mask(file(png16([[[0, 1, 0]]])), colours={(0, 0, 0): 0})
+
+
+def test_masks_that_are_painted_on_transparency(file):
+    def layer(*pixels):
+        return file(PIL.Image.fromarray(np.array([pixels], np.uint8)))
+
+    clear, black, grey = (0, 0, 0, 0), (0, 0, 0, 255), (9, 9, 9, 255)
+    assert read_mask(layer(clear, grey)).tolist() == [[0, 9]]
+    with pytest.warns(UserWarning, match="alpha was read as the ids"):
+        assert read_mask(layer(clear, black)).tolist() == [[0, 255]]
+    path = layer(clear, black, grey)
+    for colours in (None, {black[:3]: 0, grey[:3]: 9}):
+        with pytest.warns(UserWarning, match="id 0 both to transparent pixels and to painted ones"):
+            assert read_mask(path, colours=colours).tolist() == [[0, 0, 9]]
+    assert read_mask(path, colours={clear: 0, black: 1, grey: 2}).tolist() == [[0, 1, 2]]
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("WEBP", {"quality": 100}),
+        ("WEBP", {"save_all": True, "append_images": [MASK.rotate(90)]}),
+        ("AVIF", {}),
+        ("AVIF", {"quality": 95}),
+        ("AVIF", {"quality": 100, "range": "limited"}),
+        ("JPEG2000", {"irreversible": True}),
+        ("JPEG2000", {"quality_mode": "dB", "quality_layers": [45]}),
+        ("TIFF", {"compression": "jpeg"}),
+        ("MPO", {"save_all": True, "append_images": [MASK]}),
+    ],
+)
+def test_a_lossy_mask_is_refused(file, mode, kind, options):
+    path = file(MASK.convert(mode), kind, **options)
+    for colours in (None, {(0, 0, 0): 0}):
+        with pytest.raises(ValueError, match=r"some\.file.*changed the ids.*PNG"):
+            read_mask(path, colours=colours)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        ("WEBP", {"lossless": True}),
+        ("WEBP", {"lossless": True, "xmp": b"odd"}),
+        ("AVIF", {"quality": 100}),
+        ("JPEG2000", {}),
+        ("JPEG2000", {"no_jp2": True, "tile_size": (32, 32), "num_resolutions": 3}),
+    ],
+)
+def test_a_lossless_mask_is_read(file, mode, kind, options):
+    assert same(read_mask(file(MASK.convert(mode), kind, **options)), IDS)
+
+
+def test_an_avif_in_tiles_is_judged_by_its_quantiser(file):
+    ids = np.tile(IDS, (4, 5))
+    tiles = {"tile_rows": 1, "tile_cols": 1, "autotiling": False, "speed": 10}
+    assert same(read_mask(file(PIL.Image.fromarray(ids), "AVIF", quality=100, **tiles)), ids)
+    with pytest.raises(ValueError, match="changed the ids"):
+        read_mask(file(PIL.Image.fromarray(ids), "AVIF", quality=95, **tiles))
+
+
+def test_an_avif_of_the_best_quality_still_rounds_its_colours(file):
+    path = file(PIL.Image.new("RGB", (8, 8), (128, 0, 0)), "AVIF", quality=100, subsampling="4:4:4")
+    with pytest.raises(ValueError, match="changed the ids"):
+        read_mask(path, colours={(128, 0, 0): 1})
+
+
+def test_a_jpeg_2000_that_may_be_lossy_is_mentioned(file):
+    for layers in ([20, 0], [1.5]):
+        with pytest.warns(UserWarning, match="whether it is lossless"):
+            assert same(read_mask(file(MASK, "JPEG2000", quality_layers=layers)), IDS)
+
+
+def test_a_jpeg_2000_of_twelve_bits(file):
+    """Samples are stored as their distance from the middle of the range, so a changed depth shifts them."""
+    content = bytearray(saved(PIL.Image.fromarray(IDS + np.uint16(2**15 - 2**11)), "JPEG2000", no_jp2=True))
+    content[42] = 12 - 1
+    with pytest.warns(UserWarning, match="whether it is lossless"):
+        assert same(read_mask(file(bytes(content))), IDS)
+    assert same(read_image(file(bytes(content)))[0], IDS * np.uint16(16))
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "MPO", "AVIF", "PPM"])
+def test_frames_that_are_left_out_are_mentioned(file, kind):
+    dark, light = (PIL.Image.new("RGB", (16, 16), (grey,) * 3) for grey in (20, 220))
+    if kind == "PPM":
+        path = file(saved(dark, kind) + saved(light, kind))
+    else:
+        path = file(dark, kind, save_all=True, append_images=[light])
+    with pytest.warns(UserWarning, match=r"some\.file holds several frames") as warned:
+        assert read_image(path).max() < 30
+    assert warned[0].filename == __file__
+
+
+def test_an_animated_field_is_mentioned(file):
+    frames = [PIL.Image.fromarray(np.array([[value]], np.uint16)) for value in (128, 64)]
+    with pytest.warns(UserWarning, match="several frames"):
+        assert read_disparity(file(frames[0], save_all=True, append_images=frames[1:])).item() == 0.5
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "before", "skip", "layout"),
+    [
+        ("GIF", {}, b"GIF8", 6, "<HH"),
+        ("BMP", {}, b"BM", 18, "<ii"),
+        ("AVIF", {}, b"ispe", 8, ">II"),
+        ("JPEG2000", {"no_jp2": True}, b"\xff\x51", 6, ">II"),
+    ],
+)
+def test_a_tiny_file_that_claims_to_be_huge_is_not_decoded(
+    file, monkeypatch, kind, options, before, skip, layout
+):
+    content = bytearray(saved(MASK, kind, **options))
+    struct.pack_into(layout, content, content.index(before) + skip, 7000, 5000)
+    monkeypatch.setattr(PIL.ImageFile.ImageFile, "load", lambda _: pytest.fail("The file was decoded."))
+    with pytest.raises(ValueError, match=r"some\.file.*7000 × 5000 pixels it claims"):
+        read_image(file(bytes(content)))
+
+
+@pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "AVIF", "JPEG2000"])
+def test_a_blank_picture_may_be_a_tiny_file(file, kind):
+    options = {"speed": 10} if kind == "AVIF" else {}
+    assert read_image(file(PIL.Image.new("L", (1100, 1000)), kind, **options)).shape[1:] == (1000, 1100)
+
+
+@pytest.mark.parametrize(
+    ("read", "content"),
+    [
+        (read_image, png16([[1, 2]])),
+        (read_mask, png16([[1, 2]])),
+        (read_flow, flo([[[1, 2]]])),
+        (read_flow, png16([[[1, 2, 1]]])),
+        (read_disparity, png16([[1, 2]])),
+        (read_disparity, b"Pf\n1 1\n-1\n" + struct.pack("<f", 3)),
+    ],
+    ids=range(6),
+)
+def test_the_defaults_of_torch_change_nothing(file, read, content):
+    expected = read(file(content))
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.device("meta"):
+            actual = read(file(content))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert (actual.device.type, actual.dtype, actual.tolist()) == ("cpu", expected.dtype, expected.tolist())

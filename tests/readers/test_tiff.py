@@ -1,0 +1,279 @@
+"""TIFF files, written by tifffile and by Pillow. None of them needs imagecodecs."""
+
+import io
+
+import numpy as np
+import PIL.Image
+import pytest
+import tifffile
+import torch
+from skimage import data
+
+from course_utils.readers import read_image, read_mask
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # a sound file is read without a word
+
+PHOTO = PIL.Image.fromarray(data.chelsea()[90:135, 140:201])
+GREY = {"photometric": "minisblack"}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "some.file"
+
+
+def numbers(shape, dtype="uint16"):
+    """Values that use every byte of their type."""
+    generator = np.random.default_rng(0)
+    if np.dtype(dtype).kind == "f":
+        return generator.normal(size=shape).astype(dtype)
+    return generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype)
+
+
+def same(actual, expected):
+    return np.array_equal(actual.numpy(), expected)
+
+
+def overwrite(path, **values):
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        for name, value in values.items():
+            tiff.pages[0].tags[name].overwrite(value)
+
+
+def recompress_as_lzw(path):
+    """Replace each strip or tile of a Deflate file. tifffile writes any layout, but only Pillow has LZW."""
+    content = bytearray(path.read_bytes())
+    changes = []
+    with tifffile.TiffFile(path) as tiff:
+        for page in tiff.pages:
+            offsets, counts = [], []
+            for start, count in zip(page.dataoffsets, page.databytecounts, strict=True):
+                plain = tifffile.TIFF.DECOMPRESSORS[8](content[start : start + count])
+                row = PIL.Image.frombytes("L", (len(plain), 1), bytes(plain))
+                row.save(file := io.BytesIO(), "TIFF", compression="tiff_lzw")
+                tags = PIL.Image.open(file).tag_v2
+                offsets.append(len(content))
+                counts.append(tags[279][0])
+                content += file.getvalue()[tags[273][0] :][: counts[-1]]
+            chunk = "Tile" if page.is_tiled else "Strip"
+            changes.append({"Compression": 5, f"{chunk}Offsets": offsets, f"{chunk}ByteCounts": counts})
+    path.write_bytes(content)
+    with tifffile.TiffFile(path, mode="r+") as tiff:
+        for page, values in zip(list(tiff.pages), changes, strict=True):
+            for name, value in values.items():
+                page.tags[name].overwrite(value)
+
+
+@pytest.mark.parametrize("codec", [None, "zlib", "lzw"])
+@pytest.mark.parametrize(
+    ("stored", "given"),
+    [
+        ("uint8", torch.uint8),
+        ("int8", torch.int8),
+        ("uint16", torch.uint16),
+        ("int16", torch.int32),
+        ("int32", torch.int32),
+        ("uint32", torch.int64),
+        ("float16", torch.float16),
+        ("float32", torch.float32),
+        ("float64", torch.float64),
+    ],
+)
+def test_every_sample_type_in_both_byte_orders(path, stored, given, codec):
+    values = numbers((5, 7), stored)
+    for order in "<>":
+        tifffile.imwrite(path, values, byteorder=order, compression=codec and "zlib")
+        if codec == "lzw":
+            recompress_as_lzw(path)
+        image = read_image(path)
+        assert image.dtype == given and same(image, values[None])
+
+
+@pytest.mark.parametrize("lzw", [False, True])
+@pytest.mark.parametrize("chunks", [{"rowsperstrip": 8}, {"tile": (16, 32), "bigtiff": True}])
+@pytest.mark.parametrize(
+    ("count", "options"),
+    [
+        (5, {**GREY, "planarconfig": "contig"}),
+        (2, {**GREY, "planarconfig": "separate"}),
+        (4, {**GREY, "metadata": None}),
+        (3, {"photometric": "rgb", "planarconfig": "contig"}),
+        (3, {"photometric": "rgb", "planarconfig": "separate"}),
+        (4, {"photometric": "rgb", "planarconfig": "contig", "extrasamples": ["unspecified"]}),
+    ],
+)
+def test_every_band_and_page_in_every_layout(path, count, options, chunks, lzw):
+    bands = numbers((count, 21, 37))
+    written = bands.transpose(1, 2, 0) if options.get("planarconfig") == "contig" else bands
+    tifffile.imwrite(path, written, byteorder=">", compression="zlib", predictor=True, **options, **chunks)
+    if lzw:
+        recompress_as_lzw(path)
+    assert same(read_image(path), bands)
+
+
+def test_floats_with_their_predictor(path):
+    values = numbers((9, 11), "float32")
+    PIL.Image.fromarray(values).save(path, "TIFF", compression="tiff_lzw", tiffinfo={317: 3})
+    assert same(read_image(path)[0], values)
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"),
+    [
+        *[
+            (mode, "tiff_lzw")
+            for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "RGBX", "CMYK", "YCbCr", "LAB")
+        ],
+        *[(mode, "jpeg") for mode in ("L", "RGB", "CMYK", "YCbCr")],
+        *[("1", compression) for compression in ("group3", "group4", "tiff_ccitt", "packbits")],
+        ("RGB", "packbits"),
+        ("YCbCr", "raw"),
+    ],
+)
+def test_ordinary_files_look_as_they_do_in_pillow(path, mode, compression):
+    if (mode, compression) == ("YCbCr", "raw") and int(PIL.__version__.split(".")[0]) < 13:
+        pytest.skip("An older Pillow may not read back what it wrote.")
+    PHOTO.convert(mode).save(path, "TIFF", compression=compression)
+    with PIL.Image.open(path) as expected:
+        assert len(read_image(path)) == (1 if mode in ("1", "L", "LA") else 3)
+        for wanted in ("RGB",) if mode == "LAB" else ("L", "RGB", "RGBA"):
+            assert same(
+                read_image(path, mode=wanted).permute(1, 2, 0), np.atleast_3d(expected.convert(wanted))
+            )
+
+
+def test_colours_that_were_multiplied_by_alpha(path):
+    pixels = np.array([[[10, 20, 51, 51], [1, 2, 3, 255], [0, 0, 0, 0]]], np.uint8)
+    tifffile.imwrite(path, pixels, photometric="rgb", extrasamples=["assocalpha"])
+    assert read_image(path).permute(1, 2, 0).tolist() == [[[50, 100, 255], [1, 2, 3], [0, 0, 0]]]
+
+
+def test_a_fourth_band_that_was_saved_as_alpha(path):
+    bands = numbers((4, 5, 6)) // 8
+    tifffile.imwrite(path, bands.transpose(1, 2, 0), photometric="rgb")
+    with pytest.warns(UserWarning, match="may be data.*mode='RGBA'"):
+        assert same(read_image(path), bands[:3])
+    assert same(read_image(path, mode="RGBA"), bands)
+
+
+def test_masks_are_the_stored_ids(path):
+    ids = np.array([[0, 1, 1, 0], [1, 0, 0, 0]], np.uint8)
+    tifffile.imwrite(path, ids > 0)
+    assert same(read_mask(path), ids)
+    tifffile.imwrite(path, ids * 9, photometric="miniswhite")
+    assert same(read_mask(path), ids * 9) and same(read_image(path)[0], 255 - ids * 9)
+    tifffile.imwrite(path, ids * 9, photometric="palette", colormap=numbers((3, 256)))
+    assert same(read_mask(path), ids * 9)
+    tifffile.imwrite(path, np.array([[0x1F, 0x30]], np.uint8), metadata=None)
+    overwrite(path, BitsPerSample=4, ImageWidth=3)
+    assert read_mask(path).tolist() == [[1, 15, 3]] and read_image(path).tolist() == [[[17, 255, 51]]]
+    tifffile.imwrite(path, np.stack([ids, 1 - ids]), **GREY)
+    assert same(read_mask(path), [ids, 1 - ids])
+
+
+@pytest.mark.parametrize(
+    ("stored", "value", "given"),
+    [
+        ("int8", 5, torch.uint8),
+        ("int8", -1, torch.int32),
+        ("uint32", 70_000, torch.int32),
+        ("uint32", 2**32 - 1, torch.int64),
+        ("int64", 3, torch.int32),
+        ("float64", 2.0**31, torch.int64),
+    ],
+)
+def test_no_id_wraps_round(path, stored, value, given):
+    tifffile.imwrite(path, np.array([[0, value]], stored))
+    mask = read_mask(path)
+    assert mask.dtype == given and mask.tolist() == [[0, value]]
+
+
+@pytest.mark.parametrize("value", [0.5, np.nan, np.inf])
+def test_floats_that_are_not_ids(path, value):
+    tifffile.imwrite(path, np.array([[0, value]], np.float32))
+    with pytest.raises(ValueError, match=r"some\.file.*ids.*read_image"):
+        read_mask(path)
+
+
+@pytest.mark.parametrize("compression", ["raw", "jpeg"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_the_caller_decides_on_orientation(path, orientation, compression):
+    PHOTO.save(path, "TIFF", compression=compression)
+    stored = read_image(path)
+    PHOTO.save(path, "TIFF", compression=compression, tiffinfo={274: orientation})
+    assert torch.equal(read_image(path, exif=False), stored)
+    with PIL.Image.open(path) as turned:  # Pillow always turns a TIFF
+        assert same(read_image(path).permute(1, 2, 0), np.asarray(turned))
+
+
+@pytest.mark.parametrize("kind", [{"imagej": True}, {"ome": True}])
+def test_a_hyperstack_gives_its_channels_and_mentions_the_rest(path, kind):
+    stack = numbers((3, 2, 5, 6))
+    tifffile.imwrite(path, stack[0], metadata={"axes": "CYX"}, **kind)
+    assert same(read_image(path), stack[0])
+    tifffile.imwrite(path, stack, metadata={"axes": "ZCYX"}, **kind)
+    with pytest.warns(UserWarning, match=r"some\.file.*4 of them were left out.*ZCYX"):
+        assert same(read_image(path), stack[0])
+
+
+def test_pages_that_are_left_out_are_mentioned_but_previews_are_not(path):
+    PHOTO.save(path, "TIFF", save_all=True, append_images=[PHOTO.rotate(180)])
+    with pytest.warns(UserWarning, match="1 of them were left out"):
+        assert same(read_image(path).permute(1, 2, 0), np.asarray(PHOTO))
+    values = numbers((64, 64))
+    tifffile.imwrite(path, values, metadata=None)
+    tifffile.imwrite(path, values[::2, ::2], metadata=None, append=True, subfiletype=1)
+    assert same(read_image(path)[0], values)
+    tifffile.imwrite(path, values[:5], metadata=None, append=True)
+    with pytest.warns(UserWarning, match="1 of them were left out"):
+        assert same(read_mask(path), values)
+
+
+def test_a_mode_that_leaves_bands_out_says_so(path):
+    bands = numbers((5, 6, 7))
+    tifffile.imwrite(path, bands)
+    with pytest.warns(UserWarning, match="5 bands or pages.*mode=None"):
+        assert same(read_image(path, mode="RGB"), bands[[0, 0, 0]])
+    tifffile.imwrite(path, bands[:3], **GREY)
+    assert same(read_image(path, mode="RGB"), bands[:3])
+
+
+def test_planes_that_the_metadata_lists_but_the_file_lacks_are_not_made_up(path):
+    values = numbers((2, 5, 6))
+    tifffile.imwrite(path, values, ome=True, metadata={"axes": "ZYX"})
+    path.write_bytes(path.read_bytes().replace(b'SizeZ="2"', b'SizeZ="4"'))
+    assert same(read_image(path), values)
+
+
+def test_what_is_unsupported_is_named(path):
+    tifffile.imwrite(path, np.ones((2, 2), np.complex64))
+    with pytest.raises(ValueError, match=r"some\.file.*complex64.*not supported"):
+        read_image(path)
+    tifffile.imwrite(path, numbers((2, 2)))
+    overwrite(path, Compression=32766)
+    with pytest.raises(ValueError, match=r"some\.file.*NEXT compression.*not supported"):
+        read_image(path)
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"tile": (16, 16)}])
+def test_a_tiny_file_that_claims_to_be_huge(path, options):
+    tifffile.imwrite(path, numbers((8, 8)), metadata=None, **options)
+    overwrite(path, ImageWidth=9000, ImageLength=9000)
+    with pytest.raises(ValueError, match=r"some\.file.*9000 × 9000 pixels it claims"):
+        read_image(path)
+
+
+def test_the_limit_counts_every_page(path):
+    tifffile.imwrite(path, numbers((5, 6, 7)))
+    with pytest.raises(ValueError, match=r"5 pages of 7 × 6 pixels.*max_pixels"):
+        read_image(path, max_pixels=5 * 6 * 7 - 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"imagej": True}, {"metadata": None, "compression": "zlib"}])
+def test_a_stack_that_is_cut_off_never_passes_for_whole(path, options):
+    tifffile.imwrite(path, numbers((5, 20, 20)), **options)
+    content = path.read_bytes()
+    for length in range(3, 4000, 97):
+        path.write_bytes(content[:length])
+        with pytest.raises((ValueError, UserWarning), match=r"some\.file"):
+            read_image(path)
