@@ -13,7 +13,7 @@ from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask, TVTensor
 
 from ._core.defaults import cpu_by_default
 from ._core.sample import channel_advice, could_be_batches
-from ._core.tree import Attribute, BatchList, Path, children, leaves, map_leaves, rebuild, show
+from ._core.tree import Attribute, BatchList, Path, attributes, children, leaves, map_leaves, rebuild, show
 from .targets import Visibility, own_copy, unwrap, wrap
 
 __all__ = ["collate", "default_device", "to_device"]
@@ -107,9 +107,9 @@ def _collate(nodes: Sequence[Any], path: Path, samples: Sequence[Any]) -> Any:
                 f"{show(path)} differs between samples: {_structure(first)} in sample 0, "
                 f"but {_structure(node)} in sample {index}."
             )
-    keys = children(first)
+    keys = _items(first)
     if keys is not None:
-        items = [children(node) or {} for node in nodes]
+        items = [_items(node) or {} for node in nodes]
         values = [_collate([each[key] for each in items], (*path, key), samples) for key in keys]
         if not isinstance(first, tuple | list) or hasattr(first, "_fields"):
             return rebuild(first, values)
@@ -126,6 +126,12 @@ def _collate(nodes: Sequence[Any], path: Path, samples: Sequence[Any]) -> Any:
     except (TypeError, ValueError, RuntimeError) as error:
         _require_one_type(nodes, path)
         raise TypeError(f"{show(path)} is a {type(first).__name__}, which cannot be batched.") from error
+
+
+def _items(node: Any) -> dict[Any, Any] | None:
+    """Return the children of a container, and here that includes a dataclass of plain numbers."""
+    items = children(node)
+    return attributes(node) if items is None else items
 
 
 def _collate_arrays(arrays: Sequence[Any], path: Path, samples: Sequence[Any]) -> Any:
@@ -146,6 +152,8 @@ def _collate_arrays(arrays: Sequence[Any], path: Path, samples: Sequence[Any]) -
     expected, found = tuple(first.shape), tuple(arrays[index].shape)
     only_channels_differ = len(expected) == 3 and expected[1:] == found[1:]
     advice = channel_advice(expected[0], found[0]) if only_channels_differ else ""
+    if len(expected) == 1 and _object_counts(samples[0]):
+        advice = " If it has a row for each object, let the sanitiser's labels_getter return it too."
     raise ValueError(
         f"{show(path)} has shape {expected} in sample 0, but {found} in sample {index}."
         + (advice or " Crop, pad or resize the samples of a batch to one size.")
@@ -186,7 +194,7 @@ def _structure(node: Any) -> str:
         return f"keys {sorted(node, key=repr)}"
     if isinstance(node, tuple | list):
         return f"{len(node)} items"
-    if children(node) is not None:
+    if attributes(node) is not None:
         return f"a {type(node).__name__}"
     if isinstance(node, KeyPoints):
         return f"KeyPoints on a canvas of {tuple(node.canvas_size)}"

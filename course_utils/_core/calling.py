@@ -20,6 +20,19 @@ def call(transform: Callable[..., Any] | None, sample: Any) -> Any:
     return transform(sample)
 
 
+def call_with_items(module: nn.Module, sample: Any) -> Any:
+    """Like `call`, but a `forward` that merely accepts the items of a tuple gets them too."""
+    signature = inspect.signature(module.forward)
+    inputs = [each for name, each in signature.parameters.items() if name not in ("generator", "params")]
+    if (
+        type(sample) is tuple
+        and len(sample) > 1
+        and _accepts(signature.replace(parameters=inputs), len(sample))
+    ):
+        return module(*sample)
+    return call(module, sample)
+
+
 def _needs_items(transform: Callable[..., Any], count: int) -> bool:
     function = transform.forward if isinstance(transform, nn.Module) else transform
     try:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor
 
 from ..targets import Disparity, Flow, Visibility
-from .tree import BatchList, Path, SampleList, leaves, node_at, show
+from .tree import Attribute, BatchList, Path, SampleList, leaves, node_at, show
 
 # The fewest dimensions that one sample of each kind can have.
 RANK = {Image: 3, Mask: 2, Flow: 3, Disparity: 3, KeyPoints: 2, BoundingBoxes: 2, Visibility: 1}
@@ -48,6 +48,7 @@ class Sample:
 def inspect_sample(tree: Any) -> Sample:
     """Find the image and the targets among the leaves of `tree`, and raise an error if they do not fit."""
     found = dict(leaves(tree))
+    metadata = _take_metadata(found)
     kinds = {path: kind for path, leaf in found.items() if (kind := _kind(path, leaf))}
     if Image not in kinds.values():
         kinds[_first_plain_image(found)] = Image
@@ -74,7 +75,7 @@ def inspect_sample(tree: Any) -> Sample:
         row = path[-1] if path and path[:-1] in lists else None
         targets[path] = Target(path, found[path], kind, row)
     untyped = {path: leaf for path, leaf in found.items() if path not in targets}
-    sample = Sample(targets, size, batched, count, untyped)
+    sample = Sample(targets, size, batched, count, untyped | metadata)
     for path, leaf in found.items():
         if path in targets:
             _check_target(targets[path], sample)
@@ -86,6 +87,28 @@ def inspect_sample(tree: Any) -> Sample:
                 "methods such as .long() drop it, while course_utils.collate and .to() keep it."
             )
     return sample
+
+
+def _take_metadata(found: dict[Path, Any]) -> dict[Path, Any]:
+    """Remove and return the leaves of each dataclass without a typed target, if the image is elsewhere."""
+    groups: dict[Path, list[Path]] = defaultdict(list)
+    for path in found:
+        depth = next((depth for depth, key in enumerate(path) if isinstance(key, Attribute)), None)
+        if depth is not None:
+            groups[path[:depth]].append(path)
+    untyped = [
+        path
+        for paths in groups.values()
+        if not any(isinstance(found[path], TVTensor) for path in paths)
+        for path in paths
+    ]
+    if not untyped or not any(could_be_image(found[path]) for path in found.keys() - untyped):
+        return {}
+    return {path: found.pop(path) for path in untyped}
+
+
+def could_be_image(leaf: Any) -> bool:
+    return isinstance(leaf, Image | PIL.Image.Image) or (type(leaf) is Tensor and leaf.ndim >= 3)
 
 
 def could_be_batches(entries: Sequence[Any]) -> bool:

@@ -5,6 +5,10 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+import PIL.Image
+from torch import Tensor
+
 # The keys and indices that lead from the root to a node.
 Path = tuple[Any, ...]
 
@@ -22,29 +26,53 @@ class BatchList(list[Any]):
 
 
 def children(node: Any) -> dict[Any, Any] | None:
-    """Return a container's children by key, or None for a leaf."""
+    """Return a container's children by key, or None for a leaf. A dataclass without arrays is a leaf."""
     if isinstance(node, Mapping):
         return dict(node)
     if isinstance(node, tuple | list):
         return dict(enumerate(node))
-    if dataclasses.is_dataclass(type(node)):
-        names = [field.name for field in dataclasses.fields(node)]
-        return {Attribute(name): getattr(node, name) for name in names if hasattr(node, name)}
+    if dataclasses.is_dataclass(type(node)) and _holds_array(node, set()):
+        return attributes(node)
     return None
+
+
+def attributes(node: Any) -> dict[Any, Any] | None:
+    """Return the fields of a dataclass and whatever else was set on it, or None for any other object."""
+    if not dataclasses.is_dataclass(type(node)):
+        return None
+    names = [field.name for field in dataclasses.fields(node)] + list(getattr(node, "__dict__", ()))
+    return {Attribute(name): getattr(node, name) for name in names if hasattr(node, name)}
+
+
+def _holds_array(node: Any, seen: set[int]) -> bool:
+    """`seen` holds the containers searched so far, since labels may refer to one another."""
+    if isinstance(node, Tensor | np.ndarray | PIL.Image.Image):
+        return True
+    if id(node) in seen:
+        return False
+    items = children(node) if isinstance(node, Mapping | tuple | list) else attributes(node)
+    if items is None:
+        return False
+    seen.add(id(node))
+    return any(_holds_array(child, seen) for child in items.values())
 
 
 def rebuild(like: Any, values: Iterable[Any]) -> Any:
     """Put `values` into a new container of the same kind and keys as `like`."""
     if isinstance(like, Mapping):
         result = copy.copy(like) if isinstance(like, dict) else {}
-        result.update(zip(like, values, strict=True))
+        mirrored = getattr(result, "__dict__", {})  # some dicts offer their items as attributes too
+        for key, value in zip(like, values, strict=True):
+            result[key] = value
+            if key in mirrored:
+                mirrored[key] = value
         return result
     if hasattr(like, "_fields"):  # a named tuple
         return type(like)(*values)
     if isinstance(like, tuple | list):
         return type(like)(values)
     instance = copy.copy(like)  # calling a dataclass would run its __post_init__ a second time
-    for name, value in zip(children(like) or {}, values, strict=True):
+    for name, value in zip(attributes(like) or {}, values, strict=True):
         object.__setattr__(instance, str(name), value)  # it may be frozen
     return instance
 

@@ -2,10 +2,12 @@
 
 import re
 import warnings
+from collections import deque
 from numbers import Number
 from typing import Any
 
 import numpy as np
+import PIL.Image
 from torch import Tensor
 from torchvision.tv_tensors import TVTensor
 
@@ -14,11 +16,14 @@ from .sample import Sample
 from .tree import Path, leaves, show
 
 MAX_NAMED = 4
-# A key counts by its last word, so that "gt_boxes" does and "box_labels" does not.
-_BOX_KEY = re.compile(r"box(es)?$")
-_POINT_KEY = re.compile(r"(point|landmark|joint|polygon|kpt|(^|_)kp|(^|_)pt)s?$")
-_MAP_KEY = re.compile(r"(mask|depth|flow|disparity|heatmap|seg|segmentation|image|img)s?$")
-_LABEL_KEY = re.compile(r"label|class|logit|prob|weight|size|shape|attention|matrix|^num_|^n_")
+_BOX_WORD = re.compile("b?box(es)?")
+_POINT_WORD = re.compile("(keypoint|point|landmark|joint|corner|polygon|kpt|kp|pt)s?")
+_PICTURE_WORD = re.compile("(mask|depth|flow|disparity|heatmap|seg|segmentation|image|img)s?")
+# Keys that say that a leaf does not depend on where things are, such as "box_scores" or "num_keypoints".
+_LABEL_KEY = re.compile(
+    r"^(num|n|has|is|attention) .*|.* labels?$"
+    r"|.*\b(class|classes|(id|area|score|logit|prob|weight|size|shape|action|[ie][nx]trinsic)s?|matrix)$"
+)
 _BOXES = "boxes, which need tv_tensors.BoundingBoxes"
 _POINTS = "keypoints, which need tv_tensors.KeyPoints"
 _PICTURE = "a picture or a mask, which needs tv_tensors.Image or Mask, and the image's size"
@@ -41,8 +46,8 @@ def warn_of_untyped(sample: Sample, moves: bool) -> None:
         warnings.warn(
             f"The image is transformed, but not everything that seems to belong to it: {'; '.join(named)}. "
             "If it had a type: torch's default collate, arithmetic and indexing drop it. Use "
-            "course_utils.collate, and wrap the result of arithmetic again. If it is a label, give it a key "
-            "with 'label' in it.",
+            "course_utils.collate, and wrap the result of arithmetic again. If it is only a label, give it a "
+            "key that ends in '_label'.",
             stacklevel=2,
         )
 
@@ -53,36 +58,36 @@ def _guess(path: Path, leaf: Any, sample: Sample) -> str:
         shape = tuple(leaf.shape)
         if sample.batched and shape[:1] == (sample.count,):
             shape = shape[1:]
+    elif isinstance(leaf, PIL.Image.Image):
+        shape = (len(leaf.getbands()), leaf.height, leaf.width)
     elif isinstance(leaf, Number):
         shape = ()
     else:
-        return _HOLDER if _holds_target(leaf) else ""
-    if has_label_key(path):
+        return _HOLDER if _holds_target(leaf, depth=3) else ""
+    if not shape and _up_to_last_key(path) == path:  # one number, and not in a list under a key
         return ""
-    key = _last_key(path)
-    several_numbers = bool(shape) or _up_to_last_key(path) != path  # an array, or a number in a list
-    if several_numbers and _BOX_KEY.search(key):
+    words = key_words(path)
+    if _LABEL_KEY.fullmatch(" ".join(words)):
+        return ""
+    if any(map(_BOX_WORD.fullmatch, words)):
         return _BOXES
-    if several_numbers and _POINT_KEY.search(key):
+    if any(map(_POINT_WORD.fullmatch, words)):
         return _POINTS
     if len(shape) < 2:
         return ""
-    if _MAP_KEY.search(key):
+    if words and _PICTURE_WORD.fullmatch(words[-1]):
         return _PICTURE
     if shape[-1] == 2:
         return _POINTS
-    if len(shape) == 2:
-        return _BOXES if shape[-1] == 4 else ""
-    return _PICTURE
+    if len(shape) > 2:
+        return _PICTURE
+    return _BOXES if shape[-1] == 4 and "pose" not in words else ""  # a camera's pose is 4 by 4
 
 
-def has_label_key(path: Path) -> bool:
-    """Tell whether a leaf's key says that it does not depend on where things are in the picture."""
-    return bool(_LABEL_KEY.search(_last_key(path)))
-
-
-def _last_key(path: Path) -> str:
-    return next((key.lower() for key in reversed(path) if isinstance(key, str)), "")
+def key_words(path: Path) -> list[str]:
+    """Split the last key of a path, such as "gt_boxes" or "gtBoxes", into words in lower case."""
+    key = next((key for key in reversed(path) if isinstance(key, str)), "")
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key)]
 
 
 def _up_to_last_key(path: Path) -> Path:
@@ -93,8 +98,10 @@ def _up_to_last_key(path: Path) -> Path:
     return path
 
 
-def _holds_target(leaf: Any) -> bool:
-    if leaf is None or isinstance(leaf, str | bytes):
+def _holds_target(node: Any, depth: int) -> bool:
+    if isinstance(node, TVTensor):
+        return True
+    if depth == 0 or node is None or isinstance(node, str | bytes | Number | Tensor | np.ndarray | type):
         return False
-    attributes = [value for _, value in members(leaf)]
-    return any(isinstance(value, TVTensor) for _, value in leaves(attributes))
+    inside = list(node) if isinstance(node, deque | set) else [value for _, value in members(node)]
+    return any(_holds_target(value, depth - 1) for _, value in leaves(inside))

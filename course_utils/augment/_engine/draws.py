@@ -7,16 +7,15 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..._core.rng import global_generators, state_of
 from ..._core.sample import Sample
+from .outline import Outline, display_name
 from .params import Draws
 
 FORMAT_VERSION = 1
 _REQUIRED_KEYS = {"version", "batch_size", "image_size", "transforms"}
-# Each transform of a pipeline, at any depth, as a dict of its "name" and its "settings".
-Outline = list[dict[str, Any]]
 
 
 class DrawLog:
@@ -55,18 +54,14 @@ class DrawLog:
             self._next_saved(name)
         self._entries.append({"name": name})
 
-    @contextmanager
-    def watching(self, name: str) -> Iterator[None]:
-        """In a replay, warn if the block draws from a global generator, which the saved draws cannot undo."""
-        before = None if self._saved is None else _global_states()
-        yield
-        if before is not None and before != _global_states():
-            warnings.warn(
-                f"params does not reach {name}, which draws random numbers of its own, so this replay may "
-                "differ from the last. Use a transform from course_utils.augment in its place, or seed the "
-                "global generators before each call.",
-                stacklevel=2,
-            )
+    def discard(self, draw: Callable[[torch.Generator | None], Draws]) -> None:
+        """Advance the generator as `draw` does."""
+        if self._saved is None:
+            draw(self._generator)
+
+    @property
+    def replaying(self) -> bool:
+        return self._saved is not None
 
     def params(self, outline: Outline) -> dict[str, Any]:
         """Return what `make_params` gives. The sizes are None if no part has asked for draws."""
@@ -87,7 +82,7 @@ class DrawLog:
             for key, value in new["settings"].items():
                 if old["settings"].get(key, value) != value:
                     warnings.warn(
-                        f"params was drawn for a {new['name']} with {key}={old['settings'][key]}, but this "
+                        f"params was drawn for {new['name']} with {key}={old['settings'][key]}, but this "
                         f"one has {key}={value}, so the results may not line up. Call make_params again.",
                         stacklevel=2,
                     )
@@ -101,6 +96,20 @@ class DrawLog:
         if _names(saved[: len(so_far)]) != so_far:
             _require_same("transforms", _names(saved), so_far)
         return saved[len(self._entries)]
+
+
+@contextmanager
+def watch_global_generators(part: nn.Module, replaying: bool) -> Iterator[None]:
+    """In a replay, warn if the block draws from a global generator, which the saved draws cannot undo."""
+    before = _global_states() if replaying else None
+    yield
+    if replaying and before != _global_states():
+        warnings.warn(
+            f"params does not reach {display_name(part)}, which draws random numbers of its own, so this "
+            "replay may differ from the last. Use a transform from course_utils.augment in its place, or "
+            "seed the global generators before each call.",
+            stacklevel=2,
+        )
 
 
 def _check_generator(generator: Any) -> None:

@@ -3,23 +3,26 @@
 import re
 import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
-from itertools import islice
+from contextvars import ContextVar
 from typing import Any
 
 from torch import Tensor, nn
 from torchvision.transforms import v2
 from torchvision.tv_tensors import TVTensor, Video
 
+from ..._core.callables import nested_callables
 from ..._core.calling import call
-from ..._core.introspection import members
 from ..._core.tree import Attribute, Path, leaves, show
 from . import sanitising
 
-MAX_SEARCHED_ITEMS = 100  # of a list or a dict, which may as well hold a million file names
+# The parts without steps of every pipeline that is running now, the outer ones included.
+RUNNING: ContextVar[tuple[nn.Module, ...]] = ContextVar("RUNNING", default=())
 # How the names of torchvision's random transforms begin.
 _RANDOM_NAME = re.compile("Rand|ColorJitter|GaussianBlur|Elastic|AutoAug|AugMix|Trivial|ScaleJitter|JPEG")
+_MOVING_NAME = re.compile("Crop|Flip|Resize|Pad|Rotation|Affine|Perspective|Elastic|Zoom|Scale|Shortest|Aug")
+_DRAWING_NAME = re.compile("rand|uniform|normal_|bernoulli|choice")
 _CLAMPING_NAME = re.compile("(sanitize|clamp)_?bounding_?boxes", re.IGNORECASE)
 # torchvision's sanitisers give a whole batch the first sample's verdict, and none of these four looks inside
 # a dataclass. So this package's own code runs in their place.
@@ -51,9 +54,9 @@ def is_random_torchvision(kind: type) -> bool:
     return kind.__module__.startswith("torchvision.") and bool(_RANDOM_NAME.match(kind.__name__))
 
 
-def clamps_boxes(part: Any) -> bool:
-    """Tell whether anything in a part of a pipeline clamps or sanitises boxes."""
-    for inner in _nested_callables(part):
+def pipeline_clamps_boxes() -> bool:
+    """Tell whether anything in the running pipeline clamps or sanitises boxes."""
+    for inner in nested_callables(*RUNNING.get()):
         names = [kind.__name__ for kind in type(inner).__mro__]
         if isinstance(inner, types.FunctionType):
             names += [inner.__name__, *inner.__code__.co_names]
@@ -67,14 +70,14 @@ def call_foreign(part: Any, tree: Any) -> Any:
     if type(part) in _REPLACEMENTS:
         return _REPLACEMENTS[type(part)](part, tree)
     is_sequence = type(part) in (v2.Compose, nn.Sequential)
-    if is_sequence and any(type(inner) in _REPLACEMENTS for inner in _nested_callables(part)):
+    if is_sequence and any(type(inner) in _REPLACEMENTS for inner in nested_callables(part)):
         for child in part.transforms if isinstance(part, v2.Compose) else part:
             tree = call_foreign(child, tree)
         return tree
     if not _is_batch(tree) and not _targets_in_dataclasses(tree):
         return call(part, tree)
     with ExitStack() as hooks:
-        for inner in _nested_callables(part):
+        for inner in nested_callables(part):
             # A hook sees what the transform is really given, which may be one sample at a time.
             if isinstance(inner, v2.Transform) or (isinstance(inner, nn.Module) and _draws_once(inner)):
                 hooks.enter_context(inner.register_forward_pre_hook(_check_input))
@@ -99,7 +102,7 @@ def _check_input(transform: Any, inputs: tuple[Any, ...]) -> None:
             "course_utils.augment into the outermost Compose, or apply it in the dataset.",
             stacklevel=2,
         )
-    for path in _targets_in_dataclasses(tree):
+    for path in _targets_in_dataclasses(tree) if _MOVING_NAME.search(name) else ():
         warnings.warn(
             f"torchvision's {name} does not look inside a dataclass, so it leaves {show(path)} as it is. "
             "Use a dict, or a transform from course_utils.augment.",
@@ -120,34 +123,5 @@ def _targets_in_dataclasses(tree: Any) -> list[Path]:
 def _draws_once(transform: Any) -> bool:
     """Tell whether this is a random torchvision transform, or a user's that draws in `make_params`."""
     if isinstance(transform, v2.Transform) and not transform.make_params.__module__.startswith("torchvision"):
-        return True
+        return any(map(_DRAWING_NAME.search, transform.make_params.__code__.co_names))
     return any(map(is_random_torchvision, type(transform).__mro__))
-
-
-def _nested_callables(root: Any) -> list[Any]:
-    """Return `root`, and the modules and functions that it holds at any depth."""
-    found = {id(root): root}
-    queue = [root]
-    while queue:
-        node = queue.pop()
-        values = [value for _, value in members(node)]
-        if isinstance(node, types.FunctionType):
-            # A function may name a transform at the top level of its script. The functions that it calls
-            # are not followed, or this would search whole libraries.
-            named = [node.__globals__.get(name) for name in node.__code__.co_names]
-            values += [value for value in named if not isinstance(value, types.FunctionType)]
-        for item in _callables_in(values, depth=3):
-            if id(item) not in found:
-                found[id(item)] = item
-                queue.append(item)
-    return list(found.values())
-
-
-def _callables_in(value: Any, depth: int) -> Iterator[Any]:
-    """Yield the value if it can be called, or else such values from `depth` levels of lists and dicts."""
-    if isinstance(value, dict | list | tuple):
-        items = value.values() if isinstance(value, dict) else value
-        for item in islice(items, MAX_SEARCHED_ITEMS if depth else 0):
-            yield from _callables_in(item, depth - 1)
-    elif callable(value) and not isinstance(value, type):
-        yield value

@@ -9,10 +9,12 @@ from torchvision.tv_tensors import Image, KeyPoints
 
 from ..._core.sample import Sample, Target
 from ..._core.tree import Path, show
-from ..._core.untyped import has_label_key
+from ..._core.untyped import key_words
 from ...targets import Disparity, Visibility
 from ..backends.staging import PendingTensor, StagingBuffer
 from ..steps import Relabel
+
+_OBJECT_LABELS = {"class", "classes", "label", "labels"}
 
 
 def prepare_relabel(
@@ -82,7 +84,7 @@ def _warn_of_unpaired(sample: Sample, pairs: list[tuple[Target, Target]]) -> Non
 def _warn_of_untyped_flags(sample: Sample, reordered: list[Target]) -> None:
     shapes = {tuple(target.value.shape[:-1]) for target in reordered if target.kind is KeyPoints}
     for path, leaf in sample.untyped.items():
-        if getattr(leaf, "shape", None) in shapes and not has_label_key(path):
+        if getattr(leaf, "shape", None) in shapes and _OBJECT_LABELS.isdisjoint(key_words(path)):
             warnings.warn(
                 f"{show(path)} has one value for each keypoint, but a flip exchanges left and right points "
                 "and leaves it as it is. Wrap it in course_utils.Visibility, so that it is reordered too.",

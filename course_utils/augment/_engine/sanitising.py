@@ -4,21 +4,21 @@ import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
-import PIL.Image
 import torch
 from torch import Tensor
 from torchvision.transforms.v2 import functional as F
-from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor, is_rotated_bounding_format
+from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask, TVTensor, is_rotated_bounding_format
 
-from ..._core.sample import RANK, could_be_batches
+from ..._core.sample import RANK, could_be_batches, could_be_image
 from ..._core.tree import BatchList, Path, SampleList, children, leaves, map_leaves, node_at, rebuild, show
 from ...targets import Visibility, unwrap, wrap
 
 LabelsGetter = Callable[[Any], Any] | str | None
-_PER_IMAGE_KEY = re.compile("size|shape|scale|image|img", re.IGNORECASE)
+_PER_IMAGE_KEY = re.compile("(size|shape|scale_factor)$|image|img", re.IGNORECASE)
 
 
 def clamp_boxes(tree: Any, clamping_mode: str | None) -> Any:
@@ -46,7 +46,7 @@ def sanitize_boxes(tree: Any, min_size: float, min_area: float, labels_getter: L
         _, valid = F.sanitize_bounding_boxes(F.clamp_bounding_boxes(boxes), None, None, min_size, min_area)
         keep.append(valid)
     labels = _labels(tree, path, labels_getter)
-    selection = _Selection(keep, batched, labels, whole_objects=True, warns=labels_getter is not None)
+    selection = _Selection(path, each_sample, keep, batched, labels, warns=labels_getter is not None)
     return clamp_boxes(selection.apply(tree), "auto")
 
 
@@ -61,7 +61,7 @@ def sanitize_points(tree: Any, labels_getter: LabelsGetter) -> Any:
         outside = (x < -0.5) | (x >= width) | (y < -0.5) | (y >= height)
         keep.append(~outside.flatten(1).any(1) if outside.ndim > 1 else ~outside)
     labels = _labels(tree, path, labels_getter)
-    return _Selection(keep, batched, labels, whole_objects=each_sample[0].ndim > 2, warns=True).apply(tree)
+    return _Selection(path, each_sample, keep, batched, labels, warns=True).apply(tree)
 
 
 def _find(tree: Any, kind: type) -> tuple[Path, list[Any], bool]:
@@ -70,15 +70,27 @@ def _find(tree: Any, kind: type) -> tuple[Path, list[Any], bool]:
     path = next((path for path, leaf in found.items() if isinstance(leaf, kind)), None)
     if path is None:
         raise ValueError(f"There is nothing to sanitise: no leaf is a tv_tensors.{kind.__name__}.")
-    images: list[Any] = [leaf for leaf in found.values() if isinstance(leaf, Image | PIL.Image.Image)]
-    images += [leaf for leaf in found.values() if type(leaf) is Tensor and leaf.ndim >= 3]
+    images = [leaf for leaf in found.values() if could_be_image(leaf)]
+    images.sort(key=lambda leaf: type(leaf) is Tensor)  # a typed one comes before a plain one
     count = len(images[0]) if images and getattr(images[0], "ndim", 3) == 4 else None
     parent = node_at(tree, path[:-1])
     if _is_list_of(parent, kind) and (not images or len(parent) == count):
         return path[:-1], list(parent), True
+    for other, leaf in found.items():
+        if isinstance(leaf, kind) and _are_two_samples(path, other):
+            raise ValueError(
+                f"{show(path)} and {show(other)} seem to belong to different samples. Sanitise each sample "
+                "on its own, or a batch that course_utils.collate has made."
+            )
     if kind is KeyPoints and count is not None:
         return path, [wrap(points, found[path]) for points in unwrap(found[path])], True
     return path, [found[path]], False
+
+
+def _are_two_samples(first: Path, second: Path) -> bool:
+    """Tell whether two paths lead to the same place in different entries of a list."""
+    differences = [pair for pair in zip(first, second, strict=False) if pair[0] != pair[1]]
+    return len(first) == len(second) > 1 and len(differences) == 1 and isinstance(differences[0][0], int)
 
 
 def _is_list_of(node: Any, kind: type) -> bool:
@@ -87,18 +99,12 @@ def _is_list_of(node: Any, kind: type) -> bool:
 
 
 def _labels(tree: Any, target_path: Path, labels_getter: LabelsGetter) -> list[Any]:
-    """Return the arrays that the user wants filtered with the target."""
+    """Return the arrays and lists that the user wants filtered with the target."""
     if labels_getter is None:
         return []
     given = labels_getter(tree) if callable(labels_getter) else _default_labels(tree, target_path)
-    labels = [leaf for _, leaf in leaves(given) if leaf is not None]
-    for label in labels:
-        if not isinstance(label, Tensor | np.ndarray):
-            raise ValueError(
-                f"The labels must be tensors with a row for each object, got a {type(label).__name__}. "
-                "Pass a labels_getter that returns them, or labels_getter=None."
-            )
-    return labels
+    several = isinstance(given, tuple | list)
+    return [given, *given] if several else [given]
 
 
 def _default_labels(tree: Any, target_path: Path) -> Any:
@@ -121,65 +127,84 @@ def _default_labels(tree: Any, target_path: Path) -> Any:
 class _Selection:
     """Which objects, or which single points, each sample keeps."""
 
+    path: Path
+    """Where the boxes or keypoints that decide are."""
+    each_sample: list[Any]
     keep: list[Tensor]
     batched: bool
     labels: list[Any]
-    whole_objects: bool
     warns: bool
+    """Whether to name what has a row for each object and is not filtered."""
 
     def apply(self, node: Any, path: Path = ()) -> Any:
         """Return `node` without the removed rows of everything that has one row for each object."""
-        parts = self._split(node)
+        is_label = self._is_label(node)
+        parts = self._split(node, path)
         if parts is not None:
-            example = node[0] if isinstance(node, list | tuple) else node
-            if self._is_label(example) or self._follows(example, parts[0].ndim):
+            if is_label or path == self.path:
                 return self._filtered(node, parts)
-            self._warn_if_it_could_follow(path, example, parts[0].ndim)
-            return node
+            if self._follows(parts[0]):
+                if isinstance(parts[0], BoundingBoxes) and isinstance(self.each_sample[0], BoundingBoxes):
+                    self._warn(
+                        f"and also from {show(path)}. Unless those are the same objects, that is wrong"
+                    )
+                return self._filtered(node, parts)
+            if self.warns and self._could_follow(parts[0], path):
+                self._warn(
+                    f"but not from {show(path)}. If that describes the same objects, it is out of step"
+                )
         items = children(node)
-        if items is not None:
-            return rebuild(node, [self.apply(child, (*path, key)) for key, child in items.items()])
-        if self._is_label(node):
+        if is_label and parts is None and not _holds_arrays(node):
             counts = [len(keep) for keep in self.keep]
             raise ValueError(
-                f"The labels {show(path)} have shape {tuple(node.shape)}, but they need a row for each "
-                f"object, and there are {counts if self.batched else counts[0]}. Pass a labels_getter that "
-                "returns the right ones. Sanitise patches after collate_patches."
+                f"The labels {show(path)} need a row for each object, but they have shape "
+                f"{tuple(getattr(node, 'shape', [len(items or ())]))}, and there are "
+                f"{counts if self.batched else counts[0]}. Pass a labels_getter that returns the right ones. "
+                "Sanitise patches after collate_patches."
             )
-        return node
+        if items is None:
+            return node
+        return rebuild(node, [self.apply(child, (*path, key)) for key, child in items.items()])
 
-    def _split(self, node: Any) -> list[Any] | None:
+    def _is_label(self, node: Any) -> bool:
+        is_sequence = isinstance(node, Tensor | np.ndarray | list | tuple)
+        return is_sequence and any(node is label for label in self.labels)
+
+    def _split(self, node: Any, path: Path) -> list[Any] | None:
         """Return each sample's part of `node`, or None unless each has as many rows as objects."""
-        is_array = isinstance(node, Tensor | np.ndarray) and node.ndim > 0
+        if len(path) < len(self.path) and self.path[: len(path)] == path:
+            return None  # it holds the boxes
+        is_list = isinstance(node, list | tuple) and (not node or _is_list_of(node, type(node[0])))
+        if not is_list and not getattr(node, "shape", ()):
+            return None
         if not self.batched:
             parts = [node]
-        elif is_array:
-            parts = [wrap(part, node) for part in unwrap(node)]
-        elif isinstance(node, list | tuple) and node and _is_list_of(node, type(node[0])):
+        elif is_list:
             parts = list(node)
         else:
+            parts = [wrap(part, node) for part in unwrap(node)]
+        if self.batched and not all(getattr(part, "shape", ()) for part in parts):
             return None
-        rows = [part.shape[:1] if isinstance(part, Tensor | np.ndarray) else None for part in parts]
-        return parts if rows == [keep.shape for keep in self.keep] else None
+        return parts if list(map(len, parts)) == list(map(len, self.keep)) else None
 
-    def _is_label(self, leaf: Any) -> bool:
-        return any(leaf is label for label in self.labels)
-
-    def _follows(self, leaf: Any, ndim: int) -> bool:
+    def _follows(self, part: Any) -> bool:
         """Tell whether the type and the dimensions of a target show that it has a row for each object."""
-        if isinstance(leaf, BoundingBoxes):
-            return self.whole_objects
-        kinds = (Mask, KeyPoints, Visibility) if self.whole_objects else (KeyPoints, Visibility)
-        for kind in kinds:
-            if isinstance(leaf, kind):
-                return ndim > RANK[kind] if self.whole_objects else ndim == RANK[kind]
-        return False
+        single_points = isinstance(self.each_sample[0], KeyPoints) and self.each_sample[0].ndim == 2
+        if single_points:
+            return any(isinstance(part, kind) and part.ndim == RANK[kind] for kind in (KeyPoints, Visibility))
+        stacked = any(
+            isinstance(part, kind) and part.ndim > RANK[kind] for kind in (Mask, KeyPoints, Visibility)
+        )
+        return stacked or isinstance(part, BoundingBoxes)
+
+    def _could_follow(self, part: Any, path: Path) -> bool:
+        if isinstance(part, TVTensor):
+            return isinstance(part, KeyPoints)
+        is_picture = tuple(getattr(part, "shape", ())[-2:]) == tuple(self.each_sample[0].canvas_size)
+        return not is_picture and not (path and _PER_IMAGE_KEY.search(str(path[-1])))
 
     def _filtered(self, node: Any, parts: list[Any]) -> Any:
-        kept = []
-        for part, keep in zip(parts, self.keep, strict=True):
-            rows = keep.to(part.device) if isinstance(part, Tensor) else keep.cpu().numpy()
-            kept.append(wrap(unwrap(part)[rows], part))
+        kept = [_select_rows(part, keep) for part, keep in zip(parts, self.keep, strict=True)]
         if not self.batched:
             return kept[0]
         if isinstance(node, list | tuple) or len({len(part) for part in kept}) > 1:
@@ -188,13 +213,23 @@ class _Selection:
             return np.stack(kept)
         return wrap(torch.stack([unwrap(part) for part in kept]), node)
 
-    def _warn_if_it_could_follow(self, path: Path, leaf: Any, ndim: int) -> None:
-        could_follow = isinstance(leaf, KeyPoints) or (not isinstance(leaf, TVTensor) and ndim <= 2)
-        if not (self.warns and could_follow) or (path and _PER_IMAGE_KEY.search(str(path[-1]))):
-            return
+    def _warn(self, finding: str) -> None:
         if not all(keep.all() for keep in self.keep):
             warnings.warn(
-                f"Sanitising removed rows, but not from {show(path)}, which has as many. If it has one for "
-                "each object, it is now out of step: pass a labels_getter that returns it beside the labels.",
+                f"Sanitising removed rows from {show(self.path)}, {finding}. To have it filtered with them, "
+                "pass a labels_getter that returns it, and not a copy, beside the labels.",
                 stacklevel=2,
             )
+
+
+def _holds_arrays(node: Any) -> bool:
+    """A `labels_getter` may return a list that holds the labels, and is not itself one of them."""
+    return isinstance(node, list | tuple) and any(isinstance(entry, Tensor | np.ndarray) for entry in node)
+
+
+def _select_rows(part: Any, keep: Tensor) -> Any:
+    if isinstance(part, Tensor):
+        return wrap(unwrap(part)[keep.to(part.device)], part)
+    if isinstance(part, np.ndarray):
+        return part[keep.cpu().numpy()]
+    return type(part)(compress(part, keep.tolist()))

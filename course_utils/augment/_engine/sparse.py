@@ -2,26 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torchvision.tv_tensors import KeyPoints
+from torchvision.tv_tensors import BoundingBoxes, KeyPoints
 
 from ..._core.sample import DENSE, Sample, Target
 from ..._core.tree import Path
 from ...targets import Visibility, move_boxes, move_points
 from ..backends.staging import PendingTensor, StagingBuffer
 from ..steps import Branch, Convert, Size, Step, Warp
+from .foreign import pipeline_clamps_boxes
 from .specialise import dtype_for
 
 Job = Callable[[], dict[Path, Tensor]]
 # Takes points or boxes, and for each entry along their first dimension the number of its sample.
 Operation = Callable[[Tensor, Tensor | slice], Tensor]
-# Whether the running pipeline clamps or sanitises boxes. It holds for the transforms at any depth in it.
-CLAMPING = ContextVar("CLAMPING", default=False)
 
 
 def prepare_sparse(
@@ -35,7 +33,9 @@ def prepare_sparse(
     for target in sample.targets.values():
         if target.kind not in DENSE:
             groups[_group_key(target)].append(target)
-    return [_prepare_group(group, inputs, steps, staging) for group in groups.values()]
+    has_boxes = any(target.kind is BoundingBoxes for target in sample.targets.values())
+    clamps = has_boxes and pipeline_clamps_boxes()
+    return [_prepare_group(group, inputs, steps, clamps, staging) for group in groups.values()]
 
 
 def _moves_alone(target: Target) -> bool:
@@ -47,21 +47,25 @@ def _group_key(target: Target) -> tuple[Any, ...]:
     if _moves_alone(target):
         return (target.path,)
     value = target.value
-    return target.path[:-1], value.dtype, value.device, getattr(value, "format", None), _is_clamped(target)
+    return target.path[:-1], value.dtype, value.device, getattr(value, "format", None), _clamping_mode(target)
 
 
-def _is_clamped(target: Target) -> bool:
-    mode = getattr(target.value, "clamping_mode", None)
-    return mode == "hard" or (mode is not None and CLAMPING.get())
+def _clamping_mode(target: Target) -> str | None:
+    return getattr(target.value, "clamping_mode", None)
 
 
 def _prepare_group(
-    group: list[Target], inputs: dict[Path, Tensor], steps: Sequence[Step], staging: StagingBuffer
+    group: list[Target],
+    inputs: dict[Path, Tensor],
+    steps: Sequence[Step],
+    clamps: bool,
+    staging: StagingBuffer,
 ) -> Job:
     first = group[0]
     pieces = [inputs[target.path] for target in group]
     device = pieces[0].device
-    operations = list(_operations(steps, first, device, staging))
+    clamped = _clamping_mode(first) == "hard" or (clamps and _clamping_mode(first) is not None)
+    operations = list(_operations(steps, first, clamped, device, staging))
 
     def move(data: Tensor, rows: Tensor | slice) -> Tensor:
         for operation in operations:
@@ -85,13 +89,12 @@ def _prepare_group(
 
 
 def _operations(
-    steps: Sequence[Step], target: Target, device: torch.device, staging: StagingBuffer
+    steps: Sequence[Step], target: Target, clamped: bool, device: torch.device, staging: StagingBuffer
 ) -> Iterator[Operation]:
-    clamped = _is_clamped(target)
     for step in steps:
         if isinstance(step, Branch) and clamped:  # each warp inside has a canvas of its own
             for number, option in enumerate(step.options):
-                for operation in _operations(option, target, device, staging):
+                for operation in _operations(option, target, clamped, device, staging):
                     yield _only_where(staging.add(step.choice == number, device), operation)
         elif isinstance(step, Warp | Branch) and target.kind is not Visibility:
             yield _move(target, staging.add(step.matrix, device), step.size if clamped else None)

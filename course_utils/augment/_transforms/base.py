@@ -9,33 +9,21 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..._core.calling import call
+from ..._core.calling import call_with_items
 from ..._core.defaults import cpu_by_default
 from ..._core.sample import Sample, inspect_sample
 from ..._core.tree import map_leaves
 from ...targets import own_copy
 from .._engine import foreign
-from .._engine.draws import DrawLog, Outline
+from .._engine.draws import DrawLog, watch_global_generators
+from .._engine.outline import outline
 from .._engine.params import Draws
 from .._engine.runner import apply_steps
-from .._engine.sparse import CLAMPING
 from ..steps import Size, Step, output_size
 
 # The log and the backend of the pipeline that is calling a subclass's own `forward`. That method need not
 # take a generator or parameters, so this is how they reach the `super().forward` inside it.
 _CALLER: ContextVar[tuple[DrawLog, str] | None] = ContextVar("CALLER", default=None)
-# A replay may differ in these settings, as when a mask is warped apart from its image.
-_FREE_SETTINGS = {
-    "antialias",
-    "backend",
-    "fill",
-    "interpolation",
-    "labels_getter",
-    "layout",
-    "merge_warps",
-    "p",
-    "swap",
-}
 
 
 class Transform(nn.Module):
@@ -103,7 +91,7 @@ class Transform(nn.Module):
         """
         log = DrawLog(generator)
         self._run(batch, log, self.backend, draw_only=True)
-        return log.params(_outline(self._parts()))
+        return log.params(outline(self._parts()))
 
     def forward(
         self, *inputs: Any, generator: torch.Generator | None = None, params: dict[str, Any] | None = None
@@ -131,10 +119,18 @@ class Transform(nn.Module):
         log = DrawLog(generator, params)
         if params is None:
             return self._run(tree, log, self.backend)
-        log.check_pipeline(_outline(self._parts()))
+        log.check_pipeline(outline(self._parts()))
         result = self._run(tree, log, self.backend)
         log.check_all_replayed()
         return result
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        if not is_customised(self):
+            return super().__call__(*inputs, **options)
+        # The user's `forward` may call other transforms, which are then part of this pipeline.
+        replaying = options.get("params") is not None
+        with _set(foreign.RUNNING, (*foreign.RUNNING.get(), self)), watch_global_generators(self, replaying):
+            return super().__call__(*inputs, **options)
 
     def _run(self, tree: Any, log: DrawLog, backend: str, draw_only: bool = False) -> Any:
         """Collect steps, and run them together at the end or when a part that has none needs pixels.
@@ -147,7 +143,7 @@ class Transform(nn.Module):
         others = [part for part, joins in zip(parts, has_steps, strict=True) if not joins]
         steps: list[Step] = []
         sample: Sample | None = None  # the input of `steps`
-        with _set(CLAMPING, CLAMPING.get() or any(map(foreign.clamps_boxes, others))):
+        with _set(foreign.RUNNING, (*foreign.RUNNING.get(), *others)):
             for position, part in enumerate(parts):
                 if isinstance(part, Transform) and has_steps[position]:
                     if sample is None:
@@ -180,16 +176,20 @@ class Transform(nn.Module):
     def _call_part(self, part: nn.Module, tree: Any, log: DrawLog, backend: str) -> Any:
         if not isinstance(part, Transform):
             log.skip(type(part).__name__)
-            with _set(_CALLER, None), log.watching(_name(part)):
+            with _set(_CALLER, None), watch_global_generators(part, log.replaying):
                 return foreign.call_foreign(part, tree)
         if part is self or not is_customised(part):
             return part._apply_directly(tree, log, backend)
-        with _set(_CALLER, (log, backend)), log.watching(_name(part)):
-            return call(part, tree)
+        with _set(_CALLER, (log, backend)), watch_global_generators(part, log.replaying):
+            return call_with_items(part, tree)
 
     def extra_repr(self) -> str:
         """Return the settings that `repr` shows."""
-        return ", ".join(f"{name}={value!r}" for name, value in _settings(self).items() if value is not None)
+        return ", ".join(
+            f"{name}={value!r}"
+            for name, value in vars(self).items()
+            if not name.startswith("_") and name != "training" and value is not None
+        )
 
 
 def joins_steps(part: nn.Module) -> bool:
@@ -201,35 +201,7 @@ def is_customised(part: Transform) -> bool:
     """Tell whether calling the part runs code of the user's: a subclass's method, or a hook."""
     overridden = getattr(part.forward, "__func__", None) is not Transform.forward
     hooked = bool(part._forward_hooks or part._forward_pre_hooks)
-    return overridden or hooked or type(part).__call__ is not nn.Module.__call__
-
-
-def _settings(transform: Transform) -> dict[str, Any]:
-    public = {name: value for name, value in vars(transform).items() if not name.startswith("_")}
-    del public["training"]
-    return public
-
-
-def _name(part: nn.Module) -> str:
-    inner = part.function if isinstance(part, foreign.Outside) else part
-    return getattr(inner, "__name__", type(inner).__name__)
-
-
-def _outline(parts: list[nn.Module], prefix: str = "") -> Outline:
-    """Describe the parts in plain data, by which a replay can tell that it is on the same pipeline."""
-    outline: Outline = []
-    for part in parts:
-        name = prefix + type(part).__name__
-        if not isinstance(part, Transform):
-            outline.append({"name": name, "settings": {"function": _name(part)}})
-            continue
-        settings = {
-            key: repr(value)
-            for key, value in _settings(part).items()
-            if key not in _FREE_SETTINGS and isinstance(value, int | float | str | tuple | None)
-        }
-        outline += [{"name": name, "settings": settings}, *_outline(part._inner_parts(), f"{name}.")]
-    return outline
+    return overridden or hooked or type(part).__call__ is not Transform.__call__
 
 
 @contextmanager

@@ -5,7 +5,9 @@ from typing import Any
 from ..._core import validation
 from .._engine import sanitising
 from .._engine.draws import DrawLog
+from .._engine.params import Draws
 from .._engine.sanitising import LabelsGetter
+from ..steps import Size, Step
 from .base import Transform
 
 
@@ -14,6 +16,9 @@ class _TargetEdit(Transform):
 
     def _edit(self, tree: Any) -> Any:
         raise NotImplementedError
+
+    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+        return []
 
     def _has_steps(self) -> bool:
         return False

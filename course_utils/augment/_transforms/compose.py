@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -161,11 +162,13 @@ class _Chooser(Transform):
             )
         self._check_choice(draws["choice"])
         choice = draws["choice"].tolist()
-        results = {
-            number: Compose(chain)._run(tree, log, backend) if chain else tree
-            for number, chain in enumerate(self._chains())
-            if number in choice
-        }
+        results = {}
+        for number, chain in enumerate(self._chains()):
+            if number in choice:
+                results[number] = Compose(chain)._run(tree, log, backend) if chain else tree
+            else:  # it draws all the same, so that a seed gives later transforms what it always gives them
+                with cpu_by_default():
+                    log.discard(partial(_draw_chain, "", chain, sample.count, sample.size))
         return select_samples(results, choice, name) if results else tree
 
     def _check_choice(self, choice: Tensor) -> None:

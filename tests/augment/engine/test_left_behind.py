@@ -1,6 +1,7 @@
 """A target follows the image wherever it sits, or a warning names it."""
 
 import types
+from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -62,6 +63,39 @@ def test_dataclasses_are_collated_moved_cut_into_patches_and_stored():
     assert_same(rows[1].mask, samples[1]["mask"])
 
 
+class AttributeDict(dict):
+    def __init__(self, **items):
+        super().__init__(items)
+        self.__dict__ = self
+
+
+def test_a_target_moves_however_it_is_reached():
+    mask = Mask(torch.randint(9, (24, 32)))
+    given = Record(IMAGE, AttributeDict(mask=mask))
+    given.added_later = mask
+    result = FLIP(given)
+    for moved in (result.added_later, result.target.mask, result.target["mask"]):
+        assert torch.equal(moved, mask.flip(-1))
+    assert given.target.mask is mask and given.target["mask"] is mask
+
+
+@dataclass(eq=False)
+class Category:
+    number: int
+    relatives: object
+
+
+def test_a_dataclass_without_targets_is_metadata():
+    parent = Category(1, [])
+    parent.relatives.append(Category(2, parent))
+    assert FLIP(IMAGE, parent)[1] is parent
+    assert cu.collate([Category(1, 0.5), Category(2, 0.5)]).number.tolist() == [1, 2]
+    with pytest.warns(UserWarning, match=r"sample\[0\]\.relatives looks like"):
+        cameras, image = FLIP(Category(1, torch.eye(3)[None]), IMAGE.data)
+    assert torch.equal(cameras.relatives[0], torch.eye(3)) and torch.equal(image, IMAGE.flip(-1))
+    assert torch.equal(FLIP(Category(1, IMAGE.data)).relatives, IMAGE.flip(-1))  # here it holds the image
+
+
 def test_a_message_writes_a_field_as_an_attribute():
     with pytest.raises(ValueError, match=r"sample\[1\]\.mask \(Mask\) is for a picture"):
         FLIP(IMAGE, Target(Mask(torch.zeros(2, 2)), None))
@@ -79,6 +113,10 @@ def test_torchvision_is_caught_skipping_a_dataclass():
         ({"face": np.zeros((68, 2))}, r"\['face'\] looks like keypoints"),
         ({"people": torch.zeros(2, 17, 2)}, r"\['people'\] looks like keypoints"),
         ({"gt_keypoints": torch.zeros(51)}, r"\['gt_keypoints'\] looks like keypoints"),
+        ({"label": torch.zeros(5, 2)}, r"\['label'\] looks like keypoints"),
+        ({"keypoints_2d": torch.zeros(17, 3)}, r"\['keypoints_2d'\] looks like keypoints"),
+        ({"resizedBoxes": torch.zeros(4)}, r"\['resizedBoxes'\] looks like boxes"),
+        ({"z": deque([types.SimpleNamespace(image=IMAGE)])}, r"\['z'\] looks like an object"),
         ({"objects": torch.zeros(5, 4)}, r"\['objects'\] looks like boxes"),
         ({"bbox": [1, 2, 3, 4]}, r"\['bbox'\] looks like boxes"),
         ({"small": torch.zeros(3, 12, 16)}, r"\['small'\] looks like a picture"),
@@ -126,6 +164,9 @@ def test_ordinary_labels_pass_in_silence(count):
         "features": torch.zeros(10, 64),
         "orig_size": [480, 640],
         "name": "a.png",
+        "pose": torch.eye(4),
+        "viewpoint": torch.zeros(3),
+        "box_scores": torch.zeros(3),
     }
     sample = {"image": IMAGE, **labels}
     assert_same({key: FLIP(sample)[key] for key in labels}, labels)

@@ -177,6 +177,40 @@ def test_a_column_that_is_left_out_of_step_is_named():
     assert len(caught) == 1
 
 
+@pytest.mark.parametrize("column", [["cat", "dog"], [1, 0], [{"id": 1}, {"id": 2}], torch.rand(2, 3, 3)])
+def test_a_list_or_a_stack_is_named_too_and_follows_once_it_is_a_label(column):
+    image, target = objects([GONE, INSIDE])
+    with pytest.warns(UserWarning, match=r"not from sample\[1\]\['extra'\]"):
+        T.SanitizeBoundingBoxes(6)(image, target | {"extra": column})
+    sanitise = T.SanitizeBoundingBoxes(6, labels_getter=lambda x: (x[1]["labels"], x[1]["extra"]))
+    assert_same(sanitise(image, target | {"extra": column})[1]["extra"], column[1:])
+
+
+def test_a_second_set_of_boxes_follows_the_first_as_in_v2_but_not_in_silence():
+    image, target = objects([GONE, INSIDE])
+    target["visible_boxes"] = objects([CUT, INSIDE])[1]["boxes"]
+    with pytest.warns(UserWarning, match=r"also from sample\[1\]\['visible_boxes'\]"):
+        assert T.SanitizeBoundingBoxes(6)(image, target)[1]["visible_boxes"].tolist() == [INSIDE]
+
+
+def test_a_list_of_samples_never_shares_one_verdict():
+    images, targets = zip(objects([GONE, INSIDE]), objects([INSIDE, GONE]), strict=True)
+    with pytest.raises(ValueError, match="different samples"):
+        T.SanitizeBoundingBoxes(6, labels_getter=None)(images, targets)
+
+
+class Loop(T.Compose):
+    def forward(self, sample):
+        for transform in self.transforms:
+            sample = transform(sample)
+        return sample
+
+
+def test_a_compose_with_its_own_loop_clamps_after_every_step():
+    pipeline = Loop([T.CenterCrop(20), T.Pad(12), T.SanitizeBoundingBoxes()])
+    assert pipeline(objects([[3, 3, 12, 9], CUT]))[1]["labels"].tolist() == [2]
+
+
 @dataclass
 class Annotations:
     boxes: BoundingBoxes
@@ -199,7 +233,7 @@ def test_labels_are_found_in_the_usual_places(package):
     ("change", "message"),
     [
         ({"labels": torch.tensor([1])}, r"have shape \(1,\).*there are 2"),
-        ({"labels": ["cat", "dog"]}, "got a str"),
+        ({"labels": ["cat"]}, r"have shape \(1,\).*there are 2"),
         ({"boxes": torch.zeros(2, 4)}, "no leaf is a tv_tensors.BoundingBoxes"),
     ],
 )

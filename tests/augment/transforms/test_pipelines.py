@@ -94,6 +94,28 @@ def test_each_sample_of_a_ragged_batch_takes_its_own_option_round_a_subclass():
         T.RandomChoice([Logged(1, LAYOUT), T.Pad(1)])(batch, seeded())
 
 
+class Marking(T.RandomVerticalFlip):
+    def forward(self, *inputs):
+        images, labels = super().forward(*inputs)
+        assert len(inputs) == 2
+        return images, [each + 100 for each in labels]
+
+
+def test_a_subclass_gets_the_items_of_a_tuple_and_changes_only_the_labels_of_its_own_samples():
+    labels = [torch.zeros(count) for count in (1, 2, 3, 4)]
+    images, result = T.RandomApply([Marking(1)])(photos(), labels, generator=seeded())
+    flipped = [not torch.equal(new, old) for new, old in zip(images, photos(), strict=True)]
+    assert [bool(each.all()) for each in result] == flipped and len(set(flipped)) == 2
+
+
+def test_a_hook_that_does_nothing_changes_no_draw():
+    flip = T.RandomHorizontalFlip()
+    pipeline = T.Compose([T.RandomChoice([T.ColorJitter(0.5), flip], [0, 1]), T.RandomCrop(9)])
+    expected = pipeline(photos()[0], seeded())
+    flip.register_forward_hook(lambda *_: None)
+    assert torch.equal(pipeline(photos()[0], seeded()), expected)
+
+
 @pytest.mark.parametrize(
     ("drawn_for", "other"),
     [
@@ -134,9 +156,20 @@ def test_a_replay_warns_of_other_geometry_but_not_of_other_sampling():
         T.RandomResizedCrop(4)(photos(), params=params)
 
 
+def test_a_replay_warns_when_a_torchvision_step_has_other_settings():
+    small, large = (T.Compose([T.Pad(0), v2.Resize(side), T.RandomCrop(8)]) for side in (20, 40))
+    with pytest.warns(UserWarning, match=r"Resize\(size=\[20\].*Resize\(size=\[40\]"):
+        large(photos(), params=small.make_params(photos()))
+
+
 class Noisy(T.Pad):
-    def forward(self, image):
-        return super().forward(image) + torch.randint(2, ())
+    def forward(self, image, **options):
+        return super().forward(image, **options) + torch.randint(2, ())
+
+
+def test_a_replay_on_a_subclass_alone_warns_of_its_own_draws():
+    with pytest.warns(UserWarning, match="params does not reach Noisy"):
+        Noisy(1)(photos(), params=Noisy(1).make_params(photos()))
 
 
 @pytest.mark.parametrize(
@@ -169,6 +202,17 @@ class Holder(nn.Module):
         return self.steps["crop"][0](images)
 
 
+class Data:
+    crop = CROP
+
+    def augment(self, images):
+        return self.crop(images)
+
+
+def crop_by_name(images):
+    return Data.crop(images)
+
+
 class MyCrop(v2.RandomCrop):
     pass
 
@@ -193,6 +237,8 @@ class Shift(v2.Transform):
         functools.partial(lambda step, images: step(images), CROP),
         lambda images: CROP(images),
         Holder(),
+        Data().augment,
+        lambda images: crop_by_name(images),
         MyCrop(8),
         Shift(),
     ],
@@ -205,8 +251,19 @@ def test_one_draw_for_a_batch_is_noticed_at_any_depth(step):
     CROP(photos())  # on its own it is not watched
 
 
+class Trim(v2.Transform):
+    def make_params(self, flat_inputs):
+        return {"side": min(v2.query_size(flat_inputs))}
+
+    def transform(self, image, params):
+        return image[..., : params["side"]]
+
+
 def test_a_loop_over_the_samples_and_a_fixed_transform_are_not_taken_for_one_draw():
-    steps = [v2.Compose([v2.CenterCrop(30)]), lambda images: torch.stack([CROP(image) for image in images])]
+    steps = [
+        v2.Compose([Trim(), v2.CenterCrop(30)]),
+        lambda images: torch.stack([CROP(image) for image in images]),
+    ]
     assert T.Compose(steps)(photos()).shape == (4, 3, 8, 8)
 
 
