@@ -12,6 +12,8 @@ dependencies:
   - cloudpickle>=3.0
   - numba>=0.60
   - lazy-loader>=0.4
+  - tifffile>=2024.8.30
+  - charset-normalizer>=3.3
   - kornia>=0.8.2
   - kornia-rs>=0.1.9  # kornia requires it, but its conda package accepts an older one
   - matplotlib-base>=3.8

@@ -7,7 +7,8 @@ import torch
 from hypothesis import settings
 from support import INTERPRETED
 
-if "PYTEST_XDIST_WORKER" in os.environ:  # threads that spin would starve the other process
+if "PYTEST_XDIST_WORKER" in os.environ:  # each test process has one core, and so has whatever it starts
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     torch.set_num_threads(1)
 matplotlib.use("agg")

@@ -28,6 +28,8 @@ PACKAGES = {
     "PIL": ("pillow", "10.1"),
     "cloudpickle": ("cloudpickle", "3.0"),
     "numba": ("numba", "0.60"),
+    "tifffile": ("tifffile", "2024.8.30"),
+    "charset_normalizer": ("charset-normalizer", "3.3"),
     "kornia": ("kornia", "0.8.2"),
     "matplotlib": ("matplotlib", "3.8"),
     "skimage": ("scikit-image", "0.22"),
@@ -52,12 +54,12 @@ def doctor() -> bool:
     failures = 0
     for name, probe, remedy in _probes():
         try:
-            print(f"ok    {name:<13} {probe()}", flush=True)
+            print(f"ok    {name:<18} {probe()}", flush=True)
         except Exception as error:
             failures += 1
             lines = str(error).strip().splitlines()
             reason = lines[-1] if lines else ""
-            print(f"FAIL  {name:<13} {type(error).__name__}: {reason}")
+            print(f"FAIL  {name:<18} {type(error).__name__}: {reason}")
             print(f"      To mend it: {remedy}", flush=True)
     if failures:
         print(f"\n{failures} of these failed. Mend the first one first.")

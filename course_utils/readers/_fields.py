@@ -8,8 +8,8 @@ import struct
 import numpy as np
 
 from ..targets import Disparity, Flow
-from ._decoding import MAX_PIXELS, File, check_pixels, cut_off
 from ._images import decode, to_tensor, warn
+from ._pictures.decoding import MAX_PIXELS, File, check_pixels, cut_off
 
 # The header holds "F" for three channels or "f" for one, the width, the height and the scale.
 _PFM = re.compile(rb"P([Ff])\s+(\d+)\s+(\d+)\s+(\S+?)[ \t]*(?:\r\n|\n| )")

@@ -10,9 +10,9 @@ import torch
 from torchvision.tv_tensors import Image, Mask
 
 from .._core import validation
-from ._decoding import MAX_PIXELS, File, Picture, opaque, upright
-from ._ids import find_ids
-from ._pillow import decode_with_pillow
+from ._pictures.decoding import MAX_PIXELS, File, Picture, opaque, upright
+from ._pictures.ids import find_ids
+from ._pictures.pillow import decode_with_pillow
 
 _MODES = ("L", "RGB", "RGBA")
 _TIFF_SIGNATURES = (b"II", b"MM")
@@ -107,7 +107,7 @@ def decode(path: File, max_pixels: int, *, exif: bool, exact: bool) -> Picture:
     validation.integer("max_pixels", max_pixels)
     content = Path(path).read_bytes()
     if content.startswith(_TIFF_SIGNATURES):
-        from ._tiff import decode_tiff  # importing tifffile takes a while
+        from ._pictures.tiff import decode_tiff  # importing tifffile takes a while
 
         return decode_tiff(path, content, max_pixels, exif=exif, exact=exact)
     return decode_with_pillow(path, content, max_pixels, exif=exif, exact=exact)

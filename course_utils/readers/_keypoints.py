@@ -15,13 +15,13 @@ from .._core import pairing, validation
 from ..datasets import InMemoryDataset
 from ..keypoints import KeypointLayout, check_layout
 from ..targets import Visibility
-from ._coco import read_coco
-from ._csv import read_csv
-from ._decoding import MAX_PIXELS, File
-from ._headers import plain_name
 from ._images import read_image
+from ._label_files.coco import read_coco
+from ._label_files.csv import read_csv
+from ._label_files.headers import plain_name
+from ._label_files.text import ENCODING_ADVICE, open_text
 from ._labels import Labels
-from ._text import ENCODING_ADVICE, open_text
+from ._pictures.decoding import MAX_PIXELS, File
 
 MAX_WARNINGS = 10  # a fault may recur in every row
 _BINARY_SIGNATURES = (b"PK\x03", b"\xd0\xcf\x11", b"\x89HDF", b"\x1f\x8b")  # zip or xlsx, xls, HDF5, gzip

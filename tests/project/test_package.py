@@ -106,7 +106,7 @@ def test_the_flat_modules_and_augment_form_no_cycle():
         ("diagnose.auditing.checks.one_draw", "def f():\n    from ....lab.plots.style import use"),
         ("diagnose.auditing._runner", "from ...readers import read_image"),
         ("diagnose._isolation.sandbox", "from ..auditing._report import Skip"),
-        ("readers._csv", "import course_utils.diagnose.auditing"),
+        ("readers._images", "import course_utils.diagnose.auditing"),
         ("batches", "from .readers import read_image"),
         ("augment.__init__", "from .. import diagnose"),
         ("augment._transforms.flips", "from ... import audit"),

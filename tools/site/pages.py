@@ -20,7 +20,7 @@ ROOT = lessons.NOTEBOOKS.parent
 _FOLDED = {"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the answer"}
 _TEACHING = ["teaching", "grading"]
 _PROJECT = ["performance", "contributing"]
-_LIBRARY = ["recipes", "loading", "readers", "augment", "distributed", "diagnose"]
+_LIBRARY = ["recipes", "loading", "readers", "images", "augment", "distributed", "diagnose"]
 _NEVER_CONSTRUCTED = (cu.Report, cu.Finding, cu.Profile, cu.readers.KeypointDataset)  # users receive them
 _TRANSFORM_METHODS = f"""
 What every transform can do

@@ -1,4 +1,4 @@
-"""TIFF files. tifffile reads their structure and their samples, and `_libtiff` what it has no codec for."""
+"""TIFF files. tifffile reads their structure and their samples, and `libtiff` what it has no codec for."""
 
 import io
 import math
@@ -8,8 +8,8 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
-from . import _libtiff
-from ._decoding import (
+from . import libtiff
+from .decoding import (
     ORIENTATION_TAG,
     File,
     Picture,
@@ -24,7 +24,7 @@ from ._decoding import (
 )
 
 _COLOUR_BANDS = {PHOTOMETRIC.RGB: 3, PHOTOMETRIC.SEPARATED: 4}  # any other kind has one
-_LOSSLESS = {*_libtiff.BYTE_CODECS, COMPRESSION.PNG, COMPRESSION.THUNDERSCAN}
+_LOSSLESS = {*libtiff.BYTE_CODECS, COMPRESSION.PNG, COMPRESSION.THUNDERSCAN}
 
 
 def decode_tiff(path: File, content: bytes, max_pixels: int, *, exif: bool, exact: bool) -> Picture:
@@ -35,7 +35,7 @@ def decode_tiff(path: File, content: bytes, max_pixels: int, *, exif: bool, exac
             raise Refused(f"{path} is cut off or damaged: its list of pages is missing.")
         series = tiff.series[0]
         page = series.keyframe
-        is_rendered = _libtiff.must_render(page)
+        is_rendered = libtiff.must_render(page)
         if exact and (page.compression not in _LOSSLESS or page.photometric == PHOTOMETRIC.YCBCR):
             raise inexact(path, f"a TIFF with {_describe(page)}")
         # Pages become bands, unless each has several of its own or is shown in colour.
@@ -97,7 +97,7 @@ def _unsupported(path: File, page: Any, advice: str = "") -> Refused:
 
 
 def _render(path: File, page: Any, content: bytes) -> Picture:
-    picture = _libtiff.render(page, content)
+    picture = libtiff.render(page, content)
     if picture is None:
         raise _unsupported(path, page)
     return picture
@@ -109,8 +109,8 @@ def _read_bands(path: File, source: Any, content: bytes) -> np.ndarray:
     pages = [source] if source is keyframe else list(source)
     for page in pages[1:]:
         _check_page(path, page, content)
-    if _libtiff.must_decompress(keyframe):
-        values = np.stack([_libtiff.decompress(page, content) for page in pages]).reshape(source.shape)
+    if libtiff.must_decompress(keyframe):
+        values = np.stack([libtiff.decompress(page, content) for page in pages]).reshape(source.shape)
     else:
         try:
             values = source.asarray(maxworkers=1)  # a loader's workers are the parallelism

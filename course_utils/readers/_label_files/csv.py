@@ -7,12 +7,12 @@ from typing import TextIO
 
 import numpy as np
 
-from . import _headers, _image_columns, _table
-from ._decoding import File
-from ._headers import ABSENT, Header
-from ._labels import Labels
-from ._table import Row
-from ._text import ENCODING_ADVICE
+from .._labels import Labels
+from .._pictures.decoding import File
+from . import headers, image_columns, table
+from .headers import ABSENT, Header
+from .table import Row
+from .text import ENCODING_ADVICE
 
 MAX_PREAMBLE_LINES = 50  # the header must begin within this many lines
 _COMMENT_MARKS = "\ufeff#% "  # NumPy writes its header as a comment
@@ -23,12 +23,12 @@ _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 def read_csv(path: File, file: TextIO, count: int | None) -> Labels:
     """Read a table. `count` is the number of points that the caller's layout has, if there is one."""
     doubts: list[str] = []
-    with _table.long_cells():
+    with table.long_cells():
         header, below, delimiter = _find_header(path, file, count, doubts)
         checked = _checked_rows(path, header.titles, below, doubts)
-        all_rows, pixels = _image_columns.take_pixels(path, header, checked)
-    rows = [(line, row) for line, row in all_rows if not _table.is_blank(row)]
-    files = _image_columns.file_names(path, header, rows) if pixels is None else None
+        all_rows, pixels = image_columns.take_pixels(path, header, checked)
+    rows = [(line, row) for line, row in all_rows if not table.is_blank(row)]
+    files = image_columns.file_names(path, header, rows) if pixels is None else None
     _refuse_summary(path, header, rows)
     has_index = 0 in header.other_columns and _INDEX_TITLE.fullmatch(header.titles[0])
     if pixels is None and not (files or has_index or header.path_columns):
@@ -44,7 +44,7 @@ def read_csv(path: File, file: TextIO, count: int | None) -> Labels:
         return f"{path}, row {rows[row][0]}, column {header.titles[columns[column]]!r}"
 
     cells = [row[column] for _, row in rows for column in columns]
-    points = _table.numbers(cells, delimiter, where).reshape(-1, len(names), 2)
+    points = table.numbers(cells, delimiter, where).reshape(-1, len(names), 2)
     if header.titles[columns[0]].isdigit() and _holds_triples(points):
         doubts.append(
             "every third numbered column holds only 0, 1 or 2, but the columns were read as x, y, x, y, ... "
@@ -67,9 +67,9 @@ def _find_header(
     preview = "".join(previews)
     found = [
         (line, -len(cells), delimiter)
-        for delimiter in [mark for mark in _table.DELIMITERS if mark in preview] or [" "]
-        for line, cells in _table.rows(path, previews, delimiter, [], strict=False)
-        if _headers.is_header(cells)
+        for delimiter in [mark for mark in table.DELIMITERS if mark in preview] or [" "]
+        for line, cells in table.rows(path, previews, delimiter, [], strict=False)
+        if headers.is_header(cells)
     ]
     if not found:
         is_plain = preview[:60].isascii() and "\0" not in preview
@@ -81,11 +81,11 @@ def _find_header(
         )
     line, _, delimiter = min(found)  # the earliest line, and then the delimiter that gives the most cells
     lines = itertools.chain([start[line - 1].lstrip(_COMMENT_MARKS)], start[line:], file)
-    rows = _table.rows(path, lines, delimiter, doubts, first_line=line)
+    rows = table.rows(path, lines, delimiter, doubts, first_line=line)
     _, titles = next(rows)
-    stacked = _deeplabcut_rows(titles, rows) if _headers.is_deeplabcut(titles) else None
+    stacked = _deeplabcut_rows(titles, rows) if headers.is_deeplabcut(titles) else None
     try:
-        header = _headers.deeplabcut(stacked) if stacked else _headers.wide(titles, count, doubts)
+        header = headers.deeplabcut(stacked) if stacked else headers.wide(titles, count, doubts)
     except ValueError as error:
         raise ValueError(f"{path}, row {line}: {error}.") from None
     return header, rows, delimiter
@@ -111,9 +111,9 @@ def _checked_rows(path: File, titles: list[str], rows: Iterable[Row], doubts: li
             if all(title.isdigit() for title in titles):
                 doubts.append(f"row {line} equals the header and was left out. If it holds points, add '.0'.")
             continue
-        if len(row) < shortest and _table.is_blank(row):
+        if len(row) < shortest and table.is_blank(row):
             continue
-        if len(row) < shortest or (any(row[len(titles) :]) and not _table.is_blank(row)):
+        if len(row) < shortest or (any(row[len(titles) :]) and not table.is_blank(row)):
             reason = "Is the file cut off?" if len(row) < len(titles) else "Is a decimal comma left unquoted?"
             raise ValueError(
                 f"{path}, row {line}: it has {len(row)} cells, and the header {len(titles)}. {reason}"
@@ -155,7 +155,7 @@ def _visibility(header: Header, rows: list[Row], doubts: list[str]) -> np.ndarra
         return None
     flags = []
     for (line, row), column in itertools.product(rows, columns):
-        if (flag := _table.flag(row[column])) is None:
+        if (flag := table.flag(row[column])) is None:
             doubts.append(
                 f"no visibility was read, because row {line} has {row[column][:40]!r} in the column "
                 f"{header.titles[column]!r}. Write 0, 1 or 2 there, or rename a column that holds no flags."

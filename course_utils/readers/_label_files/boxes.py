@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection
 
-from .._core.pairing import split_words
+from ..._core.pairing import split_words
 
 _CERTAIN_WORDS = {"bbox", "bndbox", "boundingbox", "bounding"}
 _LIKELY_WORDS = {"box", "bb", "rect", "roi", "crop", "size"}  # a keypoint could be called that too

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from . import _avif, _jpeg2000
-from ._decoding import (
+from . import avif, jpeg2000
+from .decoding import (
     ORIENTATION_TAG,
     File,
     Picture,
@@ -19,7 +19,7 @@ from ._decoding import (
     naming_errors,
     opened,
 )
-from ._lengths import check_length, check_png_rows
+from .lengths import check_length, check_png_rows
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "GIF", "PPM", "JPEG2000", "AVIF")
 
@@ -89,15 +89,15 @@ def _check_lossless(path: File, image: Any, content: bytes, picture: Picture) ->
         raise inexact(path, "a JPEG")
     if image.format == "WEBP" and not _is_lossless_webp(content):
         raise inexact(path, "a lossy WebP")
-    if image.format == "AVIF" and not _avif.is_lossless(content, picture.bands):
+    if image.format == "AVIF" and not avif.is_lossless(content, picture.bands):
         raise inexact(path, "an AVIF other than a lossless 8-bit still")
     if image.format == "JPEG2000":
-        stream = _jpeg2000.read_codestream(content)
+        stream = jpeg2000.read_codestream(content)
         if stream.bits > 8 * picture.bands.itemsize:
             raise Refused(
                 f"{path} has {stream.bits}-bit ids, which Pillow would cut short. Convert it to TIFF."
             )
-        is_lossless = _jpeg2000.is_lossless(image, stream)
+        is_lossless = jpeg2000.is_lossless(image, stream)
         if is_lossless is None:
             picture.notes.append(
                 f"{path} is a JPEG 2000 that does not show whether it is lossless. If it was saved with a "
@@ -210,7 +210,7 @@ def _decode_ppm(path: File, image: Any, content: bytes) -> Picture:
 
 def _decode_jpeg2000(path: File, image: Any, content: bytes) -> Picture:
     picture = from_image(image)
-    stream = _jpeg2000.read_codestream(content)
+    stream = jpeg2000.read_codestream(content)
     spare_bits = 8 * picture.bands.itemsize - stream.bits
     if spare_bits < 0:
         picture.notes.append(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from ._decoding import File
+from .._pictures.decoding import File
 
 Row = tuple[int, list[str]]  # the line's number, and its cells
 DELIMITERS = ",;\t|"

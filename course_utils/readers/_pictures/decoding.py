@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from .._core import validation
+from ..._core import validation
 
 File = str | os.PathLike[str]
 MAX_PIXELS = 250_000_000

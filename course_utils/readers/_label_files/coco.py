@@ -7,8 +7,8 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from ._decoding import File
-from ._labels import Labels
+from .._labels import Labels
+from .._pictures.decoding import File
 
 Record = dict[str, Any]
 _FURTHER_POINTS = re.compile(r".+(kpts|keypoints|landmarks)")  # such as COCO-WholeBody's face_kpts

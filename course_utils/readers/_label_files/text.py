@@ -7,7 +7,7 @@ from typing import TextIO
 
 import charset_normalizer
 
-from ._decoding import File
+from .._pictures.decoding import File
 
 # If several encodings fit, the one of the lowest rank is taken. A few accented letters among many digits are
 # too little for charset_normalizer's own ranking, and for its default threshold.

@@ -13,8 +13,8 @@ import numpy as np
 import PIL.Image
 from tifffile import COMPRESSION, DATATYPE, PHOTOMETRIC, PLANARCONFIG, PREDICTOR, TIFF
 
-from ._decoding import ORIENTATION_TAG, Picture, opened, upright
-from ._pillow import from_image
+from .decoding import ORIENTATION_TAG, Picture, opened, upright
+from .pillow import from_image
 
 _FAST_IN_TIFFFILE = {COMPRESSION.NONE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEFLATE, COMPRESSION.LZMA}
 _FAX = {COMPRESSION.CCITTRLE, COMPRESSION.CCITT_T4, COMPRESSION.CCITT_T6, 32771}  # the last is RLE by words

@@ -5,8 +5,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from . import _avif, _jpeg2000
-from ._decoding import File, cut_off
+from . import avif, jpeg2000
+from .decoding import File, cut_off
 
 # The fewest bits that an uncompressed pixel of each mode takes in a file.
 _MIN_BITS = {"RGB": 16, "RGBA": 16, "CMYK": 32, "I": 16, "F": 32}
@@ -29,9 +29,9 @@ def check_length(path: File, image: Any, content: bytes) -> None:
         # A frame need not fill a small canvas. A code of 12 bits stands for at most 4,096 pixels.
         complete = pixels <= max(2**20, 4096 * 8 * len(content) // 12)
     elif image.format == "JPEG2000":
-        complete = content.count(_jpeg2000.START_OF_TILE) >= _jpeg2000.read_codestream(content).tiles
+        complete = content.count(jpeg2000.START_OF_TILE) >= jpeg2000.read_codestream(content).tiles
     elif image.format == "AVIF":  # its decoder would enlarge a smaller frame to the claimed size
-        frames = [still.pixels for still in _avif.find_stills(content)]
+        frames = [still.pixels for still in avif.find_stills(content)]
         complete = not frames or pixels <= max(frames) or b"grid" in content
     elif image.tile and all(tile[0] in ("raw", "ppm", "ppm_plain") for tile in image.tile):
         complete = pixels * _MIN_BITS.get(image.mode, 1) <= 8 * len(content)

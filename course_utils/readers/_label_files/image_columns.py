@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from . import _table
-from ._decoding import File
-from ._headers import PICTURE, Header
-from ._table import Row
+from .._pictures.decoding import File
+from . import table
+from .headers import PICTURE, Header
+from .table import Row
 
 _FILE_TITLE = re.compile(r"(im(age|g)?|picture|photo|frame)?[\s_]*(file)?[\s_]*(name|path)?", re.IGNORECASE)
 
@@ -21,7 +21,7 @@ def take_pixels(path: File, header: Header, rows: Iterable[Row]) -> tuple[list[R
     pixels = bytearray()
     area = 0
     for line, row in rows:
-        if candidates and not _table.is_blank(row):
+        if candidates and not table.is_blank(row):
             if not area:  # the first row shows whether the images are in the file
                 candidates = [c for c in candidates if _holds_pixels(header.titles[c], row[c])]
             for column in candidates[:1]:
@@ -76,7 +76,7 @@ def _holds_pixels(title: str, cell: str) -> bool:
 
 def _image(where: str, cell: str, area: int) -> np.ndarray:
     """Parse a square of grey values. `area` is the number of them in the rows above, if there are any."""
-    values = _table.grey_values(cell)
+    values = table.grey_values(cell)
     if values is None:
         raise ValueError(
             f"{where}: grey values must be whole numbers from 0 to 255, with spaces between them."

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ._decoding import File, Picture, opaque
+from .decoding import File, Picture, opaque
 
 Colours = Mapping[Sequence[int], int]
 _ALPHA_ADVICE = "Pass colours={(red, green, blue, alpha): id, ...}, or use read_image(path, mode='RGBA')."

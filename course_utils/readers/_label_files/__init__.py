@@ -1,0 +1,1 @@
+"""Reading keypoints from tables and from COCO files."""

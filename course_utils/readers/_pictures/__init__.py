@@ -1,0 +1,1 @@
+"""Decoding picture files, one format or one concern a file."""
