@@ -5,12 +5,14 @@ import matplotlib
 import pytest
 import torch
 from hypothesis import settings
-from support import INTERPRETED
+from support import INTERPRETED, ROOT
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # each test process has one core, and so has whatever it starts
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     torch.set_num_threads(1)
+search_path = [str(ROOT / "tests/startup"), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
 matplotlib.use("agg")
 examples = 4 if INTERPRETED else 60
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=examples, database=None)

@@ -1,11 +1,11 @@
 """Treating dataclasses and namespaces as dicts, so that the checks can reach their fields."""
 
 import copy
-import dataclasses
 import types
+from collections.abc import Mapping
 from typing import Any
 
-from ..._core.tree import Path, children, map_leaves, rebuild
+from ..._core.tree import attributes, children, rebuild
 
 
 class _Fields(dict[str, Any]):
@@ -16,19 +16,13 @@ class _Fields(dict[str, Any]):
 
 def objects_to_dicts(tree: Any) -> Any:
     """Return the tree with each dataclass and namespace replaced by a dict of its fields."""
-
-    def convert(_: Path, leaf: Any) -> Any:
-        if isinstance(leaf, types.SimpleNamespace):
-            names = list(vars(leaf))
-        elif dataclasses.is_dataclass(type(leaf)):
-            names = [field.name for field in dataclasses.fields(leaf) if hasattr(leaf, field.name)]
-        else:
-            return leaf
-        fields = _Fields({name: objects_to_dicts(getattr(leaf, name)) for name in names})
-        fields.owner = leaf
-        return fields
-
-    return map_leaves(convert, tree)
+    own = vars(tree) if isinstance(tree, types.SimpleNamespace) else attributes(tree)
+    if own is None or isinstance(tree, Mapping):
+        below = children(tree)
+        return tree if below is None else rebuild(tree, map(objects_to_dicts, below.values()))
+    fields = _Fields({str(name): objects_to_dicts(value) for name, value in own.items()})
+    fields.owner = tree
+    return fields
 
 
 def dicts_to_objects(tree: Any) -> Any:

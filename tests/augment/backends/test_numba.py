@@ -1,7 +1,6 @@
 """What is particular to the numba backend: threads, workers, memory, its cache and its absence."""
 
 import errno
-import hashlib
 import os
 import shutil
 import tempfile
@@ -16,12 +15,13 @@ from torch.utils.data import DataLoader
 
 import course_utils as cu
 from course_utils import augment as T
-from course_utils.augment import steps
 from course_utils.augment.backends import numba_backend
 from course_utils.augment.backends.numba_backend.compiler import kernel
 from course_utils.augment.backends.numba_backend.outputs import LARGE, allocate
 from course_utils.augment.steps import Gather, axis_matrix
 
+# The optimised kernels are tested elsewhere, and optimising the checked ones would take most of their time.
+CHECKED = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}
 STEPS = [T.RandomResizedCrop(160), T.RandAugment(), T.ToDtype(torch.float32, scale=True)]
 
 
@@ -33,14 +33,11 @@ def threads():
 
 
 @pytest.mark.slow
-def test_the_shared_suite_passes_with_bounds_checks(pytestconfig, tmp_path):
+def test_the_shared_suite_passes_with_bounds_checks(tmp_path):
     # The checked kernels get a cache of their own, since numba does not tell them from the others.
-    # It lasts for as long as nothing that they are made from changes.
-    sources = [*sorted(Path(numba_backend.__file__).parent.glob("*.py")), Path(steps.__file__)]
-    version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
-    cache = pytestconfig.cache.mkdir(f"checked-{version}") if hasattr(pytestconfig, "cache") else tmp_path
-    environment = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(cache)}
-    python("-m", "pytest", "-qx", "tests/augment", "-k", "numba-cpu", **environment)
+    python(
+        "-m", "pytest", "-qx", "tests/augment", "-k", "numba-cpu", NUMBA_CACHE_DIR=str(tmp_path), **CHECKED
+    )
 
 
 @pytest.mark.slow
@@ -53,7 +50,7 @@ for read in (lambda a: lane(load_unmasked(a, (0,)), 0), lambda a: lane(take(a, (
     assert numba.njit(read)(numpy.ones(16, "f")) == 1
     pytest.raises(IndexError, numba.njit(read), numpy.ones(15, "f"))
 """
-    python("-c", code, NUMBA_BOUNDSCHECK="1")
+    python("-c", code, **CHECKED)
 
 
 def test_a_step_that_points_outside_never_reaches_a_kernel():
