@@ -139,7 +139,8 @@ class _Selection:
     def apply(self, node: Any, path: Path = ()) -> Any:
         """Return `node` without the removed rows of everything that has one row for each object."""
         is_label = self._is_label(node)
-        parts = self._split(node, path)
+        holds_target = len(path) < len(self.path) and self.path[: len(path)] == path
+        parts = None if holds_target else self._split(node)
         if parts is not None:
             if is_label or path == self.path:
                 return self._filtered(node, parts)
@@ -170,12 +171,12 @@ class _Selection:
         is_sequence = isinstance(node, Tensor | np.ndarray | list | tuple)
         return is_sequence and any(node is label for label in self.labels)
 
-    def _split(self, node: Any, path: Path) -> list[Any] | None:
+    def _split(self, node: Any) -> list[Any] | None:
         """Return each sample's part of `node`, or None unless each has as many rows as objects."""
-        if len(path) < len(self.path) and self.path[: len(path)] == path:
-            return None  # it holds the boxes
         is_list = isinstance(node, list | tuple) and (not node or _is_list_of(node, type(node[0])))
         if not is_list and not getattr(node, "shape", ()):
+            return None
+        if is_list and self._lists_columns(node):
             return None
         if not self.batched:
             parts = [node]
@@ -186,6 +187,11 @@ class _Selection:
         if self.batched and not all(getattr(part, "shape", ()) for part in parts):
             return None
         return parts if list(map(len, parts)) == list(map(len, self.keep)) else None
+
+    def _lists_columns(self, entries: Any) -> bool:
+        """Tell whether a list such as [labels, areas] holds plain tensors that each cover all the objects."""
+        plain = bool(entries) and type(entries[0]) is Tensor
+        return plain and all(self._split(entry) is not None for entry in entries)
 
     def _follows(self, part: Any) -> bool:
         """Tell whether the type and the dimensions of a target show that it has a row for each object."""

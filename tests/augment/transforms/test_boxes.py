@@ -186,6 +186,16 @@ def test_a_list_or_a_stack_is_named_too_and_follows_once_it_is_a_label(column):
     assert_same(sanitise(image, target | {"extra": column})[1]["extra"], column[1:])
 
 
+def test_two_columns_of_two_objects_in_a_batch_of_two_are_not_mixed_up():
+    columns = torch.tensor([1, 2]), torch.tensor([30, 40])
+    samples = [
+        (objects(rows)[0], objects(rows)[1]["boxes"], columns) for rows in ([GONE, INSIDE], [INSIDE, GONE])
+    ]
+    sanitise = T.SanitizeBoundingBoxes(6, labels_getter=lambda x: x[2])
+    assert [each.tolist() for each in sanitise(samples[0])[2]] == [[2], [40]]
+    assert [each.tolist() for each in sanitise(cu.collate(samples))[2]] == [[[2], [1]], [[40], [30]]]
+
+
 def test_a_second_set_of_boxes_follows_the_first_as_in_v2_but_not_in_silence():
     image, target = objects([GONE, INSIDE])
     target["visible_boxes"] = objects([CUT, INSIDE])[1]["boxes"]
