@@ -1,7 +1,7 @@
 """A lesson with its long experiments cut short.
 
-The solution runs each training and timing in full, once. Its other runs, under spawn and with the exercises
-open, would only repeat them, so there every cell runs but a training has one seed and a few steps.
+The solution runs each training and timing in full, once. Its other runs, with another start method and with
+the exercises open, would only repeat them. There every cell runs, but a training has one seed and few steps.
 """
 
 import ast

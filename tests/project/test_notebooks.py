@@ -1,6 +1,7 @@
 """The generated notebooks: up to date, clean, and true when they run."""
 
 import multiprocessing
+import os
 import re
 import subprocess
 import sys
@@ -20,6 +21,7 @@ WITH_WORKERS = [
 LOCAL_PATH = re.compile(r"(?<![\w.])/\w[\w.-]*/[\w.-]|\b[A-Za-z]:\\|site-packages|ipykernel[_]\d")
 # Lesson 03 trains with a stand-in loss while its exercise is open, so its claims must hold for that too.
 TRAINS_DIFFERENTLY_WHEN_OPEN = ["03"]
+SPAWNED = ["00"]  # and lesson 05 spawns a worker of its own in every run
 REBUILD = "stale: run `python run.py notebooks`"
 
 
@@ -42,12 +44,16 @@ def stored_text(notebook):
 def nbval(notebook, folder, mode="--nbval"):
     nbformat.write(notebook, folder / "lesson.ipynb")
     options = [
+        *("-p", "nbval.plugin", "--assert=plain"),
         "--nbval-current-env",
         "--nbval-cell-timeout=300",
         f"--nbval-sanitize-with={ROOT / 'tests/project/nbval.cfg'}",
     ]
     command = [sys.executable, "-m", "pytest", "-qx", "--color=no", mode, *options, "lesson.ipynb"]
-    result = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace")
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    result = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, encoding="utf-8", errors="replace"
+    )
     assert result.returncode == 0, result.stdout + result.stderr
     assert f"{len(code_cells(notebook))} passed" in result.stdout
 
@@ -142,11 +148,17 @@ def test_the_solution_gives_its_stored_output(source, tmp_path):
 @pytest.mark.lessons
 @pytest.mark.skipif(multiprocessing.get_all_start_methods()[0] == "spawn", reason="spawn is the default here")
 @pytest.mark.parametrize("source", WITH_WORKERS, ids=lambda path: path.stem)
-def test_the_solution_gives_the_same_output_under_spawn(source, tmp_path):
-    notebook = rehearsal.shortened(read(lessons.solution_path(source)))
-    notebook.cells.insert(
-        0, executed_cell("import multiprocessing\nmultiprocessing.set_start_method('spawn')")
+def test_the_solution_gives_the_same_output_when_workers_inherit_nothing(source, tmp_path):
+    # A fork server's workers know as little of the notebook as spawned ones, and get the same pickles.
+    # But they need not each import torch, which would take most of the time.
+    method = "spawn" if source.name[:2] in SPAWNED else "forkserver"
+    start = (
+        "import multiprocessing\n"
+        f"multiprocessing.set_start_method({method!r})\n"
+        "multiprocessing.set_forkserver_preload(['torch', 'torchvision'])"
     )
+    notebook = rehearsal.shortened(read(lessons.solution_path(source)))
+    notebook.cells.insert(0, executed_cell(start))
     nbval(notebook, tmp_path)
 
 
