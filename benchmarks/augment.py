@@ -9,8 +9,6 @@ from dataclasses import replace
 from functools import partial
 
 import torch
-from torch.autograd import DeviceType
-from torch.profiler import ProfilerActivity, profile
 
 from course_utils._core.tree import leaves
 
@@ -18,7 +16,6 @@ from . import workloads
 from .workloads import Jobs, Workload
 
 OURS = "course_utils"
-Clock = Callable[[Callable[[], object]], float]
 
 
 def seconds(job: Callable[[], object]) -> float:
@@ -36,16 +33,7 @@ def seconds(job: Callable[[], object]) -> float:
     return before.elapsed_time(after) / 1000
 
 
-def busy_seconds(job: Callable[[], object]) -> float:
-    """The time that the GPU spends in the job's kernels and copies, without its waits for the host."""
-    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-        job()
-        torch.cuda.synchronize()
-    on_device = [event for event in profiler.events() if event.device_type == DeviceType.CUDA]
-    return sum(event.device_time_total for event in on_device) / 1e6
-
-
-def race(contenders: dict[str, Jobs], rounds: int, clock: Clock = seconds) -> dict[str, float]:
+def race(contenders: dict[str, Jobs], rounds: int) -> dict[str, float]:
     """The median seconds of each contender's best way. All take turns, in a new order each round."""
     times: dict[tuple[str, int], list[float]] = {
         (name, way): [] for name, jobs in contenders.items() for way in range(len(jobs))
@@ -53,7 +41,7 @@ def race(contenders: dict[str, Jobs], rounds: int, clock: Clock = seconds) -> di
     order = random.Random(0)
     for _ in range(rounds):
         for name, way in order.sample(list(times), len(times)):
-            times[name, way].append(clock(contenders[name][way]))
+            times[name, way].append(seconds(contenders[name][way]))
     return {
         name: min(statistics.median(times[name, way]) for way in range(len(jobs)))
         for name, jobs in contenders.items()
@@ -61,7 +49,7 @@ def race(contenders: dict[str, Jobs], rounds: int, clock: Clock = seconds) -> di
 
 
 def rates(
-    work: Workload, makers: dict[str, Callable[..., Jobs]], device: str, rounds: int, clock: Clock
+    work: Workload, makers: dict[str, Callable[..., Jobs]], device: str, rounds: int
 ) -> dict[str, float]:
     inputs = [tensor.to(device) for tensor in work.inputs()]
     contenders = {}
@@ -77,7 +65,7 @@ def rates(
                 assert (images.shape, images.dtype) == (work.output_shape, torch.float32), name
             if make not in workloads.LIMITS.values():
                 assert -2.2 < images.min() < -1 and 1 < images.max() < 2.7, name
-    return {name: work.count / taken for name, taken in race(contenders, rounds, clock).items()}
+    return {name: work.count / taken for name, taken in race(contenders, rounds).items()}
 
 
 def rounded(rate: float) -> str:
@@ -90,17 +78,12 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--limits", action="store_true", help="add one draw a batch and a copy, as on CUDA")
-    parser.add_argument("--busy", action="store_true", help="on CUDA, count only the time that the GPU works")
     options = parser.parse_args()
     on_gpu = options.device == "cuda"
     if on_gpu and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
-    if options.busy and not on_gpu:
-        parser.error("--busy needs --device cuda")
     torch.set_num_threads(options.threads)
     peers = {name: make for name, make in workloads.PEERS.items() if not on_gpu or name in workloads.ON_GPU}
-    if options.busy:
-        del peers["v2 loop"]  # its tens of thousands of launches would take the profiler minutes
     backend = "triton" if on_gpu else "numba"  # named, so that there is no silent fallback
     ours: Callable[..., Jobs] = partial(workloads.ours, backend=backend)
     makers = {OURS: ours, **peers, **(workloads.LIMITS if on_gpu or options.limits else {})}
@@ -110,7 +93,7 @@ def main() -> None:
     ratios = []
     for work in workloads.MAIN + workloads.FURTHER:
         work = replace(work, count=4096 if work.side == 32 else 256) if on_gpu else work
-        found = rates(work, makers, options.device, options.rounds, busy_seconds if options.busy else seconds)
+        found = rates(work, makers, options.device, options.rounds)
         ratios.append(found[OURS] / max(rate for name, rate in found.items() if name in peers))
         cells = " | ".join(rounded(found[name]) if name in found else "absent" for name in makers)
         print(f"| {work.name} | {work.count} × {work.side} px | {cells} | {ratios[-1]:.1f}× |", flush=True)

@@ -147,6 +147,7 @@ def test_a_pickled_pipeline_loads_and_runs(release, text, checkpoints):
 
 
 @each_release
+@pytest.mark.slow
 def test_a_checkpoint_loads_where_nothing_has_been_imported(release):
     path = recording.HERE / release / "checkpoint.pt"
     code = "import sys, torch; print(len(torch.load(sys.argv[1], weights_only=False)['transforms']))"

@@ -143,13 +143,15 @@ class Transform(nn.Module):
         others = [part for part, joins in zip(parts, has_steps, strict=True) if not joins]
         steps: list[Step] = []
         sample: Sample | None = None  # the input of `steps`
+        on_cpu = cpu_by_default()
         with _set(foreign.RUNNING, (*foreign.RUNNING.get(), *others)):
             for position, part in enumerate(parts):
                 if isinstance(part, Transform) and has_steps[position]:
                     if sample is None:
                         tree = part._convert_input(tree)
                         sample = inspect_sample(tree)
-                    steps += part._next_steps(sample, output_size(steps, sample.size), log)
+                    with on_cpu:
+                        steps += part._next_steps(sample, output_size(steps, sample.size), log)
                     continue
                 # The part may work in place, so it never gets the caller's own tensors.
                 if sample is not None or position == 0:
@@ -162,9 +164,8 @@ class Transform(nn.Module):
         return tree
 
     def _next_steps(self, sample: Sample, size: Size, log: DrawLog) -> list[Step]:
-        with cpu_by_default():
-            draws = log.draw(type(self).__name__, sample, partial(self._draw, sample.count, size))
-            return self._describe(draws, sample.count, size)
+        draws = log.draw(type(self).__name__, sample, partial(self._draw, sample.count, size))
+        return self._describe(draws, sample.count, size)
 
     def _apply_steps(self, tree: Any, sample: Sample | None, steps: list[Step], backend: str) -> Any:
         """Return a copy of `tree` with the steps applied. Without a `sample` it is a plain copy."""
