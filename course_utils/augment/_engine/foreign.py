@@ -74,7 +74,8 @@ def call_foreign(part: Any, tree: Any) -> Any:
         for child in part.transforms if isinstance(part, v2.Compose) else part:
             tree = call_foreign(child, tree)
         return tree
-    if not _is_batch(tree) and not _targets_in_dataclasses(tree):
+    found = dict(leaves(tree))
+    if not _is_batch(found) and not _targets_in_dataclasses(found):
         return call(part, tree)
     with ExitStack() as hooks:
         for inner in nested_callables(part):
@@ -88,8 +89,8 @@ def call_foreign(part: Any, tree: Any) -> Any:
 
 def _check_input(transform: Any, inputs: tuple[Any, ...]) -> None:
     name = type(transform).__name__
-    tree = inputs[0] if len(inputs) == 1 else inputs
-    is_batch = _is_batch(tree)
+    found = dict(leaves(inputs[0] if len(inputs) == 1 else inputs))
+    is_batch = _is_batch(found)
     if is_batch and _draws_once(transform):
         warnings.warn(
             f"torchvision's {name} draws once for the whole batch. Use its namesake in course_utils.augment "
@@ -102,7 +103,7 @@ def _check_input(transform: Any, inputs: tuple[Any, ...]) -> None:
             "course_utils.augment into the outermost Compose, or apply it in the dataset.",
             stacklevel=2,
         )
-    for path in _targets_in_dataclasses(tree) if _MOVING_NAME.search(name) else ():
+    for path in _targets_in_dataclasses(found) if _MOVING_NAME.search(name) else ():
         warnings.warn(
             f"torchvision's {name} does not look inside a dataclass, so it leaves {show(path)} as it is. "
             "Use a dict, or a transform from course_utils.augment.",
@@ -110,13 +111,13 @@ def _check_input(transform: Any, inputs: tuple[Any, ...]) -> None:
         )
 
 
-def _is_batch(tree: Any) -> bool:
-    tensors = [leaf for _, leaf in leaves(tree) if isinstance(leaf, Tensor) and not isinstance(leaf, Video)]
+def _is_batch(found: dict[Path, Any]) -> bool:
+    tensors = [leaf for leaf in found.values() if isinstance(leaf, Tensor) and not isinstance(leaf, Video)]
     return any(tensor.ndim == 4 for tensor in tensors)
 
 
-def _targets_in_dataclasses(tree: Any) -> list[Path]:
-    typed = [path for path, leaf in leaves(tree) if isinstance(leaf, TVTensor)]
+def _targets_in_dataclasses(found: dict[Path, Any]) -> list[Path]:
+    typed = [path for path, leaf in found.items() if isinstance(leaf, TVTensor)]
     return [path for path in typed if any(isinstance(key, Attribute) for key in path)]
 
 

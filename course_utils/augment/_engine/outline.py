@@ -49,8 +49,9 @@ def _own_settings(part: nn.Module) -> dict[str, str]:
     arguments = {
         name for init in filter(inspect.isfunction, constructors) for name in init.__code__.co_varnames
     }
+    compared = arguments - _FREE_SETTINGS
     return {
         name: repr(value)
         for name, value in vars(part).items()
-        if name in arguments - _FREE_SETTINGS and isinstance(value, int | float | str | tuple | None)
+        if name in compared and isinstance(value, int | float | str | tuple | None)
     }

@@ -17,7 +17,6 @@ from ..staging import PendingTensor, StagingBuffer
 ARITHMETIC = (torch.uint8, torch.float16, torch.bfloat16, torch.float32)
 _INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 _TILE = (16, 32)  # a row of 32 bytes is one sector of memory
-_WARPS = 4
 
 
 def tile(size: tuple[int, int]) -> tuple[int, int]:
@@ -97,6 +96,6 @@ class LaunchContext:
         def launch(*tensors: Tensor | None) -> None:
             given = (tensor if tensor is None else storage(tensor) for tensor in tensors)
             sent = (None if array is None else array() for array in pending)
-            kernel[grid](*given, *sent, ROWS=rows, COLUMNS=columns, num_warps=_WARPS, **constants)
+            kernel[grid](*given, *sent, ROWS=rows, COLUMNS=columns, **constants)
 
         return launch
