@@ -19,7 +19,7 @@ dependencies:
   - matplotlib-base>=3.8
   - jupyterlab>=4.2
   - scikit-image>=0.22
-  - ipywidgets  # without it, importing kornia 0.8 prints a warning in every notebook
+  - ipywidgets>=8.1
   - psutil>=5.9
   - nbclient>=0.10
   - pytest>=8

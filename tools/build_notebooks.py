@@ -14,34 +14,52 @@ from nbformat import NotebookNode
 from . import lessons
 
 _LARGE_FIGURE = 100_000  # characters of base64; only figures with photographs reach it
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def build(source: Path) -> None:
-    solved = lessons.solution(source)
+    """Run the solution with its test cells, so that the stored figures bear the prose out, and store it."""
+    solved = lessons.with_tests(lessons.solution(source), source)
     metadata = dict(solved.metadata)
     NotebookClient(
         solved,
         timeout=300,
         record_timing=False,
         coalesce_streams=True,
+        store_widget_state=False,
         resources={"metadata": {"path": lessons.solution_path(source).parent}},
     ).execute()
     solved.metadata = metadata  # without this machine's Python version
-    for cell in solved.cells:
-        for output in cell.get("outputs", []):
-            _shrink(output)
+    solved = lessons.without_tests(solved)
+    code_cells = [cell for cell in solved.cells if cell.cell_type == "code"]
+    for count, cell in enumerate(code_cells, start=1):
+        cell.execution_count = count
+        for output in cell.outputs:
+            if "execution_count" in output:
+                output.execution_count = count
+            output.get("data", {}).pop(_WIDGET, None)  # a stored slider cannot move, so its text stands in
+    figures = [
+        output for cell in code_cells for output in cell.outputs if "image/png" in output.get("data", {})
+    ]
+    alt_texts = lessons.alt_texts(source)
+    for figure, alt_text in zip(figures, alt_texts, strict=False):
+        figure.metadata["alt"] = alt_text
+    for figure in figures:
+        _shrink(figure)
     nbformat.write(solved, lessons.solution_path(source))
     nbformat.write(lessons.learner_copy(source), lessons.learner_path(source))
-
-
-def _shrink(output: NotebookNode) -> None:
-    if len(output.get("data", {}).get("image/png", "")) > _LARGE_FIGURE:
-        picture, jpeg = (
-            PIL.Image.open(io.BytesIO(base64.b64decode(output.data.pop("image/png")))),
-            io.BytesIO(),
+    if len(figures) != len(alt_texts):
+        raise SystemExit(
+            f"{source.name} draws {len(figures)} figures, but has {len(alt_texts)} ALT comments."
         )
+
+
+def _shrink(figure: NotebookNode) -> None:
+    if len(figure.data["image/png"]) > _LARGE_FIGURE:
+        picture = PIL.Image.open(io.BytesIO(base64.b64decode(figure.data.pop("image/png"))))
+        jpeg = io.BytesIO()
         picture.convert("RGB").save(jpeg, "JPEG", quality=88, subsampling=0, optimize=True)
-        output.data["image/jpeg"] = base64.b64encode(jpeg.getvalue()).decode()
+        figure.data["image/jpeg"] = base64.b64encode(jpeg.getvalue()).decode()
 
 
 def main() -> None:

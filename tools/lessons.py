@@ -1,4 +1,8 @@
-"""Reading a lesson's source as its two notebooks: the learner's copy and the solution."""
+"""Reading a lesson's source as its two notebooks: the learner's copy and the solution.
+
+Cells tagged `test` hold the asserts behind what the prose claims. Neither notebook keeps them, but the build
+and the tests put them back and run them.
+"""
 
 import hashlib
 import re
@@ -14,6 +18,7 @@ NOTEBOOKS = Path(__file__).resolve().parent.parent / "notebooks"
 SOURCES = sorted((NOTEBOOKS / "source").glob("[0-9][0-9]_*.py"))
 OPEN = material.BLANK
 _ANSWER = re.compile(r"^( *)# BEGIN SOLUTION\n(.*?)\n *# END SOLUTION$", re.MULTILINE | re.DOTALL)
+_ALT_TEXT = re.compile(r"^ *# ALT: (.*\n(?: *#   .*\n)*)", re.MULTILINE)
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 
 
@@ -26,26 +31,58 @@ def solution_path(source: Path) -> Path:
 
 
 def learner_copy(source: Path) -> NotebookNode:
-    return _notebook(source, rf"\1{OPEN}")
+    return without_tests(_notebook(source, rf"\1{OPEN}"))
 
 
 def solution(source: Path) -> NotebookNode:
     """The solved notebook, not yet executed."""
-    return _notebook(source, r"\2")
+    notebook = without_tests(_notebook(source, r"\2"))
+    for cell in notebook.cells:
+        cell.source = cell.source.replace("](../docs/", "](../../docs/")  # it lies one folder deeper
+    return notebook
+
+
+def with_tests(notebook: NotebookNode, source: Path, leave_out: tuple[str, ...] = ()) -> NotebookNode:
+    """Put the source's test cells into either notebook, apart from those with a tag in `leave_out`."""
+    cells = {cell.id: cell for cell in notebook.cells}
+    notebook.cells = []
+    for cell in _notebook(source, r"\2").cells:
+        if "test" not in _tags(cell):
+            notebook.cells.append(cells[cell.id])
+        elif _tags(cell).isdisjoint(leave_out):
+            cell.execution_count = 1  # nbval compares no cell without one
+            notebook.cells.append(cell)
+    return notebook
+
+
+def without_tests(notebook: NotebookNode) -> NotebookNode:
+    notebook.cells = [cell for cell in notebook.cells if "test" not in _tags(cell)]
+    return notebook
 
 
 def answers(source: Path) -> list[str]:
     return [match[2] for match in _ANSWER.finditer(source.read_text(encoding="utf-8"))]
 
 
+def alt_texts(source: Path) -> list[str]:
+    """The description of each figure, in order, from the source's `# ALT:` comments."""
+    comments = _ALT_TEXT.findall(source.read_text(encoding="utf-8"))
+    return [" ".join(line.strip(" #") for line in comment.splitlines()) for comment in comments]
+
+
+def _tags(cell: NotebookNode) -> set[str]:
+    return set(cell.metadata.get("tags", []))
+
+
 def _notebook(source: Path, replacement: str) -> NotebookNode:
     notebook = nbformat.v4.new_notebook(metadata={"kernelspec": _KERNEL, "language_info": {"name": "python"}})
     taken: set[str] = set()
     for cell in jupytext.read(source, fmt="py:percent").cells:
-        text = _ANSWER.sub(replacement, cell.source) if cell.cell_type == "code" else cell.source
+        name = _ALT_TEXT.sub("", cell.source)
+        text = _ANSWER.sub(replacement, name) if cell.cell_type == "code" else name
         if re.search(r"(BEGIN|END)\s+SOLUTION", text, re.IGNORECASE):
             raise ValueError(f"{source.name} has an unpaired or misspelt solution marker in:\n{cell.source}")
-        name = cell.source  # ids come from the content, so that editing one cell leaves the others' alone
+        # Ids come from the content, so that editing one cell leaves the others' alone.
         while (cell_id := hashlib.sha256(name.encode()).hexdigest()[:10]) in taken:
             name += "+"
         taken.add(cell_id)

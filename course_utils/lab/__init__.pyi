@@ -8,9 +8,11 @@ from .plots.charts import bars as bars
 from .plots.charts import curves as curves
 from .plots.charts import spread as spread
 from .plots.pictures import show as show
+from .plots.sliders import explore as explore
 from .running import progress as progress
 from .running import setup as setup
 from .running import time_ms as time_ms
+from .running import timings as timings
 from .samples.faces import faces as faces
 from .samples.photos import large_jpegs as large_jpegs
 from .samples.photos import photo as photo

@@ -34,6 +34,7 @@ PACKAGES = {
     "matplotlib": ("matplotlib", "3.8"),
     "skimage": ("scikit-image", "0.22"),
     "psutil": ("psutil", "5.9"),
+    "ipywidgets": ("ipywidgets", "8.1"),
 }
 
 

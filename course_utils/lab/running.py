@@ -68,10 +68,7 @@ def progress(items: Iterable[Item], label: str) -> Iterator[Item]:
 
 
 def time_ms(jobs: Mapping[str, Callable[[], Any]], rounds: int = 9) -> dict[str, float]:
-    """Measure each job's median time in milliseconds, including any work that it queues on a GPU.
-
-    The jobs take turns in a changing order, so that neither a busy moment nor the memory that one job
-    leaves behind counts against only one of them.
+    """Measure each job's median time in milliseconds. `timings` gives the time of every round.
 
     Args:
         jobs: For each name, a function that takes no arguments.
@@ -85,6 +82,26 @@ def time_ms(jobs: Mapping[str, Callable[[], Any]], rounds: int = 9) -> dict[str,
         >>> times["nap"] > 10
         True
     """
+    return {name: statistics.median(times) for name, times in timings(jobs, rounds).items()}
+
+
+def timings(jobs: Mapping[str, Callable[[], Any]], rounds: int = 9) -> dict[str, list[float]]:
+    """Time each job several times, in milliseconds, including any work that it queues on a GPU.
+
+    The jobs take turns in a changing order, so that neither a busy moment nor the memory that one job
+    leaves behind counts against only one of them. `bars` draws the result with its spread.
+
+    Args:
+        jobs: For each name, a function that takes no arguments.
+        rounds: How often each job is timed, after one warm-up run that does not count.
+
+    Example:
+        >>> from course_utils import lab
+        >>> times = lab.timings({"sum": lambda: sum(range(1000))}, rounds=3)
+        timing .... took ... s
+        >>> len(times["sum"])
+        3
+    """
     times: dict[str, list[float]] = {name: [] for name in jobs}
     order = random.Random(0)
     for _ in progress(range(rounds + 1), "timing"):
@@ -94,7 +111,7 @@ def time_ms(jobs: Mapping[str, Callable[[], Any]], rounds: int = 9) -> dict[str,
             job()
             _wait_for_device()
             times[name].append(1000 * (time.perf_counter() - start))
-    return {name: statistics.median(values[1:]) for name, values in times.items()}
+    return {name: values[1:] for name, values in times.items()}
 
 
 def _wait_for_device() -> None:

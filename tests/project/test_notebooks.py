@@ -23,6 +23,20 @@ LOCAL_PATH = re.compile(r"(?<![\w.])/\w[\w.-]*/[\w.-]|\b[A-Za-z]:\\|site-package
 TRAINS_DIFFERENTLY_WHEN_OPEN = ["03"]
 SPAWNED = ["00"]  # and lesson 05 spawns a worker of its own in every run
 REBUILD = "stale: run `python run.py notebooks`"
+RECORD_SLIDERS = """
+from course_utils import lab
+_explore, _explored = lab.explore, []
+lab.explore = lambda draw, **ranges: (_explored.append((draw, ranges)), _explore(draw, **ranges))[1]
+"""
+# This runs last, because a learner may come back to a slider when later cells have reused its names.
+MOVE_SLIDERS = """
+from course_utils.lab.plots.sliders import _figure_of
+assert _explored
+for _draw, _ranges in _explored:
+    for _name, (_lowest, _highest, _) in _ranges.items():
+        _figures = [_figure_of(_draw, **{_name: _value})["image/png"] for _value in (_lowest, _highest)]
+        assert _figures[0] != _figures[1], _name
+"""
 
 
 def read(path):
@@ -127,9 +141,24 @@ def test_a_lesson_has_all_its_parts(source):
         assert prose.count(part) >= count, part
     assert prose.count("<summary>Hint 1") == len(judges(source.name[:2]))
     assert prose.count("<details>") == prose.count("</details>")
-    assert sum(output.output_type == "display_data" for output in outputs(stored)) >= 4
+    assert len(lessons.alt_texts(source)) >= 4
     for target in re.findall(r"\]\(([^)]+\.ipynb)\)", prose):
         assert (lessons.NOTEBOOKS / target).exists()
+
+
+@each_lesson
+def test_a_lesson_is_safe_to_play_with_and_sums_up_in_a_cell_of_its_own(source):
+    code = [cell.source for cell in code_cells(lessons.solution(source))]
+    assert not [text for text in code if re.search(r"^\s*assert\b", text, re.MULTILINE)]
+    assert sum("lab.explore(" in text for text in code) == 1
+    assert code[-1] == f'from course_utils import lab\n\nlab.summary("{source.name[:2]}")'
+
+
+@each_lesson
+def test_each_figure_has_its_description(source):
+    stored = outputs(read(lessons.solution_path(source)))
+    figures = [output for output in stored if any("image/" in kind for kind in output.get("data", {}))]
+    assert [figure.metadata.get("alt") for figure in figures] == lessons.alt_texts(source), REBUILD
 
 
 def test_a_broken_solution_marker_stops_the_build(tmp_path):
@@ -142,7 +171,7 @@ def test_a_broken_solution_marker_stops_the_build(tmp_path):
 @pytest.mark.lessons
 @each_lesson
 def test_the_solution_gives_its_stored_output(source, tmp_path):
-    nbval(read(lessons.solution_path(source)), tmp_path)
+    nbval(lessons.with_tests(read(lessons.solution_path(source)), source), tmp_path)
 
 
 @pytest.mark.lessons
@@ -157,7 +186,8 @@ def test_the_solution_gives_the_same_output_when_workers_inherit_nothing(source,
         f"multiprocessing.set_start_method({method!r})\n"
         "multiprocessing.set_forkserver_preload(['torch', 'torchvision'])"
     )
-    notebook = rehearsal.shortened(read(lessons.solution_path(source)))
+    notebook = lessons.with_tests(read(lessons.solution_path(source)), source, leave_out=("needs-training",))
+    notebook = rehearsal.shortened(notebook)
     notebook.cells.insert(0, executed_cell(start))
     nbval(notebook, tmp_path)
 
@@ -166,24 +196,35 @@ def test_the_solution_gives_the_same_output_when_workers_inherit_nothing(source,
 @each_lesson
 def test_the_learner_copy_runs_to_the_end_with_every_exercise_open(source, tmp_path):
     notebook = read(lessons.learner_path(source))
-    if source.name[:2] not in TRAINS_DIFFERENTLY_WHEN_OPEN:
+    if source.name[:2] in TRAINS_DIFFERENTLY_WHEN_OPEN:
+        notebook = lessons.with_tests(notebook, source, leave_out=("needs-answers",))
+    else:
+        notebook = lessons.with_tests(notebook, source, leave_out=("needs-answers", "needs-training"))
         notebook = rehearsal.shortened(notebook)
+    notebook.cells.insert(0, executed_cell(RECORD_SLIDERS))
+    notebook.cells.append(executed_cell(MOVE_SLIDERS))
     expected = dict.fromkeys(judges(source.name[:2]), "open")
     last = f"from course_utils.lab.exercises import _latest\nassert _latest == {expected}, _latest"
     notebook.cells.append(executed_cell(last))
     nbval(notebook, tmp_path, "--nbval-lax")
 
 
-def test_a_shortened_lesson_drops_only_the_claims_about_its_training():
-    cells = [
-        "def train():\n    return lab.fit(net, batches, loss, 9)",
-        "score = judge(train())\nassert score > 1\nassert other > 2",
-        "if solved:\n    assert score > 3",
-        "score = 7  # the name is used again\nassert score > 4",
-    ]
-    kept = list(rehearsal.without_claims_about_training(cells))
-    assert re.findall("assert (.*)", "\n".join(kept)) == ["other > 2", "score > 4"]
-    assert kept[0] == cells[0] and kept[3] == cells[3]
+def test_test_cells_are_in_neither_notebook_and_return_to_their_place(tmp_path):
+    source = tmp_path / "00_claims.py"
+    source.write_text(
+        '# %%\na = 1\n# %% tags=["test"]\nassert a\n'
+        '# %% tags=["test", "needs-training"]\nassert b\n# %%\n# ALT: One\n#   line.\nc = 3\n'
+    )
+
+    def code(notebook):
+        return [cell.source for cell in notebook.cells]
+
+    assert code(lessons.learner_copy(source)) == code(lessons.solution(source)) == ["a = 1", "c = 3"]
+    tested = lessons.with_tests(lessons.solution(source), source)
+    assert code(tested) == ["a = 1", "assert a", "assert b", "c = 3"]
+    tested = lessons.with_tests(lessons.learner_copy(source), source, leave_out=("needs-training",))
+    assert code(tested) == ["a = 1", "assert a", "c = 3"]
+    assert lessons.alt_texts(source) == ["One line."]
 
 
 @pytest.mark.lessons

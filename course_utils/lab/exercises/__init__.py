@@ -96,7 +96,7 @@ def verdict(exercise: str, judge: Callable[[Any], str], answer: Any) -> Result:
     return result
 
 
-def summary() -> None:
+def summary(lesson: str | None = None) -> None:
     """Print the latest outcome of each exercise that has been checked in this notebook.
 
     Example:

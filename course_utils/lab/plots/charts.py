@@ -7,18 +7,19 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from .style import BLUE, GREY
+from .style import GREY, SKY
 
 _MARKERS = ["o", "s", "D", "^", "v", "P"]
 _LINE_STYLES = ["-", "--", ":", "-."]
 _MAX_MARKED_POINTS = 50  # on a longer curve, markers would hide the line
 
 
-def bars(values: Mapping[str, float], title: str, xlabel: str) -> None:
+def bars(values: Mapping[str, float | Sequence[float]], title: str, xlabel: str) -> None:
     """Draw one horizontal bar for each name, labelled with its value.
 
     Args:
-        values: The length of each bar, by name.
+        values: The length of each bar, by name. Repeated measurements give a bar for their median, and a
+            dot each.
         title: The figure's title.
         xlabel: What the values measure.
 
@@ -32,9 +33,16 @@ def bars(values: Mapping[str, float], title: str, xlabel: str) -> None:
         >>> lab.bars(sizes, "The size of one image", "bytes")
     """
     panel = _panel_with_rows(list(values), title, xlabel)
-    lengths = [float(value) for value in values.values()]
-    drawn = panel.barh(range(len(lengths)), lengths, height=0.6, color=BLUE)
-    panel.bar_label(drawn, [_format_number(length) for length in lengths], padding=4)
+    for row, value in enumerate(values.values()):
+        measured = np.atleast_1d(np.asarray(value, dtype=float))
+        median = float(np.median(measured))
+        panel.barh(row, median, height=0.6, color=SKY)
+        if len(measured) > 1:
+            y = row + np.linspace(-0.18, 0.18, len(measured))
+            panel.plot(measured, y, "o", color="black", markersize=3)
+            panel.set_xlabel(f"{xlabel} (bar and number: the median; dots: each measurement)")
+        end = (max(measured.max(), 0), row)
+        panel.annotate(_format_number(median), end, xytext=(7, 0), textcoords="offset points", va="center")
     panel.margins(x=0.12)
     plt.show()
 
