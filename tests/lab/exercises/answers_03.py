@@ -1,0 +1,97 @@
+import torch
+from torch.nn.functional import mse_loss
+
+
+def mirrored(points, total):
+    return points * torch.tensor([-1, 1]) + torch.tensor([total, 0])
+
+
+def mirrors_in_place(points, width):
+    points[..., 0] = width - 1 - points[..., 0]
+    return points
+
+
+def mirrors_one_face(points, width):
+    points = points.clone()
+    points[:, 0] = width - 1 - points[:, 0]
+    return points
+
+
+def partners(rename):
+    return lambda names: [names.index(rename(name)) for name in names]
+
+
+def other_side(name):
+    return name.replace("left", "right") if "left" in name else name.replace("right", "left")
+
+
+def flipper(move, dim=-1):
+    return lambda image, row, order: (image.flip(dim), move(row.view(-1, 2), order).flatten())
+
+
+def tuple_swaps(points, order):
+    points = mirrored(points, 11)
+    for a, b in enumerate(order):
+        if a < b:
+            points[a], points[b] = points[b], points[a]
+    return points
+
+
+ANSWERS = {
+    "03-mirror": (
+        lambda points, width: mirrored(points, width - 1),
+        {
+            "one pixel too far": mirrored,
+            "y as well": lambda points, width: width - 1 - points,
+            "changed a tensor": mirrors_in_place,
+            "not for a batch": mirrors_one_face,
+            "[..., 0]": lambda points, width: torch.stack([width - 1 - points[:, 0], points[:, 1]], 1),
+        },
+    ),
+    "03-partners": (
+        lambda names: torch.tensor(partners(other_side)(names)),
+        {
+            "left_eye is paired with itself": partners(
+                lambda n: n.replace("left", "right").replace("right", "left")
+            ),
+            "mouth_left_corner is paired with itself": partners(
+                lambda n: n if n[0] == "m" else other_side(n)
+            ),
+            "indices, not their names": lambda names: [other_side(name) for name in names],
+        },
+    ),
+    "03-flip": (
+        flipper(lambda points, order: mirrored(points, 11)[order]),
+        {
+            "y stayed behind": flipper(lambda p, order: torch.stack([11 - p[order, 0], p[:, 1]], 1)),
+            "slice backwards": lambda image, row, order: (image[..., ::-1], row),
+            "old names": flipper(lambda points, order: mirrored(points, 11)),
+            "not mirrored": flipper(lambda points, order: points[order]),
+            "one pixel too far": flipper(lambda points, order: mirrored(points, 12)[order]),
+            "around the height": flipper(lambda points, order: mirrored(points, 7)[order]),
+            "lesson 02": flipper(tuple_swaps),
+            "upside down": flipper(lambda points, order: points, dim=1),
+        },
+    ),
+    "03-loss": (
+        lambda p, t: ((p - t.nan_to_num()) * t.isfinite()).square().sum() / max(1, t.isfinite().sum()),
+        {
+            "loss is NaN": lambda p, t: ((p - t).square() * t.isfinite()).mean(),
+            "gradient holds NaN": lambda p, t: (p - t).square().nanmean(),
+            "with zeros": lambda p, t: mse_loss(p, t.nan_to_num()),
+            "all the coordinates": lambda p, t: ((p - t.nan_to_num()) * t.isfinite()).square().mean(),
+            "should be 0": lambda p, t: mse_loss(p[t.isfinite()], t[t.isfinite()]),
+            "backward()": lambda p, t: (
+                mse_loss(p[k], t[k]) if (k := t.isfinite()).any() else torch.tensor(0.0)
+            ),
+        },
+    ),
+    "03-quarter-turn": (
+        lambda points, width: mirrored(points, width - 1).flip(1),
+        {
+            "diagonal": lambda points, width: points.flip(1),
+            "one pixel": lambda points, width: mirrored(points, width).flip(1),
+            "clockwise": lambda points, width: mirrored(points.flip(1), width - 1),
+        },
+    ),
+}

@@ -1,0 +1,97 @@
+import itertools
+import random
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+from torchvision.transforms import v2
+
+
+def cropper(place, same=True):
+    def crops(image, mask, size, count):
+        def cut(x, places):
+            return torch.stack([x.narrow(-2, top, size).narrow(-1, left, size) for top, left in places])
+
+        first, second = ([place(*mask.shape, size) for _ in range(count)] for _ in range(2))
+        return cut(image, first), cut(mask, first if same else second)
+
+    return crops
+
+
+def anywhere(height, width, size):
+    return np.random.randint(height - size + 1), np.random.randint(width - size + 1)
+
+
+def remixer(labels_too=True, keep_last=True):
+    def remix(batches, group):
+        held = []
+        end_marker = [None] if keep_last else []
+        for batch in itertools.chain(batches, end_marker):
+            held += [batch] if batch else []
+            if held and (len(held) == group or batch is None):
+                x, y = (torch.cat(part) for part in zip(*held, strict=True))
+                order = torch.randperm(len(y))
+                yield from zip(
+                    x[order].chunk(len(held)), (y[order] if labels_too else y).chunk(len(held)), strict=True
+                )
+                held = []
+
+    return remix
+
+
+def restarts(batches, group):
+    while held := list(itertools.islice(batches, group)):
+        yield from remixer()(held, group)
+
+
+def cuts_with_torchvision(image, mask, size, count):
+    return default_collate([v2.RandomCrop(size)(image, mask) for _ in range(count)])
+
+
+def overshoots(image, mask, size, count):
+    tops = [random.randint(0, len(mask) - size + 1) for _ in range(count)]
+    return default_collate([(image[:, t : t + size, :size], mask[t : t + size, :size]) for t in tops])
+
+
+ANSWERS = {
+    "04-crops": (
+        cropper(anywhere),
+        {
+            "over the edge": overshoots,
+            "were not cut": cuts_with_torchvision,
+            "different places": cropper(anywhere, same=False),
+            "one place": cropper(lambda *_: (1, 1)),
+            "from the width": cropper(lambda height, width, size: anywhere(height, height, size)),
+            "upper limit": cropper(lambda height, width, size: anywhere(height, width, size + 1)),
+        },
+    ),
+    "04-fold": (
+        lambda x, m, y: (torch.cat(x.unbind(1)), torch.cat(m.unbind(1)), y.repeat(3)),
+        {
+            "B times": lambda x, m, y: (x.flatten(0, 1), m.flatten(0, 1), y.repeat_interleave(len(y))),
+            "alternate": lambda x, m, y: (x.flatten(0, 1), m.flatten(0, 1), y.repeat(3)),
+            "labels should have shape (6,)": lambda x, m, y: (x.flatten(0, 1), m.flatten(0, 1), y),
+        },
+    ),
+    "04-average": (
+        lambda model, x: sum(model(torch.cat(x.unbind(1))).softmax(-1).chunk(3)) / 3,
+        {
+            "before the softmax": lambda model, x: model(x.flatten(0, 1)).view(2, 3, -1).mean(1).softmax(1),
+            "averaged the pixels": lambda model, x: model(x.mean(1)).softmax(1),
+            "ran over the crops": lambda model, x: model(x.flatten(0, 1)).view(2, 3, -1).softmax(1).mean(1),
+            "were mixed": lambda model, x: model(x.flatten(0, 1)).softmax(1).view(3, 2, -1).mean(0),
+            "ran 2 times": lambda model, x: torch.stack([model(crops).softmax(1).mean(0) for crops in x]),
+            "Fold first": lambda model, x: model(x),
+        },
+    ),
+    "04-remix": (
+        remixer(),
+        {
+            "never ends": restarts,
+            "separately": remixer(labels_too=False),
+            "short group": remixer(keep_last=False),
+            "one image": lambda batches, group: batches,
+            "read all": lambda batches, group: remixer()(list(batches), group),
+        },
+    ),
+}
