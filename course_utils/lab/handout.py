@@ -22,7 +22,8 @@ import importlib.util
 import subprocess
 import sys
 
-if not all(map(importlib.util.find_spec, ["course_utils", "kornia", "matplotlib", "skimage", "psutil"])):
+_needed = ["course_utils", "kornia", "matplotlib", "skimage", "psutil", "ipywidgets"]
+if not all(map(importlib.util.find_spec, _needed)):
     _kept = [name for name in ("torch", "torchvision", "numpy") if importlib.util.find_spec(name)]
     _pins = [f"{{name}}=={{importlib.metadata.version(name)}}" for name in _kept]
     _course = {requirement}
@@ -45,6 +46,12 @@ _README = """\
 
 Begin with `00_start_here.ipynb`. In each exercise, replace the line `raise NotImplementedError` with your
 answer, and run the check below it. To hand a lesson in, save its notebook and send that one file.
+
+The checks remember what you have solved. To see how far you are, and where to go on, run
+`course-utils progress` in this folder.
+
+The [glossary](docs/glossary.md) explains the terms. The [cheat sheet](docs/cheat-sheet.md) has the course's
+bugs, their fixes and some quick tests on one page.
 
 `data/` shows the example files that the lessons read from the package, and credits every picture.
 """
@@ -114,6 +121,9 @@ def _files(solutions: bool, url: str | None) -> Iterator[tuple[Path, bytes]]:
         yield Path(solution.name), _serialize(blank, url)
         if solutions:
             yield Path("solutions", solution.name), _serialize(solved, url)
+    for page in material.REFERENCE_PAGES:
+        text = page.read_text(encoding="utf-8")
+        yield Path("docs", page.name), text.replace("](../notebooks/", "](../").encode()
     for path in sorted(material.DATA.rglob("*")):
         if path.is_file():
             yield "data" / path.relative_to(material.DATA), path.read_bytes()
@@ -140,6 +150,8 @@ def _load_learner_copy(path: Path, solved: Notebook) -> Notebook:
 def _is_untouched(cell: Notebook, solved: Notebook) -> bool:
     text = "".join(cell["source"])
     solved_text = "".join(solved["source"])
+    if solved["cell_type"] == "markdown":
+        return text == _one_folder_up(solved_text)
     if not material.is_exercise(solved):
         return text == solved_text
     if material.BLANK not in text:
@@ -149,8 +161,16 @@ def _is_untouched(cell: Notebook, solved: Notebook) -> bool:
     return re.fullmatch(".+".join(around_blanks), solved_text, re.DOTALL) is not None
 
 
+def _one_folder_up(text: str) -> str:
+    """Return the text with its links to `docs/` as they read from one folder higher."""
+    return re.sub(r"\]\(\.\./((?:\.\./)*docs/)", r"](\1", text)
+
+
 def _serialize(notebook: Notebook, url: str | None) -> bytes:
     """Return a notebook's file content. With a `url`, a cell that installs the course is put first."""
+    for cell in notebook["cells"]:
+        if cell["cell_type"] == "markdown":  # a course folder has no notebooks/ level
+            cell["source"] = _one_folder_up("".join(cell["source"])).splitlines(keepends=True)
     if url:
         requirement = json.dumps(f"course-utils[lessons] @ {url}", ensure_ascii=False)
         install_cell: dict[str, object] = {

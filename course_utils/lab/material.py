@@ -1,6 +1,9 @@
 """Where the notebooks and the example files are: inside the wheel, or beside the package in a clone."""
 
+import functools
 import json
+import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,15 @@ BLANK = "raise NotImplementedError  # replace this line with your answer"
 _HERE = Path(__file__).resolve().parent
 _ROOT = _HERE if (_HERE / "notebooks").is_dir() else _HERE.parents[1]
 DATA = _ROOT / "data"
+REFERENCE_PAGES = [_ROOT / "docs/glossary.md", _ROOT / "docs/cheat-sheet.md"]
+
+
+@dataclass(frozen=True)
+class Outline:
+    title: str
+    file_name: str
+    exercises: list[str]  # the ids, in order
+    optional: set[str]  # those that stand under a "Stretch" heading
 
 
 def data_file(name: str) -> Path:
@@ -30,6 +42,30 @@ def solutions() -> list[Path]:
     """The solved notebooks, in order, without the copies that Jupyter names `...-Copy1`."""
     found = (_ROOT / "notebooks" / "solutions").glob("[0-9][0-9]_*.ipynb")
     return sorted(path for path in found if path.stem[3:].isidentifier())
+
+
+@functools.cache
+def outlines() -> dict[str, Outline]:
+    """Each lesson's title and exercises, by its two-digit number."""
+    return {path.name[:2]: _outline(path) for path in solutions()}
+
+
+def _outline(path: Path) -> Outline:
+    texts = [(cell["cell_type"], "".join(cell["source"])) for cell in load(path)["cells"]]
+    _, first_cell = texts[0]
+    title = first_cell.splitlines()[0].partition("· ")[2]  # from "# 00 · Start here"
+    outline = Outline(title, path.name, exercises=[], optional=set())
+    heading = ""  # the latest one that introduces an exercise
+    for kind, text in texts:
+        if kind == "markdown":
+            heading = [heading, *re.findall(r"### (Exercise|Stretch)", text)][-1]
+            continue
+        for exercise in re.findall(r'lab\.check\(\s*"([\w-]+)"', text):
+            if exercise not in outline.exercises:
+                outline.exercises.append(exercise)
+                if heading == "Stretch":
+                    outline.optional.add(exercise)
+    return outline
 
 
 def learner_copy_of(solution: Path) -> Path:
