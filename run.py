@@ -1,6 +1,7 @@
 """Set up the course in .venv, then run it. Needs nothing but Python.
 
     python run.py lab         open the lessons in JupyterLab
+    python run.py progress    show what is solved, and where to go on
     python run.py quick       run the tests that start no other program
     python run.py test        run all the tests
     python run.py doctor      check the set-up
@@ -26,6 +27,7 @@ PYTEST = ["pytest", "--numprocesses=2", "--dist=worksteal"]
 # Each command is a list of modules to run, with their arguments.
 COMMANDS = {
     "lab": [DOCTOR, ["jupyterlab", "--notebook-dir=notebooks"]],
+    "progress": [["course_utils", "progress"]],
     "quick": [[*PYTEST, "-m", "not slow and not lessons"]],
     "test": [PYTEST],
     "doctor": [DOCTOR],

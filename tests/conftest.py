@@ -14,6 +14,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # each test process has one core, and s
 search_path = [str(ROOT / "tests/startup"), os.environ.get("PYTHONPATH")]
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each new process would compile the package again
+os.environ["COURSE_UTILS_PROGRESS"] = "off"  # no test, and nothing that it starts, touches a learner's files
 matplotlib.use("agg")
 examples = 4 if INTERPRETED else 60
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=examples, database=None)

@@ -3,6 +3,7 @@
 import argparse
 import base64
 import io
+import os
 import time
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import nbformat
 import PIL.Image
 from nbclient import NotebookClient
 from nbformat import NotebookNode
+
+from course_utils.lab import outcomes
 
 from . import lessons
 
@@ -28,7 +31,7 @@ def build(source: Path) -> None:
         coalesce_streams=True,
         store_widget_state=False,
         resources={"metadata": {"path": lessons.solution_path(source).parent}},
-    ).execute()
+    ).execute(env=os.environ | {outcomes.SWITCH: "off"})
     solved.metadata = metadata  # without this machine's Python version
     solved = lessons.without_tests(solved)
     code_cells = [cell for cell in solved.cells if cell.cell_type == "code"]

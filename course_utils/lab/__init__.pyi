@@ -1,6 +1,5 @@
 from .checkup import doctor as doctor
 from .exercises import check as check
-from .exercises import summary as summary
 from .launching import torchrun as torchrun
 from .material import data_file as data_file
 from .plots import diagrams as diagrams
@@ -21,6 +20,8 @@ from .samples.photos import stereo_pair as stereo_pair
 from .samples.photos import tiles as tiles
 from .samples.scenes import scene as scene
 from .samples.scenes import scenes as scenes
+from .standing import overview as overview
+from .standing import summary as summary
 from .training import fit as fit
 from .training import landmark_net as landmark_net
 from .training import segmentation_net as segmentation_net

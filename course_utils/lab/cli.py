@@ -11,6 +11,7 @@ from typing import Any
 from .. import __version__
 from .checkup import doctor
 from .handout import init
+from .standing import overview
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -34,6 +35,11 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("doctor", help="check the set-up, and say how to mend what fails")
     command.set_defaults(run=doctor)
+
+    command = commands.add_parser("progress", help="show what is solved in each lesson, and where to go on")
+    command.set_defaults(run=_progress)
+    add = command.add_argument
+    add("folder", metavar="DIR", type=Path, nargs="?", default=Path(), help="a course folder (default: here)")
 
     command = commands.add_parser(
         "init",
@@ -79,6 +85,11 @@ def _parser() -> argparse.ArgumentParser:
         help="for one process (default: a share of what is free)",
     )
     return parser
+
+
+def _progress(folder: Path) -> bool:
+    overview(folder)
+    return True
 
 
 def _grade(**options: Any) -> bool:

@@ -17,18 +17,18 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
 from ..._core.rng import preserve_rng_state
+from .. import outcomes
+from ..outcomes import SYMBOLS, Status
 from ..running import seed_everything
 from ._judging import Mistake
 
-Status = Literal["solved", "wrong", "open"]
-_SYMBOLS = {"solved": "✓", "wrong": "✗", "open": "○"}
 _LIBRARY_PATHS = ("site-packages", "course_utils", sysconfig.get_path("stdlib"))
-_latest: dict[str, Status] = {}
+_latest = outcomes.latest
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Result:
 
 def check(exercise: str, answer: Any) -> Result:
     """Try an answer, and print what is right or wrong with it. An error in the answer is printed, not raised.
+
+    In a course folder the outcome is saved, for `summary` and `overview`.
 
     Args:
         exercise: The exercise's id, such as `"03-mirror"`.
@@ -69,8 +71,8 @@ def check(exercise: str, answer: Any) -> Result:
         known = list(judges(exercise[:2]) or judges())
         raise ValueError(f"There is no exercise {exercise!r}. Choose from {known}.")
     result = verdict(exercise, judge, answer)
-    _latest[exercise] = result.status
-    print(f"{_SYMBOLS[result.status]} {exercise}: {result.message}")
+    print(f"{SYMBOLS[result.status]} {exercise}: {result.message}")
+    outcomes.record(exercise, result.status)
     return result
 
 
@@ -94,23 +96,6 @@ def verdict(exercise: str, judge: Callable[[Any], str], answer: Any) -> Result:
     if multiprocessing.active_children():
         gc.collect()  # a traceback may hold a loader, whose workers should stop now
     return result
-
-
-def summary(lesson: str | None = None) -> None:
-    """Print the latest outcome of each exercise that has been checked in this notebook.
-
-    Example:
-        >>> from course_utils import lab
-        >>> result = lab.check("00-channels-last", lambda image: image.permute(1, 2, 0))
-        ✓ 00-channels-last: Every value moved with its dimension, and the picture is intact.
-        >>> lab.summary()
-        Solved ...
-          ✓ 00-channels-last...
-    """
-    solved = list(_latest.values()).count("solved")
-    print(f"Solved {solved} of {len(_latest)}.")
-    for exercise, status in _latest.items():
-        print(f"  {_SYMBOLS[status]} {exercise}")
 
 
 def judges(lesson: str = "") -> dict[str, Callable[[Any], str]]:

@@ -17,6 +17,8 @@ from typing import Any
 import psutil
 from jupyter_client.blocking.client import BlockingKernelClient
 
+from .. import outcomes
+
 # Every process that the kernel starts inherits this variable, so even a detached one can be found.
 _MARKER_VARIABLE = "COURSE_UTILS_SCRATCH"
 _POLL_SECONDS = 0.2
@@ -55,6 +57,7 @@ class Kernel:
         for name in (_MARKER_VARIABLE, "IPYTHONDIR", "TMPDIR", "TEMP", "TMP"):
             environment[name] = scratch
         environment.update(MPLBACKEND="agg", OMP_NUM_THREADS=str(limits.threads), PWD=str(self.folder))
+        environment[outcomes.SWITCH] = "off"
         if sys.platform != "win32":
             environment["JPY_PARENT_PID"] = str(os.getpid())  # the kernel exits if the grader is killed
         # The kernel chooses its ports and writes the file, so two that start together cannot collide.

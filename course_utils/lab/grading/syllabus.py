@@ -39,18 +39,13 @@ def lessons() -> dict[str, Lesson]:
 
 def _read_lesson(path: Path) -> Lesson:
     lesson = Lesson(path.stem, exercises={}, given={})
-    stretch = False  # whether the latest exercise heading was "Stretch"
+    optional = material.outlines()[lesson.number].optional
     for cell in material.load(path)["cells"]:
-        text = "".join(cell["source"])
-        if cell["cell_type"] == "markdown":
-            if "### Stretch" in text:
-                stretch = True
-            elif "### Exercise" in text:
-                stretch = False
-        elif cell["cell_type"] == "code" and not material.is_exercise(cell):
-            for statement in split(text):
+        if cell["cell_type"] == "code" and not material.is_exercise(cell):
+            for statement in split("".join(cell["source"])):
                 for name, answer in statement.checks:
                     if name not in lesson.exercises:
-                        lesson.exercises[name] = Exercise(name, answer, stretch, frozenset(lesson.given))
+                        code_above = frozenset(lesson.given)
+                        lesson.exercises[name] = Exercise(name, answer, name in optional, code_above)
                 lesson.given.setdefault(statement.code, statement)
     return lesson
