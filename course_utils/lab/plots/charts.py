@@ -37,13 +37,15 @@ def bars(values: Mapping[str, float | Sequence[float]], title: str, xlabel: str)
         measured = np.atleast_1d(np.asarray(value, dtype=float))
         median = float(np.median(measured))
         panel.barh(row, median, height=0.6, color=SKY)
+        label = _format_number(median)
         if len(measured) > 1:
+            label = f"median {label}"
             y = row + np.linspace(-0.18, 0.18, len(measured))
             panel.plot(measured, y, "o", color="black", markersize=3)
-            panel.set_xlabel(f"{xlabel} (bar and number: the median; dots: each measurement)")
+            panel.set_xlabel(f"{xlabel} (a dot for each measurement)")
         end = (max(measured.max(), 0), row)
-        panel.annotate(_format_number(median), end, xytext=(7, 0), textcoords="offset points", va="center")
-    panel.margins(x=0.12)
+        panel.annotate(label, end, xytext=(7, 0), textcoords="offset points", va="center")
+    panel.margins(x=0.25)
     plt.show()
 
 
