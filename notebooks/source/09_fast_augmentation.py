@@ -1,32 +1,33 @@
 # %% [markdown]
 # # 09 · Fast augmentation
 #
-# You rent a faster GPU, and an epoch takes exactly as long as before. A colleague says to use kornia,
-# another says `torch.compile`, and a third says that serious people use DALI. Each costs a day to try, and
-# any of them may speed up a part that was never slow.
+# You rent a faster GPU, and an epoch takes exactly as long as before. One colleague suggests kornia, another
+# `torch.compile`, and a third a different data loader. Each takes a day to try, and any of them may speed up
+# a part that was never slow.
 #
 # After this lesson you can:
 #
-# - find the stage that holds a training loop up, and predict what shortening it will gain;
+# - find the **bottleneck**, the stage that limits the speed of a training loop;
 # - say what kornia, vectorised torch, TorchScript and `torch.compile` accept, cost and gain;
-# - write a fused kernel with numba, and explain why it wins;
-# - choose between caching, fusing and a dedicated loader.
+# - write a fused kernel with numba, and explain why it is fast;
+# - choose between caching, fusing, more workers and a specialised loader.
 #
-# Every time in this lesson is measured as you run it, so your figures will differ from the stored ones.
-# Where the two disagree, believe yours.
+# The stored outputs come from two CPU cores and no GPU. Your times will differ, so trust your own figures.
 
 # %%
 import tempfile
 import time
 import warnings
+from functools import partial
 
 import kornia.augmentation as K
+import matplotlib.pyplot as plt
 import numba
 import numpy as np
 import PIL.Image
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader, Dataset, default_collate
 from torchvision.transforms import v2
 
 import course_utils as cu
@@ -34,46 +35,61 @@ from course_utils import augment as T
 from course_utils import lab
 
 lab.setup()
-torch.set_num_threads(1)  # what a DataLoader's worker has
+torch.set_num_threads(1)  # a DataLoader's worker also has one thread
 device = cu.default_device()
 print("device:", device)
 
 # %% [markdown]
 # ## Measure first
 #
-# Here is an ordinary pipeline. It decodes a JPEG file of 512 px, resizes it to 160, and then crops, flips,
-# brightens and normalises it. The network is tiny, so that a CPU gets through a step about as quickly as a
-# GPU does with a real one.
+# Here is an ordinary pipeline. It decodes a JPEG file and resizes it. The augmentation then crops, flips,
+# brightens and normalises the image.
 
 # %%
+SIDE = 160  # after resizing
+CROP = 128
+MEAN = [0.485, 0.456, 0.406]
+STD = [0.229, 0.224, 0.225]
+
 folder = tempfile.TemporaryDirectory()
-paths = lab.large_jpegs(folder.name, 512) * 16
-MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-
-
-def recipe(module):
-    steps = [module.RandomCrop(128), module.RandomHorizontalFlip(), module.ColorJitter(brightness=0.4)]
-    return module.Compose([*steps, module.ToDtype(torch.float32, scale=True), module.Normalize(MEAN, STD)])
+paths = lab.large_jpegs(folder.name, 512) * 16  # four photographs, repeated to make a batch of 64
 
 
 def decode(path):
     return v2.functional.pil_to_tensor(PIL.Image.open(path))
 
 
-resize, augment = v2.Resize(160), recipe(v2)
-net = nn.Sequential(nn.Conv2d(3, 8, 8, stride=8), nn.ReLU(), nn.Flatten(), nn.Linear(2048, 4)).to(device)
+resize = v2.Resize(SIDE)
+augment = v2.Compose(
+    [
+        v2.RandomCrop(CROP),
+        v2.RandomHorizontalFlip(),
+        v2.ColorJitter(brightness=0.4),
+        v2.ToDtype(torch.float32, scale=True),
+        v2.Normalize(MEAN, STD),
+    ]
+)
+
+# %% [markdown]
+# The network is tiny, to keep the lesson short. It says nothing about how long the step of your own model
+# takes. You will measure that at the end.
+
+# %%
+net = nn.Sequential(nn.Conv2d(3, 4, 8, stride=8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()).to(device)
 optimizer = torch.optim.SGD(net.parameters(), lr=1e-4)
 
 
 def step(images):
+    labels = torch.arange(len(images), device=device) % 4  # the number of the photograph
+    loss = nn.functional.cross_entropy(net(images), labels)
     optimizer.zero_grad()
-    nn.functional.cross_entropy(net(images), torch.arange(len(images), device=device) % 4).backward()
+    loss.backward()
     optimizer.step()
 
 
 # %% [markdown]
-# We run each stage on its own, on the output of the one before. `lab.time_ms` warms up, lets the jobs take
-# turns, and reports medians.
+# We time each stage alone, on the output of the stage before it. `lab.timings` warms up and synchronises as
+# in lesson 08, and measures several rounds.
 #
 # > **Predict.** Which of the six stages takes longest?
 
@@ -81,32 +97,68 @@ def step(images):
 decoded = [decode(path) for path in paths]
 resized = [resize(image) for image in decoded]
 augmented = [augment(image) for image in resized]
-batch = default_collate(augmented)
-arrived = batch.to(device)
+collated = default_collate(augmented)
+copied = collated.to(device)
 
 stages = {
     "decode": lambda: [decode(path) for path in paths],
     "resize": lambda: [resize(image) for image in decoded],
     "augment": lambda: [augment(image) for image in resized],
     "collate": lambda: default_collate(augmented),
-    "copy": lambda: batch.to(device),
-    "step": lambda: step(arrived),
+    f"copy to {device.type}": lambda: collated.to(device),
+    f"step on {device.type}": lambda: step(copied),
 }
-lab.bars(lab.time_ms(stages, rounds=5), "The stages of one batch of 64", "milliseconds")
+times = lab.timings(stages, rounds=5)
+
+totals = np.sum(list(times.values()), axis=0)  # one total for each round
+shares = {name: 100 * np.array(times[name]) / totals for name in stages}
+# ALT: A bar for each of six stages, with its share of the time. Decoding takes more than half, augmenting
+#   and resizing follow, and collating, copying and the step are short.
+lab.bars(shares, "The stages of one batch", "% of the time")
 
 # %% [markdown]
-# Expect decoding to lead. If it does, an augmentation that took no time at all would remove only its own
-# bar. Without a GPU the copy is free, since there is nowhere to copy to.
+# In the stored figure, decoding takes most of the time. An augmentation that took no time at all would
+# remove only its own bar. The copy is free there, because without a GPU there is nowhere to copy to.
 #
-# With workers the bars do not simply add up. The workers make batches side by side, *while* the loop trains
-# on an earlier one. It is an assembly line, and its slowest station sets the pace.
+# With [workers](../docs/glossary.md#worker), the times do not simply add up. Workers make new batches while
+# the loop trains on an earlier one. The next cell simulates this, with one core for each worker.
+#
+# > **Change this.** Imagine a faster GPU, and lower `step_ms` from 60 to 20. Does the time in the title
+# > change? Then find out how many `workers` you need before it does.
+
+
+# %%
+def draw_timeline(workers=2, step_ms=60, making_ms=200):
+    _, panel = plt.subplots(figsize=(9, 3))
+    starts = []
+    loop_is_free = 0
+    for batch in range(4 * workers):
+        turn, worker = divmod(batch, workers)
+        ready = (turn + 1) * making_ms
+        start = max(ready, loop_is_free)  # a step needs its batch, and the end of the step before
+        loop_is_free = start + step_ms
+        starts.append(start)
+        panel.barh(worker, making_ms, left=ready - making_ms, color="C1", edgecolor="white")
+        panel.barh(workers, step_ms, left=start, color="C0", edgecolor="white")
+    names = [f"worker {worker} makes a batch" for worker in range(workers)]
+    panel.set_yticks(range(workers + 1), [*names, "the loop trains"])
+    panel.set_xlabel("time (ms)")
+    panel.invert_yaxis()
+    last_turn = starts[-1] - starts[-1 - workers]
+    plt.suptitle(f"Simulated: on average, a step starts every {last_turn / workers:.0f} ms")
+    plt.show()
+
+
+# ALT: A timeline. Two workers make batches without a pause, while the training loop below them takes two
+#   short steps and then waits for the next batches.
+lab.explore(draw_timeline, workers=(1, 8, 1), step_ms=(10, 150, 10))
 
 # %% [markdown]
 # ### Exercise 1 · The pace of a loop
 #
-# One process needs `making` milliseconds to make a batch, and the loop needs `using` to train on it. Return
-# the milliseconds from one step to the next, for any number of `workers` including 0. Assume that each
-# worker has a core to itself.
+# One process needs `making` milliseconds to make a batch, and the loop needs `using` milliseconds to train
+# on it. Return the average milliseconds from one step to the next, for any number of `workers`, including 0.
+# Assume that each worker has a core to itself.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -114,7 +166,7 @@ lab.bars(lab.time_ms(stages, rounds=5), "The stages of one batch of 64", "millis
 #
 # <details><summary>Hint 2</summary>
 #
-# Things that happen in turn add up. Of things that happen at once, only the longest counts.
+# Times add up when things happen in turn. When they happen at once, only the longest counts.
 #
 # </details>
 # </details>
@@ -123,146 +175,203 @@ lab.bars(lab.time_ms(stages, rounds=5), "The stages of one batch of 64", "millis
 # %% tags=["exercise"]
 def pace(making, using, workers):
     # BEGIN SOLUTION
-    return max(making / workers, using) if workers else making + using
+    if workers == 0:
+        return making + using  # one process does both, in turn
+    between_batches = making / workers
+    # The workers and the loop run at the same time, so the slower of them decides.
+    return max(between_batches, using)
     # END SOLUTION
 
 
 # %%
-if lab.check("09-pace", pace):
-    lab.curves(
-        {f"a step of {using} ms": [pace(200, using, n) for n in range(9)] for using in (60, 15)},
-        "A faster GPU, when a batch takes 200 ms to make",
-        "workers",
-        "ms for each iteration",
-    )
+lab.check("09-pace", pace)
 
 # %% [markdown]
-# With one to three workers, a step of 60 ms and a step of 15 ms give the same pace. That is the faster GPU
-# that changed nothing.
+# ## Cache what is not random
 #
-# ## Do not repeat what is not random
-#
-# Decoding and resizing give the same result in every epoch. If the results fit in memory, do them once.
+# Decoding and resizing give the same result in every epoch. If the results fit in memory, compute them once
+# and keep them. This is called **caching**.
 
 # %%
-images = torch.stack(resized)
-for name, count in {"50,000": 50_000, "1.3 million": 1_300_000}.items():
-    size = count * images[0].nbytes / 1e9
-    print(f"{name} images of 160 px: {size:.0f} GB as uint8, {4 * size:.0f} GB as floats")
+images = torch.stack(resized)  # our cache
+for count in (50_000, 1_300_000):
+    gigabytes = count * images[0].nbytes / 1e9
+    print(f"{count:,} images of {SIDE} px: {gigabytes:.0f} GB as uint8, {4 * gigabytes:.0f} GB as floats")
 
 # %% [markdown]
-# So cache `uint8`, in one array that workers can share (lesson 05), or in a memory-mapped file if it is too
-# large. Cache only up to the first random step: a cached crop is the same crop for ever. Now the
-# augmentation is the longest bar that is left.
+# So cache `uint8`, in one array that workers can share (lesson 05). Cache only up to the first random step,
+# because a cached crop is the same crop for ever.
 #
-# ## One change at a time
+# ## Ways to augment a batch
 #
-# Our baseline is the loop, and the first challenger is kornia, which works on whole batches of floats.
+# With a cache, most of the remaining work is augmentation. We will collect several ways to do it, and then
+# time them together. The first is torchvision in a loop. The second is kornia, which takes batches of floats.
 
 # %%
-kornia_recipe = nn.Sequential(
-    K.RandomCrop((128, 128)), K.RandomHorizontalFlip(), K.ColorJitter(0.4), K.Normalize(MEAN, STD)
+kornia_augment = nn.Sequential(
+    K.RandomCrop((CROP, CROP)),
+    K.RandomHorizontalFlip(),
+    K.ColorJitter(brightness=0.4),
+    K.Normalize(MEAN, STD),
 )
-race = {
-    "v2 in a loop": lambda: torch.stack([augment(image) for image in images]),
-    "kornia": lambda: kornia_recipe(images / 255),
+
+
+def one_by_one(transform, images):
+    return torch.stack([transform(image) for image in images])
+
+
+ways = {
+    "v2 in a loop": partial(one_by_one, augment),
+    "kornia": lambda images: kornia_augment(images / 255),
 }
 
 # %% [markdown]
-# The second is vectorised torch, as in lesson 08. We draw the parameters in one function and apply them in
-# another. That lets us give the *same* parameters to torchvision and to each version that we write, and
-# compare the pixels. A fast result is worth nothing until it is known to be right.
+# ### Vectorised torch
 #
-# `gather` picks along one dimension, with other indices for each image: first its 128 rows, then its 128
-# columns. For a flip, the columns are listed backwards.
+# The third way is [vectorised](../docs/glossary.md#vectorisation): each operation handles the whole batch,
+# as in lesson 08. We draw the parameters in one function and apply them in another, so that we can give the
+# same parameters to torchvision and compare the pixels.
 
 
 # %%
-def draw(count):
-    tops, lefts = torch.randint(33, (2, count))
-    return tops, lefts, torch.rand(count) < 0.5, 0.6 + 0.8 * torch.rand(count)
+def draw_parameters(images):
+    count = len(images)
+    tops = torch.randint(SIDE - CROP + 1, (count,), device=images.device)
+    lefts = torch.randint(SIDE - CROP + 1, (count,), device=images.device)
+    flips = torch.rand(count, device=images.device) < 0.5
+    factors = 0.6 + 0.8 * torch.rand(count, device=images.device)  # for the brightness
+    return tops, lefts, flips, factors
 
 
-def vectorised(images, tops, lefts, flips, factors, mean, std):
-    count, steps = images.shape[0], torch.arange(128)
-    ys, xs = tops[:, None] + steps, lefts[:, None] + torch.where(flips[:, None], 127 - steps, steps)
-    rows = images.gather(2, ys.view(count, 1, 128, 1).expand(-1, 3, -1, 160))
-    crops = rows.gather(3, xs.view(count, 1, 1, 128).expand(-1, 3, 128, -1))
-    bright = (crops.float() / 255 * factors.view(count, 1, 1, 1)).clamp(0, 1)
+# %% [markdown]
+# A slice would cut every image at the same place.
+# [`gather`](https://docs.pytorch.org/docs/stable/generated/torch.gather.html) accepts different indices for
+# each image. We use it to pick the rows, and then the columns. For a flip, we list the columns backwards.
+
+
+# %%
+def vectorised(images, tops, lefts, flips, factors, mean, std, crop: int):
+    count, channels, _, width = images.shape
+    forwards = torch.arange(crop, device=images.device)
+    backwards = crop - 1 - forwards
+    rows = tops[:, None] + forwards
+    columns = lefts[:, None] + torch.where(flips[:, None], backwards, forwards)
+
+    strips = images.gather(2, rows.view(count, 1, crop, 1).expand(count, channels, crop, width))
+    crops = strips.gather(3, columns.view(count, 1, 1, crop).expand(count, channels, crop, crop))
+
+    floats = crops.float() / 255
+    bright = (floats * factors.view(count, 1, 1, 1)).clamp(0, 1)
     return (bright - mean.view(3, 1, 1)) / std.view(3, 1, 1)
 
 
-mean, std, params = torch.tensor(MEAN), torch.tensor(STD), draw(64)
-expected = []
-for image, top, left, flip, factor in zip(images / 255, *(p.tolist() for p in params), strict=True):
-    image = v2.functional.crop(image, top, left, 128, 128)
-    image = v2.functional.adjust_brightness(image.flip(-1) if flip else image, factor)
-    expected.append(v2.functional.normalize(image, MEAN, STD))
-expected = torch.stack(expected)
-
-assert torch.allclose(vectorised(images, *params, mean, std), expected, atol=1e-4)
-race["vectorised torch"] = lambda: vectorised(images, *draw(64), mean, std)
-
 # %% [markdown]
-# The third is TorchScript, the older of torch's two compilers. It takes a subset of Python, and torch has
-# deprecated it, but you will meet it in existing code. It refuses our v2 pipeline and accepts plain tensor
-# code.
-#
-# > **Predict.** Put these four in order of speed.
+# A fast result is useless unless it is right. So we compute the expected pixels once with torchvision, and
+# compare our own versions with them.
 
 # %%
-warnings.filterwarnings("ignore", message=".*torch.jit.script.*")
+mean = torch.tensor(MEAN)
+std = torch.tensor(STD)
+parameters = draw_parameters(images)
+
+
+def with_torchvision(image, top, left, flip, factor):
+    image = v2.functional.crop(image / 255, int(top), int(left), CROP, CROP)
+    if flip:
+        image = v2.functional.horizontal_flip(image)
+    image = v2.functional.adjust_brightness(image, float(factor))
+    return v2.functional.normalize(image, MEAN, STD)
+
+
+expected = torch.stack([with_torchvision(*sample) for sample in zip(images, *parameters, strict=True)])
+
+
+def compare(result):
+    print("the same pixels as torchvision:", torch.allclose(result, expected, atol=1e-4))
+
+
+compare(vectorised(images, *parameters, mean, std, CROP))
+
+# %% tags=["test"]
+assert torch.allclose(vectorised(images, *parameters, mean, std, CROP), expected, atol=1e-4)
+
+# %% [markdown]
+# The other ways draw new parameters in every call. To be fair, ours must do so too.
+
+
+# %%
+def with_new_draws(function, images):
+    drawn = draw_parameters(images)
+    return function(images, *drawn, mean.to(images.device), std.to(images.device), CROP)
+
+
+ways["vectorised torch"] = partial(with_new_draws, vectorised)
+
+# %% [markdown]
+# ### TorchScript
+#
+# TorchScript is the older of torch's two compilers. It runs a function without Python, but accepts only a
+# part of the language. It is deprecated, though you will find it in existing code.
+
+# %%
+warnings.filterwarnings("ignore", message=".*torch.jit.script.*")  # the warning that it is deprecated
 try:
     torch.jit.script(nn.Sequential(*augment.transforms))
 except Exception:
-    print("TorchScript refuses the v2 pipeline.")
+    print("TorchScript refuses the v2 pipeline, so we give it our tensor code.")
 
 scripted = torch.jit.script(vectorised)
-assert torch.allclose(scripted(images, *params, mean, std), expected, atol=1e-4)
-race["TorchScript"] = lambda: scripted(images, *draw(64), mean, std)
-lab.bars(lab.time_ms(race), "Augmenting 64 images on one CPU thread", "milliseconds")
+ways["TorchScript"] = partial(with_new_draws, scripted)
 
 # %% [markdown]
-# If you expected the batched versions to be ten times as fast as the loop, you are in good company. They
-# did remove Python's overhead, and so does TorchScript. But at this size, Python was only a part of the
-# cost.
-#
 # ## Passes over memory
 #
-# Each tensor operation reads its whole input and writes a whole new tensor before the next one begins. Let
-# us list the large ones that `vectorised` makes.
+# Vectorising and TorchScript reduce the time spent in Python. There is a second cost. Inside a
+# `TorchFunctionMode`, every call to torch goes through one method of ours, so we can record the memory that
+# each operation writes.
+#
+# > **Predict.** The result of `vectorised` takes 13 MB. How many megabytes does the function write in all?
 
 
 # %%
-class Ledger(torch.overrides.TorchFunctionMode):
+class Recorder(torch.overrides.TorchFunctionMode):
     def __init__(self):
         self.megabytes = {}
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **kwargs or {})
-        if isinstance(result, torch.Tensor) and result._base is None and result.nbytes > 1e6:  # not a view
-            self.megabytes[f"{len(self.megabytes) + 1}. {function.__name__}"] = result.nbytes / 1e6
+        result = function(*args, **(kwargs or {}))
+        is_large = torch.is_tensor(result) and result.numel() >= expected.numel()
+        if is_large and function.__name__ != "expand":  # expand makes a view, and writes nothing
+            name = f"{len(self.megabytes) + 1}. {function.__name__}"
+            self.megabytes[name] = result.nbytes / 1e6
         return result
 
 
-with Ledger() as ledger:
-    vectorised(images, *params, mean, std)
-lab.bars(ledger.megabytes, "Every operation writes a new batch", "MB written")
-print(f"{sum(ledger.megabytes.values()):.0f} MB written for a result of {expected.nbytes / 1e6:.0f} MB")
+with Recorder() as recorder:
+    vectorised(images, *parameters, mean, std, CROP)
+print(f"{sum(recorder.megabytes.values()):.0f} MB written for a result of {expected.nbytes / 1e6:.0f} MB")
+# ALT: Eight bars, one for each operation. The two gathers write a few megabytes each, and each of the six
+#   operations on floats writes as much as the whole result.
+lab.bars(recorder.megabytes, "The operations of the vectorised version", "MB written")
+
+# %% tags=["test"]
+assert list(recorder.megabytes.values()).count(expected.nbytes / 1e6) == 6
+assert len(recorder.megabytes) == 8
 
 # %% [markdown]
-# A core's own cache holds a megabyte or two. Each of these tensors has left it by the time the next
-# operation reads it, and fresh memory must first be mapped by the operating system. The arithmetic is the
-# least of it. This is why the loop holds up so well: one image *does* stay in the cache.
+# Each operation reads a whole batch and writes a new one. That is one **pass** over memory. A core has a
+# small, fast memory of its own, the **CPU cache**, which holds about a megabyte. One image fits there, but
+# our batch does not, so every pass must wait for slower memory.
 #
-# The cure is to **fuse** the steps: read a pixel, do everything to it, and write it once. Some fusing needs
-# only algebra.
+# The remedy is [fusion](../docs/glossary.md#kernel-fusion): read a pixel, apply all the steps to it, and
+# write it once. Some fusion needs only algebra.
 
 # %% [markdown]
 # ### Exercise 2 · Three passes in one
 #
-# Converting and normalising computes `(x / 255 - mean) / std`. Return `(gain, offset)` such that
-# `x * gain + offset` is the same. `mean` and `std` are tensors of shape `(3,)`.
+# Converting and normalising computes `(x / 255 - mean) / std`, in three passes. `torch.addcmul` computes
+# `x * gain + offset` in one. Return the `(gain, offset)` that give the same result. `mean` and `std` are
+# tensors of shape `(3,)`, and the check uses other values than the lesson.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -274,96 +383,120 @@ print(f"{sum(ledger.megabytes.values()):.0f} MB written for a result of {expecte
 # %% tags=["exercise"]
 def fold(mean, std):
     # BEGIN SOLUTION
-    return 1 / (255 * std), -mean / std
+    # (x / 255 - mean) / std equals x / (255 * std) - mean / std.
+    gain = 1 / (255 * std)
+    offset = -mean / std
+    return gain, offset
     # END SOLUTION
 
 
 # %%
 if lab.check("09-fold", fold):
-    x, gain, offset = images.float(), *(value.view(3, 1, 1) for value in fold(mean, std))
-    ways = {
-        "(x / 255 - mean) / std": lambda: (x / 255 - mean.view(3, 1, 1)) / std.view(3, 1, 1),
-        "x * gain + offset": lambda: x * gain + offset,
-        "addcmul(offset, x, gain)": lambda: torch.addcmul(offset, x, gain),
+    gain, offset = fold(mean, std)
+    gain = gain.reshape(3, 1, 1)
+    offset = offset.reshape(3, 1, 1)
+    x = images.float()
+    formulas = {
+        "three: (x / 255 - mean) / std": lambda: (x / 255 - mean.view(3, 1, 1)) / std.view(3, 1, 1),
+        "two: x * gain + offset": lambda: x * gain + offset,
+        "one: addcmul(offset, x, gain)": lambda: torch.addcmul(offset, x, gain),
     }
-    lab.bars(lab.time_ms(ways), "One result in three passes, two, and one", "milliseconds")
+    # ALT: The times of three formulas with the same result, with a dot for each round. addcmul, which makes
+    #   one pass, has the shortest bar.
+    lab.bars(lab.timings(formulas), "The same result in three, two and one passes", "milliseconds")
 
 # %% [markdown]
-# `torch.addcmul` multiplies and adds in one operation. Expect the time to fall with the number of passes.
-# But torch has few such ready-made pairs, and none for a crop, a flip and a clamp.
-#
 # ## A compiler that fuses
 #
-# `torch.compile` traces a function and writes C++ in which the steps share one loop, or Triton code on a
-# GPU. It needs a C++ compiler, and the first call can take half a minute. torch keeps the result on disk,
-# so it takes a few seconds if you run this notebook again.
+# torch has no ready-made operation for a crop, a flip and a clamp together.
+# [`torch.compile`](https://docs.pytorch.org/docs/stable/generated/torch.compile.html) writes one. It records
+# the operations of a function, and generates a [kernel](../docs/glossary.md#kernel): a compiled loop over the
+# pixels. On a CPU it needs a C++ compiler, and the first call can take half a minute.
 
 # %%
-compiled, start = torch.compile(vectorised), time.perf_counter()
+start = time.perf_counter()
 try:
-    result = compiled(images, *params, mean, std)
+    compiled = torch.compile(vectorised)
+    result = compiled(images, *parameters, mean, std, CROP)
 except RuntimeError:
-    print("torch.compile does not work here, so it sits out. Usually a C++ compiler is missing.")
+    print("torch.compile does not work here, so we leave it out. Usually a C++ compiler is missing.")
 else:
     print(f"the first call took {time.perf_counter() - start:.1f} s")
+    compare(result)
+    ways["torch.compile"] = partial(with_new_draws, compiled)
+
+# %% tags=["test"]
+if "torch.compile" in ways:
     assert torch.allclose(result, expected, atol=1e-4)
-    race["torch.compile"] = lambda: compiled(images, *draw(64), mean, std)
 
 # %% [markdown]
-# It worked because we had already done the hard part, and written the augmentation as tensor code with no
-# decision in Python. A v2 transform draws a number and *branches* on it, which breaks the trace into
-# pieces. A new input size also means compiling again, and each spawned worker loads the compiler anew.
+# Our function suits the compiler because it has no `if` on a tensor's value. Such an `if`, as in v2's random
+# flip, splits the recording into pieces that cannot be fused. A new input size can also mean compiling again.
 #
 # ## A kernel of your own
 #
-# You can write that one loop yourself. numba compiles a Python function over NumPy arrays into machine
-# code, so plain loops become fast. The FFCV loader builds its augmentations this way. Here is brightness
-# and normalisation for a batch, in a single pass. A `uint8` pixel has only 256 possible values, so we work
-# out the answer for each of them in advance, and the kernel only looks it up.
+# [numba](https://numba.readthedocs.io/en/stable/user/5minguide.html) compiles Python loops over NumPy arrays
+# into machine code, so you can write the kernel yourself. The FFCV data loader builds its augmentations this
+# way.
+#
+# We begin with brightness and normalisation. A `uint8` pixel has only 256 possible values, so we compute the
+# result for each value in advance. The kernel then only reads this **lookup table**.
 
 
 # %%
 def make_tables(factors):
     """tables[b, c, v] is what the value v becomes in channel c of image b."""
-    bright = (torch.arange(256) / 255 * factors.view(-1, 1, 1)).clamp(0, 1)
-    return ((bright - mean[:, None]) / std[:, None]).numpy()
+    values = torch.arange(256) / 255
+    bright = (values * factors.view(-1, 1, 1)).clamp(0, 1)
+    tables = (bright - mean.view(3, 1)) / std.view(3, 1)
+    return tables.numpy()
 
 
 @numba.njit
 def look_up(images, tables, out):
-    count, channels, height, width = out.shape
+    count, channels, height, width = images.shape
     for b in range(count):
         for c in range(channels):
             for y in range(height):
-                for x in range(width):
-                    out[b, c, y, x] = tables[b, c, images[b, c, y, x]]
+                for x in range(width):  # innermost, because neighbours along x are neighbours in memory
+                    value = images[b, c, y, x]
+                    out[b, c, y, x] = tables[b, c, value]
 
 
-out = np.empty((3, 3, 160, 160), np.float32)
-look_up(lab.photo("cat", 160).repeat(3, 1, 1, 1).numpy(), make_tables(torch.tensor([0.6, 1, 1.4])), out)
-pictures = torch.from_numpy(out) * std.view(3, 1, 1) + mean.view(3, 1, 1)
-lab.show(dict(zip(["0.6", "1.0", "1.4"], pictures, strict=True)), "One kernel, a table for each image")
+# %%
+factors = [0.6, 1.0, 1.4]
+cats = lab.photo("cat", 160).repeat(len(factors), 1, 1, 1)
+out = np.empty(cats.shape, np.float32)
+look_up(cats.numpy(), make_tables(torch.tensor(factors)), out)
+
+pictures = torch.from_numpy(out) * std.view(3, 1, 1) + mean.view(3, 1, 1)  # undo the normalisation
+panels = {f"factor {factor}": picture for factor, picture in zip(factors, pictures, strict=True)}
+# ALT: Three copies of a cat's face: darker, unchanged and brighter.
+lab.show(panels, "One call of the kernel, with a table for each image")
 
 # %% [markdown]
-# The innermost loop runs along x, where neighbours in the picture are neighbours in memory. And there is a
-# price: **numba checks no bounds**. A wrong index reads someone else's memory without an error. While you
-# write a kernel, use `@numba.njit(boundscheck=True)`.
+# Take care: **numba does not check indices**. A wrong index reads or writes other memory, often without an
+# error. While you develop a kernel, use `@numba.njit(boundscheck=True)`.
 
 # %% [markdown]
 # ### Exercise 3 · Crop, flip and look up
 #
-# A crop and a flip need no pass of their own, since they only change *where* a pixel is read. Fill `out`
-# with the crop of image `b` whose corner is at `tops[b]` and `lefts[b]`, mirrored if `flips[b]`, and looked
-# up in `tables`. The crop has the size of `out`. Crop first, then flip.
+# A crop and a flip need no pass of their own, because they only change *where* a pixel is read. For each
+# image `b`, take the crop whose top left corner is at row `tops[b]` and column `lefts[b]`. Mirror it from
+# left to right if `flips[b]` is true, look its values up in `tables`, and write them into `out`. Return
+# nothing.
+#
+# The crop has the size of `out`. Take all four sizes from `out.shape`, since the check uses other sizes than
+# the lesson.
 #
 # <details><summary>Hint 1</summary>
 #
-# Start from the four loops of `look_up`. Only the indices into `images` change.
+# Start from the four loops of `look_up`. Work out which row and column of `images` to read.
 #
 # <details><summary>Hint 2</summary>
 #
-# In a flipped crop, the first column of `out` comes from the crop's last one. Lesson 03 has the formula.
-# Apply it with the width of the *crop*, and then add the corner.
+# A crop of width 4 that starts at column 10 reads columns 10, 11, 12 and 13. Flipped, it reads 13, 12, 11
+# and 10.
 #
 # </details>
 # </details>
@@ -373,81 +506,173 @@ lab.show(dict(zip(["0.6", "1.0", "1.4"], pictures, strict=True)), "One kernel, a
 @numba.njit
 def fused(images, tops, lefts, flips, tables, out):
     # BEGIN SOLUTION
-    for b, c, y in np.ndindex(out.shape[:3]):
-        table, new = tables[b, c], out[b, c, y]
-        old = images[b, c, tops[b] + y, lefts[b] : lefts[b] + len(new)]
-        for x in range(len(new)):
-            new[len(new) - 1 - x if flips[b] else x] = table[old[x]]
+    count, channels, height, width = out.shape
+    for b in range(count):
+        for c in range(channels):
+            for y in range(height):
+                for x in range(width):
+                    # Mirror inside the crop first, and then move to the crop's corner.
+                    x_in_crop = width - 1 - x if flips[b] else x
+                    row = tops[b] + y
+                    column = lefts[b] + x_in_crop
+                    value = images[b, c, row, column]
+                    out[b, c, y, x] = tables[b, c, value]
     # END SOLUTION
 
 
 # %%
-def with_kernel(tops, lefts, flips, factors):
-    out = np.empty((len(images), 3, 128, 128), np.float32)
+def with_kernel(images, tops, lefts, flips, factors):
+    out = np.empty((len(images), 3, CROP, CROP), np.float32)
     fused(images.numpy(), tops.numpy(), lefts.numpy(), flips.numpy(), make_tables(factors), out)
     return torch.from_numpy(out)
 
 
+cpu_only = {}  # NumPy arrays cannot be on a GPU
 if lab.check("09-kernel", fused):
-    assert torch.allclose(with_kernel(*params), expected, atol=1e-4)
-    race["your numba kernel"] = lambda: with_kernel(*draw(64))
+    compare(with_kernel(images, *parameters))
+    cpu_only["your numba kernel"] = lambda images: with_kernel(images, *draw_parameters(images))
+
+# %% tags=["test", "needs-answers"]
+assert torch.allclose(with_kernel(images, *parameters), expected, atol=1e-4)
 
 # %% [markdown]
 # ## What `course_utils` adds
 #
-# A kernel like yours is fast and rigid: add a rotation, and you write it again. `course_utils.augment`
-# keeps the list of transforms. Each one only draws its parameters and describes its work, and compiled
-# kernels then take a few images through all the steps while they are still in the cache. The recipe is the
-# one that we began with, built from another module.
+# Your kernel does one job: to add a rotation, you must write it again. `course_utils.augment` takes a list of
+# transforms, as torchvision does. Its numba kernels take a few images through all the steps while they are
+# still in the CPU cache. On an NVIDIA GPU it uses kernels written in Triton, a language for GPU code.
 
 # %%
-pipeline = recipe(T)
-race["course_utils"] = lambda: pipeline(images)
-if device.type != "cpu":
-    on_device = images.to(device)
-    race[f"course_utils on {device.type}"] = lambda: pipeline(on_device)
-lab.bars(lab.time_ms(race), "The same 64 images, every way", "milliseconds")
+pipeline = T.Compose(
+    [
+        T.RandomCrop(CROP),
+        T.RandomHorizontalFlip(),
+        T.ColorJitter(brightness=0.4),
+        T.ToDtype(torch.float32, scale=True),
+        T.Normalize(MEAN, STD),
+    ]
+)
+ways["course_utils"] = pipeline
 
 # %% [markdown]
-# Look for two groups: those that pass over memory once, and those that do it for every step. Which of the
-# fused ones wins matters much less. On a CUDA device the same pipeline runs Triton kernels, and gets a bar
-# of its own. Like its numba kernels, they are compiled on first use and then kept on disk.
+# ## The race
 #
-# | Way | Accepts | Costs | Removes |
+# Every way now gets the same images on one CPU thread, which is what a worker has. If you have a GPU, every
+# way that can run there gets a second bar, with the images already on the GPU. Compare bars of the same
+# device.
+
+
+# %%
+def jobs_for(ways, images):
+    """Warm each way up on the device of these images, and return the jobs to time."""
+    jobs = {}
+    for name, way in ways.items():
+        label = f"{images.device.type}: {name}"
+        try:
+            for _ in range(3):  # the compilers do their work during the first few calls
+                way(images)
+        except RuntimeError as error:
+            print(f"{label} does not work here, so we leave it out. {error}")
+        else:
+            jobs[label] = partial(way, images)
+    return jobs
+
+
+# %% [markdown]
+# The GPU goes first, because TorchScript optimises a function for the first inputs that it sees, and on a GPU
+# it can fuse some steps. Compiling for a GPU can take another half minute.
+
+# %%
+jobs = {}
+if device.type != "cpu":
+    jobs |= jobs_for(ways, images.to(device))
+jobs |= jobs_for(ways | cpu_only, images)
+
+# %% [markdown]
+# > **Predict.** Vectorised torch replaces 64 calls with one. On the CPU, is it ten times as fast as the loop,
+# > three times as fast, or about the same?
+
+# %%
+# ALT: Times on one CPU thread, with a dot for each round. The v2 loop, kornia, vectorised torch and
+#   TorchScript have long bars. torch.compile, the numba kernel and course_utils have much shorter ones.
+lab.bars(lab.timings(jobs), f"Crop, flip, brighten and normalise {len(images)} images", "milliseconds")
+
+# %% tags=["test"]
+# Everyone in the race does the same job, on the device that its label names.
+with torch.random.fork_rng(devices=[0] if device.type == "cuda" else []):
+    for _label, _job in jobs.items():
+        _batch = _job()
+        assert (_batch.shape, _batch.dtype) == (expected.shape, torch.float32), _label
+        assert _label.startswith(f"{_batch.device.type}: "), _label
+        assert abs(float(_batch.mean()) - float(expected.mean())) < 0.3, _label
+assert all(f"cpu: {_name}" in jobs for _name in ways)
+for _place in {"cpu", device.type}:
+    _arguments = [_tensor.to(_place) for _tensor in (images, *parameters, mean, std)]
+    for _name in ("vectorised torch", "TorchScript", "torch.compile"):
+        if f"{_place}: {_name}" in jobs:
+            _function = ways[_name].args[0]
+            assert torch.allclose(_function(*_arguments, CROP).cpu(), expected, atol=1e-4), (_place, _name)
+
+# %% [markdown]
+# On the CPU, look for two groups. The loop, kornia, vectorised torch and TorchScript make a pass for each
+# step, and take broadly similar times. Vectorising saves time in Python, but it loses the CPU cache, which
+# the loop uses well. The fused ways are several times as fast. Where the dots of two bars overlap, the figure
+# does not show which is faster.
+#
+# The stored figure has no GPU bars, and its order need not hold on a GPU. There each operation has a fixed
+# cost to launch, which the loop pays for every image. Preparing the launches also limits `course_utils`: on
+# an NVIDIA H200 it [lost two of seven workloads](../docs/performance.md#on-a-gpu) to other libraries.
+#
+# | Way | It accepts | It costs | It saves |
 # |---|---|---|---|
-# | kornia | its own transforms, on floats | four times the bytes of `uint8` | the loop over images |
-# | vectorised torch | what indexing and broadcasting can say | a rewrite | the loop over images |
-# | TorchScript | a subset of Python | a rewrite; deprecated | what is left of Python |
-# | `torch.compile` | tensor code with no `if` on values | a slow first call | passes over memory |
-# | numba | loops over NumPy arrays | a kernel for each recipe | passes over memory |
+# | kornia | its own transforms | floats, four times the bytes of `uint8` | calls from Python |
+# | vectorised torch | indexing and broadcasting | a rewrite | calls from Python |
+# | TorchScript | a part of Python | a rewrite for a deprecated tool | more time in Python |
+# | `torch.compile` | tensor code, best with no `if` on values | a slow first call | passes over memory |
+# | numba | loops over NumPy arrays | a kernel for each pipeline | passes over memory |
 #
 # ## RandAugment for each sample
 #
-# RandAugment is the hard case for a batch, because each image takes different *operations*, not just
-# different amounts. Lesson 08 caught kornia choosing them once for the batch. A kernel has no such trouble:
-# it is a loop over images, and a loop can hold an `if`.
+# [RandAugment](https://docs.pytorch.org/vision/stable/generated/torchvision.transforms.v2.RandAugment.html)
+# gives each image two operations, chosen at random from fourteen. That is hard to vectorise, because the
+# images need different *operations*, and not only different amounts. A kernel can simply use an `if`.
 
 # %%
-cats = lab.photo("cat", 128).repeat(16, 1, 1, 1).to(device)
-lab.show(T.RandAugment(magnitude=15)(cats), "One call of RandAugment on sixteen copies of a cat")
+cats = lab.photo("cat", 128).repeat(16, 1, 1, 1)
+varied = T.RandAugment(magnitude=15)(cats)
+# ALT: Sixteen copies of a cat, changed in different ways: rotated, shifted, darkened or recoloured.
+lab.show(varied, "One call of RandAugment on sixteen copies of a cat")
 
-ours, theirs = T.RandAugment(), v2.RandAugment()
+# %% tags=["test"]
+assert len(varied.flatten(1).unique(dim=0)) >= 12
+
+# %% [markdown]
+# We race it by the same rules. The stored figure again shows only the CPU. kornia is left out because it
+# chooses its operations once for the whole batch (lesson 08), which is a different job.
+
+# %%
 policies = {
-    "v2 in a loop": lambda: torch.stack([theirs(image) for image in images]),
-    "course_utils": lambda: ours(images),
+    "v2 in a loop": partial(one_by_one, v2.RandAugment()),
+    "course_utils": T.RandAugment(),
 }
-lab.bars(lab.time_ms(policies), "RandAugment for each of 64 images, on the CPU", "milliseconds")
+jobs = {}
+if device.type != "cpu":
+    jobs |= jobs_for(policies, images.to(device))
+jobs |= jobs_for(policies, images)
+# ALT: Two bars for RandAugment on one CPU thread. The v2 loop takes several times as long as course_utils.
+lab.bars(lab.timings(jobs, rounds=5), f"RandAugment for each of {len(images)} images", "milliseconds")
 
 # %% [markdown]
 # ### Stretch · An operation for each sample, in plain torch
 #
-# Without a kernel, you can still loop over the *operations* instead of the images. Image `i` must go
-# through `operations[choices[i]]`. Each operation takes a batch. Call it at most once, on just the images
-# that chose it, and return a new batch in the original order.
+# Without a kernel, you can loop over the *operations* instead of the images. `operations` is a list of
+# functions that each take a batch and keep its shape. `choices` is a tensor of integers, and image `i` must
+# go through `operations[choices[i]]`. Call each operation at most once, on only the images that chose it.
+# Return a new batch in the original order, for any number of images and operations.
 #
 # <details><summary>Hint 1</summary>
 #
-# `choices == k` is a mask that selects rows, both for reading and for assigning.
+# `choices == k` is a mask that selects images, both for reading and for assigning.
 #
 # </details>
 
@@ -456,8 +681,11 @@ lab.bars(lab.time_ms(policies), "RandAugment for each of 64 images, on the CPU",
 def by_operation(images, choices, operations):
     # BEGIN SOLUTION
     result = torch.empty_like(images)
-    for number in choices.unique().tolist():
-        result[choices == number] = operations[number](images[choices == number])
+    for number, operation in enumerate(operations):
+        chosen = choices == number
+        if chosen.any():
+            # Assigning through the same mask puts each image back in its place.
+            result[chosen] = operation(images[chosen])
     return result
     # END SOLUTION
 
@@ -468,70 +696,100 @@ lab.check("09-by-operation", by_operation)
 # %% [markdown]
 # ## Back to the whole loop
 #
-# A faster stage counts only if the loop gets faster. `cu.profile` does our first measurement on a real
-# loader, inside its workers if it has any, and names the stage to shorten first.
+# A faster stage helps only if the whole loop gets faster. So we time one iteration: loading a batch,
+# augmenting it on the CPU, and the step.
 
 
 # %%
-class Files(torch.utils.data.Dataset):
-    def __init__(self, transform):
-        self.paths, self.transform = paths * 16, transform
+class Files(Dataset):
+    def __init__(self, paths, transform):
+        self.paths = paths
+        self.transform = transform
 
     def __len__(self):
         return len(self.paths)
 
     def __getitem__(self, index):
-        return self.transform(resize(decode(self.paths[index])))
+        image = resize(decode(self.paths[index]))
+        return self.transform(image)
 
 
-before = cu.profile(DataLoader(Files(augment), 64), step, batches=6)
+def iteration(dataset, batch_transform):
+    batch = next(iter(DataLoader(dataset, batch_size=len(images))))
+    step(batch_transform(batch).to(device))
 
-# %% tags=["nbval-ignore-output"]
-before
 
 # %% [markdown]
-# "Loading" is everything in `__getitem__`: the first three bars of our first figure together. Whatever the
-# loop does to a whole batch goes into `cu.profile` as a third argument, and is timed as a stage of its own.
-#
 # > **Predict.** We can fuse the augmentation, cache the resized images, or do both. Which single change
 # > gains more?
 
 # %%
-set_ups = {
-    "fused": (DataLoader(Files(nn.Identity()), 64), step, pipeline),
-    "cached": (DataLoader(cu.InMemoryDataset(images, augment), 64), step),
-    "cached and fused": (DataLoader(cu.InMemoryDataset(images), 64), step, pipeline),
+nothing = nn.Identity()
+versions = {
+    "as at the start": partial(iteration, Files(paths, augment), nothing),
+    "fused": partial(iteration, Files(paths, nothing), pipeline),
+    "cached": partial(iteration, cu.InMemoryDataset(images, augment), nothing),
+    "cached and fused": partial(iteration, cu.InMemoryDataset(images), pipeline),
 }
-after = {name: cu.profile(*set_ups[name], batches=6) for name in lab.progress(set_ups, "profiling")}
-lab.bars(
-    {f"{name}\n(longest: {p.bottleneck})": p.iteration for name, p in ({"at first": before} | after).items()},
-    "One iteration, with the training step",
-    "milliseconds",
-)
+# ALT: Four bars. Fusing alone shortens the iteration a little, caching shortens it to a fraction, and both
+#   together are much shorter again.
+lab.bars(lab.timings(versions, rounds=5), "One iteration, without workers", "milliseconds")
 
 # %% [markdown]
-# Fusing alone can remove only the small share that the augmentation had at first. After caching, the same
-# saving is a large share of what is left. Each fix moves the bottleneck, so measure again after each one,
-# and stop when it is the step.
+# Fusing alone can remove only the small share that the augmentation had in our first figure. After caching,
+# the same saving is most of what is left. Each fix moves the bottleneck, so measure again after each one.
 #
-# And if the images do not fit in memory, and decoding is still the longest bar?
+# ## When the images do not fit in memory
 #
-# - **More workers**, if there are idle cores. They cost memory, and bring the traps of lesson 05.
+# Without a cache, the first remedy is more workers. `cu.profile` times the stages of a real loader, inside
+# its workers too, and names the bottleneck. We use batches of 16 here, to save time.
+
+# %%
+files = cu.portable(Files(paths * 8, augment))
+profiles = {}
+for workers in lab.progress([1, 2, 4], "profiling"):
+    loader = DataLoader(files, batch_size=16, num_workers=workers)
+    profiles[workers] = cu.profile(loader, step, batches=12)
+
+# %% [markdown]
+# By Exercise 1, twice the workers should halve the time between steps, as long as the step is short.
+
+# %%
+making = [
+    profile.milliseconds["loading"] + profile.milliseconds["collating"] for profile in profiles.values()
+]
+lines = {
+    "between steps, measured": [profile.iteration for profile in profiles.values()],
+    "between steps, predicted": [making[0] / workers for workers in profiles],
+    "for one worker to make a batch": making,
+}
+# ALT: Three lines over one, two and four workers. The predicted time between steps keeps falling. The
+#   measured time levels off above it, while the time that a worker needs for a batch rises.
+lab.curves(lines, "More workers (one run of 12 batches each)", "workers", "milliseconds", x=list(profiles))
+
+# %% [markdown]
+# The formula assumed that **each worker has a core to itself**. The stored figure comes from two cores, and
+# the training loop needs one of them too. When processes share a core, each worker takes longer to make its
+# batch, so `making` grows and the gain stops. With enough idle cores, your measured line should stay near
+# the prediction.
+#
+# If you have no cores left, there are three more choices. We did not measure them here.
+#
 # - **Smaller files**, if you always shrink the images anyway. Convert them once.
-# - **FFCV**, if reading and decoding set the pace and you will train on this data many times. It has its own
-#   file format and its own transforms.
-# - **NVIDIA DALI**, if there are few cores for each GPU, so that the GPU should decode. It has its own
-#   pipeline language, needs an NVIDIA card, and takes some of that card's time.
+# - **FFCV**, if you will train on this data many times. It has its own file format and transforms.
+# - **NVIDIA DALI**, if there are few cores for each GPU. It decodes on an NVIDIA GPU, takes some of that
+#   GPU's time, and has its own way to describe a pipeline.
 #
-# `course_utils` does not make decoding any faster, so there FFCV and DALI can do what it cannot.
+# `course_utils` does not make decoding faster, so there FFCV and DALI can do what it cannot.
 
 # %% [markdown]
 # ## Key points
 #
-# - Measure every stage before you change one. With workers, the slowest station sets the pace.
+# - Measure every stage before you change one, and measure again afterwards.
+# - Workers and the loop run at the same time, so the slower of them decides. Workers need cores of their own.
 # - Cache what is not random, as `uint8`.
-# - On a CPU, batching by itself gains little. The cost is passes over memory, and fusing removes them.
-# - Draw the parameters apart from applying them, so that you can check a fast version against a slow one.
+# - On a CPU, vectorising alone gains little at this image size. Fusion removes the passes over memory.
+# - Keep drawing parameters separate from applying them, so that you can check a fast version.
 
 # %% [markdown]
 # ## Questions
@@ -545,13 +803,12 @@ lab.bars(
 #
 # </details>
 #
-# **2.** Why does vectorising gain far more on images of 32 px than on images of 512 px?
+# **2.** Would vectorising gain more on images of 32 px, or of 512 px?
 #
 # <details><summary>Answer</summary>
 #
-# It saves Python's overhead, which is the same for an image of any size. At 32 px that is nearly all the
-# cost, and the whole batch is small enough for the cache. At 512 px the pixels are the cost, and a batch of
-# them has to go through main memory at every step.
+# At 32 px. It saves time in Python, which is the same for any image size, and small images cost little else.
+# To see it, set `SIDE` to 40 and `CROP` to 32, and run the lesson again.
 #
 # </details>
 #
@@ -560,23 +817,27 @@ lab.bars(
 # <details><summary>Answer</summary>
 #
 # Gamma does, since a value's result depends on that value alone. Saturation mixes the three channels, so it
-# does not. Contrast does, but it blends with the image's mean, so one pass must measure that before the
-# table can be made.
+# does not. Contrast does, but it blends with the image's mean, so one pass must measure that first.
 #
 # </details>
 
 # %% [markdown]
 # ## Try it on your own data
 #
-# Put your own loader and training step in the call below, and read the last lines first. The step really
-# runs, so use a model that you do not mind training for a few more batches.
+# Put your own loader and training step in this cell, and read the last lines first. The step really runs, so
+# use a model that may be trained for a few more batches.
 
 # %% tags=["nbval-ignore-output"]
-my_loader = DataLoader(cu.portable(Files(augment)), 64, num_workers=2)
-print(cu.profile(my_loader, step, batches=8))
+my_loader = DataLoader(Files(paths, augment), batch_size=8)
+print(cu.profile(my_loader, step, batches=6))
+
+# %% [markdown]
+# ## Your progress
 
 # %%
-lab.summary()
+from course_utils import lab
+
+lab.summary("09")
 
 # %% [markdown]
 # Next: [10 Many devices](10_many_devices.ipynb).

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from ._judging import Mistake, call_on_copies, compare, is_close, require, require_tensor, require_tuple
 
+_LESSON_VALUES = "This uses the lesson's MEAN or STD, but the check has other values. Use the arguments."
+
 
 def pace(answer: Any) -> str:
     busy = {
@@ -24,7 +26,7 @@ def pace(answer: Any) -> str:
         compare(answer(200, 10, 0), 210, {}, alone)
     except ZeroDivisionError:
         raise Mistake(alone) from None
-    return "The slowest station sets the pace."
+    return "Without workers the times add up. With them, the slower side decides."
 
 
 def fold(answer: Any) -> str:
@@ -36,6 +38,7 @@ def fold(answer: Any) -> str:
         "The gain must divide by 255 as well.": 1 / std,
         "The gain must divide by std. Mind the brackets: 1 / 255 * std multiplies by it.": std / 255,
         "Return the gain first, and then the offset.": -mean / std,
+        _LESSON_VALUES: 1 / 255 / torch.tensor([0.229, 0.224, 0.225]),
     }
     compare(
         gain, 1 / 255 / std, wrong, "The gain is the factor of x once the bracket is multiplied out.", 1e-6
@@ -44,12 +47,52 @@ def fold(answer: Any) -> str:
         "The mean is divided by std too.": -mean,
         "The offset is added, so it needs a minus sign.": mean / std,
         "The mean is already on the scale 0 to 1, so 255 has no part in the offset.": -mean / std / 255,
+        _LESSON_VALUES: -torch.tensor([0.485, 0.456, 0.406]) / std,
     }
     compare(offset, -mean / std, wrong, "The offset is what the formula gives for x = 0.")
-    return "One multiplication and one addition, and a processor does both in one instruction."
+    return "One multiplication and one addition give the same result."
 
 
 def kernel(answer: Any) -> str:
+    try:
+        _try_small_sizes(answer)
+    except (Mistake, ValueError):
+        require(
+            not _is_right_at_the_lessons_sizes(answer),
+            "This is right for the lesson's sizes only, and the check uses other sizes. Take the numbers of "
+            "images, channels, rows and columns from `out.shape`.",
+        )
+        raise
+    return "One read and one write for each pixel."
+
+
+def _is_right_at_the_lessons_sizes(answer: Any) -> bool:
+    """Try a batch like the lesson's. Plain Python would take seconds, so compile, with checked indices."""
+    import numba
+
+    if not hasattr(answer, "py_func"):
+        return False
+    rng = np.random.default_rng(0)
+    images = rng.integers(256, size=(64, 3, 160, 160), dtype=np.uint8)
+    tables = rng.random((64, 3, 256), dtype=np.float32)
+    tops, lefts = rng.integers(33, size=(2, 64))
+    flips = rng.random(64) < 0.5
+    out = np.full((64, 3, 128, 128), np.nan, np.float32)
+    given = images.copy()
+    try:
+        numba.njit(boundscheck=True)(answer.py_func)(given, tops, lefts, flips, tables, out)
+    except Exception:
+        return False
+    for b, image in enumerate(images):
+        crop = image[:, tops[b] : tops[b] + 128, lefts[b] : lefts[b] + 128]
+        if flips[b]:
+            crop = crop[..., ::-1]
+        if not np.array_equal(out[b], np.take_along_axis(tables[b][:, None], crop, 2)):
+            return False
+    return np.array_equal(given, images)
+
+
+def _try_small_sizes(answer: Any) -> None:
     rng = np.random.default_rng(0)
     images = rng.integers(256, size=(3, 2, 7, 9), dtype=np.uint8)
     tables = rng.random((3, 2, 256), dtype=np.float32)
@@ -113,7 +156,6 @@ def kernel(answer: Any) -> str:
             f"NumPy, but no torch, and no helper without @numba.njit. It says: {reason}"
         ) from None
     require(is_close(compiled, flipped), "Compiled, the kernel gives another result than in Python.")
-    return "One read and one write for each pixel."
 
 
 def by_operation(answer: Any) -> str:

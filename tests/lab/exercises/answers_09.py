@@ -1,4 +1,5 @@
 import numba
+import numpy as np
 import torch
 
 
@@ -21,6 +22,16 @@ def compiled_kernel(images, tops, lefts, flips, tables, out):
                 for x in range(width):
                     column = width - 1 - x if flips[b] else x
                     out[b, c, y, x] = tables[b, c, images[b, c, tops[b] + y, lefts[b] + column]]
+
+
+def with_fixed_sizes(last_column):
+    @numba.njit
+    def fill(images, tops, lefts, flips, tables, out):
+        for b, c, y, x in np.ndindex(64, 3, 128, 128):
+            column = last_column - x if flips[b] else x
+            out[b, c, y, x] = tables[b, c, images[b, c, tops[b] + y, lefts[b] + column]]
+
+    return fill
 
 
 def needs_a_plain_helper(fill):
@@ -54,6 +65,7 @@ ANSWERS = {
             "divided by std too": lambda mean, std: (1 / 255 / std, -mean),
             "gain first": lambda mean, std: (-mean / std, 1 / 255 / std),
             "brackets": lambda mean, std: (1 / 255 * std, -mean / std),
+            "lesson's MEAN or STD": lambda mean, std: (1 / 255 / torch.tensor([0.229, 0.224, 0.225]), -mean),
             "minus sign": lambda mean, std: (1 / 255 / std, mean / std),
         },
     ),
@@ -61,6 +73,8 @@ ANSWERS = {
         compiled_kernel,
         {
             "plain Python": kernel(),
+            "lesson's sizes only": with_fixed_sizes(last_column=127),
+            "mirror with width - 1 - x": with_fixed_sizes(last_column=128),
             "cannot compile": needs_a_plain_helper(kernel()),
             "An index left its array": kernel(lambda x, left, width, full: left + width - x),
             "within the crop": kernel(lambda x, left, width, full: full - 1 - left - x),
