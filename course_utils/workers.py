@@ -2,8 +2,12 @@
 
 import ctypes
 import io
+import linecache
+import marshal
+import os
 import pickle
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -227,6 +231,13 @@ class _Pickler(cloudpickle.Pickler):
         self.set_aside.append(obj)
         return len(self.set_aside) - 1
 
+    def reducer_override(self, obj: Any) -> Any:
+        """Keep code's file name, which cloudpickle drops, so that a worker's traceback shows the line."""
+        if isinstance(obj, CodeType):
+            is_cell = not os.path.exists(obj.co_filename)  # then only this process has the source
+            return _restore_code, (marshal.dumps(obj), linecache.getlines(obj.co_filename) if is_cell else [])
+        return super().reducer_override(obj)
+
 
 def _should_share(obj: Any) -> bool:
     """Tell whether a worker should get the same memory as this process, and not a copy of it."""
@@ -238,6 +249,14 @@ def _should_share(obj: Any) -> bool:
     if isinstance(obj, ctypes.Array | ctypes._SimpleCData):  # what RawArray and RawValue return
         return True
     return str(type(obj).__module__).startswith("multiprocessing.")
+
+
+def _restore_code(payload: bytes, lines: list[str]) -> CodeType:
+    """Unpickle what `_Pickler.reducer_override` wrote. Stored pickles refer to this function by its name."""
+    code: CodeType = marshal.loads(payload)
+    if lines:
+        linecache.cache[code.co_filename] = (sum(map(len, lines)), None, lines, code.co_filename)
+    return code
 
 
 def _restore(payload: bytes, set_aside: list[Any]) -> Any:

@@ -7,12 +7,9 @@ A judge is a function that tries an answer, and either returns a sentence of pra
 import builtins
 import gc
 import importlib
-import linecache
 import multiprocessing
 import pkgutil
-import re
 import sys
-import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,9 +22,9 @@ from ..._core.rng import preserve_rng_state
 from .. import outcomes
 from ..outcomes import SYMBOLS, Status
 from ..running import seed_everything
+from . import _slips
 from ._judging import Mistake
 
-_LIBRARY_PATHS = ("site-packages", "course_utils", sysconfig.get_path("stdlib"))
 _latest = outcomes.latest
 
 
@@ -78,24 +75,13 @@ def check(exercise: str, answer: Any) -> Result:
 
 def verdict(exercise: str, judge: Callable[[Any], str], answer: Any) -> Result:
     """Run a judge on an answer, and turn whatever happens into a result. Only an interrupt is raised."""
-    try:
-        with _isolated_randomness(), _harmless_exit():
-            result = Result(exercise, "solved", judge(answer))
-    except NotImplementedError as error:
-        # A lesson's blank raises without a message, though a worker adds one. Any other is a real error.
-        if str(error) and "DataLoader worker" not in str(error):
-            result = Result(exercise, "wrong", _describe(error))
-        else:
-            result = Result(exercise, "open", "Not solved yet. Write your answer above, then run both cells.")
-    except Mistake as mistake:
-        result = Result(exercise, "wrong", str(mistake))
-    except KeyboardInterrupt:
-        raise
-    except BaseException as error:  # SystemExit too
-        result = Result(exercise, "wrong", _describe(error))
+    with _slips.watch_returns(exercise, answer) as missing_returns:
+        status, message = _try(judge, answer)
+    if status == "wrong" and missing_returns:
+        message = missing_returns[0]  # the judge saw only what came of the None
     if multiprocessing.active_children():
-        gc.collect()  # a traceback may hold a loader, whose workers should stop now
-    return result
+        gc.collect()  # the answer may have left a loader in a reference cycle, whose workers should stop now
+    return Result(exercise, status, message)
 
 
 def judges(lesson: str = "") -> dict[str, Callable[[Any], str]]:
@@ -107,23 +93,30 @@ def judges(lesson: str = "") -> dict[str, Callable[[Any], str]]:
     return found
 
 
-def _describe(error: BaseException) -> str:
-    """Describe an error in one line, followed by the last line of the learner's code that led to it."""
-    places = [(frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(error.__traceback__)]
-    lines = str(error).strip().splitlines() or [""]
-    reason = lines[0]
-    if "DataLoader worker" in reason:
-        # An error from a worker holds the worker's traceback, which ends with the original message.
-        places += [(file, int(number)) for file, number in re.findall(r'File "(.+)", line (\d+)', str(error))]
-        reason = lines[-1]
-    name = type(error).__name__
-    reason = reason.removeprefix(f"{name}: ")
-    description = f"Your answer led to {name}: {reason}" if reason else f"Your answer led to {name}."
-    for file, number in reversed(places):
-        code = linecache.getline(file, number).strip()
-        if code and not any(part in file for part in _LIBRARY_PATHS):
-            return f"{description}\n    at: {code}"
-    return description
+def _try(judge: Callable[[Any], str], answer: Any) -> tuple[Status, str]:
+    try:
+        with _isolated_randomness(), _harmless_exit():
+            return "solved", judge(answer)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # SystemExit too
+        _release_loaders(error)
+        if isinstance(error, Mistake):
+            return "wrong", str(error)
+        if isinstance(error, NotImplementedError):
+            return _slips.explain_blank(error, answer)
+        return "wrong", _slips.describe(error)
+
+
+def _release_loaders(error: BaseException | None) -> None:
+    """Drop the variables that an error's traceback holds, so that a loader among them stops its workers now.
+
+    The garbage collector would close the loader's queues first. The workers would then never get the
+    request to stop, and torch would wait five seconds for each.
+    """
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import builtins
 import importlib.util
 import io
 import json
-import multiprocessing
 import random
 import sys
 from pathlib import Path
@@ -160,8 +159,7 @@ def test_an_exit_in_a_worker_is_reported_with_its_line(base):
     received = []
     reason, _, line = verdict("05-shard", judge, Leaves).message.partition("\n    at: ")
     assert reason == "Your answer led to RuntimeError: a worker was stopped by SystemExit()"
-    if multiprocessing.get_start_method() == "fork":  # code that is sent to a worker loses its file name
-        assert line == "return 7 if index == 0 else sys.exit()"
+    assert line == "return 7 if index == 0 else sys.exit()"
     assert received == [7]
 
 
