@@ -11,11 +11,15 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from .stopping import protect_kernel
+
 Item = TypeVar("Item")
 
 
 def setup(seed: int = 0) -> None:
     """Start a lesson: seed the global generators, set the figure style and hide harmless warnings.
+
+    In a notebook, it also keeps the kernel alive when Stop, or anything else, ends a loader's workers.
 
     Args:
         seed: The seed for the global generators of Python, NumPy and torch.
@@ -31,6 +35,7 @@ def setup(seed: int = 0) -> None:
 
     seed_everything(seed)
     use_style()
+    protect_kernel()
     # The lessons need two workers to make their point, even on a machine with one core.
     warnings.filterwarnings("ignore", message="This DataLoader will create")
     # kornia 0.8 leaves this argument out when it warps a mask.
