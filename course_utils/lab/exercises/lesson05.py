@@ -33,6 +33,7 @@ def shared(answer: Any) -> str:
         dataset.set_scale(0.75)
         sample = dataset[0]
     require(is_close(sample, 0.75), "Even without workers, a sample does not show the scale that was set.")
+    require(is_close(answer(0.25)[0], 0.25), "The first scale is not always 1. Store the one that is given.")
     # Spawning shares every tensor by itself, which would let this mistake through on Windows and macOS.
     tensors = [value for value in vars(answer(1.0)).values() if isinstance(value, torch.Tensor)]
     require(
@@ -87,13 +88,13 @@ def reseed(answer: Any) -> str:
     require(first[0] != first[1], "Both workers draw the same numbers. The seed must depend on the worker.")
     require(
         epoch(1, 1)[0] != first[0],
-        "The workers differ, but each epoch repeats the last. The id never changes.",
+        "The workers differ, but each epoch repeats the last. The id is the same in every epoch.",
     )
     require(
         epoch(0, 1)[0] == first[0],
         "Nothing repeats, but torch.manual_seed cannot reproduce the run. Use .seed.",
     )
-    return "Each worker and each epoch has its own stream, and one seed reproduces them all."
+    return "Each worker and each epoch has its own random numbers, and one seed reproduces them all."
 
 
 def shard(answer: Any) -> str:
@@ -108,15 +109,23 @@ def shard(answer: Any) -> str:
     require(
         alone, "Without workers, nothing came. In a function that has a yield, `return items` yields nothing."
     )
+    require(
+        alone not in (list(range(6)), items[:6]),
+        "You assume the lesson's stream of six numbers. Yield from self.items, whatever it holds.",
+    )
     require(alone == items, f"Without workers, the stream should be {items}, but it is {alone}.")
     found = sorted(_loader(answer(items), 3))
-    require(len(found) != 3 * len(items), "Each of three workers played the whole stream.")
+    require(len(found) != 3 * len(items), "Each of three workers read the whole stream.")
+    require(
+        found != sorted(items + items[2::2]),
+        "You assume two workers, as in the lesson, but the check has three. Use num_workers.",
+    )
     require(
         len(set(found)) == len(found), "With three workers, some items came twice. Use id and num_workers."
     )
     require(
         found == items,
-        f"With three workers, {sorted(set(items) - set(found))} never came. Mind the remainder.",
+        f"With three workers, {sorted(set(items) - set(found))} never came. Who reads the remainder?",
     )
     return "Every item arrives once, with workers or without."
 

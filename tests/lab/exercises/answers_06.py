@@ -29,6 +29,8 @@ def sampler(fault=None):
                 ]
 
         def __len__(self):
+            if fault == "fixed length":
+                return 128 // self.batches.batch_size
             return len(self.batches.sampler) // 4 if fault == "length" else len(self.batches)
 
     return Sampler
@@ -65,6 +67,9 @@ ANSWERS = {
             "round up": sizer(math.ceil),
             "never zero": sizer(round, 0),
             "integers": sizer(float),
+            "assume a square": lambda size, *others: sizer(round)((size[0], size[0]), *others),
+            "side of 128": lambda size, *others: sizer(round)((128, 128), *others),
+            "not always 32": lambda size, scale, multiple: sizer(round)(size, scale, 32),
         },
     ),
     "06-sampler": (
@@ -72,6 +77,10 @@ ANSWERS = {
         {
             "within a batch differ": sampler("each sample"),
             "from low to high": lambda *given: sampler()(*given[:4], given[3] + 1, given[5]),
+            "assume the lesson's 128": lambda indices, *others: sampler()(range(128), *others),
+            "batches of 8": lambda indices, batch_size, *others: sampler()(indices, 8, *others),
+            "lesson's scales": lambda *given: sampler()(*given[:3], 0.5, 1.5, given[5]),
+            "__len__ assumes": sampler("fixed length"),
             "__len__ says 2": sampler("length"),
             ".item()": sampler("tensor"),
             "Only a few scales": sampler("ends"),
@@ -84,6 +93,7 @@ ANSWERS = {
         {
             "Square the scale": pixel_batches(lambda size, scale: max(1, int(size / scale))),
             "Round down": pixel_batches(lambda size, scale: max(1, round(size / scale**2))),
+            "batch size of 16": pixel_batches(lambda size, scale: max(1, int(16 / scale**2))),
             "does not change": pixel_batches(lambda size, scale: size),
         },
     ),
@@ -91,6 +101,7 @@ ANSWERS = {
         subset(lambda indices, index, scale: (indices[index], scale)),
         {
             "as it came": subset(lambda indices, *key: key),
+            "whole pair": subset(lambda indices, *key: indices[key]),
             "was lost": subset(lambda indices, index, _: indices[index]),
         },
     ),
