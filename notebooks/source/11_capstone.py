@@ -1,23 +1,22 @@
 # %% [markdown]
 # # 11 · Capstone
 #
-# A colleague has left, and you inherit their landmark detector. "It works," says the note, "it just needs
-# more data." The code is tidy, it raises no error, and the loss goes down. It also holds six of the bugs
-# from this course, and this time nobody has labelled them.
+# A colleague has left, and you inherit their detector of facial landmarks. "It works," says the note, "it
+# just needs more data." The code is tidy, and it raises no error. It also holds six of the bugs from this
+# course, and this time nobody has labelled them.
 #
 # After this lesson you can:
 #
-# - go from a symptom to the few lines that could cause it;
-# - mend a pipeline one part at a time, and measure what the repairs were worth;
+# - go from a symptom to the line that causes it, by switching off one part at a time;
+# - mend a pipeline, and measure what the repairs were worth;
 # - audit a loader with one call, and say what that call cannot see.
-#
-# Try each exercise before you open a hint. The first hint names the lesson, and the second the bug.
 
 # %%
 import time
 
 import numpy as np
 import torch
+from torch.nn.functional import mse_loss, pad
 from torch.utils.data import DataLoader, Dataset
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -27,39 +26,70 @@ from course_utils import augment as T
 from course_utils import lab
 
 lab.setup()
-torch.set_num_threads(1)  # leaves the cores to the workers
+torch.set_num_threads(1)  # leaves the other cores to the workers
 
 # %% [markdown]
 # ## The pipeline you inherit
 #
-# There are 128 faces to learn from, and 200 to validate on. They are drawn by a program, so the labels are
-# exact. Each face is shifted by a few pixels and perhaps mirrored, and each batch then gets a change of
-# brightness and contrast. The shifts are meant to start small and grow as the training goes on.
-#
-# Read the code once, as you would in a review, and note what you suspect.
+# There are 192 faces to learn from, and a [validation set](../docs/glossary.md#validation-set) of 200 that
+# the network never trains on. They are drawn by a program, so the stored labels are exact. Each face is 96
+# pixels wide and high, and has the 15 landmarks of lesson 03.
 
 # %%
-IMAGES, POINTS = lab.faces(128, partly_labelled=0)
+IMAGES, POINTS = lab.faces(192, partly_labelled=0)
 VALID_IMAGES, VALID_POINTS = lab.faces(200, seed=1, partly_labelled=0)
 
+# %% [markdown]
+# The note says what the pipeline is *meant* to do:
+#
+# > Every face gets its own random augmentation. It is shifted by up to `reach` pixels, and the reach grows
+# > from 2 to 5 during the training. Half of the faces are mirrored. A small square is covered, a little
+# > noise is added, and the brightness and the contrast change by up to 20%.
+#
+# Read the next four cells as you would in a code review, and write down what you suspect. Some parts are
+# correct, and one part may hold more than one bug. First come the steps that work on a single face.
 
+
+# %%
 def fetch(images, index):
-    scaled = images / 255
+    scaled = images.float().div_(255)
     return scaled[index]
 
 
 def shift(image, points, dx, dy):
     points += torch.tensor([dx, dy])
-    return image.roll((dy, dx), (-2, -1)), points
+    image = pad(image, (dx, -dx, dy, -dy))  # adds black on one side, and cuts the other
+    return image, points
 
 
 def mirror(image, points):
-    return image.flip(-1), torch.stack([95 - points[:, 0], points[:, 1]], dim=1)
+    x, y = points.unbind(dim=1)
+    return image.flip(-1), torch.stack([95 - x, y], dim=1)
 
 
+def cover(image):
+    top, left = np.random.randint(0, 87, size=2)
+    image = image.clone()
+    image[:, top : top + 10, left : left + 10] = 0.5
+    return image
+
+
+def noise(image):
+    grain = torch.randn_like(image)
+    grain *= 0.01
+    return (image + grain).clamp(0, 1)
+
+
+# %% [markdown]
+# A `Dice` object decides how far a face is shifted, and whether it is mirrored. All seven parts are kept in
+# a dict, so that you can replace one at a time.
+
+
+# %%
 class Dice:
     def __init__(self):
-        self.rng, self.reach = np.random.default_rng(0), 2
+        self.rng = np.random.default_rng(0)
+        self.reach = 2
 
     def set_reach(self, reach):
         self.reach = reach
@@ -71,113 +101,474 @@ class Dice:
 
 inherited = {
     "fetch": fetch,
+    "dice": Dice,
     "shift": shift,
     "mirror": mirror,
-    "dice": Dice,
-    "colour": v2.ColorJitter(0.2, 0.2),
+    "cover": cover,
+    "noise": noise,
+    "colour": v2.ColorJitter(brightness=0.2, contrast=0.2),
 }
-mine = dict(inherited)  # each repair that passes its check replaces a part here
 
 # %% [markdown]
-# The dataset and the loop take those five parts from a dict, so that you can replace one at a time. The
-# next cell is sound: all six bugs are in the one above.
+# The dataset puts the parts together. Its loader has two
+# [persistent workers](../docs/glossary.md#persistent-workers), which are processes that live through all the
+# epochs. As in lesson 05, `cu.portable` lets them use a class that is defined in a notebook.
 
 
 # %%
 class Faces(Dataset):
-    def __init__(self, parts):
-        self.images, self.points = IMAGES.clone(), POINTS.clone()
-        self.parts, self.dice = parts, parts["dice"]()
+    def __init__(self, parts, images=IMAGES, points=POINTS):
+        self.parts = parts
+        self.images = images.clone()
+        self.points = points.clone()
+        self.dice = parts["dice"]()
 
     def __len__(self):
         return len(self.images)
 
     def __getitem__(self, index):
+        image = self.parts["fetch"](self.images, index)
         dx, dy, flip = self.dice.throw()
-        sample = self.parts["shift"](self.parts["fetch"](self.images, index), self.points[index], dx, dy)
-        return self.parts["mirror"](*sample) if flip else sample
+        image, points = self.parts["shift"](image, self.points[index], dx, dy)
+        if flip:
+            image, points = self.parts["mirror"](image, points)
+        image = self.parts["cover"](image)
+        return self.parts["noise"](image), points
 
 
-def make_loader(parts, **options):
-    options = {"batch_size": 32, "shuffle": True, "num_workers": 2, "persistent_workers": True} | options
-    return DataLoader(cu.portable(Faces(parts)), **options)
+def make_loader(dataset, workers=2):
+    return DataLoader(
+        cu.portable(dataset), batch_size=32, shuffle=True, num_workers=workers, persistent_workers=workers > 0
+    )
+
+
+# %% [markdown]
+# Last comes the training. `batches` yields every batch of 12 epochs, and `lab.fit` makes one optimiser step
+# on each.
+
+# %%
+EPOCHS = 12
+
+
+def reach_in(epoch):
+    return 2 + epoch // 3
+
+
+def batches(parts, loader):
+    for epoch in range(EPOCHS):
+        loader.dataset.dice.set_reach(reach_in(epoch))
+        for images, points in loader:
+            images = parts["colour"](images)
+            yield 255 * images, points  # the network expects grey levels from 0 to 255
 
 
 def train(parts, seed):
-    """The model, and the seconds that the training took once the workers had started."""
+    """Return the trained network, and the mean time of an epoch in milliseconds."""
     torch.manual_seed(seed)
-    loader = make_loader(parts)
-    next(iter(loader))
-
-    def batches():
-        for epoch in range(30):
-            loader.dataset.dice.set_reach(2 + epoch // 8)
-            for images, points in loader:
-                yield 255 * parts["colour"](images), points
-
+    loader = make_loader(Faces(parts))
+    list(loader)  # starts the workers, which we do not want to time
     start = time.perf_counter()
-    net = lab.fit(lab.landmark_net(), batches(), torch.nn.functional.mse_loss, steps=30 * len(loader))
-    return net, time.perf_counter() - start
-
-
-def error(net):
-    return (net(VALID_IMAGES) - VALID_POINTS).norm(dim=-1).mean().item()
+    net = lab.fit(lab.landmark_net(), batches(parts, loader), mse_loss, steps=EPOCHS * len(loader))
+    return net, 1000 * (time.perf_counter() - start) / EPOCHS
 
 
 # %% [markdown]
-# Before you debug a model, give it something to beat. The laziest detector ignores the picture and always
-# answers with the average face.
+# ## How good is it?
 #
-# > **Predict.** By how much does the trained network beat it?
+# Before you debug a model, give it something to beat. A **baseline** is a method so simple that any useful
+# model must do better. Ours ignores the picture, and always answers with the average of the training labels.
+# The error is the mean distance from a predicted landmark to the true one, on the validation set.
+#
+# > **Predict.** The baseline is off by about 7 pixels. What error do you expect of the trained network?
+
 
 # %%
-runs = {"as inherited": [train(inherited, seed) for seed in lab.progress(range(3), "training")]}
-net = runs["as inherited"][0][0]
-lazy = error(lambda images: POINTS.mean(0))
+def error(predicted):
+    return (predicted - VALID_POINTS).norm(dim=-1).mean().item()
 
-lab.show(
-    VALID_IMAGES[:5],
-    f"The inherited model is off by {error(net):.1f} px, and the average face by {lazy:.1f} px",
-    points=net(VALID_IMAGES[:5]),
-    predicted=True,
-)
-assert all(error(net) > lazy for net, _ in runs["as inherited"])
 
-# %% [markdown]
-# It is worse than not looking, and more data would not help. When a model is this bad, put it aside and
-# look at what it is being fed.
-#
-# ## Symptom 1 · The labels wander
-#
-# Here is one face as the loader gives it, in later and later epochs.
+errors = {"the average face": [error(POINTS.mean(dim=0))]}
+epoch_times = {}
+
+
+def evaluate(name, parts):
+    """Train with three seeds, keep the errors and times under `name`, and return the last network."""
+    errors[name] = []
+    epoch_times[name] = []
+    for seed in lab.progress(range(3), name):
+        net, milliseconds = train(parts, seed)
+        errors[name].append(error(net(VALID_IMAGES)))
+        epoch_times[name].append(milliseconds)
+    return net
+
 
 # %%
-loader = make_loader(inherited, shuffle=False, sampler=[0], batch_size=None, num_workers=1)
-seen = [next(iter(loader)) for epoch in range(30)]
-epochs = (1, 5, 10, 20, 30)
-lab.show(
-    {f"epoch {n}": seen[n - 1][0] for n in epochs},
-    "Sample 0 and its labels",
-    points=[seen[n - 1][1] for n in epochs],
-)
+net = evaluate("as inherited", inherited)
+# ALT: Bars of the validation error. The inherited network, with all three seeds, is further off than the
+#   average face.
+lab.bars(errors, "Validation error", "pixels")
+# ALT: Five validation faces. The predicted landmarks crowd towards the middle of each face, and miss the
+#   eyes and the corners of the mouth.
+lab.show(VALID_IMAGES[:5], "What the network predicts", points=net(VALID_IMAGES[:5]), predicted=True)
+
+# %% tags=["test", "needs-training"]
+assert round(errors["the average face"][0]) == 7
+assert min(errors["as inherited"]) > errors["the average face"][0]
+assert net(VALID_IMAGES)[..., 0].std(dim=1).mean() < 0.6 * VALID_POINTS[..., 0].std(dim=1).mean()
 
 # %% [markdown]
-# The face stays within two pixels of its place, but its labels walk away. In the first epoch they are still
-# on their landmarks, and the first epoch is the only one that anybody looks at.
-
-# %% [markdown]
-# ### Exercise 1 · Make the labels stay
+# The network is worse than not looking at the picture, and its points crowd towards the middle of the face.
+# When a model is this bad, put it aside and look at what it is being fed.
 #
-# Write a `shift` that moves the image and its `(15, 2)` points by `dx` to the right and `dy` down, and does
-# not cause this. Wrapping round at the border, as the old one does, is harmless here.
+# ## Find the causes
+#
+# You have two tools. The first, `record`, sends any pictures that you choose through the whole pipeline. It
+# returns all the batches that a training would get.
+
+
+# %%
+def record(parts, images, points, workers=2):
+    torch.manual_seed(0)
+    loader = make_loader(Faces(parts, images, points), workers)
+    return list(batches(parts, loader))
+
+
+# %% [markdown]
+# The second is an **ablation**: you switch off one part, and see whether the symptom goes away.
+# `without("noise")` returns the inherited parts, with a stand-in for `noise` that does nothing.
+
+
+# %%
+class StillDice(Dice):
+    def throw(self):
+        return 0, 0, False
+
+
+STAND_INS = {
+    "fetch": lambda images, index: torch.full((1, 96, 96), 0.5),  # a plain grey picture
+    "dice": StillDice,
+    "shift": lambda image, points, dx, dy: (image, points),
+    "mirror": lambda image, points: (image, points),
+    "cover": lambda image: image,
+    "noise": lambda image: image,
+    "colour": lambda images: images,
+}
+
+
+def without(name):
+    return inherited | {name: STAND_INS[name]}
+
+
+# %% [markdown]
+# Five symptoms follow. For each of them:
+#
+# 1. Say what in the figure contradicts your colleague's note.
+# 2. Choose a suspect. In the cell's last line, replace `inherited` with `without("...")`, and run it again.
+#    For symptoms 1 to 4 you can also add `workers=0`.
+# 3. Write down the part *and the line*. Only then open the diagnosis.
+#
+# A symptom may vanish with either of two parts, when one feeds the other. Then read both.
+#
+# ### Symptom 1 · One face, epoch after epoch
+
+
+# %%
+def show_one_face(parts, workers=2):
+    epochs = record(parts, IMAGES[:1], POINTS[:1], workers)  # with one face, an epoch is one batch
+    pictures = {}
+    labels = []
+    for epoch in range(0, EPOCHS, 2):
+        images, points = epochs[epoch]
+        pictures[f"epoch {epoch + 1}"] = images[0] / 255
+        labels.append(points[0])
+    lab.show(pictures, "One face and its labels", points=labels)
+
+
+# ALT: The same face in six epochs. In the first, the labels are on the eyes, the nose and the mouth. In
+#   later epochs they lie several pixels away, while the face has hardly moved.
+show_one_face(inherited)
+
+# %% [markdown]
+# > **Change this.** Here is another experiment on the same symptom. It has no loader and no workers, and
+# > only reads each sample several times. At which read do the labels first leave their landmarks? Do all
+# > faces go the same way? What does that rule out?
+
+
+# %%
+def draw(reads=10):
+    torch.manual_seed(0)
+    np.random.seed(0)
+    dataset = Faces(inherited, IMAGES[:5], POINTS[:5])
+    for _ in range(reads):
+        samples = [dataset[index] for index in range(5)]
+    images, points = zip(*samples, strict=True)
+    lab.show(images, f"Five faces at read number {reads}", points=points)
+
+
+# ALT: Five faces after ten reads each. On each face, all labels are displaced together, in a direction
+#   that differs from face to face.
+lab.explore(draw, reads=(1, 40, 1))
+
+# %% [markdown]
+# <details><summary>A clue for symptom 1</summary>
+#
+# The first epoch is right, and later ones are not. So something remembers the earlier reads (lesson 02).
+#
+# <details><summary>The diagnosis</summary>
+#
+# The labels stay in place without `dice` or without `shift`. The dice only supply numbers. In `shift`, the
+# line with `+=` is an [in-place operation](../docs/glossary.md#in-place-operation), and `self.points[index]`
+# is a view of the stored labels. So the labels collect every shift so far, while the image gets only the
+# latest. `cover` and `noise` work in place too, but on new tensors of their own, which is harmless.
+#
+# </details>
+# </details>
+
+# %% tags=["test"]
+from course_utils._core.rng import preserve_rng_state
+
+
+def _record(*arguments, **options):
+    with preserve_rng_state():
+        return record(*arguments, **options)
+
+
+def _drift(parts, workers=0):
+    """How far the labels are off in y, which a mirror leaves alone, in each epoch."""
+    found = []
+    line = torch.zeros(1, 1, 96, 96, dtype=torch.uint8)
+    line[..., 48, :] = 255
+    for images, points in _record(parts, line, POINTS[:1], workers):
+        dy = images[0, 0].mean(dim=1).argmax() - 48
+        found.append((points[0, :, 1].mean() - POINTS[0, :, 1].mean() - dy).abs().item())
+    return found
+
+
+for _found in (_drift(inherited, 2), _drift(inherited), _drift(without("cover")), _drift(without("noise"))):
+    assert _found[0] < 0.01 and max(_found) > 4
+assert max(_drift(without("shift")) + _drift(without("dice"))) < 0.01
+
+# %% [markdown]
+# ### Symptom 2 · The first batch
+#
+# Symptom 1 does not explain why the predictions crowd towards the middle. So we look at the very first
+# batch, in which every label is still on a landmark.
+
+
+# %%
+def show_first_batch(parts, workers=2):
+    images, points = record(parts, IMAGES[:6], POINTS[:6], workers)[0]
+    lab.show(images / 255, "Six faces in the first epoch", points=points)
+
+
+# ALT: Six faces with every label on a landmark. The orange triangles of the left landmarks are on the
+#   right side of some pictures, and on the left side of others.
+show_first_batch(inherited)
+
+# %% [markdown]
+# <details><summary>A clue for symptom 2</summary>
+#
+# Look at the colours. On which side of each picture are the triangles (lesson 03)?
+#
+# <details><summary>The diagnosis</summary>
+#
+# The sides agree without `dice` or without `mirror`. The last line of `mirror` moves the pixels and the
+# coordinates, but does not exchange the left points with the right ones. So the label "left eye" is on one
+# eye in half of the samples, and on the other eye in the rest. The answer with the lowest squared error is
+# the average of the two, between the eyes. That is why the predictions crowd towards the middle.
+#
+# </details>
+# </details>
+
+
+# %% tags=["test"]
+def _sides(parts, workers=0):
+    _, points = _record(parts, IMAGES[:6], POINTS[:6], workers)[0]
+    return set((points[:, 0, 0] > points[:, 1, 0]).tolist())
+
+
+assert _sides(inherited, 2) == {True, False}
+assert _sides(without("mirror")) == _sides(without("dice")) == {True}
+
+# %% [markdown]
+# ### Symptom 3 · Test pictures with a line
+#
+# Some bugs leave every sample correct, so no picture of one sample can show them. To find them, send in
+# test pictures from which you can read the [random draws](../docs/glossary.md#random-draw). Ours are black,
+# with a white line in row 48. The row in which the line comes out tells us the shift in y.
+#
+# > **Predict.** We plot the shifts in two batches of the last epoch. Going by the note, which values should
+# > appear? How often should the two batches have the same shift in the same position?
+
+# %%
+LINES = torch.zeros(64, 1, 96, 96, dtype=torch.uint8)
+LINES[:, :, 48, :] = 255
+
+
+def shifts_of(images):
+    row_brightness = images[:, 0].mean(dim=2)
+    return row_brightness.argmax(dim=1) - 48
+
+
+def show_shifts(parts, workers=2):
+    recorded = record(parts, LINES, POINTS[:64], workers)
+    first_images, _ = recorded[-2]
+    second_images, _ = recorded[-1]
+    shifts = {"first batch": shifts_of(first_images), "second batch": shifts_of(second_images)}
+    lab.curves(shifts, "Shifts in the last epoch", "position in the batch", "shift in y (px)", joined=False)
+
+
+# ALT: The shifts of two batches. All lie between -2 and 2, and each dot of the first batch sits inside a
+#   square of the second.
+show_shifts(inherited)
+
+# %% [markdown]
+# <details><summary>A clue for symptom 3</summary>
+#
+# Two things are wrong: the range, and the pairs. Try `workers=0` (lesson 05).
+#
+# <details><summary>The diagnosis</summary>
+#
+# Both faults vanish with `workers=0`, so look for something that each worker gets a copy of. `Dice` stores
+# two such things. Each copy of `self.rng` starts in the same state, so both workers draw the same numbers.
+# And `set_reach` changes `self.reach` in the main process only, so the workers keep a reach of 2 for ever.
+#
+# `cover` uses NumPy's *global* generator. That is safe, because the loader seeds it anew in each worker.
+#
+# </details>
+# </details>
+
+
+# %% tags=["test"]
+def _last_shifts(recorded):
+    return torch.stack([shifts_of(images) for images, _ in recorded[-2:]])
+
+
+_recorded = _record(without("colour"), LINES, POINTS[:64])
+_shifts = _last_shifts(_record(inherited, LINES, POINTS[:64]))
+assert _shifts.abs().max() == 2 and torch.equal(*_shifts)
+_covered = [(images > 100) & (images < 155) for images, _ in _recorded[-2:]]
+assert _covered[0].sum() > 32 * 90 and (_covered[0] & _covered[1]).sum() < _covered[0].sum() / 4
+_shifts = _last_shifts(_record(inherited, LINES, POINTS[:64], workers=0))
+assert _shifts.abs().max() == 5 and not torch.equal(*_shifts)
+
+# %% [markdown]
+# ### Symptom 4 · Plain grey test pictures
+#
+# Now we send in equal pictures of grey level 100, and measure how bright each one comes out. We take the
+# median of its pixels, which a black border or a covered square hardly changes.
+
+# %%
+GREYS = torch.full((32, 1, 96, 96), 100, dtype=torch.uint8)
+
+
+def show_brightness(parts, workers=2):
+    recorded = record(parts, GREYS, POINTS[:32], workers)
+    pictures = torch.cat([images for images, _ in recorded[:5]])
+    levels = pictures.flatten(1).median(dim=1).values
+    lab.curves({"one picture": levels}, "The first 160 pictures", "picture", "grey level")
+
+
+# ALT: The brightness of 160 pictures in order. It stays level for 32 pictures at a time, and then jumps.
+show_brightness(inherited)
+
+# %% [markdown]
+# <details><summary>A clue for symptom 4</summary>
+#
+# Count the pictures from one jump to the next. Where else does that number appear (lesson 08)?
+#
+# <details><summary>The diagnosis</summary>
+#
+# Each level lasts for one batch, and only `colour` works on batches. A torchvision transform draws once for
+# each call, and `batches` calls it with 32 faces at a time. The note promises a draw for every face.
+#
+# </details>
+# </details>
+
+
+# %% tags=["test"]
+def _levels(recorded):
+    return torch.stack([images.flatten(1).median(dim=1).values for images, _ in recorded[:5]])
+
+
+_found = _levels(_record(inherited, GREYS, POINTS[:32], workers=0))
+assert _found.std(dim=1).max() < 0.5 and _found.mean(dim=1).std() > 3
+assert _levels(_record(without("colour"), GREYS, POINTS[:32], workers=0)).std() < 0.5
+
+# %% [markdown]
+# ### Symptom 5 · The time of an epoch
+#
+# The note asks for more data, so let us see what more data would cost. We time the reading of all samples
+# in one process, for half of the dataset and for all of it. For comparison, the last bar is a whole
+# epoch of the trainings above.
+#
+# > **Predict.** How much longer does it take to read twice as many faces?
+
+
+# %%
+def read_all(dataset):
+    for index in range(len(dataset)):
+        dataset[index]
+
+
+def show_reading_time(parts):
+    half = Faces(parts, IMAGES[::2], POINTS[::2])
+    whole = Faces(parts)
+    jobs = {
+        f"reading {len(half)} faces": lambda: read_all(half),
+        f"reading {len(whole)} faces": lambda: read_all(whole),
+    }
+    times = lab.timings(jobs, rounds=5)
+    times[f"training on {len(whole)}, as inherited"] = epoch_times["as inherited"]
+    lab.bars(times, "The time of one epoch", "milliseconds")
+
+
+# ALT: Three bars from zero. Reading all faces takes over twice as long as reading half of them, and is a
+#   large part of an epoch of training.
+show_reading_time(inherited)
+
+# %% [markdown]
+# Check first that the bars fit together. In a training, two workers share the reading, so an epoch takes at
+# least half of the middle bar. The network's steps need time too, and with few cores they must take turns
+# with the workers.
+#
+# <details><summary>A clue for symptom 5</summary>
+#
+# Reading *one* sample should cost the same, however many others there are. Which part can see the others
+# (lesson 09)?
+#
+# <details><summary>The diagnosis</summary>
+#
+# The first line of `fetch` converts *all* the images, and the second keeps one of them. With twice the faces
+# there are twice as many calls, and each does twice the work. So this part of an epoch grows fourfold.
+#
+# </details>
+# </details>
+#
+# ## The repairs
+#
+# **The exercises name the faulty parts, so finish your diagnosis before you read on.**
+#
+# Each repair that passes its check replaces a part in `mine`. The symptom's figure is then drawn again, so
+# that you can see what has changed.
+
+# %%
+mine = dict(inherited)
+
+# %% [markdown]
+# ### Exercise 1 · Mend symptom 1
+#
+# Move an image `(1, 96, 96)` and its `(15, 2)` points by `dx` pixels to the right and `dy` pixels down, and
+# return both. Leave the arguments as they were. The border that becomes free may be black, or hold the
+# pixels that left on the other side.
 #
 # <details><summary>Hint 1</summary>
 #
-# Damage that grows from epoch to epoch means that something remembers. That was lesson 02.
+# The inherited line for the image is correct. Only the line for the points writes into its argument.
 #
 # <details><summary>Hint 2</summary>
 #
-# `self.points[index]` is a view of the stored labels, and `+=` writes through it.
+# `a += b` changes the tensor `a`, but `a + b` makes a new one.
 #
 # </details>
 # </details>
@@ -186,41 +577,34 @@ lab.show(
 # %% tags=["exercise"]
 def my_shift(image, points, dx, dy):
     # BEGIN SOLUTION
-    return image.roll((dy, dx), (-2, -1)), points + points.new_tensor([dx, dy])
+    shifted_image = pad(image, (dx, -dx, dy, -dy))
+    # `+` makes a new tensor, so the stored labels stay as they are.
+    shifted_points = points + torch.tensor([dx, dy])
+    return shifted_image, shifted_points
     # END SOLUTION
 
 
 # %%
 if lab.check("11-shift", my_shift):
     mine["shift"] = my_shift
+    # ALT: The same face in six epochs, now with its labels on the landmarks in every one.
+    show_one_face(mine)
 
 # %% [markdown]
-# ## Symptom 2 · Everything is in the middle
+# ### Exercise 2 · Mend symptom 2
 #
-# Wandering labels would make the predictions noisy. They do not explain why the first figure's points crowd
-# towards the middle of the face. A network that is trained on squared error predicts the *average* of the
-# labels that it cannot tell apart. So what could make one label be in two places?
-
-# %%
-images, points = next(iter(make_loader(inherited, shuffle=False)))
-lab.show(images[:6], "The first batch of the first epoch", points=points[:6])
-
-# %% [markdown]
-# Every point is on a landmark. Now look at the colours.
-
-# %% [markdown]
-# ### Exercise 2 · Make the sides agree
-#
-# Write a `mirror` that does not cause this. The points are in the Kaggle order, and you may use anything in
-# `course_utils`.
+# Mirror an image `(1, 96, 96)` and its `(15, 2)` points from left to right, and return both. Every label
+# must still be true afterwards. The points are in the Kaggle order of lesson 03, which
+# `cu.KeypointLayout.preset("kaggle15")` describes. You may use anything in `course_utils`.
 #
 # <details><summary>Hint 1</summary>
 #
-# A flip has three parts. That was lesson 03.
+# A flip has three parts: the pixels, the coordinates and the names.
 #
 # <details><summary>Hint 2</summary>
 #
-# The left and right points must change places. `cu.KeypointLayout.preset("kaggle15")` knows the pairs.
+# The layout's `flip_index` lists the partner of each point, so you can index the points with it. Or let
+# `cu.flip_keypoints` do both parts. It takes the points, the image's width and the layout.
 #
 # </details>
 # </details>
@@ -230,60 +614,35 @@ lab.show(images[:6], "The first batch of the first epoch", points=points[:6])
 def my_mirror(image, points):
     # BEGIN SOLUTION
     layout = cu.KeypointLayout.preset("kaggle15")
-    return image.flip(-1), cu.flip_keypoints(points, image.shape[-1], layout)
+    width = image.shape[-1]
+    # This mirrors x, and exchanges each left point with its right partner.
+    mirrored_points = cu.flip_keypoints(points, width, layout)
+    return image.flip(-1), mirrored_points
     # END SOLUTION
 
 
 # %%
 if lab.check("11-mirror", my_mirror):
     mine["mirror"] = my_mirror
+    # ALT: Six faces. The orange triangles of the left landmarks are now on the right side of every picture.
+    show_first_batch(mine)
 
 # %% [markdown]
-# ## Symptom 3 · Less variety than you ordered
+# ### Exercise 3 · Mend symptom 3
 #
-# The other bugs leave every sample correct, so no picture of a sample can show them. We have to look at the
-# *draws*. We ask for a reach of 8 while the workers are running, and have each sample report how far
-# it was really shifted. With `shuffle=False`, the two workers make the first two batches.
-#
-# > **Predict.** The shifts should spread from -8 to 8, with no pattern. What do you expect now?
-
-
-# %%
-def shifts_made(dice):
-    def report_shift(image, points, dx, dy):
-        return image, torch.tensor([dx, dy])
-
-    def stay(image, points):
-        return image, points
-
-    loader = make_loader(inherited | {"dice": dice, "shift": report_shift, "mirror": stay}, shuffle=False)
-    list(loader)
-    loader.dataset.dice.set_reach(8)
-    first, second, *_ = (shifts[:, 0] for _, shifts in loader)
-    lab.curves(
-        {"worker 0": first, "worker 1": second}, "Shifts at a reach of 8", "sample", "dx (px)", joined=False
-    )
-
-
-shifts_made(Dice)
-
-# %% [markdown]
-# That is two bugs in one figure: the range is wrong, and every dot has a twin.
-
-# %% [markdown]
-# ### Exercise 3 · Fair dice
-#
-# Write dice that start with a reach of 2 and work in persistent workers. `throw` returns two whole numbers
-# from `-reach` to `reach`, and a flag that is true half of the time.
+# Write a class that can replace `Dice` in persistent workers. The reach starts at 2, and `set_reach` changes
+# it for workers that are already running. `throw` returns `dx, dy, flip`: two independent integers from
+# `-reach` to `reach`, both ends included, and a flag that is true half of the time. No two workers may get
+# the same sequence.
 #
 # <details><summary>Hint 1</summary>
 #
-# Each worker has its own copy of this object. That was lesson 05, twice.
+# The loader gives the global generators a different seed in each worker. So store no generator at all.
 #
 # <details><summary>Hint 2</summary>
 #
-# A copied generator repeats itself, and the global ones do not. A copied number never changes, and one in
-# `cu.SharedSettings` does.
+# The attributes of a `cu.SharedSettings` object live in shared memory, which all processes see. Make the
+# object once, with the starting value as a keyword argument, and later assign to its attribute.
 #
 # </details>
 # </details>
@@ -293,6 +652,7 @@ shifts_made(Dice)
 class MyDice:
     def __init__(self):
         # BEGIN SOLUTION
+        # In shared memory, a change reaches the workers that are already running.
         self.settings = cu.SharedSettings(reach=2)
         # END SOLUTION
 
@@ -303,43 +663,35 @@ class MyDice:
 
     def throw(self):
         # BEGIN SOLUTION
-        dx, dy = torch.randint(-self.settings.reach, self.settings.reach + 1, (2,)).tolist()
-        return dx, dy, bool(torch.rand(()) < 0.5)
+        # Each worker has its own seed for torch's global generator.
+        reach = self.settings.reach
+        dx, dy = torch.randint(-reach, reach + 1, (2,)).tolist()
+        flip = torch.rand(1).item() < 0.5
+        return dx, dy, flip
         # END SOLUTION
 
 
 # %%
 if lab.check("11-dice", MyDice):
     mine["dice"] = MyDice
-    shifts_made(MyDice)
+    # ALT: The shifts of two batches now spread from -5 to 5, and the batches seldom agree.
+    show_shifts(mine)
 
 # %% [markdown]
-# ## Symptom 4 · Batches have moods
+# ### Exercise 4 · Mend symptom 4
 #
-# One random step is left, and it runs on batches. You know the test for those.
-
-# %%
-copies = (IMAGES[:1] / 255).repeat(8, 1, 1, 1)
-torch.manual_seed(2)
-lab.show(
-    [face for _ in range(3) for face in inherited["colour"](copies)],
-    "Eight copies of a face, coloured three times",
-    rows=["call 1", "call 2", "call 3"],
-)
-
-# %% [markdown]
-# ### Exercise 4 · A colour for each face
-#
-# Change the brightness and the contrast of a float batch by factors from 0.8 to 1.2, as before, but without
-# this.
+# `images` is a float batch `(B, 1, H, W)` with values from 0 to 1. Return a new batch, in which each image
+# has its own brightness factor and its own contrast factor, both from 0.8 to 1.2. The check uses another
+# batch size and image size than the lesson.
 #
 # <details><summary>Hint 1</summary>
 #
-# torchvision draws once for each call. That was lesson 08.
+# The inherited transform has the right factors. The trouble is how many images it gets in one call.
 #
 # <details><summary>Hint 2</summary>
 #
-# Loop over the batch, or use the transform of the same name in `course_utils.augment`.
+# Call it for each image and stack the results, or use the transform of the same name in
+# `course_utils.augment`, which is imported as `T`.
 #
 # </details>
 # </details>
@@ -348,54 +700,37 @@ lab.show(
 # %% tags=["exercise"]
 def my_colour(images):
     # BEGIN SOLUTION
-    return T.ColorJitter(brightness=0.2, contrast=0.2)(images)
+    # Unlike torchvision's, this transform draws for each sample of a batch.
+    jitter = T.ColorJitter(brightness=0.2, contrast=0.2)
+    return jitter(images)
     # END SOLUTION
 
 
 # %%
 if lab.check("11-colour", my_colour):
     mine["colour"] = my_colour
+    # ALT: The brightness now jumps from each picture to the next, between about 80 and 120.
+    show_brightness(mine)
 
 # %% [markdown]
-# ## Symptom 5 · It is slow
+# ### Stretch · Mend symptom 5
 #
-# Your colleague never tried a larger dataset, since even this one took so long. Measure before you change
-# anything: we time each part of `__getitem__`, and one of them again with four times the faces. Reading
-# *one* sample should cost the same however many others there are.
-
-# %%
-face, larger = fetch(IMAGES, 0), IMAGES.repeat(4, 1, 1, 1)
-jobs = {
-    "dice": Dice().throw,
-    "shift": lambda: shift(face, POINTS[0].clone(), 1, 1),
-    "mirror": lambda: mirror(face, POINTS[0]),
-    "fetch, from 128 faces": lambda: fetch(IMAGES, 0),
-    "fetch, from 512 faces": lambda: fetch(larger, 0),
-}
-lab.bars(lab.time_ms(jobs), "The parts of reading one face", "milliseconds")
-
-# %% [markdown]
-# ### Stretch · Pay for one face
-#
-# Write a `fetch` with the same result, a `float32` face from 0 to 1, whose work does not depend on the
-# number of images.
+# `images` is a `uint8` tensor `(N, 1, H, W)`. Return image number `index` as `float32` from 0 to 1, with an
+# amount of work that does not depend on `N`. The check passes its own images, of another size.
 #
 # <details><summary>Hint 1</summary>
 #
-# Every operation is a pass over its whole input. That was lesson 09.
+# Which should come first, the conversion or the indexing?
 #
-# <details><summary>Hint 2</summary>
-#
-# Which comes first, the conversion or the indexing?
-#
-# </details>
 # </details>
 
 
 # %% tags=["exercise"]
 def my_fetch(images, index):
     # BEGIN SOLUTION
-    return images[index].float().div(255)
+    # Indexing comes first, so only one face is converted.
+    face = images[index]
+    return face.float() / 255
     # END SOLUTION
 
 
@@ -406,48 +741,60 @@ if lab.check("11-fetch", my_fetch):
 # %% [markdown]
 # ## What was it worth?
 #
-# We train again with the two repairs to the labels, and then with all your repairs. A row appears once it
-# differs from the one before.
+# We train again with your repairs of symptoms 1 and 2, which concern the labels, and then with all your
+# repairs. The network, the data and the number of steps stay the same. A row is trained only if it has a
+# repair that the row before it lacks.
 #
 # > **Predict.** Which repairs bring the error down, and which the time?
 
 # %%
-labels_mended = inherited | {name: mine[name] for name in ("shift", "mirror")}
+labels_mended = inherited | {"shift": mine["shift"], "mirror": mine["mirror"]}
 if labels_mended != inherited:
-    runs["labels mended"] = [train(labels_mended, seed) for seed in lab.progress(range(3), "training")]
+    net = evaluate("labels mended", labels_mended)
 
 # %%
 if mine != labels_mended:
-    runs["all your repairs"] = [train(mine, seed) for seed in lab.progress(range(3), "training")]
-
-errors = {name: [error(net) for net, _ in runs[name]] for name in runs}
-seconds = {name: [taken for _, taken in runs[name]] for name in runs}
-with_baseline = {"the average face": [lazy]} | errors
-lab.spread({"one seed": with_baseline}, "Validation error", "mean distance to the true landmark (px)")
-lab.spread({"one seed": seconds}, "Training time", "seconds")
+    net = evaluate("all your repairs", mine)
 
 # %%
-if mine["shift"] is not shift and mine["mirror"] is not mirror:
-    first, *mended = runs
-    net = runs[mended[-1]][0][0]
-    title = f"The same network, data and steps: off by {error(net):.1f} px"
-    lab.show(VALID_IMAGES[:5], title, points=net(VALID_IMAGES[:5]), predicted=True)
-    assert all(max(errors[name]) < min(errors[first]) / 2 for name in mended)
+# ALT: Bars of the validation error. With the labels mended it is less than half of the inherited error,
+#   and well below the average face. The other repairs change it little.
+lab.bars(errors, "Validation error", "pixels")
+# ALT: Bars of the time of an epoch, from zero. Mending the labels saves no time, but with all repairs an
+#   epoch is shorter.
+lab.bars(epoch_times, "The time of one epoch of training", "milliseconds")
+# ALT: Five validation faces. The predicted landmarks now lie close to the eyes, the nose and the mouth.
+lab.show(VALID_IMAGES[:5], "What the latest network predicts", points=net(VALID_IMAGES[:5]), predicted=True)
+
+# %% tags=["test", "needs-answers", "needs-training"]
+for _name in ("labels mended", "all your repairs"):
+    assert max(errors[_name]) < min(errors["as inherited"]) / 2
+    assert max(errors[_name]) < errors["the average face"][0]
+assert abs(np.mean(errors["labels mended"]) - np.mean(errors["all your repairs"])) < 1
 
 # %% [markdown]
-# The bugs were not equal. The two that made the labels *false* account for nearly all of the error, and
-# mending them more than halves it. Those that only took away variety are worth far less here: compare the
-# last two rows with the spread of their dots before you believe in any difference. So look for false labels
-# first. The time is a separate matter: true labels save none of it, and the gain comes from `fetch`.
+# Before you believe in a difference between two rows, compare it with the spread of their dots.
 #
-# Which of the two label bugs is worse? To learn what one costs by itself, put it back into your mended
-# pipeline, as in `error(train(mine | {"shift": shift}, seed=0)[0])`.
+# <details><summary>What we found with the model answers</summary>
+#
+# The bugs were not equal. Mending the two that made the labels *false* more than halves the error, and the
+# network now beats the baseline. The three bugs that only took away variety are worth less than a pixel
+# together on these faces. So look for false labels first.
+#
+# The time is a separate matter. True labels save none of it, and the gain comes from `fetch`. It is at most
+# about the reading time of symptom 5, and less where the reading ran beside the network's steps.
+#
+# </details>
+#
+# To learn what one bug costs by itself, put it back into your mended pipeline, as in
+# `evaluate("old shift", mine | {"shift": shift})`, and draw the bars again.
 #
 # ## What `course_utils` adds
 #
-# You found these bugs with five different experiments. `cu.audit` runs such experiments on any loader. Tell
-# it what your loop does to a batch, and what it does to the dataset. It works on a copy in another process,
-# so even a dataset that damages itself is left as it was.
+# You found these bugs with five different experiments. [`cu.audit`](../docs/diagnose.md#audit) runs such
+# experiments on any loader. Tell it what your loop does to a batch, and what it does to the dataset. It works
+# on a copy in another process, so even a dataset that damages itself is left as it was. An audit takes
+# several seconds.
 #
 # > **Predict.** How many of the six bugs can a tool find, if it knows nothing about faces?
 
@@ -455,9 +802,9 @@ if mine["shift"] is not shift and mine["mirror"] is not mirror:
 # %%
 def audit(parts):
     return cu.audit(
-        make_loader(parts),
+        make_loader(Faces(parts)),
         transform=parts["colour"],
-        between_batches=lambda loader: loader.dataset.dice.set_reach(8),
+        between_batches=lambda loader: loader.dataset.dice.set_reach(5),
     )
 
 
@@ -465,66 +812,113 @@ report = audit(inherited)
 for finding in report.findings:
     print(f"{finding.severity}: {finding.code} at {finding.path}")
 
+# %% [markdown]
+# The full report explains each finding, and names the lesson that teaches it.
+
 # %% tags=["nbval-ignore-output"]
 report
 
 # %% [markdown]
-# Four of the six. It cannot know that point 0 is a *left* eye, so the flip goes past it, although that is
-# one of the two bugs that made the labels false. Slowness is a job for `cu.profile`. Read the last lines
-# too: a check that was skipped has not passed. No report replaces looking at your samples with their labels
-# drawn on.
+# It finds four of the six. It cannot know that point 0 is a *left* eye, so it misses the flip, although that
+# bug made half of the labels false. Slowness is a job for [`cu.profile`](../docs/diagnose.md#profile). Read
+# the report's last lines too: a check that was skipped has not passed. No report replaces looking at your
+# samples with their labels drawn on.
 
 # %%
 if mine != inherited:
-    print("after your repairs:", [finding.code for finding in audit(mine).findings])
+    print("findings after your repairs:", [finding.code for finding in audit(mine).findings])
 
 # %% [markdown]
-# Better than finding a bug is having nowhere to put it. Here is the same pipeline on the library. Rows are
-# handed out as copies, a flip without a layout is refused, and every sample draws for itself. The
-# augmentation runs on batches in the main process, so there is no worker to miss a change.
+# ### The same pipeline on the library
+#
+# It is better still to leave a bug no place to hide. Here is everything that the note asks for, written with
+# `course_utils`. The dataset hands out copies, a flip of keypoints without a layout is refused, and every
+# sample gets its own draw. Padding by `reach` and cropping back to 96 pixels is the shift.
 
 # %%
-data = (tv_tensors.Image(IMAGES), tv_tensors.KeyPoints(POINTS, canvas_size=(96, 96)))
-loader = DataLoader(cu.InMemoryDataset(data), 32, shuffle=True, collate_fn=cu.collate)
-pipeline = T.Compose(
-    [
-        T.RandomCrop(96, padding=5, padding_mode="edge"),
-        T.RandomHorizontalFlip(layout=cu.KeypointLayout.preset("kaggle15")),
-        T.ColorJitter(0.2, 0.2),
-    ]
-)
-images, points = pipeline(next(iter(loader)))
-lab.show(images[:6], "The pipeline on course_utils", points=points[:6])
-print("the audit is content:", cu.audit(loader, pipeline).ok)
+typed_images = tv_tensors.Image(IMAGES)
+typed_points = tv_tensors.KeyPoints(POINTS, canvas_size=(96, 96))
+library_dataset = cu.InMemoryDataset((typed_images, typed_points))
+library_loader = DataLoader(library_dataset, batch_size=32, shuffle=True, collate_fn=cu.collate)
+
+
+def make_pipeline(reach):
+    square = 10**2 / 96**2  # the covered share of the picture
+    return T.Compose(
+        [
+            T.ToDtype(torch.float32, scale=True),
+            T.RandomCrop(96, padding=reach),
+            T.RandomHorizontalFlip(layout=cu.KeypointLayout.preset("kaggle15")),
+            T.RandomErasing(p=1, scale=(square, square), ratio=(1, 1), value=0.5),
+            T.GaussianNoise(sigma=0.01),
+            T.ColorJitter(0.2, 0.2),
+        ]
+    )
+
+
+# %% [markdown]
+# The augmentation runs on whole batches in the main process. So the growing reach needs no shared memory: we
+# simply make a new pipeline for each epoch. We train with the same three seeds.
+
+
+# %%
+def library_batches(loader):
+    for epoch in range(EPOCHS):
+        pipeline = make_pipeline(reach_in(epoch))
+        for batch in loader:
+            images, points = pipeline(batch)
+            yield 255 * images, points
+
+
+errors["on the library"] = []
+steps = EPOCHS * len(library_loader)
+for seed in lab.progress(range(3), "on the library"):
+    torch.manual_seed(seed)
+    library_net = lab.fit(lab.landmark_net(), library_batches(library_loader), mse_loss, steps)
+    errors["on the library"].append(error(library_net(VALID_IMAGES)))
+# ALT: The bars of the validation error, with one more for the library's pipeline. It is about as short as
+#   the bar for all repairs.
+lab.bars(errors, "Validation error", "pixels")
+
+# %% tags=["test"]
+with preserve_rng_state():
+    _batch = (tv_tensors.Image(LINES), tv_tensors.KeyPoints(POINTS[:64], canvas_size=(96, 96)))
+    _reaches = [int(shifts_of(images).abs().max()) for images, _ in library_batches([_batch])]
+assert _reaches == [2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 5, 5]
+
+# %% tags=["test", "needs-answers", "needs-training"]
+assert max(errors["on the library"]) < min(errors["as inherited"]) / 2
+assert abs(np.mean(errors["on the library"]) - np.mean(errors["all your repairs"])) < 0.5
 
 # %% [markdown]
 # ## Key points
 #
-# - Compare a model with a baseline that ignores its input. If it loses, suspect the data.
+# - Compare a model with a baseline that ignores its input. If the model loses, suspect the data.
 # - Look at samples with their labels, in a late epoch as well as the first.
-# - Some bugs show only in the draws: test with equal inputs, and compare the workers.
-# - False labels cost far more than lost variety. An audit finds mechanisms, and your eyes find meanings.
+# - Some bugs show only in the random draws. Send in test pictures from which you can read them.
+# - Locate a cause by switching off one part at a time, and the workers too.
+# - Look for false labels first. An audit finds faulty mechanisms, but only you know what a label means.
 
 # %% [markdown]
 # ## Questions
 #
-# **1.** Without `persistent_workers=True`, on Linux, two of the bugs seem to vanish. Which, and are they
-# gone?
+# **1.** Without persistent workers, two of the bugs seem to vanish. Which, and are they gone?
 #
 # <details><summary>Answer</summary>
 #
-# The wandering labels and the stuck reach, because each epoch forks fresh copies of the dataset. They are
-# hidden, not gone: the labels wander again with `num_workers=0`. And the stored generator gets worse, since
-# it now starts over in every epoch.
+# The moving labels and the reach that never grows, because each epoch starts new workers with new copies of
+# the dataset. They are hidden, not gone: the labels move again with `num_workers=0`. And the stored generator
+# gets worse, since it now starts from the same state in every epoch.
 #
 # </details>
 #
-# **2.** The training loss went down. Why did that prove nothing?
+# **2.** Your colleague says that the training loss went down. Why does that prove nothing?
 #
 # <details><summary>Answer</summary>
 #
-# It measures agreement with the labels that the loader gave, true or not. A network lowers it just by
-# learning their average. Only labels that did not pass through the pipeline can judge the pipeline.
+# The loss measures agreement with the labels that the loader gave, true or not. A network can lower it just
+# by learning their average, or by [overfitting](../docs/glossary.md#overfitting), which is memorising the
+# training samples. Only labels that did not pass through the pipeline can judge the pipeline.
 #
 # </details>
 #
@@ -533,24 +927,33 @@ print("the audit is content:", cu.audit(loader, pipeline).ok)
 # <details><summary>Answer</summary>
 #
 # Write down what you know about faces as a test. In an upright face, the point called "left eye" lies to the
-# right of the "right eye" in the picture. Assert that for an epoch of augmented samples.
+# right of the "right eye" in the picture. Check that for an epoch of augmented samples.
 #
 # </details>
 
 # %% [markdown]
 # ## Try it on your own data
 #
-# Put your own loader in this function, and the function in your test suite. Add `transform=` and
-# `between_batches=` if your loop has them, and `masks=["mask"]` for masks that are plain tensors. Each
-# finding names the lesson that explains it, and the page "Auditing and profiling a loader" in the course's
-# documentation lists them all.
-
+# Put your own loader here, and what your loop does to each batch. Add `between_batches=` if your loop changes
+# the dataset, and `masks=["mask"]` for masks that are plain tensors. In a test suite, end with
+# `assert my_report.ok, my_report`.
 
 # %%
-def test_my_loader():
-    report = cu.audit(loader)
-    assert report.ok, report
+my_report = cu.audit(library_loader, transform=make_pipeline(reach=5))
+print("no errors:", my_report.ok)
+print("findings:", [finding.code for finding in my_report.findings])
 
+# %% tags=["test"]
+assert my_report.ok, my_report
 
-test_my_loader()
-lab.summary()
+# %% [markdown]
+# ## Your progress
+
+# %%
+from course_utils import lab
+
+lab.summary("11")
+
+# %% [markdown]
+# Next: take the audit to your own project. The map in [00 Start here](00_start_here.ipynb) leads from each
+# symptom back to its lesson.

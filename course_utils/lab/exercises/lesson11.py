@@ -11,12 +11,18 @@ from ...workers import portable
 from ._judging import (
     call_on_copies,
     compare,
+    explain_error,
     is_close,
     peak_numpy_bytes,
     report_exits,
     require,
     require_tensor,
     require_tuple,
+)
+
+_ASSUMED_SIZES = (
+    "You assumed the lesson's sizes: a batch of 32, or faces of 96 × 96 px. The check uses others, so take "
+    "them from `images`."
 )
 
 
@@ -98,7 +104,14 @@ def dice(answer: Any) -> str:
 
 def colour(answer: Any) -> str:
     images = torch.tensor([0.3, 0.5]).repeat(300, 1, 4, 2)
-    result = require_tensor(call_on_copies(answer, images), images.shape)
+    with (
+        explain_error(RuntimeError, "(32)", _ASSUMED_SIZES),
+        explain_error(RuntimeError, "[32,", _ASSUMED_SIZES),
+        explain_error(RuntimeError, "96", _ASSUMED_SIZES),
+    ):
+        result = require_tensor(call_on_copies(answer, images))
+    require(result.shape[:1] != (32,), _ASSUMED_SIZES)
+    require_tensor(result, images.shape)
     require(not is_close(result, images), "Nothing changed.")
     require(len(result.unique(dim=0)) > 1, "The whole batch got one draw.")
     require(is_close(result[:, :, 0], result[:, :, 1]), "Equal pixels of one image should stay equal.")
@@ -131,9 +144,11 @@ class _LargestTensor(TorchFunctionMode):
 def fetch(answer: Any) -> str:
     images = torch.randint(256, (20, 1, 6, 6), dtype=torch.uint8)
     wrong = {"The face should be scaled to 0 to 1.": images[7]}
-    compare(
-        call_on_copies(answer, images, 7), images[7] / 255, wrong, "Return image number `index`, from 0 to 1."
-    )
+    with explain_error(RuntimeError, "96", _ASSUMED_SIZES):
+        face = call_on_copies(answer, images, 7)
+    is_lesson_face = getattr(face, "shape", ())[-2:] == (96, 96)
+    require(not is_lesson_face, "That is one of the lesson's faces. Read from the argument `images` instead.")
+    compare(face, images[7] / 255, wrong, "Return image number `index`, from 0 to 1.")
     with _LargestTensor() as largest:
         face = answer(images, 7)
     require(

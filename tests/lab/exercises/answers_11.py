@@ -73,6 +73,8 @@ ANSWERS = {
         {
             "one draw": v2.ColorJitter(0.2, 0.2),
             "contrast should span": looped(v2.ColorJitter(0.2)),
+            "a batch of 32": lambda images: images * (0.8 + 0.4 * torch.rand(32, 1, 1, 1)),
+            "assumed the lesson's sizes": lambda images: looped(v2.ColorJitter(0.2, 0.2))(images[:32]),
             "ColorJiggle": K.ColorJiggle(0.2, 0.2, p=1),
         },
     ),
@@ -81,6 +83,8 @@ ANSWERS = {
         {
             "still converted": lambda images, i: images.float()[i] / 255,
             "all the images": lambda images, i: torch.from_numpy(images.numpy().astype("f4") / 255)[i],
+            "96 × 96": lambda images, i: images[i].view(1, 96, 96) / 255,
+            "the lesson's faces": lambda images, i: torch.zeros(192, 1, 96, 96)[i] / 255,
             "scaled": lambda images, i: images[i],
             "float32": lambda images, i: images[i].double() / 255,
         },
