@@ -1,5 +1,6 @@
 """`course-utils init`, and lessons run from its folder in a Python that lacks the package."""
 
+import importlib.util
 import os
 import re
 import shutil
@@ -19,6 +20,7 @@ from course_utils.lab import cli, handout, material
 from tools import lessons
 
 NAMES = [f"{source.stem}.ipynb" for source in lessons.SOURCES]
+PAGES = ["docs/glossary.md", "docs/cheat-sheet.md"]
 EXECUTE = """
 import sys, nbclient, nbformat
 notebook = nbformat.read(sys.argv[1], as_version=4)
@@ -35,11 +37,13 @@ def files(folder):
     return {p.relative_to(folder).as_posix(): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
-def test_it_writes_the_learner_copies_and_the_data_but_no_answer(tmp_path):
+def test_it_writes_the_learner_copies_the_pages_and_the_data_but_no_answer(tmp_path):
     assert init(tmp_path / "a" / "course") == 0
     written = files(tmp_path / "a" / "course")
-    assert written.pop("README.md")
-    expected = {name: (lessons.NOTEBOOKS / name).read_bytes() for name in NAMES}
+    readme = written.pop("README.md").decode()
+    assert "course-utils progress" in readme and all(f"]({page})" in readme for page in PAGES)
+    expected = {name: (lessons.NOTEBOOKS / name).read_bytes().replace(b"](../", b"](") for name in NAMES}
+    expected |= {page: (ROOT / page).read_bytes().replace(b"../notebooks/", b"../") for page in PAGES}
     assert written == expected | {f"data/{name}": content for name, content in files(ROOT / "data").items()}
 
 
@@ -68,7 +72,7 @@ def test_bad_input_writes_nothing(obstacle, options, words, tmp_path, capsys):
     assert words in capsys.readouterr().err and files(tmp_path) == {obstacle: b"mine"}
 
 
-@pytest.mark.parametrize("change", ["run", "answered", "answered below", "added"])
+@pytest.mark.parametrize("change", ["run", "answered", "answered below", "added", "noted"])
 def test_work_in_a_clones_notebooks_never_goes_out(change, tmp_path, monkeypatch, capsys):
     shutil.copytree(lessons.NOTEBOOKS, tmp_path / "notebooks")
     monkeypatch.setattr(material, "_ROOT", tmp_path)
@@ -77,6 +81,8 @@ def test_work_in_a_clones_notebooks_never_goes_out(change, tmp_path, monkeypatch
     cell.outputs = [nbformat.v4.new_output("stream", text="secret")]
     if change == "added":
         notebook.cells.append(nbformat.v4.new_code_cell("secret"))
+    elif change == "noted":
+        notebook.cells[0].source += "secret"
     elif change == "answered":
         cell.source = cell.source.replace(material.BLANK, "secret")
     elif change == "answered below":
@@ -120,11 +126,27 @@ def test_every_notebook_starts_with_the_install_cell_which_is_idle_here(tmp_path
     exec(cell, {})
 
 
+@pytest.mark.parametrize("missing", ["kornia", "matplotlib", "skimage", "psutil", "ipywidgets"])
+def test_the_install_cell_notices_each_package_that_the_lessons_need(missing, tmp_path, monkeypatch):
+    init(tmp_path, "--install-from", "https://example.org/a.whl")
+    commands = []
+
+    def run(command, **_):
+        commands.append(command)
+        return subprocess.CompletedProcess(command, 0)
+
+    monkeypatch.setattr(subprocess, "run", run)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != missing)
+    exec(nbformat.read(tmp_path / NAMES[0], as_version=4).cells[0].source, {})
+    (command,) = commands
+    assert "course-utils[lessons] @ https://example.org/a.whl" in command
+
+
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """The working tree as a git repository of its own."""
     folder = tmp_path_factory.mktemp("a repository")
-    for name in ("course_utils", "data", "notebooks"):
+    for name in ("course_utils", "data", "docs", "notebooks"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, folder)
@@ -189,11 +211,12 @@ class Elsewhere:
 
 
 @pytest.mark.slow
-def test_the_wheel_carries_the_notebooks_and_the_data(wheel):
+def test_the_wheel_carries_the_notebooks_the_pages_and_the_data(wheel):
     carried = {name.removeprefix("course_utils/lab/") for name in zipfile.ZipFile(wheel).namelist()}
     expected = {f"notebooks/{folder}{name}" for name in NAMES for folder in ("", "solutions/")}
     expected |= {f"data/{name}" for name in files(ROOT / "data")}
-    assert {name for name in carried if name.startswith(("notebooks/", "data/"))} == expected
+    expected |= set(PAGES)
+    assert {name for name in carried if name.startswith(("notebooks/", "data/", "docs/"))} == expected
 
 
 @pytest.mark.slow

@@ -1,17 +1,47 @@
 """The static site, as built."""
 
 import json
+import os
 import re
+import shutil
+import subprocess
 from html.parser import HTMLParser
 from urllib.parse import unquote, urlsplit
 
 import nbformat
+import PIL.Image
 import pytest
 
 import course_utils as cu
 from course_utils.lab.exercises import judges
+from course_utils.lab.plots import sliders
 from tools import lessons
 from tools.site import __main__ as site
+from tools.site import pages as site_pages
+
+CHROMIUM = shutil.which("chromium")
+# Opens and closes its figure, and leaves what it saw in its title. It takes Escape, as Sphinx does.
+FIGURE_PAGE = """<!doctype html>
+<link rel="stylesheet" href="STATIC/style.css"><script src="STATIC/enlarge.js"></script>
+<style>img { max-width: 100% }</style>
+<article><img src="figure.png" alt="A figure"></article>
+<script>
+document.addEventListener("keydown", (event) => event.preventDefault());
+addEventListener("load", () => {
+  const button = document.querySelector("article button");
+  button.focus();
+  button.click();
+  const large = document.querySelector("dialog[open] img");
+  const escape = new KeyboardEvent("keydown", { key: "Escape", bubbles: true, cancelable: true });
+  const escapeIsFree = document.activeElement.dispatchEvent(escape);
+  const seen = { width: large.width, alt: large.alt, escapeIsFree };
+  document.querySelector("dialog button").click();
+  seen.closed = !document.querySelector("dialog").open;
+  seen.focus = document.activeElement.className;
+  document.title = JSON.stringify(seen);
+});
+</script>
+"""
 
 
 class Page(HTMLParser):
@@ -20,6 +50,7 @@ class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
         self.shown, self.folded, self.depth, self.links, self.loads = "", "", 0, [], []
+        self.ids, self.alts = [], []
         self.feed(path.read_text("utf-8"))
         assert self.depth == 0, path
 
@@ -27,6 +58,10 @@ class Page(HTMLParser):
         attributes = dict(attributes)
         self.depth += tag == "details"
         assert not (tag == "details" and "open" in attributes)
+        if "id" in attributes:
+            self.ids.append(attributes["id"])
+        if tag == "img":
+            self.alts.append(attributes["alt"])
         if target := attributes.get("href") or attributes.get("src"):
             (self.links if tag == "a" else self.loads).append(target)
 
@@ -40,32 +75,119 @@ class Page(HTMLParser):
 
 @pytest.mark.lessons
 def test_the_site_is_whole_needs_no_network_and_folds_the_answers(tmp_path):
-    assert site.main([str(tmp_path)]) == 0
-    pages = {path: Page(path) for path in tmp_path.rglob("*.html")}
+    """One test, because the build is slow."""
+    folder = tmp_path / "site"
+    assert site.main([str(folder)]) == 0
+    pages = {path: Page(path) for path in folder.rglob("*.html")}
+    check_links(pages)
+    for source in lessons.SOURCES:
+        check_lesson(source, folder, pages[folder / f"notebooks/solutions/{source.stem}.html"])
+    check_api(folder)
+    check_search_and_titles(folder)
+    if CHROMIUM:
+        check_the_cheat_sheet_is_one_page(folder, tmp_path)
+
+
+def check_links(pages):
     for path, page in pages.items():
         assert not [target for target in page.loads if urlsplit(target).netloc], path
         local = [unquote(url.path) for url in map(urlsplit, page.links + page.loads) if not url.scheme]
         assert [target for target in local if not (path.parent / target).exists()] == [], path
+        for url in map(urlsplit, page.links):
+            target = (path.parent / url.path).resolve() if url.path else path
+            if url.fragment and not url.scheme and target.name in ("glossary.html", "cheat-sheet.html"):
+                assert pages[target].ids.count(url.fragment) == 1, (path, url.fragment)
 
-    for source in lessons.SOURCES:
-        page = pages[tmp_path / f"notebooks/solutions/{source.stem}.html"]
-        for answer in lessons.answers(source):
-            line = max(map(str.strip, answer.splitlines()), key=len)
-            assert line in page.folded and line not in page.shown
-        assert page.shown.count(lessons.OPEN) == len(lessons.answers(source))
-        assert "Hint 1" not in page.shown
-        cells = nbformat.read(lessons.solution_path(source), as_version=4).cells
-        kinds = [kind for cell in cells for out in cell.get("outputs", []) for kind in out.get("data", {})]
-        assert sum("_images/" in target for target in page.loads) == sum("image/" in kind for kind in kinds)
-        (download,) = [target for target in page.links if target.endswith(".ipynb")]
-        assert nbformat.read(tmp_path / "notebooks/solutions" / download, 4) == lessons.learner_copy(source)
 
+def check_lesson(source, folder, page):
+    for answer in lessons.answers(source):
+        line = max(map(str.strip, answer.splitlines()), key=len)
+        assert line in page.folded and line not in page.shown
+    assert page.shown.count(lessons.OPEN) == len(lessons.answers(source))
+    assert "Hint 1" not in page.shown
+    for exercise in judges(source.name[:2]):
+        assert f"✓ {exercise}: " in page.folded and f"✓ {exercise}" not in page.shown
+    assert "lab.summary(" not in page.shown.rpartition("Your progress")[2]
+    assert "If no slider shows here" not in page.shown and "a slider here changes" in page.shown
+
+    assert page.alts == lessons.alt_texts(source)
+    assert any("enlarge.js" in target for target in page.loads)
+    to_the_glossary = re.findall(r"glossary\.md(#[\w-]+)", source.read_text("utf-8"))
+    assert {f"../../docs/glossary.html{anchor}" for anchor in to_the_glossary} <= set(page.links)
+    (download,) = [target for target in page.links if target.endswith(".ipynb")]
+    assert nbformat.read(folder / "notebooks/solutions" / download, 4) == lessons.learner_copy(source)
+
+
+def check_api(folder):
     for name, module in {"course_utils": cu, "augment": cu.augment, "readers": cu.readers}.items():
-        text = (tmp_path / f"api/{name}.html").read_text("utf-8")
+        text = (folder / f"api/{name}.html").read_text("utf-8")
         for export in set(module.__all__) - {"augment", "readers"}:
             assert f'id="{module.__name__}.{export}"' in text and getattr(module, export).__doc__, export
-    index = json.loads((tmp_path / "searchindex.js").read_text("utf-8").removeprefix("Search.setIndex(")[:-1])
-    assert "docs/grading" in index["docnames"] and "sandbox" in index["terms"]
+
+
+def check_search_and_titles(folder):
+    index = json.loads((folder / "searchindex.js").read_text("utf-8").removeprefix("Search.setIndex(")[:-1])
+    assert "sandbox" in index["terms"]
+    titles = dict(zip(index["docnames"], index["titles"], strict=True))
+    assert {"docs/grading", "docs/glossary", "docs/cheat-sheet"} <= titles.keys()
+    assert len(set(titles.values())) == len(titles)
+    sidebar = Page(folder / "docs/setup.html").shown
+    for number in (source.name[:2] for source in lessons.SOURCES):
+        title = titles[f"docs/plans/{number}"]
+        assert title.startswith(f"Plan for lesson {number}: ") and title in sidebar
+
+
+def check_the_cheat_sheet_is_one_page(folder, scratch):
+    text = (folder / "docs/cheat-sheet.html").read_text("utf-8")
+    for paper in ("A4", "letter"):
+        page = folder / f"docs/{paper}.html"
+        page.write_text(text.replace("</head>", f"<style>@page {{ size: {paper} }}</style></head>"), "utf-8")
+        chromium(page, scratch, f"--print-to-pdf={scratch / 'sheet.pdf'}")
+        assert len(re.findall(rb"/Type /Page\b", (scratch / "sheet.pdf").read_bytes())) == 1, paper
+
+
+def chromium(page, scratch, *options):
+    flags = ["--headless", "--disable-gpu", "--no-first-run", f"--user-data-dir={scratch / 'profile'}"]
+    flags += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("--no-sandbox")  # or it refuses to start as root
+    command = [CHROMIUM, *flags, *options, page.as_uri()]
+    return subprocess.run(command, check=True, capture_output=True, encoding="utf-8", timeout=120).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
+@pytest.mark.parametrize("window", ["1300,900", "500,800"])
+def test_a_figure_opens_larger_and_gives_the_focus_back(window, tmp_path):
+    PIL.Image.new("RGB", (700, 300)).save(tmp_path / "figure.png")
+    static = site_pages.ROOT / "tools/site/static"
+    (tmp_path / "page.html").write_text(FIGURE_PAGE.replace("STATIC", static.as_uri()))
+    dom = chromium(tmp_path / "page.html", tmp_path, "--dump-dom", f"--window-size={window}")
+    seen = json.loads(re.search(r"<title>(.+)</title>", dom)[1])
+    assert seen.pop("width") >= (1200 if window == "1300,900" else 700)
+    assert seen == {"alt": "A figure", "escapeIsFree": True, "closed": True, "focus": "enlarge"}
+
+
+def test_a_lessons_page_keeps_each_output_in_its_place(tmp_path, monkeypatch):
+    new_output = nbformat.v4.new_output
+    source = lessons.SOURCES[0]
+    solved = lessons.solution(source)
+    check = next(cell for cell in solved.cells if "lab.check(" in cell.source and cell.cell_type == "code")
+    check.outputs = [
+        new_output("stream", text="✓ 00-channels-last: Praise.\nA remark.\n"),
+        new_output("display_data", {"image/png": ""}, metadata={"alt": "First"}),
+        new_output("display_data", {"text/plain": sliders._advice("angle")}),
+        new_output("display_data", {"image/jpeg": ""}, metadata={"alt": "Second"}),
+    ]
+    nbformat.write(solved, tmp_path / "solved.ipynb")
+    monkeypatch.setattr(lessons, "solution_path", lambda _: tmp_path / "solved.ipynb")
+    answer, first, second = [cell for cell in site_pages.lesson(source).cells if cell.get("outputs")]
+    assert answer.metadata.tags == ["hide-cell"]
+    assert [output.text for output in answer.outputs] == ["✓ 00-channels-last: Praise.\n"]
+    remark, _, slider = first.outputs
+    assert remark.text == "A remark.\n" and "a slider here changes `angle`" in slider.data["text/markdown"]
+    assert [cell.metadata.mystnb.image.alt for cell in (first, second)] == ["First", "Second"]
+    assert first.source == check.source and second.metadata.tags == ["remove-input"]
 
 
 def test_a_warning_fails_the_build_and_keeps_the_last_site(tmp_path, capfd):
@@ -87,6 +209,7 @@ def test_it_does_not_build_over_other_files(tmp_path):
 def test_a_lessons_plan_has_its_parts_and_every_exercise(source):
     number = source.name[:2]
     text = (lessons.NOTEBOOKS.parent / f"docs/plans/{number}.md").read_text("utf-8")
+    assert text.startswith(f"# Plan for lesson {number}: ")
     parts = ["Plan", "Cut points", "Run live", "Likely wrong answers", "Discussion"]
     assert re.findall(r"^## (.+)", text, re.MULTILINE) == parts and "estimate" in text
     assert set(re.findall(rf"`({number}-[a-z-]+)`", text)) == set(judges(number))

@@ -21,6 +21,7 @@ toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_theme_options = {"top_of_page_buttons": list[str]()}
-html_static_path = ["style.css"]
+html_static_path = ["static"]
 html_css_files = ["style.css"]
+html_js_files = ["enlarge.js"]
 html_show_copyright = html_show_sourcelink = False

@@ -18,6 +18,10 @@ from .. import lessons
 
 ROOT = lessons.NOTEBOOKS.parent
 _FOLDED = {"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the answer"}
+_PRAISE = re.compile(r"^✓ \d\d-[\w-]+: .*\n", re.MULTILINE)
+_SLIDER_ADVICE = re.compile(r"If no slider shows here, change the default of `(\w+)`")
+_SLIDER = "In the notebook, a slider here changes `{name}` and draws the figure again."
+_PROGRESS = "In the notebook, a cell here lists the lesson's exercises, and shows which ones you have solved."
 _TEACHING = ["teaching", "grading"]
 _PROJECT = ["performance", "contributing"]
 _LIBRARY = ["recipes", "loading", "readers", "images", "augment", "distributed", "diagnose"]
@@ -37,6 +41,11 @@ def gather(folder: Path) -> None:
     for name in ("docs", "data"):
         shutil.copytree(ROOT / name, folder / name)
     shutil.copy(ROOT / "LICENSE", folder)
+    for page in material.REFERENCE_PAGES:
+        text = page.read_text(encoding="utf-8")
+        text = text.replace("](../notebooks/", "](../notebooks/solutions/")  # a lesson's page is its solution
+        text = re.sub(r'<a id="[\w-]+"></a>', "", text)  # Sphinx gives the heading that id itself
+        (folder / "docs" / page.name).write_text(text, encoding="utf-8")
     (folder / "notebooks/solutions").mkdir(parents=True)
     for source in lessons.SOURCES:
         name = f"{source.stem}.ipynb"
@@ -59,6 +68,7 @@ def gather(folder: Path) -> None:
     _append(
         folder / "index.md",
         _contents("Lessons", ["docs/setup", *(f"notebooks/solutions/{s.stem}" for s in lessons.SOURCES)])
+        + _contents("Look it up", (f"docs/{page.stem}" for page in material.REFERENCE_PAGES))
         + _contents("Teaching", (f"docs/{name}" for name in _TEACHING))
         + _contents("The library", (f"docs/{name}" for name in _LIBRARY))
         + _contents("API reference", (f"api/{name}" for name in reference))
@@ -69,23 +79,63 @@ def gather(folder: Path) -> None:
 def lesson(source: Path) -> NotebookNode:
     """The solution with its outputs, where each exercise shows its blank and folds its answer away."""
     solved: NotebookNode = nbformat.read(lessons.solution_path(source), as_version=4)
-    blanks, cells = lessons.learner_copy(source).cells, []
+    blanks = lessons.learner_copy(source).cells
+    cells = []
     if [cell.id for cell in solved.cells] != [cell.id for cell in blanks]:
         raise SystemExit(
             f"The solution of {source.stem} is stale. Run `python run.py notebooks {source.name[:2]}`."
         )
+    answer = None  # the latest exercise's cell
     for cell, blank in zip(solved.cells, blanks, strict=True):
-        if material.is_exercise(cell):
-            cells.append(nbformat.v4.new_code_cell(blank.source))
-            cell.metadata = {"tags": ["hide-cell"], "mystnb": _FOLDED}
-        elif cell.cell_type == "code":
-            cell.metadata = {"mystnb": {"image": {"alt": "The figure that the code above draws"}}}
-        cells.append(cell)
+        if cell.cell_type != "code":
+            cells.append(cell)
+        elif material.is_exercise(cell):
+            answer = cell
+            answer.metadata = {"tags": ["hide-cell"], "mystnb": _FOLDED}
+            cells += [nbformat.v4.new_code_cell(blank.source), answer]
+        elif "lab.summary(" in cell.source:
+            cells.append(nbformat.v4.new_markdown_cell(_PROGRESS))
+        else:
+            if answer is not None:
+                _move_praise(cell, answer)
+            _describe_sliders(cell)
+            cells += _one_cell_for_each_figure(cell)
     download = f"\n\n{{download}}`Download this lesson to work on it <../{source.stem}.ipynb>`\n"
     cells[0].source = re.sub(r"\n", download, cells[0].source, count=1)
     solved.cells = cells
     solved.metadata.language_info.pygments_lexer = "python"
     return solved
+
+
+def _move_praise(check: NotebookNode, answer: NotebookNode) -> None:
+    """Move what a passed check printed to the folded answer, because it can give that answer away."""
+    for output in list(check.outputs):
+        if output.output_type == "stream" and (praise := _PRAISE.findall(output.text)):
+            answer.outputs.append(nbformat.v4.new_output("stream", text="".join(praise)))
+            output.text = _PRAISE.sub("", output.text)
+            if not output.text:
+                check.outputs.remove(output)
+
+
+def _describe_sliders(cell: NotebookNode) -> None:
+    """Replace the text that stands in for a slider, since a reader of the site cannot run the cell."""
+    for output in cell.outputs:
+        if advice := _SLIDER_ADVICE.match(output.get("data", {}).get("text/plain", "")):
+            output.data = {"text/markdown": _SLIDER.format(name=advice[1])}
+
+
+def _one_cell_for_each_figure(cell: NotebookNode) -> list[NotebookNode]:
+    """Give each further figure a cell that shows no code, because myst-nb takes one alt text for a cell."""
+    outputs = cell.outputs
+    cell.outputs = []
+    parts = [cell]
+    for output in outputs:
+        if any(kind.startswith("image/") for kind in output.get("data", {})):
+            if "mystnb" in parts[-1].metadata:
+                parts.append(nbformat.v4.new_code_cell(metadata={"tags": ["remove-input"]}))
+            parts[-1].metadata["mystnb"] = {"image": {"alt": output.metadata["alt"]}}
+        parts[-1].outputs.append(output)
+    return parts
 
 
 def _reference(module: ModuleType) -> str:

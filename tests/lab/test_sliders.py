@@ -1,0 +1,102 @@
+"""`lab.explore`, with real widgets in an IPython shell that records what it is asked to display."""
+
+from types import SimpleNamespace
+
+import ipywidgets
+import pytest
+import torch
+from IPython.core.displaypub import DisplayPublisher
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.display import display
+
+from course_utils import lab
+
+
+class Cell(DisplayPublisher):
+    """The outputs of one cell. As in Jupyter, an update replaces the output that has its id."""
+
+    def __init__(self):
+        super().__init__()
+        self.outputs = {}
+
+    def publish(self, data, metadata=None, *, transient=None, update=False, **_):
+        key = (transient or {}).get("display_id", len(self.outputs))
+        assert update == (key in self.outputs)
+        self.outputs[key] = data
+
+    def texts(self):
+        return [data["text/plain"] for data in self.outputs.values()]
+
+
+@pytest.fixture
+def notebook(monkeypatch):
+    # A whole shell would take over this process's __main__ and builtins.
+    shell = SimpleNamespace(kernel=object(), display_pub=Cell(), displayhook=None)
+    sliders = []
+    monkeypatch.setattr(InteractiveShell, "initialized", lambda: True)
+    monkeypatch.setattr(InteractiveShell, "instance", lambda: shell)
+    monkeypatch.setattr(ipywidgets.Widget, "_widget_construction_callback", sliders.append)
+    return SimpleNamespace(cell=shell.display_pub, widgets=sliders)
+
+
+def sliders_of(notebook):
+    return [widget for widget in notebook.widgets if isinstance(widget, ipywidgets.ValueWidget)]
+
+
+def draw(size=4, gain=1.0):
+    display({"text/plain": f"figure of {size * gain / (size - 8):.1f}"}, raw=True)
+
+
+def test_each_slider_replaces_the_one_figure(notebook):
+    lab.explore(draw, size=(0, 16, 2), gain=(0, 3, 1))
+    size, gain = sliders_of(notebook)
+    assert isinstance(size, ipywidgets.IntSlider) and isinstance(gain, ipywidgets.FloatSlider)
+    first, second, figure = notebook.cell.texts()
+    assert "`size`" in first and "`gain`" in second and figure == "figure of -1.0"
+    size.value = 16
+    gain.value = 3
+    assert notebook.cell.texts() == [first, second, "figure of 6.0"]
+
+
+def test_an_error_shows_in_the_figures_place_until_the_next_move(notebook):
+    lab.explore(draw, size=(0, 16, 2))
+    (size,) = sliders_of(notebook)
+    size.value = 8
+    assert "{'size': 8} led to ZeroDivisionError" in notebook.cell.texts()[-1]
+    size.value = 16
+    assert notebook.cell.texts()[-1] == "figure of 2.0"
+
+
+def test_a_default_outside_the_range_widens_it(notebook):
+    lab.explore(draw, size=(10, 16, 2))
+    (size,) = sliders_of(notebook)
+    assert (size.min, size.value, size.max) == (4, 4, 16)
+
+
+def test_drawing_leaves_the_later_cells_their_random_numbers(notebook):
+    def noise(seed=1):
+        torch.manual_seed(seed)
+        draw()
+
+    before = torch.get_rng_state()
+    lab.explore(noise, seed=(0, 5, 1))
+    sliders_of(notebook)[0].value = 2
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize("count", [0, 2])
+def test_the_function_must_draw_one_figure(count, notebook):
+    with pytest.raises(ValueError, match=f"it drew {count}"):
+        lab.explore(lambda size=1: [draw() for _ in range(count)], size=(0, 2, 1))
+
+
+@pytest.mark.parametrize("name", ["size", "other"])
+def test_a_slider_needs_an_argument_with_a_default(name):
+    with pytest.raises(ValueError, match=f"'{name}' needs an argument"):
+        lab.explore(lambda size: None, **{name: (0, 2, 1)})
+
+
+def test_outside_a_notebook_it_draws_the_default(capsys):
+    drawn = []
+    lab.explore(lambda size=3: drawn.append(size), size=(0, 5, 1))
+    assert drawn == [3] and "change the default of `size`" in capsys.readouterr().out
