@@ -43,7 +43,7 @@ def plan(statements: list[Statement], lesson: Lesson) -> Plan:
 
 
 def _is_by_student(statement: Statement, lesson: Lesson) -> bool:
-    return statement.code not in lesson.given
+    return not statement.handed_out and statement.code not in lesson.given
 
 
 def _runnable(statements: list[Statement], lesson: Lesson) -> list[Statement]:
@@ -60,12 +60,22 @@ def _runnable(statements: list[Statement], lesson: Lesson) -> list[Statement]:
     return runnable
 
 
+def _given_above(exercise: Exercise, statements: list[Statement]) -> set[Statement]:
+    """The given statements above an exercise's check, in today's lesson or in this notebook's version."""
+    above = {each for each in statements if each.code in exercise.code_above}
+    for position, statement in enumerate(statements):
+        if exercise.id in dict(statement.checks):
+            return above | {each for each in statements[:position] if each.handed_out}
+    return above
+
+
 def _dependencies(
     answer: str, exercise: Exercise, statements: list[Statement], lesson: Lesson
 ) -> frozenset[Statement]:
     """Find the statements that the expression `answer` may depend on, by following the names it reads."""
     imports = [each for each in [*lesson.imports, *statements] if each.is_import]
     imported = {name for each in imports for name in each.defines}
+    above = _given_above(exercise, statements)
     # In brackets, anything that can be an argument is also a valid statement.
     pending = [name for statement in split(f"[{answer}]") for name in statement.reads]
     seen: set[str] = set()
@@ -79,9 +89,7 @@ def _dependencies(
         sources = [each for each in statements if name in each.defines | (each.mutates - imported)]
         # Below the exercise, the lesson may reuse the name for something else. That code is only a
         # last resort, and never the source of the answer itself.
-        chosen = [
-            each for each in sources if each.code in exercise.code_above or _is_by_student(each, lesson)
-        ]
+        chosen = [each for each in sources if each in above or _is_by_student(each, lesson)]
         if not chosen and name != exercise.answer:
             chosen = sources
         for statement in chosen:

@@ -1,6 +1,7 @@
 """Reading the code cells of a notebook file, even of a damaged one. Stored output is never looked at."""
 
 import codecs
+import hashlib
 import json
 import re
 from pathlib import Path
@@ -51,6 +52,19 @@ def code_cells(path: Path) -> tuple[list[str], str | None]:
     theirs = _rescue(_MERGE_CONFLICT.sub(r"\g<theirs>", text))
     rescued = ours + [cell for cell in theirs if cell not in ours]
     return rescued, f"The file {reason}. Code cells that could be rescued: {len(rescued)}."
+
+
+def untouched(cells: list[str], path: Path) -> set[str]:
+    """Return those of a notebook's cells that are still as some version of the course handed them out.
+
+    The course gives each cell the start of its text's hash as an id, and editors keep the id.
+    """
+    try:
+        ids = set(re.findall(rb'"id"\s*:\s*"([0-9a-f]{10})"', path.read_bytes()))
+    except OSError:
+        return set()
+    hashes = {cell: hashlib.sha256(cell.encode(errors="replace")).hexdigest() for cell in cells}
+    return {cell for cell in cells if hashes[cell][:10].encode() in ids}
 
 
 def _rescue(text: str) -> list[str]:

@@ -24,6 +24,7 @@ class Statement:
     reads: frozenset[str]
     checks: tuple[tuple[str, str], ...]  # the exercise and the answer's expression of each `lab.check`
     is_import: bool
+    handed_out: bool = False  # whether its cell is known to be the course's, perhaps of another version
 
     @property
     def is_blank(self) -> bool:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from . import reading
@@ -81,16 +81,31 @@ def _read(path: Path, folder: Path) -> Submission:
     submission = Submission(path.relative_to(folder), student="")  # the caller works out the name
     if damage:
         submission.notes.append(damage)
+    untouched = reading.untouched(cells, path)
     for number, cell in enumerate(cells, 1):
         try:
-            submission.statements += split(cell)
+            submission.statements += [replace(each, handed_out=cell in untouched) for each in split(cell)]
         except SyntaxError as error:
             line = f" in `{error.text.strip()[:80]}`" if error.text else ""
             submission.notes.append(f"Code cell {number} is not valid Python: {error.msg}{line}.")
     submission.lesson = _lesson_of(submission)
     if submission.lesson is None and not damage:
         submission.notes.append("It holds no exercise of this course.")
+    if absent := _absent_from_its_version(submission):
+        submission.notes.append(f"It is from another version of the lesson, and has no {', '.join(absent)}.")
     return submission
+
+
+def _absent_from_its_version(submission: Submission) -> list[str]:
+    """The exercises of which a notebook has no trace, if it was made from another version of its lesson."""
+    lesson, statements = submission.lesson, submission.statements
+    if lesson is None or all(each.code in lesson.given for each in statements if each.handed_out):
+        return []
+    checked = {exercise for each in statements for exercise, _ in each.checks}
+    defined = {name for each in statements for name in each.defines}
+    return [
+        name for name, each in lesson.exercises.items() if name not in checked and each.answer not in defined
+    ]
 
 
 def _lesson_of(submission: Submission) -> Lesson | None:

@@ -86,6 +86,10 @@ def returns(function):
     return any(isinstance(node, ast.Return) and node.value for node in ast.walk(function))
 
 
+def never_reaches_its_end(function):
+    return returns(function) or ast.unparse(function.body[-1]).startswith("while True:")
+
+
 class DropResults(ast.NodeTransformer):
     """Turn each `return x` and `yield x` into a bare `x`."""
 
@@ -136,7 +140,7 @@ def test_a_blank_left_beside_an_answer_is_named(exercise):
     above = check(exercise, exercise_cell(exercise, f"{BLANK}\n{ANSWER}"))
     assert above.status == "wrong" and re.match(named, above.message)
     below = check(exercise, exercise_cell(exercise, f"{ANSWER}\n{BLANK}"))
-    if all(map(returns, functions.values())):  # the line is never reached, so the answer works
+    if all(map(never_reaches_its_end, functions.values())):  # so the answer works
         assert below
     else:
         assert below.status == "wrong" and re.match(named, below.message)
