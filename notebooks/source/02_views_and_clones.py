@@ -1,16 +1,16 @@
 # %% [markdown]
 # # 02 · Views and clones
 #
-# Your data fits in memory, so you load it once into an array. Training goes well. Then you set
-# `num_workers=0` to step through the code in a debugger, and the model gets *worse* with every epoch. Set
-# it back and the trouble is gone. The number of workers should change the speed and nothing else. What else
-# did it change?
+# Your data fits in memory, so you load it once into an array. Training goes well with `num_workers=2`, which
+# makes the loader read the samples in two extra processes, called *workers*. Then you set `num_workers=0` to
+# step through the code in a debugger, and the model gets *worse* with every epoch. You set it back, and the
+# trouble is gone. The number of workers should change only the speed. What else did it change?
 #
 # After this lesson you can:
 #
 # - tell which operations share memory with their input and which copy it;
 # - recognise an augmentation that damages the stored data, and explain why workers hide it;
-# - swap and shuffle the rows of a tensor without losing any;
+# - swap and shuffle the rows of a tensor correctly;
 # - put a clone where it is needed, and nowhere else.
 
 # %%
@@ -26,10 +26,11 @@ from course_utils import lab
 lab.setup()
 
 # %% [markdown]
-# ## An augmentation that remembers
+# ## Random erasing
 #
-# Random erasing blacks out a square, so that the network cannot rely on any single part of the picture.
-# Here is a dataset that keeps four photographs in a NumPy array and erases one square at each read.
+# Random erasing is an augmentation that sets a square to black, so that the network cannot rely on any single
+# part of the picture. Here is a dataset that keeps four photographs in a NumPy array, and erases one square
+# at each read.
 
 
 # %%
@@ -46,7 +47,7 @@ class Erasing(Dataset):
 
     def __getitem__(self, index):
         image = torch.from_numpy(self.array[index])
-        top, left = torch.randint(128 - 32 + 1, (2,)).tolist()
+        top, left = torch.randint(128 - 32 + 1, (2,)).tolist()  # a corner at which the square fits
         image[:, top : top + 32, left : left + 32] = 0
         return image
 
@@ -56,28 +57,42 @@ class Erasing(Dataset):
 # > one?
 
 # %%
-dataset = Erasing(load_photos())
-cats = [next(iter(DataLoader(dataset, batch_size=4)))[0] for epoch in range(12)]
-lab.show({f"epoch {n}": cats[n - 1] for n in (1, 2, 3, 6, 9, 12)}, "Each read erases one square")
+loader = DataLoader(Erasing(load_photos()), batch_size=4)
+cats = {}
+for epoch in range(1, 13):
+    for batch in loader:  # there is only one batch, and the cat comes first in it
+        if epoch in (1, 2, 3, 6, 9, 12):
+            cats[f"epoch {epoch}"] = batch[0]
+
+# ALT: The cat in six of twelve epochs. It has one black square in the first, two in the second, and so many
+#   in the last that much of the face is hidden.
+lab.show(cats, "The cat, as the loader returns it")
+
+# %% tags=["test"]
+assert all((cats["epoch 12"][cat == 0] == 0).all() for cat in cats.values())
+assert (np.diff([(cat == 0).sum().item() for cat in cats.values()]) > 0).all()
 
 # %% [markdown]
-# Every square stays. `__getitem__` never assigns to `self.array`, and yet it is painting on the only copy
-# of the data. With a gentler augmentation, such as a little noise, you would see nothing for many epochs,
-# and by then you would be blaming the learning rate.
+# Every square stays. `__getitem__` never assigns to `self.array`, and yet it changes the only copy of the
+# data. To see why, we need to know where a tensor keeps its numbers.
 
 # %% [markdown]
-# ## A tensor is a window onto a storage
+# ## Several tensors can share one storage
 #
-# The numbers live in a flat block of memory called a *storage*. A tensor is a small note that says which
-# storage, where to start and how to step through it. Many operations only write a new note. The result is
-# called a **view**, and it costs next to nothing however large the data is.
+# The numbers live in a flat block of memory called a [storage](../docs/glossary.md#storage). A tensor only
+# records which storage it uses, where it starts, and how to step through it. Many operations make a new
+# tensor that uses the old storage. Such a tensor is called a
+# [view](https://docs.pytorch.org/docs/stable/tensor_view.html), and it costs almost nothing, however large
+# the data is. `clone()` does the opposite: it copies the numbers into a new storage.
 
 # %%
 array = np.arange(8, dtype=np.float32).reshape(2, 4)
 data = torch.from_numpy(array)
 
+# ALT: Three storages drawn as rows of cells. The tensor data, its second row, a slice of it and its
+#   conversion to float32 all use cells of storage A. A clone and a flip each have a storage of their own.
 lab.diagrams.storage(
-    "Each bar marks a cell that the tensor looks at",
+    "Each bar marks a value that the tensor uses",
     {
         "data": data,
         "data[1]": data[1],
@@ -89,30 +104,69 @@ lab.diagrams.storage(
 )
 
 # %% [markdown]
-# The first four tensors all look at storage A, which is the NumPy array's own memory. Write through any of
-# them and you write to them all.
+# The first four tensors all use storage A, which is the NumPy array's own memory. If you write to one of
+# them, the array changes too.
 
 # %%
-data[1][0] = -1
+second_row = data[1]
+second_row[0] = -1
 print(array)
 
 # %% [markdown]
-# So our dataset took a view (`self.array[index]`), wrapped it without copying (`from_numpy`), and wrote
-# into it. A view is harmless, and so is a write. It takes both to do damage. These are the usual ways of
-# writing: `x[...] = value`, `x += value` and its relatives, methods that end in an underscore, and
-# `inplace=True`.
+# So our dataset took a view (`self.array[index]`), wrapped it without copying (`from_numpy`), and wrote into
+# it. A write that changes existing memory is an
+# [in-place operation](../docs/glossary.md#in-place-operation). The usual ones are `x[...] = value`,
+# `x += value` and its relatives, methods that end in an underscore such as `x.mul_(2)`, and anything with
+# `inplace=True`. A view alone is harmless, and so is a write to a copy. The damage needs both a view and a
+# write, so you must know which operations give a view.
 #
 # | Operation | Result |
 # |---|---|
 # | an integer or a slice as the index, `permute`, `view`, `detach` | always a view |
-# | `from_numpy`, `.numpy()` | always shares memory |
-# | `.to(...)`, `.float()`, `.cpu()`, `contiguous`, `reshape`, `as_tensor` | **a copy only if needed** |
-# | a list or mask as the index, arithmetic, `flip`, `torch.tensor`, `clone` | always a copy |
+# | `from_numpy`, `numpy` | always shares memory |
+# | `to`, `float`, `double`, `cpu`, `contiguous`, `reshape`, `as_tensor` | **a copy only if needed** |
+# | a list or a boolean tensor as the index, arithmetic, `flip`, `torch.tensor`, `clone` | always a copy |
 #
-# The third row is the treacherous one, because the answer depends on the data. `.float()` protects you as
-# long as the images are stored as `uint8`. On the day someone stores them as floats, it does nothing, and
-# code that has not changed starts to corrupt them. Note also that NumPy's `flip` is a view, while torch's
-# is a copy.
+# The third row is the dangerous one, because the result depends on the data. A conversion copies only if the
+# dtype or device is different. `contiguous` and `reshape` never copy a tensor that is already *contiguous*,
+# which means that its values lie in the storage in order and without gaps.
+#
+# So `.float()` protects you while the images are stored as `uint8`. When someone stores them as `float32`,
+# it does nothing, and code that has not changed starts to damage them. Note also that NumPy's `flip` gives a
+# view, while torch's gives a copy.
+
+# %% tags=["test"]
+assert np.shares_memory(array, np.flip(array)) and not np.shares_memory(array, data.flip(0).numpy())
+assert data.float() is data and not np.shares_memory(array, data.double().numpy())
+
+# %% [markdown]
+# Black squares are easy to notice. The next cell makes the same mistake with a little noise: one version
+# adds it with `+=`, and the other with `+`, which makes a new tensor.
+#
+# > **Change this.** After one epoch the two versions are equal. How many epochs pass before you would notice
+# > the bug by eye? Watch the noise level too, which is the standard deviation of the change.
+
+
+# %%
+def draw(epochs=40):
+    torch.manual_seed(0)
+    original = lab.photo("cat", 128) / 255
+    in_place = original.clone()
+    for _ in range(epochs):
+        noise = 0.02 * torch.randn_like(original)
+        in_place += noise
+        new_tensor = original + noise
+
+    panels = {}
+    for name, image in {"stored + noise": new_tensor, "stored += noise": in_place}.items():
+        noise_level = (image - original).std()
+        panels[f"{name} (noise level {noise_level:.2f})"] = image.clamp(0, 1)
+    lab.show(panels, f"What the network sees in epoch {epochs}")
+
+
+# ALT: Two cats after many epochs. With a new tensor at each read the picture is clean. With noise added in
+#   place it is grainy, and its noise level is several times as large.
+lab.explore(draw, epochs=(1, 200, 1))
 
 # %% [markdown]
 # ### Exercise 1 · Which ones share?
@@ -127,8 +181,8 @@ print(array)
 #
 # <details><summary>Hint 1</summary>
 #
-# Find each one in the table above. Three of them are in the third row: for those, ask whether `x` already
-# is what you are asking for.
+# Find each one in the table of operations above. Three of them are in the third row. For those, ask whether
+# anything has to be converted or rearranged.
 #
 # </details>
 
@@ -136,6 +190,7 @@ print(array)
 # %% tags=["exercise"]
 def sharing():
     # BEGIN SOLUTION
+    # a and f are always views. c and h have nothing to convert or rearrange.
     return "acfh"
     # END SOLUTION
 
@@ -144,48 +199,75 @@ def sharing():
 lab.check("02-sharing", sharing)
 
 # %% [markdown]
-# ## Why workers hide it
+# ## The same dataset with workers
 #
-# With `num_workers=2`, the reading happens in two other processes, each with its own copy of the dataset.
-# Lesson 05 is all about them. For now, `cu.portable` lets a class from a notebook travel to a worker on any
-# operating system.
+# A [worker](../docs/glossary.md#worker) is a separate Python process that the `DataLoader` starts. It reads
+# samples and makes batches while your main process trains the network. Each worker has its own copy of the
+# dataset. By default, the loader starts fresh workers for each epoch. With `persistent_workers=True`, it
+# keeps the same ones.
 #
-# > **Predict.** By default, workers are started afresh for each epoch. With `persistent_workers=True` they
-# > are kept. In which of the three set-ups below does the black area grow?
+# On Windows and macOS, and on Linux from Python 3.14, a worker starts as a new program, which cannot import a
+# class that you typed into a notebook. `cu.portable(dataset)` wraps the dataset so that the code of its class
+# is sent to the worker too. The samples stay the same. Lesson 05 explains this in full.
 
 
 # %%
-def black_area(**options):
-    loader = DataLoader(cu.portable(Erasing(load_photos())), batch_size=2, **options)
-    return [100 * (torch.cat(list(loader)) == 0).all(1).float().mean().item() for epoch in range(4)]
+def black_percentages(**options):
+    dataset = cu.portable(Erasing(load_photos()))
+    loader = DataLoader(dataset, batch_size=2, **options)
+    percentages = []
+    for _ in range(4):  # epochs
+        images = torch.cat(list(loader))
+        is_black = (images == 0).all(dim=1)  # in all three channels
+        percentages.append(100 * is_black.float().mean().item())
+    return percentages
 
 
+# %% [markdown]
+# > **Predict.** In which of these three set-ups does the black area grow from epoch to epoch? The story at
+# > the top is a clue for two of them. What about persistent workers?
+
+# %%
 setups = {
-    "no workers": {},
+    "no workers": {"num_workers": 0},
     "fresh workers": {"num_workers": 2},
     "persistent workers": {"num_workers": 2, "persistent_workers": True},
 }
-areas = {name: black_area(**setups[name]) for name in lab.progress(setups, "loading")}
-lab.curves(areas, "One bug, three set-ups", "epoch", "black pixels (%)", x=range(1, 5))
-print("grows with:", [name for name, area in areas.items() if area[-1] > 1.5 * area[0]])
+areas = {}
+for name in lab.progress(setups, "loading"):
+    areas[name] = black_percentages(**setups[name])
+
+# ALT: The share of black pixels over four epochs. It rises steadily with no workers and with persistent
+#   workers, and stays flat with fresh workers.
+lab.curves(areas, "The black area in three set-ups", "epoch", "black pixels (%)", x=range(1, 5))
+
+# %% tags=["test"]
+assert [name for name, area in areas.items() if area[-1] > 1.5 * area[0]] == [
+    "no workers",
+    "persistent workers",
+]
+assert all(6.25 < area[0] < 10 for area in areas.values()) and np.ptp(areas["fresh workers"]) < 2
 
 # %% [markdown]
-# One square covers about 6% of a picture, and the photographs have a little black of their own. That is
-# where all three lines start, and only with fresh workers does it stay there.
+# One square covers about 6% of a picture, and the photographs have a little black of their own. All three
+# lines start there, and only with fresh workers does the area stay the same.
 #
-# Fresh workers do damage their copies, but each sample is read once before the copy is thrown away. So the
-# bug is there all along, and it waits for an innocent change: a debugging session, or someone who turns on
-# `persistent_workers` for speed.
+# This explains the problem that we began with. Fresh workers do damage their copies, but each sample is read
+# only once before the copy is thrown away. The bug is there all the time. It shows when you debug without
+# workers, or when someone turns on `persistent_workers` for speed.
 #
-# Do not count on even that much shelter. On Windows and macOS, and on Linux from Python 3.14, a *tensor*
-# held by the dataset reaches the workers through shared memory, so their writes land in the original.
+# Even fresh workers do not always hide it. Suppose that a script, without `cu.portable`, keeps its data in a
+# *tensor*. Where a worker starts as a new program, PyTorch does not copy that tensor. It moves it to
+# [shared memory](../docs/glossary.md#shared-memory), which all the processes use together, so a worker's
+# writes reach the original.
 
 # %% [markdown]
 # ### Exercise 2 · Erase without damage
 #
 # Write the body of `__getitem__` again as a function. `array` is a NumPy array `(N, C, H, W)`. Return
 # sample `index` as a tensor, with the `size` × `size` square at `(top, left)` set to zero. The array must
-# be unchanged afterwards, whatever its dtype.
+# be unchanged afterwards, whatever its dtype. Copy no more than the one sample. The check uses smaller
+# images and a smaller square than the lesson.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -193,7 +275,8 @@ print("grows with:", [name for name, area in areas.items() if area[-1] > 1.5 * a
 #
 # <details><summary>Hint 2</summary>
 #
-# Only the last row of the table is a promise. `.float()`, `.contiguous()` and `.detach()` are not.
+# Only the operations in the last row of the table always copy. `.float()`, `.contiguous()` and `.detach()`
+# do not.
 #
 # </details>
 # </details>
@@ -202,9 +285,10 @@ print("grows with:", [name for name, area in areas.items() if area[-1] > 1.5 * a
 # %% tags=["exercise"]
 def erased(array, index, top, left, size):
     # BEGIN SOLUTION
-    own = torch.from_numpy(array[index]).clone()
-    own[:, top : top + size, left : left + size] = 0
-    return own
+    view = torch.from_numpy(array[index])
+    image = view.clone()  # copy before the write
+    image[:, top : top + size, left : left + size] = 0
+    return image
     # END SOLUTION
 
 
@@ -212,44 +296,50 @@ def erased(array, index, top, left, size):
 lab.check("02-erase", erased)
 
 # %% [markdown]
-# ## The swap that loses a value
+# ## Swapping and shuffling
 #
-# Every Python programmer knows how to swap two items.
+# This is the usual way to swap two items in Python.
 #
-# > **Predict.** Do the list and the tensor end up the same?
+# > **Predict.** What do the two `print` calls show?
 
 # %%
-as_list, as_tensor = [10, 20], torch.tensor([10, 20])
-for a in (as_list, as_tensor):
-    a[0], a[1] = a[1], a[0]
-    print(a)
+numbers = [10, 20]
+numbers[0], numbers[1] = numbers[1], numbers[0]
+print(numbers)
+
+values = torch.tensor([10, 20])
+values[0], values[1] = values[1], values[0]
+print(values)
 
 # %% [markdown]
-# Python evaluates the right-hand side first. For the list, that fetches two values. For the tensor, it
-# fetches two *views*, which say "whatever is in cell 1" and "whatever is in cell 0". The first assignment
-# overwrites cell 0 with 20. The second then looks up cell 0, and finds 20 there.
+# Python evaluates the right-hand side first. For the list, that fetches two numbers. For the tensor, it
+# fetches two *views*, which mean "whatever is at position 1" and "whatever is at position 0". The first
+# assignment writes 20 to position 0. The second then reads position 0, and finds 20 there.
 #
-# `random.shuffle` is nothing but a series of such swaps. Watch it shuffle seven photographs.
+# Python's `random.shuffle` is a series of such swaps. Here it shuffles seven photographs.
 
 # %%
 names = ["astronaut", "cat", "coffee", "rocket", "retina", "galaxies", "tissue"]
 photos = torch.stack([lab.photo(name, 128) for name in names])
+
 shuffled = photos.clone()
 random.shuffle(shuffled)
 
+# ALT: Seven different photographs, and below them the shuffled tensor, in which some appear twice and others
+#   are missing.
 lab.show([*photos, *shuffled], "random.shuffle on a tensor", rows=["before", "after"])
-print(len(shuffled.unique(dim=0)), "of 7 photographs are left")
+print(len(shuffled.unique(dim=0)), "of", len(photos), "photographs are left")
 
 # %% [markdown]
-# The shape is intact, each row is a valid image, and part of the dataset is gone. The same happens to a
-# NumPy array with more than one dimension. To shuffle, index with a permutation:
+# The shape is right and each row is a valid image, but part of the dataset is gone. The same happens to a
+# NumPy array with more than one dimension. To shuffle, use the indices in a random order:
 # `photos[torch.randperm(len(photos))]`. That also lets you put the labels in the same order.
 
 # %% [markdown]
 # ### Exercise 3 · Swap two rows
 #
-# Exchange rows `i` and `j` of the tensor **in place**, and return nothing. If `i` equals `j`, nothing
-# should change. Lesson 03 needs this move for a left and a right eye.
+# Exchange `tensor[i]` and `tensor[j]` **in place**, for a tensor of any shape, and return nothing. If `i`
+# equals `j`, nothing should change. Lesson 03 needs such a swap for a left and a right eye.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -267,7 +357,9 @@ print(len(shuffled.unique(dim=0)), "of 7 photographs are left")
 # %% tags=["exercise"]
 def swap_rows(tensor, i, j):
     # BEGIN SOLUTION
-    tensor[[i, j]] = tensor[[j, i]]
+    old_row = tensor[i].clone()  # a view would be overwritten by the next line
+    tensor[i] = tensor[j]
+    tensor[j] = old_row
     # END SOLUTION
 
 
@@ -275,10 +367,10 @@ def swap_rows(tensor, i, j):
 lab.check("02-swap", swap_rows)
 
 # %% [markdown]
-# ## Clones that are waste
+# ## Where to put the clone
 #
-# Once bitten, people clone everything. That is safe, but it can cost more than all the rest of the
-# pipeline. Here are three correct ways to take a 64 px crop from one of eight large images.
+# After such a bug, it is tempting to clone everything. That is safe, but copying takes time. Here are three
+# safe ways to take a 64 × 64 crop from one of eight large images.
 #
 # > **Predict.** All three give the same numbers. Is the slowest twice as slow as the fastest, ten times, or
 # > more?
@@ -286,41 +378,44 @@ lab.check("02-swap", swap_rows)
 # %%
 store = lab.photo("retina", 1024).float().repeat(8, 1, 1, 1)
 
-times = lab.time_ms(
-    {
-        "clone the store, pick, crop": lambda: store.clone()[3][:, :64, :64],
-        "pick, clone, crop": lambda: store[3].clone()[:, :64, :64],
-        "pick, crop, clone": lambda: store[3][:, :64, :64].clone(),
-    }
-)
-lab.bars(times, "The same crop, three ways", "milliseconds for one sample")
+ways = {
+    "clone, pick, crop": lambda: store.clone()[3][:, :64, :64],
+    "pick, clone, crop": lambda: store[3].clone()[:, :64, :64],
+    "pick, crop, clone": lambda: store[3][:, :64, :64].clone(),
+}
+# ALT: Three bars of time. Cloning all the images first takes by far the longest, cloning one image takes
+#   much less, and the bar for cloning only the crop is too short to see.
+lab.bars(lab.timings(ways), "The same crop, three ways", "milliseconds")
 
 # %% [markdown]
-# The first line copies 96 MB, the second 12 MB and the third 48 kB, and the time follows. And the waste
-# lasts: a view keeps its *whole* storage alive, so the small crop from the second line carries a full image
-# around with it.
+# Each clone copies everything that is selected at that moment: eight images, one image, or only the crop. So
+# the first way copies about 2,000 times as much as the last. It also goes on using that memory, because a
+# view keeps its *whole* storage alive.
 
 # %%
-crops = {"clone, then crop": store[3].clone()[:, :64, :64], "crop, then clone": store[3][:, :64, :64].clone()}
-for name, crop in crops.items():
-    print(f"{name}: shows {crop.nbytes // 1024} kB, keeps {crop.untyped_storage().nbytes() // 1024} kB alive")
+for name, way in ways.items():
+    crop = way()
+    storage_bytes = crop.untyped_storage().nbytes()
+    print(f"{name}: the crop is {crop.nbytes / 1000:,.0f} kB, and its storage {storage_bytes / 1000:,.0f} kB")
+
+# %% tags=["test"]
+assert all(torch.equal(way(), store[3, :, :64, :64]) for way in ways.values())
 
 # %% [markdown]
-# The rule is short. **Narrow down with views first, and copy once, just before the first write.** If a step
-# makes a new tensor anyway, as `x * 2`, `x.flip(-1)` and `torch.stack` do, that step is your copy, and you
-# may edit its result freely. If nothing ever writes, you need no clone at all: collating the batch makes a
-# copy.
+# The rule is short. **Select with views first, and copy once, just before the first write.** If a step makes
+# a new tensor anyway, as `x * 2`, `x.flip(-1)` and `torch.stack` do, that step is your copy, and you may edit
+# its result freely. If nothing ever writes to a sample, you need no clone at all.
 
 # %% [markdown]
 # ### Exercise 4 · Safe and cheap
 #
 # Return the `size` × `size` crop at `(top, left)` of image `index`, multiplied by `gain`. `store` is a
-# float tensor `(N, C, H, W)` and must not change. The check also watches your memory: allocate nothing
-# larger than the crop, and that only once.
+# float tensor `(N, C, H, W)` and must not change. The check uses smaller images and crops than the lesson.
+# It also watches your memory: make only one new tensor, which is no larger than the crop. Views are free.
 #
 # <details><summary>Hint 1</summary>
 #
-# Indexing with integers and slices is free. What does `*` return, and what does `*=` do?
+# Indexing with integers and slices gives a view. What does `*` return, and what does `*=` do?
 #
 # </details>
 
@@ -328,7 +423,8 @@ for name, crop in crops.items():
 # %% tags=["exercise"]
 def bright_crop(store, index, top, left, size, gain):
     # BEGIN SOLUTION
-    return store[index, :, top : top + size, left : left + size] * gain
+    view = store[index, :, top : top + size, left : left + size]
+    return view * gain  # the product is a new tensor, so no clone is needed
     # END SOLUTION
 
 
@@ -339,35 +435,39 @@ lab.check("02-cheap-crop", bright_crop)
 # ## What `course_utils` adds
 #
 # Your fix is right for the transform you have today. But next month someone adds `Normalize(inplace=True)`,
-# far from the dataset. `cu.InMemoryDataset` settles the matter at the source: it copies the one row it is
-# asked for before any transform sees it.
+# far from the dataset. `cu.InMemoryDataset` protects the data in one place: it copies the sample that it is
+# asked for before any transform sees it. Here it gets a transform that erases in place.
 
 
 # %%
-def careless(sample):
+def erase_in_place(sample):
     top, left = torch.randint(128 - 32 + 1, (2,)).tolist()
     sample["image"][:, top : top + 32, left : left + 32] = 0
     return sample
 
 
 before = photos.clone()
-safe = cu.InMemoryDataset({"image": photos, "name": names}, transform=careless)
-cats = [safe[1]["image"] for epoch in range(12)]
+safe = cu.InMemoryDataset({"image": photos, "name": names}, transform=erase_in_place)
 
-lab.show({f"epoch {n}": cats[n - 1] for n in (1, 2, 3, 6, 9, 12)}, "The same edit, on a copy")
+cats = {}
+for epoch in range(1, 7):
+    cats[f"epoch {epoch}"] = safe[names.index("cat")]["image"]
+
+# ALT: The cat in six epochs. It has exactly one black square each time, in a new place.
+lab.show(cats, "The same edit, on a copy")
 print("stored data unchanged:", torch.equal(photos, before))
 
 # %% [markdown]
 # It takes an array, or a tuple or dict of arrays and lists of strings, and it refuses them if their lengths
-# differ. It makes no copy of the whole data, so memory does not double. The other side of that bargain is
-# that `photos` is still the storage: do not write to it yourself.
+# differ. It makes no copy of the whole data, so memory does not double. That means that it still reads from
+# `photos`, so do not write to `photos` yourself.
 
 # %% [markdown]
-# ### Stretch · Catch it in the act
+# ### Stretch · Detect a dataset that damages itself
 #
-# Write a test that reads every sample of `dataset` once and returns whether that changed the tensor
-# `stored`. Missing labels are often stored as NaN. A NaN that stays is no change, but one that gets filled
-# in is.
+# `stored` is the float tensor in which `dataset` keeps its data. Read every sample once, and return `True` if
+# that changed `stored`, however slightly, and `False` if not. Missing labels are often stored as NaN, "not a
+# number". A NaN that stays is no change, but a NaN that is replaced by a number is one.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -376,7 +476,7 @@ print("stored data unchanged:", torch.equal(photos, before))
 # <details><summary>Hint 2</summary>
 #
 # NaN is not equal to itself, so `torch.equal` sees a change where there is none. Look at the arguments of
-# `torch.allclose`, and mind its default tolerances.
+# `torch.allclose`, and note that its default tolerances let small changes pass.
 #
 # </details>
 # </details>
@@ -387,8 +487,9 @@ def reading_changes(dataset, stored):
     # BEGIN SOLUTION
     snapshot = stored.clone()
     for position in range(len(dataset)):
-        dataset[position]
-    return not torch.allclose(snapshot, stored, rtol=0, atol=0, equal_nan=True)
+        dataset[position]  # only the side effects of the read matter
+    unchanged = torch.allclose(snapshot, stored, rtol=0, atol=0, equal_nan=True)
+    return not unchanged
     # END SOLUTION
 
 
@@ -399,9 +500,9 @@ lab.check("02-detector", reading_changes)
 # ## Key points
 #
 # - Indexing with integers and slices, `from_numpy`, and a `.to()` with nothing to do all share memory.
-# - A write through a view in `__getitem__` changes the dataset for good. Fresh workers only hide it.
-# - Tuple swaps and `random.shuffle` lose rows of a tensor. Index with a list or a permutation.
-# - Take views first and copy last, once.
+# - A write through a view in `__getitem__` changes the stored data. Fresh workers only hide that.
+# - Tuple swaps and `random.shuffle` lose rows of a tensor. Clone a row first, or index with a list.
+# - Select with views first, and then copy once, just before the first write.
 
 # %% [markdown]
 # ## Questions
@@ -426,35 +527,54 @@ lab.check("02-detector", reading_changes)
 #
 # </details>
 #
-# **3.** The image is flipped with `image.flip(-1)`, and its keypoints with
-# `points[:, 0] = 95 - points[:, 0]`, where `points = self.points[index]`. What happens in the second epoch?
+# **3.** A dataset flips half of its samples at random. It flips the image with `image.flip(-1)`. Its labels
+# are keypoints, which are (x, y) positions in an image 96 pixels wide. It takes `points = self.points[index]`
+# and flips them with `points[:, 0] = 95 - points[:, 0]`. What happens in the second epoch?
 #
 # <details><summary>Answer</summary>
 #
-# The stored image is untouched, because `flip` copies. The stored keypoints are still mirrored from the
-# first epoch. From then on, about half of the samples have labels that belong to the other orientation.
+# The stored image is untouched, because `flip` copies. But the keypoints that were flipped in the first
+# epoch stay flipped in the storage. From then on, about half of the samples have labels that do not match
+# their image.
 #
 # </details>
 
 # %% [markdown]
 # ## Try it on your own data
 #
-# You could test a dataset by hand: read one sample with one seed, again and again, and see whether it stays
-# the same. `cu.audit` does that for many samples, watches the stored values as it reads, and says which one
-# changed. It works on a copy, so it is safe to try on a dataset that damages itself.
+# You could test a dataset by hand: set the random seed, read one sample, repeat both, and see whether the
+# sample stays the same. `cu.audit` does that for many samples, watches the stored values as it reads, and
+# says which one changed. It works on a copy, so it is safe to try on a dataset that damages itself. Its
+# report lists each problem as a *finding*.
 
 # %%
 erasing = Erasing(load_photos())
 report = cu.audit(DataLoader(erasing, batch_size=4))
-print(report.findings[0].evidence if report.findings else "Nothing found: you have mended Erasing.")
+if report.findings:
+    print(report.findings[0].evidence)
+else:
+    print("Nothing found: you have fixed Erasing.")
 print("and the photographs are unharmed:", np.array_equal(erasing.array, load_photos()))
 
 # %% [markdown]
-# Put your own loader in place of the sound one below. If the answer is `False`, print the report.
+# Put your own loader in the first line below. If the audit finds a problem, the cell prints the whole report.
 
 # %%
-print("InMemoryDataset is sound:", cu.audit(DataLoader(safe, batch_size=4)).ok)
-lab.summary()
+my_loader = DataLoader(safe, batch_size=4)
+
+my_report = cu.audit(my_loader)
+print("The audit found no problem." if my_report.ok else my_report)
+
+# %% tags=["test"]
+assert my_report.ok
+
+# %% [markdown]
+# ## Your progress
+
+# %%
+from course_utils import lab
+
+lab.summary("02")
 
 # %% [markdown]
 # Next: [03 Flipping keypoints](03_flipping_keypoints.ipynb).

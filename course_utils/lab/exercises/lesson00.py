@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ._judging import call_on_copies, compare, is_close, require, require_tensor
+from ._judging import call_on_copies, compare, explain_error, is_close, require, require_tensor
 
 
 def channels_last(answer: Any) -> str:
@@ -25,10 +25,9 @@ def channels_last(answer: Any) -> str:
         "The shape is right, but result[y, x, c] should be image[c, y, x].",
     )
     small = torch.rand(3, 4, 5)
-    require(
-        is_close(call_on_copies(answer, small), small.movedim(0, -1)),
-        "It should work for an image of any size.",
-    )
+    only_the_cat = "It works for the cat's 300 × 451 pixels, but it should work for an image of any size."
+    with explain_error((RuntimeError, IndexError), "", only_the_cat):
+        require(is_close(call_on_copies(answer, small), small.movedim(0, -1)), only_the_cat)
     return "Every value moved with its dimension, and the picture is intact."
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ._judging import compare, is_close, peak_numpy_bytes, require, require_tensor
+from ._judging import compare, explain_error, is_close, peak_numpy_bytes, require, require_tensor
 
 _EXPRESSIONS: dict[str, tuple[Callable[[Tensor], Tensor], str]] = {
-    "a": (lambda x: x[2], "An integer index only moves the start of the window."),
+    "a": (lambda x: x[2], "An integer index only changes where in the storage the tensor starts."),
     "b": (lambda x: x[[2]], "The index is a list, which could pick any rows in any order."),
     "c": (lambda x: x.float(), "x is float32 already, so there is nothing to convert."),
     "d": (lambda x: x.double(), "A double takes eight bytes, and x has only four for each number."),
@@ -43,7 +43,11 @@ def erase(answer: Any) -> str:
         right[:, 1:3, 3:5] = 0
         no_channels = array[1].copy()
         no_channels[1:3, 3:5] = 0
-        result = require_tensor(answer(array, 1, 1, 3, 2), (3, 5, 6))
+        lessons_square = array[1].copy()
+        lessons_square[:, 1:33, 3:35] = 0
+        other_size = "The check's images are 5 × 6, not the lesson's 128 × 128. Assume no size."
+        with explain_error((RuntimeError, ValueError), "128", other_size):
+            result = require_tensor(answer(array, 1, 1, 3, 2), (3, 5, 6))
         require(
             np.array_equal(array, before),
             f"The square was erased in the stored {array.dtype} array too. Copy before you write.",
@@ -51,6 +55,7 @@ def erase(answer: Any) -> str:
         wrong = {
             "Nothing is erased in the result. Did you write to one tensor and return another?": before[1],
             "You sliced channels and rows. The channels come first: take them all with `:`.": no_channels,
+            "Your square has the lesson's 32 pixels a side. Use the argument size.": lessons_square,
         }
         compare(result, right, wrong, "The wrong pixels are zero. Rows start at top, and columns at left.")
         require(
@@ -91,6 +96,10 @@ def cheap_crop(answer: Any) -> str:
     require(
         require_tensor(result).shape != before[2, 3:7, 5:9].shape,
         "You sliced channels and rows. The channels come first: take them all with `:`.",
+    )
+    require(
+        result.shape != before[2, :, 3:67, 5:69].shape,
+        "Your crop runs to the image's edge. The check's size is 4, not the lesson's 64: use the argument.",
     )
     wrong = {"Leave the values unclamped: only multiply.": right.clamp(0, 1)}
     otherwise = "The values should be the crop at (top, left), times gain."

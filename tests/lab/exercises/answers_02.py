@@ -10,6 +10,10 @@ def eraser(pick):
     return erased
 
 
+def copied(array, index):
+    return torch.tensor(array[index])
+
+
 def swapper(hold):
     def swap(tensor, i, j):
         tensor[i], tensor[j] = hold(tensor[j]), hold(tensor[i])
@@ -55,11 +59,13 @@ ANSWERS = {
         {"again at b": lambda: "abcfh", "float32 already": lambda: "afh", "NumPy": lambda: "acefh"},
     ),
     "02-erase": (
-        eraser(lambda array, index: torch.tensor(array[index])),
+        eraser(copied),
         {
             "channels come first": erases_channels,
             "stored uint8": eraser(lambda array, index: torch.from_numpy(array[index]).contiguous()),
             "stored float32": eraser(lambda array, index: torch.from_numpy(array[index]).float()),
+            "the lesson's 32": lambda array, index, top, left, _: eraser(copied)(array, index, top, left, 32),
+            "the lesson's 128": eraser(lambda array, index: copied(array, index).view(3, 128, 128)),
             "all the samples": eraser(lambda array, index: torch.tensor(array)[index]),
         },
     ),
@@ -78,6 +84,9 @@ ANSWERS = {
             "unclamped": cropper(lambda crop, gain: (crop * gain).clamp_(0, 1)),
             "channels come first": lambda store, i, top, left, n, gain: (
                 store[i][top : top + n, left : left + n] * gain
+            ),
+            "the lesson's 64": lambda store, i, top, left, _, gain: (
+                store[i, :, top : top + 64, left : left + 64] * gain
             ),
             "store changed": cropper(torch.Tensor.mul_),
             "Crop first": cropper(
