@@ -14,6 +14,7 @@ _REPOSITORY_URL = re.compile(
     r"|\.git/?(@[^/]+)?$"  # with or without a branch or tag
     r"|^https://git(hub|lab)\.com/[^/]+/[^/]+/?$"  # a project's front page
 )
+_LINK_TO_DOCS = re.compile(r"\[(?P<text>[^]]+)\]\((\.\./)+docs/(?P<page>[^)#]+)[^)]*\)")
 
 _INSTALL = """\
 # Installs the course where it is missing, as on Colab. The torch that is here is kept.
@@ -151,7 +152,7 @@ def _is_untouched(cell: Notebook, solved: Notebook) -> bool:
     text = "".join(cell["source"])
     solved_text = "".join(solved["source"])
     if solved["cell_type"] == "markdown":
-        return text == _one_folder_up(solved_text)
+        return text == solved_text.replace("](../../docs/", "](../docs/")
     if not material.is_exercise(solved):
         return text == solved_text
     if material.BLANK not in text:
@@ -161,16 +162,19 @@ def _is_untouched(cell: Notebook, solved: Notebook) -> bool:
     return re.fullmatch(".+".join(around_blanks), solved_text, re.DOTALL) is not None
 
 
-def _one_folder_up(text: str) -> str:
-    """Return the text with its links to `docs/` as they read from one folder higher."""
-    return re.sub(r"\]\(\.\./((?:\.\./)*docs/)", r"](\1", text)
+def _link_for_handout(link: re.Match[str]) -> str:
+    """Rewrite a lesson's link to `docs/`, which in a course folder is one level nearer and has two pages."""
+    if link["page"] in [page.name for page in material.REFERENCE_PAGES]:
+        return link[0].replace("](../", "](")
+    return f"{link['text']} (`docs/{link['page']}` in the course's repository)"
 
 
 def _serialize(notebook: Notebook, url: str | None) -> bytes:
     """Return a notebook's file content. With a `url`, a cell that installs the course is put first."""
     for cell in notebook["cells"]:
-        if cell["cell_type"] == "markdown":  # a course folder has no notebooks/ level
-            cell["source"] = _one_folder_up("".join(cell["source"])).splitlines(keepends=True)
+        if cell["cell_type"] == "markdown":
+            text = _LINK_TO_DOCS.sub(_link_for_handout, "".join(cell["source"]))
+            cell["source"] = text.splitlines(keepends=True)
     if url:
         requirement = json.dumps(f"course-utils[lessons] @ {url}", ensure_ascii=False)
         install_cell: dict[str, object] = {

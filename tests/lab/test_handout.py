@@ -42,9 +42,29 @@ def test_it_writes_the_learner_copies_the_pages_and_the_data_but_no_answer(tmp_p
     written = files(tmp_path / "a" / "course")
     readme = written.pop("README.md").decode()
     assert "course-utils progress" in readme and all(f"]({page})" in readme for page in PAGES)
-    expected = {name: (lessons.NOTEBOOKS / name).read_bytes().replace(b"](../", b"](") for name in NAMES}
-    expected |= {page: (ROOT / page).read_bytes().replace(b"../notebooks/", b"../") for page in PAGES}
+    for name in NAMES:
+        notebook = nbformat.reads(written.pop(name).decode(), as_version=4)
+        original = nbformat.read(lessons.NOTEBOOKS / name, as_version=4)
+        for cell, original_cell in zip(notebook.cells, original.cells, strict=True):
+            if "](../docs/" in original_cell.source:  # the next test has these
+                original_cell.source = cell.source
+        assert notebook == original
+    expected = {page: (ROOT / page).read_bytes().replace(b"../notebooks/", b"../") for page in PAGES}
     assert written == expected | {f"data/{name}": content for name, content in files(ROOT / "data").items()}
+
+
+def test_links_to_the_docs_are_moved_or_spelt_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(material, "_ROOT", tmp_path)
+    (tmp_path / "notebooks/solutions").mkdir(parents=True)
+    for folder, up in {"notebooks": "../", "notebooks/solutions": "../../"}.items():
+        text = f"A [rank]({up}docs/glossary.md#rank), [the\ntimes]({up}docs/performance.md#a), [b](01.ipynb)"
+        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(text)])
+        nbformat.write(notebook, tmp_path / folder / NAMES[0])
+    assert init(tmp_path / "course", "--solutions") == 0
+    rest = "the\ntimes (`docs/performance.md` in the course's repository), [b](01.ipynb)"
+    for folder, up in {"course": "", "course/solutions": "../"}.items():
+        (cell,) = nbformat.read(tmp_path / folder / NAMES[0], as_version=4).cells
+        assert cell.source == f"A [rank]({up}docs/glossary.md#rank), {rest}"
 
 
 def test_a_second_run_adds_what_is_missing_and_overwrites_nothing(tmp_path, capsys):

@@ -19,9 +19,11 @@ def markdown(path):
 
 
 def anchors(path):
-    """The anchors that work everywhere: GitHub puts a heading's in lower case, and JupyterLab does not."""
+    """A page's anchors. The glossary's must work in JupyterLab too, which keeps a heading's capitals."""
     text = markdown(path)
-    headings = re.findall(r"^#+ ([a-z -]+)$", text, re.MULTILINE)
+    if path.name != "glossary.md":
+        text = re.sub(r"[^\w\s#-]", "", text.lower())  # as on GitHub and on the site
+    headings = re.findall(r"^#+ ([a-z0-9_ -]+)$", text, re.MULTILINE)
     return [heading.replace(" ", "-") for heading in headings] + re.findall(r'<a id="(.+?)">', text)
 
 
@@ -38,8 +40,10 @@ def broken_links(pages, root):
 
 
 def test_the_search_for_broken_links_finds_them(tmp_path):
-    (tmp_path / "a.md").write_text("## one\n## Two\n[a](#one) [b](#two) [c](a.md#three) [d](b.md)")
-    assert broken_links([tmp_path / "a.md"], tmp_path) == ["a.md: #two", "a.md: a.md#three", "a.md: b.md"]
+    page = tmp_path / "glossary.md"
+    page.write_text("## one\n## Two\n[a](#one) [b](#two) [c](glossary.md#three) [d](b.md)")
+    broken = [link.removeprefix("glossary.md: ") for link in broken_links([page], tmp_path)]
+    assert broken == ["#two", "glossary.md#three", "b.md"]
 
 
 def test_every_link_leads_somewhere_in_the_repository():

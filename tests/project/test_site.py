@@ -187,7 +187,7 @@ def test_a_lessons_page_keeps_each_output_in_its_place(tmp_path, monkeypatch):
     remark, _, slider = first.outputs
     assert remark.text == "A remark.\n" and "a slider here changes `angle`" in slider.data["text/markdown"]
     assert [cell.metadata.mystnb.image.alt for cell in (first, second)] == ["First", "Second"]
-    assert first.source == check.source and second.metadata.tags == ["remove-input"]
+    assert first.source == second.source == check.source and second.metadata.tags == ["remove-input"]
 
 
 def test_a_warning_fails_the_build_and_keeps_the_last_site(tmp_path, capfd):

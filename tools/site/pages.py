@@ -132,7 +132,8 @@ def _one_cell_for_each_figure(cell: NotebookNode) -> list[NotebookNode]:
     for output in outputs:
         if any(kind.startswith("image/") for kind in output.get("data", {})):
             if "mystnb" in parts[-1].metadata:
-                parts.append(nbformat.v4.new_code_cell(metadata={"tags": ["remove-input"]}))
+                # It repeats the code unseen, since myst-nb skips a cell that has none.
+                parts.append(nbformat.v4.new_code_cell(cell.source, metadata={"tags": ["remove-input"]}))
             parts[-1].metadata["mystnb"] = {"image": {"alt": output.metadata["alt"]}}
         parts[-1].outputs.append(output)
     return parts
