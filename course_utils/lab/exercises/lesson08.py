@@ -1,6 +1,7 @@
 """Checks for "Augmentation on the GPU"."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -17,6 +18,8 @@ from ._judging import (
     require_tensor,
     require_tuple,
 )
+
+_LESSON_SHAPES = [(8, 3, 128, 128), (64, 3, 32, 32)]
 
 
 def on_image(answer: Any) -> str:
@@ -48,7 +51,10 @@ def brightness(answer: Any) -> str:
         "Broadcasting lines shapes up from the right, so your factors met the wrong dimension. "
         "Give them the shape (B, 1, 1, 1)."
     )
-    with explain_error(RuntimeError, "(300) at non-singleton", misaligned):
+    with (
+        explain_error(RuntimeError, "(300) at non-singleton dimension 3", misaligned),
+        _explain_assumed_sizes(lambda images: answer(images, 0.5), grey),
+    ):
         factors = require_tensor(call_on_copies(answer, grey, 0.5), grey.shape) / grey
     each = factors[:, :1, :1, :1]
     require(is_close(factors[:, :, :1], factors[:, :, 1:]), "Each pixel has its own factor. That is noise.")
@@ -73,13 +79,15 @@ def brightness(answer: Any) -> str:
     )
     require(answer(torch.ones(50, 3, 2, 2), 0.5).max() <= 1, "Bright pixels went above 1. Clamp the result.")
     _require_batched(lambda images: answer(images, 0.5))
-    return "A factor for each image, in one operation."
+    return "Each image has its own factor, and one operation applies them all."
 
 
 def flip(answer: Any) -> str:
     masks = torch.arange(6).view(2, 3).repeat(400, 1, 1)
     images = masks[:, None].float()
-    new_images, new_masks = require_tuple(call_on_copies(answer, images, masks, 0.25), "images", "masks")
+    with _explain_assumed_sizes(lambda batch: answer(batch, batch[:, 0].long(), 0.5), images):
+        result = call_on_copies(answer, images, masks, 0.25)
+    new_images, new_masks = require_tuple(result, "images", "masks")
     require_tensor(new_images, images.shape, "The batch of images")
     require(
         require_tensor(new_masks, masks.shape, "The batch of masks").dtype == masks.dtype,
@@ -90,21 +98,25 @@ def flip(answer: Any) -> str:
     require(
         (flipped | kept).all(), "Each image should be mirrored left to right as a whole, or left as it is."
     )
-    require(flipped.any() and kept.any(), "The whole batch got one coin. Toss one for each sample.")
+    require(flipped.any() and kept.any(), "The whole batch got one draw. Decide for each sample.")
     require(
-        is_close(new_images[:, 0], new_masks), "Some masks did not flip with their image. Use the same coins."
+        is_close(new_images[:, 0], new_masks),
+        "Some masks did not flip with their image. Use the same decisions for both.",
     )
     share = flipped.float().mean()
     require(0.17 < share < 0.33, f"With p=0.25, {share:.0%} of the images were flipped.")
     _require_batched(lambda batch: answer(batch, batch[:, 0].long(), 0.5))
-    return "A coin for each sample, shared by its image and its mask."
+    return "Each sample has its own decision, which its image and its mask share."
 
 
 def crop(answer: Any) -> str:
     # Each pixel holds its position, plus 100 times the number of its image.
     image = torch.arange(70.0).view(2, 5, 7)
     offsets = 100 * torch.arange(400.0).view(400, 1, 1, 1)
-    result = require_tensor(call_on_copies(answer, image + offsets, 3), (400, 2, 3, 3)) - offsets
+    images = image + offsets
+    with _explain_assumed_sizes(lambda batch: answer(batch, 3), images):
+        result = call_on_copies(answer, images, 3)
+    result = require_tensor(result, (400, 2, 3, 3)) - offsets
     corners = result[:, :1, :1, :1]
     require(((corners >= 0) & (corners < 35)).all(), "Each crop should come from its own image.")
     require(
@@ -121,6 +133,22 @@ def crop(answer: Any) -> str:
     )
     _require_batched(lambda images: answer(images, 2), other_device=False)
     return "Every image has its own place, with no loop."
+
+
+@contextmanager
+def _explain_assumed_sizes(run: Callable[[Tensor], Any], images: Tensor) -> Iterator[None]:
+    """If the block fails on `images`, but `run` works on one of the lesson's batches, say so."""
+    try:
+        yield
+    except (RuntimeError, IndexError) as error:
+        for shape in _LESSON_SHAPES:
+            with suppress(RuntimeError, IndexError):
+                run(torch.rand(shape))
+                raise Mistake(
+                    f"That works for the lesson's shape {shape}, but the check uses {tuple(images.shape)}. "
+                    "Take every size from images.shape."
+                ) from error
+        raise
 
 
 class _CallCounter(TorchFunctionMode):
@@ -150,4 +178,4 @@ def _require_batched(run: Callable[[Tensor], Any], other_device: bool = True) ->
             raise Mistake("Right on the CPU only. Put the random numbers on images.device.") from error
 
 
-EXERCISES = {"08-on-image": on_image, "08-brightness": brightness, "08-flip": flip, "08-crop": crop}
+EXERCISES = {"08-brightness": brightness, "08-flip": flip, "08-on-image": on_image, "08-crop": crop}

@@ -21,14 +21,14 @@ def each_image(x):
     return len(x), 1, 1, 1
 
 
-def flipper(coins, same=True):
+def flipper(decide, same=True):
     def flip(images, masks, p):
-        chosen = coins(len(images), p)
+        chosen = decide(len(images), p)
         results = []
         for batch in (images.clone(), masks.clone()):
             batch[chosen] = batch[chosen].flip(-1)
             results.append(batch)
-            chosen = chosen if same else coins(len(images), p)
+            chosen = chosen if same else decide(len(images), p)
         return results
 
     return flip
@@ -46,21 +46,12 @@ def windows(images, size, spare=0):
 
 
 ANSWERS = {
-    "08-on-image": (
-        on_image(lambda batch, f: batch | {"image": f(batch["image"].float().div(255))}),
-        {
-            "labels were changed": on_image(
-                lambda batch, f: {key: f(value / 255) for key, value in batch.items()}
-            ),
-            "up to 255": on_image(lambda batch, f: batch | {"image": f(batch["image"].float())}),
-            "wrote into": on_image(lambda batch, f: batch.update(image=f(batch["image"] / 255)) or batch),
-        },
-    ),
     "08-brightness": (
         brightener(each_image),
         {
             "whole batch": brightener(lambda x: (1,)),
             "wrong dimension": brightener(lambda x: (len(x),)),
+            "lesson's shape (8, 3, 128, 128)": brightener(lambda x: (8, 1, 1, 1)),
             "noise": brightener(lambda x: x.shape),
             "channel": brightener(lambda x: (len(x), 3, 1, 1)),
             "strength=0.2": lambda x, strength: brightener(each_image)(x, 0.5),
@@ -74,13 +65,24 @@ ANSWERS = {
     "08-flip": (
         flipper(toss),
         {
-            "one coin": flipper(lambda count, p: toss(1, p).expand(count)),
-            "same coins": flipper(toss, same=False),
+            "one draw": flipper(lambda count, p: toss(1, p).expand(count)),
+            "same decisions": flipper(toss, same=False),
+            "lesson's shape (64, 3, 32, 32)": flipper(lambda count, p: toss(64, p)),
             "With p=0.25": flipper(lambda count, p: ~toss(count, p)),
             "images.device": lambda x, m, p: (
                 torch.where((c := toss(len(x), p).view(-1, 1, 1))[:, None], x.flip(-1), x),
                 torch.where(c, m.flip(-1), m),
             ),
+        },
+    ),
+    "08-on-image": (
+        on_image(lambda batch, f: batch | {"image": f(batch["image"].float().div(255))}),
+        {
+            "labels were changed": on_image(
+                lambda batch, f: {key: f(value / 255) for key, value in batch.items()}
+            ),
+            "up to 255": on_image(lambda batch, f: batch | {"image": f(batch["image"].float())}),
+            "wrote into": on_image(lambda batch, f: batch.update(image=f(batch["image"] / 255)) or batch),
         },
     ),
     "08-crop": (
@@ -90,6 +92,7 @@ ANSWERS = {
             "diagonal": lambda x, size: torch.stack(
                 [one[:, k : k + size, k : k + size] for one, k in zip(x, itertools.cycle(range(3)))]
             ),
+            "lesson's shape": lambda images, size: windows(images[:, [0, 1, 2]], size),
             "edges": lambda images, size: windows(images, size, spare=1),
             "loop": lambda images, size: torch.cat([windows(one, size) for one in images.split(1)]),
         },
