@@ -457,10 +457,11 @@ def look_up(images, tables, out):
     count, channels, height, width = images.shape
     for b in range(count):
         for c in range(channels):
+            table = tables[b, c]
             for y in range(height):
                 for x in range(width):  # innermost, because neighbours along x are neighbours in memory
                     value = images[b, c, y, x]
-                    out[b, c, y, x] = tables[b, c, value]
+                    out[b, c, y, x] = table[value]
 
 
 # %%
