@@ -21,20 +21,32 @@ def shard(answer: Any) -> str:
     require(
         shards(40, 0, 2) == shards(40, 0, 2), "In another call the order differs. Seed it with the epoch."
     )
-    for count, ranks in ((40, 2), (41, 2), (41, 4)):
-        found = shards(count, 0, ranks)
-        lengths = [len(one) for one in found]
-        require(len(set(lengths)) == 1, f"For {count} samples the ranks get different numbers: {lengths}.")
-        require(
-            set().union(*found) == set(range(count)),
-            f"Of {count} samples, some never come. All ranks must shuffle alike, and none may be dropped.",
-        )
-        require(sum(lengths) < count + ranks, "Too many samples come twice. Repeat only as many as you must.")
+    require(
+        set(chain(*shards(40, 0, 2))) not in (set(range(9)), set(range(15)), set(range(25))),
+        "This has the lesson's number of samples, but the check uses other numbers. Use `count`.",
+    )
+    for count in (40, 41):
+        if mistake := _shards_mistake(shards(count, 0, 2), count):
+            raise Mistake(mistake)
+    if mistake := _shards_mistake(shards(41, 0, 4), 41):
+        raise Mistake(f"Right for the lesson's two ranks, but the check also uses four. {mistake}")
     require(shards(40, 0, 2) != shards(40, 1, 2), "Every epoch has the same order.")
     require(
-        set(shards(40, 0, 2)[0]) != set(shards(40, 1, 2)[0]), "A rank keeps its samples. Shuffle, then deal."
+        set(shards(40, 0, 2)[0]) != set(shards(40, 1, 2)[0]),
+        "A rank keeps the same samples in every epoch. Shuffle the whole list before you take the shard.",
     )
-    return "Equal shares that cover the data, and a new deal in each epoch."
+    return "Equal shards that cover the data, and a new shuffle in each epoch."
+
+
+def _shards_mistake(shards: list[list[int]], count: int) -> str | None:
+    lengths = [len(one) for one in shards]
+    if len(set(lengths)) > 1:
+        return f"For {count} samples the ranks get different numbers: {lengths}."
+    if set(chain(*shards)) != set(range(count)):
+        return f"Of {count} samples, some never come. All ranks must shuffle alike, and none may be dropped."
+    if sum(lengths) >= count + len(shards):
+        return "Too many samples come twice. Repeat only as many as you must."
+    return None
 
 
 class _Seeds(NamedTuple):
@@ -59,7 +71,7 @@ def seeds(answer: Any) -> str:
     require(
         in_another_process == first,
         "Python's hash() of a string differs in every process, so each rank would get its own scale, and a "
-        "resumed run other seeds. Hash numbers only.",
+        "resumed run other seeds. Use `make_seed`.",
     )
     require(
         low_bits(1, 2, 1).scale == first.scale, "The ranks would draw different scales. Leave the rank out."
@@ -70,7 +82,7 @@ def seeds(answer: Any) -> str:
     )
     require(
         low_bits(1, 2, 1).augment != first.augment,
-        "On the CPU, torch uses only the low 32 bits of a seed. Hash, do not pack.",
+        "On the CPU, torch uses only the low 32 bits of a seed. Use `make_seed`.",
     )
     for name, later in (("epoch", full(2, 2, 0)), ("step", full(1, 3, 0))):
         now = full(1, 2, 0)
@@ -86,14 +98,14 @@ def seeds(answer: Any) -> str:
             earlier = first_use.setdefault(seed, position)
             require(
                 earlier == position,
-                f"The seed of (epoch, step, rank) {earlier} comes back at {position}. Hash them as a list.",
+                f"The seed of (epoch, step, rank) {earlier} comes back at {position}. Use `make_seed`.",
             )
     for rank in range(3):
         scale, augment = low_bits(1, 2, rank)
         require(
             scale != augment,
-            f"On rank {rank} the two seeds are equal, which ties its augmentation to the scale. SeedSequence "
-            "ignores zeros at the end of a short list, so begin the two lists with different numbers.",
+            f"On rank {rank} the two seeds are equal, which ties its augmentation to the scale. Give each "
+            "seed a different first part, which says what it is for.",
         )
     return "One scale for all ranks, their own augmentations, and no seed twice."
 
@@ -202,47 +214,49 @@ def reshard(answer: Any) -> str:
     cases = [(40, 6, 2, 4), (40, 3, 4, 2), (41, 5, 2, 4), (13, 6, 2, 4), (17, 4, 2, 4)]
     for count, used, before, ranks in cases:
         if mistake := _reshard_mistake(answer, count, used, before, ranks):
+            if _reshard_mistake(answer, 17, 3, 2, 3) is None:
+                mistake = f"Right for the lesson's numbers, but the check uses others. {mistake}"
             raise Mistake(f"{mistake} The test had {count} shuffled samples, {used=}, {before=}, {ranks=}.")
-    return "The rest of the epoch, in equal shares."
+    return "The rest of the epoch, in equal shards."
 
 
 def _reshard_mistake(answer: Any, count: int, used: int, before: int, ranks: int) -> str | None:
     """Try a job that goes from `before` ranks to `ranks` after each rank has `used` some samples."""
     order = np.random.default_rng(count).permutation(count).tolist()
-    shares = []
+    shards = []
     for rank in range(ranks):
         given = list(order)
-        share = answer(given, used, before, rank, ranks)
-        require(share is not None, "The result is None. Is a `return` missing?")
+        part = answer(given, used, before, rank, ranks)
+        require(part is not None, "The result is None. Is a `return` missing?")
         require(given == order, "`order` was changed, and the caller still needs it. A slice makes a copy.")
-        share = list(share)
-        require(not any(map(np.ndim, share)), "Return one flat list: the share of this `rank` alone.")
-        require(all(index in order for index in share), "Every item must be one of `order`, the padding too.")
-        shares.append([int(index) for index in share])
+        part = list(part)
+        require(not any(map(np.ndim, part)), "Return one flat list: the shard of this `rank` alone.")
+        require(all(index in order for index in part), "Every item must be one of `order`, the padding too.")
+        shards.append([int(index) for index in part])
 
     unseen = set(order)
     for old_rank in range(before):
         unseen -= set(order[old_rank::before][:used])
-    dealt = set(chain(*shares))
-    lengths = [len(share) for share in shares]
-    missing = sorted(order.index(sample) for sample in unseen - dealt)
+    covered = set(chain(*shards))
+    lengths = [len(part) for part in shards]
+    missing = sorted(order.index(sample) for sample in unseen - covered)
     too_many = len(unseen) + ranks  # padding needs at most one sample fewer than there are ranks
 
-    if len(shares[0]) > 1 and all(share == shares[0] for share in shares):
-        return "Every rank gets the same share. Deal by `rank`."
+    if len(shards[0]) > 1 and all(part == shards[0] for part in shards):
+        return "Every rank gets the same shard. Use `rank` to choose it."
     if missing:
         unseen_positions = set(range(count - len(unseen), count))
-        if unseen_positions <= dealt and len(dealt) < too_many:
+        if unseen_positions <= covered and len(covered) < too_many:
             return (
                 "These are the numbers from a position on. Return the entries of `order` at those positions."
             )
-        if dealt <= unseen and len(missing) == len(unseen) % ranks:
+        if covered <= unseen and len(missing) == len(unseen) % ranks:
             return "What does not divide evenly is dropped. Pad the rest, and do not cut it."
         return f"The samples at these positions of `order` are unused, and never come: {missing}."
     if len(set(lengths)) > 1:
         return f"The new ranks get different numbers: {lengths}."
     if sum(lengths) >= too_many:
-        if len(dealt - unseen) >= ranks:
+        if len(covered - unseen) >= ranks:
             return "Used samples come again. Count every old rank's."
         return "There is too much padding. Repeat only as many as you must."
     return None

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .style import BLUE, GREEN, GREY, ORANGE
 
-__all__ = ["deal", "processes", "stages", "storage", "timeline"]
+__all__ = ["ddp_step", "deal", "number_grid", "processes", "stages", "storage", "timeline"]
 
 _LOCATIONS = {"main": ("main process", BLUE), "worker": ("worker process", ORANGE), "device": ("GPU", GREEN)}
 _STORAGE_COLOURS = [BLUE, ORANGE, GREEN]
@@ -161,7 +161,38 @@ def timeline(title: str, batches: Sequence[Mapping[str, Any]], changed_at: float
     plt.show()
 
 
-def deal(title: str, rows: Mapping[str, Sequence[int]], xlabel: str) -> None:
+def ddp_step(title: str, gradients: Sequence[float]) -> None:
+    """Draw one training step under DDP, with a row for each rank and the all-reduce that joins the rows.
+
+    Args:
+        title: The figure's title.
+        gradients: For each rank, the gradient of its own batch.
+
+    Example:
+        >>> from course_utils import lab
+        >>> gradients = [1.0, 2.0]
+        >>> sum(gradients) / len(gradients)
+        1.5
+        >>> lab.diagrams.ddp_step("One step on two ranks", gradients)
+    """
+    height = 1.2 * len(gradients)
+    panel = _canvas(title, 10, height)
+    average = sum(gradients) / len(gradients)
+    detail = f"waits for every rank,\nthen gives each\nthe average: {average:g}"
+    _box(panel, (5.7, 0.1, 1.9, height - 0.2), ORANGE, "all-reduce", detail)
+    for rank, gradient in enumerate(gradients):
+        bottom = height - 1.2 * rank - 1.1
+        middle = bottom + 0.5
+        panel.text(0.75, middle, f"rank {rank}", ha="right", va="center", weight="bold")
+        _box(panel, (0.9, bottom, 1.7, 1), BLUE, "load", f"a batch from\nshard {rank}")
+        _box(panel, (3.0, bottom, 2.3, 1), BLUE, "forward, backward", f"its own gradient: {gradient:g}")
+        _box(panel, (8.0, bottom, 1.9, 1), BLUE, "optimiser step", f"with gradient {average:g}")
+        for left in (2.6, 5.3, 7.6):
+            _arrow(panel, (left, middle), (left + 0.4, middle))
+    plt.show()
+
+
+def number_grid(title: str, rows: Mapping[str, Sequence[int]], xlabel: str) -> None:
     """Draw rows of numbered cells, such as the samples that each rank gets.
 
     Args:
@@ -174,7 +205,7 @@ def deal(title: str, rows: Mapping[str, Sequence[int]], xlabel: str) -> None:
         >>> shards = {f"rank {rank}": list(range(rank, 5, 2)) for rank in range(2)}
         >>> shards
         {'rank 0': [0, 2, 4], 'rank 1': [1, 3]}
-        >>> lab.diagrams.deal("Five samples on two ranks", shards, "step")
+        >>> lab.diagrams.number_grid("Five samples on two ranks", shards, "step")
     """
     figure, panel = plt.subplots(figsize=(8.5, 1.1 + 0.42 * len(rows)))
     largest = max(max(row) for row in rows.values()) or 1
@@ -191,6 +222,9 @@ def deal(title: str, rows: Mapping[str, Sequence[int]], xlabel: str) -> None:
     panel.spines[:].set_visible(False)
     figure.suptitle(title)
     plt.show()
+
+
+deal = number_grid  # its name in version 0.1
 
 
 def _canvas(title: str, width: float, height: float) -> Axes:

@@ -106,6 +106,8 @@ ANSWERS = {
             "different numbers": shard(pad=False),
             "never come": shard(key=lambda epoch, rank: f"{epoch} {rank}"),
             "same order": shard(key=lambda epoch, rank: 0),
+            "lesson's two ranks": lambda count, epoch, rank, ranks: shard()(count, epoch, rank % 2, 2),
+            "lesson's number of samples": lambda count, *rest: shard()(9, *rest),
             "another call": shard(key=lambda epoch, rank: None),
         },
     ),
@@ -153,6 +155,7 @@ ANSWERS = {
             "never come": reshard(skip=lambda used, before, ranks: used * ranks),
             "different numbers: [8, 8, 8, 7]": reshard(pad=lambda rest, order, n: rest),
             "different numbers: [1, 1, 0, 0]": reshard(pad=lambda rest, order, n: rest + rest[:n]),
+            "lesson's numbers": reshard(skip=lambda used, before, ranks: used * 2),
             "too much padding": reshard(pad=lambda rest, order, n: rest + rest[:n], more=1),
             "different numbers: [3, 3, 2, 2]": reshard(
                 pad=lambda rest, order, n: rest + rest[:1] * (min(n, 1) if rest[1:] else n)
@@ -161,7 +164,7 @@ ANSWERS = {
             "one of `order`": reshard(pad=lambda rest, order, n: rest + [None] * n),
             "is dropped": reshard(pad=lambda rest, order, n: rest[: len(rest) + n - 4] if n else rest),
             "entries of `order`": lambda order, *job: reshard()(sorted(order), *job),
-            "same share": lambda order, used, before, rank, ranks: order[used * before :],
+            "same shard": lambda order, used, before, rank, ranks: order[used * before :],
             "this `rank` alone": lambda order, used, before, rank, ranks: [order[::2], order[1::2]],
             "was changed": lambda order, *job: [order.pop()],
         },
