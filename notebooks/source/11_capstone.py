@@ -235,7 +235,8 @@ def record(parts, images, points, workers=2):
 
 # %% [markdown]
 # The second is an **ablation**: you switch off one part, and see whether the symptom goes away.
-# `without("noise")` returns the inherited parts, with a stand-in for `noise` that does nothing.
+# `without("noise")` returns the inherited parts, with a stand-in for `noise` that does nothing. Only the
+# stand-in for `fetch` must do something: it returns a grey picture in place of the one that you sent in.
 
 
 # %%
@@ -270,6 +271,8 @@ def without(name):
 # A symptom may vanish with either of two parts, when one feeds the other. Then read both.
 #
 # ### Symptom 1 · One face, epoch after epoch
+#
+# We follow one face through the training, with the labels that the network is told to learn.
 
 
 # %%
@@ -305,8 +308,8 @@ def draw(reads=10):
     lab.show(images, f"Five faces at read number {reads}", points=points)
 
 
-# ALT: Five faces after ten reads each. On each face, all labels are displaced together, in a direction
-#   that differs from face to face.
+# ALT: Five faces after ten reads each. The labels of a face are displaced together, by a distance and
+#   in a direction that differ from face to face.
 lab.explore(draw, reads=(1, 40, 1))
 
 # %% [markdown]
@@ -466,7 +469,7 @@ def show_brightness(parts, workers=2):
     recorded = record(parts, GREYS, POINTS[:32], workers)
     pictures = torch.cat([images for images, _ in recorded[:5]])
     levels = pictures.flatten(1).median(dim=1).values
-    lab.curves({"one picture": levels}, "The first 160 pictures", "picture", "grey level")
+    lab.curves({"median of each picture": levels}, "The first 160 pictures", "picture", "grey level")
 
 
 # ALT: The brightness of 160 pictures in order. It stays level for 32 pictures at a time, and then jumps.
@@ -523,8 +526,8 @@ def show_reading_time(parts):
     lab.bars(times, "The time of one epoch", "milliseconds")
 
 
-# ALT: Three bars from zero. Reading all faces takes over twice as long as reading half of them, and is a
-#   large part of an epoch of training.
+# ALT: Three bars from zero. Reading all faces takes over twice as long as reading half of them, and a
+#   whole epoch of training takes longer still.
 show_reading_time(inherited)
 
 # %% [markdown]
@@ -781,8 +784,9 @@ assert abs(np.mean(errors["labels mended"]) - np.mean(errors["all your repairs"]
 # network now beats the baseline. The three bugs that only took away variety are worth less than a pixel
 # together on these faces. So look for false labels first.
 #
-# The time is a separate matter. True labels save none of it, and the gain comes from `fetch`. It is at most
-# about the reading time of symptom 5, and less where the reading ran beside the network's steps.
+# The time is a separate matter. True labels save none of it, and the gain comes from `fetch`. Compare the
+# gain with the reading time in symptom 5. Expect a similar size, or less on a machine with cores to spare,
+# where the workers read while the network trains.
 #
 # </details>
 #
