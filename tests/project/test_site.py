@@ -107,7 +107,8 @@ def check_lesson(source, folder, page):
     assert "Hint 1" not in page.shown
     for exercise in judges(source.name[:2]):
         assert f"✓ {exercise}: " in page.folded and f"✓ {exercise}" not in page.shown
-    assert "lab.summary(" not in page.shown.rpartition("Your progress")[2]
+    assert not re.search(r"^lab\.(summary|overview)\(|^Solved \d", page.shown, re.MULTILINE)
+    assert "a cell here lists the lesson" in page.shown
     assert "If no slider shows here" not in page.shown and "a slider here changes" in page.shown
 
     assert page.alts == lessons.alt_texts(source)

@@ -21,7 +21,11 @@ _FOLDED = {"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the 
 _PRAISE = re.compile(r"^✓ \d\d-[\w-]+: .*\n", re.MULTILINE)
 _SLIDER_ADVICE = re.compile(r"If no slider shows here, change the default of `(\w+)`")
 _SLIDER = "In the notebook, a slider here changes `{name}` and draws the figure again."
-_PROGRESS = "In the notebook, a cell here lists the lesson's exercises, and shows which ones you have solved."
+_PROGRESS_CALL = re.compile(r"^lab\.(summary|overview)\(", re.MULTILINE)
+_PROGRESS = {
+    "summary": "In the notebook, a cell here lists the lesson's exercises, and marks those that you solved.",
+    "overview": "In the notebook, a cell here prints a line for each lesson, and says where to go on.",
+}
 _TEACHING = ["teaching", "grading"]
 _PROJECT = ["performance", "contributing"]
 _LIBRARY = ["recipes", "loading", "readers", "images", "augment", "distributed", "diagnose"]
@@ -93,8 +97,8 @@ def lesson(source: Path) -> NotebookNode:
             answer = cell
             answer.metadata = {"tags": ["hide-cell"], "mystnb": _FOLDED}
             cells += [nbformat.v4.new_code_cell(blank.source), answer]
-        elif "lab.summary(" in cell.source:
-            cells.append(nbformat.v4.new_markdown_cell(_PROGRESS))
+        elif call := _PROGRESS_CALL.search(cell.source):  # its stored output is not the reader's progress
+            cells.append(nbformat.v4.new_markdown_cell(_PROGRESS[call[1]]))
         else:
             if answer is not None:
                 _move_praise(cell, answer)
