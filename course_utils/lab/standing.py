@@ -66,7 +66,8 @@ def overview(folder: str | os.PathLike[str] | None = None) -> None:
         course, status_of = outcomes.own_course(), outcomes.current
     else:
         course, status_of = outcomes.find_course(Path(folder).expanduser()), outcomes.saved
-    required, optional = [], []  # the places where an exercise is still to be solved
+    required: list[str] = []  # the places where an exercise is still to be solved
+    optional: list[str] = []
     for number, outline in material.outlines().items():
         unsolved = [exercise for exercise in outline.exercises if status_of(exercise, course) != "solved"]
         total = len(outline.exercises)
