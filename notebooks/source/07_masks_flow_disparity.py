@@ -3,21 +3,25 @@
 #
 # Your driving data has two camera views, a class for every pixel, a disparity map and optical flow. They
 # are all arrays of the same height and width, so you resize and flip them all with the same function.
-# Everything still lines up when you plot it. Yet thin rims of the wrong class appear around objects, and
-# every predicted depth is off by a factor.
+# Everything still lines up when you plot it. Yet the trained network draws poor outlines, and misjudges
+# every distance.
 #
 # After this lesson you can:
 #
-# - resize a mask without inventing classes or shifting it;
-# - resize flow and disparity, and flip a stereo pair;
-# - prove that such labels are right, by warping one view onto the other;
-# - test by experiment whether an augmentation helps.
+# - resize a mask so that every pixel keeps a true class;
+# - test flow and disparity, by warping one view onto the other;
+# - resize flow and disparity, and flip a stereo pair.
+#
+# **The core** of the lesson runs up to "Going further", and holds the three exercises. From there you can
+# jump to "Key points". The part between is optional: colour, padding, rotation and a training experiment.
 
 # %%
+import random
+
 import torch
 from torch.nn.functional import cross_entropy, grid_sample, interpolate
-from torch.utils.data import DataLoader, RandomSampler
 from torchvision import tv_tensors
+from torchvision.transforms import InterpolationMode, v2
 
 import course_utils as cu
 from course_utils import augment as T
@@ -28,101 +32,132 @@ lab.setup()
 # %% [markdown]
 # ## One sample, three kinds of label
 #
-# This scene is drawn by a program, so all its labels are exact. They all describe the left view.
+# This scene is drawn by a program, so its labels are exact. A **stereo pair** is two views from cameras that
+# stand side by side. "Next" is the left camera's next video frame. All labels describe the left view.
 
 # %%
 CLASSES = ["background", "disc", "square", "triangle"]
 scene = lab.scene(seed=3)
-lab.show(
-    {key: scene[key] for key in ("left", "right", "next", "mask")},
-    "Two views, the next frame and a mask",
-    classes=CLASSES,
-)
-lab.show(
-    {"disparity": scene["disparity"][0], "flow in x": scene["flow"][0], "flow in y": scene["flow"][1]},
-    "Disparity and flow are lengths",
-    scale=("pixels", -9, 9),
-)
+panels = {key: scene[key] for key in ("left", "right", "next", "mask")}
+# ALT: A striped disc, a chequered square and a dotted triangle, in slightly different places in the left
+#   view, the right view and the next frame. The mask gives each shape one flat colour.
+lab.show(panels, "Two views, the next frame and a mask", classes=CLASSES)
+
+# %%
+panels = {"disparity": scene["disparity"][0], "flow in x": scene["flow"][0], "flow in y": scene["flow"][1]}
+# ALT: Three maps with the outlines of the three shapes. Each shape has one value of a few pixels in each
+#   map. The disparity is always positive, and the flow has both signs.
+lab.show(panels, "Disparity and flow", scale=("pixels", -9, 9))
 
 # %% [markdown]
-# They look alike, but their numbers mean different things.
+# The three labels look alike, but their numbers mean different things.
 #
-# - A **mask** holds names. Class 2 is not between class 1 and class 3.
-# - **Flow** holds a vector, in pixels: what is at `(x, y)` now will be at `(x + u, y + v)` in the next
-#   frame.
-# - **Disparity** holds a length along x, in pixels: what is at `x` in the left view is at `x - d` in the
-#   right one. Near things have a large disparity.
-
-# %% [markdown]
-# ## Masks
+# - A [mask](../docs/glossary.md#mask) `(H, W)` holds the id of each pixel's class.
+# - [Optical flow](../docs/glossary.md#optical-flow) `(2, H, W)` holds a vector `(u, v)` for each pixel. What
+#   is at `(x, y)` now is at `(x + u, y + v)` in the next frame. As always in images, y points down.
+# - [Disparity](../docs/glossary.md#disparity) `(1, H, W)` holds one number `d` for each pixel. What is at `x`
+#   in the left view is at `x - d` in the right view, in the same row. Near things have a large disparity.
 #
-# > **Predict.** We shrink the mask just like the image, and round the result to whole numbers. No new
-# > *number* can appear. Can a wrong *class* appear?
+# ## Resizing a mask
+#
+# Images are usually resized with **bilinear** interpolation: each new pixel is a weighted average of the old
+# pixels around it. Our helper `shrink` does that with
+# [`interpolate`](https://docs.pytorch.org/docs/stable/generated/torch.nn.functional.interpolate.html).
 
 
 # %%
 def shrink(planes, size, mode="bilinear"):
-    return interpolate(planes[None].float(), size, mode=mode, antialias=mode == "bilinear")[0]
+    """Resize a (C, H, W) tensor to `size`, which is (height, width)."""
+    batch = planes[None].float()  # interpolate needs floats, and a batch dimension
+    smooth = mode == "bilinear"  # antialias averages over all the pixels that a new one covers
+    return interpolate(batch, size, mode=mode, antialias=smooth)[0]
 
-
-mask = scene["mask"]
-blended = shrink(mask[None], (24, 32))[0].round().long()
-lab.show(
-    {"original": mask, "bilinear, then rounded": blended},
-    "Rims of classes that are not there",
-    classes=CLASSES,
-)
-
-only_triangle = torch.where(mask == 3, 3, 0)
-print(
-    "a mask with only",
-    only_triangle.unique().tolist(),
-    "becomes",
-    shrink(only_triangle[None], (24, 32)).round().long().unique().tolist(),
-)
 
 # %% [markdown]
-# Between the background, 0, and the triangle, 3, the average passes through 1 and 2. So the triangle gets a
-# rim of "disc" and "square". With an ignore label of 255, the rim passes through every class you have.
+# > **Predict.** We shrink the mask just like an image, and round the result to whole numbers. Which of the
+# > three shapes still consist of their own class only: all, some or none?
+
+# %%
+mask = scene["mask"]
+small_mask = shrink(mask[None], (24, 32))[0].round().long()
+# ALT: The mask before and after. The small triangle has a rim of disc and square pixels, and the small
+#   square has a rim of disc pixels. The disc has no rim.
+lab.show({"original": mask, "bilinear, then rounded": small_mask}, "The mask at 24 × 32", classes=CLASSES)
+
+# %% tags=["test"]
+for _class in (1, 2, 3):
+    _alone = torch.where(mask == _class, _class, 0)
+    assert shrink(_alone[None], (24, 32)).round().unique().tolist() == list(range(_class + 1))
+
+# %% [markdown]
+# Only the disc does. Between the background, 0, and the triangle, 3, the average passes through 1 and 2, so
+# the triangle gets a rim of "disc" and "square". The disc was lucky, because no id lies between 0 and 1. Ids
+# are names, and an average of names means nothing.
 #
-# A mask must be resized by *picking* pixels, and the mode for that seems to be `"nearest"`. Let us see
-# which of 16 columns it picks when it may keep four.
+# So a mask must be resized by *picking* old pixels. `interpolate` has two modes that do so. To see which
+# pixels they pick, we resize a row of 16 pixels that hold their own column numbers.
 
 # %%
 columns = torch.arange(16).view(1, 1, 16)
-for mode in ("nearest", "nearest-exact", "bilinear"):
-    print(f"{mode:>13}:", interpolate(columns[None].float(), (1, 4), mode=mode).flatten().tolist())
+for mode in ("bilinear", "nearest", "nearest-exact"):
+    resized = interpolate(columns[None].float(), (1, 4), mode=mode)
+    print(f"{mode:>13}:", resized.flatten().tolist())
 
 # %% [markdown]
-# The first new pixel covers the old columns 0 to 3, so its middle is at 1.5, and that is where the image is
-# sampled. `"nearest"` takes the first column of each group instead. The mask slides right and down against
-# its image. This is an old quirk, kept for compatibility, and torchvision's `Resize` still uses it for
-# masks. `"nearest-exact"` takes a pixel at the middle. Any small mask loses detail along its edges, so look
-# below for *thick* white rims: they are the shift.
-
+# The first new pixel covers the old columns 0 to 3. Their middle is at 1.5, and that is where bilinear reads
+# the image. `"nearest-exact"` picks a column next to the middle. But `"nearest"` picks the *first* column of
+# each group, so the mask slides right and down against its image.
+#
+# Below we shrink the mask, enlarge it again and compare. Any small mask loses detail along its edges, so look
+# for the *thick* white rims, which are the shift.
 
 # %%
-def centre(weights):
-    return (weights.sum(0) * torch.arange(weights.shape[1])).sum() / weights.sum()
-
-
-truth = centre(shrink((mask > 0)[None], (24, 32))[0])
-wrong = {}
+changed = {}
 for mode in ("nearest", "nearest-exact"):
-    small_mask = shrink(mask[None], (24, 32), mode)[0]
-    print(f"{mode:>13}: the objects are {abs(centre(small_mask > 0) - truth):.1f} of a new pixel off in x")
-    wrong[mode] = (shrink(small_mask[None], (96, 128), "nearest-exact") != mask).float()
-lab.show(wrong, "White: where the shrunk mask disagrees with the original")
+    small = shrink(mask[None], (24, 32), mode)
+    enlarged = shrink(small, (96, 128), "nearest-exact")
+    differs = enlarged != mask
+    changed[f"{mode}: {differs.sum()} pixels"] = differs.float()
+# ALT: White outlines of the three shapes on black. With nearest they are thick. With nearest-exact they are
+#   thin, and fewer pixels are wrong.
+lab.show(changed, "White: where the shrunk mask disagrees with the original")
+
+# %% tags=["test"]
+_legacy, _exact = changed.values()
+assert _legacy.sum() > 1.3 * _exact.sum()
+_slid = shrink(mask[None], (24, 32), "nearest")[0].nonzero().float().mean(0)
+_kept = shrink(mask[None], (24, 32), "nearest-exact")[0].nonzero().float().mean(0)
+assert (_slid > _kept + 0.2).all()
 
 # %% [markdown]
+# torchvision's [`Resize`](https://docs.pytorch.org/vision/stable/generated/torchvision.transforms.v2.Resize.html)
+# never blends a tensor that is marked as a `tv_tensors.Mask`, but by default it uses `"nearest"`. One
+# argument mends that.
+
+# %%
+default_resize = v2.Resize((1, 4))
+exact_resize = v2.Resize((1, 4), interpolation=InterpolationMode.NEAREST_EXACT)
+print("   by default:", default_resize(tv_tensors.Mask(columns)).flatten().tolist())
+print("NEAREST_EXACT:", exact_resize(columns).flatten().tolist())
+
+# %% tags=["test"]
+import torchvision
+
+if tuple(map(int, torchvision.__version__.split(".")[:2])) >= (0, 29):
+    assert exact_resize(tv_tensors.Mask(columns)).flatten().tolist() == [2, 6, 10, 14]
+
+# %% [markdown]
+# The argument applies to images too, so give the mask a `Resize` of its own. In torchvision 0.29 it also
+# works on a `Mask`. Some older versions ignore it there, which is why we passed a plain tensor.
+#
 # ### Exercise 1 · Resize a mask
 #
-# Resize an integer mask `(H, W)` to `size`. Keep its dtype, invent no class, and do not shift it.
+# Resize an integer mask `(H, W)` to `size`, which is `(height, width)`. Keep its dtype, invent no class, and
+# do not shift it. In all exercises of this lesson, the check uses other sizes than the lesson does.
 #
 # <details><summary>Hint 1</summary>
 #
-# `interpolate` wants a float tensor with a batch and a channel dimension. Add them, and take them away
-# again.
+# `interpolate` needs a float tensor with a batch and a channel dimension. Add them, and take them away again.
 #
 # </details>
 
@@ -130,7 +165,10 @@ lab.show(wrong, "White: where the shrunk mask disagrees with the original")
 # %% tags=["exercise"]
 def resize_mask(mask, size):
     # BEGIN SOLUTION
-    return interpolate(mask[None, None].float(), size, mode="nearest-exact")[0, 0].to(mask.dtype)
+    batch = mask[None, None].float()  # (1, 1, H, W)
+    # Each new pixel takes the old pixel at its middle.
+    picked = interpolate(batch, size, mode="nearest-exact")
+    return picked[0, 0].to(mask.dtype)
     # END SOLUTION
 
 
@@ -140,30 +178,53 @@ lab.check("07-mask", resize_mask)
 # %% [markdown]
 # ## A test for disparity and flow
 #
-# A wrong disparity map looks just like a right one, so plotting it proves nothing. But it makes a claim
-# that we can test: *fetch each pixel from the right view at `x - d`, and you get the left view*. Flow makes
-# the same claim about the next frame.
+# A wrong disparity map looks just like a correct one, so plotting it proves nothing. But it makes a claim
+# that we can test: *read the right view at `x - d` for each pixel, and you get the left view*. Building a
+# picture in this way is called **warping**. Flow makes the same claim about the next frame.
 #
-# We test on a real stereo pair from the Middlebury benchmark, whose disparity was measured. It is NaN where
+# We test on a real stereo pair from the Middlebury benchmark. Its disparity was measured, and is NaN where
 # the measurement failed.
+
+# %%
+left, right, disparity = lab.stereo_pair()
+panels = {"left": left, "right": right, "disparity": disparity[0]}
+# ALT: Two photographs of a motorcycle in a workshop, and a disparity map in which the near motorcycle and
+#   floor have larger values than the shelves behind.
+lab.show(panels, "A real stereo pair of 500 × 741 pixels; grey is unknown", scale=("pixels", 0, 60))
+
+# %% [markdown]
+# [`grid_sample`](https://docs.pytorch.org/docs/stable/generated/torch.nn.functional.grid_sample.html) reads a
+# picture at any positions, also between pixels. It measures positions from -1 at one edge of the picture to 1
+# at the other, so we convert ours. A disparity is a flow of `(-d, 0)`, so one function serves for both.
 
 
 # %%
-def fetch(source, flow):
-    """For each pixel (x, y), the value of `source` at (x + u, y + v). NaN where there is none."""
+def warp(source, flow):
+    """For each pixel (x, y), read `source` at (x + u, y + v). The result is NaN where there is nothing."""
     height, width = flow.shape[-2:]
-    x, y = torch.arange(width) + flow[0], torch.arange(height)[:, None] + flow[1]
-    grid = torch.stack([(2 * x + 1) / width - 1, (2 * y + 1) / height - 1], dim=-1)
-    values = grid_sample(source[None].float(), grid[None].nan_to_num(), align_corners=False)[0]
-    return values.where((grid.abs() < 1).all(-1), torch.nan)
+    x = torch.arange(width) + flow[0]
+    y = torch.arange(height)[:, None] + flow[1]
+    grid_x = 2 * (x + 0.5) / width - 1  # the middle of pixel 0 is half a pixel from the edge
+    grid_y = 2 * (y + 0.5) / height - 1
+    grid = torch.stack([grid_x, grid_y], dim=-1).nan_to_num()
+    values = grid_sample(source[None].float(), grid[None], padding_mode="border", align_corners=False)[0]
+    inside = (grid_x.abs() < 1) & (grid_y.abs() < 1)  # false for NaN too
+    return torch.where(inside, values, torch.nan)
 
 
 def as_flow(disparity):
-    return torch.cat([-disparity, 0 * disparity])
+    return torch.cat([-disparity, torch.zeros_like(disparity)])
 
 
+# %% [markdown]
+# The **mismatch** of a pixel is the difference between the first picture and the warped second one, in grey
+# levels from 0 to 255. We call a pixel *bad* if its mismatch is over 20. Each panel's heading gives the
+# median mismatch and the share of bad pixels.
+
+
+# %%
 def mismatch(first, second, flow):
-    return (fetch(second, flow) - first).abs().mean(0)
+    return (warp(second, flow) - first).abs().mean(dim=0)
 
 
 def share_bad(error):
@@ -171,83 +232,98 @@ def share_bad(error):
 
 
 def verdict(error):
-    return f"median {error.nanmedian():.1f}; {share_bad(error):.0%} over 20"
+    return f"median {error.nanmedian():.1f}; {share_bad(error):.0%} bad"
 
 
 def report(title, errors):
     panels = {f"{name}\n{verdict(error)}": error for name, error in errors.items()}
     lab.show(panels, title, scale=("mismatch (grey levels)", 0, 60))
-    return [error.nanmedian() for error in errors.values()]
 
 
 # %%
-left, right, disparity = lab.stereo_pair()
-lab.show(
-    {"left": left, "right": right, "disparity": disparity[0]},
-    "A real stereo pair; grey is unknown",
-    scale=("pixels", 0, 60),
-)
-unwarped, baseline = report(
-    "The right view, warped onto the left",
-    {
-        "with no disparity": mismatch(left, right, 0 * as_flow(disparity)),
-        "with the measured one": mismatch(left, right, as_flow(disparity)),
-    },
-)
-assert baseline < 4 < 10 < unwarped
+unwarped = mismatch(left, right, as_flow(0 * disparity))
+original = mismatch(left, right, as_flow(disparity))
+# ALT: Two maps of the mismatch. With a disparity of zero, the whole motorcycle is bright. With the measured
+#   one the map is dark, apart from thin fringes and a grey wedge at the left edge.
+report("The right view, warped onto the left", {"a disparity of 0": unwarped, "the measured one": original})
+
+# %% tags=["test"]
+assert original.nanmedian() < 4 < 10 < unwarped.nanmedian()
+assert (f"{share_bad(original):.0%}", f"{share_bad(unwarped):.0%}") == ("8%", "54%")
 
 # %% [markdown]
-# Dark means that the views agree, and grey that there is nothing to compare. A few grey levels remain, from
-# noise and reflections, and there are bright fringes where the right camera cannot see what the left one
-# sees. That is what a right label looks like.
-
-# %% [markdown]
-# ## Lengths shrink with the picture
+# Dark means that the views agree. Even a correct label leaves 8% of the pixels bad. The bright fringes are
+# mostly **occlusions**: places that the left camera sees, but that are hidden from the right one. Grey means
+# that there is nothing to compare. The grey wedge on the left is the part of the scene that lies outside the
+# right view. It widens towards the bottom, where the floor is nearer and the disparity larger.
 #
-# > **Predict.** We halve all three arrays. Does the test still pass?
+# ## Resizing disparity and flow
+#
+# > **Predict.** We halve the width and the height of both views and of the disparity. Will the share of bad
+# > pixels be nearer to the 8% of a correct label, or to the 54% of a disparity of 0?
 
 # %%
 half = (250, 370)
-small_left, small_right = shrink(left, half), shrink(right, half)
-picked = shrink(disparity, half, "nearest-exact")
-
-unscaled, scaled = report(
-    "At half the size",
-    {
-        "disparity resized": mismatch(small_left, small_right, as_flow(picked)),
-        "resized and multiplied by 370 / 741": mismatch(small_left, small_right, as_flow(picked * 370 / 741)),
-    },
-)
-assert scaled < 4 < 10 < unscaled
+small_left = shrink(left, half)
+small_right = shrink(right, half)
+small_disparity = shrink(disparity, half, "nearest-exact")
+halved = mismatch(small_left, small_right, as_flow(small_disparity))
+print("at half the size:", verdict(halved))
 
 # %% [markdown]
-# Resizing moves the values to their new places, but 40 pixels in the old picture are 20 in the new one. The
-# *values* must be scaled too. Use the true ratio of the widths, not the scale you asked for: after
-# rounding, the two differ.
+# The label is now hardly better than none, although every value is in its proper place.
 #
-# Why did we pick values instead of blending them? A blend of a near object and the wall behind it is a
-# point in mid-air. And one unknown value spoils every blend that it touches:
+# > **Change this.** The slider multiplies the small disparity map by a factor. Find the factor that makes the
+# > picture darkest. Why is it that number? How far from it can you go before the test notices?
+
 
 # %%
-for name, field in {"original": disparity, "picked": picked, "blended": shrink(disparity, half)}.items():
-    print(f"{name:>8}: {field.isnan().float().mean():.0%} unknown")
+def draw(factor=1.0):
+    error = mismatch(small_left, small_right, as_flow(factor * small_disparity))
+    errors = {"full size": original, f"half size, disparity times {factor:.2f}": error}
+    report("The warp test before and after halving", errors)
+
+
+# ALT: The dark mismatch map of the original pair, beside that of the halved pair with a factor of 1, which
+#   is bright over the motorcycle and the shelves.
+lab.explore(draw, factor=(0.0, 1.2, 0.02))
 
 # %% [markdown]
-# Files that store "unknown" as 0 are worse still, since the zeros are blended in without leaving a trace.
+# A disparity is a length in pixels, and 40 pixels in the old picture are 20 in the new one. So the *values*
+# must be scaled too. Use the true ratio of the widths, here 370 / 741, because sizes get rounded.
+
+# %%
+rescaled = mismatch(small_left, small_right, as_flow(small_disparity * 370 / 741))
+print("resized and scaled:", verdict(rescaled))
+
+# %% tags=["test"]
+assert rescaled.nanmedian() < 4 < 10 < halved.nanmedian()
+assert abs(share_bad(halved) - share_bad(unwarped)) < 0.05
+
+# %% [markdown]
+# Why did we pick the values, as for a mask? A blend of a near object and the wall behind it describes a point
+# in mid-air. And one unknown value spoils every blend that it touches, as the next cell shows. Files that
+# store "unknown" as 0 are worse still, since the zeros are blended in without leaving a trace.
+
+# %%
+fields = {"original": disparity, "picked": small_disparity, "blended": shrink(disparity, half)}
+for name, field in fields.items():
+    print(f"{name:>8}: {field.isnan().float().mean():.0%} unknown")
 
 # %% [markdown]
 # ### Exercise 2 · Resize flow
 #
-# Resize a flow field `(2, H, W)` to `size`, which is `(height, width)`. The two axes may be scaled by
-# different factors. Unknown vectors are NaN and must not spread.
+# Resize a flow field `(2, H, W)` of any size to `size`, which is `(height, width)`. Channel 0 holds `u`, the
+# movement in x, and channel 1 holds `v`. The two axes may change by different factors. Unknown vectors are
+# NaN, and must not spread.
 #
 # <details><summary>Hint 1</summary>
 #
-# Channel 0 is the displacement in x, so it goes with the *width*. Sizes list the height first.
+# `u` goes with the *width*, and `v` with the height. But sizes list the height first.
 #
 # <details><summary>Hint 2</summary>
 #
-# Pick the values as for a mask. Then multiply by a tensor of the two factors, shaped `(2, 1, 1)`.
+# Pick the values as for a mask. Then multiply each channel by its new length divided by its old length.
 #
 # </details>
 # </details>
@@ -256,77 +332,122 @@ for name, field in {"original": disparity, "picked": picked, "blended": shrink(d
 # %% tags=["exercise"]
 def resize_flow(flow, size):
     # BEGIN SOLUTION
-    factors = torch.tensor([size[1] / flow.shape[2], size[0] / flow.shape[1]])
-    return interpolate(flow[None], size, mode="nearest-exact")[0] * factors.view(2, 1, 1)
+    old_height, old_width = flow.shape[-2:]
+    new_height, new_width = size
+    # Move the vectors to their new places, then scale each along its own axis.
+    u, v = interpolate(flow[None], size, mode="nearest-exact")[0]
+    scaled_u = u * new_width / old_width
+    scaled_v = v * new_height / old_height
+    return torch.stack([scaled_u, scaled_v])
     # END SOLUTION
 
 
 # %%
 if lab.check("07-flow", resize_flow):
-    size = (144, 64)
-    now, then = shrink(scene["left"], size), shrink(scene["next"], size)
-    flows = {
-        "only resized": shrink(scene["flow"], size, "nearest-exact"),
-        "yours": resize_flow(scene["flow"], size),
-    }
-    print({name: f"mean mismatch {mismatch(now, then, flow).nanmean():.0f}" for name, flow in flows.items()})
+    tall = (144, 64)
+    frames = [shrink(scene["left"], tall), shrink(scene["next"], tall)]
+    only_resized = shrink(scene["flow"], tall, "nearest-exact")
+    print("only resized:", verdict(mismatch(*frames, only_resized)))
+    print("       yours:", verdict(mismatch(*frames, resize_flow(scene["flow"], tall))))
 
 # %% [markdown]
 # ## Flipping
 #
-# > **Predict.** We mirror both frames of the drawn scene, and its flow. Is that enough?
+# > **Predict.** We mirror both frames of the drawn scene from left to right, and its flow too. Which parts of
+# > the picture pass the test, if any?
 
 # %%
-now, then, flow = (scene[key].flip(-1) for key in ("left", "next", "flow"))
-negated = flow * torch.tensor([-1, 1]).view(2, 1, 1)
-errors = {"flow mirrored": mismatch(now, then, flow), "and x negated": mismatch(now, then, negated)}
-report("Flipping flow", errors)
-assert share_bad(errors["and x negated"]) < share_bad(errors["flow mirrored"]) / 2
+mirrored_now = scene["left"].flip(-1)
+mirrored_next = scene["next"].flip(-1)
+mirrored_flow = scene["flow"].flip(-1)
+before = mismatch(scene["left"], scene["next"], scene["flow"])
+after = mismatch(mirrored_now, mirrored_next, mirrored_flow)
+# ALT: Before the flip, the mismatch is dark apart from fringes beside the shapes. After it, the patterns of
+#   all three shapes are bright, and the background shows faint waves.
+report("Flipping flow", {"before": before, "all three mirrored": after})
 
 # %% [markdown]
-# What moved to the right now moves to the left, so the x channel changes its sign. For stereo, that would
-# give negative disparities, which no real pair of cameras produces.
+# All three shapes fail. The background is wrong too, but it is so smooth that the test hardly notices. What
+# moved to the right now moves to the left, so `u` must change its sign.
+
+# %%
+u, v = mirrored_flow
+negated = mismatch(mirrored_now, mirrored_next, torch.stack([-u, v]))
+print("with u negated:", verdict(negated))
+
+# %% tags=["test"]
+assert share_bad(negated) < share_bad(after) / 2
+assert all(share_bad(after[mask.flip(-1) == _class]) > 0.2 for _class in (1, 2, 3))
+assert share_bad(after[mask.flip(-1) == 0]) < 0.15
+
+# %% [markdown]
+# For a stereo pair, a change of sign would give negative disparities, which the real cameras never produce.
+# So we need another way.
 #
-# Think of the whole rig in a mirror. The left camera is now on the right. As with the eyes in lesson 03,
-# the two views must change *names*. The new left view is the old right one, so it needs the old **right
-# view's** disparity. Many datasets provide it. Ours does not, so we carry each value over to where its
-# pixel lies in the right view, and let the nearer surface win.
+# > **Predict.** Attempt A mirrors all three arrays. Attempt B also exchanges the two views. Which of them
+# > gets back to about 8% bad pixels: A, B, both or neither?
 
 # %%
-landing = (torch.arange(741) - disparity).round()
-usable = landing >= 0  # false for NaN too
-disparity_right = torch.zeros_like(disparity).scatter_reduce(
-    2, landing.where(usable, 0).long(), disparity.where(usable, 0), "amax"
-)
-disparity_right[disparity_right == 0] = torch.nan
+mirrored_left = left.flip(-1)
+mirrored_right = right.flip(-1)
+mirrored_disparity = disparity.flip(-1)
+attempt_a = mismatch(mirrored_left, mirrored_right, as_flow(mirrored_disparity))
+attempt_b = mismatch(mirrored_right, mirrored_left, as_flow(mirrored_disparity))
+# ALT: Attempt A is bright nearly everywhere. Attempt B is dark on the floor, but bright on and around the
+#   motorcycle.
+report("Flipping a stereo pair", {"attempt A": attempt_a, "attempt B": attempt_b})
 
 # %% [markdown]
-# > **Predict.** All three attempts below mirror every array. Which of them pass?
+# Neither does. Think of both cameras in a mirror: the left one is now on the right. So the views must change
+# places, like the eyes in lesson 03, and A is wrong. B is more dangerous, because its median looks tolerable.
+# Its new left view is the old *right* one, but its disparity map still describes the pixels of the old *left*
+# one. The motorcycle's labels lie beside the motorcycle.
+#
+# We need the right view's own disparity. Many datasets provide it. Ours does not, so we make it:
+#
+# 1. Move each value `d` from column `x` to column `x - d`, where the right camera sees that point.
+# 2. Where several values land in one column, keep the largest, because the nearest surface hides the others.
+#    `scatter_reduce` with `"amax"` does steps 1 and 2.
+# 3. Where no value lands, the disparity is unknown.
+
 
 # %%
-flipped_left, flipped_right = left.flip(-1), right.flip(-1)
-mirrored, swapped, both = report(
-    "Three ways to flip a stereo pair",
-    {
-        "mirror only": mismatch(flipped_left, flipped_right, as_flow(disparity.flip(-1))),
-        "swap the views": mismatch(flipped_right, flipped_left, as_flow(disparity.flip(-1))),
-        "swap views and disparities": mismatch(
-            flipped_right, flipped_left, as_flow(disparity_right.flip(-1))
-        ),
-    },
-)
-assert both < 4 and both < swapped < mirrored
+def right_view_disparity(disparity):
+    right_x = (torch.arange(disparity.shape[-1]) - disparity).round()
+    usable = right_x >= 0  # false outside the right view, and for NaN
+    targets = torch.where(usable, right_x, 0).long()
+    values = torch.where(usable, disparity, 0)  # a 0 loses against every real disparity
+    largest = torch.zeros_like(disparity).scatter_reduce(-1, targets, values, "amax")
+    return torch.where(largest > 0, largest, torch.nan)
+
+
+one_row = torch.tensor([1.0, 1.0, 1.0, 3.0, 3.0, 1.0])
+print(" left view:", one_row.tolist())
+print("right view:", right_view_disparity(one_row).tolist())
 
 # %% [markdown]
-# The middle one is the dangerous one. On the floor and the walls the two disparities are nearly equal, so
-# its median looks tolerable. But around the motorcycle, every label has been moved sideways by its own
-# disparity. A median hides what happens in less than half of the picture, so read the second number too.
+# In this row, a near object with a disparity of 3 has moved from columns 3 and 4 to columns 0 and 1, where it
+# hides the wall. Now we can flip the real pair.
+
+# %%
+disparity_right = right_view_disparity(disparity)
+attempt_c = mismatch(mirrored_right, mirrored_left, as_flow(disparity_right.flip(-1)))
+# ALT: Attempt B beside attempt C, which is dark all over, with grey patches beside the motorcycle.
+report("With the right view's disparity", {"attempt B": attempt_b, "attempt C": attempt_c})
+
+# %% tags=["test"]
+assert attempt_c.nanmedian() < 4
+assert attempt_c.nanmedian() < attempt_b.nanmedian() < attempt_a.nanmedian()
+assert share_bad(attempt_c) < share_bad(original) < share_bad(attempt_b) / 2
 
 # %% [markdown]
+# C even has fewer bad pixels than the original. That is no real gain: step 3 marked the occlusions as
+# unknown, so they are grey and are not counted.
+#
 # ### Exercise 3 · Flip a stereo sample
 #
-# `sample` is a dict with `"left"`, `"right"`, `"disparity"` and `"disparity_right"`. Return the flipped
-# sample as a new dict with the same keys.
+# `sample` is a dict of `(C, H, W)` tensors under the keys `"left"`, `"right"`, `"disparity"` and
+# `"disparity_right"`. Return the sample flipped from left to right, as a new dict with the same four keys.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -338,13 +459,13 @@ assert both < 4 and both < swapped < mirrored
 # %% tags=["exercise"]
 def flip_stereo(sample):
     # BEGIN SOLUTION
-    partner = {
-        "left": "right",
-        "right": "left",
-        "disparity": "disparity_right",
-        "disparity_right": "disparity",
+    # In a mirror the cameras change places, and each disparity goes with its view.
+    return {
+        "left": sample["right"].flip(-1),
+        "right": sample["left"].flip(-1),
+        "disparity": sample["disparity_right"].flip(-1),
+        "disparity_right": sample["disparity"].flip(-1),
     }
-    return {key: sample[other].flip(-1) for key, other in partner.items()}
     # END SOLUTION
 
 
@@ -352,36 +473,10 @@ def flip_stereo(sample):
 lab.check("07-stereo-flip", flip_stereo)
 
 # %% [markdown]
-# ## Colour is for images
-#
-# One function for all the arrays has a last trap. Here is an ordinary change of brightness, saturation and
-# noise, which ends as usual with a clamp to the range of an image.
-
-
-# %%
-def recolour(planes):
-    grey = planes.mean(0)
-    return (1.2 * (grey + 1.5 * (planes - grey)) + 0.02 * torch.randn(planes.shape)).clamp(0, 1)
-
-
-lab.show(
-    {
-        "image": recolour(scene["left"] / 255),
-        "mask": recolour(mask[None].float())[0].round().long(),
-        "flow in x": recolour(scene["flow"])[0],
-    },
-    "After a colour change of every array",
-    classes=CLASSES,
-    scale=("pixels", -9, 9),
-)
-
-# %% [markdown]
-# Compare these with the first figures. The image is fine, but every object has become a disc, and nothing
-# moves by more than a pixel or to the left.
-#
 # ## What `course_utils` adds
 #
-# So each kind of transform may touch only some of the targets.
+# What a transform must do to a tensor depends on what the tensor means. The
+# [ignore label](../docs/glossary.md#ignore-label) in this table is a class id that the loss skips, often 255.
 #
 # | | Image | Mask | Flow | Disparity |
 # |---|---|---|---|---|
@@ -389,41 +484,11 @@ lab.show(
 # | crop | cut | cut | cut | cut |
 # | pad | filled | ignore label | unknown | unknown |
 # | resize | blended | picked | picked, scaled by axis | picked, scaled by x |
-# | horizontal flip | mirrored | mirrored | mirrored, x negated | mirrored, views swapped |
+# | horizontal flip | mirrored | mirrored | mirrored, `u` negated | mirrored, views exchanged |
 # | small rotation | blended | picked | picked, vectors turned | **not possible** |
 #
-# With `course_utils.augment` you say what each tensor *is*, once, and the transforms follow that table. Two
-# entries need an argument, because the defaults are torchvision's: `fill=` sets the ignore label, and
-# `interpolation=` makes a rotation blend the image. Here the whole scene goes through one pipeline, and
-# both warp tests still pass.
-
-# %%
-types = {"mask": tv_tensors.Mask, "flow": cu.Flow, "disparity": cu.Disparity}
-typed = {key: types.get(key, tv_tensors.Image)(value) for key, value in scene.items()}
-moved = T.Compose(
-    [
-        T.Pad(12, fill={tv_tensors.Mask: 4, "others": 0}),
-        T.RandomResizedCrop((120, 200), scale=(0.7, 0.9)),
-        T.RandomVerticalFlip(p=1),
-        T.ColorJitter(brightness=0.3, saturation=0.5),
-    ]
-)(typed, generator=torch.Generator().manual_seed(0))
-
-tests = {
-    "disparity": mismatch(moved["left"], moved["right"], as_flow(moved["disparity"])),
-    "flow": mismatch(moved["left"], moved["next"], moved["flow"]),
-}
-lab.show(
-    {"left": moved["left"], "mask": moved["mask"]} | {f"{k}\n{verdict(e)}": e for k, e in tests.items()},
-    "Padded, cropped, stretched, flipped upside down and recoloured",
-    classes=[*CLASSES, "ignore"],
-    scale=("grey levels", 0, 60),
-)
-assert all(error.nanmedian() < 4 for error in tests.values())
-
-# %% [markdown]
-# The real pair has a disparity for each view, so it can be flipped left to right. `swap` names the keys
-# that change places. Both views get the same geometry and the same colour change, and separate noise.
+# With `course_utils.augment` you say once what each tensor *is*, by wrapping it in a type, and the transforms
+# follow the table. `swap` names the keys that change places in a flip.
 
 # %%
 stereo = {
@@ -440,19 +505,103 @@ pipeline = T.Compose(
         T.GaussianNoise(sigma=0.005),
     ]
 )
-out = pipeline(stereo)
-error = mismatch(out["left"], out["right"], as_flow(out["disparity"]))
-lab.show(
-    {"left": out["left"], "right": out["right"], verdict(error): error},
-    "Cropped, resized, flipped and recoloured",
-    scale=("grey levels", 0, 60),
-)
-assert error.nanmedian() < 6
 
 # %% [markdown]
-# Why can a disparity not be rotated? It is a single number only because matching pixels share a row. After
-# a rotation they no longer do, and the library refuses. The same match written as *flow* has room for a y
-# component, and passes the test after any rotation.
+# Both views get the same geometry and the same colour change, and separate noise. The warp test still passes.
+
+# %%
+out = pipeline(stereo)
+augmented = mismatch(out["left"], out["right"], as_flow(out["disparity"]))
+panels = {"left": out["left"], "right": out["right"], verdict(augmented): augmented}
+# ALT: A mirrored crop of both views of the motorcycle, and a mismatch map that is dark wherever it is known.
+lab.show(panels, "Cropped, resized, flipped and recoloured", scale=("mismatch (grey levels)", 0, 60))
+
+# %% tags=["test"]
+assert augmented.nanmedian() < 6
+
+# %% [markdown]
+# ## Going further
+#
+# The core ends here. The next three sections try out the other rows of the table, and the last one asks
+# whether a correct augmentation is also a useful one. Each can be read without the others.
+#
+# ### Colour is for images
+#
+# Here is an ordinary change of saturation, brightness and noise, which ends as usual with a clamp to the
+# range of an image. We apply it to every array.
+
+
+# %%
+def recolour(planes):
+    grey = planes.mean(dim=0)
+    saturated = grey + 1.5 * (planes - grey)
+    brightened = 1.2 * saturated
+    noisy = brightened + 0.02 * torch.randn(planes.shape)
+    return noisy.clamp(0, 1)
+
+
+recoloured = {
+    "image": recolour(scene["left"] / 255),
+    "mask": recolour(mask[None].float())[0].round().long(),
+    "flow in x": recolour(scene["flow"])[0],
+}
+# ALT: The image is more colourful. In the mask, all three shapes have the class of the disc. The flow is
+#   almost the same everywhere.
+lab.show(recoloured, "After a colour change of every array", classes=CLASSES, scale=("pixels", -9, 9))
+
+# %% tags=["test"]
+assert torch.equal(recoloured["mask"], (mask > 0).long())
+assert 0 <= recoloured["flow in x"].min() <= recoloured["flow in x"].max() <= 1
+
+# %% [markdown]
+# The image is fine. But the clamp has made every object a disc, and nothing moves by more than one pixel.
+#
+# ### Padding, with every kind of label
+#
+# Padding adds pixels that have no true label. Flow and disparity get NaN there. A mask gets 0 by default, as
+# in torchvision, which would claim that they are background. `fill=` sets an ignore label instead, here 4.
+
+# %%
+typed_scene = {key: tv_tensors.Image(scene[key]) for key in ("left", "right", "next")}
+typed_scene["mask"] = tv_tensors.Mask(scene["mask"])
+typed_scene["flow"] = cu.Flow(scene["flow"])
+typed_scene["disparity"] = cu.Disparity(scene["disparity"])
+padding_pipeline = T.Compose(
+    [
+        T.Pad(12, fill={tv_tensors.Mask: 4, "others": 0}),
+        T.RandomResizedCrop((120, 200), scale=(0.7, 0.9)),
+        T.RandomVerticalFlip(p=1),
+        T.ColorJitter(brightness=0.3, saturation=0.5),
+    ]
+)
+moved = padding_pipeline(typed_scene, generator=torch.Generator().manual_seed(0))
+
+# %% [markdown]
+# Both warp tests still pass. The bright bands beside the shapes are occlusions again.
+
+# %%
+stereo_error = mismatch(moved["left"], moved["right"], as_flow(moved["disparity"]))
+flow_error = mismatch(moved["left"], moved["next"], moved["flow"])
+panels = {
+    "left": moved["left"],
+    "mask": moved["mask"],
+    f"disparity\n{verdict(stereo_error)}": stereo_error,
+    f"flow\n{verdict(flow_error)}": flow_error,
+}
+title = "Padded, cropped, stretched, flipped upside down and recoloured"
+# ALT: The scene upside down between two black bars, which have the ignore label in the mask. Both mismatch
+#   maps are grey in the bars, and dark elsewhere apart from bands beside the shapes.
+lab.show(panels, title, classes=[*CLASSES, "ignore"], scale=("mismatch", 0, 60))
+
+# %% tags=["test"]
+assert stereo_error.nanmedian() < 4 and flow_error.nanmedian() < 4
+assert torch.equal(moved["mask"] == 4, moved["flow"][0].isnan())
+
+# %% [markdown]
+# ### Rotation
+#
+# A disparity is a single number only because matching pixels share a row. After a rotation they no longer do,
+# so the library refuses. (`interpolation=` makes the rotation blend the images. By default it picks.)
 
 # %%
 turn = T.RandomRotation((10, 10), interpolation="bilinear")
@@ -461,22 +610,49 @@ try:
 except ValueError as refusal:
     print(refusal)
 
-first, second, flow = turn(stereo["left"], stereo["right"], cu.Flow(as_flow(disparity)))
-unturned = torch.stack([-flow.norm(dim=0), 0 * flow[0]])
-moved_only, turned = report(
-    "Rotated by ten degrees",
-    {
-        "field moved, vectors not turned": mismatch(first, second, unturned),
-        "vectors turned too": mismatch(first, second, flow),
-    },
-)
-assert turned < 4 < moved_only
+# %% [markdown]
+# The same match written as *flow* has room for a y component. A rotation must move each vector to its new
+# place, and also turn it. For comparison, we make vectors of the same length that still point to the left.
+
+# %%
+turned_left, turned_right, turned_flow = turn(stereo["left"], stereo["right"], cu.Flow(as_flow(disparity)))
+lengths = turned_flow.norm(dim=0, keepdim=True)
+moved_only = mismatch(turned_left, turned_right, as_flow(lengths))
+turned = mismatch(turned_left, turned_right, turned_flow)
+# ALT: Two tilted mismatch maps. With vectors that are only moved, the motorcycle is bright. With turned
+#   vectors it is dark. Both maps have a bright wedge at the lower left.
+report("Rotated by ten degrees", {"vectors moved": moved_only, "vectors moved and turned": turned})
+
+# %% [markdown]
+# The turned vectors pass, but why is there a bright wedge at the lower left? It is the wedge that was *grey*
+# in our first test: the floor that lies outside the right view. Its vectors used to point out of the array,
+# so `warp` returned NaN. Now they point into a black corner that the rotation has added, and the test
+# compares the floor with black.
+#
+# So the label is correct, and the test is at fault. To prove that, we rotate a white picture, which shows
+# where the real pixels are, and leave out the vectors that end anywhere else.
+
+# %%
+real_pixels = turn(torch.ones(1, 500, 741))
+ends_on_real_pixel = warp(real_pixels, turned_flow)[0] > 0.99
+without_corners = torch.where(ends_on_real_pixel, turned, torch.nan)
+# ALT: The same map twice. In the second, the bright wedge has become grey, and the share of bad pixels is
+#   back at that of the original pair.
+report("The wedge", {"all vectors": turned, "vectors that end on a real pixel": without_corners})
+
+# %% tags=["test"]
+assert turned.nanmedian() < 4 < moved_only.nanmedian()
+assert abs(share_bad(without_corners) - share_bad(original)) < 0.01
+# The old grey wedge is now bad, and is nearly all of the bad pixels that were left out.
+_left_out = (turned > 20) & ~ends_on_real_pixel
+_was_outside = turn((torch.arange(741) - disparity < 0).float())[0] > 0.5
+assert share_bad(turned[_was_outside]) > 0.9 and _was_outside[_left_out].float().mean() > 0.9
 
 # %% [markdown]
 # ### Stretch · Turn the flow
 #
-# `torch.rot90(x, 1, (-2, -1))` gives an image a quarter turn anticlockwise. Return the flow `(2, H, W)`
-# that belongs to the turned frames.
+# `torch.rot90(x, 1, (-2, -1))` gives an image a quarter turn anticlockwise. Given a flow field `(2, H, W)` of
+# any size, return the field `(2, W, H)` that belongs to the turned frames.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -489,8 +665,11 @@ assert turned < 4 < moved_only
 # %% tags=["exercise"]
 def turn_flow(flow):
     # BEGIN SOLUTION
-    across, down = torch.rot90(flow, 1, (-2, -1))
-    return torch.stack([down, -across])
+    # First move each vector to its new place.
+    old_u, old_v = torch.rot90(flow, 1, (-2, -1))
+    new_u = old_v  # what moved down now moves right
+    new_v = -old_u  # what moved right now moves up
+    return torch.stack([new_u, new_v])
     # END SOLUTION
 
 
@@ -498,89 +677,116 @@ def turn_flow(flow):
 lab.check("07-turn-flow", turn_flow)
 
 # %% [markdown]
-# ## Does random scale help?
+# ### Does random scale help?
 #
-# Correct is not the same as useful. With only 32 drawn scenes to learn from, a segmentation network scores
-# much better on them than on new scenes. Does random scale close that gap? And is one scale for each
-# *epoch*, which is simpler, as good as one for each batch?
-#
-# We give all three set-ups the same network, the same number of steps and the same three seeds. The score
-# is the intersection over union (IoU) of the three object classes, at scale 1.
+# We train a small network to predict masks, from only 32 drawn scenes. With so little data it will score much
+# better on them than on new scenes, because it memorises details that do not carry over. That is
+# [overfitting](../docs/glossary.md#overfitting), and the gap between the training score and the validation
+# score measures it. Does random scale close the gap? And is one scale for each *epoch* as good as one for
+# each batch?
 
 # %%
 train_images, train_masks = lab.scenes(32)
 valid_images, valid_masks = lab.scenes(100, seed=1)
-dataset = cu.InMemoryDataset((tv_tensors.Image(train_images), tv_tensors.Mask(train_masks)))
-lab.show(train_images[:8], "Training scenes, each at its own zoom")
+# ALT: Eight scenes with the three shapes in different colours, some large and overlapping, some small.
+lab.show(train_images[:8], "Training scenes of 64 × 64 pixels, each at its own zoom")
+
+# %% [markdown]
+# The score is the intersection over union, or [IoU](../docs/glossary.md#iou). For one class, it counts the
+# pixels that have this class in both the prediction and the mask, and divides by those that have it in
+# either. We average over the three shapes, at the original size.
 
 
-def iou(net, pictures, masks):
-    guess = net(pictures).argmax(1)
-    return (
-        100
-        * sum(((guess == k) & (masks == k)).sum() / ((guess == k) | (masks == k)).sum() for k in (1, 2, 3))
-        / 3
-    )
-
-
-def train(seed, scale_range, one_per_epoch=False):
-    torch.manual_seed(seed)
-    sampler = cu.ScaledBatchSampler(RandomSampler(dataset), 8, True, scale_range, seed=seed)
-    keys = []
-    for _ in range(90):
-        epoch = list(sampler)
-        first_scale = epoch[0][0][1]
-        keys += [
-            [(index, first_scale if one_per_epoch else scale) for index, scale in batch] for batch in epoch
-        ]
-    loader = DataLoader(
-        cu.ScaledDataset(dataset, 64, multiple_of=8), batch_sampler=keys, collate_fn=cu.collate
-    )
-    return lab.fit(lab.segmentation_net(), loader, cross_entropy, steps=len(keys), lr=0.01)
+# %%
+def iou(net, images, masks):
+    predicted = net(images).argmax(dim=1)
+    scores = []
+    for class_id in (1, 2, 3):
+        in_both = (predicted == class_id) & (masks == class_id)
+        in_either = (predicted == class_id) | (masks == class_id)
+        scores.append(in_both.sum() / in_either.sum())
+    return 100 * torch.stack(scores).mean().item()
 
 
 # %% [markdown]
-# > **Predict.** What happens to the training score, and what to the validation score?
+# We resize whole batches in the training loop, which was one of the four ways of lesson 06. The images are
+# blended and the masks are picked. All set-ups get the same network, steps and three seeds.
 
 # %%
-nets = {"one fixed scale": [train(seed, (1, 1)) for seed in lab.progress(range(3), "fixed")]}
+EPOCHS = 80
+
+
+def scaled_batches(sides, each_batch):
+    for _ in range(EPOCHS):
+        side = random.choice(sides)
+        for indices in torch.randperm(len(train_images)).split(8):
+            if each_batch:
+                side = random.choice(sides)
+            images = interpolate(train_images[indices].float(), side, mode="bilinear", antialias=True)
+            masks = shrink(train_masks[indices], side, "nearest-exact").long()
+            yield images, masks
+
 
 # %%
-nets["a scale for each batch"] = [train(seed, (0.5, 1.6)) for seed in lab.progress(range(3), "each batch")]
+train_scores = {}
+valid_scores = {}
 
-# %%
-nets["a scale for each epoch"] = [
-    train(seed, (0.5, 1.6), True) for seed in lab.progress(range(3), "each epoch")
-]
 
-# %%
-seen = {name: torch.stack([iou(net, train_images, train_masks) for net in nets[name]]) for name in nets}
-unseen = {name: torch.stack([iou(net, valid_images, valid_masks) for net in nets[name]]) for name in nets}
-lab.spread({"training scenes": seen, "new scenes": unseen}, "Three seeds of each set-up", "IoU (%)")
+def experiment(name, sides, each_batch):
+    train_scores[name] = []
+    valid_scores[name] = []
+    steps = EPOCHS * len(train_images) // 8
+    for seed in lab.progress(range(3), name):
+        torch.manual_seed(seed)
+        random.seed(seed)
+        batches = scaled_batches(sides, each_batch)
+        net = lab.fit(lab.segmentation_net(), batches, cross_entropy, steps, lr=0.01)
+        train_scores[name].append(iou(net, train_images, train_masks))
+        valid_scores[name].append(iou(net, valid_images, valid_masks))
 
-for scores, gain in ((seen, -1), (unseen, +1)):
-    fixed, each_batch, each_epoch = scores.values()
-    assert gain * (torch.cat([each_batch, each_epoch]).mean() - fixed.mean()) > 0
-assert all(seen[name].mean() > unseen[name].mean() for name in nets)  # a gap remains
 
 # %% [markdown]
-# Random scale narrows the gap from both sides. The training score falls a little, because memorising has
-# become harder, and the score on new scenes rises. It does not close the gap: scale cannot supply the
-# colours and overlaps that 32 scenes lack.
+# > **Predict.** With sides from 32 to 96 pixels, does the training score rise or fall? And the validation
+# > score?
+
+# %%
+experiment("one fixed scale", sides=[64], each_batch=False)
+
+# %%
+SIDES = [32, 40, 48, 56, 64, 72, 80, 88, 96]
+experiment("a scale for each batch", SIDES, each_batch=True)
+
+# %%
+experiment("a scale for each epoch", SIDES, each_batch=False)
+
+# %%
+scores = {"training scenes": train_scores, "validation scenes": valid_scores}
+# ALT: Three rows of scores, with a dot for each seed. The gap between training and validation is widest
+#   with one fixed scale. With either kind of random scale, training is lower and validation is higher.
+lab.spread(scores, "Three seeds of each set-up", "IoU (%)")
+
+# %% tags=["test", "needs-training"]
+for _scores, _gain in ((train_scores, -1), (valid_scores, +1)):
+    _fixed, _each_batch, _each_epoch = map(torch.tensor, _scores.values())
+    assert _gain * (torch.cat([_each_batch, _each_epoch]).mean() - _fixed.mean()) > 0
+assert all(sum(train_scores[_name]) > sum(valid_scores[_name]) for _name in train_scores)  # a gap remains
+
+# %% [markdown]
+# Random scale reduces the overfitting from both sides. The training score falls, because memorising has
+# become harder, and the validation score rises. But a gap remains: scale cannot supply the colours and
+# overlaps that 32 scenes lack.
 #
 # Between "each batch" and "each epoch", compare the difference of the means with the spread of the dots.
-# Where the dots overlap, three seeds show neither to be better. Note too that our epochs are four batches
-# long, so even "each epoch" drew 90 scales. A run with twelve long epochs would draw twelve, and this
-# experiment says nothing in favour of that. The scenes were also drawn to vary in zoom. Where objects
-# always have one size, expect no gain.
-
-# %% [markdown]
+# Where the dots overlap, three seeds show neither to be better. Our epochs are only four batches long, so
+# even "each epoch" drew 80 scales. We did not measure a run with a few long epochs, nor scenes whose objects
+# always have the same size.
+#
 # ## Key points
 #
-# - Masks hold names: pick them with `nearest-exact`, and keep colour transforms away from them.
-# - Flow and disparity hold lengths: move them *and* scale them, each axis by its own factor.
+# - Masks hold names. Pick them with `nearest-exact`, and keep colour transforms away from them.
+# - Flow and disparity hold lengths. Move them *and* scale them, each axis by its own factor.
 # - A stereo flip exchanges the views, and their labels with them.
-# - Test such labels by warping. Test an augmentation with several seeds.
+# - Test such labels by warping, and read the share of bad pixels as well as the median.
 
 # %% [markdown]
 # ## Questions
@@ -616,42 +822,46 @@ assert all(seen[name].mean() > unseen[name].mean() for name in nets)  # a gap re
 # %% [markdown]
 # ## Try it on your own data
 #
-# Run the warp test on a sample before and after your pipeline. The share of bad pixels should not rise. If
-# it does, try the label multiplied by a few factors: a best factor other than 1 is your bug, and with 1 the
-# labels are in the wrong places. For a sample with flow, leave out `as_flow`.
-#
-# After our correct flip the share even falls. The disparity that we made for the right view is unknown
-# wherever the left camera cannot see, so the bright fringes are left out.
+# Run the warp test on a sample before and after your pipeline. The share of bad pixels should not rise much.
+# `warp_test` also tries the label multiplied by a few factors. A best factor other than 1 means that the
+# values were scaled wrongly. Many bad pixels with a best factor of 1 suggest labels in the wrong places.
 
 
 # %%
 def warp_test(first, second, flow, factors=(-1, 0.25, 0.5, 0.8, 1, 1.25, 2, 4)):
     bad = {factor: share_bad(mismatch(first, second, factor * flow)) for factor in factors}
-    return f"{bad[1]:.0%} bad, best factor {min(bad, key=bad.get)}"
+    best_factor = min(bad, key=bad.get)
+    return f"{bad[1]:.0%} bad, best factor {best_factor}"
 
 
-print("as it was:           ", warp_test(left, right, as_flow(disparity)))
-print("flipped correctly:   ", warp_test(flipped_right, flipped_left, as_flow(disparity_right.flip(-1))))
-print("only views swapped:  ", warp_test(flipped_right, flipped_left, as_flow(disparity.flip(-1))))
-print("resized, not scaled: ", warp_test(small_left, small_right, as_flow(picked)))
+print("the original pair:  ", warp_test(left, right, as_flow(disparity)))
+print("resized, not scaled:", warp_test(small_left, small_right, as_flow(small_disparity)))
+print("flip attempt B:     ", warp_test(mirrored_right, mirrored_left, as_flow(mirrored_disparity)))
 
 # %% [markdown]
-# Labels can also be damaged before any transform, by the code that reads them. Pillow returns KITTI's 16-bit
-# flow as 8 bits, PFM files store their rows from the bottom up, and each format has its own number for
-# "unknown". `cu.readers` knows these. Put your own paths in `MY_FILES`: two views or frames, and either
-# `"flow"` or `"disparity"`.
+# The code that reads a label can damage it too. For example, Pillow returns the 16-bit flow files of the
+# KITTI dataset as 8 bits, and each format has its own number for "unknown". `cu.readers` handles these. Put
+# your own paths in `MY_FILES`: two views or frames, and either `"flow"` or `"disparity"`.
 
 # %%
 example = lab.data_file("scene")
 MY_FILES = {"first": example / "left.png", "second": example / "next.png", "flow": example / "flow.flo"}
 
-first, second = (cu.readers.read_image(MY_FILES[key]) for key in ("first", "second"))
+my_first = cu.readers.read_image(MY_FILES["first"])
+my_second = cu.readers.read_image(MY_FILES["second"])
 if "flow" in MY_FILES:
-    match = cu.readers.read_flow(MY_FILES["flow"])
+    my_flow = cu.readers.read_flow(MY_FILES["flow"])
 else:
-    match = as_flow(cu.readers.read_disparity(MY_FILES["disparity"]))
-print("from the files:", warp_test(first, second, match))
-lab.summary()
+    my_flow = as_flow(cu.readers.read_disparity(MY_FILES["disparity"]))
+print("from the files:", warp_test(my_first, my_second, my_flow))
+
+# %% [markdown]
+# ## Your progress
+
+# %%
+from course_utils import lab
+
+lab.summary("07")
 
 # %% [markdown]
 # Next: [08 Augmentation on the GPU](08_gpu_augmentation.ipynb).

@@ -1,12 +1,33 @@
 """Checks for "Masks, flow and disparity"."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from ._judging import call_on_copies, compare, is_close, require, require_tensor
+from ._judging import Mistake, call_on_copies, compare, explain_error, is_close, require, require_tensor
+
+_ASSUMED_SIZES = "You assumed the lesson's sizes, but the check uses others. Take them from the arguments."
+_Call = tuple[tuple[Any, ...], tuple[int, ...]]  # the arguments, and the shape that the result should have
+
+
+def _result_of(answer: Any, call: _Call, in_the_lesson: _Call) -> Tensor:
+    """Return the answer's tensor. If it only gives one at the sizes of the lesson, that is the mistake."""
+
+    def run(arguments: tuple[Any, ...], shape: tuple[int, ...]) -> Tensor:
+        return require_tensor(call_on_copies(answer, *arguments), shape)
+
+    try:
+        return run(*call)
+    except (Mistake, RuntimeError, IndexError, ValueError):
+        works_in_the_lesson = False
+        with suppress(Exception):
+            run(*in_the_lesson)
+            works_in_the_lesson = True
+        require(not works_in_the_lesson, _ASSUMED_SIZES)
+        raise
 
 
 def mask(answer: Any) -> str:
@@ -14,7 +35,8 @@ def mask(answer: Any) -> str:
     right = interpolate(ids[None, None].float(), (4, 7), mode="nearest-exact")[0, 0]
     legacy = interpolate(ids[None, None].float(), (4, 7), mode="nearest")[0, 0]
     for given in (ids, ids.byte()):
-        result = require_tensor(call_on_copies(answer, given, (4, 7)), (4, 7))
+        in_the_lesson = ((torch.ones(96, 128, dtype=given.dtype), (24, 32)), (24, 32))
+        result = _result_of(answer, ((given, (4, 7)), (4, 7)), in_the_lesson)
         invented = sorted(set(result.unique().tolist()) - {0, 3, 255})
         require(
             not invented, f"The mask has new values, such as {invented[:3]}. Pick pixels; do not blend them."
@@ -37,14 +59,15 @@ def flow(answer: Any) -> str:
         "Both channels got the height's factor. x goes with the width.": times(1 / 3, 1 / 3),
         "The factors are upside down. They are the new size over the old.": times(1 / 1.5, 3),
     }
+    for height, width in ((96, 128), (500, 741)):
+        assumed = f"You assumed the lesson's field of {height} × {width}. Take the old size from `flow`."
+        wrong[assumed] = times(30 / width, 4 / height)
+    wrong[_ASSUMED_SIZES] = times(64 / 128, 144 / 96)
     field = torch.tensor([4.0, -6.0]).view(2, 1, 1).repeat(1, 12, 20)
     otherwise = "Multiply x by new width / old width, and y by new height / old height."
-    compare(
-        require_tensor(call_on_copies(answer, field, (4, 30)), (2, 4, 30)),
-        times(1.5, 1 / 3),
-        wrong,
-        otherwise,
-    )
+    in_the_lesson = ((torch.ones(2, 96, 128), (144, 64)), (2, 144, 64))
+    result = _result_of(answer, ((field, (4, 30)), (2, 4, 30)), in_the_lesson)
+    compare(result, times(1.5, 1 / 3), wrong, otherwise)
     field[:, torch.rand(12, 20) < 0.3] = torch.nan
     unknown = answer(field, (4, 30)).isnan()
     right = interpolate(field[None], (4, 30), mode="nearest-exact")[0].isnan()
@@ -58,7 +81,8 @@ def stereo_flip(answer: Any) -> str:
     pairs = {"left": "right", "right": "left", "disparity": "disparity_right", "disparity_right": "disparity"}
     before = {key: torch.rand(1, 3, 5) for key in pairs}
     given = {key: value.clone() for key, value in before.items()}
-    result = answer(given)
+    with explain_error((IndexError, RuntimeError), "740", _ASSUMED_SIZES):  # the real pair's last column
+        result = answer(given)
     require(isinstance(result, dict) and set(result) == set(pairs), "Return a dict with the same four keys.")
     require(
         all(is_close(given[key], before[key]) for key in pairs),
@@ -93,7 +117,9 @@ def turn_flow(answer: Any) -> str:
     otherwise = (
         "Turn the field like the image. Then a vector (1, 0) becomes (0, -1), and (0, 1) becomes (1, 0)."
     )
-    compare(require_tensor(call_on_copies(answer, field), (2, 5, 3)), torch.stack([y, -x]), wrong, otherwise)
+    in_the_lesson = ((torch.ones(2, 96, 128),), (2, 128, 96))
+    result = _result_of(answer, ((field,), (2, 5, 3)), in_the_lesson)
+    compare(result, torch.stack([y, -x]), wrong, otherwise)
     return "The field and its vectors turn together."
 
 

@@ -31,6 +31,8 @@ ANSWERS = {
             "new values": lambda mask, size: resized(mask, size, "bilinear").round().to(mask.dtype),
             "slid": lambda mask, size: resized(mask, size, "nearest").to(mask.dtype),
             "came back as torch.float32": resized,
+            "assumed the lesson's sizes": lambda mask, size: mask[2::4, 2::4],
+            "should have shape": lambda mask, size: picks_middles(mask, size)[None],
         },
     ),
     "07-flow": (
@@ -38,6 +40,8 @@ ANSWERS = {
         {
             "old lengths": resized,
             "exchanged": flow_resizer([1 / 3, 1.5]),
+            "assumed the lesson's sizes": flow_resizer([0.5, 1.5]),
+            "field of 96 × 128": lambda flow, size: flow_resizer([size[1] / 128, size[0] / 96])(flow, size),
             "spread": flow_resizer([1.5, 1 / 3], "bilinear"),
             "shifted": flow_resizer([1.5, 1 / 3], "nearest"),
         },
@@ -48,6 +52,9 @@ ANSWERS = {
             "left camera": stereo([0, 1, 2, 3]),
             "belongs to a view": stereo([1, 0, 2, 3]),
             "upside down": lambda s: {k: v.flip(2).fliplr() for k, v in stereo([1, 0, 3, 2])(s).items()},
+            "assumed the lesson's sizes": lambda s: {
+                k: v[..., 740 - torch.arange(741)] for k, v in s.items()
+            },
             "no sign": stereo([1, 0, 3, 2], -1),
         },
     ),
@@ -55,6 +62,7 @@ ANSWERS = {
         lambda flow: torch.stack([flow[1].T.flip(0), -flow[0].T.flip(0)]),
         {
             "old way": lambda flow: flow.rot90(1, (1, 2)),
+            "assumed the lesson's sizes": lambda flow: flow.rot90(1, (1, 2)).reshape(2, 128, 96),
             "minus sign": lambda flow: flow.rot90(1, (1, 2)).flip(0),
         },
     ),
