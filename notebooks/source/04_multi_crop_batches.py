@@ -1,16 +1,16 @@
 # %% [markdown]
 # # 04 · Multi-crop batches
 #
-# Your images are 2048 pixels square, from a microscope or a satellite, and your network takes patches
-# of 256. So you add a `RandomCrop`. It works, but the GPU is idle most of the time and the CPU is flat out.
-# For every patch you decode four million pixels and throw away 63 of every 64.
+# Your images come from a microscope or a satellite, and have 2048 × 2048 pixels. Your network takes
+# [patches](../docs/glossary.md#patch), small pieces of an image, of 256 × 256. So you add a `RandomCrop` to
+# the dataset. It works, but training is slow: every CPU core is busy, and the GPU waits most of the time.
 #
 # After this lesson you can:
 #
-# - cut many patches from one read of an image, with their masks;
-# - fold stacks of patches into an ordinary batch, with the labels in step;
-# - weigh the speed you gain against the variety you lose;
-# - average over crops at test time.
+# - make a whole batch from one read of an image, with matching masks;
+# - join the patches of several images into one batch, with the right labels;
+# - weigh the speed that you gain against the variety that you lose;
+# - use test-time augmentation to average predictions over crops.
 
 # %%
 import tempfile
@@ -32,111 +32,170 @@ lab.setup()
 # %% [markdown]
 # ## Where the time goes
 #
-# We enlarge four photographs to 2048 px and save them as JPEG files in a temporary folder, so that reading
-# one is real work. The label says which photograph it is.
+# We enlarge four photographs to 2048 px, and save them as JPEG files in a temporary folder. One *read* opens
+# a file and decodes it, which means that it turns the compressed bytes into pixels.
 
 # %%
 folder = tempfile.TemporaryDirectory()
 paths = lab.large_jpegs(folder.name)
 
 
-class LargeImages(Dataset):
-    def __init__(self, paths):
-        self.paths = paths
-
-    def __len__(self):
-        return len(self.paths)
-
-    def __getitem__(self, index):
-        with PIL.Image.open(self.paths[index]) as file:
-            return v2.functional.pil_to_tensor(file), index
+def read(path):
+    with PIL.Image.open(path) as file:
+        return v2.functional.pil_to_tensor(file)
 
 
-large = LargeImages(paths)
-lab.show(
-    {path.stem: large[i][0][:, ::4, ::4] for i, path in enumerate(paths)},
-    "The frame is one patch: all that is kept of one read",
-    boxes=[[(200, 150, 64, 64)]] * 4,
-)
+# We draw every fourth pixel, so a patch of 256 px is a frame of 64.
+previews = {path.stem: read(path)[:, ::4, ::4] for path in paths}
+# ALT: Four photographs: a retina, galaxies, stained tissue and a cup of coffee. A small frame on each marks
+#   the size of one patch, an eighth of the width.
+lab.show(previews, "The four photographs, and the size of one patch", boxes=[[(200, 150, 64, 64)]] * 4)
 
 # %% [markdown]
-# > **Predict.** We need 20 patches. How much longer does it take to decode the file 20 times than to decode
-# > it once and cut 20 patches? And what do 50 patches from one read cost?
+# `RandomCrop` picks a new place each time that it is called. So we can call it several times on one image,
+# and stack the results.
 
 # %%
 crop = v2.RandomCrop(256)
 
 
-def patches_per_read(count):
-    image, _ = large[0]
+def cut_patches(image, count):
     return torch.stack([crop(image) for _ in range(count)])
 
 
-times = lab.time_ms(
-    {
-        "20 reads, 1 patch from each": lambda: [patches_per_read(1) for _ in range(20)],
-        "1 read, 20 patches": lambda: patches_per_read(20),
-        "1 read, 50 patches": lambda: patches_per_read(50),
-        "1 read, no patch": lambda: large[0],
-    },
-    rounds=5,
-)
-lab.bars(times, "Decoding is the cost; cutting is cheap", "milliseconds")
-
 # %% [markdown]
-# The bottom bar is one decode, and the top bar is about twenty of them. The two between are close to the
-# bottom: even 50 patches from one read cost a small part of what 20 cost from separate reads. Nor can we
-# decode just the part we need: an ordinary JPEG has to be read from the top. So we want `__getitem__` to
-# return many patches at once.
+# > **Predict.** Take the time of one read as your unit. How long does it take to read once and cut 50
+# > patches? And to get 20 patches from 20 reads?
 
-# %% [markdown]
-# ## Five crops, then any number
-#
-# torchvision has a transform for a fixed pattern: `FiveCrop` returns the four corners and the centre, as a
-# tuple.
 
 # %%
-image, _ = large[3]
-five = v2.FiveCrop(256)(image)
+def time_patches(read, path):
+    jobs = {
+        "1 read, no patch": lambda: read(path),
+        "1 read, 20 patches": lambda: cut_patches(read(path), 20),
+        "1 read, 50 patches": lambda: cut_patches(read(path), 50),
+        "20 reads, 1 patch from each": lambda: [cut_patches(read(path), 1) for _ in range(20)],
+    }
+    lab.bars(lab.timings(jobs, rounds=5), "The time that each job takes", "milliseconds")
+
+
+# ALT: Four bars of time. One read takes nearly the same time with no patch, 20 patches or 50 patches. The
+#   bar for 20 reads with one patch from each is many times longer.
+time_patches(read, paths[0])
+
+# %% [markdown]
+# Nearly all of the time goes into reading, and cutting adds little. With one patch from each read, we decode
+# four million pixels and throw away 63 of every 64.
+#
+# Could we decode only the part that we need? Pillow's `crop` decodes the whole JPEG first. The library
+# libjpeg-turbo can decode a region, although it must still work through the compressed data above that
+# region. For really huge images, the usual answer is a **tiled TIFF** file. It stores the image as small
+# squares that are compressed separately, so a reader such as
+# [OpenSlide](https://github.com/openslide/openslide-python) decodes only those that a patch touches. We do
+# not time these here. This lesson's method works with the files that you already have.
+
+# %% [markdown]
+# ## One batch from one image
+#
+# Let `__getitem__` read the image once and return a stack of patches. The label says which photograph it is.
+
+
+# %%
+class PatchStacks(Dataset):
+    def __init__(self, paths, count):
+        self.paths = paths
+        self.count = count
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        image = read(self.paths[index])
+        return cut_patches(image, self.count), index
+
+
+# %% [markdown]
+# One sample is now as large as a batch, so we ask the loader for `batch_size=1`. The loader still adds a
+# dimension of size 1 at the front, and `flatten(0, 1)` merges it with the next one. We also need the label
+# once for each patch.
+
+# %%
+loader = DataLoader(PatchStacks(paths, count=20), batch_size=1)
+
+for stack, label in loader:
+    patches = stack.flatten(0, 1)
+    labels = label.repeat(stack.shape[1])
+    print(tuple(stack.shape), "becomes", tuple(patches.shape), "with labels", *labels.tolist())
+
+# ALT: The last batch of the loop: 20 different patches, all from the photograph of the coffee cup.
+lab.show(patches, "The last batch, from a single read", columns=10)
+
+# %% [markdown]
+# That solves the problem of speed, in plain PyTorch: each batch costs one read. The rest of the lesson adds
+# masks, puts several images into a batch, and shows why you will often want to.
+#
+# ### Why not `FiveCrop`?
+#
+# torchvision has a transform that cuts several patches.
+# [`FiveCrop`](https://docs.pytorch.org/vision/stable/generated/torchvision.transforms.v2.FiveCrop.html)
+# returns the four corners and the centre, as a tuple.
+
+# %%
+coffee = read(paths[3])
+five = v2.FiveCrop(256)(coffee)
 places = ["top left", "top right", "bottom left", "bottom right", "centre"]
+
+covered = 5 * five[0].numel() / coffee.numel()
+print(f"the five patches cover {covered:.0%} of the image")
+# ALT: The five patches that FiveCrop cuts from the coffee photograph. The four corners show only the table,
+#   and the centre shows the rim of the cup.
 lab.show(dict(zip(places, five, strict=True)), "FiveCrop of the coffee cup")
-print(f"these cover {5 * 256**2 / 2048**2:.0%} of the image")
 
 # %% [markdown]
-# That suits a crop nearly as large as the image. Here it shows the network the same small part in every
-# epoch, mostly corners. We want random places, and as many as we like.
+# That suits a crop that is nearly as large as the image. Here the network would see the same small part in
+# every epoch, so we keep our random places.
 #
-# In segmentation each patch needs its piece of the mask as well. As a stand-in for real labels, we mark the
-# bright pixels. The natural code crops both.
+# ## Patches with masks
 #
-# > **Predict.** Will the masks in the second row fit the patches in the first?
+# In segmentation, the label is a [mask](../docs/glossary.md#mask) that holds a class for each pixel, and each
+# patch needs its piece of the mask. We have no real masks, so we make one that marks the bright pixels.
+#
+# > **Predict.** What will the second row show under each patch?
 
 # %%
-mask = (image[1] > 110).long()
+coffee_mask = (coffee[1] > 110).long()  # 1 where the green channel is bright
 
-patches = torch.stack([crop(image) for _ in range(6)])
-pieces = torch.stack([crop(mask) for _ in range(6)])
-lab.show([*patches, *pieces], "Cropped separately", rows=["patch", "mask"], classes=["dark", "bright"])
+torch.manual_seed(0)
+patches = cut_patches(coffee, 6)
+pieces = cut_patches(coffee_mask, 6)
+
+# ALT: Six patches of the coffee photograph above six pieces of its mask. The shapes in the pieces do not
+#   match the patches above them.
+lab.show([*patches, *pieces], "Patches and masks", rows=["patch", "mask"], classes=["dark", "bright"])
+
+# %% tags=["test"]
+assert not (pieces.bool() == (patches[:, 1] > 110)).all(dim=(1, 2)).any()
 
 # %% [markdown]
-# Every call draws a new place. As with the coin in lesson 03, the place has to be drawn once and used
-# twice.
+# No piece of the mask fits its patch, because every call to `crop` draws a new place. As with the flip in
+# lesson 03, we have to make the random draw once, and use it for both.
 
 # %% [markdown]
-# ### Exercise 1 · Many crops, masks in step
+# ### Exercise 1 · Many crops with matching masks
 #
-# Cut `count` random patches from an image `(C, H, W)` and the matching pieces from its mask `(H, W)`.
-# Return them stacked, as `(count, C, size, size)` and `(count, size, size)`. Every position must be
-# possible, including those that touch the bottom and right edges.
+# Cut `count` random patches from an image `(C, H, W)`, and the matching pieces from its mask `(H, W)`.
+# Return two stacks, of shapes `(count, C, size, size)` and `(count, size, size)`. Every position must be
+# possible, including those that touch the bottom and right edges. The check's image is tiny and not square,
+# so take all sizes from the arguments.
 #
 # <details><summary>Hint 1</summary>
 #
-# Draw a top and a left for each patch, and slice both tensors with them. The slices are views, and
-# `torch.stack` makes the one copy you need.
+# In a loop, draw a top and a left for each patch, and slice both tensors with them. The slices are views, and
+# `torch.stack` makes the one copy that you need.
 #
 # <details><summary>Hint 2</summary>
 #
-# The largest valid top is `H - size`, and `torch.randint(n, ...)` never returns `n`.
+# The largest valid top is `H - size`, and `torch.randint(n, ())` draws a number from 0 to `n - 1`.
 #
 # </details>
 # </details>
@@ -145,9 +204,16 @@ lab.show([*patches, *pieces], "Cropped separately", rows=["patch", "mask"], clas
 # %% tags=["exercise"]
 def random_crops(image, mask, size, count):
     # BEGIN SOLUTION
-    tops, lefts = (torch.randint(side - size + 1, (count,)).tolist() for side in mask.shape)
-    windows = [(..., slice(y, y + size), slice(x, x + size)) for y, x in zip(tops, lefts, strict=True)]
-    return torch.stack([image[w] for w in windows]), torch.stack([mask[w] for w in windows])
+    height, width = mask.shape
+    patches = []
+    pieces = []
+    for _ in range(count):
+        # One place for both. The + 1 lets a patch touch the bottom or right edge.
+        top = torch.randint(height - size + 1, ()).item()
+        left = torch.randint(width - size + 1, ()).item()
+        patches.append(image[:, top : top + size, left : left + size])
+        pieces.append(mask[top : top + size, left : left + size])
+    return torch.stack(patches), torch.stack(pieces)
     # END SOLUTION
 
 
@@ -155,55 +221,57 @@ def random_crops(image, mask, size, count):
 lab.check("04-crops", random_crops)
 
 # %% [markdown]
-# ## Folding the batch
+# ## Several images in a batch
 #
-# A sample is now a stack of `P` patches. The loader does not care. It stacks `B` samples as always, and we
-# get five dimensions.
-
+# Now let the loader take `B` images, with `P` patches from each. It stacks the samples as always, so the
+# batch has five dimensions. Here we take four patches from the retina, and four from the tissue.
 
 # %%
-class Stacks(LargeImages):
-    def __getitem__(self, index):
-        image, label = super().__getitem__(index)
-        return torch.stack([crop(image) for _ in range(3)]), label
+two_paths = [paths[0], paths[2]]
+loader = DataLoader(PatchStacks(two_paths, count=4), batch_size=2)
+stacks, labels = next(iter(loader))
 
-
-stacks, labels = next(iter(DataLoader(Stacks(paths), batch_size=2, sampler=[0, 2])))
-print("patches", tuple(stacks.shape), " labels", tuple(labels.shape))
+print("patches", tuple(stacks.shape), " labels", labels.tolist())
 
 # %% [markdown]
-# A convolution wants four, so we fold `(B, P, ...)` into `(B * P, ...)`. Then there are six patches and two
-# labels, and the loss function complains. `repeat` makes the complaint go away.
+# A convolution needs four dimensions, so we merge the first two again: `(B, P, ...)` becomes `(B * P, ...)`.
+# We call this *folding*. Then there are eight patches and only two labels, so we repeat the labels
+# as before.
 #
-# > **Predict.** How many of the six patches get the right label?
+# > **Predict.** How many of the eight patches get the right label?
 
 # %%
-folded, repeated = stacks.flatten(0, 1), labels.repeat(3)
-sources = [0, 0, 0, 2, 2, 2]
-headings = [
-    f"patch {i}: {paths[label].stem}\n{'right' if label == sources[i] else 'WRONG'}"
-    for i, label in enumerate(repeated)
-]
-lab.show(
-    dict(zip(headings, folded, strict=True)),
-    "Three patches of retina and three of tissue, with the labels from repeat",
-)
-print("labels:", repeated.tolist(), " should be:", sources)
+folded = stacks.flatten(0, 1)
+repeated = labels.repeat(stacks.shape[1])
+
+panels = {}
+for index, label in enumerate(repeated):
+    panels[f"patch {index}\n“{two_paths[label].stem}”"] = folded[index]
+
+print("labels:", repeated.tolist())
+# ALT: Four red patches of retina, then four patches of tissue. The labels above them alternate between
+#   retina and tissue, so patches 1, 3, 4 and 6 have the wrong one.
+lab.show(panels, "The folded batch, with the label of each patch")
+
+# %% tags=["test"]
+assert (repeated != labels.repeat_interleave(4)).nonzero().flatten().tolist() == [1, 3, 4, 6]
 
 # %% [markdown]
-# Folding keeps the patches of one image together, while `repeat` lays the whole list of labels end to end.
-# Four of the six labels are right by luck, so the network still learns something, and you may never suspect
-# them. With `batch_size=1` the two orders agree, so a quick test passes too.
+# Only half of them do: patches 1, 3, 4 and 6 have the label of the other photograph. Folding keeps the
+# patches of one image together, but `repeat` repeats the whole list of labels, so the labels alternate. The
+# shapes are right, and nothing raises an error. With `batch_size=1` the two orders agree, which is why our
+# first loop was correct.
 
 # %% [markdown]
-# ### Exercise 2 · Fold, with everything in step
+# ### Exercise 2 · Fold patches, masks and labels
 #
-# Fold `patches` `(B, P, C, h, w)`, `masks` `(B, P, h, w)` and `labels` `(B,)` into a batch of `B * P`.
-# Return all three.
+# `patches` has shape `(B, P, C, h, w)`, `masks` has shape `(B, P, h, w)`, and `labels` has shape `(B,)`.
+# Return all three, in this order, as a batch of `B * P` samples in which each patch has its own mask and its
+# image's label. The check uses other sizes than this lesson.
 #
 # <details><summary>Hint 1</summary>
 #
-# Masks already have one entry for each patch, so they fold like the images.
+# The masks already have one entry for each patch, so they fold like the images.
 #
 # <details><summary>Hint 2</summary>
 #
@@ -216,7 +284,13 @@ print("labels:", repeated.tolist(), " should be:", sources)
 # %% tags=["exercise"]
 def fold(patches, masks, labels):
     # BEGIN SOLUTION
-    return patches.flatten(0, 1), masks.flatten(0, 1), labels.repeat_interleave(patches.shape[1])
+    folded_patches = patches.flatten(0, 1)
+    folded_masks = masks.flatten(0, 1)
+
+    # The patches of one image stay together, so its labels must too.
+    patches_per_image = patches.shape[1]
+    folded_labels = labels.repeat_interleave(patches_per_image)
+    return folded_patches, folded_masks, folded_labels
     # END SOLUTION
 
 
@@ -226,125 +300,238 @@ lab.check("04-fold", fold)
 # %% [markdown]
 # ## What `course_utils` adds
 #
-# `cu.PatchDataset` wraps any dataset. It reads a sample once, cuts the image and all its typed targets at
-# the same places, and copies only the patches. `cu.collate_patches` folds the stacks and repeats the
-# labels, so the training loop sees an ordinary batch.
+# With `course_utils`, your dataset returns whole images and knows nothing about patches. It only wraps its
+# mask in `tv_tensors.Mask`, which marks the tensor as something to be cut with the image.
 
 
 # %%
-class WithMasks(LargeImages):
+class WholeImages(Dataset):
+    def __init__(self, paths):
+        self.paths = paths
+
+    def __len__(self):
+        return len(self.paths)
+
     def __getitem__(self, index):
-        image, label = super().__getitem__(index)
-        return {"image": image, "mask": tv_tensors.Mask(image[1] > 110, dtype=torch.uint8), "label": label}
+        image = read(self.paths[index])
+        mask = tv_tensors.Mask(image[1] > 110, dtype=torch.uint8)
+        return {"image": image, "mask": mask, "label": index}
 
 
-dataset = cu.PatchDataset(WithMasks(paths), size=256, patches=20)
+# %% [markdown]
+# `cu.PatchDataset` does the work of exercise 1, for boxes and keypoints too. `cu.collate_patches` does the
+# work of exercise 2 as the loader's [collate function](../docs/glossary.md#collate-function), so the training
+# loop sees an ordinary batch. We load with two [workers](../docs/glossary.md#worker), which are separate
+# processes. `cu.portable` lets them use a class that was defined in a notebook.
+
+# %%
+dataset = cu.PatchDataset(WholeImages(paths[2:]), size=256, patches=20)
 loader = DataLoader(cu.portable(dataset), batch_size=2, num_workers=2, collate_fn=cu.collate_patches)
-batch = list(loader)[1]
+batch = next(iter(loader))
 
 print({key: tuple(value.shape) for key, value in batch.items()})
 print("every mask fits its patch:", torch.equal(batch["mask"].bool(), batch["image"][:, 1] > 110))
+
+middle = len(batch["label"]) // 2
+shown = slice(max(middle - 4, 0), middle + 4)
+print("labels of the patches below:", batch["label"][shown].tolist())
+# ALT: The last four patches of the tissue and the first four of the coffee cup, above their masks. Each mask
+#   marks the bright parts of the patch above it.
 lab.show(
-    [*batch["image"][16:24], *batch["mask"][16:24]],
-    "Where one image's patches end and the next one's begin",
+    [*batch["image"][shown], *batch["mask"][shown]],
+    "The middle of the batch, where the second image begins",
     rows=["patch", "mask"],
     classes=["dark", "bright"],
 )
 
 # %% [markdown]
-# Mind the vocabulary. `batch_size` now counts *images*, and the network sees `batch_size * patches`
-# samples. An epoch is one visit to each image, so it has few steps, and a schedule that counts epochs needs
-# a second look.
+# Note that `batch_size` now counts *images*: the network sees `batch_size * patches` samples in a step. An
+# epoch is still one visit to each image, so check any learning rate schedule that counts epochs.
 #
-# With `batch_size=1`, a whole batch comes from one read. That is the fewest reads a batch can cost.
-
-# %%
-one_image = next(iter(DataLoader(dataset, batch_size=1, collate_fn=cu.collate_patches)))
-print("batch", tuple(one_image["image"].shape), "with labels", one_image["label"].unique().tolist())
-
-# %% [markdown]
-# ## The price
+# ## The price of reading less
 #
-# Patches of one image share its lighting, its stain and its label. Twenty of them tell the optimiser much
-# less than twenty patches of different images would, so each step pulls towards one image.
+# The patches of one image share its lighting, its colours and its label. So twenty of them tell the
+# optimiser less than twenty patches of different images would.
 #
-# BatchNorm suffers most. During training it subtracts the mean of the *batch* from each channel. If the
-# batch is all retina, then "red" is the mean, and is removed. Here are 16 patches of each photograph after
-# a BatchNorm layer, once with all 64 in one batch, and once with a batch for each photograph.
+# This matters most for [BatchNorm](../docs/glossary.md#batchnorm). During training, this layer subtracts the
+# mean of the *batch* from each channel, and divides by the batch's standard deviation. To see what that does,
+# we cut 64 patches from each photograph, and shrink them to save time.
 
 # %%
 torch.manual_seed(0)
-decoded = [large[i] for i in range(4)]
-pool = torch.stack([cu.PatchDataset(decoded, 256, 64)[i][0][..., ::4, ::4] for i in range(4)]) / 255
-norm = nn.BatchNorm2d(3, affine=False)
+pool = torch.stack([cut_patches(read(path), 64) for path in paths])
+pool = pool[..., ::4, ::4] / 255
 
-before = pool[:, :16]  # (photograph, patch, C, h, w)
-mixed = norm(before.flatten(0, 1)).unflatten(0, (4, 16))
-alone = torch.stack([norm(own) for own in before])
-lab.show(
-    [make_grid(x, nrow=4, pad_value=1) for x in (*before, *(0.5 + mixed / 5), *(0.5 + alone / 5))],
-    "What the next layer receives depends on the rest of the batch",
-    rows=["the patches", "in a mixed batch", "in a one-image batch"],
-)
-assert alone.mean((1, 3, 4)).abs().max() < 1e-3  # zero, which is drawn as grey
+print("photographs, patches, channels, height, width:", tuple(pool.shape))
 
 # %% [markdown]
-# In a mixed batch the retina is still red, the sky dark and the tissue pale. In a batch of its own, each
-# photograph averages to the same grey. At test time the layer uses averages from all of training, so the
-# network then meets inputs like the middle row after having learnt on the bottom one.
+# We pass 16 patches of each photograph through a BatchNorm layer in two ways: all in one mixed batch, and in
+# a separate batch for each photograph. The layer's output is centred on zero, which we draw as grey.
+
+# %%
+batch_norm = nn.BatchNorm2d(3, affine=False)  # no learnt scale or shift
+
+originals = pool[:, :16]
+mixed = batch_norm(originals.flatten(0, 1)).unflatten(0, originals.shape[:2])
+separate = torch.stack([batch_norm(one_photograph) for one_photograph in originals])
+
+
+def mosaic(patches):
+    return make_grid(patches, nrow=4, pad_value=1)
+
+
+def zero_as_grey(output):
+    return 0.5 + output / 5
+
+
+groups = [*originals, *zero_as_grey(mixed), *zero_as_grey(separate)]
+# ALT: Patches of the four photographs in three rows. After BatchNorm in a mixed batch, each photograph keeps
+#   its colour. In a separate batch for each photograph, all four average to the same grey.
+lab.show(
+    [mosaic(group) for group in groups],
+    "What the next layer receives depends on the rest of the batch",
+    rows=["before BatchNorm", "after, in a mixed batch", "after, in separate batches"],
+)
+
+# %% tags=["test"]
+assert separate.mean((1, 3, 4)).abs().max() < 1e-3  # zero, which is drawn as grey
+_colours = mixed.mean((1, 3, 4))
+assert _colours[0].argmax() == 0 and _colours.mean(1).argmin() == 1 and _colours.mean(1).argmax() == 2
+
+# %% [markdown]
+# In the mixed batch, the retina is still red, the sky is dark and the tissue is pale. In a batch of its own,
+# each photograph averages to the same grey, because its colour *is* the mean that the layer removes.
 #
-# What does that cost? We train a tiny network to say which photograph a patch came from, and test it on
-# other patches of the same four. Every batch has 32 patches. Only the number of reads behind it changes,
-# and each read picks one of the photographs at random. We also try GroupNorm, which normalises each patch
-# by itself.
+# For testing, you call `model.eval()`. In this [evaluation mode](../docs/glossary.md#evaluation-mode), the
+# layer uses the averages that it collected over many training batches. So a network that has learnt from the
+# bottom row is tested on something like the middle row.
 #
-# > **Predict.** Guessing scores 25%. What does the BatchNorm network score if each batch is one read?
+# > **Change this.** The batch below holds 16 patches of the retina, and `others` patches of the other
+# > photographs. The retina's patches never change. How many others does it take to make them red again?
 
 
 # %%
-def accuracy_with(make_norm, reads, seed):
-    torch.manual_seed(seed)
-    seen, unseen = pool[..., ::4, ::4].chunk(2, dim=1)
-    sources = torch.randint(4, (150, reads)).repeat_interleave(32 // reads, dim=1)
-    batches = [(seen[source, torch.randint(32, (32,))], source) for source in sources]
-    features = nn.Conv2d(3, 8, 3, stride=2), make_norm(), nn.ReLU(), nn.AdaptiveAvgPool2d(1)
-    net = nn.Sequential(*features, nn.Flatten(), nn.Linear(8, 4))
-    net = lab.fit(net, batches, nn.functional.cross_entropy, steps=150, lr=0.05)
-    return 100 * torch.stack([net(own).argmax(1) == i for i, own in enumerate(unseen)]).float().mean()
+def draw(others=4):
+    retina = pool[0, :16]
+    rest = pool[1:].transpose(0, 1).flatten(0, 1)  # galaxies, tissue, coffee, galaxies, ...
+    output = batch_norm(torch.cat([retina, rest[:others]]))
+    retina_output = output[:16]
+    red, green, blue = retina_output.mean(dim=(0, 2, 3)).tolist()
+    lab.show(
+        {"before BatchNorm": mosaic(retina), "after BatchNorm": mosaic(zero_as_grey(retina_output))},
+        f"With {others} others, the means are: red {red:z.1f}, green {green:z.1f}, blue {blue:z.1f}",
+    )
 
 
-norms = {"BatchNorm": lambda: nn.BatchNorm2d(8), "GroupNorm": lambda: nn.GroupNorm(1, 8)}
-scores = {
-    name: {f"{n} × {32 // n}": [accuracy_with(norms[name], n, seed) for seed in range(3)] for n in (1, 4, 32)}
-    for name in lab.progress(norms, "training")
-}
-lab.spread(scores, "Batches of 32, as reads × patches from each read", "test accuracy (%)")
-
-batch_norm, group_norm = scores.values()
-assert max(batch_norm["1 × 32"]) < 55 < min(group_norm["1 × 32"])
-assert min(batch_norm["4 × 8"]) > 70
+# ALT: Sixteen patches of the retina before and after BatchNorm. With only a few other patches in the batch,
+#   the strong red has become nearly grey.
+lab.explore(draw, others=(0, 96, 4))
 
 # %% [markdown]
-# With one read to a batch, BatchNorm leaves the network at the level of guessing. GroupNorm does much
-# better, though it too pays for steps that each pull towards one image. This is the worst case, since the
-# label belongs to the whole image and colour gives it away. Expect a milder loss when every image holds
-# every class.
+# ### What it costs in accuracy
 #
-# Four reads win back most of the accuracy, and still save seven of every eight decodes. So take as many
-# patches from a read as you need to keep the GPU busy, and no more. If a batch must come from one image,
-# use GroupNorm, or mix patches between batches, as in the stretch exercise.
+# We train a tiny network to say which photograph a patch came from. To make that fast, we shrink the patches
+# again, to 16 px. Half of them are for training, and half are for testing.
+
+# %%
+small_pool = pool[..., ::4, ::4]
+train_patches, test_patches = small_pool.chunk(2, dim=1)
 
 # %% [markdown]
-# ## Many crops at test time
+# Every batch has 32 patches, and only the number of reads behind it changes. To imitate a read, we pick one
+# photograph at random, and take some of its patches.
+
+
+# %%
+def make_batch(reads):
+    count = 32 // reads
+    patches = []
+    labels = []
+    for photograph in torch.randint(4, (reads,)).tolist():
+        chosen = torch.randint(train_patches.shape[1], (count,))
+        patches.append(train_patches[photograph, chosen])
+        labels += [photograph] * count
+    return torch.cat(patches), torch.tensor(labels)
+
+
+# %% [markdown]
+# The network has one normalisation layer. Besides BatchNorm, we try
+# [GroupNorm](https://docs.pytorch.org/docs/stable/generated/torch.nn.GroupNorm.html), which takes its mean
+# from each patch alone. `lab.fit` trains the network, and returns it in evaluation mode.
+
+
+# %%
+def train_classifier(norm, reads):
+    net = nn.Sequential(
+        nn.Conv2d(3, 8, kernel_size=3, stride=2),
+        nn.BatchNorm2d(8) if norm == "BatchNorm" else nn.GroupNorm(1, 8),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(8, 4),
+    )
+    batches = [make_batch(reads) for _ in range(150)]
+    return lab.fit(net, batches, nn.functional.cross_entropy, steps=150, lr=0.05)
+
+
+def accuracy(net):
+    correct = []
+    for photograph, patches in enumerate(test_patches):
+        correct.append(net(patches).argmax(dim=1) == photograph)
+    return 100 * torch.cat(correct).float().mean().item()
+
+
+# %% [markdown]
+# > **Predict.** Guessing scores 25%. What will each of the two networks score if every batch comes from one
+# > read? And from four reads?
+
+# %%
+scores = {"BatchNorm": {}, "GroupNorm": {}}
+for norm in scores:
+    for reads in (1, 4, 32):
+        row = f"{reads} × {32 // reads}"
+        scores[norm][row] = []
+        for seed in lab.progress(range(3), f"{norm}, {row}"):
+            torch.manual_seed(seed)
+            net = train_classifier(norm, reads)
+            scores[norm][row].append(accuracy(net))
+
+# ALT: Test accuracy for three seeds. With one read in a batch, BatchNorm is near the level of guessing and
+#   GroupNorm is far higher. With four reads both are high, and with 32 reads both are highest.
+lab.spread(scores, "Batches of 32 patches: reads × patches from each read", "test accuracy (%)")
+
+# %% tags=["test", "needs-training"]
+_batch, _group = scores.values()
+assert max(_batch["1 × 32"]) < 55 < min(_group["1 × 32"])
+assert min(_batch["4 × 8"]) > 70
+assert sum(_batch["1 × 32"]) / 3 < 35
+for _rows in scores.values():
+    assert sum(_rows["1 × 32"]) < sum(_rows["4 × 8"]) < sum(_rows["32 × 1"])
+
+# %% [markdown]
+# With one read in a batch, the BatchNorm network is no better than guessing. GroupNorm does much better,
+# but it also loses accuracy, because each step learns from only one photograph. This task is a hard case: the
+# label belongs to the whole image, and colour is the main clue. We have not measured a task in which every
+# image holds every class, where the loss should be smaller.
 #
-# At test time, several crops of one image are just what we want. A small crop may show nothing but a patch
-# of brown, and several of them can outvote it.
+# With four reads, BatchNorm wins back most of its accuracy, and we still save seven of every eight reads. So
+# take as many patches from a read as you need to keep the GPU busy, and no more. If a batch must come from
+# one image, use GroupNorm, or mix the patches between batches, as in the stretch exercise.
+
+# %% [markdown]
+# ## Test-time augmentation
+#
+# When we predict, several crops of one image are just what we want. One small crop may show nothing but
+# brown, while the others show the cup. Running a network on several versions of an image, and averaging its
+# predictions, is called [test-time augmentation](../docs/glossary.md#test-time-augmentation), or TTA. This is
+# what `FiveCrop` is usually used for.
 
 # %% [markdown]
 # ### Exercise 3 · Average over crops
 #
-# `crops` has shape `(B, P, C, h, w)`, and `model` maps a batch of crops to class scores (logits). Return
-# `(B, classes)`: for each image, the mean of its crops' *probabilities*. Call the model only once.
+# `crops` has shape `(B, P, C, h, w)`. `model` maps a batch `(N, C, h, w)` to class scores `(N, classes)`,
+# which a softmax turns into probabilities. Return a tensor `(B, classes)` that holds, for each image, the
+# mean of its crops' *probabilities*. Call the model only once. The check uses other sizes than this lesson.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -352,7 +539,7 @@ assert min(batch_norm["4 × 8"]) > 70
 #
 # <details><summary>Hint 2</summary>
 #
-# `unflatten(0, (B, P))` undoes `flatten(0, 1)`. With `(P, B)` the shapes would work too, and the images
+# `unflatten(0, (B, P))` undoes `flatten(0, 1)`. With `(P, B)` the shapes would work too, but the images
 # would be mixed up.
 #
 # </details>
@@ -362,8 +549,13 @@ assert min(batch_norm["4 × 8"]) > 70
 # %% tags=["exercise"]
 def predict(model, crops):
     # BEGIN SOLUTION
-    probabilities = model(crops.flatten(0, 1)).softmax(dim=1)
-    return probabilities.unflatten(0, crops.shape[:2]).mean(dim=1)
+    image_count, crop_count = crops.shape[:2]
+    scores = model(crops.flatten(0, 1))  # one forward pass for all the crops
+    probabilities = scores.softmax(dim=1)
+
+    # Unfold to (B, P, classes), and average over P.
+    by_image = probabilities.unflatten(0, (image_count, crop_count))
+    return by_image.mean(dim=1)
     # END SOLUTION
 
 
@@ -371,56 +563,81 @@ def predict(model, crops):
 lab.check("04-average", predict)
 
 # %% [markdown]
-# Does it pay? On a smaller scale, so that it runs in seconds, we train on 12 px crops of 64 px tiles to say
-# which of four photographs a tile came from. The test tiles overlap the training tiles, which flatters
-# every score, so read only the differences. To leave the exercise to you, this cell adds up the scores one
-# crop at a time.
+# Does it help? `lab.tiles` cuts small images of 64 px from four everyday photographs. We train on crops of
+# only 12 px to say which photograph an image came from.
 
 
 # %%
-def accuracies(seed, counts=(1, 5, 25)):
-    torch.manual_seed(seed)
-    train = cu.PatchDataset(
-        cu.InMemoryDataset(lab.tiles(64, 64)), 12, 4, transform=T.ToDtype(torch.float32, scale=True)
-    )
-    loader = DataLoader(train, 8, shuffle=True, collate_fn=cu.collate_patches)
+def train_on_crops():
+    small_images = cu.InMemoryDataset(lab.tiles(count=64, size=64))
+    to_float = T.ToDtype(torch.float32, scale=True)
+    dataset = cu.PatchDataset(small_images, size=12, patches=4, transform=to_float)
+    loader = DataLoader(dataset, batch_size=8, shuffle=True, collate_fn=cu.collate_patches)
     net = nn.Sequential(
-        nn.Conv2d(3, 16, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 4)
+        nn.Conv2d(3, 16, kernel_size=3),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(16, 4),
     )
-    net = lab.fit(net, loader, nn.functional.cross_entropy, steps=200, lr=0.05)
+    return lab.fit(net, loader, nn.functional.cross_entropy, steps=200, lr=0.05)
 
-    tiles, truth = lab.tiles(400, 64, seed=1)
-    votes = [net(T.RandomCrop(12)(tiles) / 255).softmax(1) for _ in range(max(counts))]
-    return [100 * (sum(votes[:n]).argmax(1) == truth).float().mean() for n in counts]
-
-
-one, few, many = zip(*(accuracies(seed) for seed in lab.progress(range(3), "training")), strict=True)
-lab.spread(
-    {"one seed": {"1 crop": one, "5 crops": few, "25 crops": many}},
-    "Averaging over crops",
-    "test accuracy (%)",
-)
-assert all(a < b for a, b in zip(one, many, strict=True))
 
 # %% [markdown]
-# Averaging helps in every seed, and it costs one forward pass for each crop. The gain is large here because
-# a crop shows so little of its tile. With 224 px crops of a 256 px image, expect much less.
+# The test adds up the probabilities one crop at a time, so it does not need your answer. The class with the
+# largest sum is also the class with the largest mean.
+
+# %%
+test_images, test_labels = lab.tiles(count=400, size=64, seed=1)
+
+
+def accuracy_with_crops(net, count):
+    total = 0
+    for _ in range(count):
+        crops = T.RandomCrop(12)(test_images)  # one crop of each image, each at its own place
+        total = total + net(crops / 255).softmax(dim=1)
+    correct = total.argmax(dim=1) == test_labels
+    return 100 * correct.float().mean().item()
+
+
+by_count = {1: [], 5: [], 25: []}
+for seed in lab.progress(range(3), "training"):
+    torch.manual_seed(seed)
+    net = train_on_crops()
+    for count in by_count:
+        by_count[count].append(accuracy_with_crops(net, count))
+
+results = {f"crops: {count}": runs for count, runs in by_count.items()}
+# ALT: Test accuracy for three seeds, with 1, 5 and 25 crops of each image. The accuracy rises with the number
+#   of crops, and the step from 1 to 5 is the larger one.
+lab.spread({"one seed": results}, "Averaging over the crops of each test image", "test accuracy (%)")
+
+# %% tags=["test", "needs-training"]
+assert all(_one < _many for _one, _many in zip(by_count[1], by_count[25], strict=True))
+assert sum(by_count[5]) - sum(by_count[1]) > sum(by_count[25]) - sum(by_count[5]) > 0
+
+# %% [markdown]
+# Averaging helps with every seed, and the price is that the network runs on every crop. Read only the
+# differences: our test images overlap the training images, which makes all the scores too good. The gain is
+# large here because one crop shows so little of its image. We have not measured the common case of 224 px
+# crops from a 256 px image, where the crops are much more alike.
 
 # %% [markdown]
 # ### Stretch · Mix patches between batches
 #
-# You can have both cheap reads and mixed batches. Write a generator that takes a loader or any other
-# iterable of `(patches, labels)` batches, collects `group` of them, shuffles their patches together, and
-# yields them again as batches of the original size. No patch may be lost at the end.
+# You can have both few reads and mixed batches. Write a generator that takes a loader, or any other iterable
+# of `(patches, labels)` batches with one label for each patch. It collects `group` batches, shuffles their
+# patches together, and yields them as batches of the original size. Then it collects the next group. The last
+# group may be shorter, and must not be lost. The check's batches have another size than this lesson's.
 #
 # <details><summary>Hint 1</summary>
 #
-# Turn the input into an iterator. `itertools.islice(iterator, group)` then takes the next few batches, or
-# fewer at the end.
+# Turn the input into an iterator with `iter`. `itertools.islice(iterator, group)` then takes the next few
+# batches, or fewer at the end.
 #
 # <details><summary>Hint 2</summary>
 #
-# Concatenate, draw *one* permutation for patches and labels, and `split` it.
+# Concatenate the group, draw *one* permutation for both patches and labels, and `split` it.
 #
 # </details>
 # </details>
@@ -431,10 +648,19 @@ import itertools
 
 def remix(batches, group):
     # BEGIN SOLUTION
-    remaining = iter(batches)
-    while chunk := list(itertools.islice(remaining, group)):
-        all_patches, all_labels = (torch.cat(part) for part in zip(*chunk, strict=True))
-        for chosen in torch.randperm(len(all_labels)).split(len(chunk[0][1])):
+    remaining = iter(batches)  # an iterator remembers its position, and a loader does not
+    while True:
+        collected = list(itertools.islice(remaining, group))
+        if not collected:
+            return
+        all_patches = torch.cat([patches for patches, _ in collected])
+        all_labels = torch.cat([labels for _, labels in collected])
+        first_patches, _ = collected[0]
+        batch_size = len(first_patches)
+
+        # One permutation for both, so that each patch keeps its label.
+        order = torch.randperm(len(all_labels))
+        for chosen in order.split(batch_size):
             yield all_patches[chosen], all_labels[chosen]
     # END SOLUTION
 
@@ -445,10 +671,12 @@ lab.check("04-remix", remix)
 # %% [markdown]
 # ## Key points
 #
-# - When decoding is the cost, cut many patches from each read.
-# - Draw each place once, for the image and all its targets.
-# - Fold with `flatten(0, 1)`, and repeat labels with `repeat_interleave`.
-# - Patches of one image are correlated. Keep several images in a batch, above all with BatchNorm.
+# - When reading is the slow part, cut many patches from each read. With `batch_size=1`, one read makes a
+#   whole batch.
+# - Draw each place once, for the image and its mask.
+# - Fold with `flatten(0, 1)`, and repeat the labels with `repeat_interleave`.
+# - The patches of one image are alike. Keep several images in a batch, above all with BatchNorm.
+# - Test-time augmentation averages the predictions for several crops of one image.
 
 # %% [markdown]
 # ## Questions
@@ -469,50 +697,48 @@ lab.check("04-remix", remix)
 # <details><summary>Answer</summary>
 #
 # Patches of one image, even overlapping ones, end up on both sides. Validation then measures how well the
-# network remembers those images. Split by image first, or by patient or region if images share one, and cut
-# afterwards.
+# network remembers those images, and hides its [overfitting](../docs/glossary.md#overfitting). Split by image
+# first, or by patient or region if several images share one, and cut afterwards. This lesson's experiments
+# share photographs between the two sides only because each photograph is a class.
 #
 # </details>
 #
-# **3.** You pass the stack `(P, C, h, w)` through torchvision's `RandomHorizontalFlip`. How many coins are
-# tossed?
+# **3.** You pass a stack `(P, C, h, w)` through torchvision's `RandomHorizontalFlip`. How many random draws
+# does it make?
 #
 # <details><summary>Answer</summary>
 #
-# One, so all the patches flip together and are even more alike.
-# `PatchDataset(..., transform=T.RandomHorizontalFlip())` tosses one for each patch. Lesson 08 is about this
-# difference.
+# It makes one, so either all the patches are flipped or none is.
+# `cu.PatchDataset(..., transform=T.RandomHorizontalFlip())` makes a draw for each patch. Lesson 08 is about
+# this difference.
 #
 # </details>
 
 # %% [markdown]
 # ## Try it on your own data
 #
-# Time one read of your dataset against the same read with patches. If the two bars are close, the extra
-# patches are nearly free. Then ask how many different images your batches hold. To begin with, put the path
-# of one of your large images in `MY_IMAGE`, in quotes. Give the whole path, or one that starts from this
-# notebook's folder. The image must be at least `size` pixels high and wide.
+# Put the path of one of your large images in `MY_IMAGE`, in quotes. Give the whole path, or one that starts
+# from this notebook's folder. The image must be at least 256 pixels high and wide. The cell then repeats the
+# lesson's first measurement on your file.
+#
+# If the first three bars are close, extra patches cost you almost nothing. Before you take many, count how
+# many different images a batch will hold, and look for BatchNorm layers in your network.
 
 # %%
 MY_IMAGE = None
 
+if MY_IMAGE:
+    time_patches(cu.readers.read_image, MY_IMAGE)
+else:
+    print("Set MY_IMAGE to time a file of your own.")
 
-class OneFile(Dataset):
-    def __len__(self):
-        return 1
+# %% [markdown]
+# ## Your progress
 
-    def __getitem__(self, index):
-        return cu.readers.read_image(MY_IMAGE)
+# %%
+from course_utils import lab
 
-
-def cost_of_patches(dataset, size, patches):
-    cut = cu.PatchDataset(dataset, size, patches)
-    times = lab.time_ms({"one read": lambda: dataset[0], f"one read and {patches} patches": lambda: cut[0]})
-    lab.bars(times, "What the patches add", "milliseconds")
-
-
-cost_of_patches(OneFile() if MY_IMAGE else large, size=256, patches=20)
-lab.summary()
+lab.summary("04")
 
 # %% [markdown]
 # Next: [05 Worker copies](05_worker_copies.ipynb).

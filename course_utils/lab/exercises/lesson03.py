@@ -1,14 +1,58 @@
 """Checks for "Flipping keypoints"."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...keypoints import KeypointLayout
-from ._judging import call_on_copies, compare, explain_error, is_close, require, require_tensor, require_tuple
+from ._judging import (
+    Mistake,
+    call_on_copies,
+    compare,
+    explain_error,
+    is_close,
+    require,
+    require_tensor,
+    require_tuple,
+)
 
 _ONE_OFF = "Every point is one pixel too far to the right. The last column is width - 1, not width."
+_LESSON_WIDTHS = (96, 160)  # the drawn faces and the portrait
+_LESSON_NAMES = KeypointLayout.preset("kaggle15").names
+
+
+@contextmanager
+def explain_sizes(mistake: str, answer: Any, *lesson_arguments: Any) -> Iterator[None]:
+    """Turn an error into a `Mistake` if the answer raises none on arguments of the lesson's sizes."""
+    try:
+        yield
+    except (RuntimeError, IndexError, ValueError) as error:
+        try:
+            answer(*lesson_arguments)
+        except Exception:
+            raise error from None
+        raise Mistake(mistake) from error
+
+
+def _require_own_width(before: Tensor, after: Tensor, width: int) -> None:
+    """Require that x was not mirrored in one of the lesson's widths. The order of the values is ignored."""
+    axis_sum = before.nanmean().item() + after.float().nanmean().item()
+    for assumed in _LESSON_WIDTHS:
+        require(
+            not (is_close(axis_sum, assumed - 1, 0.01) or is_close(axis_sum, assumed, 0.01)),
+            f"You assumed that the image is {assumed} px wide, as in the lesson. The check's image is "
+            f"{width} px wide. Take the width from the arguments.",
+        )
+
+
+def _assumed_count(count: int) -> str:
+    return (
+        "You assumed the lesson's sizes: 15 points, or an image of 96 × 96 px. "
+        f"The check has {count} points and a smaller image. Take the sizes from the arguments."
+    )
 
 
 def _mirrored(points: Tensor, axis_sum: int) -> Tensor:
@@ -23,29 +67,30 @@ def mirror(answer: Any) -> str:
             "You mirrored y as well. A horizontal flip leaves y alone.": 29 - points,
             "You mirrored y instead of x. x comes first.": _mirrored(points.flip(-1), 29).flip(-1),
             "Changing the sign works only for coordinates centred on zero.": _mirrored(points, 0),
-            "The width is not always 96. Use the argument.": _mirrored(points, 95),
         }
         otherwise = "Column 0 should go to the last column, and y should stay."
+        with explain_sizes(_assumed_count(5), answer, torch.rand(*points.shape[:-2], 15, 2), 96):
+            result = require_tensor(call_on_copies(answer, points, 30))
         if points.ndim == 3:
             otherwise = "Right for one face, but not for a batch. Select x with [..., 0], not [:, 0]."
-            require(require_tensor(call_on_copies(answer, points, 30)).shape == points.shape, otherwise)
-        compare(
-            require_tensor(call_on_copies(answer, points, 30), points.shape),
-            _mirrored(points, 29),
-            wrong,
-            otherwise,
-        )
+            require(result.shape == points.shape, otherwise)
+        require_tensor(result, points.shape)
+        _require_own_width(points[..., 0], result[..., 0], 30)
+        compare(result, _mirrored(points, 29), wrong, otherwise)
     return "Each point stays on the pixel it marked."
 
 
 def partners(answer: Any) -> str:
-    for names in (["left_eye", "nose", "right_eye"], KeypointLayout.preset("kaggle15").names):
-        result = answer(list(names))
+    assumed = "You assumed the lesson's 15 names, but the check also passes three others. Use the argument."
+    for names in (["left_eye", "nose", "right_eye"], _LESSON_NAMES):
+        with explain_sizes(assumed, answer, list(_LESSON_NAMES)):
+            result = answer(list(names))
         require(result is not None, "The result is None. Is a `return` missing?")
         require(
             not any(isinstance(entry, str) for entry in result),
             "Return the partners' indices, not their names.",
         )
+        require(len(result) == len(names) or len(result) != len(_LESSON_NAMES), assumed)
         require(
             len(result) == len(names),
             "Give one entry for each name. A point with no side is its own partner.",
@@ -63,7 +108,11 @@ def flip(answer: Any) -> str:
     order = [2, 1, 0, 4, 3]
     points = 7 * torch.rand(5, 2)
     points[3] = torch.nan
-    with explain_error(ValueError, "step must be", "torch cannot slice backwards with ::-1. Use .flip."):
+    lesson_sample = (torch.rand(1, 96, 96), torch.rand(30), list(range(15)))
+    with (
+        explain_sizes(_assumed_count(5), answer, *lesson_sample),
+        explain_error(ValueError, "step must be", "torch cannot slice backwards with ::-1. Use .flip."),
+    ):
         new_image, row = require_tuple(call_on_copies(answer, image, points.flatten(), order), "image", "row")
     wrong = {
         "The image is not flipped.": image,
@@ -86,12 +135,14 @@ def flip(answer: Any) -> str:
         "The names changed places, but the coordinates are not mirrored.": points[order],
         _ONE_OFF: _mirrored(points, 12)[order],
         "You mirrored around the height. The width is the last dimension.": _mirrored(points, 7)[order],
-        "The width is not always 96. Take it from the image.": _mirrored(points, 95)[order],
         "A swap lost one point of each pair, as in lesson 02. Index with the list.": half_swapped,
         "A missing point became a number. Leave NaN as it is.": right.nan_to_num(),
     }
     otherwise = "The row is off. Make it (K, 2), reorder whole points, mirror x, and flatten it again."
-    compare(require_tensor(row, (10,), "The row").reshape(5, 2), right, wrong, otherwise)
+    require(require_tensor(row, what="The row").shape != (30,), _assumed_count(5))
+    new_points = require_tensor(row, (10,), "The row").reshape(5, 2)
+    _require_own_width(points[:, 0], new_points[:, 0], 12)
+    compare(new_points, right, wrong, otherwise)
     return "Pixels, coordinates and names: all three parts."
 
 
@@ -99,7 +150,9 @@ def loss(answer: Any) -> str:
     prediction = torch.rand(2, 3, 2, requires_grad=True)
     target = 5 * torch.rand(2, 3, 2)
     target[0, 1:] = torch.nan
-    result = require_tensor(call_on_copies(answer, prediction, target), (), "The loss")
+    assumed = "You assumed the lesson's shape, with 15 points. The check has 3. Make it work for any shape."
+    with explain_sizes(assumed, answer, torch.rand(32, 15, 2), torch.rand(32, 15, 2)):
+        result = require_tensor(call_on_copies(answer, prediction, target), (), "The loss")
     require(
         result.isfinite(),
         "The loss is NaN. Multiplying by zero does not remove a NaN: leave those entries out.",
@@ -141,12 +194,10 @@ def quarter_turn(answer: Any) -> str:
         "That turns clockwise. The top right corner should go to the top left.": torch.stack([11 - y, x], 1),
     }
     otherwise = "Try the corners: (width - 1, 0) goes to (0, 0), and (0, 0) to (0, width - 1)."
-    compare(
-        require_tensor(call_on_copies(answer, points, 12), (4, 2)),
-        torch.stack([y, 11 - x], 1),
-        wrong,
-        otherwise,
-    )
+    with explain_sizes(_assumed_count(4), answer, torch.rand(15, 2), 96):
+        result = require_tensor(call_on_copies(answer, points, 12), (4, 2))
+    _require_own_width(x, result[:, 1], 12)
+    compare(result, torch.stack([y, 11 - x], 1), wrong, otherwise)
     return "Right, and no names change: a turn is not a mirror."
 
 

@@ -8,9 +8,33 @@ import torch
 from torch import Tensor
 
 from ._judging import call_on_copies, compare, explain_error, is_close, require, require_tensor, require_tuple
+from .lesson03 import explain_sizes
+
+
+def _cuts_right_shapes(answer: Any, side: int, size: int, count: int) -> bool:
+    image = torch.zeros(3, side, side, dtype=torch.uint8)
+    try:
+        patches, _ = answer(image, image[0], size, count)
+        return bool(patches.shape == (count, 3, size, size))
+    except Exception:
+        return False
 
 
 def crops(answer: Any) -> str:
+    try:
+        return _judge_crops(answer)
+    except Exception:
+        # An assumed size shows in many ways, and some of them look like other mistakes.
+        suits_the_lesson = any(_cuts_right_shapes(answer, 2048, 256, count) for count in (6, 20))
+        require(
+            not suits_the_lesson or _cuts_right_shapes(answer, 900, 16, 7),
+            "You assumed one of the lesson's sizes: an image of 2048 px, patches of 256 px, or their count. "
+            "The check cuts 400 patches of 3 px from an image of 5 × 7 px. Use the arguments.",
+        )
+        raise
+
+
+def _judge_crops(answer: Any) -> str:
     mask = torch.arange(35).view(5, 7)  # each pixel holds its own position
     image = torch.stack([mask, mask]).float()
     too_far = (
@@ -52,9 +76,14 @@ def fold(answer: Any) -> str:
     masks = torch.arange(24).view(2, 3, 2, 2)
     labels = torch.tensor([5, 8])
     patches = masks[:, :, None].float()
-    images, pieces, repeated = require_tuple(
-        call_on_copies(answer, patches, masks, labels), "patches", "masks", "labels"
+    assumed = (
+        "You assumed the lesson's sizes. The check has 3 patches for each image, with one channel and "
+        "2 × 2 px. Take the sizes from the tensors."
     )
+    lesson_batch = (torch.zeros(2, 4, 3, 256, 256), torch.zeros(2, 4, 256, 256), labels.clone())
+    with explain_sizes(assumed, answer, *lesson_batch):
+        result = call_on_copies(answer, patches, masks, labels)
+    images, pieces, repeated = require_tuple(result, "patches", "masks", "labels")
     require_tensor(images, (6, 1, 2, 2), "The folded batch")
     require(
         is_close(images[:, 0], require_tensor(pieces, (6, 2, 2), "The folded masks")),
@@ -69,6 +98,7 @@ def fold(answer: Any) -> str:
         require_tensor(repeated, what="The labels").shape != (4,),
         "You repeated each label B times. An image has P patches, which is dimension 1.",
     )
+    require(repeated.shape not in [(2 * 4,), (2 * 20,)], assumed)  # the lesson takes 4 or 20 patches
     source_images = pieces[:, 0, 0].long() // 12  # each image's masks hold 12 consecutive numbers
     right = labels[source_images]
     compare(
@@ -78,6 +108,10 @@ def fold(answer: Any) -> str:
         "Each patch needs the label of its own image.",
     )
     return "Every patch has its own mask and its image's label."
+
+
+def _four_scores(batch: Tensor) -> Tensor:
+    return torch.zeros(len(batch), 4)
 
 
 def average(answer: Any) -> str:
@@ -100,12 +134,16 @@ def average(answer: Any) -> str:
         "That is the sum over the crops. Take the mean.": scores.softmax(2).sum(1),
     }
     otherwise = "Take the softmax over the classes, then the mean over each image's crops."
-    compare(
-        require_tensor(call_on_copies(answer, model, stack), (2, 4)),
-        scores.softmax(2).mean(1),
-        wrong,
-        otherwise,
+    assumed = (
+        "You assumed the lesson's sizes. The check has 3 crops for each image, with one channel and "
+        "2 × 2 px. Take the sizes from crops.shape."
     )
+    with (
+        explain_sizes(assumed, answer, _four_scores, torch.zeros(2, 4, 3, 256, 256)),
+        explain_sizes(assumed, answer, _four_scores, torch.zeros(2, 5, 3, 256, 256)),  # FiveCrop
+    ):
+        result = require_tensor(call_on_copies(answer, model, stack), (2, 4))
+    compare(result, scores.softmax(2).mean(1), wrong, otherwise)
     require(
         len(calls) == 1, f"The values are right, but the model ran {len(calls)} times. Fold, and run it once."
     )
@@ -132,7 +170,11 @@ def remix(answer: Any) -> str:
         is_close(seen.sort().values, range(56)),
         "Patches were lost or repeated. Is the last, short group yielded?",
     )
-    require(all(len(labels) == 8 for _, labels in batches), "The batches should keep their original size.")
+    require(
+        all(len(labels) == 8 for _, labels in batches),
+        "The batches should keep their original size. The check's hold 8 patches, not 20 or 32 as in the "
+        "lesson, so take the size from a batch.",
+    )
     _, first_labels = batches[0]
     source_batches = (first_labels // 8).unique()
     require(

@@ -1,6 +1,10 @@
 import torch
 from torch.nn.functional import mse_loss
 
+from course_utils import KeypointLayout
+
+KAGGLE = KeypointLayout.preset("kaggle15")
+
 
 def mirrored(points, total):
     return points * torch.tensor([-1, 1]) + torch.tensor([total, 0])
@@ -42,6 +46,9 @@ ANSWERS = {
         lambda points, width: mirrored(points, width - 1),
         {
             "one pixel too far": mirrored,
+            "assumed that the image is 96 px wide": lambda points, width: mirrored(points, 95),
+            "assumed that the image is 160 px wide": lambda points, width: mirrored(points, 160),
+            "15 points": lambda points, width: mirrored(points.view(-1, 15, 2), width - 1).squeeze(0),
             "y as well": lambda points, width: width - 1 - points,
             "changed a tensor": mirrors_in_place,
             "not for a batch": mirrors_one_face,
@@ -57,6 +64,8 @@ ANSWERS = {
             "mouth_left_corner is paired with itself": partners(
                 lambda n: n if n[0] == "m" else other_side(n)
             ),
+            "assumed the lesson's 15 names": lambda names: list(KAGGLE.flip_index),
+            "passes three others": lambda names: [KAGGLE.names.index(other_side(name)) for name in names],
             "indices, not their names": lambda names: [other_side(name) for name in names],
         },
     ),
@@ -64,6 +73,12 @@ ANSWERS = {
         flipper(lambda points, order: mirrored(points, 11)[order]),
         {
             "y stayed behind": flipper(lambda p, order: torch.stack([11 - p[order, 0], p[:, 1]], 1)),
+            "assumed that the image is 96 px wide": flipper(lambda p, order: mirrored(p, 95)[order]),
+            "96 px wide, as in the lesson": flipper(lambda points, order: mirrored(points, 96)),
+            "assumed that the image is 160 px wide": flipper(lambda p, order: mirrored(p, 159)[order]),
+            "15 points": flipper(lambda points, order: mirrored(points.view(15, 2), 95)[order]),
+            "96 × 96 px": lambda image, row, order: (image[..., 95 - torch.arange(96)], row),
+            "check has 5 points": flipper(lambda points, order: points[list(KAGGLE.flip_index)]),
             "slice backwards": lambda image, row, order: (image[..., ::-1], row),
             "old names": flipper(lambda points, order: mirrored(points, 11)),
             "not mirrored": flipper(lambda points, order: points[order]),
@@ -78,6 +93,7 @@ ANSWERS = {
         {
             "loss is NaN": lambda p, t: ((p - t).square() * t.isfinite()).mean(),
             "gradient holds NaN": lambda p, t: (p - t).square().nanmean(),
+            "assumed the lesson's shape": lambda p, t: mse_loss(p.view(-1, 30), t.view(-1, 30)),
             "with zeros": lambda p, t: mse_loss(p, t.nan_to_num()),
             "all the coordinates": lambda p, t: ((p - t.nan_to_num()) * t.isfinite()).square().mean(),
             "should be 0": lambda p, t: mse_loss(p[t.isfinite()], t[t.isfinite()]),
@@ -89,6 +105,7 @@ ANSWERS = {
     "03-quarter-turn": (
         lambda points, width: mirrored(points, width - 1).flip(1),
         {
+            "assumed that the image is 96 px wide": lambda points, width: mirrored(points, 95).flip(1),
             "diagonal": lambda points, width: points.flip(1),
             "one pixel": lambda points, width: mirrored(points, width).flip(1),
             "clockwise": lambda points, width: mirrored(points.flip(1), width - 1),

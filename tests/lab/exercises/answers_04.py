@@ -44,6 +44,14 @@ def restarts(batches, group):
         yield from remixer()(held, group)
 
 
+def assumes_batches_of_32(batches, group):
+    remaining = iter(batches)
+    while held := list(itertools.islice(remaining, group)):
+        x, y = (torch.cat(part) for part in zip(*held, strict=True))
+        for chosen in torch.randperm(len(y)).split(32):
+            yield x[chosen], y[chosen]
+
+
 def cuts_with_torchvision(image, mask, size, count):
     return default_collate([v2.RandomCrop(size)(image, mask) for _ in range(count)])
 
@@ -58,6 +66,9 @@ ANSWERS = {
         cropper(anywhere),
         {
             "over the edge": overshoots,
+            "an image of 2048 px": cropper(lambda height, width, size: anywhere(2048, 2048, size)),
+            "patches of 256 px": lambda image, mask, size, count: cropper(anywhere)(image, mask, 256, count),
+            "or their count": lambda image, mask, size, count: cropper(anywhere)(image, mask, size, 20),
             "were not cut": cuts_with_torchvision,
             "different places": cropper(anywhere, same=False),
             "one place": cropper(lambda *_: (1, 1)),
@@ -69,6 +80,8 @@ ANSWERS = {
         lambda x, m, y: (torch.cat(x.unbind(1)), torch.cat(m.unbind(1)), y.repeat(3)),
         {
             "B times": lambda x, m, y: (x.flatten(0, 1), m.flatten(0, 1), y.repeat_interleave(len(y))),
+            "assumed the lesson's sizes": lambda x, m, y: (x.view(-1, 3, 256, 256), m.flatten(0, 1), y),
+            "3 patches for each": lambda x, m, y: (x.flatten(0, 1), m.flatten(0, 1), y.repeat_interleave(4)),
             "alternate": lambda x, m, y: (x.flatten(0, 1), m.flatten(0, 1), y.repeat(3)),
             "labels should have shape (6,)": lambda x, m, y: (x.flatten(0, 1), m.flatten(0, 1), y),
         },
@@ -81,6 +94,8 @@ ANSWERS = {
             "ran over the crops": lambda model, x: model(x.flatten(0, 1)).view(2, 3, -1).softmax(1).mean(1),
             "were mixed": lambda model, x: model(x.flatten(0, 1)).softmax(1).view(3, 2, -1).mean(0),
             "ran 2 times": lambda model, x: torch.stack([model(crops).softmax(1).mean(0) for crops in x]),
+            "assumed the lesson's sizes": lambda model, x: model(x.view(-1, 3, 256, 256)),
+            "3 crops for each": lambda model, x: model(x.flatten(0, 1)).softmax(1).view(-1, 5, 4).mean(1),
             "Fold first": lambda model, x: model(x),
         },
     ),
@@ -88,6 +103,7 @@ ANSWERS = {
         remixer(),
         {
             "never ends": restarts,
+            "not 20 or 32 as in the lesson": assumes_batches_of_32,
             "separately": remixer(labels_too=False),
             "short group": remixer(keep_last=False),
             "one image": lambda batches, group: batches,
