@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import metadata
 
+from .stopping import protect_kernel
+
 _REINSTALL = "Install the course again, with its `[course]` extra. In a clone, delete .venv and use run.py."
 _MATCH_TORCH = "torch and torchvision must come from one release. Reinstall both in one command."
 _WORKERS = (
@@ -127,6 +129,7 @@ def _two_workers() -> str:
         def __getitem__(self, index: int) -> torch.Tensor:
             return torch.full((256, 256), os.getpid())
 
+    protect_kernel()  # lesson 00 runs the doctor before `setup`
     loader = DataLoader(portable(ProcessIds()), num_workers=2, timeout=120, generator=torch.Generator())
     others = {int(batch.max()) for batch in loader} - {os.getpid()}
     if len(others) != 2:

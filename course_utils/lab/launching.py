@@ -1,5 +1,6 @@
 """Running a script as a two-process job on this machine."""
 
+import contextlib
 import os
 import socket
 import subprocess
@@ -82,7 +83,8 @@ def _environment() -> dict[str, str]:
 
 def _kill_with_children(job: subprocess.Popen[bytes]) -> None:
     for process in psutil.Process(job.pid).children(recursive=True):
-        process.kill()
+        with contextlib.suppress(psutil.NoSuchProcess):  # after a Stop, the launcher ends its ranks too
+            process.kill()
     job.kill()
     job.wait()
 

@@ -133,10 +133,13 @@ def test_an_error_in_a_worker_shows_the_learners_line(tmp_path):
 
 
 @posix_only
-@pytest.mark.parametrize("dies", ["between cells", "in the next cell"])
-def test_stop_while_a_worker_starts_harms_neither_the_kernel_nor_the_next_cell(dies, tmp_path):
+@pytest.mark.parametrize(
+    ("first", "dies"),
+    [("setup", "between cells"), ("setup", "in the next cell"), ("doctor", "between cells")],
+)
+def test_stop_while_a_worker_starts_harms_neither_the_kernel_nor_the_next_cell(first, dies, tmp_path):
     with kernel(tmp_path) as notebook:
-        notebook.run(f"{START}\nlab.setup()")
+        notebook.run(f"{START}\nlab.{first}()")
         notebook.start(SLOW_TO_START)
         wait_for(lambda: (tmp_path / "held").exists() and (tmp_path / "waiting").exists())
         notebook.stop()
