@@ -23,10 +23,12 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 DOCTOR = ["course_utils", "doctor"]
+# The lessons link to docs/, so JupyterLab serves the whole clone and opens in notebooks/.
+JUPYTERLAB = ["jupyterlab", "--notebook-dir=.", "--FileContentsManager.preferred_dir=notebooks"]
 PYTEST = ["pytest", "--numprocesses=2", "--dist=worksteal"]
 # Each command is a list of modules to run, with their arguments.
 COMMANDS = {
-    "lab": [DOCTOR, ["jupyterlab", "--notebook-dir=notebooks"]],
+    "lab": [DOCTOR, JUPYTERLAB],
     "progress": [["course_utils", "progress"]],
     "quick": [[*PYTEST, "-m", "not slow and not lessons"]],
     "test": [PYTEST],

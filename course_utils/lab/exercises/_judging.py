@@ -30,6 +30,19 @@ def explain_error(kinds: Any, words: str, mistake: str) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def explain_sizes(mistake: str, answer: Any, *lesson_arguments: Any) -> Iterator[None]:
+    """Turn an error into a `Mistake` if the answer raises none on arguments of the lesson's sizes."""
+    try:
+        yield
+    except (RuntimeError, IndexError, ValueError) as error:
+        try:
+            answer(*lesson_arguments)
+        except Exception:
+            raise error from None
+        raise Mistake(mistake) from error
+
+
 def is_close(a: Any, b: Any, tolerance: float = 1e-4) -> bool:
     """Whether two values have the same shape and numbers, on any device. NaN counts as equal to NaN."""
     a = torch.as_tensor(a).detach().cpu().double()

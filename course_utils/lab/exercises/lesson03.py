@@ -1,7 +1,5 @@
 """Checks for "Flipping keypoints"."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,10 +7,10 @@ from torch import Tensor
 
 from ...keypoints import KeypointLayout
 from ._judging import (
-    Mistake,
     call_on_copies,
     compare,
     explain_error,
+    explain_sizes,
     is_close,
     require,
     require_tensor,
@@ -22,19 +20,6 @@ from ._judging import (
 _ONE_OFF = "Every point is one pixel too far to the right. The last column is width - 1, not width."
 _LESSON_WIDTHS = (96, 160)  # the drawn faces and the portrait
 _LESSON_NAMES = KeypointLayout.preset("kaggle15").names
-
-
-@contextmanager
-def explain_sizes(mistake: str, answer: Any, *lesson_arguments: Any) -> Iterator[None]:
-    """Turn an error into a `Mistake` if the answer raises none on arguments of the lesson's sizes."""
-    try:
-        yield
-    except (RuntimeError, IndexError, ValueError) as error:
-        try:
-            answer(*lesson_arguments)
-        except Exception:
-            raise error from None
-        raise Mistake(mistake) from error
 
 
 def _require_own_width(before: Tensor, after: Tensor, width: int) -> None:

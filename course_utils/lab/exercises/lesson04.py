@@ -7,8 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._judging import call_on_copies, compare, explain_error, is_close, require, require_tensor, require_tuple
-from .lesson03 import explain_sizes
+from ._judging import (
+    call_on_copies,
+    compare,
+    explain_error,
+    explain_sizes,
+    is_close,
+    require,
+    require_tensor,
+    require_tuple,
+)
 
 
 def _cuts_right_shapes(answer: Any, side: int, size: int, count: int) -> bool:

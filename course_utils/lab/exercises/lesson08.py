@@ -1,7 +1,7 @@
 """Checks for "Augmentation on the GPU"."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from ._judging import (
     call_on_copies,
     compare,
     explain_error,
+    explain_sizes,
     is_close,
     require,
     require_tensor,
@@ -138,17 +139,14 @@ def crop(answer: Any) -> str:
 @contextmanager
 def _explain_assumed_sizes(run: Callable[[Tensor], Any], images: Tensor) -> Iterator[None]:
     """If the block fails on `images`, but `run` works on one of the lesson's batches, say so."""
-    try:
-        yield
-    except (RuntimeError, IndexError) as error:
+    with ExitStack() as stack:
         for shape in _LESSON_SHAPES:
-            with suppress(RuntimeError, IndexError):
-                run(torch.rand(shape))
-                raise Mistake(
-                    f"That works for the lesson's shape {shape}, but the check uses {tuple(images.shape)}. "
-                    "Take every size from images.shape."
-                ) from error
-        raise
+            mistake = (
+                f"That works for the lesson's shape {shape}, but the check uses {tuple(images.shape)}. "
+                "Take every size from images.shape."
+            )
+            stack.enter_context(explain_sizes(mistake, run, torch.zeros(shape)))
+        yield
 
 
 class _CallCounter(TorchFunctionMode):
