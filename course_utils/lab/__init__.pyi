@@ -2,6 +2,7 @@ from .checkup import doctor as doctor
 from .exercises import check as check
 from .launching import torchrun as torchrun
 from .material import data_file as data_file
+from .memory import graph_memory as graph_memory
 from .plots import diagrams as diagrams
 from .plots.charts import bars as bars
 from .plots.charts import curves as curves

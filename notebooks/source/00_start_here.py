@@ -31,7 +31,8 @@ ready = lab.doctor()
 #
 # A network that sees only a few pictures can memorise them, and then fail on new ones.
 # [Augmentation](../docs/glossary.md#augmentation) changes each training picture at random every time it is
-# used, in a way that keeps its label true. A mirrored or cropped cat is still a cat.
+# used, in a way that keeps its label true. A mirrored or cropped cat is still a cat. Below, `v2` holds
+# torchvision's ready-made changes, called *transforms*, and `Compose` applies several in turn.
 #
 # > **Change this.** Drag the slider and let go, and the figure is drawn again. Every lesson has one such
 # > cell. How small can the crops get before some no longer show a cat? Then the augmentation is too strong.
@@ -74,7 +75,7 @@ def accuracy_with(transform):
         changed = [transform(piece) for piece in pieces[:8]]
         batches.append((torch.stack(changed), labels[:8]))
 
-    network = nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 4))
+    network = nn.Sequential(nn.Flatten(), nn.Linear(pieces[0].numel(), 4))
     network = lab.fit(network, batches, nn.CrossEntropyLoss(), steps=100)
 
     is_right = network(pieces[8:]).argmax(dim=1) == labels[8:]
@@ -83,9 +84,12 @@ def accuracy_with(transform):
 
 # %% [markdown]
 # Training is random, so we repeat it with three *seeds*, which are starting points for the random numbers.
+# `Identity` is the transform that changes nothing.
 
 # %%
-crop_and_flip = v2.Compose([v2.RandomResizedCrop(32, scale=(0.3, 1)), v2.RandomHorizontalFlip()])
+crop_and_flip = v2.Compose(
+    [v2.RandomResizedCrop(pieces.shape[-1], scale=(0.3, 1)), v2.RandomHorizontalFlip()]
+)
 
 results = {"no augmentation": [], "crop and flip": []}
 for seed in lab.progress(range(3), "training"):
@@ -95,7 +99,9 @@ for seed in lab.progress(range(3), "training"):
 
 # ALT: Test accuracy for three seeds. All three runs with crop and flip are clearly above all three runs
 #   without augmentation.
-lab.spread({"one training": results}, "The same 8 training pieces", "test pieces classified correctly (%)")
+lab.spread(
+    {"each dot is one seed": results}, "The same 8 training pieces", "test pieces classified correctly (%)"
+)
 
 # %% tags=["test", "needs-training"]
 assert min(results["crop and flip"]) > max(results["no augmentation"]) + 3
@@ -170,8 +176,9 @@ if lab.check("00-channels-last", channels_last):
 
 # %% [markdown]
 # A check answers `✓` for solved, `✗` with the mistake it found, or `○` for not yet tried. You can skip an
-# exercise and come back to it. If the hints are not enough, look for a `solutions` folder beside this
-# notebook. In a class, your instructor may hand it out later.
+# exercise and come back to it. One that is headed *Stretch* is harder, and optional. If the hints are not
+# enough, look for a `solutions` folder beside this notebook. In a class, your instructor may hand it out
+# later.
 #
 # ## If a notebook stops
 #

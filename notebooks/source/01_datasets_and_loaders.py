@@ -15,7 +15,6 @@
 
 # %%
 import copy
-import weakref
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -90,7 +89,8 @@ lab.diagrams.stages(
 )
 
 # %% [markdown]
-# Only the third box is yours so far. The best way to understand the other three is to write them once.
+# Here all four run in the main process, which is your notebook itself. Only the third box is yours so far.
+# The best way to understand the other three is to write them once.
 #
 # ### Exercise 1 · Write a loader
 #
@@ -247,7 +247,7 @@ valid_y = labels[17:]
 
 def make_model():
     return nn.Sequential(
-        nn.AvgPool2d(4),  # from 96 to 24 pixels, for speed
+        nn.AdaptiveAvgPool2d(24),  # shrinks to 24 pixels, for speed
         nn.Conv2d(3, 8, kernel_size=3, padding=1),
         nn.BatchNorm2d(8),
         nn.ReLU(),
@@ -318,7 +318,7 @@ assert STEPS[np.mean([validation for _, validation in runs], axis=0).argmin()] i
 # %%
 augment = v2.Compose([v2.RandomResizedCrop(96, scale=(0.3, 1)), v2.RandomHorizontalFlip()])
 
-train, valid = random_split(Tiles(images, labels, transform=augment), [17, 33])
+train, valid = random_split(Tiles(images, labels, transform=augment), [17, len(images) - 17])
 valid.transform = None
 
 # %% [markdown]
@@ -432,30 +432,8 @@ assert [size for size in sizes if abs(reported[size - 1] - true_loss) < 1e-4] ==
 #
 # The same loop often has a memory problem too. Outside `torch.no_grad()`, a loss tensor refers to the
 # [graph](https://docs.pytorch.org/docs/stable/notes/autograd.html) of operations that made it, and the graph
-# keeps the tensors that `backward` would need. To measure those, we ask PyTorch to put each one into a
-# `Saved` object. A `WeakSet` lists the objects that still exist, without keeping them alive itself.
-
-# %%
-still_alive = weakref.WeakSet()
-
-
-class Saved:
-    def __init__(self, tensor):
-        self.tensor = tensor.detach()
-        still_alive.add(self)
-
-    def unpack(self):
-        return self.tensor
-
-
-def megabytes_alive():
-    # Tensors that start at the same address share their memory, so they count once.
-    bytes_at = {saved.tensor.data_ptr(): saved.tensor.nbytes for saved in still_alive}
-    return sum(bytes_at.values()) / 1e6
-
-
-# %% [markdown]
-# Now we add up the losses in two ways: as tensors, and as the plain numbers that `.item()` gives.
+# keeps the tensors that `backward` would need. `lab.graph_memory` measures how many megabytes of them exist.
+# We add up the losses in two ways: as tensors, and as the plain numbers that `.item()` gives.
 
 
 # %%
@@ -463,11 +441,11 @@ def memory_after_each_batch(use_item):
     network = make_model()
     total = 0
     megabytes = []
-    with torch.autograd.graph.saved_tensors_hooks(Saved, Saved.unpack):
+    with lab.graph_memory() as megabytes_kept:
         for x, y in DataLoader(noisy_set, batch_size=3):
             loss = cross_entropy(network(x), y)
             total += loss.item() if use_item else loss
-            megabytes.append(megabytes_alive())
+            megabytes.append(megabytes_kept())
     return megabytes
 
 
@@ -486,7 +464,9 @@ lab.curves(
 # %% tags=["test"]
 assert list(growing) == sorted(set(growing)) and set(flat) == {growing[0]}
 assert np.allclose(np.diff(growing), growing[1] - growing[0])
-assert not still_alive
+with torch.random.fork_rng(), lab.graph_memory() as _kept, torch.no_grad():
+    _loss = cross_entropy(make_model()(valid_x), valid_y)
+assert _kept() == 0
 
 # %% [markdown]
 # A total of tensors keeps the graph of every batch, so the memory grows until the loop ends or a large model
@@ -535,7 +515,8 @@ lab.check("01-epoch-loss", epoch_loss)
 # To load a model, you build a new network and copy the saved values, its `state_dict`, into it.
 #
 # > **Predict.** We measure the original and the loaded model ten times each, with no augmentation and all
-# > samples in one batch. Will the twenty losses be equal?
+# > samples in one batch. Which of the two gives the same loss every time: the original, the loaded one, both
+# > or neither?
 
 # %%
 loaded = make_model()
@@ -607,7 +588,11 @@ def draw(batch_size=8):
         "evaluation mode": ten_losses(copy.deepcopy(model).eval(), batch_size),
         "training mode": ten_losses(copy.deepcopy(model).train(), batch_size),
     }
-    lab.spread({"one measurement": losses}, f"Ten measurements at batch size {batch_size}", "validation loss")
+    lab.spread(
+        {"each dot is one measurement": losses},
+        f"Ten measurements at batch size {batch_size}",
+        "validation loss",
+    )
 
 
 # ALT: Ten measurements of the validation loss in each mode. In evaluation mode all ten have the same value.

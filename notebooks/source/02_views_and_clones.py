@@ -53,8 +53,8 @@ class Erasing(Dataset):
 
 
 # %% [markdown]
-# > **Predict.** We run twelve epochs and look at the cat. How many black squares does it have in the last
-# > one?
+# > **Predict.** We run twelve epochs and look at the cat. What will be wrong with it in the last one, and
+# > which line of `__getitem__` is responsible?
 
 # %%
 loader = DataLoader(Erasing(load_photos()), batch_size=4)
@@ -126,6 +126,9 @@ print(array)
 # | `from_numpy`, `numpy` | always shares memory |
 # | `to`, `float`, `double`, `cpu`, `contiguous`, `reshape`, `as_tensor` | **a copy only if needed** |
 # | a list or a boolean tensor as the index, arithmetic, `flip`, `torch.tensor`, `clone` | always a copy |
+#
+# The table is about *reading*. On the left of `=` or `+=`, every kind of index writes into the tensor itself,
+# so `image[mask] = 0` changes `image`.
 #
 # The third row is the dangerous one, because the result depends on the data. A conversion copies only if the
 # dtype or device is different. `contiguous` and `reshape` never copy a tensor that is already *contiguous*,
@@ -256,10 +259,9 @@ assert all(6.25 < area[0] < 10 for area in areas.values()) and np.ptp(areas["fre
 # only once before the copy is thrown away. The bug is there all the time. It shows when you debug without
 # workers, or when someone turns on `persistent_workers` for speed.
 #
-# Even fresh workers do not always hide it. Suppose that a script, without `cu.portable`, keeps its data in a
-# *tensor*. Where a worker starts as a new program, PyTorch does not copy that tensor. It moves it to
-# [shared memory](../docs/glossary.md#shared-memory), which all the processes use together, so a worker's
-# writes reach the original.
+# Do not rely on fresh workers. In a script on Windows or macOS, they do not get a copy of a dataset's
+# *tensors*. PyTorch puts those in [shared memory](../docs/glossary.md#shared-memory), which lesson 05
+# explains, and there a worker's writes reach the original.
 
 # %% [markdown]
 # ### Exercise 2 · Erase without damage
@@ -500,7 +502,7 @@ lab.check("02-detector", reading_changes)
 # ## Key points
 #
 # - Indexing with integers and slices, `from_numpy`, and a `.to()` with nothing to do all share memory.
-# - A write through a view in `__getitem__` changes the stored data. Fresh workers only hide that.
+# - A write through a view in `__getitem__` changes the stored data. Fresh workers can hide that.
 # - Tuple swaps and `random.shuffle` lose rows of a tensor. Clone a row first, or index with a list.
 # - Select with views first, and then copy once, just before the first write.
 

@@ -61,8 +61,9 @@ lab.show(images[3:9], "Faces and their labels: all 15 points, or only four", col
 # %% [markdown]
 # ## Part one: the pixels
 #
-# To see more detail, we switch to a photograph that is 160 pixels wide. Its 15 keypoints are model-labelled.
-# Flipping the pixels takes one call, which reverses the last dimension.
+# To see more detail, we switch to a photograph that is 160 pixels wide. Its 15 keypoints are model-labelled:
+# an AI model placed them, so they may be a little off. Flipping the pixels takes one call, which reverses the
+# last dimension.
 
 # %%
 face, marks = lab.portrait()
@@ -111,7 +112,8 @@ lab.show(
 # notice in a plot of a whole face.
 #
 # `W - x` is right for coordinates that are measured from the *edge* of the image, and run from 0 to `W`.
-# Bounding boxes usually are. Always find out which of the two kinds your labels use.
+# Bounding boxes, the rectangles drawn round objects, usually are. Always find out which of the two kinds your
+# labels use.
 
 # %% [markdown]
 # ### Exercise 1 · Mirror the coordinates
@@ -195,12 +197,12 @@ assert marks[0, 0] > marks[1, 0] and moved_marks[0, 0] < moved_marks[1, 0]
 assert sum("left" in each or "right" in each for each in NAMES) == 12
 
 # %% [markdown]
-# ## Part three: the names
-#
 # Every point is on a feature, and with dots of one colour this picture would look perfect. But twelve of the
 # 15 points have the wrong name. The network cannot know that a picture was flipped. It sees an ordinary
 # face, and in an ordinary face the left eye is on the right of the picture. With this flip, half of our
 # samples tell it the opposite.
+#
+# ## Part three: the names
 #
 # The mirror image of a left eye *is* a right eye. So each point must also change places in the row with its
 # partner on the other side. We call this step the **swap**. One list of indices can describe it.
@@ -333,6 +335,19 @@ def flip_with_torchvision(image, keypoints, order, p=0.5):
     keypoints = v2.functional.horizontal_flip(keypoints)
     swapped = keypoints[order]  # indexing returns a plain tensor, so we wrap it again
     return image, tv_tensors.wrap(swapped, like=keypoints)
+
+
+# %% [markdown]
+# We count again. The list of partners comes from the library here, and is the one that exercise 2 asks for.
+
+# %%
+partners = list(cu.KeypointLayout(NAMES).flip_index)
+still_wrong = 0
+for _ in range(200):
+    new_face, new_keypoints = flip_with_torchvision(face, keypoints, partners)
+    if torch.equal(new_face, face) != torch.equal(new_keypoints, keypoints):
+        still_wrong += 1
+print(f"image and points disagree in {still_wrong} of 200 samples")
 
 
 # %% tags=["test"]
@@ -527,7 +542,9 @@ for name in nets:
 
 # ALT: The test error of three seeds for each kind of training. The correct flip has the lowest error, no
 #   flip is a little higher, and the flip without the swap is more than twice as high as no flip.
-lab.spread({"one seed": errors}, "Error on faces that the network has not seen", "mean distance (px)")
+lab.spread(
+    {"each dot is one seed": errors}, "Error on faces that the network has not seen", "mean distance (px)"
+)
 
 # %% tags=["test", "needs-training"]
 assert min(errors["flip without the swap"]) > 2 * max(errors["no flip"])
@@ -544,13 +561,13 @@ assert max(errors["correct flip"]) < min(errors["no flip"])
 guesses_with_swap = nets["correct flip"][0](test_images)
 guesses_without_swap = nets["flip without the swap"][0](test_images)
 
-# ALT: Predictions for four test faces. After training with the correct flip, the points lie near their
+# ALT: Predictions for three test faces. After training with the correct flip, the points lie near their
 #   features. Without the swap, the left and right points of some faces gather near the middle line.
 lab.show(
-    [*test_images[:4], *test_images[:4]],
+    [*test_images[:3], *test_images[:3]],
     "What the networks predict",
     rows=["correct flip", "without the swap"],
-    points=[*guesses_with_swap[:4], *guesses_without_swap[:4]],
+    points=[*guesses_with_swap[:3], *guesses_without_swap[:3]],
     predicted=True,
 )
 
@@ -693,10 +710,10 @@ for name, flip_layout in {"without the swap": no_pairs, "with the swap": layout}
     print(f"{name}: the left eye is on the right in {share_on_the_right(augmented, 0, 1):.0%}")
 
 # %% [markdown]
-# Check your file too, before any augmentation. Put the path of a CSV or COCO file of keypoints in `MY_FILE`,
-# in quotes. Until you do, the cell reads a small example. Check that the right names are paired. For upright
-# faces, each share should be near 0% or 100%. If your points are only numbered, pass a `layout=` to the
-# reader.
+# Check your file too, before any augmentation. Put the path of a file of keypoints, as CSV or in the JSON
+# format of the COCO dataset, in `MY_FILE`, in quotes. Until you do, the cell reads a small example. Check
+# that the right names are paired. For upright faces, each share should be near 0% or 100%. If your points are
+# only numbered, pass a `layout=` to the reader.
 
 # %%
 MY_FILE = None
@@ -742,7 +759,7 @@ if KAGGLE_FILE:
         real_errors[name] = [
             mean_distance(net, real_images[test_rows], real_points[test_rows]) for net in trained
         ]
-    lab.spread({"one seed": real_errors}, "Error on real faces", "mean distance (px)")
+    lab.spread({"each dot is one seed": real_errors}, "Error on real faces", "mean distance (px)")
 
 # %% [markdown]
 # ## Your progress

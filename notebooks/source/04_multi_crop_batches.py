@@ -372,7 +372,8 @@ print("photographs, patches, channels, height, width:", tuple(pool.shape))
 batch_norm = nn.BatchNorm2d(3, affine=False)  # no learnt scale or shift
 
 originals = pool[:, :16]
-mixed = batch_norm(originals.flatten(0, 1)).unflatten(0, originals.shape[:2])
+mixed = batch_norm(originals.flatten(0, 1))
+mixed = mixed.unflatten(0, originals.shape[:2])  # undoes the folding
 separate = torch.stack([batch_norm(one_photograph) for one_photograph in originals])
 
 
@@ -400,7 +401,8 @@ assert _colours[0].argmax() == 0 and _colours.mean(1).argmin() == 1 and _colours
 
 # %% [markdown]
 # In the mixed batch, the retina is still red, the sky is dark and the tissue is pale. In a batch of its own,
-# each photograph averages to the same grey, because its colour *is* the mean that the layer removes.
+# each photograph averages to the same grey, because its overall colour *is* the mean that the layer removes.
+# Only the differences within it remain, and the coffee has many.
 #
 # For testing, you call `model.eval()`. In this [evaluation mode](../docs/glossary.md#evaluation-mode), the
 # layer uses the averages that it collected over many training batches. So a network that has learnt from the
@@ -444,7 +446,7 @@ train_patches, test_patches = small_pool.chunk(2, dim=1)
 
 # %%
 def make_batch(reads):
-    count = 32 // reads
+    count = max(32 // reads, 1)  # a batch has 32 patches if `reads` divides 32
     patches = []
     labels = []
     for photograph in torch.randint(4, (reads,)).tolist():
@@ -610,7 +612,9 @@ for seed in lab.progress(range(3), "training"):
 results = {f"crops: {count}": runs for count, runs in by_count.items()}
 # ALT: Test accuracy for three seeds, with 1, 5 and 25 crops of each image. The accuracy rises with the number
 #   of crops, and the step from 1 to 5 is the larger one.
-lab.spread({"one seed": results}, "Averaging over the crops of each test image", "test accuracy (%)")
+lab.spread(
+    {"each dot is one seed": results}, "Averaging over the crops of each test image", "test accuracy (%)"
+)
 
 # %% tags=["test", "needs-training"]
 assert all(_one < _many for _one, _many in zip(by_count[1], by_count[25], strict=True))

@@ -768,7 +768,7 @@ def watch_memory(names):
 
 
 # %% [markdown]
-# We store 300,000 names in two ways: as a list, and in `cu.InMemoryDataset`, which packs them into arrays.
+# We store 300,000 names in two ways: as a list, and in a `cu.InMemoryDataset`.
 #
 # > **Predict.** The worker only reads. What does its memory do in each case?
 
@@ -793,7 +793,8 @@ else:
 # Under `fork`, the line of the list climbs like a memory leak. Every Python object holds a *reference count*,
 # the number of places that use it, and Python updates that count whenever it reads the object. So reading a
 # string writes to its page, and the page is copied. With millions of records and many workers, this can fill
-# the machine. An array is one object however long it is, so reading it copies almost nothing.
+# the machine. `cu.InMemoryDataset` packs the names into arrays. An array is one object however long it is, so
+# reading it copies almost nothing.
 #
 # Under the other two start methods both lines are flat, but only because the worker received its full copy of
 # the list at the start.

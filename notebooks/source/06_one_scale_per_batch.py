@@ -54,24 +54,24 @@ class RandomScale(Dataset):
         return resize(images[index], round(128 * scale))
 
 
+# %% [markdown]
+# > **Predict.** The loader chooses indices, reads the samples, and collates them into a batch. Which of these
+# > three steps raises the error?
+
 # %%
 dataset = RandomScale()
+try:
+    next(iter(DataLoader(dataset, batch_size=6)))
+except RuntimeError as error:
+    print(error)
+
+# %%
 panels = {}
 for index in range(6):
     sample = dataset[index]
     panels[f"{index}: {sample.shape[-1]} px"] = sample
 # ALT: Six pieces of photographs, each resized to a different size, with its side in pixels above it.
 lab.show(panels, "Six samples", same_scale=True)
-
-# %% [markdown]
-# > **Predict.** The loader chooses indices, reads the samples, and collates them into a batch. Which of these
-# > three steps raises the error?
-
-# %%
-try:
-    next(iter(DataLoader(dataset, batch_size=6)))
-except RuntimeError as error:
-    print(error)
 
 # %% [markdown]
 # It is the last one. The [collate function](../docs/glossary.md#collate-function) stacks the samples into one
@@ -373,7 +373,8 @@ lab.bars(lab.timings(jobs, rounds=5), "One epoch of 128 images, with two workers
 #   `self.batch_size`. If `self.drop_last` is true, it leaves out a last batch that is too short.
 # - It yields each batch as a list of `(index, scale)` pairs with one scale, a Python float that is uniform
 #   between `self.low` and `self.high`.
-# - Each epoch gets new scales, and the same `seed` repeats the whole run.
+# - Each epoch gets new scales, and the same `seed` repeats the whole run. So draw from the stored generator:
+#   `torch.rand((), generator=self.generator)` gives a number from 0 to 1.
 # - `__len__` returns the number of batches in an epoch. Learning-rate schedules rely on it.
 #
 # The check uses other lengths, batch sizes and scales than the draft. Its sampler is a plain list or range.
@@ -470,9 +471,9 @@ def first_images(loader):
 
 
 # %% [markdown]
-# It has one more feature. It computes its scales, and the order of the `RandomSampler`, from the seed and the
-# number of the epoch. It counts the epochs itself, but with `set_epoch` you can return to any of them. Lesson
-# 10 needs that to resume a run.
+# It has one more feature. It computes its scales, and the order of the `RandomSampler` (the sampler behind
+# `shuffle=True`), from the seed and the number of the epoch. It counts the epochs itself, but with
+# `set_epoch` you can return to any of them. Lesson 10 needs that to resume a run.
 
 # %%
 epoch_0 = first_images(loader)
@@ -544,7 +545,7 @@ def megabytes_kept(forward, batch):
     def when_stored(tensor):
         storage = tensor.untyped_storage()
         sizes[storage.data_ptr()] = storage.nbytes()
-        return tensor.detach()
+        return tensor.detach()  # PyTorch stores what we return; detached, it holds no graph of its own
 
     def when_needed(tensor):
         return tensor
@@ -635,8 +636,9 @@ def megabytes_with_checkpoints(batch):
 print(f"memory kept: {megabytes_with_checkpoints(batch):.1f} MB with checkpoints")
 
 # %% [markdown]
-# That is also about half, and longer blocks would save a larger share. The cost is time, because every block
-# runs forward twice. We time a forward and backward pass, and compare the gradients.
+# That is also about half. The length of the blocks matters: with very short ones there are many inputs to
+# keep, and a very long one is itself most of the network. The cost is time, because every block runs forward
+# twice. We time a forward and backward pass, and compare the gradients.
 
 
 # %%

@@ -216,10 +216,17 @@ def as_flow(disparity):
     return torch.cat([-disparity, torch.zeros_like(disparity)])
 
 
+# %%
+warped = warp(right, as_flow(disparity)).nan_to_num() / 255
+# ALT: The left view, the right view, and the right view after warping, which looks like the left view with
+#   small black holes.
+lab.show({"left": left, "right": right, "right, warped": warped}, "Warping; black is unknown")
+
 # %% [markdown]
-# The **mismatch** of a pixel is the difference between the first picture and the warped second one, in grey
-# levels from 0 to 255. We call a pixel *bad* if its mismatch is over 20. Each panel's heading gives the
-# median mismatch and the share of bad pixels.
+# The warped right view looks like the left one, but a number is easier to compare. The **mismatch** of a
+# pixel is the difference between the first picture and the warped second one, in brightness from 0 to 255. We
+# call a pixel *bad* if its mismatch is over 20. Each panel's heading gives the median mismatch and the share
+# of bad pixels.
 
 
 # %%
@@ -237,7 +244,7 @@ def verdict(error):
 
 def report(title, errors):
     panels = {f"{name}\n{verdict(error)}": error for name, error in errors.items()}
-    lab.show(panels, title, scale=("mismatch (grey levels)", 0, 60))
+    lab.show(panels, title, scale=("mismatch (brightness)", 0, 60))
 
 
 # %%
@@ -245,7 +252,7 @@ unwarped = mismatch(left, right, as_flow(0 * disparity))
 original = mismatch(left, right, as_flow(disparity))
 # ALT: Two maps of the mismatch. With a disparity of zero, the whole motorcycle is bright. With the measured
 #   one the map is dark, apart from thin fringes and a grey wedge at the left edge.
-report("The right view, warped onto the left", {"a disparity of 0": unwarped, "the measured one": original})
+report("The mismatch after warping", {"a disparity of 0": unwarped, "the measured one": original})
 
 # %% tags=["test"]
 assert original.nanmedian() < 4 < 10 < unwarped.nanmedian()
@@ -293,7 +300,8 @@ lab.explore(draw, factor=(0.0, 1.2, 0.02))
 # must be scaled too. Use the true ratio of the widths, here 370 / 741, because sizes get rounded.
 
 # %%
-rescaled = mismatch(small_left, small_right, as_flow(small_disparity * 370 / 741))
+width_ratio = small_left.shape[-1] / left.shape[-1]
+rescaled = mismatch(small_left, small_right, as_flow(small_disparity * width_ratio))
 print("resized and scaled:", verdict(rescaled))
 
 # %% tags=["test"]
@@ -407,7 +415,8 @@ report("Flipping a stereo pair", {"attempt A": attempt_a, "attempt B": attempt_b
 #
 # 1. Move each value `d` from column `x` to column `x - d`, where the right camera sees that point.
 # 2. Where several values land in one column, keep the largest, because the nearest surface hides the others.
-#    `scatter_reduce` with `"amax"` does steps 1 and 2.
+#    `scatter_reduce` with `"amax"` does steps 1 and 2: for each column `x`, it writes `values[x]` to column
+#    `targets[x]`, unless a larger value is there.
 # 3. Where no value lands, the disparity is unknown.
 
 
@@ -514,7 +523,7 @@ out = pipeline(stereo)
 augmented = mismatch(out["left"], out["right"], as_flow(out["disparity"]))
 panels = {"left": out["left"], "right": out["right"], verdict(augmented): augmented}
 # ALT: A mirrored crop of both views of the motorcycle, and a mismatch map that is dark wherever it is known.
-lab.show(panels, "Cropped, resized, flipped and recoloured", scale=("mismatch (grey levels)", 0, 60))
+lab.show(panels, "Cropped, resized, flipped and recoloured", scale=("mismatch (brightness)", 0, 60))
 
 # %% tags=["test"]
 assert augmented.nanmedian() < 6
@@ -577,7 +586,8 @@ padding_pipeline = T.Compose(
 moved = padding_pipeline(typed_scene, generator=torch.Generator().manual_seed(0))
 
 # %% [markdown]
-# Both warp tests still pass. The bright bands beside the shapes are occlusions again.
+# We run the warp test for the disparity and for the flow. Most pixels should pass. Expect bright bands beside
+# the shapes, which are occlusions again, and at the border, where a vector ends in the black padding.
 
 # %%
 stereo_error = mismatch(moved["left"], moved["right"], as_flow(moved["disparity"]))

@@ -8,12 +8,13 @@
 # After this lesson you can:
 #
 # - write a training loop that loads in workers and augments on the device;
-# - give every sample of a batch its own random draw, and test that it got one;
-# - say when a shared draw costs accuracy, and why;
+# - write random transforms for whole batches, and test them;
+# - say when moving an augmentation costs accuracy, and why;
 # - measure each choice in that loop without fooling yourself.
 #
-# The **device** is where the network runs: your GPU if you have one, and otherwise the CPU. The outputs
-# stored in the solved notebook come from a CPU. Where a GPU behaves differently, the text says so.
+# The **device** is where the network runs: your GPU if you have one, and otherwise the CPU. We ran the
+# solved notebook on two CPU cores, so none of its figures comes from a GPU. Where a GPU behaves differently,
+# the text says so.
 
 # %%
 import statistics
@@ -553,7 +554,8 @@ with_batch_norm = experiment(batch_norm=True)
 # %% [markdown]
 # We blamed BatchNorm, and that can be tested too: we repeat the experiment with a network that has none.
 #
-# > **Predict.** For each network, is one draw a batch closer to no augmentation or to a draw for each sample?
+# > **Predict.** Without BatchNorm, is one draw a batch closer to no augmentation or to a draw for each
+# > sample?
 
 # %%
 without_batch_norm = experiment(batch_norm=False)
@@ -581,7 +583,7 @@ assert abs(_own - _shared) < 5, without_batch_norm
 #
 # A GPU works from a queue. A call such as `a @ b` returns as soon as the job is *queued*, and Python goes
 # on. To **synchronise** is to wait until the queue is empty. A CPU has no such queue, so there we imitate one
-# with a background thread. The stored figure shows that imitation.
+# with a background thread. The figure's title says which of the two you see.
 
 # %%
 side = 1024 if device.type == "cpu" else 4096
@@ -592,7 +594,8 @@ imitated_queue = ThreadPoolExecutor(max_workers=1)
 def queue_a_product():
     """Start a matrix product, and return a function that waits for it."""
     if device.type == "cpu":
-        return imitated_queue.submit(torch.mm, matrix, matrix).result
+        job = imitated_queue.submit(torch.mm, matrix, matrix)  # runs in the background
+        return job.result  # the method itself: calling it waits for the job
     torch.mm(matrix, matrix)
     return torch.accelerator.synchronize
 
@@ -635,10 +638,10 @@ for name, source in sources.items():
 lab.bars(lab.timings(copies), f"Copying a batch to this {device.type} device", "milliseconds")
 
 # %% [markdown]
-# `uint8` is a quarter of the bytes, which is why we convert to floats only after the copy. The stored figure
-# is from a CPU, where this is a copy within memory, like the one from a worker to the main process. With a
-# CUDA GPU you get two more bars, for pinned memory. We have not measured those. Expect them to be shorter,
-# since the driver must first copy an ordinary tensor into a pinned buffer of its own.
+# `uint8` is a quarter of the bytes, which is why we convert to floats only after the copy. On a CPU,
+# as in the solved notebook, this is a copy within memory, like the one from a worker to the main process.
+# With a CUDA GPU you get two more bars, for pinned memory. We have not measured those. Expect them to be
+# shorter, since the driver must first copy an ordinary tensor into a pinned buffer of its own.
 #
 # **The whole loop.** What counts in the end is the time of an epoch. Every set-up below gives each sample its
 # own draw, and all that augment on the device use the same one.
@@ -667,7 +670,7 @@ with torch.random.fork_rng():
     assert count_distinct(kornia_augment) == count_distinct(per_sample) == 32
 
 # %% [markdown]
-# Bars whose dots overlap are a tie. The stored figure is from two CPU cores. There the "device" shares its
+# Bars whose dots overlap are a tie. On a CPU, as in the solved notebook, the "device" shares its
 # cores with the workers, so moving the augmentation frees nothing, and any gain comes from making one call
 # in place of 64. On a GPU, expect the v2 loop on the device to do badly, because it starts thousands of tiny
 # operations. We have not measured this loop on a GPU, so believe your own figure.

@@ -12,7 +12,8 @@
 # - write a fused kernel with numba, and explain why it is fast;
 # - choose between caching, fusing, more workers and a specialised loader.
 #
-# The stored outputs come from two CPU cores and no GPU. Your times will differ, so trust your own figures.
+# We ran the solved notebook on two CPU cores, with no GPU, and the text describes what we saw there. Your
+# times will differ, so trust your own figures.
 
 # %%
 import tempfile
@@ -117,7 +118,7 @@ shares = {name: 100 * np.array(times[name]) / totals for name in stages}
 lab.bars(shares, "The stages of one batch", "% of the time")
 
 # %% [markdown]
-# In the stored figure, decoding takes most of the time. An augmentation that took no time at all would
+# On our machine, decoding takes most of the time. An augmentation that took no time at all would
 # remove only its own bar. The copy is free there, because without a GPU there is nowhere to copy to.
 #
 # With [workers](../docs/glossary.md#worker), the times do not simply add up. Workers make new batches while
@@ -246,7 +247,16 @@ def draw_parameters(images):
 # %% [markdown]
 # A slice would cut every image at the same place.
 # [`gather`](https://docs.pytorch.org/docs/stable/generated/torch.gather.html) accepts different indices for
-# each image. We use it to pick the rows, and then the columns. For a flip, we list the columns backwards.
+# each image. Along dimension 1 of a table, it sets `result[i, j] = table[i, index[i, j]]`:
+
+# %%
+table = torch.tensor([[10, 11, 12, 13], [20, 21, 22, 23]])
+index = torch.tensor([[0, 1], [3, 2]])  # the first row's start, and the second row's end backwards
+print(table.gather(1, index))
+
+# %% [markdown]
+# We use it to pick each image's rows, and then its columns, which a flip lists backwards. `gather` needs an
+# index for every value of the result. `expand` repeats ours over the other dimensions, without copying.
 
 
 # %%
@@ -328,7 +338,7 @@ ways["TorchScript"] = partial(with_new_draws, scripted)
 #
 # Vectorising and TorchScript reduce the time spent in Python. There is a second cost. Inside a
 # `TorchFunctionMode`, every call to torch goes through one method of ours, so we can record the memory that
-# each operation writes.
+# each operation writes. Our method runs the function that was called, and notes the size of a large result.
 #
 # > **Predict.** The result of `vectorised` takes 13 MB. How many megabytes does the function write in all?
 
@@ -436,8 +446,8 @@ if "torch.compile" in ways:
 # ## A kernel of your own
 #
 # [numba](https://numba.readthedocs.io/en/stable/user/5minguide.html) compiles Python loops over NumPy arrays
-# into machine code, so you can write the kernel yourself. The FFCV data loader builds its augmentations this
-# way.
+# into machine code, so you can write the kernel yourself. FFCV, a library that replaces the whole DataLoader
+# for speed, builds its augmentations this way.
 #
 # We begin with brightness and normalisation. A `uint8` pixel has only 256 possible values, so we compute the
 # result for each value in advance. The kernel then only reads this **lookup table**.
@@ -620,9 +630,10 @@ for _place in {"cpu", device.type}:
 # the loop uses well. The fused ways are several times as fast. Where the dots of two bars overlap, the figure
 # does not show which is faster.
 #
-# The stored figure has no GPU bars, and its order need not hold on a GPU. There each operation has a fixed
-# cost to launch, which the loop pays for every image. Preparing the launches also limits `course_utils`: on
-# an NVIDIA H200 it [lost two of seven workloads](../docs/performance.md#on-a-gpu) to other libraries.
+# We have not run this race on a GPU, and the CPU's order need not hold there. On a GPU each operation has a
+# fixed cost to launch, which the loop pays for every image. Preparing the launches also limits
+# `course_utils`: on an NVIDIA H200 it was slower than another library in [two of seven
+# tests](../docs/performance.md#on-a-gpu).
 #
 # | Way | It accepts | It costs | It saves |
 # |---|---|---|---|
@@ -648,7 +659,7 @@ lab.show(varied, "One call of RandAugment on sixteen copies of a cat")
 assert len(varied.flatten(1).unique(dim=0)) >= 12
 
 # %% [markdown]
-# We race it by the same rules. The stored figure again shows only the CPU. kornia is left out because it
+# We race it by the same rules. Again, we have measured only the CPU. kornia is left out because it
 # chooses its operations once for the whole batch (lesson 08), which is a different job.
 
 # %%
@@ -769,7 +780,7 @@ lines = {
 lab.curves(lines, "More workers (one run of 12 batches each)", "workers", "milliseconds", x=list(profiles))
 
 # %% [markdown]
-# The formula assumed that **each worker has a core to itself**. The stored figure comes from two cores, and
+# The formula assumed that **each worker has a core to itself**. Our machine has two cores, and
 # the training loop needs one of them too. When processes share a core, each worker takes longer to make its
 # batch, so `making` grows and the gain stops. With enough idle cores, your measured line should stay near
 # the prediction.

@@ -92,7 +92,7 @@ dist.destroy_process_group()
 # `lab.torchrun` saves the script, runs `torchrun --nproc-per-node=2` on it, and returns what each rank
 # printed. That takes a few seconds. `reported` picks out the numbers that follow one word.
 #
-# > **Predict.** Rank 0 gets five samples, and rank 1 gets four. Does anything go wrong? If so, is it at
+# > **Predict.** Rank 0 gets five samples, and rank 1 gets four. When does the job fail: at
 # > once, at the end of the first epoch, or later?
 
 
@@ -398,9 +398,10 @@ for workers in (0, 1):
 assert seen == [1, 3, 5]
 
 # %% [markdown]
-# When a loader starts its workers, it calls `iter(sampler)` twice and discards the first result. After a
-# resume, that lost pass would be the rest of the unfinished epoch. Such a loader also asks for more batches
-# after a pass has ended.
+# When a loader starts its workers, it calls `iter(sampler)` twice and discards the first result. That is how
+# epochs 0, 2 and 4 were lost. After a resume, the lost pass would be the rest of the unfinished epoch. A
+# loader with workers also keeps calling `next` after a pass has ended, to fill its queue. An iterator that
+# answered with the next epoch would make the pass run on.
 #
 # A **generator function**, which is a function with `yield`, is safe in both cases. Its body does not run
 # until the first batch is requested, and once it has ended, it gives nothing more.
@@ -645,7 +646,8 @@ print("scale_range was", mine.scale_range, "and is now", rebuilt.scale_range)
 #
 # **Accelerate shards the batches.** Every rank runs your whole sampler, and with two ranks each keeps every
 # second batch. So all ranks need the same seed, and you must not add a `DistributedSampler`. The ranks then
-# have different scales at each step. If the last batch is short, Accelerate pads it from the first batch:
+# have different scales at each step. That cannot hang, but the rank with the smaller images waits. If the
+# last batch is short, Accelerate pads it from the first batch:
 
 # %%
 sampler = cu.ScaledBatchSampler(range(10), batch_size=3, drop_last=False, scale_range=(0.5, 1.5), seed=0)

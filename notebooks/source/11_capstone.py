@@ -13,6 +13,7 @@
 
 # %%
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -236,7 +237,8 @@ def record(parts, images, points, workers=2):
 # %% [markdown]
 # The second is an **ablation**: you switch off one part, and see whether the symptom goes away.
 # `without("noise")` returns the inherited parts, with a stand-in for `noise` that does nothing. Only the
-# stand-in for `fetch` must do something: it returns a grey picture in place of the one that you sent in.
+# stand-in for `fetch` must do something: it returns a grey picture in place of the one that you sent in. That
+# erases any test picture too, so it cannot show that `fetch` is guilty in symptoms 3 and 4.
 
 
 # %%
@@ -263,7 +265,7 @@ def without(name):
 # %% [markdown]
 # Five symptoms follow. For each of them:
 #
-# 1. Say what in the figure contradicts your colleague's note.
+# 1. Say what in the figure contradicts your colleague's note, or your own expectation.
 # 2. Choose a suspect. In the cell's last line, replace `inherited` with `without("...")`, and run it again.
 #    For symptoms 1 to 4 you can also add `workers=0`.
 # 3. Write down the part *and the line*. Only then open the diagnosis.
@@ -469,7 +471,8 @@ def show_brightness(parts, workers=2):
     recorded = record(parts, GREYS, POINTS[:32], workers)
     pictures = torch.cat([images for images, _ in recorded[:5]])
     levels = pictures.flatten(1).median(dim=1).values
-    lab.curves({"median of each picture": levels}, "The first 160 pictures", "picture", "grey level")
+    lines = {"median of each picture": levels, "20% darker": [80] * 160, "20% brighter": [120] * 160}
+    lab.curves(lines, "The first 160 pictures", "picture", "grey level")
 
 
 # ALT: The brightness of 160 pictures in order. It stays level for 32 pictures at a time, and then jumps.
@@ -501,39 +504,37 @@ assert _levels(_record(without("colour"), GREYS, POINTS[:32], workers=0)).std() 
 # %% [markdown]
 # ### Symptom 5 · The time of an epoch
 #
-# The note asks for more data, so let us see what more data would cost. We time the reading of all samples
-# in one process, for half of the dataset and for all of it. For comparison, the last bar is a whole
-# epoch of the trainings above.
+# The note asks for more data, so let us see what more data would cost. We time 192 reads in one process, from
+# datasets of three sizes. For comparison, the last bar is a whole epoch of the trainings above.
 #
-# > **Predict.** How much longer does it take to read twice as many faces?
+# > **Predict.** How should the time of 192 reads depend on the size of the dataset?
 
 
 # %%
-def read_all(dataset):
-    for index in range(len(dataset)):
-        dataset[index]
+def read_192(dataset):
+    for number in range(192):
+        dataset[number % len(dataset)]
 
 
 def show_reading_time(parts):
-    half = Faces(parts, IMAGES[::2], POINTS[::2])
-    whole = Faces(parts)
-    jobs = {
-        f"reading {len(half)} faces": lambda: read_all(half),
-        f"reading {len(whole)} faces": lambda: read_all(whole),
-    }
-    times = lab.timings(jobs, rounds=5)
-    times[f"training on {len(whole)}, as inherited"] = epoch_times["as inherited"]
-    lab.bars(times, "The time of one epoch", "milliseconds")
+    jobs = {}
+    for size in (48, 192, 768):
+        chosen = torch.arange(size) % len(IMAGES)  # repeats the faces where there are too few
+        dataset = Faces(parts, IMAGES[chosen], POINTS[chosen])
+        jobs[f"192 reads from {size} faces"] = partial(read_192, dataset)
+    times = lab.timings(jobs, rounds=3)
+    times["an epoch of training, as inherited"] = epoch_times["as inherited"]
+    lab.bars(times, "Reading and training", "milliseconds")
 
 
-# ALT: Three bars from zero. Reading all faces takes over twice as long as reading half of them, and a
-#   whole epoch of training takes longer still.
+# ALT: Four bars from zero. The same 192 reads take longer the larger the dataset is. An epoch of training
+#   takes longer than the reads from 192 faces.
 show_reading_time(inherited)
 
 # %% [markdown]
-# Check first that the bars fit together. In a training, two workers share the reading, so an epoch takes at
-# least half of the middle bar. The network's steps need time too, and with few cores they must take turns
-# with the workers.
+# Check first that the bars fit together. An epoch makes the reads of the second bar. Two workers share them,
+# so it takes at least half as long. The network's steps need time too, and with few cores they must take
+# turns with the workers.
 #
 # <details><summary>A clue for symptom 5</summary>
 #
@@ -542,8 +543,8 @@ show_reading_time(inherited)
 #
 # <details><summary>The diagnosis</summary>
 #
-# The first line of `fetch` converts *all* the images, and the second keeps one of them. With twice the faces
-# there are twice as many calls, and each does twice the work. So this part of an epoch grows fourfold.
+# The first line of `fetch` converts *all* the images, and the second keeps one of them. With twice the faces,
+# an epoch has twice as many calls, and each does twice the work. So this part of an epoch grows fourfold.
 #
 # </details>
 # </details>
@@ -598,7 +599,8 @@ if lab.check("11-shift", my_shift):
 #
 # Mirror an image `(1, 96, 96)` and its `(15, 2)` points from left to right, and return both. Every label
 # must still be true afterwards. The points are in the Kaggle order of lesson 03, which
-# `cu.KeypointLayout.preset("kaggle15")` describes. You may use anything in `course_utils`.
+# `cu.KeypointLayout.preset("kaggle15")` describes. You may use `cu.flip_keypoints`. (A transform from `T` is
+# correct too, but it is made for batches, and would slow down every single read.)
 #
 # <details><summary>Hint 1</summary>
 #
@@ -684,8 +686,9 @@ if lab.check("11-dice", MyDice):
 # ### Exercise 4 · Mend symptom 4
 #
 # `images` is a float batch `(B, 1, H, W)` with values from 0 to 1. Return a new batch, in which each image
-# has its own brightness factor and its own contrast factor, both from 0.8 to 1.2. The check uses another
-# batch size and image size than the lesson.
+# has its own brightness factor and its own contrast factor, both from 0.8 to 1.2. Brightness multiplies every
+# pixel, and contrast multiplies its distance from the image's own mean. The check uses another batch size and
+# image size than the lesson.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -785,7 +788,7 @@ assert abs(np.mean(errors["labels mended"]) - np.mean(errors["all your repairs"]
 # together on these faces. So look for false labels first.
 #
 # The time is a separate matter. True labels save none of it, and the gain comes from `fetch`. Compare the
-# gain with the reading time in symptom 5. Expect a similar size, or less on a machine with cores to spare,
+# gain with the second bar of symptom 5. Expect a similar size, or less on a machine with cores to spare,
 # where the workers read while the network trains.
 #
 # </details>

@@ -51,6 +51,7 @@ def loader(answer: Any) -> str:
         with (
             explain_error(IndexError, "list index out of range", other_count),
             explain_error(RuntimeError, "96", other_size),
+            explain_error(TypeError, "but got int", "The labels are plain numbers, so use torch.tensor."),
         ):
             batches = answer(dataset, 4, drop_last)
             require(

@@ -36,7 +36,8 @@ def mask(answer: Any) -> str:
     legacy = interpolate(ids[None, None].float(), (4, 7), mode="nearest")[0, 0]
     for given in (ids, ids.byte()):
         in_the_lesson = ((torch.ones(96, 128, dtype=given.dtype), (24, 32)), (24, 32))
-        result = _result_of(answer, ((given, (4, 7)), (4, 7)), in_the_lesson)
+        with explain_error(ValueError, "(expected 3, got 2)", "Resize needs a channel: pass mask[None]."):
+            result = _result_of(answer, ((given, (4, 7)), (4, 7)), in_the_lesson)
         invented = sorted(set(result.unique().tolist()) - {0, 3, 255})
         require(
             not invented, f"The mask has new values, such as {invented[:3]}. Pick pixels; do not blend them."

@@ -20,6 +20,10 @@ from ._judging import (
     require_tuple,
 )
 
+_BRIGHTNESS_ADVICE = (
+    " Each face needs its own factor, and the contrast must not move the face's mean. "
+    "If you used ColorJiggle: it adds instead."
+)
 _ASSUMED_SIZES = (
     "You assumed the lesson's sizes: a batch of 32, or faces of 96 × 96 px. The check uses others, so take "
     "them from `images`."
@@ -118,7 +122,7 @@ def colour(answer: Any) -> str:
     brightness = result.mean((1, 2, 3)) / 0.4
     contrast = (result[:, 0, 0, 1] - result[:, 0, 0, 0]) / 0.2 / brightness
     for name, factors, advice in (
-        ("brightness", brightness, " Each face needs its own. If you used ColorJiggle: it adds instead."),
+        ("brightness", brightness, _BRIGHTNESS_ADVICE),
         ("contrast", contrast, " Each face needs its own, applied around the face's mean."),
     ):
         low, high = factors.min().item(), factors.max().item()

@@ -50,7 +50,7 @@ def bars(values: Mapping[str, float | Sequence[float]], title: str, xlabel: str)
 
 
 def spread(groups: Mapping[str, Mapping[str, Sequence[float]]], title: str, xlabel: str) -> None:
-    """Draw a dot for each run of an experiment, and write the mean of the runs beside them.
+    """Draw a dot for each run of an experiment, and a line at the mean of the runs.
 
     Args:
         groups: For each series, the results of the runs in each row: `{series: {row: results}}`.
@@ -75,6 +75,7 @@ def spread(groups: Mapping[str, Mapping[str, Sequence[float]]], title: str, xlab
             y = row + offset + np.linspace(-0.08, 0.08, len(values))
             label = series if row == 0 else None  # the legend lists each series once
             panel.plot(values, y, _MARKERS[position], color=f"C{position}", mec="white", ms=7, label=label)
+            panel.vlines(values.mean(), row + offset - 0.16, row + offset + 0.16, color="black", zorder=3)
             panel.annotate(
                 f"mean {_format_number(values.mean())}",
                 xy=(values.max(), row + offset),
@@ -84,7 +85,8 @@ def spread(groups: Mapping[str, Mapping[str, Sequence[float]]], title: str, xlab
             )
     panel.margins(x=0.2)
     panel.grid(axis="x", alpha=0.25)
-    panel.figure.legend(loc="outside lower center", ncols=len(groups))
+    panel.plot([], [], "|", color="black", markersize=12, label="mean")
+    panel.figure.legend(loc="outside lower center", ncols=len(groups) + 1)
     plt.show()
 
 
@@ -147,4 +149,4 @@ def _panel_with_rows(names: list[str], title: str, xlabel: str, row_inches: floa
 
 
 def _format_number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -93,6 +93,7 @@ ANSWERS = {
         {
             "always share a batch": shuffles_batches,
             "became floats": float_labels,
+            "plain numbers": lambda data, size, drop_last: [{"label": torch.stack([data[0]["label"]])}],
             "hands the work": lambda data, size, drop_last: DataLoader(data, size, True, drop_last=drop_last),
             "skips its transform": lambda data, size, drop_last: [
                 {"image": data.images, "label": data.labels}

@@ -1,5 +1,6 @@
 import torch
 from torch.nn.functional import interpolate
+from torchvision.transforms import v2
 
 
 def resized(x, size, mode="nearest-exact"):
@@ -31,6 +32,7 @@ ANSWERS = {
             "new values": lambda mask, size: resized(mask, size, "bilinear").round().to(mask.dtype),
             "slid": lambda mask, size: resized(mask, size, "nearest").to(mask.dtype),
             "came back as torch.float32": resized,
+            "needs a channel": lambda mask, size: v2.Resize(size, v2.InterpolationMode.NEAREST_EXACT)(mask),
             "assumed the lesson's sizes": lambda mask, size: mask[2::4, 2::4],
             "should have shape": lambda mask, size: picks_middles(mask, size)[None],
         },
