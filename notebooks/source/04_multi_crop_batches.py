@@ -76,16 +76,17 @@ def time_patches(read, path):
         "1 read, 50 patches": lambda: cut_patches(read(path), 50),
         "20 reads, 1 patch from each": lambda: [cut_patches(read(path), 1) for _ in range(20)],
     }
-    lab.bars(lab.timings(jobs, rounds=5), "The time that each job takes", "milliseconds")
+    lab.bars(lab.timings(jobs, rounds=7), "The time that each job takes", "milliseconds")
 
 
-# ALT: Four bars of time. One read takes nearly the same time with no patch, 20 patches or 50 patches. The
+# ALT: Four bars of time. The three with one read are short, with no patch, 20 patches or 50 patches. The
 #   bar for 20 reads with one patch from each is many times longer.
 time_patches(read, paths[0])
 
 # %% [markdown]
-# Nearly all of the time goes into reading, and cutting adds little. With one patch from each read, we decode
-# four million pixels and throw away 63 of every 64.
+# Reading is the expensive part. Cutting 50 patches adds about as much as one more read, or less, while 20
+# reads take about 20 times as long as one. With one patch from each read, we decode four million pixels and
+# throw away 63 of every 64.
 #
 # Could we decode only the part that we need? Pillow's `crop` decodes the whole JPEG first. The library
 # libjpeg-turbo can decode a region, although it must still work through the compressed data above that

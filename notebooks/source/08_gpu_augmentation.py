@@ -559,7 +559,7 @@ with_batch_norm = experiment(batch_norm=True)
 
 # %%
 without_batch_norm = experiment(batch_norm=False)
-# ALT: Validation accuracy for three seeds. With BatchNorm, one draw a batch is no better than no
+# ALT: Validation accuracy for three seeds. With BatchNorm, one draw a batch is hardly better than no
 #   augmentation, and a draw for each sample is far better. Without it, both kinds of draw score alike.
 lab.spread(
     {"with BatchNorm": with_batch_norm, "without BatchNorm": without_batch_norm},
@@ -670,8 +670,8 @@ with torch.random.fork_rng():
     assert count_distinct(kornia_augment) == count_distinct(per_sample) == 32
 
 # %% [markdown]
-# Bars whose dots overlap are a tie. On a CPU, as in the solved notebook, the "device" shares its
-# cores with the workers, so moving the augmentation frees nothing, and any gain comes from making one call
+# Bars whose dots overlap are a tie. On a CPU, as in the solved notebook, the "device" shares its cores with
+# the workers, so expect small differences. What can still help there is sending `uint8`, and making one call
 # in place of 64. On a GPU, expect the v2 loop on the device to do badly, because it starts thousands of tiny
 # operations. We have not measured this loop on a GPU, so believe your own figure.
 #

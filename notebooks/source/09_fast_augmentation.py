@@ -626,9 +626,9 @@ for _place in {"cpu", device.type}:
 
 # %% [markdown]
 # On the CPU, look for two groups. The loop, kornia, vectorised torch and TorchScript make a pass for each
-# step, and take broadly similar times. Vectorising saves time in Python, but it loses the CPU cache, which
-# the loop uses well. The fused ways are several times as fast. Where the dots of two bars overlap, the figure
-# does not show which is faster.
+# step. They are the slow group, and their order can change from one run to the next. Vectorising saves time
+# in Python, but it loses the CPU cache, which the loop uses well. The fused ways are several times as fast.
+# Where the dots of two bars overlap, the figure does not show which is faster.
 #
 # We have not run this race on a GPU, and the CPU's order need not hold there. On a GPU each operation has a
 # fixed cost to launch, which the loop pays for every image. Preparing the launches also limits

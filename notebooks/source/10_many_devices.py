@@ -247,7 +247,7 @@ def draw_side():
 
 
 def rotated_cat(side):
-    return T.Compose([T.Resize(side), T.RandomRotation(40)])(cat)
+    return T.Compose([T.Resize(side), T.RandomRotation(180)])(cat)
 
 
 def first_steps(seed):

@@ -39,6 +39,7 @@ torch.set_num_threads(1)  # leaves the other cores to the workers
 # %%
 IMAGES, POINTS = lab.faces(192, partly_labelled=0)
 VALID_IMAGES, VALID_POINTS = lab.faces(200, seed=1, partly_labelled=0)
+LAYOUT = cu.KeypointLayout.preset("kaggle15")  # their names and order
 
 # %% [markdown]
 # The note says what the pipeline is *meant* to do:
@@ -599,7 +600,7 @@ if lab.check("11-shift", my_shift):
 #
 # Mirror an image `(1, 96, 96)` and its `(15, 2)` points from left to right, and return both. Every label
 # must still be true afterwards. The points are in the Kaggle order of lesson 03, which
-# `cu.KeypointLayout.preset("kaggle15")` describes. You may use `cu.flip_keypoints`. (A transform from `T` is
+# `LAYOUT` describes. You may use `cu.flip_keypoints`. (A transform from `T` is
 # correct too, but it is made for batches, and would slow down every single read.)
 #
 # <details><summary>Hint 1</summary>
@@ -618,10 +619,9 @@ if lab.check("11-shift", my_shift):
 # %% tags=["exercise"]
 def my_mirror(image, points):
     # BEGIN SOLUTION
-    layout = cu.KeypointLayout.preset("kaggle15")
     width = image.shape[-1]
     # This mirrors x, and exchanges each left point with its right partner.
-    mirrored_points = cu.flip_keypoints(points, width, layout)
+    mirrored_points = cu.flip_keypoints(points, width, LAYOUT)
     return image.flip(-1), mirrored_points
     # END SOLUTION
 
@@ -855,7 +855,7 @@ def make_pipeline(reach):
         [
             T.ToDtype(torch.float32, scale=True),
             T.RandomCrop(96, padding=reach),
-            T.RandomHorizontalFlip(layout=cu.KeypointLayout.preset("kaggle15")),
+            T.RandomHorizontalFlip(layout=LAYOUT),
             T.RandomErasing(p=1, scale=(square, square), ratio=(1, 1), value=0.5),
             T.GaussianNoise(sigma=0.01),
             T.ColorJitter(0.2, 0.2),
