@@ -766,7 +766,7 @@ if mine != labels_mended:
 # ALT: Bars of the validation error. With the labels mended it is less than half of the inherited error,
 #   and well below the average face. The other repairs change it little.
 lab.bars(errors, "Validation error", "pixels")
-# ALT: Bars of the time of an epoch, from zero. Mending the labels saves no time, but with all repairs an
+# ALT: Bars of the time of an epoch, from zero. The first two rows are similar, and with all repairs an
 #   epoch is shorter.
 lab.bars(epoch_times, "The time of one epoch of training", "milliseconds")
 # ALT: Five validation faces. The predicted landmarks now lie close to the eyes, the nose and the mouth.
@@ -787,9 +787,10 @@ assert abs(np.mean(errors["labels mended"]) - np.mean(errors["all your repairs"]
 # network now beats the baseline. The three bugs that only took away variety are worth less than a pixel
 # together on these faces. So look for false labels first.
 #
-# The time is a separate matter. True labels save none of it, and the gain comes from `fetch`. Compare the
-# gain with the second bar of symptom 5. Expect a similar size, or less on a machine with cores to spare,
-# where the workers read while the network trains.
+# The time is a separate matter. True labels take the same work as false ones, so a difference between the
+# first two rows is noise. The gain comes from `fetch`. Compare the gain with the second bar of symptom 5.
+# Expect a similar size, or less on a machine with cores to spare, where the workers read while the network
+# trains.
 #
 # </details>
 #
