@@ -14,6 +14,8 @@ dependencies:
   - lazy-loader>=0.4
   - tifffile>=2024.8.30
   - charset-normalizer>=3.3
+  - filelock>=3.12
+  - tqdm>=4.66
   - kornia>=0.8.2
   - kornia-rs>=0.1.9  # kornia requires it, but its conda package accepts an older one
   - matplotlib-base>=3.8

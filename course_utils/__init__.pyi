@@ -3,6 +3,7 @@ from . import readers as readers
 from .batches import collate as collate
 from .batches import default_device as default_device
 from .batches import to_device as to_device
+from .caching import CachedDataset as CachedDataset
 from .datasets import InMemoryDataset as InMemoryDataset
 from .diagnose.auditing import Finding as Finding
 from .diagnose.auditing import Report as Report

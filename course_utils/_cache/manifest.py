@@ -1,0 +1,85 @@
+"""The manifest, which describes a finished cache. A folder has a cache once it has this file."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+# The name of every file of a cache starts with this.
+PREFIX = "cached-dataset"
+MANIFEST_NAME = f"{PREFIX}.json"
+FORMAT = "course_utils.CachedDataset"
+VERSION = 1
+BUILD_ID = re.compile("[0-9a-f]{32}")
+PARTS = ("index", "records", "arrays")
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """What a cache holds, and what its dataset was like."""
+
+    build: str
+    """The random id in the names of the data files."""
+    sizes: dict[str, int]
+    """The size of each data file, in bytes."""
+    length: int
+    max_side: int | None
+    listing: str
+    """A digest of the files and labels that the dataset lists."""
+    probes: list[str]
+    """The digests of a few samples, before any shrinking."""
+    classes: dict[str, int]
+    """For each class of the user's, the index of a sample that has an instance."""
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}, indent=2) + "\n"
+
+
+def data_path(folder: Path, build: str, part: str) -> Path:
+    return folder / f"{PREFIX}.{build}.{part}.npy"
+
+
+def way_out(folder: Path) -> str:
+    return f"To build it again, delete the files named {PREFIX}.* in {folder}, or pass another folder."
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """Return the folder's manifest, or None if no build has finished there."""
+    path = folder / MANIFEST_NAME
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"folder must be a folder, but {folder} is a file.")
+    if not path.exists():
+        return None
+    damaged = f"{path} is damaged, or is not the manifest of a cache. {way_out(folder)}"
+    try:
+        fields = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(damaged) from error
+    if not isinstance(fields, dict) or fields.pop("format", None) != FORMAT:
+        raise ValueError(damaged)
+    version = fields.pop("version", None)
+    if version != VERSION:
+        raise ValueError(
+            f"The cache in {folder} has format version {version!r}, but this course_utils reads version "
+            f"{VERSION}. Upgrade course_utils, or pass another folder."
+        )
+    if not _is_complete(fields):
+        raise ValueError(damaged)
+    return Manifest(**{field.name: fields[field.name] for field in dataclasses.fields(Manifest)})
+
+
+def _is_complete(fields: dict[str, Any]) -> bool:
+    match fields:
+        case {
+            "build": str(build),
+            "sizes": {"index": int(), "records": int(), "arrays": int()},
+            "length": int(length),
+            "max_side": int() | None,
+            "listing": str(),
+            "probes": list(),
+            "classes": dict(classes),
+        }:
+            in_range = all(isinstance(index, int) and 0 <= index < length for index in classes.values())
+            return in_range and BUILD_ID.fullmatch(build) is not None
+    return False

@@ -1,0 +1,97 @@
+"""A dataset that decodes each sample of another once, and from then on reads it from memory-mapped files."""
+
+import operator
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from torch.utils.data import Dataset
+
+from ._cache.building import build
+from ._cache.changes import check_unchanged
+from ._cache.files import Reader
+from ._cache.manifest import read_manifest
+from ._cache.records import decode
+from ._cache.source import Source
+from ._core import validation
+
+__all__ = ["CachedDataset"]
+
+
+class CachedDataset(Dataset[Any]):
+    """A dataset that gives the samples of `dataset` from a cache of decoded pixels in `folder`.
+
+    The first use builds the cache. Later ones open it, and raise an error if `dataset` is seen to have
+    changed. A PIL picture comes back as a `tv_tensors.Image` of shape (C, H, W), and the rest of a sample as
+    it was. You may edit a sample freely.
+
+    Augment after the cache. A dataset that reads at random is refused, since a cached random crop would be
+    the same crop for ever.
+
+    Args:
+        dataset: A dataset with a length, whose sample `i` is always the same.
+        folder: Where the cache is kept. It is created if need be. Give each dataset its own.
+        max_side: A picture with a longer side than this is shrunk to it, and its typed targets follow.
+
+    Example:
+        >>> import PIL.Image
+        >>> import course_utils as cu
+        >>> photos = [(PIL.Image.new("RGB", (640, 480)), "cat"), (PIL.Image.new("RGB", (60, 80)), "dog")]
+        >>> cached = cu.CachedDataset(photos, "cache", max_side=320)
+        >>> [(image.shape, label) for image, label in cached]
+        [(torch.Size([3, 240, 320]), 'cat'), (torch.Size([3, 80, 60]), 'dog')]
+    """
+
+    def __init__(self, dataset: Any, folder: str | os.PathLike[str], *, max_side: int | None = None) -> None:
+        validation.indexable("dataset", dataset)
+        if not isinstance(folder, str | os.PathLike):
+            raise TypeError(f"folder must be a path, got {folder!r}.")
+        self.folder = Path(folder).expanduser().absolute()
+        self.max_side = None if max_side is None else validation.integer("max_side", max_side)
+        self._original = _ProcessLocal(dataset)
+
+        source = Source(dataset, self.max_side)
+        manifest = read_manifest(self.folder) or build(source, self.folder)
+        self._reader = Reader(self.folder, manifest)
+        check_unchanged(source, self.folder, manifest)
+        # The files only name a sample's classes, such as a dataclass. The dataset has supplied them.
+        self._classes = source.classes
+
+    @property
+    def dataset(self) -> Any:
+        """The dataset that was cached. Pickling leaves it out, so a spawned worker does not have it."""
+        if self._original.value is None:
+            raise AttributeError(
+                "A pickled CachedDataset, such as a spawned worker's, has no .dataset. "
+                "Take what you need from it before the workers start."
+            )
+        return self._original.value
+
+    def __len__(self) -> int:
+        """Return the number of samples."""
+        return len(self._reader)
+
+    def __getitem__(self, index: int) -> Any:
+        """Return sample `index`. A negative index counts from the end."""
+        try:
+            index = operator.index(index)
+        except TypeError:
+            advice = " Put ScaledDataset outside the cache." if isinstance(index, tuple) else ""
+            raise TypeError(f"index must be one integer, got {index!r}.{advice}") from None
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"index {index} is out of range for {len(self)} samples.")
+        text, read_array = self._reader.read(index % len(self))
+        return decode(text, read_array, self._classes)
+
+
+class _ProcessLocal:
+    """Holds a value that stays in this process, so that starting a worker never copies it."""
+
+    def __init__(self, value: Any = None) -> None:
+        self.value = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
