@@ -16,7 +16,10 @@ needs_views = pytest.mark.skipif(not pixels._LENDS_MEMORY, reason="this Pillow c
 
 def noise(mode, width=7, height=5):
     values = np.random.default_rng(0).integers(0, 256, (height, width, len(mode)), dtype=np.uint8)
-    return PIL.Image.frombytes(mode, (width, height), values.tobytes()), values
+    image = PIL.Image.new(mode, (width, height))
+    if values.size:
+        image.frombytes(values.tobytes())
+    return image, values
 
 
 def assert_gives(image, values):

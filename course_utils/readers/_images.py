@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 import torch
+from numpy.lib.stride_tricks import as_strided
 from torchvision.tv_tensors import Image, Mask
 
 from .._core import validation
+from .._core.pixels import pixels_of
 from ._pictures.decoding import MAX_PIXELS, File, Picture, opaque, upright
 from ._pictures.ids import find_ids
 from ._pictures.pillow import decode_with_pillow
@@ -121,7 +123,21 @@ def warn(notes: list[str]) -> None:
 
 def to_tensor(pixels: np.ndarray) -> torch.Tensor:
     """Copy an (H, W, C) array into a (C, H, W) tensor."""
-    return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
+    return torch.from_numpy(_planes(pixels))
+
+
+def _planes(pixels: np.ndarray) -> np.ndarray:
+    """Copy an (H, W, C) array into a contiguous (C, H, W) one."""
+    height, width, channels = pixels.shape
+    if pixels.dtype != np.uint8 or pixels.strides != (4 * width, 4, 1):
+        return pixels.transpose(2, 0, 1).copy()
+    # Pillow stores four bytes a pixel. Narrowing the 32-bit word that starts at each value is vectorised, and
+    # picking every fourth byte is not. The last row is left out, because its words would run past the end.
+    words = as_strided(pixels, (channels, height - 1, width, 4), (1, 4 * width, 4, 1)).view("<u4")
+    planes = np.empty((channels, height, width), np.uint8)
+    planes[:, :-1] = words[..., 0]
+    planes[:, -1] = pixels[-1].T
+    return planes
 
 
 def _common_dtype(pixels: np.ndarray) -> np.ndarray:
@@ -138,7 +154,8 @@ def _with_channels(pixels: np.ndarray, alpha: np.ndarray | None, mode: str) -> n
     if mode == "L" and pixels.shape[2] == 1:
         return pixels
     if mode == "L" and pixels.dtype == np.uint8:
-        return np.atleast_3d(np.asarray(PIL.Image.fromarray(pixels).convert("L")))
+        bands = [PIL.Image.fromarray(plane) for plane in _planes(pixels)]
+        return pixels_of(PIL.Image.merge("RGB", bands).convert("L"))
     if mode == "L":
         grey = pixels @ np.array([[0.299], [0.587], [0.114]])
         return (grey if pixels.dtype.kind == "f" else grey.round()).astype(pixels.dtype)

@@ -114,6 +114,18 @@ def test_exif_turns_images_and_masks_unless_told_not_to(file, orientation, turn)
     assert same(read_image(path, exif=False)[0], turn(upright))
 
 
+@pytest.mark.parametrize("stored, kind", [("RGB", "JPEG"), ("RGBA", "PNG"), ("LA", "PNG"), ("L", "JPEG")])
+@pytest.mark.parametrize("size", [(1, 1), (1, 5), (5, 1), (2, 2), (67, 33)])
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
+def test_every_pixel_is_pillows_in_a_contiguous_tensor(file, stored, kind, size, mode):
+    noise = np.random.default_rng(0).bytes(size[0] * size[1] * len(stored))
+    path = file(PIL.Image.frombytes(stored, size, noise), kind)
+    image = read_image(path, mode=mode)
+    assert image.is_contiguous()
+    with PIL.Image.open(path) as opened:
+        np.testing.assert_array_equal(image.permute(1, 2, 0), np.atleast_3d(opened.convert(mode)))
+
+
 def test_sixteen_bits_are_kept(file):
     grey, colour = [[0, 300, 65535]], [[[1, 258, 65535], [513, 0, 40000]]]
     assert same(read_image(file(png16(grey)), mode="RGB"), [grey] * 3)

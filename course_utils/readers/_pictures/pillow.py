@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
+from ..._core.pixels import pixels_of
 from . import avif, jpeg2000
 from .decoding import (
     ORIENTATION_TAG,
@@ -58,7 +59,7 @@ def from_image(image: Any) -> Picture:
         return Picture(rgb, is_colour=True, luma=np.asarray(image)[..., :1])
     if image.mode in ("CMYK", "LAB"):
         image = image.convert("RGB")
-    values = np.atleast_3d(image)
+    values = pixels_of(image) if image.mode in ("L", "LA", "RGB", "RGBA") else np.atleast_3d(image)
     picture = Picture(values, is_colour=image.mode.startswith("RGB"))
     if image.mode in ("LA", "PA", "RGBA"):
         picture.bands = values[..., :-1]
