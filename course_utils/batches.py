@@ -44,10 +44,15 @@ def collate(samples: Sequence[Any]) -> Any:
         >>> [len(each) for each in boxes]
         [1, 3]
     """
+    return collate_around(samples, {})
+
+
+def collate_around(samples: Sequence[Any], ready: Mapping[Path, Any]) -> Any:
+    """Do as `collate` does, but take the targets that are batched already from `ready`, by path."""
     if len(samples) == 0:
         raise ValueError("collate needs at least one sample, got none.")
     with cpu_by_default():
-        return _collate(samples, (), samples)
+        return _collate(samples, (), samples, ready)
 
 
 def to_device(batch: Any, device: torch.device | str | int, *, non_blocking: bool = False) -> Any:
@@ -98,19 +103,22 @@ def default_device() -> torch.device:
     return torch.device("cpu")
 
 
-def _collate(nodes: Sequence[Any], path: Path, samples: Sequence[Any]) -> Any:
+def _collate(nodes: Sequence[Any], path: Path, samples: Sequence[Any], ready: Mapping[Path, Any]) -> Any:
     """Join `nodes`, which are what each of the `samples` holds at `path`."""
+    if path in ready:
+        return ready[path]
     first = nodes[0]
+    expected = _structure(first)
     for index, node in enumerate(nodes):
-        if _structure(node) != _structure(first):
+        if _structure(node) != expected:
             raise ValueError(
-                f"{show(path)} differs between samples: {_structure(first)} in sample 0, "
+                f"{show(path)} differs between samples: {expected} in sample 0, "
                 f"but {_structure(node)} in sample {index}."
             )
     keys = _items(first)
     if keys is not None:
         items = [_items(node) or {} for node in nodes]
-        values = [_collate([each[key] for each in items], (*path, key), samples) for key in keys]
+        values = [_collate([each[key] for each in items], (*path, key), samples, ready) for key in keys]
         if not isinstance(first, tuple | list) or hasattr(first, "_fields"):
             return rebuild(first, values)
         # As in torch, a tuple becomes a list. It must not be taken for a list of the samples.

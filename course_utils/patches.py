@@ -3,20 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import PIL.Image
 import torch
-from torch import Tensor
 from torch.utils.data import Dataset
-from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, TVTensor
 
 from ._core import validation
 from ._core.calling import call
-from ._core.defaults import cpu_by_default
-from ._core.sample import DENSE, Target, inspect_sample
-from ._core.tree import Path, children, leaves, map_leaves, rebuild, show
+from ._core.sample import inspect_sample
+from ._core.stacks import unstack
 from ._core.untyped import warn_of_untyped
+from .augment._engine.repeating import apply_to_repeats
+from .augment.steps import Gather
 from .batches import collate
-from .targets import move_boxes, move_points, own_copy, unwrap, wrap
 
 __all__ = ["PatchDataset", "collate_patches"]
 
@@ -25,8 +22,8 @@ class PatchDataset(Dataset[Any]):
     """A dataset that reads a sample of `dataset` once, and returns `patches` random crops of it, stacked.
 
     With P patches, the image becomes (P, C, h, w). Typed targets are cropped with it, and boxes come as a
-    list of P. Other leaves, such as a class label, appear once. Batch the stacks with `collate_patches`,
-    which repeats those leaves.
+    list of P. Other leaves, such as a class label, appear once. Batch the stacks with `collate_patches`
+    or a pipeline's `collate`, which repeat those leaves.
 
     Args:
         dataset: The dataset of large samples.
@@ -77,40 +74,8 @@ class PatchDataset(Dataset[Any]):
         warn_of_untyped(sample, moves=True)
         lefts = torch.randint(spare_columns + 1, (self.patches,), device="cpu")
         tops = torch.randint(spare_rows + 1, (self.patches,), device="cpu")
-        corners = torch.stack([lefts, tops], dim=1)
-
-        def crop(path: Path, leaf: Any) -> Any:
-            if path in sample.targets:
-                return self._crop(sample.targets[path], corners)
-            return own_copy(leaf)
-
-        with cpu_by_default():
-            patches = map_leaves(crop, tree)
-        return call(self.transform, patches)
-
-    def _crop(self, target: Target, corners: Tensor) -> Any:
-        """Crop one target once for each patch. `corners` holds the (x, y) of their top left pixels."""
-        value = target.value
-        height, width = self.size
-        if isinstance(value, PIL.Image.Image):
-            crops = [value.crop((x, y, x + width, y + height)) for x, y in corners.tolist()]
-            return Image(torch.stack([unwrap(Image(crop)) for crop in crops]))
-        data = unwrap(value)
-        if target.kind in DENSE:
-            views = [data[..., y : y + height, x : x + width] for x, y in corners.tolist()]
-            return wrap(torch.stack(views), value)
-
-        # The other targets have no pixels to cut. Each patch gets all of them, measured from its own corner.
-        repeated = data.expand(self.patches, *data.shape)
-        translation = torch.eye(3, dtype=torch.float32).repeat(self.patches, 1, 1)
-        translation[:, :2, 2] = -corners
-        if target.kind is BoundingBoxes:
-            canvas = self.size if value.clamping_mode == "hard" else None
-            moved = move_boxes(repeated, translation, value.format.name, canvas)
-            return [wrap(boxes, value, self.size) for boxes in moved]
-        if target.kind is KeyPoints:
-            return wrap(move_points(repeated, translation), value, self.size)
-        return wrap(repeated.clone(), value, self.size)  # visibility is the same in every patch
+        crop = Gather(size=self.size, top=tops.numpy(), left=lefts.numpy())
+        return call(self.transform, apply_to_repeats(tree, sample, [crop], self.patches))
 
 
 def collate_patches(samples: Sequence[Any]) -> Any:
@@ -133,36 +98,4 @@ def collate_patches(samples: Sequence[Any]) -> Any:
         >>> images.shape, labels.tolist()
         (torch.Size([6, 3, 32, 32]), [0, 0, 0, 1, 1, 1])
     """
-    patches = []
-    for index, sample in enumerate(samples):
-        stacks = [leaf for _, leaf in leaves(sample) if isinstance(leaf, Tensor) and leaf.ndim == 4]
-        if not stacks:
-            raise ValueError(
-                f"Sample {index} holds no stack of patches, (P, C, h, w). "
-                "Wrap the dataset in PatchDataset, or use course_utils.collate."
-            )
-        images = [stack for stack in stacks if isinstance(stack, Image)]
-        stack_shape = images[0].shape if images else stacks[0].shape
-        for row in range(stack_shape[0]):
-            patches.append(_select_patch(sample, row, stack_shape, ()))
-    return collate(patches)
-
-
-def _select_patch(node: Any, row: int, stack_shape: torch.Size, path: Path) -> Any:
-    """Return patch number `row` as a sample of its own. `stack_shape` is the image's (P, C, h, w)."""
-    count = stack_shape[0]
-    if isinstance(node, list) and len(node) == count and all(isinstance(x, BoundingBoxes) for x in node):
-        return node[row]
-    items = children(node)
-    if items is not None:
-        values = [_select_patch(child, row, stack_shape, (*path, key)) for key, child in items.items()]
-        return rebuild(node, values)
-    has_patch_size = isinstance(node, Tensor) and node.ndim >= 3 and node.shape[-2:] == stack_shape[-2:]
-    if not (isinstance(node, TVTensor) or has_patch_size):
-        return node  # a label, which all the patches share
-    if len(node) != count or isinstance(node, BoundingBoxes):
-        raise ValueError(
-            f"{show(path)} has shape {tuple(node.shape)}, but there are {count} patches. "
-            "It needs one entry for each; boxes come as a list."
-        )
-    return wrap(unwrap(node)[row], node)
+    return collate(unstack(samples))

@@ -130,3 +130,9 @@ def seeded(*identity: Any) -> Iterator[None]:
         random.seed(words[1:4].tobytes())
         np.random.seed(int(words[4]))
         yield
+
+
+class SeededSamples(list[Any]):
+    """The samples of a batch, with the `identity` from which a pipeline's `collate` seeds its draws."""
+
+    identity: tuple[Any, ...]

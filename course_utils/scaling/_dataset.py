@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from .._core import validation
 from .._core.calling import call
-from .._core.rng import seeded
+from .._core.rng import SeededSamples, seeded
 from ..augment import Compose, Resize, ToImage
 from ._keys import ScaledKey
 
@@ -26,7 +26,8 @@ class ScaledDataset(Dataset[Any]):
     `base_size` in `dataset`.
 
     For a key from `ScaledBatchSampler`, the global generators are seeded from its place in the run, and put
-    back afterwards. So the augmentation is the same for any number of workers, and after a resume.
+    back afterwards. So the augmentation is the same for any number of workers, and after a resume. That
+    holds for a pipeline's `collate` too.
 
     Args:
         dataset: The dataset whose samples are resized.
@@ -74,7 +75,12 @@ class ScaledDataset(Dataset[Any]):
         if len(keys) == 0:
             return []
         _, scale = _split_key(keys[0])
-        return [self._read(key, scale) for key in keys]
+        samples = [self._read(key, scale) for key in keys]
+        if not isinstance(keys[0], ScaledKey):
+            return samples
+        batch = SeededSamples(samples)
+        batch.identity = ("collate", *keys[0].place, keys[0][0])
+        return batch
 
     def _read(self, key: Any, scale: float) -> Any:
         index, _ = _split_key(key)

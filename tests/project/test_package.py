@@ -37,7 +37,7 @@ FLAT = 2  # the flat modules, scaling and augment, which may also import one ano
 # Within a part, what each of these may not import.
 KEPT_APART = {
     "augment._engine": ["augment._transforms"],
-    "augment.steps": ["augment"],
+    "augment.steps": ["augment._", "augment.backends"],
     "diagnose.auditing": ["diagnose.profiling"],
     "diagnose.profiling": ["diagnose.auditing"],
     "diagnose._isolation": ["diagnose.auditing", "diagnose.profiling"],

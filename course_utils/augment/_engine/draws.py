@@ -4,15 +4,15 @@ import pickle
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..._core.rng import global_generators, state_of
-from ..._core.sample import Sample
+from .contract import Context, Draws
 from .outline import Outline, display_name
-from .params import Draws
 
 FORMAT_VERSION = 1
 _REQUIRED_KEYS = {"version", "batch_size", "image_size", "transforms"}
@@ -28,49 +28,43 @@ class DrawLog:
             _check_generator(generator)
         if saved is not None:
             _check_format(saved)
-        self._generator = generator
+        self.generator = generator
+        self.replaying = saved is not None
         self._saved = saved
-        self._entries: list[dict[str, Any]] = []
-        self._first_sample: Sample | None = None
+        self._entries: list[tuple[str, Draws]] = []
+        self._first: Context | None = None
 
-    def draw(self, name: str, sample: Sample, draw: Callable[[torch.Generator | None], Draws]) -> Draws:
-        """Return the draws of the next transform, which `draw` would make from a generator."""
+    def draw(self, name: str, context: Context, draw: Callable[[Context], Draws]) -> Draws:
+        """Return the draws of the next transform, which `draw` would make."""
         if self._saved is None:
-            draws = draw(self._generator)
+            draws = draw(context)
         else:
             entry = self._next_saved(name)
-            if self._first_sample is None:
-                _require_same("batch size", self._saved["batch_size"], sample.count)
-                _require_same("image size", tuple(self._saved["image_size"] or ()), sample.size)
+            if self._first is None:
+                _require_same("batch size", self._saved["batch_size"], context.count)
+                _require_same("image size", tuple(self._saved["image_size"] or ()), context.size)
             # A throwaway draw shows which keys, shapes and dtypes the saved draws must have.
-            draws = _read_draws(entry, draw(torch.Generator()))
-        self._first_sample = self._first_sample or sample
-        self._entries.append({"name": name, **draws})
+            draws = _read_draws(entry, draw(replace(context, generator=torch.Generator())))
+        self._first = self._first or context
+        self._entries.append((name, draws))
         return draws
 
     def skip(self, name: str) -> None:
         """Note a part of the pipeline that takes no draws from here."""
         if self._saved is not None:
             self._next_saved(name)
-        self._entries.append({"name": name})
-
-    def discard(self, draw: Callable[[torch.Generator | None], Draws]) -> None:
-        """Advance the generator as `draw` does."""
-        if self._saved is None:
-            draw(self._generator)
-
-    @property
-    def replaying(self) -> bool:
-        return self._saved is not None
+        self._entries.append((name, {}))
 
     def params(self, outline: Outline) -> dict[str, Any]:
         """Return what `make_params` gives. The sizes are None if no part has asked for draws."""
-        sample = self._first_sample
         return {
             "version": FORMAT_VERSION,
-            "batch_size": None if sample is None else sample.count,
-            "image_size": None if sample is None else sample.size,
-            "transforms": self._entries,
+            "batch_size": None if self._first is None else self._first.count,
+            "image_size": None if self._first is None else self._first.size,
+            "transforms": [
+                {"name": name, **{key: torch.from_numpy(array.copy()) for key, array in draws.items()}}
+                for name, draws in self._entries
+            ],
             "pipeline": outline,
         }
 
@@ -88,11 +82,11 @@ class DrawLog:
                     )
 
     def check_all_replayed(self) -> None:
-        _require_same("transforms", _names(self._saved["transforms"]), _names(self._entries))
+        _require_same("transforms", _names(self._saved["transforms"]), [name for name, _ in self._entries])
 
     def _next_saved(self, name: str) -> Mapping[str, Any]:
         saved = self._saved["transforms"]
-        so_far = [*_names(self._entries), name]
+        so_far = [*(earlier for earlier, _ in self._entries), name]
         if _names(saved[: len(so_far)]) != so_far:
             _require_same("transforms", _names(saved), so_far)
         return saved[len(self._entries)]
@@ -130,15 +124,17 @@ def _check_format(params: Any) -> None:
 def _read_draws(entry: Mapping[str, Any], example: Draws) -> Draws:
     """Return the saved draws, once they are known to have the example's shapes and to fit its dtypes."""
     draws = {}
-    for key, like in example.items():
+    for key, array in example.items():
+        like = torch.from_numpy(array)
         value = entry.get(key)
         where = f"params[{key!r}] of {entry['name']}"
         if not isinstance(value, Tensor) or value.shape != like.shape:
             raise ValueError(f"{where} must be a tensor of shape {tuple(like.shape)}, got {value!r}.")
-        draws[key] = value.detach().to(like)
-        lossless = (draws[key].to(value) == value).all()
+        converted = value.detach().to(like)
+        lossless = (converted.to(value) == value).all()
         if not (lossless and value.isfinite().all()):
             raise ValueError(f"{where} must hold finite values that fit {like.dtype}, got {value!r}.")
+        draws[key] = converted.numpy()
     return draws
 
 

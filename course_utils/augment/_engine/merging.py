@@ -1,7 +1,6 @@
 """Merging consecutive warps into one resampling, for `Compose(merge_warps=True)`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ..steps import Affine, Branch, Gather, Relabel, Resample, Size, Step, Warp, output_size, total_matrix
 
@@ -9,7 +8,7 @@ from ..steps import Affine, Branch, Gather, Relabel, Resample, Size, Step, Warp,
 _MAX_SHRINK = 2
 
 
-def merge_warps(steps: Sequence[Step], size: Size) -> list[Step]:
+def merge_warps(steps: Sequence[Step], count: int, size: Size) -> list[Step]:
     """Replace each run of consecutive warps by one affine warp, where possible. The input has `size`.
 
     What is merged depends on the pipeline and the sizes, never on the draws.
@@ -24,22 +23,24 @@ def merge_warps(steps: Sequence[Step], size: Size) -> list[Step]:
         if run and isinstance(step, Warp) and _can_join(run, step, run_input_size):
             run.append(step)
         else:
-            merged += _merge_run(run)
+            merged += _merge_run(run, count)
             run = []
             run_input_size = size
             if isinstance(step, Warp) and _can_join(run, step, run_input_size):
                 run.append(step)
             elif isinstance(step, Branch):
-                options = tuple(tuple(merge_warps(option, size)) for option in step.options)
-                merged.append(replace(step, options=options))
+                options = [merge_warps(option, count, size) for option in step.options]
+                merged.append(step.replace(options=options))
             else:
                 merged.append(step)
         size = output_size([step], size)
-    return merged + _merge_run(run)
+    return merged + _merge_run(run, count)
 
 
 def _can_join(run: list[Warp], step: Warp, size: Size) -> bool:
     """Whether `step` can join `run`, whose input has `size`."""
+    if not isinstance(step, Gather | Resample | Affine):  # its torch code may do more than its matrix says
+        return False
     if step.interpolation in ("bicubic", "nearest"):  # an affine warp has no such sampling
         return False
     if isinstance(step, Gather) and step.pads and step.fill is None:  # nor can it pad by repeating pixels
@@ -54,7 +55,7 @@ def _can_join(run: list[Warp], step: Warp, size: Size) -> bool:
     return max(shrink) <= _MAX_SHRINK
 
 
-def _merge_run(run: list[Warp]) -> list[Step]:
+def _merge_run(run: list[Warp], count: int) -> list[Step]:
     """Return the run as one affine warp, or as it is if it holds only gathers and at most one resize."""
     resizes = [step for step in run if isinstance(step, Resample)]
     affines = [step for step in run if isinstance(step, Affine)]
@@ -64,7 +65,7 @@ def _merge_run(run: list[Warp]) -> list[Step]:
     fills = [step.fill for step in run if step.pads]
     return [
         Affine(
-            matrix=total_matrix(run, len(run[0].matrix)),
+            matrices=total_matrix(run, count),
             size=run[-1].size,
             interpolation="bilinear" if bilinear else "nearest-exact",
             fill=fills[0] if fills else None,

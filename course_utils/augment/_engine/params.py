@@ -1,27 +1,28 @@
-"""Drawn parameters, and the checks that a transform makes on replayed ones."""
+"""Boxes as drawn parameters, and the checks that a transform makes on replayed ones."""
 
-import torch
-from torch import Tensor
+import numpy as np
 
-Draws = dict[str, Tensor]
+from .contract import Context, Draws
+
 _BOX_KEYS = ("top", "left", "height", "width")
 
 
-def box_draws(boxes: Tensor) -> Draws:
+def box_draws(boxes: np.ndarray) -> Draws:
     """Store boxes (B, 4) as four draws: top, left, height and width."""
-    return dict(zip(_BOX_KEYS, boxes.T, strict=True))
+    return {key: boxes[:, column] for column, key in enumerate(_BOX_KEYS)}
 
 
-def drawn_boxes(draws: Draws, size: tuple[int, int], name: str, min_side: int) -> Tensor:
+def drawn_boxes(draws: Draws, context: Context, name: str, min_side: int) -> np.ndarray:
     """Return the boxes (B, 4) in `draws`, which must lie in the image and have no side below `min_side`."""
-    boxes = torch.stack([draws[key] for key in _BOX_KEYS], 1)
-    corner, sides = boxes[:, :2], boxes[:, 2:]
-    inside = (corner >= 0) & (sides >= min_side) & (corner <= torch.tensor(size) - sides)
-    require(inside, name, "the box must lie inside the image")
+    boxes = np.array([draws[key] for key in _BOX_KEYS]).T
+    if context.replaying:
+        corner, sides = boxes[:, :2], boxes[:, 2:]
+        inside = (corner >= 0) & (sides >= min_side) & (corner <= context.sizes - sides)
+        require(inside, name, "the box must lie inside the image")
     return boxes
 
 
-def require(condition: Tensor, name: str, rule: str) -> None:
+def require(condition: np.ndarray, name: str, rule: str) -> None:
     """Refuse replayed parameters that no draw could have given, before a backend indexes with them."""
     if not condition.all():
         raise ValueError(f"The params of {name} are out of range: {rule}.")

@@ -35,7 +35,7 @@ def prepare_sparse(
             groups[_group_key(target)].append(target)
     has_boxes = any(target.kind is BoundingBoxes for target in sample.targets.values())
     clamps = has_boxes and pipeline_clamps_boxes()
-    return [_prepare_group(group, inputs, steps, clamps, staging) for group in groups.values()]
+    return [_prepare_group(group, inputs, steps, sample.count, clamps, staging) for group in groups.values()]
 
 
 def _moves_alone(target: Target) -> bool:
@@ -58,6 +58,7 @@ def _prepare_group(
     group: list[Target],
     inputs: dict[Path, Tensor],
     steps: Sequence[Step],
+    count: int,
     clamps: bool,
     staging: StagingBuffer,
 ) -> Job:
@@ -65,7 +66,7 @@ def _prepare_group(
     pieces = [inputs[target.path] for target in group]
     device = pieces[0].device
     clamped = _clamping_mode(first) == "hard" or (clamps and _clamping_mode(first) is not None)
-    operations = list(_operations(steps, first, clamped, device, staging))
+    operations = list(_operations(steps, count, first, clamped, device, staging))
 
     def move(data: Tensor, rows: Tensor | slice) -> Tensor:
         for operation in operations:
@@ -89,15 +90,20 @@ def _prepare_group(
 
 
 def _operations(
-    steps: Sequence[Step], target: Target, clamped: bool, device: torch.device, staging: StagingBuffer
+    steps: Sequence[Step],
+    count: int,
+    target: Target,
+    clamped: bool,
+    device: torch.device,
+    staging: StagingBuffer,
 ) -> Iterator[Operation]:
     for step in steps:
         if isinstance(step, Branch) and clamped:  # each warp inside has a canvas of its own
             for number, option in enumerate(step.options):
-                for operation in _operations(option, target, clamped, device, staging):
+                for operation in _operations(option, count, target, clamped, device, staging):
                     yield _only_where(staging.add(step.choice == number, device), operation)
         elif isinstance(step, Warp | Branch) and target.kind is not Visibility:
-            yield _move(target, staging.add(step.matrix, device), step.size if clamped else None)
+            yield _move(target, staging.add(step.matrix(count), device), step.size if clamped else None)
         elif isinstance(step, Convert) and (dtype := dtype_for(step, target)):
             yield _convert(dtype)
 

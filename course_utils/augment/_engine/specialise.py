@@ -1,61 +1,70 @@
 """Adapting steps to one image, mask, flow or disparity, so that a backend need not know which it has."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torchvision.tv_tensors import Image
 
-from ..._core.sample import Target, channel_advice
+from ..._core.sample import Target
 from ...targets import Disparity, Flow
-from ..steps import Blur, Branch, Color, Convert, Erase, Gather, Noise, Standardize, Step, Warp
+from ..steps import Affine, AsImage, Branch, Convert, Erase, Gather, PixelStep, Relabel, Step, Warp, walk
 from .fills import by_type, channel_values, fill_for
-
-_SEED_STRIDE = 0x9E3779B9  # 2**32 over the golden ratio, whose multiples stay far apart
 
 
 def specialise(
-    steps: Sequence[Step], target: Target, dtype: torch.dtype, channels: int, image_index: int
+    steps: Sequence[Step], target: Target, dtype: torch.dtype, shape: Sequence[int], image_index: int
 ) -> list[Step]:
     """Return the steps that a backend runs on `target`, checked and with their arguments resolved.
 
-    If the target is an image, `image_index` is its position among the images of its sample.
+    `shape` is one sample's (C, H, W). `image_index` is an image's position among the images of its sample.
     """
+    channels, height, width = shape
+    size = last_input_size = (height, width)
     result: list[Step] = []
     for step in steps:
         if isinstance(step, Warp):
             warp = _specialise_warp(step, target, dtype, channels)
             last = result[-1] if result else None
-            if isinstance(last, Gather) and isinstance(warp, Gather) and not (last.pads and warp.pads):
-                result[-1] = last.then(warp)
+            if type(last) is Gather and type(warp) is Gather and (both := last.then(warp, last_input_size)):
+                result[-1] = both
             else:
                 result.append(warp)
-        elif isinstance(step, Branch):
-            options = tuple(
-                tuple(specialise(option, target, dtype, channels, image_index)) for option in step.options
-            )
-            if any(options):
-                result.append(replace(step, options=options))
+                last_input_size = size
+            size = step.size
+        elif isinstance(step, PixelStep):
+            if target.kind is Image:
+                step = step.for_image(target, dtype, channels, image_index)
+                if isinstance(step, Erase) and step.value is not None:
+                    step = step.replace(value=channel_values("value", step.value, target, dtype, channels))
+                result.append(step)
         elif isinstance(step, Convert):
             wanted = dtype_for(step, target)
             if wanted is not None and wanted != dtype:
                 dtype = wanted
                 result.append(Convert(dtype=dtype, scale=step.scale and target.kind is Image))
-        elif target.kind is Image and isinstance(step, Color | Noise | Blur | Erase | Standardize):
-            _check_pixels(step, target, dtype, channels)
-            if isinstance(step, Noise | Erase):  # two images of one sample get different noise
-                step = replace(step, seeds=(step.seeds + image_index * _SEED_STRIDE) % 2**32)
-            if isinstance(step, Erase) and step.value is not None:
-                step = replace(step, value=channel_values("value", step.value, target, dtype, channels))
-            result.append(step)
+        elif isinstance(step, Branch):
+            options = [
+                specialise(each, target, dtype, (channels, *size), image_index) for each in step.options
+            ]
+            if any(options):
+                result.append(step.replace(options=options))
+            size = step.size
+        elif not isinstance(step, (Relabel, AsImage)):
+            raise TypeError(
+                f"{type(step).__name__} does not say which targets it applies to. Derive it from steps.Warp "
+                "if it moves pixels, or from steps.PixelStep if it changes the values of images."
+            )
     return result
 
 
 def _specialise_warp(step: Warp, target: Target, dtype: torch.dtype, channels: int) -> Warp:
+    if target.kind is not Image:
+        step = step.replace(interpolation="nearest-exact")
+    if not step.pads and step.fill is None:
+        return step
     # An unused fill is checked too, or a bad one would go unnoticed until a small picture needs padding.
     fill = fill_for(step.fill, target, dtype, channels) if step.pads or step.fill else None
-    interpolation = step.interpolation if target.kind is Image else "nearest-exact"
-    return replace(step, fill=fill if step.pads else None, interpolation=interpolation)
+    return step.replace(fill=fill if step.pads else None)
 
 
 def dtype_for(step: Convert, target: Target) -> torch.dtype | None:
@@ -68,27 +77,19 @@ def dtype_for(step: Convert, target: Target) -> torch.dtype | None:
     return dtype
 
 
-def _check_pixels(step: Step, target: Target, dtype: torch.dtype, channels: int) -> None:
-    """Refuse an image whose dtype or number of channels does not suit `step`."""
-    if not dtype.is_floating_point:
-        needs = ""
-        if isinstance(step, Standardize):
-            needs = "Normalize needs floats"
-        elif isinstance(step, Erase) and step.value is None:
-            needs = "Erasing with value='random' needs floats"
-        elif isinstance(step, Color | Noise) and dtype != torch.uint8:
-            needs = "Colour and noise need uint8 or floats"
-        if needs:
-            raise TypeError(
-                f"{needs}, but {target} is {dtype}. Put ToDtype(torch.float32, scale=True) first."
+def check_geometry(steps: Sequence[Step], target: Target) -> None:
+    """Refuse warps that would make a target other than an image wrong.
+
+    The test is what the pipeline could draw, not what it drew, so that a mistake fails on the first call.
+    """
+    for step in walk(steps):
+        if target.kind is Disparity and isinstance(step, Affine) and step.tilts:
+            raise ValueError(
+                f"Cannot rotate or y-shear {target}: a disparity says that matching pixels share a row, "
+                "and afterwards they would not. Use degrees=0, or store the match as a Flow."
             )
-    if isinstance(step, Color) and channels not in (1, 3):
-        raise ValueError(
-            f"Colour operations need 1 or 3 channels, but {target} has {channels}."
-            + channel_advice(channels, 3)
-        )
-    if isinstance(step, Standardize) and not {len(step.mean), len(step.std)}.issubset((1, channels)):
-        raise ValueError(
-            f"Normalize has mean {step.mean} and std {step.std}, but {target} has {channels} channels."
-            + channel_advice(channels, len(step.mean))
-        )
+        if isinstance(step, Warp) and step.interpolation == "nearest":
+            raise ValueError(
+                f"Resizing with interpolation='nearest' would shift the image against {target}. "
+                "Use 'nearest-exact' or 'bilinear'."
+            )

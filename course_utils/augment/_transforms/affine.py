@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from ..._core import validation
-from .._engine.params import Draws, require
+from .._engine.contract import Context, Draws
+from .._engine.params import require
 from ..steps import Affine, Size, Step
 from .arguments import check_fill, check_interpolation, symmetric_interval
 from .base import Transform
-from .distributions import uniform
 
 
 class _Affine(Transform):
@@ -22,10 +21,10 @@ class _Affine(Transform):
         self.fill = check_fill(fill)
         self.center = None if center is None else validation.pair("center", center)
 
-    def _warp(self, matrix: Tensor, size: Size, may_tilt: bool) -> list[Step]:
+    def _warp(self, matrix: np.ndarray, size: Size, may_tilt: bool) -> list[Step]:
         # Replayed parameters can tilt the picture even where the settings cannot.
         tilts = may_tilt or self.degrees != (0, 0) or bool(matrix[:, 1, 0].any())
-        return [affine_step(type(self).__name__, matrix, size, self.interpolation, self.fill, tilts)]
+        return [affine_step(matrix, size, self.interpolation, self.fill, tilts)]
 
 
 class RandomRotation(_Affine):
@@ -62,19 +61,22 @@ class RandomRotation(_Affine):
         if expand and center is not None:
             raise ValueError(f"center={center!r} has no effect with expand=True. Leave one of them out.")
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        return {"angle": uniform(self.degrees, count, generator)}
+    def draw(self, context: Context) -> Draws:
+        return {"angle": context.uniform(self.degrees)}
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
         angles = draws["angle"]
+        size = context.size
         matrix = about_center(self.center, rotation(-angles), size)
-        if self.expand and count:
-            if len(angles.unique()) > 1:
+        if context.replaying or self.center is not None:
+            require_invertible(matrix, "RandomRotation")
+        if self.expand and context.count:
+            if (angles != angles[0]).any():
                 raise ValueError(
                     "expand=True gives each angle its own output size, so the results cannot form a batch. "
                     "Rotate single samples, or Pad first and leave expand out."
                 )
-            sides = matrix.new_tensor(size[::-1])  # (width, height)
+            sides = np.array(size[::-1])  # (width, height)
             expanded = _expanded_sides(sides, matrix[0, :2, :2], angles[0])
             matrix[:, :2, 2] += (expanded - sides) / 2
             size = int(expanded[1]), int(expanded[0])
@@ -133,66 +135,72 @@ class RandomAffine(_Affine):
         if max(map(abs, self.shear)) >= 90:
             raise ValueError(f"shear must stay between -90 and 90 degrees, got {shear!r}.")
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        max_shift = torch.tensor(
-            [self.translate[0] * size[1], self.translate[1] * size[0]], dtype=torch.float32
-        )
-        angle = uniform(self.degrees, count, generator)
-        translate = (uniform((-1, 1), (count, 2), generator) * max_shift).round()
-        scale = uniform(self.scale, count, generator)
-        shear_x = uniform(self.shear[:2], count, generator)
-        shear_y = uniform(self.shear[2:], count, generator)
-        shear = torch.stack([shear_x, shear_y], 1)
+    def draw(self, context: Context) -> Draws:
+        height, width = context.size
+        max_shift = np.array([self.translate[0] * width, self.translate[1] * height], np.float32)
+        angle = context.uniform(self.degrees)
+        translate = np.rint(context.uniform((-1, 1), 2) * max_shift)
+        scale = context.uniform(self.scale)
+        shear = np.array([context.uniform(self.shear[:2]), context.uniform(self.shear[2:])]).T
         return {"angle": angle, "translate": translate, "scale": scale, "shear": shear}
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        along_x, along_y = (-draws["shear"].deg2rad().tan()).unbind(1)
-        shear = _two_by_two(torch.ones_like(along_x), along_x, along_y, 1 + along_x * along_y)
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
+        along_x, along_y = -np.tan(np.deg2rad(draws["shear"].T))
+        shear = _two_by_two(1, along_x, along_y, 1 + along_x * along_y)
         scaled_rotation = draws["scale"][:, None, None] * rotation(draws["angle"])
-        matrix = about_center(self.center, scaled_rotation @ shear, size)
+        matrix = about_center(self.center, scaled_rotation @ shear, context.size)
         matrix[:, :2, 2] += draws["translate"]
-        return self._warp(matrix, size, may_tilt=any(self.shear[2:]))
+        require_invertible(matrix, "RandomAffine")  # even a drawn one, since any scale is allowed
+        return self._warp(matrix, context.size, may_tilt=any(self.shear[2:]))
 
 
-def affine_step(name: str, matrix: Tensor, size: Size, interpolation: str, fill: Any, tilts: bool) -> Affine:
-    """Return the step for `matrix`, once it is known to be invertible. `name` is the transform's."""
-    determinant = matrix[:, 0, 0] * matrix[:, 1, 1] - matrix[:, 0, 1] * matrix[:, 1, 0]
-    bounded = (matrix.abs() < 1e8).all((1, 2))
-    invertible = determinant.abs() > 1e-12
-    require(bounded & invertible, name, "the warp must neither be huge nor flatten the image")
+def affine_step(matrix: np.ndarray, size: Size, interpolation: str, fill: Any, tilts: bool) -> Affine:
     if interpolation == "nearest":  # Unlike its resize, v2's affine warp does take the nearest pixel centre.
         interpolation = "nearest-exact"
-    return Affine(matrix=matrix, size=size, interpolation=interpolation, fill=fill, tilts=tilts)
+    return Affine(matrices=matrix, size=size, interpolation=interpolation, fill=fill, tilts=tilts)
 
 
-def about_center(center: tuple[float, float] | None, linear: Tensor, size: Size) -> Tensor:
+def require_invertible(matrix: np.ndarray, name: str) -> None:
+    rule = "the warp must neither be huge nor flatten the image"
+    require(np.abs(matrix) < 1e8, name, rule)
+    determinant = matrix[:, 0, 0] * matrix[:, 1, 1] - matrix[:, 0, 1] * matrix[:, 1, 0]
+    require(np.abs(determinant) > 1e-12, name, rule)
+
+
+def about_center(center: tuple[float, float] | None, linear: np.ndarray, size: Size) -> np.ndarray:
     """Return the matrices (B, 3, 3) that apply `linear` (B, 2, 2) around (x, y), or around the middle."""
     linear = linear.round(decimals=14)  # This makes a quarter turn exact: cos(90°) would be 6e-17.
-    point = linear.new_tensor(center or (size[1] / 2, size[0] / 2))
-    matrix = torch.eye(3, dtype=torch.float64).repeat(len(linear), 1, 1)
+    point = np.array(center or (size[1] / 2, size[0] / 2))
+    matrix = np.zeros((len(linear), 3, 3))
     matrix[:, :2, :2] = linear
     matrix[:, :2, 2] = point - linear @ point
+    matrix[:, 2, 2] = 1
     return matrix
 
 
-def rotation(degrees: Tensor) -> Tensor:
+def rotation(degrees: np.ndarray) -> np.ndarray:
     """Return rotation matrices (B, 2, 2). They turn a displayed picture clockwise, since y points down."""
-    radians = degrees.deg2rad()
-    cos, sin = radians.cos(), radians.sin()
+    radians = np.deg2rad(degrees)
+    cos, sin = np.cos(radians), np.sin(radians)
     return _two_by_two(cos, -sin, sin, cos)
 
 
-def _two_by_two(*entries: Tensor) -> Tensor:
+def _two_by_two(a: np.ndarray | int, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> np.ndarray:
     """Return matrices (B, 2, 2), given their four entries row by row."""
-    return torch.stack(entries, 1).unflatten(1, (2, 2))
+    matrix = np.empty((len(b), 2, 2))
+    matrix[:, 0, 0] = a
+    matrix[:, 0, 1] = b
+    matrix[:, 1, 0] = c
+    matrix[:, 1, 1] = d
+    return matrix
 
 
-def _expanded_sides(sides: Tensor, linear: Tensor, angle: Tensor) -> Tensor:
+def _expanded_sides(sides: np.ndarray, linear: np.ndarray, angle: float) -> np.ndarray:
     """Return the (width, height) in whole pixels that holds a rotated picture, rounded as in v2."""
-    extent = linear.abs() @ sides
+    extent = np.abs(linear) @ sides
     if angle % 90 == 0:
         return extent
     # Round each edge outwards, unless only a rounding error takes it past a whole pixel.
-    start = ((sides - extent) / 2 + 1e-4).floor()
-    end = ((sides + extent) / 2 - 1e-4).ceil()
+    start = np.floor((sides - extent) / 2 + 1e-4)
+    end = np.ceil((sides + extent) / 2 - 1e-4)
     return end - start

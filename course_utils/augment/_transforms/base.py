@@ -1,37 +1,26 @@
 """The base of all transforms."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import partial
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import nn
 
-from ..._core.calling import call_with_items
-from ..._core.defaults import cpu_by_default
-from ..._core.sample import Sample, inspect_sample
-from ..._core.tree import map_leaves
-from ...targets import own_copy
+from ..._core.rng import SeededSamples, seeded
 from .._engine import foreign
+from .._engine.collating import collate_samples
+from .._engine.contract import Part
 from .._engine.draws import DrawLog, watch_global_generators
 from .._engine.outline import outline
-from .._engine.params import Draws
-from .._engine.runner import apply_steps
-from ..steps import Size, Step, output_size
-
-# The log and the backend of the pipeline that is calling a subclass's own `forward`. That method need not
-# take a generator or parameters, so this is how they reach the `super().forward` inside it.
-_CALLER: ContextVar[tuple[DrawLog, str] | None] = ContextVar("CALLER", default=None)
+from .._engine.runner import CALLER, bind, run
 
 
-class Transform(nn.Module):
+class Transform(Part):
     """The base class of every transform.
 
     A transform draws parameters for each sample and describes its work as steps. It touches no pixel itself:
-    a backend runs the steps. Call a transform on a sample or a batch, or draw its parameters with
-    `make_params` and replay them.
+    a backend runs the steps. Call a transform on a sample or a batch, give its `collate` to a DataLoader,
+    or draw its parameters with `make_params` and replay them.
 
     Example:
         >>> import torch
@@ -47,37 +36,35 @@ class Transform(nn.Module):
 
     backend = "auto"
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        """Draw random parameters for `count` images of `size`. Each is a CPU tensor with `count` rows."""
-        return {}
+    def collate(self, samples: Sequence[Any]) -> Any:
+        """Transform samples of any sizes, each with its own draw, and return them as one batch.
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        """Return the steps that carry out `draws`."""
-        raise NotImplementedError
+        Pass it to a DataLoader as `collate_fn`. The batch has the form that `course_utils.collate` gives. The
+        pixels are written straight into it, and in a worker it lies in shared memory from the start.
 
-    def _parts(self) -> list[nn.Module]:
-        """Return the modules that run, in order. Each has its own entry in the parameters."""
-        return [self]
+        Args:
+            samples: Samples with the same nesting. Their images may be PIL images, NumPy arrays (H, W, C) or
+                tensors (C, H, W). The transform must leave them all at one size.
 
-    def _inner_parts(self) -> list[nn.Module]:
-        """Return the modules that a container holds."""
-        return []
-
-    def _has_steps(self) -> bool:
-        """Tell whether `_describe` can say the work. If not, `_apply_directly` does it."""
-        return all(joins_steps(part) for part in self._inner_parts() if isinstance(part, Transform))
-
-    def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
-        """Transform `tree`, which is already a copy of the caller's."""
-        raise NotImplementedError
-
-    def _convert_input(self, tree: Any) -> Any:
-        """Convert the input before its image is looked for. Called on the first transform to see it."""
-        return tree
-
-    def _rewrite_steps(self, steps: list[Step], size: Size) -> list[Step]:
-        """Change the steps of all the parts together, just before they run on an image of `size`."""
-        return steps
+        Example:
+            >>> import PIL.Image
+            >>> from torch.utils.data import DataLoader
+            >>> from course_utils import augment as T
+            >>> dataset = [(PIL.Image.new("RGB", (50, 30)), 0), (PIL.Image.new("RGB", (20, 40)), 1)]
+            >>> pipeline = T.Compose([T.RandomResizedCrop(16), T.RandomHorizontalFlip()])
+            >>> images, labels = next(iter(DataLoader(dataset, 2, collate_fn=pipeline.collate)))
+            >>> images.shape, labels
+            (torch.Size([2, 3, 16, 16]), tensor([0, 1]))
+        """
+        if not isinstance(samples, Sequence):
+            raise TypeError(
+                f"collate needs a list of samples, got a {type(samples).__name__}. Give the DataLoader a "
+                "batch_size, or call the transform itself on a single sample or a batch."
+            )
+        if not samples:
+            raise ValueError("collate needs at least one sample, got none.")
+        with seeded(*samples.identity) if isinstance(samples, SeededSamples) else nullcontext():
+            return collate_samples(self, samples, self.backend)
 
     def make_params(self, batch: Any, generator: torch.Generator | None = None) -> dict[str, Any]:
         """Draw the parameters for a sample or a batch, so that a call with `params=` can replay them.
@@ -90,7 +77,7 @@ class Transform(nn.Module):
             A dict of plain data and tensors, which loads with `torch.load(..., weights_only=True)`.
         """
         log = DrawLog(generator)
-        self._run(batch, log, self.backend, draw_only=True)
+        run(self, batch, log, self.backend, draw_only=True)
         return log.params(outline(self._parts()))
 
     def forward(
@@ -113,76 +100,30 @@ class Transform(nn.Module):
             generator = inputs[-1]
             inputs = inputs[:-1]
         tree = inputs[0] if len(inputs) == 1 else inputs
-        caller = _CALLER.get()
+        caller = CALLER.get()
         if caller is not None and generator is None and params is None:
-            return self._run(tree, *caller)
+            return run(self, tree, *caller)
         log = DrawLog(generator, params)
         if params is None:
-            return self._run(tree, log, self.backend)
+            return run(self, tree, log, self.backend)
         log.check_pipeline(outline(self._parts()))
-        result = self._run(tree, log, self.backend)
+        result = run(self, tree, log, self.backend)
         log.check_all_replayed()
         return result
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        if not is_customised(self):
+        if not self._is_customised():
             return super().__call__(*inputs, **options)
         # The user's `forward` may call other transforms, which are then part of this pipeline.
         replaying = options.get("params") is not None
-        with _set(foreign.RUNNING, (*foreign.RUNNING.get(), self)), watch_global_generators(self, replaying):
+        with bind(foreign.RUNNING, (*foreign.RUNNING.get(), self)), watch_global_generators(self, replaying):
             return super().__call__(*inputs, **options)
 
-    def _run(self, tree: Any, log: DrawLog, backend: str, draw_only: bool = False) -> Any:
-        """Collect steps, and run them together at the end or when a part that has none needs pixels.
-
-        `draw_only` skips the run at the end, so that only the log is of use.
-        """
-        parts = self._parts()
-        # A transform that is its own only part has come here through its `forward` already.
-        has_steps = [self._has_steps() if part is self else joins_steps(part) for part in parts]
-        others = [part for part, joins in zip(parts, has_steps, strict=True) if not joins]
-        steps: list[Step] = []
-        sample: Sample | None = None  # the input of `steps`
-        on_cpu = cpu_by_default()
-        with _set(foreign.RUNNING, (*foreign.RUNNING.get(), *others)):
-            for position, part in enumerate(parts):
-                if isinstance(part, Transform) and has_steps[position]:
-                    if sample is None:
-                        tree = part._convert_input(tree)
-                        sample = inspect_sample(tree)
-                    with on_cpu:
-                        steps += part._next_steps(sample, output_size(steps, sample.size), log)
-                    continue
-                # The part may work in place, so it never gets the caller's own tensors.
-                if sample is not None or position == 0:
-                    tree = self._apply_steps(tree, sample, steps, backend)
-                tree = self._call_part(part, tree, log, backend)
-                sample = None
-                steps = []
-            if sample is not None and not draw_only:
-                tree = self._apply_steps(tree, sample, steps, backend)
-        return tree
-
-    def _next_steps(self, sample: Sample, size: Size, log: DrawLog) -> list[Step]:
-        draws = log.draw(type(self).__name__, sample, partial(self._draw, sample.count, size))
-        return self._describe(draws, sample.count, size)
-
-    def _apply_steps(self, tree: Any, sample: Sample | None, steps: list[Step], backend: str) -> Any:
-        """Return a copy of `tree` with the steps applied. Without a `sample` it is a plain copy."""
-        if sample is None:
-            return map_leaves(lambda _, leaf: own_copy(leaf), tree)
-        with cpu_by_default():
-            return apply_steps(tree, sample, self._rewrite_steps(steps, sample.size), backend)
-
-    def _call_part(self, part: nn.Module, tree: Any, log: DrawLog, backend: str) -> Any:
-        if not isinstance(part, Transform):
-            log.skip(type(part).__name__)
-            with _set(_CALLER, None), watch_global_generators(part, log.replaying):
-                return foreign.call_foreign(part, tree)
-        if part is self or not is_customised(part):
-            return part._apply_directly(tree, log, backend)
-        with _set(_CALLER, (log, backend)), watch_global_generators(part, log.replaying):
-            return call_with_items(part, tree)
+    def _is_customised(self) -> bool:
+        kind = type(self)
+        if kind.forward is not Transform.forward or kind.__call__ is not Transform.__call__:
+            return True
+        return bool(self._forward_hooks or self._forward_pre_hooks or "forward" in self.__dict__)
 
     def extra_repr(self) -> str:
         """Return the settings that `repr` shows."""
@@ -191,24 +132,3 @@ class Transform(nn.Module):
             for name, value in vars(self).items()
             if not name.startswith("_") and name != "training" and value is not None
         )
-
-
-def joins_steps(part: nn.Module) -> bool:
-    """Tell whether a container may run the part's steps with its neighbours', and never call the part."""
-    return isinstance(part, Transform) and not is_customised(part) and part._has_steps()
-
-
-def is_customised(part: Transform) -> bool:
-    """Tell whether calling the part runs code of the user's: a subclass's method, or a hook."""
-    overridden = getattr(part.forward, "__func__", None) is not Transform.forward
-    hooked = bool(part._forward_hooks or part._forward_pre_hooks)
-    return overridden or hooked or type(part).__call__ is not Transform.__call__
-
-
-@contextmanager
-def _set(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)

@@ -4,10 +4,10 @@ from typing import Any
 
 from ..._core import validation
 from .._engine import sanitising
+from .._engine.contract import Context, Draws
 from .._engine.draws import DrawLog
-from .._engine.params import Draws
 from .._engine.sanitising import LabelsGetter
-from ..steps import Size, Step
+from ..steps import Step
 from .base import Transform
 
 
@@ -17,7 +17,7 @@ class _TargetEdit(Transform):
     def _edit(self, tree: Any) -> Any:
         raise NotImplementedError
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
         return []
 
     def _has_steps(self) -> bool:

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from ..._core import validation
-from .._engine.params import Draws, box_draws, drawn_boxes, require
-from ..steps import GRAYSCALE, HUE, NOTHING, Blur, Color, Erase, Noise, Size, Step
+from .._engine.contract import Context, Draws
+from .._engine.params import box_draws, drawn_boxes, require
+from ..steps import GRAYSCALE, HUE, NOTHING, Blur, Color, Erase, Noise, Step
 from .arguments import per_channel, refuse_inplace
 from .base import Transform
-from .distributions import random_boxes, uniform
+from .distributions import random_boxes
 
 _JITTERS = ("brightness", "contrast", "saturation", "hue")  # indexed by their codes in steps.py
 Strength = float | Sequence[float] | None
@@ -54,28 +54,30 @@ class ColorJitter(Transform):
     def _active_codes(self) -> list[int]:
         return [code for code, name in enumerate(_JITTERS) if getattr(self, name) is not None]
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+    def draw(self, context: Context) -> Draws:
         active = self._active_codes()
-        shuffle = uniform((0, 1), (count, len(active)), generator).argsort(1)
-        draws = {"order": torch.tensor(active, dtype=torch.int64)[shuffle]}
+        shuffle = context.uniform((0, 1), len(active)).argsort(1)
+        draws = {"order": np.array(active, np.int64)[shuffle]}
         for code in active:
             name = _JITTERS[code]
-            draws[name] = uniform(getattr(self, name), count, generator)
+            draws[name] = context.uniform(getattr(self, name))
         return draws
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
         active = self._active_codes()
         if not active:
             return []
         order = draws["order"]
-        require(order.sort(1).values == torch.tensor(active), "ColorJitter", f"order must rearrange {active}")
-        factors = torch.zeros(count, len(_JITTERS), dtype=torch.float64)
+        factors = np.zeros((context.count, len(_JITTERS)))
         for code in active:
-            factor = draws[_JITTERS[code]]
-            allowed = factor.abs() <= 0.5 if code == HUE else (factor >= 0) & (factor < 1e8)
-            require(allowed, "ColorJitter", "hue must be within 0.5 of zero, and the others from 0 to 1e8")
-            factors[:, code] = factor
-        return [Color(operations=order, factors=factors.gather(1, order), possible=frozenset(active))]
+            factors[:, code] = draws[_JITTERS[code]]
+        if context.replaying:
+            require(np.sort(order) == active, "ColorJitter", f"order must rearrange {active}")
+            rule = "hue must be within 0.5 of zero, and the others from 0 to 1e8"
+            require(np.abs(factors[:, HUE]) <= 0.5, "ColorJitter", rule)
+            require((factors[:, :HUE] >= 0) & (factors[:, :HUE] < 1e8), "ColorJitter", rule)
+        in_order = factors[np.arange(context.count)[:, None], order]
+        return [Color(operations=order, factors=in_order, possible=frozenset(active))]
 
 
 class RandomGrayscale(Transform):
@@ -96,12 +98,12 @@ class RandomGrayscale(Transform):
         super().__init__()
         self.p = validation.number("p", p, 0, 1)
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        return {"grey": uniform((0, 1), count, generator) < self.p}
+    def draw(self, context: Context) -> Draws:
+        return {"grey": context.uniform((0, 1)) < self.p}
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        operations = torch.where(draws["grey"], GRAYSCALE, NOTHING)[:, None]
-        factors = torch.zeros(count, 1, dtype=torch.float64)
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
+        operations = np.where(draws["grey"], GRAYSCALE, NOTHING)[:, None]
+        factors = np.zeros((context.count, 1))
         return [Color(operations=operations, factors=factors, possible=frozenset([GRAYSCALE]))]
 
 
@@ -130,12 +132,13 @@ class GaussianBlur(Transform):
             ends = (ends[0], ends[0])
         self.sigma = validation.positive_interval("sigma", ends)
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        return {"sigma": uniform(self.sigma, count, generator)}
+    def draw(self, context: Context) -> Draws:
+        return {"sigma": context.uniform(self.sigma)}
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        require(draws["sigma"] > 0, "GaussianBlur", "sigma must be above zero")
-        height, width = size
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
+        if context.replaying:
+            require(draws["sigma"] > 0, "GaussianBlur", "sigma must be above zero")
+        height, width = size = context.size
         kernel_width, kernel_height = self.kernel_size
         if kernel_width // 2 >= width or kernel_height // 2 >= height:
             raise ValueError(
@@ -182,16 +185,15 @@ class RandomErasing(Transform):
         is_random = isinstance(value, str) and value == "random"
         self.value = None if is_random else per_channel("value", value)
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
+    def draw(self, context: Context) -> Draws:
         width_over_height = 1 / self.ratio[1], 1 / self.ratio[0]  # v2's ratio is height over width here
-        largest = size[0] - 1, size[1] - 1
-        boxes, found = random_boxes(size, self.scale, width_over_height, largest, count, generator)
-        chosen = found & (uniform((0, 1), (count, 1), generator) < self.p)
-        boxes = torch.where(chosen, boxes, 0)  # an empty box erases nothing
-        return box_draws(boxes) | {"seed": _noise_seeds(count, generator)}
+        boxes, found = random_boxes(context, self.scale, width_over_height, margin=1)
+        chosen = found & (context.uniform((0, 1)) < self.p)
+        boxes = np.where(chosen[:, None], boxes, 0)  # an empty box erases nothing
+        return box_draws(boxes) | {"seed": context.integers(2**32)}
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        boxes = drawn_boxes(draws, size, "RandomErasing", min_side=0)
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
+        boxes = drawn_boxes(draws, context, "RandomErasing", min_side=0)
         return [Erase(boxes=boxes, value=self.value, seeds=draws["seed"])]
 
 
@@ -217,10 +219,10 @@ class GaussianNoise(Transform):
         self.sigma = validation.number("sigma", sigma, low=0)
         self.clip = validation.flag("clip", clip)
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        return {"seed": _noise_seeds(count, generator)}
+    def draw(self, context: Context) -> Draws:
+        return {"seed": context.integers(2**32)}
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
         return [Noise(seeds=draws["seed"], mean=self.mean, sigma=self.sigma, clip=self.clip)]
 
 
@@ -237,11 +239,8 @@ def _check_strength(name: str, value: Strength) -> tuple[float, float] | None:
     return None if bounds == (neutral, neutral) else bounds
 
 
-def _gaussian_weights(length: int, sigma: Tensor) -> Tensor:
+def _gaussian_weights(length: int, sigma: np.ndarray) -> np.ndarray:
     """Return a kernel (B, length) for each `sigma`, whose weights add up to 1."""
-    offsets = torch.arange(length) - length // 2
-    return (-0.5 * (offsets / sigma[:, None]) ** 2).softmax(1)
-
-
-def _noise_seeds(count: int, generator: torch.Generator | None) -> Tensor:
-    return torch.randint(2**32, (count,), generator=generator)
+    offsets = np.arange(length) - length // 2
+    weights = np.exp(-0.5 * (offsets / sigma[:, None]) ** 2)
+    return weights / weights.sum(1, keepdims=True)

@@ -1,29 +1,32 @@
 """Transforms that hold other transforms."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+import numpy as np
+from torch import nn
 
 from ..._core import validation
-from ..._core.defaults import cpu_by_default
 from ..._core.sample import inspect_sample
 from .. import backends
 from .._engine.choosing import select_samples
+from .._engine.contract import Context, Draws, draws_of, joins_steps, steps_of
 from .._engine.draws import DrawLog
 from .._engine.foreign import Outside, is_random_torchvision
 from .._engine.merging import merge_warps
-from .._engine.params import Draws, require
+from .._engine.params import require
+from .._engine.runner import run
 from ..steps import AsImage, Branch, Convert, Relabel, Size, Step, output_size
-from .base import Transform, is_customised
+from .base import Transform
 from .boxes import SanitizeBoundingBoxes, SanitizeKeyPoints
-from .distributions import uniform
 
 
-class Compose(Transform):
+class _Container(Transform):
+    def _has_steps(self) -> bool:
+        return all(joins_steps(part) for part in self._inner_parts() if isinstance(part, Transform))
+
+
+class Compose(_Container):
     """Run transforms in order, joining neighbouring steps into one pass where that changes no pixel.
 
     Any other module or function may be among them. It is called with the whole sample or batch or, if it
@@ -59,12 +62,14 @@ class Compose(Transform):
         """Flatten each inner `Compose`, unless it has its own `forward`, or it alone merges its warps."""
         parts: list[nn.Module] = []
         for child in self.transforms:
-            keeps_merging = self.merge_warps or not getattr(child, "merge_warps", False)
-            if isinstance(child, Compose) and keeps_merging and not is_customised(child):
+            if isinstance(child, Compose) and self._absorbs(child):
                 parts += child._parts()
             else:
                 parts.append(child)
         return parts
+
+    def _absorbs(self, inner: "Compose") -> bool:
+        return not inner._is_customised() and (self.merge_warps or not inner.merge_warps)
 
     def _inner_parts(self) -> list[nn.Module]:
         return self._parts()
@@ -73,23 +78,23 @@ class Compose(Transform):
         first_part = _require_own_transforms(self._parts())[0]
         return first_part._convert_input(tree)
 
-    def _rewrite_steps(self, steps: list[Step], size: Size) -> list[Step]:
-        return merge_warps(steps, size) if self.merge_warps else steps
+    def _rewrite_steps(self, steps: Sequence[Step], count: int, size: Size) -> Sequence[Step]:
+        return merge_warps(steps, count, size) if self.merge_warps else steps
 
     # These three are called only on a Compose that is one part of a larger transform.
 
     def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
-        return self._run(tree, log, backend)
+        return run(self, tree, log, backend)
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        return _draw_chain("", self._parts(), count, size, generator)
+    def draw(self, context: Context) -> Draws:
+        return _draw_chain("", self._parts(), context)
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        steps = _describe_chain("", self._parts(), draws, count, size)
-        return self._rewrite_steps(steps, size)
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
+        steps = _chain_steps("", self._parts(), draws, context)
+        return list(self._rewrite_steps(steps, context.count, context.size))
 
 
-class _Chooser(Transform):
+class _Chooser(_Container):
     """Sends each sample through one of several chains of transforms. Every chain draws for every sample."""
 
     def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
@@ -109,32 +114,32 @@ class _Chooser(Transform):
         """Return the chains to choose from."""
         raise NotImplementedError
 
-    def _choose(self, count: int, generator: torch.Generator | None) -> Tensor:
+    def _choose(self, context: Context) -> np.ndarray:
         """Draw the number of a chain for each sample."""
         raise NotImplementedError
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        draws = {"choice": self._choose(count, generator)}
+    def draw(self, context: Context) -> Draws:
+        draws = {"choice": self._choose(context)}
         for number, chain in enumerate(self._chains()):
-            draws |= _draw_chain(f"{number}.", chain, count, size, generator)
+            draws |= _draw_chain(f"{number}.", chain, context)
         return draws
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
         name = type(self).__name__
         choice = draws["choice"]
         options = [
-            _describe_chain(f"{number}.", chain, draws, count, size)
-            for number, chain in enumerate(self._chains())
+            _chain_steps(f"{number}.", chain, draws, context) for number, chain in enumerate(self._chains())
         ]
-        self._check_choice(choice)
+        if context.replaying:
+            self._check_choice(choice)
         if any(isinstance(step, Convert | AsImage) for option in options for step in option):
             raise ValueError(
                 f"{name} would convert some samples and not others. Put ToDtype or ToImage outside it."
             )
-        sizes = [output_size(option, size) for option in options]
+        sizes = [output_size(option, context.size) for option in options]
         if len(set(sizes)) > 1:
-            if count == 1:
-                return options[int(choice)]
+            if context.count == 1:
+                return options[choice[0]]
             raise ValueError(
                 f"{name} would give sizes {sizes} within one batch. Use it on single samples, "
                 "or end each option at one size."
@@ -146,32 +151,29 @@ class _Chooser(Transform):
             kept = []
             for step in option:
                 if isinstance(step, Relabel):
-                    relabels.append(replace(step, chosen=step.chosen & (choice == number)))
+                    relabels.append(step.replace(chosen=step.chosen & (choice == number)))
                 else:
                     kept.append(step)
-            branch_options.append(tuple(kept))
-        return [Branch(choice=choice, options=tuple(branch_options), size=sizes[0]), *relabels]
+            branch_options.append(kept)
+        return [Branch(choice=choice, options=branch_options, size=sizes[0]), *relabels]
 
     def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
         """Run each chain that was chosen on the whole input, and take from it the samples that chose it."""
         name = type(self).__name__
         sample = inspect_sample(tree)
-        with cpu_by_default():
-            draws = log.draw(
-                name, sample, lambda generator: {"choice": self._choose(sample.count, generator)}
-            )
+        context = Context(sample.count, sample.size, log.generator, log.replaying, sample)
+        draws = log.draw(name, context, lambda context: {"choice": self._choose(context)})
         self._check_choice(draws["choice"])
         choice = draws["choice"].tolist()
         results = {}
         for number, chain in enumerate(self._chains()):
             if number in choice:
-                results[number] = Compose(chain)._run(tree, log, backend) if chain else tree
-            else:  # it draws all the same, so that a seed gives later transforms what it always gives them
-                with cpu_by_default():
-                    log.discard(partial(_draw_chain, "", chain, sample.count, sample.size))
+                results[number] = run(Compose(chain), tree, log, backend) if chain else tree
+            elif not log.replaying:  # so that a seed gives later transforms what it always gives them
+                _draw_chain("", chain, context)
         return select_samples(results, choice, name) if results else tree
 
-    def _check_choice(self, choice: Tensor) -> None:
+    def _check_choice(self, choice: np.ndarray) -> None:
         last = len(self._chains()) - 1
         require((choice >= 0) & (choice <= last), type(self).__name__, f"choice must be from 0 to {last}")
 
@@ -200,8 +202,8 @@ class RandomApply(_Chooser):
     def _chains(self) -> list[list[nn.Module]]:
         return [[], list(self.transforms)]
 
-    def _choose(self, count: int, generator: torch.Generator | None) -> Tensor:
-        return (uniform((0, 1), count, generator) < self.p).long()
+    def _choose(self, context: Context) -> np.ndarray:
+        return (context.uniform((0, 1)) < self.p).astype(np.int64)
 
 
 class RandomChoice(_Chooser):
@@ -236,9 +238,9 @@ class RandomChoice(_Chooser):
     def _chains(self) -> list[list[nn.Module]]:
         return [[child] for child in self.transforms]
 
-    def _choose(self, count: int, generator: torch.Generator | None) -> Tensor:
-        cumulative = torch.tensor(self.p, dtype=torch.float64).cumsum(0)
-        return torch.bucketize(uniform((0, 1), count, generator), cumulative / cumulative[-1], right=True)
+    def _choose(self, context: Context) -> np.ndarray:
+        cumulative = np.cumsum(self.p, dtype=np.float64)
+        return np.searchsorted(cumulative / cumulative[-1], context.uniform((0, 1)), side="right")
 
 
 def _check_transforms(transforms: Any, backend: str) -> nn.ModuleList:
@@ -277,24 +279,22 @@ def _require_own_transforms(parts: Iterable[nn.Module]) -> list[Transform]:
     return transforms
 
 
-def _draw_chain(
-    prefix: str, parts: list[nn.Module], count: int, size: Size, generator: torch.Generator | None
-) -> Draws:
+def _draw_chain(prefix: str, parts: list[nn.Module], context: Context) -> Draws:
     """Return the draws of several transforms in one dict, under keys such as "0.top"."""
     draws: Draws = {}
     for position, part in enumerate(_require_own_transforms(parts)):
-        part_draws = part._draw(count, size, generator)
+        part_draws = draws_of(part, context)
         draws |= {f"{prefix}{position}.{key}": value for key, value in part_draws.items()}
         if position + 1 < len(parts):  # the next part draws for the size that this one gives
-            size = output_size(part._describe(part_draws, count, size), size)
+            context = context.after(steps_of(part, part_draws, context))
     return draws
 
 
-def _describe_chain(prefix: str, parts: list[nn.Module], draws: Draws, count: int, size: Size) -> list[Step]:
+def _chain_steps(prefix: str, parts: list[nn.Module], draws: Draws, context: Context) -> list[Step]:
     """Return the steps of several transforms, given the draws that `_draw_chain` made for them."""
     steps: list[Step] = []
     for position, part in enumerate(_require_own_transforms(parts)):
         start = f"{prefix}{position}."
         part_draws = {key.removeprefix(start): value for key, value in draws.items() if key.startswith(start)}
-        steps += part._describe(part_draws, count, output_size(steps, size))
+        steps += steps_of(part, part_draws, context.after(steps))
     return steps

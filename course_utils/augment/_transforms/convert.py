@@ -3,15 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import PIL.Image
 import torch
-from torchvision.tv_tensors import Image
 
 from ..._core import validation
-from ..._core.tree import leaves, map_leaves
-from .._engine.params import Draws
-from ..steps import AsImage, Convert, Size, Standardize, Step
+from .._engine.contract import Context, Draws
+from .._engine.inputs import with_array_as_image
+from ..steps import AsImage, Convert, Standardize, Step
 from .arguments import check_type_keys, per_channel, refuse_inplace
 from .base import Transform
 
@@ -44,7 +41,7 @@ class ToDtype(Transform):
             raise TypeError(f"dtype must be a torch.dtype, or a dict of them by type; got {dtype!r}.")
         self.scale = validation.flag("scale", scale)
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
         return [Convert(dtype=self.dtype, scale=self.scale)]
 
 
@@ -74,7 +71,7 @@ class Normalize(Transform):
         if 0 in self.std:
             raise ValueError(f"std must not hold a zero, got {std!r}.")
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
         return [Standardize(mean=self.mean, std=self.std)]
 
 
@@ -97,27 +94,7 @@ class ToImage(Transform):
     """
 
     def _convert_input(self, tree: Any) -> Any:
-        """Turn the first NumPy picture into an `Image`, unless something else is already the image."""
-        found = dict(leaves(tree))
-        if any(isinstance(leaf, Image | PIL.Image.Image) for leaf in found.values()):
-            return tree
-        for path, leaf in found.items():
-            if type(leaf) is torch.Tensor and leaf.ndim >= 3:
-                return tree
-            if isinstance(leaf, np.ndarray) and leaf.ndim in (2, 3):
-                found[path] = _image_from_array(leaf)
-                return map_leaves(lambda where, _: found[where], tree)
-        return tree
+        return with_array_as_image(tree)
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
         return [AsImage()]
-
-
-def _image_from_array(array: np.ndarray) -> Image:
-    if array.ndim == 3 and array.shape[0] <= 4 and array.shape[2] > 4:
-        raise ValueError(
-            f"A NumPy image must be (H, W, C), got {array.shape}. "
-            "If the channels already come first, wrap it in tv_tensors.Image."
-        )
-    channels_first = np.atleast_3d(array).transpose(2, 0, 1)
-    return torch.from_numpy(channels_first.copy()).as_subclass(Image)

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from ..._core import validation
-from .._engine.params import Draws, require
-from ..steps import Gather, Size, Step, axis_matrix
+from .._engine.contract import Context, Draws
+from .._engine.params import require
+from ..steps import Gather, Size, Step
 from .arguments import check_fill
 from .base import Transform
 
@@ -45,8 +43,8 @@ class Pad(Transform):
         self.fill = _check_fill_for_mode(fill, padding_mode)
         self.padding_mode = padding_mode
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        return [_pad(self.padding, count, size, self.fill, self.padding_mode)]
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
+        return [_pad(self.padding, context.size, self.fill, self.padding_mode)]
 
 
 class CenterCrop(Transform):
@@ -73,13 +71,13 @@ class CenterCrop(Transform):
         self.size = validation.size("size", size)
         self.fill = _check_fill_for_mode(fill, "constant")
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        spare_rows = size[0] - self.size[0]
-        spare_columns = size[1] - self.size[1]
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
+        spare_rows = context.size[0] - self.size[0]
+        spare_columns = context.size[1] - self.size[1]
         top = _center_offset(spare_rows)
         left = _center_offset(spare_columns)
         padding = -left, -top, left - spare_columns, top - spare_rows  # negative padding crops
-        return [_pad(padding, count, size, self.fill, "constant")]
+        return [_pad(padding, context.size, self.fill, "constant")]
 
 
 class RandomCrop(Transform):
@@ -136,26 +134,21 @@ class RandomCrop(Transform):
         left, top, right, bottom = padding
         return left + missing_columns, top + missing_rows, right + missing_columns, bottom + missing_rows
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        height, width = _padded_size(size, self._padding_for(size))
+    def draw(self, context: Context) -> Draws:
+        height, width = _padded_size(context.size, self._padding_for(context.size))
         return {
-            "top": torch.randint(height - self.size[0] + 1, (count,), generator=generator),
-            "left": torch.randint(width - self.size[1] + 1, (count,), generator=generator),
+            "top": context.integers(height - self.size[0] + 1),
+            "left": context.integers(width - self.size[1] + 1),
         }
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        pad = _pad(self._padding_for(size), count, size, self.fill, self.padding_mode)
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
+        pad = _pad(self._padding_for(context.size), context.size, self.fill, self.padding_mode)
         top, left = draws["top"], draws["left"]
-        height, width = self.size
-        inside = (top >= 0) & (top <= pad.size[0] - height) & (left >= 0) & (left <= pad.size[1] - width)
-        require(inside, "RandomCrop", "top and left must keep the crop inside the padded image")
-        crop = Gather(
-            matrix=axis_matrix(1, -left, 1, -top, count),
-            size=self.size,
-            rows=top[:, None] + torch.arange(height),
-            columns=left[:, None] + torch.arange(width),
-        )
-        return [pad.then(crop)]
+        if context.replaying:
+            height, width = self.size
+            inside = (top >= 0) & (top <= pad.size[0] - height) & (left >= 0) & (left <= pad.size[1] - width)
+            require(inside, "RandomCrop", "top and left must keep the crop inside the padded image")
+        return [pad.replace(size=self.size, top=pad.top + top, left=pad.left + left)]
 
 
 def _check_padding(padding: Any) -> Padding:
@@ -197,33 +190,9 @@ def _padded_size(size: Size, padding: Padding) -> Size:
     return size[0] + top + bottom, size[1] + left + right
 
 
-def _pad(padding: Padding, count: int, size: Size, fill: Any, mode: str) -> Gather:
-    left, top, right, bottom = padding
+def _pad(padding: Padding, size: Size, fill: Any, mode: str) -> Gather:
+    left, top, _, _ = padding
     padded = _padded_size(size, padding)
     if min(padded) < 1:
         raise ValueError(f"padding {padding} leaves nothing of an image of size {size}.")
-    return Gather(
-        matrix=axis_matrix(1, left, 1, top, count),
-        size=padded,
-        rows=_padded_axis(size[0], top, bottom, mode).expand(count, -1),
-        columns=_padded_axis(size[1], left, right, mode).expand(count, -1),
-        fill=fill,
-        pads=max(padding) > 0,
-    )
-
-
-def _padded_axis(length: int, before: int, after: int, mode: str) -> Tensor:
-    """Return the indices of a `Gather` along one padded axis."""
-    index = torch.arange(-before, length + after)
-    if mode == "reflect":  # 0 1 2 1, 0 1 2 1, ...
-        period = max(1, 2 * length - 2)
-        phase = index % period
-        source = torch.minimum(phase, period - phase)
-    elif mode == "symmetric":  # 0 1 2 2 1 0, 0 1 2 2 1 0, ...
-        period = 2 * length
-        phase = index % period
-        source = torch.minimum(phase, period - 1 - phase)
-    else:
-        source = index.clamp(0, length - 1)
-    is_padding = (index < 0) | (index >= length)
-    return torch.where(is_padding, ~source, source)
+    return Gather(size=padded, top=-top, left=-left, fill=fill, padding_mode=mode, pads=max(padding) > 0)

@@ -3,16 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from ..._core import validation
 from ..._core.tree import Path, show
 from ...keypoints import KeypointLayout, check_layout
-from .._engine.params import Draws
-from ..steps import Gather, Relabel, Size, Step, axis_matrix
+from .._engine.contract import Context, Draws
+from ..steps import Gather, Relabel, Step
 from .base import Transform
-from .distributions import uniform
 
 
 class _Flip(Transform):
@@ -24,25 +22,21 @@ class _Flip(Transform):
         self.layout = None if layout is None else check_layout(layout)
         self.swap: tuple[tuple[Path, Path], ...] | None = None
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        return {"flip": uniform((0, 1), count, generator) < self.p}
+    def draw(self, context: Context) -> Draws:
+        return {"flip": context.uniform((0, 1)) < self.p}
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
         chosen = draws["flip"]
-        height, width = size
-        sign = torch.where(chosen, -1, 1)
+        height, width = context.size
+        step = np.where(chosen, -1, 1)
         if self._horizontal:
-            matrix = axis_matrix(sign, torch.where(chosen, width, 0), 1, 0, count)
-            rows = torch.arange(height).expand(count, -1)
-            columns = _flipped_axis(width, chosen)
+            flip = Gather(size=context.size, left=np.where(chosen, width - 1, 0), x_step=step)
         else:
-            matrix = axis_matrix(1, 0, sign, torch.where(chosen, height, 0), count)
-            rows = _flipped_axis(height, chosen)
-            columns = torch.arange(width).expand(count, -1)
-        return [
-            Gather(matrix=matrix, size=size, rows=rows, columns=columns),
-            Relabel(chosen=chosen, horizontal=self._horizontal, layout=self.layout, swap=self.swap or ()),
-        ]
+            flip = Gather(size=context.size, top=np.where(chosen, height - 1, 0), y_step=step)
+        relabel = Relabel(
+            chosen=chosen, horizontal=self._horizontal, layout=self.layout, swap=self.swap or ()
+        )
+        return [flip, relabel]
 
 
 class RandomHorizontalFlip(_Flip):
@@ -93,12 +87,6 @@ class RandomVerticalFlip(_Flip):
     """
 
     _horizontal = False
-
-
-def _flipped_axis(length: int, chosen: Tensor) -> Tensor:
-    """Return each sample's indices along one axis, reversed in the `chosen` samples."""
-    index = torch.arange(length)
-    return torch.where(chosen[:, None], index.flip(0), index)
 
 
 def _check_swap(swap: Any) -> tuple[tuple[Path, Path], ...]:

@@ -1,13 +1,14 @@
 """Policies that pick operations from a list, for each sample."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from ..._core import validation
-from .._engine.params import Draws, require
+from .._engine.contract import Context, Draws
+from .._engine.params import require
 from ..steps import (
     AUTOCONTRAST,
     BRIGHTNESS,
@@ -23,10 +24,9 @@ from ..steps import (
     Size,
     Step,
 )
-from .affine import about_center, affine_step, rotation
+from .affine import about_center, affine_step, require_invertible, rotation
 from .arguments import check_fill, check_interpolation
 from .base import Transform
-from .distributions import uniform
 
 # v2's operations, each with its code in a Color step. Stored parameters hold positions in this table.
 _OPERATIONS = {
@@ -45,7 +45,8 @@ _OPERATIONS = {
     "AutoContrast": AUTOCONTRAST,
     "Equalize": EQUALIZE,
 }
-_COLOR_CODES = tuple(_OPERATIONS.values())
+_COLOR_CODES = np.array(list(_OPERATIONS.values()))
+_POSSIBLE = frozenset(_OPERATIONS.values())
 _SHEAR_X, _SHEAR_Y, _TRANSLATE_X, _TRANSLATE_Y, _ROTATE = range(1, 6)
 _FIRST_UNSIGNED = list(_OPERATIONS).index("Posterize")  # earlier operations get a random sign
 
@@ -57,69 +58,39 @@ class _Policy(Transform):
         self.interpolation = check_interpolation(interpolation, ("nearest", "bilinear"))
         self.fill = check_fill(fill)
 
-    def _draw_operations(
-        self,
-        levels: Tensor,
-        generator: torch.Generator | None,
-        shear: float,
-        shift: tuple[float, float],
-        angle: float,
-        blend: float,
-        dropped_bits: int,
-    ) -> Draws:
-        """Draw an operation and a signed magnitude for each entry of `levels`.
-
-        The arguments from `shear` on are the magnitudes at the highest level. `blend` serves brightness,
-        colour, contrast and sharpness, and `dropped_bits` serves posterize.
-        """
-        bins = self.num_magnitude_bins
-        ramp = partial(torch.linspace, steps=bins, dtype=torch.float32)
-        unused = ramp(0, 0)
-        shears = ramp(0, shear)
-        blends = ramp(0, blend)
-        by_level = {
-            "Identity": unused,
-            "ShearX": shears,
-            "ShearY": shears,
-            "TranslateX": ramp(0, shift[0]),
-            "TranslateY": ramp(0, shift[1]),
-            "Rotate": ramp(0, angle),
-            "Brightness": blends,
-            "Color": blends,
-            "Contrast": blends,
-            "Sharpness": blends,
-            "Posterize": (8 - torch.arange(bins, dtype=torch.float32) / ((bins - 1) / dropped_bits)).round(),
-            "Solarize": ramp(1, 0),
-            "AutoContrast": unused,
-            "Equalize": unused,
-        }
-        table = torch.stack([by_level[name] for name in _OPERATIONS]).double()
-        operation = torch.randint(len(_OPERATIONS), levels.shape, generator=generator)
-        negative = (uniform((0, 1), levels.shape, generator) < 0.5) & (operation < _FIRST_UNSIGNED)
+    def _draw_operations(self, context: Context, levels: np.ndarray, table: np.ndarray) -> Draws:
+        """Draw an operation and a sign for each entry of `levels`, and look its magnitude up in `table`."""
+        slots = levels.shape[1]
+        operation = context.integers(len(_OPERATIONS), slots)
+        negative = (context.uniform((0, 1), slots) < 0.5) & (operation < _FIRST_UNSIGNED)
         magnitude = table[operation, levels]
-        return {"operation": operation, "magnitude": torch.where(negative, -magnitude, magnitude)}
+        return {"operation": operation, "magnitude": np.where(negative, -magnitude, magnitude)}
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
         name = type(self).__name__
         operations, magnitudes = draws["operation"], draws["magnitude"]
-        require((operations >= 0) & (operations < len(_OPERATIONS)), name, "operation must be from 0 to 13")
-        codes = torch.tensor(_COLOR_CODES)[operations]
+        if context.replaying:
+            require(
+                (operations >= 0) & (operations < len(_OPERATIONS)), name, "operation must be from 0 to 13"
+            )
+        codes = _COLOR_CODES[operations]
         # A signed magnitude is a distance from the factor 1, which changes nothing.
-        factors = torch.where(operations < _FIRST_UNSIGNED, magnitudes + 1, magnitudes)
-        max_factors = torch.where(codes == SOLARIZE, 1, 10**8)
-        max_factors = torch.where(codes == POSTERIZE, 8, max_factors)
-        in_range = (factors >= 0) & (factors <= max_factors)
-        require((codes == NOTHING) | in_range, name, "a colour magnitude is too large")
+        factors = np.where(operations < _FIRST_UNSIGNED, magnitudes + 1, magnitudes)
+        matrices = _geometric_matrices(operations.ravel(), magnitudes.ravel(), context.size)
+        if context.replaying:
+            max_factors = np.select([codes == SOLARIZE, codes == POSTERIZE], [1, 8], 10**8)
+            in_range = (factors >= 0) & (factors <= max_factors)
+            require((codes == NOTHING) | in_range, name, "a colour magnitude is too large")
+            require_invertible(matrices, name)
+        matrices = matrices.reshape(*operations.shape, 3, 3)
+        geometric = ((operations >= _SHEAR_X) & (operations <= _ROTATE)).astype(np.int64)
         # Each slot is a warp and then a colour step. At most one of the two changes a given sample.
         steps: list[Step] = []
-        for slot, (operation, magnitude) in enumerate(zip(operations.T, magnitudes.T, strict=True)):
-            matrix = _geometric_matrix(operation, magnitude, size)
-            warp = affine_step(name, matrix, size, self.interpolation, self.fill, tilts=True)
-            geometric = (operation >= _SHEAR_X) & (operation <= _ROTATE)
-            steps.append(Branch(choice=geometric.long(), options=((), (warp,)), size=size))
-            code = codes[:, slot, None]
-            factor = factors[:, slot, None]
-            steps.append(Color(operations=code, factors=factor, possible=frozenset(_COLOR_CODES)))
+        for slot in range(operations.shape[1]):
+            warp = affine_step(matrices[:, slot], context.size, self.interpolation, self.fill, tilts=True)
+            steps.append(Branch(choice=geometric[:, slot], options=[[], [warp]], size=context.size))
+            column = np.s_[:, slot : slot + 1]
+            steps.append(Color(operations=codes[column], factors=factors[column], possible=_POSSIBLE))
         return steps
 
 
@@ -165,12 +136,13 @@ class RandAugment(_Policy):
                 f"magnitude must be below num_magnitude_bins, got {magnitude} and {num_magnitude_bins}."
             )
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        levels = torch.full((count, self.num_ops), self.magnitude)
-        shift = 150 / 331 * size[1], 150 / 331 * size[0]  # v2's share of the width and the height
-        return self._draw_operations(
-            levels, generator, shear=0.3, shift=shift, angle=30, blend=0.9, dropped_bits=4
+    def draw(self, context: Context) -> Draws:
+        height, width = context.size
+        shift = 150 / 331 * width, 150 / 331 * height  # v2's share of each
+        table = _magnitudes(
+            self.num_magnitude_bins, shear=0.3, shift=shift, angle=30, blend=0.9, dropped_bits=4
         )
+        return self._draw_operations(context, np.full((context.count, self.num_ops), self.magnitude), table)
 
 
 class TrivialAugmentWide(_Policy):
@@ -200,19 +172,51 @@ class TrivialAugmentWide(_Policy):
     ) -> None:
         super().__init__(num_magnitude_bins, interpolation, fill)
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        levels = torch.randint(self.num_magnitude_bins, (count, 1), generator=generator)
-        return self._draw_operations(
-            levels, generator, shear=0.99, shift=(32, 32), angle=135, blend=0.99, dropped_bits=6
-        )
+    def draw(self, context: Context) -> Draws:
+        bins = self.num_magnitude_bins
+        table = _magnitudes(bins, shear=0.99, shift=(32, 32), angle=135, blend=0.99, dropped_bits=6)
+        return self._draw_operations(context, context.integers(bins, 1), table)
 
 
-def _geometric_matrix(operation: Tensor, magnitude: Tensor, size: Size) -> Tensor:
-    """Return each sample's matrix. It is the identity unless the operation is a shear, shift or rotation."""
-    # Row i holds the magnitude in the samples that drew operation i, and zero in the others.
-    amounts = torch.where(operation == torch.arange(_ROTATE + 1)[:, None], magnitude, 0)
+@lru_cache(maxsize=256)
+def _magnitudes(
+    bins: int, shear: float, shift: tuple[float, float], angle: float, blend: float, dropped_bits: int
+) -> np.ndarray:
+    """Return the magnitude of each operation at each level. They are computed by torch, to round as in v2.
+
+    The arguments from `shear` on are the magnitudes at the highest level. `blend` serves brightness, colour,
+    contrast and sharpness, and `dropped_bits` serves posterize.
+    """
+    ramp = partial(torch.linspace, steps=bins, dtype=torch.float32, device="cpu")
+    levels = torch.arange(bins, dtype=torch.float32, device="cpu")
+    unused = ramp(0, 0)
+    shears = ramp(0, shear)
+    blends = ramp(0, blend)
+    by_level = {
+        "Identity": unused,
+        "ShearX": shears,
+        "ShearY": shears,
+        "TranslateX": ramp(0, shift[0]),
+        "TranslateY": ramp(0, shift[1]),
+        "Rotate": ramp(0, angle),
+        "Brightness": blends,
+        "Color": blends,
+        "Contrast": blends,
+        "Sharpness": blends,
+        "Posterize": (8 - levels / ((bins - 1) / dropped_bits)).round(),
+        "Solarize": ramp(1, 0),
+        "AutoContrast": unused,
+        "Equalize": unused,
+    }
+    return torch.stack([by_level[name] for name in _OPERATIONS]).double().numpy()
+
+
+def _geometric_matrices(operation: np.ndarray, magnitude: np.ndarray, size: Size) -> np.ndarray:
+    """Return a matrix for each operation. It is the identity unless that is a shear, shift or rotation."""
+    # Row i holds the magnitude where operation i was drawn, and zero elsewhere.
+    amounts = np.where(operation == np.arange(_ROTATE + 1)[:, None], magnitude, 0)
     matrix = about_center(None, rotation(-amounts[_ROTATE]), size)
     matrix[:, 0, 1] -= amounts[_SHEAR_X]  # v2 shears about the top left corner
     matrix[:, 1, 0] -= amounts[_SHEAR_Y]
-    matrix[:, :2, 2] += amounts[[_TRANSLATE_X, _TRANSLATE_Y]].T.trunc()
+    matrix[:, :2, 2] += np.trunc(amounts[_TRANSLATE_X : _TRANSLATE_Y + 1]).T
     return matrix

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from ..._core import validation
-from .._engine.params import Draws, box_draws, drawn_boxes
-from ..steps import Resample, Size, Step, axis_matrix
+from .._engine.contract import Context, Draws
+from .._engine.params import box_draws, drawn_boxes
+from ..steps import Resample, Size, Step
 from .arguments import check_interpolation
 from .base import Transform
 from .distributions import random_boxes
@@ -22,20 +22,8 @@ class _Resampler(Transform):
         )
         self.antialias = False if antialias is None else validation.flag("antialias", antialias)
 
-    def _resample(self, boxes: Tensor, size: Size) -> list[Step]:
-        top, left, height, width = boxes.double().unbind(1)
-        scale_x = size[1] / width
-        scale_y = size[0] / height
-        matrix = axis_matrix(scale_x, -left * scale_x, scale_y, -top * scale_y, len(boxes))
-        return [
-            Resample(
-                matrix=matrix,
-                size=size,
-                boxes=boxes,
-                interpolation=self.interpolation,
-                antialias=self.antialias,
-            )
-        ]
+    def _resample(self, boxes: np.ndarray, size: Size) -> list[Step]:
+        return [Resample(size=size, boxes=boxes, interpolation=self.interpolation, antialias=self.antialias)]
 
 
 class Resize(_Resampler):
@@ -83,9 +71,13 @@ class Resize(_Resampler):
             if max_size is not None and max_size <= self.size:
                 raise ValueError(f"max_size must be larger than size, got {max_size} and {self.size}.")
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        whole_image = torch.tensor([0, 0, *size]).expand(count, 4)
-        return self._resample(whole_image, self._output_size(size))
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
+        whole_images = np.zeros((context.count, 4), np.int64)
+        whole_images[:, 2:] = context.sizes
+        return self._resample(whole_images, self._output_size(context.size))
+
+    def _takes_own_sizes(self) -> bool:
+        return isinstance(self.size, tuple)
 
     def _output_size(self, size: Size) -> Size:
         if isinstance(self.size, tuple):
@@ -140,17 +132,21 @@ class RandomResizedCrop(_Resampler):
         if self.scale[1] == 0:
             raise ValueError(f"scale must reach above zero, got {scale!r}.")
 
-    def _draw(self, count: int, size: Size, generator: torch.Generator | None) -> Draws:
-        boxes, found = random_boxes(size, self.scale, self.ratio, size, count, generator)
-        return box_draws(torch.where(found, boxes, self._central_box(size)))
+    def draw(self, context: Context) -> Draws:
+        boxes, found = random_boxes(context, self.scale, self.ratio, margin=0)
+        if not found.all():
+            boxes = np.where(found[:, None], boxes, self._central_boxes(context.sizes))
+        return box_draws(boxes)
 
-    def _central_box(self, size: Size) -> Tensor:
-        """Return the largest box in the middle of the image whose shape is within `ratio`."""
-        height = max(1, min(size[0], round(size[1] / self.ratio[0])))
-        width = max(1, min(size[1], round(size[0] * self.ratio[1])))
-        top = (size[0] - height) // 2
-        left = (size[1] - width) // 2
-        return torch.tensor([top, left, height, width])
+    def _central_boxes(self, sizes: np.ndarray) -> np.ndarray:
+        """Return the largest box in the middle of each image whose shape is within `ratio`."""
+        heights, widths = sizes.T
+        longest = np.stack([widths / self.ratio[0], heights * self.ratio[1]], 1).round()
+        sides = longest.clip(1, sizes).astype(np.int64)
+        return np.concatenate([(sizes - sides) // 2, sides], 1)
 
-    def _describe(self, draws: Draws, count: int, size: Size) -> list[Step]:
-        return self._resample(drawn_boxes(draws, size, "RandomResizedCrop", min_side=1), self.size)
+    def steps(self, draws: Draws, context: Context) -> list[Step]:
+        return self._resample(drawn_boxes(draws, context, "RandomResizedCrop", min_side=1), self.size)
+
+    def _takes_own_sizes(self) -> bool:
+        return True

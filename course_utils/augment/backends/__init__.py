@@ -1,7 +1,8 @@
 """Backends run steps on a stack of planes, (B, C, H, W). They know nothing of transforms or targets.
 
-A backend never writes to its input, and may return it when there is nothing to do.
-Nothing in this package is public: users choose a backend by name, with `Compose(backend=...)`.
+The torch backend is the steps' own code. A backend never writes to its input, and may return it when there
+is nothing to do. Nothing in this package is public: users choose a backend by name, with
+`Compose(backend=...)`.
 """
 
 import importlib.util
@@ -9,12 +10,13 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
+from types import ModuleType
 
 import torch
 from torch import Tensor
 
+from .. import steps as reference
 from ..steps import Step
-from . import torch_backend
 from .staging import StagingBuffer
 
 _NAMES = ("auto", "torch", "numba", "triton")
@@ -43,9 +45,26 @@ def prepare(name: str, planes: Tensor, steps: Sequence[Step], staging: StagingBu
         if name == "triton" or (_on_gpu(planes) and _triton_installed() and not _triton_failed):
             return _triton_or_torch(planes.detach(), steps, staging, required=name == "triton")
         if planes.is_cpu:
-            load_backend = _numba if name == "numba" else _numba_or_torch
-            return lambda: load_backend()(planes.detach(), steps)
-    return lambda: torch_backend.run(planes, steps)
+            planes = planes.detach() if planes.requires_grad else planes
+            return lambda: (_load_numba(name) or reference).run(planes, steps)
+    return lambda: reference.run(planes, steps)
+
+
+def run_rows(name: str, rows: Sequence[Tensor], steps: Sequence[Step]) -> Tensor:
+    """Run the steps on samples (C, H, W) that have not been stacked, and return a new batch.
+
+    The samples may differ in size if the first step is a `Resample`.
+    """
+    needs_gradient = any(row.requires_grad for row in rows)
+    if name in ("auto", "numba") and rows[0].is_cpu and rows[0].numel() and not needs_gradient:
+        backend = _load_numba(name)
+        if backend is not None and (result := backend.run_rows(rows, steps)) is not None:
+            return result
+    staging = StagingBuffer()
+    jobs = [
+        prepare(name, row[None], [step.row(k) for step in steps[:1]], staging) for k, row in enumerate(rows)
+    ]
+    return prepare(name, torch.cat([job() for job in jobs]), steps[1:], staging)()
 
 
 def _on_gpu(planes: Tensor) -> bool:
@@ -72,7 +91,7 @@ def _triton_or_torch(
                 "torch backend. Pass backend='triton' to see the whole error, or 'torch' not to try.",
                 stacklevel=2,
             )
-        return torch_backend.run(planes, steps)
+        return reference.run(planes, steps)
 
     try:
         from . import triton_backend
@@ -90,7 +109,12 @@ def _triton_or_torch(
     return run
 
 
-def _numba() -> Callable[[Tensor, Sequence[Step]], Tensor]:
+def _load_numba(name: str) -> ModuleType | None:
+    """Return the numba backend. If it cannot be loaded, "auto" gets a warning and None."""
+    return _numba() if name == "numba" else _numba_or_none()
+
+
+def _numba() -> ModuleType:
     try:
         from . import numba_backend
     except Exception as error:  # a missing package, but also a NumPy too new for it, or no executable memory
@@ -98,13 +122,13 @@ def _numba() -> Callable[[Tensor, Sequence[Step]], Tensor]:
             f"numba could not be loaded ({type(error).__name__}: {error}). Try "
             "`pip install --upgrade numba`, or pass backend='torch'."
         ) from error
-    return numba_backend.run
+    return numba_backend
 
 
 @cache
-def _numba_or_torch() -> Callable[[Tensor, Sequence[Step]], Tensor]:
+def _numba_or_none() -> ModuleType | None:
     try:
         return _numba()
     except ImportError as error:
         warnings.warn(f"{error} Meanwhile course_utils.augment uses its slower torch backend.", stacklevel=2)
-        return torch_backend.run
+        return None

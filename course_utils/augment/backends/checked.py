@@ -2,20 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..steps import Affine, Blur, Convert, Erase, Gather, Resample, Standardize, Step, Warp
-from .torch_backend.warps import nearest_axis
+from ..steps import (
+    Affine,
+    Blur,
+    Branch,
+    Color,
+    Convert,
+    Erase,
+    Gather,
+    Noise,
+    Resample,
+    Size,
+    Standardize,
+    Step,
+    Warp,
+)
 
 Axes = tuple[np.ndarray, np.ndarray]
 _BY_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+_COMPILED = {Affine, Blur, Branch, Color, Convert, Erase, Gather, Noise, Resample, Standardize}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class TensorSpec:
     """The dtype and shape of the batch between two kernels."""
 
@@ -36,8 +51,14 @@ class TensorSpec:
     def shape(self, count: int) -> tuple[int, ...]:
         return count, self.channels, self.height, self.width
 
-    def per_channel(self, values: Sequence[Any] | None) -> Tensor:
-        return torch.tensor(values or [0] * self.channels, dtype=self.dtype)
+
+def per_channel(values: Sequence[Any] | None, dtype: torch.dtype, channels: int) -> Tensor:
+    return torch.tensor(values or [0] * channels, dtype=dtype, device="cpu")
+
+
+def has_kernel(step: Step) -> bool:
+    """Whether kernels know this kind of step. Any other, even a subclass, runs its own torch code."""
+    return type(step) in _COMPILED
 
 
 def as_integers(dtype: torch.dtype) -> torch.dtype:
@@ -52,47 +73,39 @@ def only_moves(step: Step, spec: TensorSpec) -> bool:
 
 def joins(step: Step, following: Step | None) -> bool:
     """Whether one kernel does both steps."""
-    if isinstance(step, Resample | Affine):  # a crop or a flip only chooses which pixels to compute
-        return isinstance(following, Gather) and not following.pads
-    return isinstance(step, Convert) and isinstance(following, Standardize)
+    if type(following) is Gather:  # a crop or a flip only chooses which pixels to compute
+        return isinstance(step, Resample | Affine) and not following.pads
+    return type(following) is Standardize and isinstance(step, Convert)
 
 
-def array(tensor: Tensor, spec: TensorSpec, dtype: type) -> np.ndarray:
-    """A contiguous copy of a step's tensor, which must have one row for each sample."""
-    require(len(tensor) == spec.count, tensor)
-    return np.array(tensor.numpy(), dtype=dtype, order="C")
+def array(values: np.ndarray, spec: TensorSpec, dtype: type) -> np.ndarray:
+    """A contiguous copy of a step's array, which must have one row for each sample."""
+    require(len(values) == spec.count, values)
+    return values.astype(dtype, order="C")
 
 
-def picked(step: Warp, following: Gather | None, spec: TensorSpec) -> Axes | None:
-    """The input row and column behind each output row and column, or None if the warp does more than that."""
-    if isinstance(step, Gather):
-        return _indices(step, spec, spec.size)
-    if not (isinstance(step, Resample) and step.interpolation.startswith("nearest")):
-        return None
+def indices(step: Gather, spec: TensorSpec, source: Size) -> Axes:
+    """The step's indices into a picture of size `source`. Only a step that pads may have negative ones."""
+    axes = step.indices(spec.count, source)
+    for index, side in zip(axes, source, strict=True):
+        require(step.pads or (index.min() >= 0 and index.max() < side), step)
+    return axes
+
+
+def nearest_indices(step: Resample, kept: Axes, spec: TensorSpec) -> Axes:
+    """The input rows and columns that a nearest resize copies to the `kept` ones of its output."""
     boxes(step, spec)
-    rows, columns = (
-        np.take_along_axis(array(nearest_axis(step, axis), spec, np.int32), wanted, 1)
-        for axis, wanted in enumerate(chosen(step, following, spec))
-    )
+    samples = np.arange(spec.count)[:, None]
+    rows, columns = (array(step.nearest_axis(axis)[samples, kept[axis]], spec, np.int32) for axis in (0, 1))
     return rows, columns
 
 
-def chosen(step: Warp, following: Gather | None, spec: TensorSpec) -> Axes:
-    """The rows and columns of the warp's output that a following crop or flip keeps, in its order."""
-    if following is None:
-        rows, columns = (np.tile(np.arange(side, dtype=np.int32), (spec.count, 1)) for side in step.size)
-    else:
-        rows, columns = _indices(following, spec, step.size)
-        require(min(rows.min(), columns.min()) >= 0, following)
-    return rows, columns
-
-
-def boxes(step: Resample | Erase, spec: TensorSpec) -> np.ndarray:
-    """The step's boxes, which must lie inside the image. Only a box to erase may be empty."""
+def boxes(step: Resample | Erase, spec: TensorSpec, sizes: Sequence[Any] | None = None) -> np.ndarray:
+    """The step's boxes, which must lie inside the image, or inside each one's own entry of `sizes`."""
     found = array(step.boxes, spec, np.int64)
-    min_side = 1 if isinstance(step, Resample) else 0
+    min_side = 1 if isinstance(step, Resample) else 0  # a box to erase may be empty
     corner, sides = found[:, :2], found[:, 2:]
-    require(((corner >= 0) & (sides >= min_side) & (corner <= spec.size - sides)).all(), step)
+    require(((corner >= 0) & (sides >= min_side) & (corner <= (sizes or spec.size) - sides)).all(), step)
     return found
 
 
@@ -110,7 +123,14 @@ def gains_and_offsets(
     standardize = step if isinstance(step, Standardize) else following
     mean, std = (standardize.mean, standardize.std) if standardize else ((0.0,), (1.0,))
     unit = 1 / 255 if isinstance(step, Convert) and step.scale and spec.dtype == torch.uint8 else 1
-    both = np.empty((2, spec.channels), np.float32)
+    return _gains_and_offsets(tuple(mean), tuple(std), unit, spec.channels)
+
+
+@lru_cache(maxsize=64)
+def _gains_and_offsets(
+    mean: tuple[float, ...], std: tuple[float, ...], unit: float, channels: int
+) -> np.ndarray:
+    both = np.empty((2, channels), np.float32)
     both[0] = unit / np.array(std)
     both[1] = -np.array(mean) / std
     return both
@@ -121,10 +141,3 @@ def require(condition: Any, what: Any) -> None:
         raise ValueError(
             f"A {type(what).__name__} step does not fit the batch, or the image is too large for it."
         )
-
-
-def _indices(step: Gather, spec: TensorSpec, size: tuple[int, int]) -> Axes:
-    rows, columns = (array(index, spec, np.int32) for index in (step.rows, step.columns))
-    for index, side, length in zip((rows, columns), size, step.size, strict=True):
-        require(index.shape[1] == length and -side <= index.min() and index.max() < side, step)
-    return rows, columns

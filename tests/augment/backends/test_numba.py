@@ -18,7 +18,7 @@ from course_utils import augment as T
 from course_utils.augment.backends import numba_backend
 from course_utils.augment.backends.numba_backend.compiler import kernel
 from course_utils.augment.backends.numba_backend.outputs import LARGE, allocate
-from course_utils.augment.steps import Gather, axis_matrix
+from course_utils.augment.steps import Gather
 
 # The optimised kernels are tested elsewhere, and optimising the checked ones would take most of their time.
 CHECKED = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "0"}
@@ -54,8 +54,7 @@ for read in (lambda a: lane(load_unmasked(a, (0,)), 0), lambda a: lane(take(a, (
 
 
 def test_a_step_that_points_outside_never_reaches_a_kernel():
-    index = torch.tensor([[0, 9]])
-    step = Gather(matrix=axis_matrix(1, 0, 1, 0, 1), size=(2, 2), rows=index, columns=index)
+    step = Gather(size=(2, 2), top=np.array([3]))
     with pytest.raises(ValueError, match="does not fit"):
         numba_backend.run(torch.zeros(1, 1, 4, 4), [step])
 

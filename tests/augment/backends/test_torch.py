@@ -1,23 +1,23 @@
 """What is particular to the torch backend. What it does only on a GPU is run here on the CPU."""
 
+import numpy as np
 import pytest
 import torch
 from support import photos
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2.functional import resized_crop
 
-from course_utils.augment.backends.torch_backend.warps import nearest_axis, resample_at_once
-from course_utils.augment.steps import Resample, axis_matrix
+from course_utils.augment.steps import Resample
+from course_utils.augment.steps._resample import resample_at_once
 
 BOXES = [(0, 0, 45, 61), (3, 7, 20, 31), (30, 2, 9, 50), (11, 40, 30, 12)]
 
 
 def resizing(size, interpolation, antialias=True):
     return Resample(
-        matrix=axis_matrix(1, 0, 1, 0, len(BOXES)),
         size=size,
         interpolation=interpolation,
-        boxes=torch.tensor(BOXES),
+        boxes=np.array(BOXES),
         antialias=antialias,
     )
 
@@ -59,9 +59,9 @@ def test_resizing_floats_never_reads_a_value_back_from_the_device():
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
 def test_the_default_dtype_does_not_change_the_nearest_pixel(dtype):
     steps = [resizing((1, width), "nearest-exact") for width in range(280, 320)]
-    expected = [nearest_axis(step, 1).tolist() for step in steps]
+    expected = [step.nearest_axis(1).tolist() for step in steps]
     torch.set_default_dtype(dtype)
     try:
-        assert [nearest_axis(step, 1).tolist() for step in steps] == expected
+        assert [step.nearest_axis(1).tolist() for step in steps] == expected
     finally:
         torch.set_default_dtype(torch.float32)

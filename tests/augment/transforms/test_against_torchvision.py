@@ -9,7 +9,8 @@ from torchvision.transforms import InterpolationMode, v2
 from torchvision.transforms.v2 import functional as F
 
 from course_utils import augment as T
-from course_utils.augment.backends.torch_backend.warps import resample_at_once
+from course_utils.augment._engine.contract import Context
+from course_utils.augment.steps._resample import resample_at_once
 
 on_each_backend = pytest.mark.usefixtures("backend")
 BILINEAR, BICUBIC = InterpolationMode.BILINEAR, InterpolationMode.BICUBIC
@@ -115,7 +116,8 @@ def test_random_resized_crop(images, mode, antialias, backend):
 def test_the_resampler_for_accelerators_agrees_with_torchvision(mode, antialias, size, device):
     images = photos() / 255
     crop = T.RandomResizedCrop(size, (0.001, 1), interpolation=mode, antialias=antialias)
-    (step,) = crop._describe(crop._draw(4, (45, 61), None), 4, (45, 61))
+    context = Context(4, (45, 61))
+    (step,) = crop.steps(crop.draw(context), context)
     expected = [
         F.resized_crop(x, *box, size, mode, antialias)
         for x, box in zip(images, step.boxes.tolist(), strict=True)

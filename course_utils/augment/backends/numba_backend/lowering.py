@@ -1,7 +1,8 @@
 """Lowering: turning steps into calls of kernels."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from ...steps import (
     Color,
     Convert,
     Erase,
+    Gather,
     Noise,
     Resample,
     Standardize,
@@ -36,6 +38,7 @@ from ...steps import (
 from .. import checked
 from ..checked import TensorSpec
 from . import color, pixels, resample, warps
+from .indices import gather_indices
 
 _COMPUTE_DTYPES = (torch.uint8, torch.float32)
 _COLOR_KERNELS = (
@@ -51,12 +54,13 @@ def storage_dtype(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype in _COMPUTE_DTYPES else checked.as_integers(dtype)
 
 
-def array_dtype(spec: TensorSpec) -> np.dtype:
+@cache
+def array_dtype(dtype: torch.dtype) -> np.dtype:
     """Return `storage_dtype` as a NumPy dtype."""
-    return np.dtype(str(storage_dtype(spec.dtype)).removeprefix("torch."))
+    return np.dtype(str(storage_dtype(dtype)).removeprefix("torch."))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, slots=True)
 class Stage:
     """One call, `kernel(source, target, first, *arguments)`. There is no `target` if it works in place.
 
@@ -68,21 +72,22 @@ class Stage:
     spec: TensorSpec
     arguments: tuple[Any, ...]
     in_place: bool = False
-    changes: np.ndarray | None = None
+    any_layout: bool = False
+    """Whether `source` may have any strides."""
+    changes: list[bool] | None = None
     """For each sample, whether the stage changes it. None means that it changes all."""
 
 
 def lower(
     steps: Sequence[Step], spec: TensorSpec, active: np.ndarray | None = None
-) -> tuple[list[Stage], TensorSpec, int]:
-    """Lower the steps, up to the first that has no kernel.
+) -> tuple[list[Stage], int]:
+    """Lower the steps, up to the first that has no kernel. Return the stages, and how many steps they cover.
 
-    Returns the stages, the spec of the batch after them, and the number of steps that they cover. `active`
-    is given inside a branch, and the samples that are not active pass through unchanged.
+    `active` is given inside a branch, and the samples that are not active pass through unchanged.
     """
     in_branch = active is not None
     if active is None:
-        active = np.ones(spec.count, dtype=bool)
+        active = _all_active(spec.count)
     stages: list[Stage] = []
     used = 0
     while used < len(steps):
@@ -92,38 +97,29 @@ def lower(
         following = steps[used + 1] if used + 1 < len(steps) else None
         if in_branch or not checked.joins(step, following):
             following = None
-        new = _lower_one(step, following, spec, active)
+        new = _lower_one(step, following, spec, active) if checked.has_kernel(step) else None
         if new is None:
             break
-        if in_branch:
-            new = [replace(stage, changes=active) if stage.changes is None else stage for stage in new]
         if new:
             spec = new[-1].spec
         stages += new
         used += 1 if following is None else 2
-    return stages, spec, used
+    return stages, used
 
 
 def _lower_one(step: Step, following: Any, spec: TensorSpec, active: np.ndarray) -> list[Stage] | None:
     """Return the stages for `step`, and for `following` if one is given, or None if there is no kernel."""
     if isinstance(step, Branch):
-        stages: list[Stage] = []
-        for number, option in enumerate(step.options):
-            new, _, used = lower(option, spec, active & (step.choice.numpy() == number))
-            if used < len(option):
-                return None
-            stages += new
-        return stages
+        return _lower_branch(step, spec, active)
     if spec.dtype not in _COMPUTE_DTYPES and not checked.only_moves(step, spec):
         return None
     if isinstance(step, Warp):
         return [_lower_warp(step, following, spec, active)]
     if isinstance(step, Standardize) or (isinstance(step, Convert) and step.dtype == torch.float32):
-        gains, offsets = checked.gains_and_offsets(step, following, spec)
+        both = checked.gains_and_offsets(step, following, spec)
         nontemporal = False  # decided later, when the size of the result is known
-        return [
-            Stage(pixels.write, replace(spec, dtype=torch.float32), (active, gains, offsets, nontemporal))
-        ]
+        floats = TensorSpec(torch.float32, *spec.shape(spec.count))
+        return [Stage(pixels.write, floats, (active, both[0], both[1], nontemporal))]
     if isinstance(step, Color):
         return _lower_color(step, spec, active)
     if isinstance(step, Blur):
@@ -135,24 +131,42 @@ def _lower_one(step: Step, following: Any, spec: TensorSpec, active: np.ndarray)
         arguments = *noise, np.float32(step.mean), np.float32(step.sigma), step.clip
         return [Stage(pixels.add_noise, spec, arguments, in_place=True)]
     boxes = checked.boxes(step, spec)
-    random = step.value is None
-    return [Stage(pixels.erase, spec, (*noise, boxes, _per_channel(step.value, spec), random), in_place=True)]
+    value = _per_channel(step.value, spec.dtype, spec.channels)
+    return [Stage(pixels.erase, spec, (*noise, boxes, value, step.value is None), in_place=True)]
+
+
+def _lower_branch(step: Branch, spec: TensorSpec, active: np.ndarray) -> list[Stage] | None:
+    stages: list[Stage] = []
+    choices = set(step.choice.tolist())
+    for number, option in enumerate(step.options):
+        if not option or number not in choices:
+            continue
+        chosen = active & (step.choice == number)
+        new, used = lower(option, spec, chosen)
+        if used < len(option):
+            return None
+        for stage in new:
+            stage.changes = stage.changes or chosen.tolist()
+        stages += new
+    return stages
 
 
 def _lower_warp(step: Warp, following: Any, spec: TensorSpec, active: np.ndarray) -> Stage:
-    height, width = (following or step).size
-    out = replace(spec, height=height, width=width)
-    fill = _per_channel(step.fill, spec)
+    out = TensorSpec(spec.dtype, spec.count, spec.channels, *(following or step).size)
+    fill = _per_channel(step.fill, spec.dtype, spec.channels)
     has_fill = step.fill is not None
-    if axes := checked.picked(step, following, spec):
-        return Stage(warps.gather, out, (active, *axes, fill, has_fill))
-    rows, columns = checked.chosen(step, following, spec)
+    if isinstance(step, Gather):
+        rows, columns = gather_indices(step, spec.count, spec.size)
+        return Stage(warps.gather, out, (active, rows, columns, fill, has_fill))
+    # The rows and columns of the warp's output that a following crop or flip keeps.
+    rows, columns = gather_indices(following or Gather(size=step.size), spec.count, step.size)
+    if isinstance(step, Resample) and step.interpolation.startswith("nearest"):
+        rows, columns = checked.nearest_indices(step, (rows, columns), spec)
+        return Stage(warps.gather, out, (active, rows, columns, fill, has_fill))
     if isinstance(step, Resample):
         boxes = checked.boxes(step, spec)
-        cubic = step.interpolation == "bicubic"
-        return Stage(
-            resample.resample, out, (active, rows, columns, boxes, *step.size, cubic, step.antialias)
-        )
+        settings = *step.size, step.interpolation == "bicubic", step.antialias
+        return Stage(resample.resample, out, (active, rows, columns, boxes, *settings))
     assert isinstance(step, Affine)
     # The kernels index a plane, with the border that they add to it, in 32 bits.
     checked.require((spec.height + 3) * (spec.width + 3) < 2**31 - 64, step)
@@ -169,16 +183,25 @@ def _lower_color(step: Color, spec: TensorSpec, active: np.ndarray) -> list[Stag
     operations = np.where(active[:, None], checked.array(step.operations, spec, np.int64), NOTHING)
     factors = checked.array(step.factors, spec, np.float64)
     if spec.dtype == torch.uint8:  # results must fit 32 bits, and saturate long before this
-        factors = factors.clip(-1e6, 1e6)
+        factors = np.maximum(np.minimum(factors, 1e6), -1e6)
     stages = []
-    for slot_operations, slot_factors in zip(operations.T, factors.T, strict=True):
+    for slot, codes in enumerate(operations.T.tolist()):
+        arguments = operations[:, slot].copy(), factors[:, slot].copy()
         for kernel, handled in _COLOR_KERNELS:
-            changes = (slot_operations[:, None] == list(handled)).any(1)
-            if changes.any():
-                arguments = slot_operations.copy(), slot_factors.copy()
+            if not handled.isdisjoint(codes):
+                changes = list(map(handled.__contains__, codes))
                 stages.append(Stage(kernel, spec, arguments, in_place=True, changes=changes))
     return stages
 
 
-def _per_channel(values: Sequence[Any] | None, spec: TensorSpec) -> np.ndarray:
-    return spec.per_channel(values).view(storage_dtype(spec.dtype)).numpy()
+# The next two return the same array to every call. Kernels only read it.
+
+
+@lru_cache(maxsize=16)
+def _all_active(count: int) -> np.ndarray:
+    return np.ones(count, dtype=bool)
+
+
+@lru_cache(maxsize=64)
+def _per_channel(values: tuple[Any, ...] | None, dtype: torch.dtype, channels: int) -> np.ndarray:
+    return checked.per_channel(values, dtype, channels).view(storage_dtype(dtype)).numpy()

@@ -1,9 +1,11 @@
 """Memory for results. Page faults on a fresh batch can cost more than all the kernels."""
 
+import math
 import weakref
 from collections import deque
 
 import numpy as np
+import torch
 
 # In bytes. The C library reuses smaller blocks by itself, and returns larger ones to the system.
 LARGE = 2**25
@@ -13,7 +15,7 @@ _spare: deque[np.ndarray] = deque(maxlen=1)
 
 def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """Return an uninitialised array. A large one reuses the memory of the last one dropped, if it fits."""
-    size = int(np.prod(shape)) * dtype.itemsize
+    size = math.prod(shape) * dtype.itemsize
     if size < LARGE or size > _MAX_KEPT_BYTES:
         return np.empty(shape, dtype)  # NumPy asks the system for huge pages, and torch does not
     block = _take_spare(size)
@@ -25,6 +27,13 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     finalizer = weakref.finalize(owner, _spare.append, block)
     finalizer.atexit = False
     return owner.reshape(shape)
+
+
+def allocate_shared(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+    """Return an uninitialised tensor in shared memory, which a worker can send without copying it."""
+    # This private call is the one behind torch's own collate. `share_memory_` would copy a whole batch.
+    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage).view(shape)
 
 
 def _take_spare(size: int) -> np.ndarray | None:

@@ -10,8 +10,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ... import steps as reference
 from ...steps import Step
-from .. import torch_backend
 from ..checked import TensorSpec
 from ..staging import StagingBuffer
 from .launching import LaunchContext, run_stages
@@ -29,7 +29,7 @@ def prepare(planes: Tensor, steps: Sequence[Step], staging: StagingBuffer) -> Ca
         if count:
             segments.append(partial(run_stages, stages=lower(own, context)))
         else:  # such as arithmetic in float64
-            segments.append(partial(torch_backend.run, steps=own))
+            segments.append(partial(reference.run, steps=own))
         context = context.after(spec_after(own, context.spec))
 
     def run() -> Tensor:

@@ -26,6 +26,7 @@ from ...steps import (
     Color,
     Convert,
     Erase,
+    Gather,
     Noise,
     Resample,
     Standardize,
@@ -61,7 +62,9 @@ def spec_after(steps: Sequence[Step], spec: TensorSpec) -> TensorSpec:
 def supported(steps: Sequence[Step], spec: TensorSpec) -> int:
     """Count the steps up to the first one that has no kernel."""
     for position, step in enumerate(steps):
-        if isinstance(step, Branch):
+        if not checked.has_kernel(step):
+            fits = False
+        elif isinstance(step, Branch):
             fits = all(supported(option, spec) == len(option) for option in step.options)
         elif isinstance(step, Convert):
             fits = spec.dtype in ARITHMETIC and step.dtype in ARITHMETIC and step.dtype.is_floating_point
@@ -120,10 +123,15 @@ def _lower_one(
     if isinstance(step, Branch):
         return [_lower_branch(step, context, out, finish)]
     if isinstance(step, Warp):
-        fill = None if step.fill is None else storage(spec.per_channel(step.fill))
-        if axes := checked.picked(step, following, context.spec):
-            return stage(warps.gather, *axes, fill)
-        wanted = checked.chosen(step, following, context.spec) if following else (None, None)
+        fill = (
+            None if step.fill is None else storage(checked.per_channel(step.fill, spec.dtype, spec.channels))
+        )
+        if isinstance(step, Gather):
+            return stage(warps.gather, *checked.indices(step, spec, context.spec.size), fill)
+        if isinstance(step, Resample) and step.interpolation.startswith("nearest"):
+            kept = checked.indices(following or Gather(size=step.size), spec, step.size)
+            return stage(warps.gather, *checked.nearest_indices(step, kept, context.spec), fill)
+        wanted = checked.indices(following, spec, step.size) if following else (None, None)
         if isinstance(step, Resample):
             boxes = checked.boxes(step, context.spec)
             height, width = step.size
@@ -162,7 +170,7 @@ def _lower_one(
         amounts = np.array([step.mean, step.sigma], np.float32)
         (noisy,) = stage(pixels.add_noise, seeds, amounts, CLIP=step.clip, IS_INTEGER=is_integer)
     else:
-        value = None if step.value is None else spec.per_channel(step.value)
+        value = None if step.value is None else checked.per_channel(step.value, spec.dtype, spec.channels)
         (noisy,) = stage(pixels.erase, seeds, checked.boxes(step, spec), value)
     launch: Any = noisy.run
     return [Stage(out, lambda source, target: launch(source, target, _quantiles(source.device)))]

@@ -1,0 +1,31 @@
+"""Making a batch from one sample, as for its patches."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torchvision.tv_tensors import BoundingBoxes
+
+from ..._core.sample import Sample, Target
+from ..._core.tree import Path, map_leaves
+from ..steps import Step
+from .applying import apply_steps
+from .inputs import as_tensor, typed_like
+
+
+def apply_to_repeats(tree: Any, sample: Sample, steps: Sequence[Step], count: int) -> Any:
+    """Apply steps for `count` samples to as many repeats of one, which take no memory. Labels appear once."""
+    targets: dict[Path, Target] = {}
+
+    def repeat(path: Path, leaf: Any) -> Any:
+        if path not in sample.targets:
+            return leaf
+        kind = sample.targets[path].kind
+        if kind is BoundingBoxes:
+            targets.update({(*path, row): Target((*path, row), leaf, kind, row) for row in range(count)})
+            return [leaf] * count
+        data = as_tensor(leaf)
+        targets[path] = Target(path, typed_like(data.expand(count, *data.shape), leaf), kind)
+        return targets[path].value
+
+    batch = map_leaves(repeat, tree)
+    return apply_steps(batch, Sample(targets, sample.size, True, count, {}), steps, "auto", {})

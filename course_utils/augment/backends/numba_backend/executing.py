@@ -1,0 +1,96 @@
+"""Taking a batch through its stages, one chunk of samples at a time."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import get_worker_info
+
+from ..checked import TensorSpec
+from .lowering import Stage, array_dtype, storage_dtype
+from .outputs import LARGE, allocate, allocate_shared
+from .pixels import copy_planes, write
+
+_CHUNK_VALUES = 2**17  # how many values one stage writes before the next one reads them
+_MIN_THREAD_VALUES = 2**20  # a thread with fewer values than this costs more than it saves
+# A batch (B, C, H, W), or each of its samples as a batch of one.
+Source = np.ndarray | list[np.ndarray]
+
+
+def as_array(planes: Tensor) -> np.ndarray:
+    """Return the tensor as kernels see it."""
+    dtype = storage_dtype(planes.dtype)
+    return (planes if planes.dtype == dtype else planes.detach().view(dtype)).numpy(force=True)
+
+
+def execute(source: Source, spec: TensorSpec, stages: list[Stage], is_final: bool = False) -> Tensor:
+    """Return what the stages make of a source that has `spec`.
+
+    `is_final` says that a DataLoader's worker, if this is one, will send the result as it is.
+    """
+    if not stages or not _can_read(stages[0], source):
+        stages = [Stage(copy_planes, spec, ()), *stages]
+    out = stages[-1].spec
+    if is_final and get_worker_info() is not None:
+        tensor = allocate_shared(out.shape(out.count), out.dtype)
+        result = as_array(tensor)
+    else:
+        result = allocate(out.shape(out.count), array_dtype(out.dtype))
+        tensor = torch.from_numpy(result)
+    if stages[-1].kernel is write and result.nbytes >= LARGE:
+        stages[-1].arguments = (*stages[-1].arguments[:-1], True)  # sets `nontemporal`
+
+    largest = max([stage.spec.values for stage in stages])
+    chunk = min(spec.count, max(1, _CHUNK_VALUES // largest))
+    starts = range(0, spec.count, chunk)
+    threads = min(torch.get_num_threads(), len(starts), largest * spec.count // _MIN_THREAD_VALUES)
+    if threads <= 1:
+        _run_chunks(source, stages, result, starts)
+    else:
+        _run_in_threads(lambda share: _run_chunks(source, stages, result, share), starts, threads)
+    return tensor if tensor.dtype == out.dtype else tensor.view(out.dtype)
+
+
+def _can_read(stage: Stage, source: Source) -> bool:
+    """Tell whether the stage can be given the caller's own memory."""
+    arrays = source if isinstance(source, list) else [source]
+    return not stage.in_place and (stage.any_layout or all(array.flags.c_contiguous for array in arrays))
+
+
+def _run_chunks(source: Source, stages: list[Stage], result: np.ndarray, starts: range) -> None:
+    """Fill the chunks of `result` that begin at `starts`."""
+    chunk = starts.step
+    # The last stage that has a target writes into the result, and any later ones work there in place.
+    *earlier, last = [stage for stage in stages if not stage.in_place]
+    buffers = {stage: np.empty(stage.spec.shape(chunk), array_dtype(stage.spec.dtype)) for stage in earlier}
+    for first in starts:
+        end = min(first + chunk, len(result))
+        current = source[first:end]
+        for stage in stages:
+            # The first stage copies out of the caller's memory, and `last` fills the result.
+            must_run = stage is stages[0] or stage is last
+            if stage.changes is not None and not must_run and not any(stage.changes[first:end]):
+                continue
+            if stage.in_place:
+                stage.kernel(current, first, *stage.arguments)
+                continue
+            target = result[first:end] if stage is last else buffers[stage][: end - first]
+            if isinstance(current, list):
+                for k, sample in enumerate(current):
+                    stage.kernel(sample, target[k : k + 1], first + k, *stage.arguments)
+            else:
+                stage.kernel(current, target, first, *stage.arguments)
+            current = target
+
+
+def _run_in_threads(run_chunks: Callable[[range], None], starts: range, threads: int) -> None:
+    """Share the chunks evenly among `threads` threads, of which the calling thread is one."""
+    count = len(starts)
+    shares = [starts[k * count // threads : (k + 1) * count // threads] for k in range(threads)]
+    # The threads live for one call. A lasting pool, like OpenMP's, would be dead in a forked worker.
+    with ThreadPoolExecutor(threads - 1) as pool:
+        others = pool.map(run_chunks, shares[1:])
+        run_chunks(shares[0])
+        list(others)  # waits for them, and raises their errors

@@ -1,0 +1,77 @@
+"""The kinds of step."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Size = tuple[int, int]
+
+
+@dataclass(kw_only=True)
+class Step:
+    """One operation on a batch, with the parameters of every sample.
+
+    Each array in a step has one row for each sample. They are NumPy arrays, because torch takes several times
+    as long over such small jobs. Steps are shared between targets, so never change one in place.
+    """
+
+    def run(self, planes: Tensor) -> Tensor:
+        """Carry the step out in plain torch, on a stack (B, C, H, W) on any device. Never write to it."""
+        raise NotImplementedError
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed."""
+        copy = object.__new__(type(self))  # `dataclasses.replace` takes five times as long
+        copy.__dict__ = self.__dict__ | changes
+        return copy
+
+    def select(self, rows: slice | np.ndarray) -> Self:
+        """Return this step for some samples of the batch."""
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray | Tensor)}
+        return self.replace(**{name: array[rows] for name, array in arrays.items()})
+
+    def row(self, index: int) -> Self:
+        """Return this step for one sample, as a batch of one."""
+        return self.select(slice(index, index + 1))
+
+
+@dataclass(kw_only=True)
+class Warp(Step):
+    """A step that moves pixels. It runs on every image, mask and field, and its matrix moves the rest."""
+
+    size: Size
+    interpolation: str = "nearest-exact"
+    fill: Any = None
+    """The value outside the picture. `run` sees None or a tuple with one number for each channel."""
+    pads: bool = False
+    """Whether some draw could reach outside the picture."""
+
+    def matrix(self, count: int) -> np.ndarray:
+        """Return the matrices (count, 3, 3) that map input to output edge coordinates."""
+        raise NotImplementedError
+
+
+@dataclass(kw_only=True)
+class PixelStep(Step):
+    """A step that changes the values of images, and touches no other target."""
+
+    def for_image(self, name: object, dtype: torch.dtype, channels: int, index: int) -> Self:
+        """Return the step for image number `index` of a sample, or raise an error that shows its `name`."""
+        return self
+
+
+def axis_matrix(scale_x: Any, shift_x: Any, scale_y: Any, shift_y: Any, count: int) -> np.ndarray:
+    """Return the matrices (count, 3, 3) of `x -> scale * x + shift` on each axis.
+
+    Each scale and shift is a number, or an array with one for each sample.
+    """
+    matrix = np.zeros((count, 3, 3))
+    matrix[:, 0, 0] = scale_x
+    matrix[:, 0, 2] = shift_x
+    matrix[:, 1, 1] = scale_y
+    matrix[:, 1, 2] = shift_y
+    matrix[:, 2, 2] = 1
+    return matrix

@@ -1,0 +1,107 @@
+"""Lists of steps, and the steps that only steer the engine."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._core.tree import Path
+from ...keypoints import KeypointLayout
+from ._base import Size, Step, Warp
+from ._tensors import tensor
+
+
+@dataclass(kw_only=True)
+class Branch(Step):
+    """Sample `i` takes the steps `options[choice[i]]`. Every option ends at `size` and keeps the dtype."""
+
+    choice: np.ndarray
+    options: Sequence[Sequence[Step]]
+    size: Size
+
+    def select(self, rows: slice | np.ndarray) -> Self:
+        options = [[step.select(rows) for step in option] for option in self.options]
+        return self.replace(choice=self.choice[rows], options=options)
+
+    def matrix(self, count: int) -> np.ndarray:
+        matrices = np.stack([total_matrix(option, count) for option in self.options])
+        return matrices[self.choice, np.arange(count)]
+
+    def run(self, planes: Tensor) -> Tensor:
+        return self.run_options(planes, run)
+
+    def run_options(self, planes: Tensor, backend: Callable[[Tensor, Sequence[Step]], Tensor]) -> Tensor:
+        """Have `backend` run each option on the samples that chose it."""
+        results = []
+        for number, option in enumerate(self.options):
+            (rows,) = np.nonzero(self.choice == number)
+            if len(rows):
+                chosen = planes[tensor(rows).to(planes.device)]
+                results.append(backend(chosen, [step.select(rows) for step in option]))
+        grouped_by_option = self.choice.argsort(kind="stable")
+        return torch.cat(results)[tensor(grouped_by_option.argsort()).to(planes.device)]
+
+
+@dataclass(kw_only=True)
+class AsImage(Step):
+    """Return images as `tv_tensors.Image`. Never reaches a backend."""
+
+
+@dataclass(kw_only=True)
+class Relabel(Step):
+    """Exchange left and right keypoints, and the `swap` pairs, in the `chosen` samples of a flip.
+
+    Never reaches a backend.
+    """
+
+    chosen: np.ndarray
+    horizontal: bool
+    layout: KeypointLayout | None
+    swap: tuple[tuple[Path, Path], ...]
+
+
+def run(planes: Tensor, steps: Sequence[Step]) -> Tensor:
+    """Run the steps in plain torch. This is the reference backend, and differentiable in the image."""
+    for step in steps:
+        if isinstance(step, Warp | Branch) and planes.numel() == 0:
+            planes = planes.new_empty(*planes.shape[:2], *step.size)
+        else:
+            planes = step.run(planes)
+    return planes.contiguous()
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Yield every step, those inside branches included."""
+    for step in steps:
+        yield step
+        if isinstance(step, Branch):
+            for option in step.options:
+                yield from walk(option)
+
+
+def geometric_steps(steps: Sequence[Step]) -> list[Warp | Branch]:
+    """Return the warps, and the branches that hold a warp."""
+    return [
+        step
+        for step in steps
+        if isinstance(step, Warp) or (isinstance(step, Branch) and any(map(geometric_steps, step.options)))
+    ]
+
+
+def output_size(steps: Sequence[Step], size: Size) -> Size:
+    """Return the size that an image of `size` has after the steps."""
+    for step in reversed(steps):
+        if isinstance(step, (Warp, Branch)):
+            return step.size
+    return size
+
+
+def total_matrix(steps: Sequence[Step], count: int) -> np.ndarray:
+    """Return the matrices (count, 3, 3) from the input of the first step to the output of the last."""
+    total = np.tile(np.eye(3), (count, 1, 1))
+    for step in geometric_steps(steps):
+        total = step.matrix(count) @ total
+    return total
