@@ -111,7 +111,7 @@ def _records(source: Source, threads: int) -> Generator[Record, None, None]:
     for start in range(0, source.length, CHUNK):
         chunk = range(start, min(start + CHUNK, source.length))
         witness = chunk[len(chunk) // 2]
-        source.digest(witness)  # its second read, among the others, is compared with this one
+        source.record(witness, watch=True)  # alone now, and again among the others
         random_state = source.random_state()
         yield from map(source.record, chunk) if threads == 1 else _in_threads(source, chunk, threads)
         if source.random_state() != random_state:

@@ -1,6 +1,7 @@
 """Noticing that a dataset is no longer the one that was cached."""
 
 import hashlib
+import math
 import numbers
 import os
 from collections.abc import Iterator
@@ -11,7 +12,6 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from .._core import validation
 from .._core.introspection import members
 from .._core.rng import preserve_rng_state
 from .manifest import Manifest, way_out
@@ -19,6 +19,7 @@ from .source import Source
 
 # The attributes that count even though they name no files. Others may be counters or caches.
 _LABEL_NAMES = ("targets", "labels", "indices", "keypoints")
+_MAX_LABEL_VALUES = 1024  # a larger array is a picture, which would take too long
 
 
 def check_unchanged(source: Source, folder: Path, manifest: Manifest) -> None:
@@ -37,15 +38,16 @@ def _find_change(source: Source, manifest: Manifest) -> str:
     if digest_listing(source.dataset) != manifest.listing:
         return "the names, sizes or times of the dataset's files have changed, or its labels or indices"
     random_state = source.random_state()
-    probes = [source.digests.get(index) or source.digest(index) for index in source.probes]
-    if source.random_state() != random_state:
-        source.check_repeatable(source.probes)
-    for index, now, then in zip(source.probes, probes, manifest.probes, strict=True):
-        if now != then:
+    for index, digest in zip(source.probes, manifest.probes, strict=True):
+        if index not in source.digests:
+            source.record(index, watch=True)  # this also repeats any warning of a target that was left behind
+        if source.random_state() != random_state:
+            source.check_repeatable([index])
+        if source.digests[index] != digest:
             return f"dataset[{index}] has changed"
     for name, index in manifest.classes.items():
         if name not in source.classes:
-            source.digest(index)
+            source.record(index, watch=True)
         if name not in source.classes:
             return f"dataset[{index}] no longer holds a {name}"
     return ""
@@ -62,7 +64,7 @@ def digest_listing(dataset: Any) -> str:
 def _facts(dataset: Any, seen: set[int]) -> Iterator[Any]:
     seen.add(id(dataset))
     if hasattr(type(dataset), "cache_files"):  # a Hugging Face dataset
-        yield from _file_facts(dataset.cache_files, [])
+        yield from _row_facts(dataset.cache_files, {"filename": ""})
         return
     held = [(name.removeprefix("."), value) for name, value in members(dataset)]
     folders = [value for _, value in held if _is_path(value) and os.path.isdir(value)]
@@ -75,23 +77,25 @@ def _facts(dataset: Any, seen: set[int]) -> Iterator[Any]:
                 yield from _facts(inner, seen)
         if _has_rows(value) and len(value) == len(dataset):
             seen.add(id(value))
-            yield from _file_facts(value, folders)
-            if name.lstrip("_") in _LABEL_NAMES:
-                yield from (_labels(validation.plain(value[row])) for row in range(len(value)))
+            folder_of = _file_columns(value, folders)
+            if folder_of or name.lstrip("_") in _LABEL_NAMES:
+                yield from _row_facts(value, folder_of)
 
 
-def _file_facts(rows: Any, folders: list[Any]) -> Iterator[Any]:
-    """Describe each row, if the first one names a file: by itself, or inside one of `folders`."""
+def _file_columns(rows: Any, folders: list[Any]) -> dict[Any, Any]:
+    """Find the cells of the first row that name a file, each with the folder that its name starts from."""
     first = _cells(rows[0]) if len(rows) else {}
-    places = [
-        (key, folder)
+    return {
+        key: folder
         for key, cell in first.items()
-        for folder in (*folders, "")
+        for folder in ("", *folders)
         if _is_path(cell) and os.path.isfile(os.path.join(folder, cell))
-    ]
-    folder_of = dict(reversed(places))
-    for row in rows if folder_of else ():
-        for key, cell in _cells(row).items():
+    }
+
+
+def _row_facts(rows: Any, folder_of: dict[Any, Any]) -> Iterator[Any]:
+    for index in range(len(rows)):  # iterating over a tensor would make all its rows at once
+        for key, cell in _cells(rows[index]).items():
             is_file = key in folder_of and _is_path(cell)
             yield _stamp(os.path.join(folder_of[key], cell)) if is_file else _labels(cell)
 
@@ -107,7 +111,8 @@ def _stamp(path: str) -> tuple[Any, ...]:
 
 def _labels(value: Any) -> Any:
     """Return the numbers and strings in a value, in a form whose text is the same in every process."""
-    value = validation.plain(value) if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic | np.ndarray | Tensor) and math.prod(value.shape) <= _MAX_LABEL_VALUES:
+        value = value.tolist()
     if isinstance(value, dict | list | tuple):
         return [_labels(cell) for cell in _cells(value).values()]
     return value if isinstance(value, numbers.Number | str) else None

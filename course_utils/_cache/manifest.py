@@ -13,6 +13,7 @@ FORMAT = "course_utils.CachedDataset"
 VERSION = 1
 BUILD_ID = re.compile("[0-9a-f]{32}")
 PARTS = ("index", "records", "arrays")
+PROBES = 16  # the samples that are read again whenever a cache is opened
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,9 +78,9 @@ def _is_complete(fields: dict[str, Any]) -> bool:
             "length": int(length),
             "max_side": int() | None,
             "listing": str(),
-            "probes": list(),
+            "probes": list(probes),
             "classes": dict(classes),
         }:
             in_range = all(isinstance(index, int) and 0 <= index < length for index in classes.values())
-            return in_range and BUILD_ID.fullmatch(build) is not None
+            return in_range and len(probes) == min(length, PROBES) and BUILD_ID.fullmatch(build) is not None
     return False

@@ -16,6 +16,8 @@ from ..targets import unwrap
 def decode_pictures(sample: Any) -> Any:
     """Turn PIL pictures into `Image` tensors. One that could be a mask is loaded, but stays a PIL image."""
     pictures = [leaf for _, leaf in leaves(sample) if could_be_image(leaf) or _is_array(leaf, ndim=3)]
+    if not any(isinstance(leaf, PIL.Image.Image) for leaf in pictures):
+        return sample
     modes = ("L", "LA", "RGB", "RGBA") if len(pictures) == 1 else ("LA", "RGB", "RGBA")
 
     def convert(_: Path, leaf: Any) -> Any:

@@ -9,7 +9,7 @@ import math
 import pathlib
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,6 +118,8 @@ class _Encoder:
             return {"type": "enum", "class": self._class(value), "value": self.node(value.value, path)}
         if isinstance(value, dict | tuple | list | set | frozenset):
             return self._collection(value, path)
+        if isinstance(value, Mapping):
+            return self._collection(dict(value), path)
         if (fields := attributes(value)) is not None:
             return {"type": "dataclass", "class": self._class(value), "fields": self._pairs(fields, path)}
         raise self._refusal(
@@ -257,6 +259,8 @@ def _decode_node(read_array: ReadArray, classes: Classes, node: dict[str, Any]) 
 
 def _decode_tensor(node: dict[str, Any], data: np.ndarray) -> torch.Tensor:
     dtype = _DTYPES[node["dtype"]]
+    if dtype is torch.uint8:  # a picture, for which NumPy's reshape is quicker
+        return torch.from_numpy(data.reshape(node["shape"]))
     if not data.size:
         return torch.empty(0, dtype=dtype, device="cpu").view(node["shape"])
     return torch.from_numpy(data).view(dtype).view(node["shape"])

@@ -1,16 +1,17 @@
 """Reading the user's dataset, and refusing it if a sample is not always the same."""
 
 import pickle
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from .._core.rng import global_generators, state_of, stored_generators
+from .._core.rng import state_of
+from .manifest import PROBES
 from .pictures import decode_pictures, shrink
 from .records import Classes, Record, encode
+from .state import reachable_generators
 
-PROBES = 16
 _ADVICE = (
     "A cached random crop would be the same crop for ever. Cache the dataset without its random transforms, "
     "and apply them afterwards, as with DataLoader(cached, collate_fn=pipeline.collate)."
@@ -27,10 +28,10 @@ class Source:
         spread = {(self.length - 1) * step // (PROBES - 1) for step in range(PROBES)}
         # The samples that stand for the rest, evenly spread from the first to the last.
         self.probes = sorted(spread) if self.length else []
-        # The digest of the first read of each sample that `digest` has seen.
+        # The digest of the first read of each sample that is watched.
         self.digests: dict[int, str] = {}
         self.classes: Classes = {}
-        self.generators = [*global_generators().values(), *stored_generators(dataset)]
+        self.generators = reachable_generators(dataset)
 
     def read(self, index: int) -> Any:
         """Return a sample with its pictures decoded."""
@@ -42,36 +43,25 @@ class Source:
                 "Mend that sample, or leave it out with torch.utils.data.Subset."
             ) from error
 
-    def record(self, index: int) -> Record:
-        """Return a sample as it is stored."""
+    def record(self, index: int, watch: bool = False) -> Record:
+        """Return a sample as it is stored. Once it is watched, every later read must give the same."""
         sample = self.read(index)
-        if index in self.digests:
+        if watch or index in self.digests:
             self._compare(index, sample)
-        if self.max_side is not None:
-            try:
-                sample = shrink(sample, self.max_side)
-            except (TypeError, ValueError) as error:
-                kind = TypeError if isinstance(error, TypeError) else ValueError
-                raise kind(
-                    f"max_side={self.max_side} cannot be applied to dataset[{index}]. {error}"
-                ) from error
-        return encode(sample, f"dataset[{index}]")
+        return encode(self._shrink(index, sample), f"dataset[{index}]")
 
-    def digest(self, index: int) -> str:
-        """Read a sample and return its digest. Raise an error if an earlier read gave another."""
-        self._compare(index, self.read(index))
-        return self.digests[index]
-
-    def check_repeatable(self, indices: Iterable[int]) -> None:
+    def check_repeatable(self, indices: Sequence[int]) -> None:
         """Read each sample twice, and raise an error if it differs or if it uses up random numbers.
 
         A flip that happens one time in ten seldom shows in two reads, but its draw always does. A dataset
         that seeds a generator from the index is sound, and leaves it in the same state after both reads.
         """
         for index in indices:
-            self.digest(index)
+            self.record(index, watch=True)
+            if index == indices[0]:  # the dataset may make its generator on first use
+                self.generators = reachable_generators(self.dataset)
             before = self.random_state()
-            self.digest(index)
+            self.record(index)
             if self.random_state() != before:
                 raise ValueError(f"Reading dataset[{index}] draws random numbers. {_ADVICE}")
 
@@ -79,6 +69,13 @@ class Source:
         """Return the states of the global generators and the dataset's own, in a form that compares."""
         states = map(state_of, self.generators)
         return pickle.dumps([state.numpy() if isinstance(state, torch.Tensor) else state for state in states])
+
+    def _shrink(self, index: int, sample: Any) -> Any:
+        try:
+            return sample if self.max_side is None else shrink(sample, self.max_side)
+        except (TypeError, ValueError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"max_side={self.max_side} cannot be applied to dataset[{index}]. {error}") from error
 
     def _compare(self, index: int, sample: Any) -> None:
         record = encode(sample, f"dataset[{index}]")
