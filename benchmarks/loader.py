@@ -1,89 +1,133 @@
-"""Images a second from JPEG files to normalised batches: decoding, then resized crop, flip and jitter."""
+"""Images a second from JPEG files to normalised batches, with resized crop, flip and jitter. Needs Linux."""
 
+import argparse
 import tempfile
+import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-import PIL.Image
 import torch
-from torch.utils.data import DataLoader, default_collate
+from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
+import course_utils as cu
 from course_utils import augment as T
-from course_utils import lab
 
-from . import workloads
+from . import files
 from .augment import race, rounded
+from .files import BATCH, Epoch
 
-COUNT, WORK = 1024, workloads.MAIN[1]
-
-
-class Files(torch.utils.data.Dataset[Any]):
-    def __init__(self, paths: list[Path], read: Callable[[Path], Any]) -> None:
-        self.paths, self.read = paths, read
-
-    def __len__(self) -> int:
-        return COUNT
-
-    def __getitem__(self, index: int) -> Any:
-        return self.read(self.paths[index % len(self.paths)])
+Maker = Callable[[Path, int], Epoch]  # of the images' folder and the number of workers
 
 
-def pipelines() -> dict[str, tuple[Callable[[Path], Any], Callable[[Any], Any]]]:
-    """What is done to each file, and then to the list of a batch."""
-
-    def decoded(*steps: Any, module: Any) -> Callable[[Path], Any]:
-        chain = module.Compose(list(steps))
-        return lambda path: chain(PIL.Image.open(path))
-
-    steps, finish = workloads.v2_style(v2, WORK)
-    (crop, *rest), own_finish = workloads.v2_style(T, WORK)
-    on_batch = T.Compose(rest + own_finish)
-    found: dict[str, tuple[Callable[[Path], Any], Callable[[Any], Any]]] = {
-        "decoding alone": (lambda path: PIL.Image.open(path).load(), len),
-        "v2 on PIL": (decoded(*steps, v2.PILToTensor(), *finish, module=v2), default_collate),
-        "v2 on tensors": (decoded(v2.PILToTensor(), *steps, *finish, module=v2), default_collate),
-        "course_utils on samples": (decoded(crop, *rest, *own_finish, module=T), default_collate),
-        "course_utils, crop on samples and the rest on batches": (
-            decoded(T.ToImage(), crop, module=T),
-            lambda samples: on_batch(default_collate(samples)),
-        ),
-    }
-    with suppress(ModuleNotFoundError):
-        chain = workloads.albumentations_pipeline(WORK)
-        import cv2
-
-        found["albumentations, decoded by OpenCV"] = (
-            lambda path: chain(image=cv2.imread(str(path), cv2.IMREAD_COLOR_RGB))["image"],
-            default_collate,
-        )
-    return found
+def from_cache(root: Path, workers: int, max_side: int | None) -> Epoch:
+    cached = cu.CachedDataset(ImageFolder(root), root.with_name(f"cache {max_side}"), max_side=max_side)
+    return files.through_collate(cached, workers)
 
 
-def epoch(loader: DataLoader[Any]) -> None:
-    for _ in loader:
+DECODERS: dict[str, Maker] = {
+    "Decoding alone: Pillow": partial(files.decoding_alone, read=lambda path: files.open_lazily(path).load()),
+    "Decoding alone: OpenCV": lambda root, workers: files.decoding_alone(
+        root, workers, files.opencv_reader()
+    ),
+    "Decoding alone: `read_image`": partial(files.decoding_alone, read=files.read_image),
+}
+PEERS: dict[str, Maker] = {
+    "v2 on PIL images": partial(files.on_samples, module=v2),
+    "v2 on tensors": files.v2_on_tensors,
+    "albumentations, decoded by OpenCV": files.albumentations,
+    "DALI on the CPU, decoding only the crop": files.dali,
+}
+OURS: dict[str, Maker] = {
+    "course_utils on single samples": partial(files.on_samples, module=T),
+    "`collate`, with `ImageFolder`'s own loader": lambda root, workers: files.through_collate(
+        ImageFolder(root), workers
+    ),
+    "`collate`, with `PIL.Image.open`": lambda root, workers: files.through_collate(
+        ImageFolder(root, loader=files.open_lazily), workers
+    ),
+    "`collate`, with `read_image`": lambda root, workers: files.through_collate(
+        ImageFolder(root, loader=files.read_image), workers
+    ),
+    "`collate`, from the cache": partial(from_cache, max_side=None),
+    "`collate`, from the cache with `max_side=256`": partial(from_cache, max_side=256),
+}
+CONTENDERS = DECODERS | PEERS | OURS
+
+
+def check(name: str, epoch: Epoch, count: int) -> None:
+    """Warm a contender up, and show that it does the whole job and nothing between epochs."""
+    done = 0
+    for batch in epoch():
+        if name in DECODERS:
+            done += batch
+            continue
+        images, labels = batch
+        assert (images.shape, images.dtype) == (files.WORK.output_shape, torch.float32), name
+        assert -2.2 < images.min() < -1 and 1 < images.max() < 2.7, name
+        assert labels.shape == (BATCH,) and not labels.is_floating_point(), name
+        done += len(images)
+    assert done == count, f"{name} gave {done} of {count} images"
+    start = time.process_time()
+    time.sleep(0.1)
+    assert time.process_time() - start < 0.02, f"{name} keeps working while the others are timed"
+
+
+def run(epoch: Epoch) -> None:
+    for _ in epoch():
         pass
 
 
+def rates(root: Path, count: int, workers: int, rounds: int) -> tuple[dict[str, float], float]:
+    """Images a second for each contender that is installed, and this process's CPU time over wall time."""
+    epochs = {}
+    for name, make in CONTENDERS.items():
+        try:
+            epochs[name] = make(root, workers)
+        except ModuleNotFoundError:
+            continue
+        check(name, epochs[name], count)
+    cpu_start = time.process_time()
+    wall_start = time.perf_counter()
+    times = race({name: [partial(run, epoch)] for name, epoch in epochs.items()}, rounds)
+    cores = (time.process_time() - cpu_start) / (time.perf_counter() - wall_start)
+    return {name: count / taken for name, taken in times.items()}, cores
+
+
+def cells(name: str, found: dict[str, float]) -> str:
+    if name not in found:
+        return "absent | "
+    fastest = max(rate for peer, rate in found.items() if peer in PEERS)
+    ratio = "" if name in DECODERS else f"{found[name] / fastest:.2f}×"
+    return f"{rounded(found[name])} | {ratio}"
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.loader", description=__doc__)
+    files.add_images_option(parser)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--workers", type=int, default=2, help="for a second race, or 0 for none")
+    options = parser.parse_args()
+    if options.rounds < 1 or options.workers < 0:
+        parser.error("--rounds must be at least 1, and --workers at least 0")
     torch.set_num_threads(1)
-    columns = []
+    count = 2 * BATCH * max(options.workers, 2)  # at least two batches for each worker
     with tempfile.TemporaryDirectory() as folder:
-        paths = lab.large_jpegs(folder, 448)  # about the area of an ImageNet picture
-        for workers in (0, 2):
-            options: dict[str, Any] = {"persistent_workers": True, "multiprocessing_context": "fork"}
-            options = options if workers else {}
-            loaders = {
-                name: DataLoader(Files(paths, read), 64, num_workers=workers, collate_fn=collate, **options)
-                for name, (read, collate) in pipelines().items()
-            }
-            columns.append(race({name: [partial(epoch, loader)] for name, loader in loaders.items()}, 5))
-    print("| Pipeline | No workers | Two workers |\n|---|---|---|")
-    for name in columns[0]:
-        print(f"| {name} | {' | '.join(rounded(COUNT / column[name]) for column in columns)} |")
+        root = Path(folder) / "images"
+        print(files.link_images(options.images, count, root))
+        print(f"Images a second: medians of {options.rounds} interleaved epochs of {count:,}.", flush=True)
+        alone, cores = rates(root, count, 0, options.rounds)
+        print(f"With no workers, CPU time was {cores:.2f} of wall time.", flush=True)
+        assert cores < 1.03, "a contender used a second core"
+        columns = {"No workers": alone}
+        if options.workers:
+            print("DALI has threads where the others have workers.", flush=True)
+            columns[f"Workers: {options.workers}"], _ = rates(root, count, options.workers, options.rounds)
+    print(f"\n| Pipeline | {' | '.join(f'{title} | Against the fastest peer' for title in columns)} |")
+    print("|---" * (2 * len(columns) + 1) + "|")
+    for name in CONTENDERS:
+        print(f"| {name} | {' | '.join(cells(name, found) for found in columns.values())} |")
 
 
 if __name__ == "__main__":

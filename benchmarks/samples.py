@@ -1,0 +1,108 @@
+"""Microseconds a call for one small sample: torchvision's v2, and the same code with the import changed."""
+
+import argparse
+import statistics
+from functools import partial
+from typing import Any
+
+import torch
+from torchvision import tv_tensors
+from torchvision.transforms import InterpolationMode, v2
+
+from course_utils import augment as T
+from course_utils import lab
+
+from .augment import race
+from .workloads import MEAN, STD
+
+COUNT = 128
+WITH_TARGETS = "pad, crop, flip, with a mask and a label in a dict"
+
+
+def random_steps(module: Any, side: int) -> dict[str, list[Any]]:
+    crop = module.RandomCrop(side, padding=side // 8)
+    flip = module.RandomHorizontalFlip()
+    return {
+        "pad, crop, flip": [crop, flip],
+        "resized crop, flip, jitter": [
+            module.RandomResizedCrop(side),
+            flip,
+            module.ColorJitter(0.4, 0.4, 0.4),
+        ],
+        "RandAugment, flip": [module.RandAugment(), flip],
+        "affine": [module.RandomAffine(15, (0.1, 0.1), (0.9, 1.1), interpolation=InterpolationMode.BILINEAR)],
+        "resize, centre crop": [module.Resize(side * 8 // 7), module.CenterCrop(side)],
+        WITH_TARGETS: [crop, flip],
+    }
+
+
+def make_pipeline(module: Any, name: str, side: int, as_pil: bool) -> Any:
+    convert = [module.ToImage()] if as_pil else []
+    finish = [module.ToDtype(torch.float32, scale=True), module.Normalize(MEAN, STD)]
+    return module.Compose(random_steps(module, side)[name] + convert + finish)
+
+
+def make_samples(name: str, side: int, as_pil: bool) -> list[Any]:
+    tiles, labels = lab.tiles(COUNT, side)
+    images = [v2.functional.to_pil_image(tile) if as_pil else tile for tile in tiles]
+    if name != WITH_TARGETS:
+        return images
+    return [
+        {"image": image, "mask": tv_tensors.Mask(tile[1] // 16), "label": label}
+        for image, tile, label in zip(images, tiles, labels.tolist(), strict=True)
+    ]
+
+
+def check(results: list[Any], name: str, side: int) -> None:
+    """Show that both libraries do the same job."""
+    if name == WITH_TARGETS:
+        assert all(result["mask"].shape == (side, side) and result["mask"].max() < 16 for result in results)
+        assert all(isinstance(result["label"], int) for result in results)
+        results = [result["image"] for result in results]
+    images = torch.stack(results)
+    assert (images.shape, images.dtype) == ((COUNT, 3, side, side), torch.float32), name
+    assert -2.2 < images.min() < -1 and 1 < images.max() < 2.7, name
+
+
+def run(pipeline: Any, samples: list[Any]) -> None:
+    torch.manual_seed(0)  # every round draws the same operations
+    for sample in samples:
+        pipeline(sample)
+
+
+def microseconds(name: str, side: int, as_pil: bool, rounds: int) -> tuple[float, float]:
+    """The time of a call for v2, and for course_utils."""
+    samples = make_samples(name, side, as_pil)
+    pipelines = {module.__name__: make_pipeline(module, name, side, as_pil) for module in (v2, T)}
+    for pipeline in pipelines.values():
+        torch.manual_seed(0)
+        check([pipeline(sample) for sample in samples], name, side)
+    times = race({key: [partial(run, pipeline, samples)] for key, pipeline in pipelines.items()}, rounds)
+    return 1e6 * times[v2.__name__] / COUNT, 1e6 * times[T.__name__] / COUNT
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.samples", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=9)
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    torch.set_num_threads(1)
+    print("Microseconds a call, to a normalised float32 image. A ratio above 1 favours course_utils.\n")
+    print("| Pipeline | Size | Tensor: v2 | course_utils | Ratio | PIL image: v2 | course_utils | Ratio |")
+    print("|---" * 8 + "|")
+    ratios = []
+    for side in (32, 96):
+        for name in random_steps(v2, side):
+            cells = []
+            for as_pil in (False, True):
+                theirs, ours = microseconds(name, side, as_pil, options.rounds)
+                ratios.append(theirs / ours)
+                cells.append(f"{theirs:.0f} | {ours:.0f} | {ratios[-1]:.2f}×")
+            print(f"| {name} | {side} px | {' | '.join(cells)} |", flush=True)
+    mean = statistics.geometric_mean(ratios)
+    print(f"\nFrom {min(ratios):.2f}× to {max(ratios):.2f}×, with a geometric mean of {mean:.2f}×.")
+
+
+if __name__ == "__main__":
+    main()
