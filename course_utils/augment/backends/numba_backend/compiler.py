@@ -15,6 +15,7 @@ from numba.extending import overload
 from .caching import enable_caching
 
 f32: Any = np.float32
+intp: Any = np.intp  # A literal number has a type of its own, for which a helper would be compiled again.
 index: Any = np.uintp  # unsigned, so that numba does not test for a negative index
 
 

@@ -1,6 +1,7 @@
-"""Intrinsics that move vectors to and from C-ordered arrays. Each of them obeys NUMBA_BOUNDSCHECK.
+"""Intrinsics that move vectors to and from arrays. Each of them obeys NUMBA_BOUNDSCHECK.
 
-A `position` is a tuple of indices, none of them negative. The lanes run along the last axis.
+A `position` is a tuple of indices, none of them negative. The lanes run along the last axis, whose values
+must be neighbours in memory.
 """
 
 from typing import Any
@@ -8,19 +9,21 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.imputils import impl_ret_borrowed
 from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
 
-from .vectors import INT, INTS, LANES, Lanes, convert, int_constant
+from .vectors import INT, INTS, LANES, VECTOR_BYTES, Lanes, convert, deinterleave, int_constant, interleave
 
 
 class _Array:
     """Generates the LLVM code that addresses one array."""
 
     def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
-        assert kind.layout == "C"
         self.context = context
         self.builder = builder
         self.kind = kind
+        self.itemsize = kind.dtype.bitwidth // 8
         self.array = context.make_array(kind)(context, builder, value)
         self.vector = context.get_value_type(Lanes(kind.dtype))
 
@@ -30,12 +33,13 @@ class _Array:
             self.context.cast(self.builder, *pair, types.intp) for pair in zip(values, kinds, strict=True)
         ]
 
-    def pointer(self, indices: list[Any], width: int = 1, to: Any = None) -> Any:
+    def pointer(self, indices: list[Any], width: Any = 1, to: Any = None) -> Any:
         """Return the address of `width` values, as a pointer to a vector or to the type `to`."""
         if self.context.enable_boundscheck:
             *row, column = indices
-            for offset in {0, width - 1}:
-                self._item([*row, self.builder.add(column, column.type(offset))], check=True)
+            end = self.builder.add(column, column.type(width) if isinstance(width, int) else width)
+            for place in column, self.builder.sub(end, end.type(1)):
+                self._item([*row, place], check=True)
         return self.builder.bitcast(self._item(indices, check=False), (to or self.vector).as_pointer())
 
     def _item(self, indices: list[Any], check: bool) -> Any:
@@ -43,11 +47,38 @@ class _Array:
             self.context, self.builder, self.kind, self.array, indices, boundscheck=check
         )
 
-    def remaining(self, indices: list[Any]) -> tuple[Any, Any]:
-        """Return whether a whole vector fits before the end of the row, and how many values are left."""
+    def remaining(self, indices: list[Any], width: int) -> tuple[Any, Any]:
+        """Return whether `width` values fit before the end of the row, and how many values are left."""
         row_length = self.builder.extract_value(self.array.shape, self.kind.ndim - 1)
-        left = self.builder.sub(row_length, indices[-1])
-        return self.builder.icmp_signed(">=", left, left.type(LANES)), left
+        last_start = self.builder.sub(row_length, row_length.type(width))
+        return self.builder.icmp_signed("<=", indices[-1], last_start), self.builder.sub(
+            row_length, indices[-1]
+        )
+
+    def read(self, indices: list[Any], vector: Any) -> Any:
+        """Load a value of the type `vector`, with zeros for whatever lies beyond the end of the row."""
+        builder = self.builder
+        pointer = self.pointer(indices, to=vector)
+        fits, size = self.remaining(indices, self.context.get_abi_sizeof(vector) // self.itemsize)
+        result = cgutils.alloca_once(builder, vector)
+        with builder.if_else(fits, likely=True) as (whole, part):
+            with whole:
+                builder.store(builder.load(pointer, align=1), result)
+            with part:
+                padded = cgutils.alloca_once(builder, vector, zfill=True)
+                self.copy_values(pointer, padded, size)
+                builder.store(builder.load(padded), result)
+        return builder.load(result)
+
+    def write(self, indices: list[Any], value: Any) -> None:
+        """Store a vector, without whatever lies beyond the end of the row."""
+        pointer = self.pointer(indices, to=value.type)
+        fits, size = self.remaining(indices, self.context.get_abi_sizeof(value.type) // self.itemsize)
+        with self.builder.if_else(fits, likely=True) as (whole, part):
+            with whole:
+                self.builder.store(value, pointer, align=1)
+            with part:
+                self.copy_values(cgutils.alloca_once_value(self.builder, value), pointer, size)
 
     def copy_values(self, source: Any, target: Any, count: Any) -> None:
         """Copy a few values. Even a rare call of memcpy would make the loop around it spill its registers."""
@@ -69,14 +100,7 @@ def load(typing: Any, array: Any, position: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         source = _Array(context, builder, array, arguments[0])
-        indices = source.indices(position, arguments[1])
-        pointer = source.pointer(indices)
-        fits, size = source.remaining(indices)
-        partial = cgutils.alloca_once(builder, source.vector)
-        with builder.if_then(builder.not_(fits), likely=False):
-            builder.store(source.vector(None), partial)
-            source.copy_values(pointer, partial, size)
-        return builder.load(builder.select(fits, pointer, partial), align=1)
+        return source.read(source.indices(position, arguments[1]), source.vector)
 
     return Lanes(array.dtype)(array, position), generate
 
@@ -98,17 +122,47 @@ def store(typing: Any, array: Any, position: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         target = _Array(context, builder, array, arguments[0])
-        indices = target.indices(position, arguments[1])
         vector = convert(context, builder, arguments[2], value, Lanes(array.dtype))
-        pointer = target.pointer(indices)
-        fits, size = target.remaining(indices)
-        with builder.if_else(fits, likely=True) as (whole, part):
-            with whole:
-                builder.store(vector, pointer, align=1)
-            with part:
-                target.copy_values(cgutils.alloca_once_value(builder, vector), pointer, size)
+        target.write(target.indices(position, arguments[1]), vector)
 
     return types.void(array, position, value), generate
+
+
+@intrinsic
+def load_words(typing: Any, array: Any, position: Any) -> Any:
+    """Load 64 bytes as 16 words, from a row that is known to be long enough."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source = _Array(context, builder, array, arguments[0])
+        indices = source.indices(position, arguments[1])
+        return builder.load(source.pointer(indices, VECTOR_BYTES, ir.VectorType(INT, LANES)), align=1)
+
+    return INTS(array, position), generate
+
+
+@intrinsic
+def store_words(typing: Any, array: Any, position: Any, words: Any) -> Any:
+    """Store 16 words as 64 bytes, without those beyond the end of the row."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target = _Array(context, builder, array, arguments[0])
+        target.write(target.indices(position, arguments[1]), arguments[2])
+
+    return types.void(array, position, INTS), generate
+
+
+@intrinsic(prefer_literal=True)
+def load_colors(typing: Any, image: Any, position: Any, step: Any) -> Any:
+    """Load the three channels of 16 pixels that are interleaved, with `step` values from one to the next."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source = _Array(context, builder, image, arguments[0])
+        pixels = ir.VectorType(source.vector.element, step.literal_value * LANES)
+        values = builder.load(source.pointer(source.indices(position, arguments[1]), LANES, pixels), align=1)
+        colors = deinterleave(builder, values, step.literal_value)[:3]
+        return context.make_tuple(builder, signature.return_type, colors)
+
+    return types.UniTuple(Lanes(image.dtype), 3)(image, position, step), generate
 
 
 @intrinsic
@@ -169,36 +223,82 @@ def take_pairs(typing: Any, array: Any, row: Any, columns: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         both = _fetch(context, builder, signature, arguments, 2)
-        halves = [builder.shuffle_vector(both, both, int_constant(range(k, 2 * LANES, 2))) for k in (0, 1)]
-        return context.make_tuple(builder, signature.return_type, halves)
+        return context.make_tuple(builder, signature.return_type, deinterleave(builder, both, 2))
 
     return types.UniTuple(Lanes(array.dtype), 2)(array, row, INTS), generate
 
 
 @intrinsic
-def transpose_block(typing: Any, source: Any, start: Any, target: Any, end: Any) -> Any:
-    """Copy the 16 x 16 block at `start` of one matrix, transposed, to `end` of another."""
+def transpose_block(typing: Any, source: Any, start: Any, pitch: Any, target: Any, end: Any) -> Any:
+    """Transpose 16 rows of 64 bytes, from one flat array into the rows of 64 bytes of another.
+
+    The rows begin at `start`, `pitch` values apart.
+    Their columns go to `end` and on. Bytes are four 16 x 16 blocks side by side, which share instructions.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def lines(kind: Any, kinds: Any, value: Any, position: Any) -> list[Any]:
-            matrix = _Array(context, builder, kind, value)
-            y, x = matrix.indices(kinds, position)
-            return [matrix.pointer([builder.add(y, y.type(down)), x], LANES) for down in range(LANES)]
-
-        half = LANES // 2
-        # These two orders interleave the first halves of two rows, and their second halves.
-        orders = [int_constant(first + k // 2 + k % 2 * LANES for k in range(LANES)) for first in (0, half)]
-        rows = [builder.load(line, align=1) for line in lines(source, start, *arguments[:2])]
+        old = _Array(context, builder, source, arguments[0])
+        new = _Array(context, builder, target, arguments[3])
+        width = VECTOR_BYTES // old.itemsize
+        line = ir.VectorType(old.vector.element, width)
+        places = (
+            builder.add(arguments[1], builder.mul(arguments[2], cgutils.intp_t(y))) for y in range(LANES)
+        )
+        rows = [builder.load(old.pointer([place], width, line), align=1) for place in places]
         for _ in range(4):  # four perfect shuffles of 16 rows transpose them
             rows = [
-                builder.shuffle_vector(rows[k], rows[k + half], order)
-                for k in range(half)
-                for order in orders
+                row for pair in zip(rows[:8], rows[8:], strict=True) for row in interleave(builder, *pair)
             ]
-        for values, line in zip(rows, lines(target, end, *arguments[2:]), strict=True):
-            builder.store(values, line, align=1)
+        corner = new.pointer([arguments[4]], (width - 1) * width + LANES)
+        for y, row in enumerate(rows):
+            for block in range(0, width, LANES):
+                values = builder.shuffle_vector(row, row, int_constant(range(block, block + LANES)))
+                builder.store(values, builder.gep(corner, [INT((block + y) * width // LANES)]), align=1)
 
-    return types.void(source, start, target, end), generate
+    return types.void(source, types.intp, types.intp, target, types.intp), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, position: Any) -> Any:
+    """Ask for a value of a flat array to be cached. This is a hint, so it may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = _Array(context, builder, array, arguments[0]).array.data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, INT, INT, INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, INT(0), INT(2), INT(1)])  # to read, in the second level, as data
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def flat(typing: Any, array: Any, start: Any, length: Any) -> Any:
+    """View `length` values of an array's memory as one row, from `start` values after its first on."""
+    kind = array.copy(ndim=1, layout="C")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        old = _Array(context, builder, array, arguments[0]).array
+        view = context.make_array(kind)(context, builder)
+        data = builder.gep(old.data, [arguments[1]])
+        populate_array(view, data, [arguments[2]], [old.itemsize], old.itemsize, old.meminfo)
+        return impl_ret_borrowed(context, builder, kind, view._getvalue())
+
+    return kind(array, types.intp, types.intp), generate
+
+
+@intrinsic
+def copy_run(typing: Any, source: Any, start: Any, target: Any, end: Any, count: Any) -> Any:
+    """Copy `count` values of a row, from the position `start` of one array to `end` of another."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        old = _Array(context, builder, source, arguments[0])
+        new = _Array(context, builder, target, arguments[2])
+        first = old.pointer(old.indices(start, arguments[1]), arguments[4])
+        to = new.pointer(new.indices(end, arguments[3]), arguments[4])
+        cgutils.raw_memcpy(builder, to, first, arguments[4], new.array.itemsize)
+
+    return types.void(source, start, target, end, types.intp), generate
 
 
 @intrinsic

@@ -7,23 +7,14 @@ from .color import clamp_unit
 from .compiler import f32, holds_integers, index, inline, kernel
 from .memory import fence, load, store, stream, take
 from .vectors import LANES, Vector, floats, fma, ints, maximum, minimum, ramp, round_up, where
+from .windows import copy_image, strided_kernel
 
 
+@strided_kernel
 def copy_planes(source: ndarray, target: ndarray, first: int) -> None:
     """Copy from any memory layout to a contiguous one."""
-    pixels = source.transpose(0, 2, 3, 1)
-    if source.shape[1] == 3 and pixels.flags.c_contiguous:  # channels last, which NumPy copies slowly
-        _split_channels(pixels.reshape(len(source), -1), target.reshape(len(source), 3, -1))
-    else:
-        np.copyto(target, source)
-
-
-@kernel
-def _split_channels(source: ndarray, target: ndarray) -> None:
     for b in range(len(source)):
-        for i in range(target.shape[2]):
-            red, green, blue = source[b, 3 * i], source[b, 3 * i + 1], source[b, 3 * i + 2]
-            target[b, 0, i], target[b, 1, i], target[b, 2, i] = red, green, blue
+        copy_image(source[b], target[b])
 
 
 @kernel
@@ -128,7 +119,7 @@ def blur(images: ndarray, first: int, active: ndarray, across: ndarray, down: nd
     radius_x = across.shape[1] // 2
     radius_y = down.shape[1] // 2
     line = np.zeros(width + 2 * radius_x + LANES, f32)  # one row, with its reflected borders
-    blurred = np.empty((height, round_up(width)), f32)
+    blurred = np.empty((height, round_up(width, LANES)), f32)
     for b in range(count):
         n = first + b
         if not active[n]:

@@ -1,22 +1,45 @@
 """Resizing a box of each image.
 
 Blending whole rows suits vector instructions and blending neighbours in a row does not. So the pass
-along x runs on the transposed picture.
+along x runs on the transposed picture, one strip at a time so that it stays in the cache.
+
+Both passes blend lines of 64 bytes, which lie one after another in flat arrays. A strip is as many rows
+high as a line has values, so each column of one of its channels becomes a line.
 """
 
-import math
+from typing import Any
 
 import numpy as np
+from numba import types
+from numba.extending import overload
 from numpy import ndarray
 
-from .compiler import f32, helper, holds_integers, index, kernel
-from .memory import copy, load_unmasked, store, transpose_block
-from .vectors import LANES, floats, fma, is_nan, lerp_bytes, round_up, where
+from .compiler import helper, holds_integers, index, intp
+from .filters import COUNT, PAIRS, START, make_filter
+from .memory import flat, load_unmasked, load_words, prefetch, store, store_words, transpose_block
+from .vectors import (
+    LANES,
+    VECTOR_BYTES,
+    add_weighted,
+    floats,
+    fma,
+    ints,
+    is_nan,
+    maximum,
+    minimum,
+    rarely,
+    round_up,
+    transpose_bytes,
+    where,
+)
+from .windows import extent, strided_kernel
 
+Lines = tuple[ndarray, int, int]  # a flat array, the position of the first line, and the step to the next
+Filter = tuple[ndarray, ndarray, int]
 _NEGLIGIBLE = 1e-11  # a smaller weight is a zero with a rounding error
 
 
-@kernel
+@strided_kernel
 def resample(
     source: ndarray,
     target: ndarray,
@@ -31,138 +54,149 @@ def resample(
     antialias: bool,
 ) -> None:
     """Compute the chosen `rows` and `columns` of each box, resized to the full height and width."""
-    count, channels, _, out_width = target.shape
-    is_integer = np.bool_(holds_integers(source))
+    count, channels, out_height, out_width = target.shape
+    line = VECTOR_BYTES if holds_integers(source) else LANES
+    tiles = round_up(out_width, line) // line
+    area = out_height * out_width
+    blended = _new_lines(target, tiles * line)
     for b in range(count):
         n = first + b
+        image = source[b]
         if not active[n]:
-            copy(source[b], target[b])
+            for c in range(channels):
+                for y in range(out_height):
+                    for x in range(out_width):
+                        target[b, c, y, x] = image[c, y, x]
             continue
-        top, left, height, width = boxes[n, 0], boxes[n, 1], boxes[n, 2], boxes[n, 3]
-        # The channels lie side by side in `transposed` and `narrowed`, so that one pass blends them all.
-        stacked = round_up(channels * height)
-        transposed = np.empty((width, stacked), source.dtype)
-        narrowed = np.empty((out_width, stacked), source.dtype)
-        upright = np.empty((height, round_up(out_width)), source.dtype)
-        zero = top - top  # A literal 0 has a type of its own, for which _transpose would be compiled again.
+        down = make_filter(boxes[n, 2], full_height, cubic, antialias)
+        across = make_filter(boxes[n, 3], full_width, cubic, antialias)
+        top, height = _needed(down[0], rows[n])
+        left, width = _needed(across[0], columns[n])
+        # `narrowed` holds the result of the pass along x, cut into tiles that are one line wide.
+        tile_lines = round_up(height, line) + 1
+        narrowed = _new_lines(target, channels * tiles * tile_lines)
+        transposed = _new_lines(target, max(channels, 4) * (round_up(width, line) + 1))
+        for y in range(0, height, line):
+            window = boxes[n, 0] + top + y, boxes[n, 1] + left, min(line, height - y), width
+            channel_step, step = _transpose_strip(image, window, transposed)
+            for c in range(channels):
+                start = c * channel_step - left * step
+                _blend((transposed, start, step), (blended, intp(0), line), columns[n], across, cubic)
+                for x in range(0, out_width, LANES):
+                    end = ((c * tiles + x // line) * tile_lines + y) * line + x % line
+                    transpose_block(blended, x * line, line, narrowed, end)
+        result = flat(target, b * channels * area, channels * area)
         for c in range(channels):
-            _transpose(source[b, c], top, left, height, width, transposed, c * height)
-        taps_x = _taps(width, full_width, cubic, antialias, is_integer)
-        _blend_rows(transposed, narrowed, columns[n], taps_x)
-        taps_y = _taps(height, full_height, cubic, antialias, is_integer)
-        for c in range(channels):
-            _transpose(narrowed, zero, c * height, out_width, height, upright, zero)
-            _blend_rows(upright, target[b, c], rows[n], taps_y)
+            for tile in range(tiles - 1, -1, -1):  # what the last one spills into the next row is overwritten
+                start = ((c * tiles + tile) * tile_lines - top) * line
+                end = c * area + tile * line
+                _blend((narrowed, start, line), (result, end, out_width), rows[n], down, cubic)
 
 
 @helper
-def _taps(length: int, size: int, cubic: bool, antialias: bool, is_integer: bool) -> tuple[ndarray, ndarray]:
-    """Return the filter that resizes an axis from `length` to `size`.
+def _new_lines(like: ndarray, count: int) -> ndarray:
+    """Return room for `count` lines, each of which is one line of the cache too."""
+    line = VECTOR_BYTES // like.itemsize
+    memory = np.empty((count + 1) * line, like.dtype)
+    return flat(memory, -intp(memory.ctypes.data) % VECTOR_BYTES // like.itemsize, count * line)
 
-    For each output pixel, `spans` holds the first input pixel that it blends, their number, and whether
-    one of them has a negligible weight. `weights` holds their weights.
+
+@helper
+def _needed(table: ndarray, chosen: ndarray) -> tuple[int, int]:
+    """Return the first of the input pixels that the `chosen` output pixels blend, and their number."""
+    first, end = extent(chosen)
+    return intp(table[START, first]), table[START, end - 1] + table[COUNT, end - 1] - table[START, first]
+
+
+@helper
+def _transpose_strip(image: ndarray, window: tuple[int, int, int, int], target: ndarray) -> tuple[int, int]:
+    """Turn each column of each channel of a window into a line of `target`.
+
+    Returns the steps in `target` from one channel to the next, and from one column to the next.
     """
-    scale = length / size
-    stretch = max(scale, 1.0) if antialias else 1.0
-    shrink = 1 / stretch
-    support = (2 if cubic else 1) * stretch
-    spans = np.zeros((size, 3), np.int64)
-    weights = np.zeros((size, int(2 * support) + 3))
-    a = -0.5 if antialias else -0.75  # the parameter of the cubic filter, as in torch
-    largest = 0.0
-    for o in range(size):
-        centre = (o + 0.5) * scale - 0.5
-        low = math.floor(centre - support) + 1
-        high = math.ceil(centre + support)
-        if length == size:  # the filter is zero at every other pixel
-            low, high = o, o + 1
-        start = min(max(low, 0), length - 1)
-        total = 0.0
-        for i in range(low, high):
-            if antialias and (i < 0 or i >= length):
-                continue  # Without antialiasing, such a pixel counts as the one at the edge.
-            d = abs(i - centre) * shrink
-            weight = 1 - d
-            if cubic:
-                weight = ((a + 2) * d - (a + 3)) * d * d + 1 if d < 1 else a * (d - 1) * (d - 2) * (d - 2)
-            weights[o, index(min(max(i, 0), length - 1) - start)] += weight
-            total += weight
-        spans[o, 0] = start
-        spans[o, 1] = max(min(high, length) - start, 1)
-        for k in range(spans[o, 1]):
-            weights[o, k] /= total
-            largest = max(largest, weights[o, k])
-            spans[o, 2] |= abs(weights[o, k]) < _NEGLIGIBLE
-    if is_integer:  # torch weighs bytes with 16-bit integers. The same weights give the same pixels.
-        flat = weights.reshape(-1)
-        unit = 1.0
-        while unit < 2**22 and 0.5 + largest * 2 * unit < 2**15:
-            unit *= 2
-        for k in range(len(flat)):
-            flat[k] = np.trunc(flat[k] * unit + math.copysign(0.5, flat[k])) * (1 / unit)
-    return spans, weights
-
-
-@helper
-def _blend_rows(source: ndarray, target: ndarray, chosen: ndarray, taps: tuple[ndarray, ndarray]) -> None:
-    """Compute the `chosen` output rows of a resize. The rows of `source` must be padded to whole vectors."""
-    spans, weights = taps
-    width = target.shape[1]
-    half = floats(0.5 if holds_integers(source) else 0)  # so that truncating rounds
-    for y in range(len(target)):
-        o = index(chosen[y])
-        start, count = spans[o, 0], spans[o, 1]
-        second = start + 1 if count > 1 else start
-        w0, w1 = f32(weights[o, 0]), f32(weights[o, 1])
-        if count <= 2 and holds_integers(source) and w0 + w1 == 1 and 0 <= w1 < 1:
-            weight = int(w1 * 2**15)
-            for x in range(0, width, LANES):
-                upper = load_unmasked(source, (start, x))
-                lower = load_unmasked(source, (second, x))
-                store(target, (y, x), lerp_bytes(upper, lower, weight))
-            continue
-        if not holds_integers(source) and count == 1:
-            for x in range(0, width, LANES):
-                store(target, (y, x), fma(load_unmasked(source, (start, x)), w0, half))
-            continue
-        if not holds_integers(source) and spans[o, 2]:  # an inf or a NaN with no weight must stay out
-            for x in range(0, width, LANES):
-                total = half
-                for k in range(count):
-                    pixels = floats(load_unmasked(source, (start + k, x)))
-                    if abs(weights[o, index(k)]) < _NEGLIGIBLE:
-                        pixels = where(is_nan(0 * pixels), 0, pixels)
-                    total = fma(pixels, weights[o, index(k)], total)
-                store(target, (y, x), total)
-            continue
-        if count <= 2:
-            for x in range(0, width, LANES):
-                total = fma(load_unmasked(source, (start, x)), w0, half)
-                total = fma(load_unmasked(source, (second, x)), w1, total)
-                store(target, (y, x), total)
-            continue
-        w2 = f32(weights[o, 2])
-        for x in range(0, width, LANES):
-            total = fma(load_unmasked(source, (start, x)), w0, half)
-            total = fma(load_unmasked(source, (second, x)), w1, total)
-            total = fma(load_unmasked(source, (start + 2, x)), w2, total)
-            for k in range(3, count):
-                total = fma(load_unmasked(source, (start + k, x)), weights[o, index(k)], total)
-            store(target, (y, x), total)
-
-
-@helper
-def _transpose(
-    source: ndarray, top: int, left: int, height: int, width: int, target: ndarray, offset: int
-) -> None:
-    """Transpose a box: `target[x, offset + y] = source[top + y, left + x]`."""
-    if height < LANES or width < LANES:
-        for y in range(height):
+    top, left, height, width = window
+    channels, full_height, full_width = image.shape
+    line = VECTOR_BYTES if holds_integers(image) else LANES
+    itemsize = VECTOR_BYTES // line
+    channel_stride = image.strides[0] // itemsize
+    row_stride = image.strides[1] // itemsize
+    pixel_stride = image.strides[2] // itemsize
+    # Interleaved channels need not be split: they are transposed together, as one wide plane.
+    interleaved = channel_stride == 1 and channels <= pixel_stride <= max(channels, 4)
+    planes = 1 if interleaved else channels
+    length = round_up(width * pixel_stride if interleaved else width, line)
+    channel_step, step = (line, pixel_stride * line) if interleaved else (length * line, line)
+    safe_rows = 0  # those that can be read in whole lines without leaving the image's memory
+    if (interleaved or pixel_stride == 1) and row_stride > 0 and channel_stride >= 0:
+        plane_size = (full_height - 1) * row_stride + (full_width - 1) * pixel_stride + channels // planes
+        corner = top * row_stride + left * pixel_stride
+        readable = (plane_size - corner - length) // row_stride + 1
+        safe_rows = min(readable, round_up(height, LANES)) if readable >= LANES else 0
+        for c in range(planes):
+            plane = flat(image, c * channel_stride, plane_size)
+            for down in range(0, safe_rows, LANES):
+                y = min(down, safe_rows - LANES)  # the last block overlaps the one before
+                for x in range(0, length, line):
+                    start = corner + y * row_stride + x
+                    for k in range(LANES, 2 * LANES):
+                        prefetch(plane, start + k * row_stride)
+                    transpose_block(plane, start, row_stride, target, (c * length + x) * line + y)
+    for y in range(safe_rows, height):
+        for c in range(channels):
             for x in range(width):
-                target[x, index(offset + y)] = source[index(top + y), index(left + x)]
-        return
-    for down in range(0, height, LANES):
-        y = min(down, height - LANES)  # the last block overlaps the one before
-        for across in range(0, width, LANES):
-            x = min(across, width - LANES)
-            transpose_block(source, (top + y, left + x), target, (x, offset + y))
+                target[index(c * channel_step + x * step + y)] = image[c, index(top + y), index(left + x)]
+    return channel_step, step
+
+
+def _blend(source: Lines, target: Lines, chosen: ndarray, taps: Filter, cubic: bool) -> None:
+    """Compute the `chosen` output lines of a filter."""
+    raise NotImplementedError("Only a kernel can call this.")
+
+
+@overload(_blend, strict=False, jit_options={"no_cpython_wrapper": True, "no_cfunc_wrapper": True})
+def _compile_blend(source: Any, target: Any, chosen: Any, taps: Any, cubic: Any) -> Any:
+    return _blend_bytes if source[0].dtype == types.uint8 else _blend_floats
+
+
+def _blend_bytes(source: Lines, target: Lines, chosen: ndarray, taps: Filter, cubic: bool) -> None:
+    old, start, step = source
+    new, end, pitch = target
+    table, weights, shift = taps
+    half = ints(1 << shift >> 1)
+    overshoots = cubic or 255 * len(weights) >= 1 << shift  # many rounded weights can add up to more than 1
+    for y in range(len(chosen)):
+        o = index(chosen[y])
+        place = start + table[START, o] * step
+        upper, lower = load_words(old, (place,)), load_words(old, (place + step,))
+        sums = add_weighted((half, half, half, half), upper, lower, table[PAIRS, o])
+        pair = 1
+        while 2 * pair < table[COUNT, o]:
+            place += 2 * step
+            upper, lower = load_words(old, (place,)), load_words(old, (place + step,))
+            sums = add_weighted(sums, upper, lower, table[index(PAIRS + pair), o])
+            pair += 1
+        a, b, c, d = sums
+        if rarely(overshoots):
+            top = (256 << shift) - 1
+            a = minimum(maximum(a, 0), top)
+            b = minimum(maximum(b, 0), top)
+            c = minimum(maximum(c, 0), top)
+            d = minimum(maximum(d, 0), top)
+        up = 24 - shift
+        words = a >> shift | b >> (shift - 8) & 0xFF00 | c << up >> 8 & 0xFF0000 | d << up & -0x1000000
+        store_words(new, (end + y * pitch,), transpose_bytes(words))
+
+
+def _blend_floats(source: Lines, target: Lines, chosen: ndarray, taps: Filter, cubic: bool) -> None:
+    old, start, step = source
+    new, end, pitch = target
+    table, weights, _ = taps
+    for y in range(len(chosen)):
+        o = index(chosen[y])
+        total = floats(0)
+        for k in range(table[COUNT, o]):
+            pixels = load_unmasked(old, (start + (table[START, o] + k) * step,))
+            if rarely(abs(weights[k, o]) < _NEGLIGIBLE):  # an inf or a NaN with no weight must stay out
+                pixels = where(is_nan(0 * pixels), 0, pixels)
+            total = fma(pixels, weights[k, o], total)
+        store(new, (end + y * pitch,), total)

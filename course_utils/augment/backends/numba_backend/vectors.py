@@ -2,7 +2,8 @@
 
 Left to itself, numba widens bytes to 64 bits and guards each short loop against overlap, which makes
 pixel loops two or three times slower. Here arithmetic is in float32 if any operand is a float, and in
-int32 otherwise. A scalar operand goes to every lane. `>>` shifts zeros in.
+int32 otherwise, unless a vector comes from `doubles`. A scalar operand goes to every lane. `>>` shifts
+zeros in.
 
 A numba intrinsic is called with the types of its arguments. It returns its signature, and a function that
 generates its LLVM code.
@@ -21,8 +22,10 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from .compiler import inline
 
 LANES = 16
+VECTOR_BYTES = 4 * LANES  # of a vector of floats or words, and of a cache line
 Vector = Any
 INT = ir.IntType(32)
+BYTES = ir.VectorType(ir.IntType(8), VECTOR_BYTES)
 
 
 class Lanes(types.Type):
@@ -41,6 +44,7 @@ class _Model(models.PrimitiveModel):
 
 
 FLOATS = Lanes(types.float32)
+DOUBLES = Lanes(types.float64)
 INTS = Lanes(types.int32)
 FLAGS = Lanes(types.boolean)
 
@@ -49,6 +53,12 @@ def int_constant(values: Any) -> Any:
     """Return an LLVM constant that holds the values as 32-bit integers."""
     values = list(values)
     return ir.Constant(ir.VectorType(INT, len(values)), values)
+
+
+def deinterleave(builder: Any, vector: Any, step: int) -> list[Any]:
+    """Return `vector[0::step]`, `vector[1::step]` and so on."""
+    orders = (int_constant(range(first, vector.type.count, step)) for first in range(step))
+    return [builder.shuffle_vector(vector, vector, order) for order in orders]
 
 
 def convert(context: Any, builder: Any, value: Any, given: Any, wanted: Lanes) -> Any:
@@ -62,12 +72,12 @@ def convert(context: Any, builder: Any, value: Any, given: Any, wanted: Lanes) -
         return builder.shuffle_vector(first_lane, first_lane, int_constant([0] * LANES))
     ints = ir.VectorType(INT, LANES)
     if given != INTS:
-        value = builder.fptosi(value, ints) if given == FLOATS else builder.zext(value, ints)
+        value = builder.fptosi(value, ints) if given in (FLOATS, DOUBLES) else builder.zext(value, ints)
     if wanted.dtype == types.uint8:
         for beyond, limit in (("<", int_constant([0] * LANES)), (">", int_constant([255] * LANES))):
             value = builder.select(builder.icmp_signed(beyond, value, limit), limit, value)
         return builder.trunc(value, vector)
-    return builder.sitofp(value, vector) if wanted == FLOATS else value
+    return builder.sitofp(value, vector) if wanted in (FLOATS, DOUBLES) else value
 
 
 def _common(*kinds: Any) -> Lanes:
@@ -75,6 +85,8 @@ def _common(*kinds: Any) -> Lanes:
     dtypes = [getattr(kind, "dtype", kind) for kind in kinds]
     if all(isinstance(dtype, types.Boolean) for dtype in dtypes):
         return FLAGS
+    if DOUBLES in kinds:
+        return DOUBLES
     return FLOATS if any(isinstance(dtype, types.Float) for dtype in dtypes) else INTS
 
 
@@ -86,7 +98,7 @@ def _lowering(emit: Callable[..., Any], common: Lanes | None = None) -> Callable
         operands = [
             convert(context, builder, *pair, kind) for pair in zip(arguments, signature.args, strict=True)
         ]
-        return emit(builder, kind == FLOATS, *operands)
+        return emit(builder, kind in (FLOATS, DOUBLES), *operands)
 
     return generate
 
@@ -107,7 +119,8 @@ def _choose(sign: str, builder: Any, is_float: bool, a: Any, b: Any) -> Any:
 
 def _call_llvm(name: str, builder: Any, is_float: bool, *operands: Any) -> Any:
     kind = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
-    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
+    element = operands[0].type.element.intrinsic_name
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}{element}")
     return builder.call(function, operands)
 
 
@@ -120,7 +133,7 @@ def _define_operator(function: Any, emit: Callable[..., Any], result: Lanes | No
         return result or _common(a, b)
 
     type_callable(function)(lambda context: typer)
-    generate = _lowering(emit, FLOATS if result is FLOATS else None)
+    generate = _lowering(emit)
     for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
         lower_builtin(function, *kinds)(generate)
 
@@ -128,7 +141,7 @@ def _define_operator(function: Any, emit: Callable[..., Any], result: Lanes | No
 _define_operator(operator.add, partial(_compute, "add", "fadd"))
 _define_operator(operator.sub, partial(_compute, "sub", "fsub"))
 _define_operator(operator.mul, partial(_compute, "mul", "fmul"))
-_define_operator(operator.truediv, partial(_compute, "fdiv", "fdiv"), FLOATS)
+_define_operator(operator.truediv, partial(_compute, "fdiv", "fdiv"))
 _define_operator(operator.and_, partial(_compute, "and_", "and_"))
 _define_operator(operator.or_, partial(_compute, "or_", "or_"))
 _define_operator(operator.xor, partial(_compute, "xor", "xor"))
@@ -143,9 +156,9 @@ _define_operator(operator.ne, partial(_compare, "!="), FLAGS)
 
 
 @inline
-def round_up(length: int) -> int:
-    """Round a length up to whole vectors."""
-    return length + -length % LANES
+def round_up(length: int, multiple: int) -> int:
+    """Round a length up to a multiple of a power of two."""
+    return (length + multiple - 1) & -multiple
 
 
 @intrinsic
@@ -161,6 +174,12 @@ def floats(typing: Any, value: Any) -> Any:
 
 
 @intrinsic
+def doubles(typing: Any, value: Any) -> Any:
+    """Convert a scalar or a vector of integers to a vector of float64."""
+    return DOUBLES(value), _lowering(lambda builder, is_float, x: x, DOUBLES)
+
+
+@intrinsic
 def ints(typing: Any, value: Any) -> Any:
     """Truncate to int32. A value that does not fit is undefined, so clamp what will become an index."""
     return INTS(value), _lowering(lambda builder, is_float, x: x, INTS)
@@ -168,7 +187,7 @@ def ints(typing: Any, value: Any) -> Any:
 
 @intrinsic
 def floor(typing: Any, value: Any) -> Any:
-    return FLOATS(value), _lowering(partial(_call_llvm, "floor"), FLOATS)
+    return value(value), _lowering(partial(_call_llvm, "floor"))
 
 
 @intrinsic
@@ -237,24 +256,62 @@ def first_true(typing: Any, flags: Any) -> Any:
     return types.intp(flags), generate
 
 
-@intrinsic
-def lerp_bytes(typing: Any, a: Any, b: Any, weight: Any) -> Any:
-    """Compute `a + (b - a) * weight / 2**15` on bytes, rounded half up.
+def interleave(builder: Any, a: Any, b: Any) -> list[Any]:
+    """Interleave the first halves, and the second halves, of every 16 values of two vectors.
 
-    It works in 16-bit lanes, of which twice as many fit in a register.
+    For bytes, that is one instruction on any processor, however wide its registers are.
+    """
+    width = a.type.count
+    orders = (
+        [block + half + k // 2 + k % 2 * width for block in range(0, width, LANES) for k in range(LANES)]
+        for half in (0, LANES // 2)
+    )
+    return [builder.shuffle_vector(a, b, int_constant(order)) for order in orders]
+
+
+@intrinsic
+def add_weighted(typing: Any, sums: Any, upper: Any, lower: Any, weights: Any) -> Any:
+    """Add two vectors of 64 bytes, weighted by the 16-bit halves of `weights`, to four vectors of sums.
+
+    LLVM finds the processor's 16-bit multiply-add. Of every 16 bytes, each vector of sums gets four.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if a.dtype != types.uint8:  # a kernel is also compiled for floats, which never get here
-            return arguments[0]
-        short, wide = (ir.VectorType(ir.IntType(bits), LANES) for bits in (16, 32))
-        start, end = (builder.zext(x, short) for x in arguments[:2])
-        factor = builder.trunc(convert(context, builder, arguments[2], weight, INTS), short)
-        # The upper half of 4 * (b - a) * weight is the step in half grey levels.
-        difference = builder.shl(builder.sub(end, start), short([2] * LANES))
-        product = builder.mul(builder.sext(difference, wide), builder.sext(factor, wide))
-        halves = builder.trunc(builder.lshr(product, wide([16] * LANES)), short)
-        step = builder.ashr(builder.add(halves, short([1] * LANES)), short([1] * LANES))
-        return builder.trunc(builder.add(start, step), arguments[0].type)
+        def widen(values: Any) -> Any:
+            short, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+            return builder.sext(builder.bitcast(values, short), wide)
 
-    return a(a, b, weight), generate
+        factors = widen(convert(context, builder, arguments[3], weights, INTS))
+        pairs = interleave(builder, *(builder.bitcast(row, BYTES) for row in arguments[1:3]))
+        quarters = [quarter for half in pairs for quarter in interleave(builder, half, BYTES(None))]
+        totals = [
+            builder.add(total, builder.add(*deinterleave(builder, builder.mul(widen(quarter), factors), 2)))
+            for total, quarter in zip(cgutils.unpack_tuple(builder, arguments[0]), quarters, strict=True)
+        ]
+        return context.make_tuple(builder, sums, totals)
+
+    return sums(sums, INTS, INTS, weights), generate
+
+
+@intrinsic
+def transpose_bytes(typing: Any, words: Any) -> Any:
+    """Transpose every four words, as a 4 x 4 block of bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = builder.bitcast(arguments[0], BYTES)
+        order = int_constant(k - k % 16 + k % 4 * 4 + k % 16 // 4 for k in range(VECTOR_BYTES))
+        return builder.bitcast(builder.shuffle_vector(values, values, order), arguments[0].type)
+
+    return INTS(INTS), generate
+
+
+@intrinsic
+def rarely(typing: Any, flag: Any) -> Any:
+    """Return the flag, and tell LLVM to branch on it and not to compute both outcomes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(cgutils.bool_t, [cgutils.bool_t] * 2)
+        expect = cgutils.get_or_insert_function(builder.module, kind, "llvm.expect.i1")
+        return builder.call(expect, [arguments[0], cgutils.false_bit])
+
+    return types.boolean(types.boolean), generate

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy import ndarray
 
-from .compiler import f32, helper, index, inline, kernel
+from .compiler import f32, helper, index, inline, intp, kernel
 from .memory import copy, load, load_unmasked, store, take, take_pairs
 from .vectors import (
     LANES,
@@ -19,11 +19,13 @@ from .vectors import (
     minimum,
     ramp,
     reverse,
+    round_up,
     where,
 )
+from .windows import copy_image, copy_window, extent, is_planar, strided_kernel
 
 
-@kernel
+@strided_kernel
 def gather(
     source: ndarray,
     target: ndarray,
@@ -34,57 +36,82 @@ def gather(
     fill: ndarray,
     has_fill: bool,
 ) -> None:
-    count, channels, height, width = target.shape
-    for b in range(count):
+    """Pick the `rows` and `columns` of each image. A negative index `i` means the fill, or else `~i`."""
+    for b in range(len(source)):
         n = first + b
+        image = source[b]
         if not active[n]:
-            copy(source[b], target[b])
+            copy_image(image, target[b])
             continue
-        # Most of a row is often one run of neighbours, forwards or backwards, which loads as whole vectors.
-        start, end, step = _longest_run(columns[n])
-        origin = columns[n, start]
-        for c in range(channels):
-            old, new = source[b, c], target[b, c]
-            value = fill[c]
+        top = left = intp(0)
+        if not is_planar(image):
+            top, bottom = extent(rows[n])
+            left, right = extent(columns[n])
+            window = np.empty((len(image), bottom - top, right - left), source.dtype)
+            copy_window(image, top, left, window[:, :, ::1])
+            image = window
+        _pick(image, top, left, target[b], rows[n], columns[n], fill, has_fill)
+
+
+@helper
+def _pick(
+    window: ndarray,
+    top: int,
+    left: int,
+    target: ndarray,
+    rows: ndarray,
+    columns: ndarray,
+    fill: ndarray,
+    has_fill: bool,
+) -> None:
+    """Gather from a planar window of an image, whose corner is at `top` and `left`."""
+    channels, height, width = target.shape
+    # Most of a row is often one run of neighbours, forwards or backwards, which loads as whole vectors.
+    start, end, step = _longest_run(columns)
+    for c in range(channels):
+        value = fill[c]
+        for k in range(0, round_up(start, LANES) + width - end, LANES):  # before and after the run
+            x = k if k < start else k - round_up(start, LANES) + end
+            x = max(min(x, width - LANES), 0)
+            chosen = load(columns, (x,))
+            if has_fill and first_true((chosen >= 0) & ((ramp() < start - x) | (ramp() >= end - x))) == LANES:
+                for y in range(height):
+                    store(target, (c, y, x), value)
+                continue
+            places = maximum(maximum(chosen, -1 - chosen) - left, 0)  # ~chosen where it is negative
             for y in range(height):
-                row = rows[index(n), index(y)]
-                if row < 0 and has_fill:
-                    for x in range(0, width, LANES):
-                        store(new, (y, x), value)
-                    continue
-                row = ~row if row < 0 else row
-                if step > 0:
-                    for x in range(0, end - start, LANES):
-                        store(new, (y, start + x), load_unmasked(old, (row, origin + x)))
-                else:
-                    for x in range(0, end - start, LANES):
-                        pixels = load_unmasked(old, (row, origin - x - LANES + 1))
-                        store(new, (y, start + x), reverse(pixels))
-                for k in range(0, width - (end - start), LANES):  # the columns before and after the run
-                    x = k if k < start else k + end - start
-                    chosen = load(columns, (n, x))
-                    pixels = take(old, (row,), maximum(chosen, -1 - chosen))  # ~chosen where it is negative
-                    store(new, (y, x), where(chosen >= 0, pixels, value) if has_fill else pixels)
+                pixels = take(window, (c, max(rows[y], ~rows[y]) - top), places)
+                store(target, (c, y, x), where(chosen >= 0, pixels, value) if has_fill else pixels)
+        origin = columns[start] - left
+        for y in range(height):
+            row = max(rows[y], ~rows[y]) - top
+            if rows[y] < 0 and has_fill:
+                for x in range(0, width, LANES):
+                    store(target, (c, y, x), value)
+            elif step > 0:
+                for k in range(0, end - start, LANES):
+                    x = min(k, end - start - LANES)  # the last vector overlaps the one before
+                    store(target, (c, y, start + x), load_unmasked(window, (c, row, origin + x)))
+            else:
+                for k in range(0, end - start, LANES):
+                    x = min(k, end - start - LANES)
+                    pixels = load_unmasked(window, (c, row, origin - x - LANES + 1))
+                    store(target, (c, y, start + x), reverse(pixels))
 
 
 @helper
 def _longest_run(columns: ndarray) -> tuple[int, int, int]:
-    """Return the start, end and direction of the longest run of whole vectors of neighbouring columns."""
+    """Return the start, end and direction of the longest run of 16 or more neighbouring columns."""
     best = (0, 0, 0)
     start = 0
-    direction = 0
-    for x in range(0, len(columns) - LANES + 1, LANES):
-        chosen = load(columns, (x,))
-        origin = columns[x]
-        step = 1 if columns[x + 1] > origin else -1
-        if first_true((chosen < 0) | (chosen != origin + step * ramp())) < LANES:
-            direction = 0
-            continue
-        if step != direction or origin != columns[x - 1] + step:
-            start = x
-            direction = step
-        if x + LANES - start > best[1] - best[0]:
-            best = start, x + LANES, step
+    while start + LANES <= len(columns):
+        step = 1 if columns[start + 1] > columns[start] else -1
+        end = start + 1
+        while end < len(columns) and 0 <= columns[index(end)] == columns[index(end - 1)] + step:
+            end += 1
+        if columns[start] >= 0 and end - start >= max(LANES, best[1] - best[0]):
+            best = start, end, step
+        start = end if columns[start] >= 0 else start + 1
     return best
 
 

@@ -1,0 +1,145 @@
+"""The numba kernels called directly: any layout in memory, and the sizes at which their loops change."""
+
+import ctypes
+import mmap
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import interpolate
+
+from course_utils.augment.backends.numba_backend import pixels, resample, warps
+
+SIZES = [(1, 1), (5, 3), (16, 16), (17, 33), (32, 32), (65, 130), (150, 81)]
+ACTIVE = np.ones(2, bool)
+
+
+def padded_pixels(shape, dtype, start):
+    count, channels, height, width = shape
+    memory = np.zeros((count, height, width, channels + 1), dtype)
+    return memory[..., start : start + channels].transpose(0, 3, 1, 2)
+
+
+LAYOUTS = {
+    "planar": np.zeros,
+    "interleaved": lambda shape, dtype: padded_pixels(shape, dtype, 0).copy("K"),
+    "as in Pillow": lambda shape, dtype: padded_pixels(shape, dtype, 0),
+    "padded in front": lambda shape, dtype: padded_pixels(shape, dtype, 1),
+    "cropped": lambda shape, dtype: np.zeros(np.add(shape, (0, 0, 3, 5)), dtype)[:, :, 1:-2, 2:-3],
+    "reversed": lambda shape, dtype: np.zeros(shape, dtype)[:, ::-1, ::-1, ::-1],
+    "columns first": lambda shape, dtype: np.zeros(shape, dtype, order="F"),
+}
+
+
+@pytest.fixture(params=LAYOUTS)
+def images(request):
+    """Read-only images of one layout and of many sizes, each as a batch of one."""
+    random = np.random.default_rng(0)
+    made = []
+    for size in SIZES:
+        for channels, dtype in (3, "u1"), (1, "u1"), (5, "u1"), (3, "f4"):
+            image = LAYOUTS[request.param]((1, channels, *size), dtype)
+            image[...] = random.integers(256, size=image.shape)
+            image.flags.writeable = False
+            made.append(image)
+    return made
+
+
+def second_row(values, dtype=np.int32):
+    """Return arguments for a batch of two samples, of which only the second is to be used."""
+    return np.array([np.zeros_like(values), values], dtype)
+
+
+def resized(image, box, size, rows, columns, mode="bilinear", antialias=True):
+    target = np.empty((*image.shape[:2], len(rows), len(columns)), image.dtype)
+    arguments = second_row(rows), second_row(columns), second_row(box, np.int64)
+    resample.resample(image, target, 1, ACTIVE, *arguments, *size, mode == "bicubic", antialias)
+    return target
+
+
+def gathered(image, rows, columns, fill=None):
+    target = np.empty((*image.shape[:2], len(rows), len(columns)), image.dtype)
+    values = np.full(image.shape[1], fill or 0, image.dtype)
+    warps.gather(image, target, 1, ACTIVE, second_row(rows), second_row(columns), values, fill is not None)
+    return target
+
+
+def copied(image):
+    target = np.empty(image.shape, image.dtype)
+    pixels.copy_planes(image, target, 0)
+    return target
+
+
+def test_any_layout_is_copied(images):
+    for image in images:
+        assert np.array_equal(copied(image), image)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("fill", [None, 9])
+def test_any_layout_is_padded_cropped_and_flipped(images, fill, step):
+    for image in images:
+        height, width = image.shape[2:]
+        rows = np.pad(np.arange(height), 3, constant_values=(~0, ~(height - 1)))[height // 2 :]
+        columns = np.pad(np.arange(width), 3, constant_values=(~0, ~(width - 1)))[width // 4 :][::step]
+        options = {"mode": "edge"} if fill is None else {"constant_values": fill}
+        padded = np.pad(image, [(0, 0), (0, 0), (3, 3), (3, 3)], **options)
+        expected = padded[..., height // 2 :, width // 4 :][..., ::step]
+        assert np.array_equal(gathered(image, rows, columns, fill), expected)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("antialias", [True, False])
+def test_a_box_of_any_layout_is_resized_as_torch_does(images, mode, antialias):
+    for image in images:
+        height, width = image.shape[2:]
+        top, left = height // 5, width // 3
+        box = top, left, height - top, width - left
+        crop = torch.tensor(image[..., top:, left:].copy())
+        for size in (3, 7), (40, 70):
+            whole = interpolate(crop, size, mode=mode, antialias=antialias).numpy()
+            rows = np.arange(size[0])[1:]
+            columns = np.arange(size[1])[:1:-1]
+            found = resized(image, box, size, rows, columns, mode, antialias)
+            tolerance = 0 if image.dtype == np.uint8 else 0.02
+            np.testing.assert_allclose(found, whole[..., 1:, :1:-1], rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("side", [600, 40000])
+def test_many_rounded_weights_do_not_make_white_overflow(side):
+    image = np.full((1, 1, 1, side), 255, np.uint8)
+    expected = interpolate(torch.tensor(image), (1, 2), mode="bilinear", antialias=True)
+    assert np.array_equal(resized(image, (0, 0, 1, side), (1, 2), [0], [0, 1]), expected)
+
+
+def test_a_sample_that_is_not_active_is_copied(images):
+    for image in images:
+        size = image.shape[2:]
+        axes = [np.zeros((2, side), np.int32) for side in size]
+        for kernel, others in (
+            (resample.resample, (np.ones((2, 4), np.int64), *size, False, True)),
+            (warps.gather, (np.zeros(image.shape[1], image.dtype), False)),
+        ):
+            target = np.zeros(image.shape, image.dtype)
+            kernel(image, target, 1, ~ACTIVE, *axes, *others)
+            assert np.array_equal(target, image)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("step", [1, 3, 4])
+@pytest.mark.parametrize("size", [(16, 16), (32, 32), (40, 21)])
+def test_nothing_is_read_after_the_last_value(size, step):
+    memory = np.frombuffer(mmap.mmap(-1, 4 * mmap.PAGESIZE), np.uint8)
+    usable = memory[: -mmap.PAGESIZE]
+    usable[:] = np.arange(len(usable)) % 251
+    last_page = ctypes.c_void_p(memory.ctypes.data + len(usable))
+    assert ctypes.CDLL(None).mprotect(last_page, mmap.PAGESIZE, 0) == 0  # reading it ends the process
+    height, width = size
+    strides = (0, height * width if step == 1 else 1, width * step, step)
+    span = 2 * strides[1] + (height - 1) * strides[2] + (width - 1) * step + 1
+    image = np.lib.stride_tricks.as_strided(usable[-span:], (1, 3, *size), strides)
+    rows, columns = np.arange(height), np.arange(width)
+    assert np.array_equal(copied(image), image)
+    assert np.array_equal(gathered(image, rows, columns), image)
+    assert np.array_equal(resized(image, (0, 0, *size), size, rows, columns), image)
