@@ -16,6 +16,7 @@ from .running import timings as timings
 from .samples.faces import faces as faces
 from .samples.photos import large_jpegs as large_jpegs
 from .samples.photos import photo as photo
+from .samples.photos import photo_folder as photo_folder
 from .samples.photos import portrait as portrait
 from .samples.photos import stereo_pair as stereo_pair
 from .samples.photos import tiles as tiles

@@ -23,6 +23,7 @@ _LOADERS = {
     "galaxies": "hubble_deep_field",
     "tissue": "immunohistochemistry",
 }
+_CLASSES = ("astronaut", "cat", "coffee", "rocket")
 
 
 def photo(name: str, size: int | None = None) -> Tensor:
@@ -60,7 +61,7 @@ def tiles(count: int, size: int = 32, seed: int = 0) -> tuple[Tensor, Tensor]:
         (torch.Size([6, 3, 32, 32]), [0, 1, 2, 3, 0, 1])
     """
     generator = torch.Generator().manual_seed(seed)
-    sources = [photo(name, 2 * size) for name in ("astronaut", "cat", "coffee", "rocket")]
+    sources = [photo(name, 2 * size) for name in _CLASSES]
     labels = torch.arange(count) % len(sources)
     corners = torch.randint(size + 1, (count, 2), generator=generator).tolist()
     pieces = [
@@ -125,6 +126,39 @@ def large_jpegs(folder: str | Path, size: int = 2048) -> list[Path]:
         _picture(name, size).save(path, quality=90)
         paths.append(path)
     return paths
+
+
+def photo_folder(folder: str | Path, count: int = 64) -> Path:
+    """Write JPEG files of differing sizes, with a subfolder for each class, as `ImageFolder` reads them.
+
+    Each file is a large piece of one of four photographs, which is its class. No piece is enlarged, since
+    an enlarged picture has less detail and decodes faster than a real one.
+
+    Args:
+        folder: Where to write. It is created if need be.
+        count: The number of files.
+
+    Returns:
+        The path of `folder`.
+
+    Example:
+        >>> from torchvision.datasets import ImageFolder
+        >>> from course_utils import lab
+        >>> files = ImageFolder(lab.photo_folder("photos", count=8))
+        >>> len(files), files.classes
+        (8, ['astronaut', 'cat', 'coffee', 'rocket'])
+    """
+    generator = torch.Generator().manual_seed(0)
+    for number in range(count):
+        name = _CLASSES[number % len(_CLASSES)]
+        picture = _original(name)
+        margins = torch.rand(4, generator=generator) * min(picture.size) / 10
+        left, top, right, bottom = margins.int().tolist()
+        piece = picture.crop((left, top, picture.width - right, picture.height - bottom))
+        path = Path(folder, name, f"{number:04}.jpg")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        piece.save(path, quality=95)
+    return Path(folder)
 
 
 @functools.cache

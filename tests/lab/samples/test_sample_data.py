@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
 import torch
+from skimage.feature import match_template
 from torch.nn.functional import grid_sample
+from torchvision.datasets import ImageFolder
 
 import course_utils as cu
 from course_utils import lab
@@ -58,6 +61,17 @@ def test_photographs_are_copies_and_unknown_names_are_explained():
     assert disparity.isnan().any() and not disparity.isinf().any()
     with pytest.raises(ValueError, match="astronaut"):
         lab.photo("dog")
+
+
+def test_a_photo_folder_holds_unscaled_pieces_of_its_classes_at_differing_sizes(tmp_path):
+    random_state = torch.get_rng_state()
+    files = ImageFolder(lab.photo_folder(tmp_path / "new", count=6))
+    assert torch.equal(torch.get_rng_state(), random_state)
+    assert files.targets == [0, 0, 1, 1, 2, 3]
+    assert len({piece.size for piece, _ in files}) == 6
+    for piece, label in files:
+        red = lab.photo(files.classes[label])[0].numpy()
+        assert match_template(red, np.asarray(piece)[..., 0]).max() > 0.98
 
 
 def test_fit_refuses_batches_that_run_dry():
