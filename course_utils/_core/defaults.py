@@ -11,6 +11,7 @@ def cpu_by_default() -> AbstractContextManager[Any]:
 
     Random numbers, indices and matrices belong there, whatever `torch.set_default_device` was told.
     """
-    if torch.get_default_device().type == "cpu":
+    # A default device is a torch function mode, and to ask whether there is any mode takes far less time.
+    if not torch.overrides.has_torch_function_unary(None) or torch.get_default_device().type == "cpu":
         return nullcontext()  # a device context slows down every torch call inside it
     return torch.device("cpu")

@@ -17,9 +17,12 @@ from .tree import Attribute, BatchList, Path, SampleList, leaves, node_at, show
 RANK = {Image: 3, Mask: 2, Flow: 3, Disparity: 3, KeyPoints: 2, BoundingBoxes: 2, Visibility: 1}
 # The kinds that have a value at each pixel.
 DENSE = (Image, Mask, Flow, Disparity)
+# The kinds of the targets and the size, for each signature of a single sample that has passed the checks.
+_KNOWN_SAMPLES: dict[Any, tuple[dict[Path, Any], tuple[int, int]]] = {}
+MAX_KNOWN_SAMPLES = 256
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Target:
     """A leaf that has to move with the image, the image included."""
 
@@ -33,7 +36,7 @@ class Target:
         return f"{show(self.path)} ({self.kind.__name__})"
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Sample:
     """The targets of a sample or a batch, the image's (height, width), and the number of samples."""
 
@@ -48,6 +51,34 @@ class Sample:
 def inspect_sample(tree: Any) -> Sample:
     """Find the image and the targets among the leaves of `tree`, and raise an error if they do not fit."""
     found = dict(leaves(tree))
+    signature = tuple([(path, *map(type, path), _signature(leaf)) for path, leaf in found.items()])
+    known = _KNOWN_SAMPLES.get(signature)
+    if known is None:
+        sample = _inspect(tree, found)
+        if not sample.batched:  # how a batch is read depends on its containers too
+            if len(_KNOWN_SAMPLES) >= MAX_KNOWN_SAMPLES:
+                _KNOWN_SAMPLES.clear()
+            kinds = {path: target.kind for path, target in sample.targets.items()}
+            _KNOWN_SAMPLES[signature] = kinds, sample.size
+        return sample
+    kinds, size = known
+    targets = {path: Target(path, found.pop(path), kind) for path, kind in kinds.items()}
+    return Sample(targets, size, False, 1, found)
+
+
+def _signature(leaf: Any) -> Any:
+    """Return all that `_inspect` asks of a leaf."""
+    kind = type(leaf)
+    if isinstance(leaf, (BoundingBoxes, KeyPoints)):
+        return kind, leaf.shape, tuple(leaf.canvas_size), getattr(leaf, "format", None)
+    if isinstance(leaf, (Tensor, np.ndarray)):
+        return kind, leaf.shape
+    if isinstance(leaf, PIL.Image.Image):
+        return kind, leaf.size, leaf.mode
+    return kind
+
+
+def _inspect(tree: Any, found: dict[Path, Any]) -> Sample:
     metadata = _take_metadata(found)
     kinds = {path: kind for path, leaf in found.items() if (kind := _kind(path, leaf))}
     if Image not in kinds.values():

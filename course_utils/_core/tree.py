@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,13 +28,23 @@ class BatchList(list[Any]):
 
 def children(node: Any) -> dict[Any, Any] | None:
     """Return a container's children by key, or None for a leaf. A dataclass without arrays is a leaf."""
-    if isinstance(node, Mapping):
+    kind = _container_kind(type(node))  # type: ignore[arg-type]
+    if kind == "mapping":
         return dict(node)
-    if isinstance(node, tuple | list):
+    if kind == "sequence":
         return dict(enumerate(node))
-    if dataclasses.is_dataclass(type(node)) and _holds_array(node, set()):
+    if kind == "dataclass" and _holds_array(node, set()):
         return attributes(node)
     return None
+
+
+@lru_cache(maxsize=256)  # every transform call asks this of every node
+def _container_kind(kind: type) -> str | None:
+    if issubclass(kind, Mapping):
+        return "mapping"
+    if issubclass(kind, tuple | list):
+        return "sequence"
+    return "dataclass" if dataclasses.is_dataclass(kind) else None
 
 
 def attributes(node: Any) -> dict[Any, Any] | None:
@@ -59,6 +70,8 @@ def _holds_array(node: Any, seen: set[int]) -> bool:
 
 def rebuild(like: Any, values: Iterable[Any]) -> Any:
     """Put `values` into a new container of the same kind and keys as `like`."""
+    if type(like) is dict:
+        return dict(zip(like, values, strict=True))
     if isinstance(like, Mapping):
         result = copy.copy(like) if isinstance(like, dict) else {}
         mirrored = getattr(result, "__dict__", {})  # some dicts offer their items as attributes too

@@ -38,6 +38,8 @@ def warn_of_untyped(sample: Sample, moves: bool) -> None:
     """
     suspects: dict[str, str] = {}
     for path, leaf in sample.untyped.items():
+        if type(leaf) in (int, float, str) and (len(path) == 1 or isinstance(path[-1], str)):
+            continue  # the usual label
         guess = _guess(path, leaf, sample)
         if guess in (_PICTURE, _HOLDER) or (guess and moves):
             suspects.setdefault(show(_up_to_last_key(path)), guess)

@@ -1,5 +1,6 @@
 """Turning one list of steps into work for each target of a sample."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ from .. import backends
 from ..backends.staging import StagingBuffer
 from ..steps import AsImage, Convert, Relabel, Step, geometric_steps, output_size, total_matrix
 from .inputs import as_pil_image, as_tensor
-from .relabel import prepare_relabel
+from .relabel import SIDED, prepare_relabel
 from .sparse import prepare_sparse
 from .specialise import check_geometry, specialise
 
@@ -43,26 +44,24 @@ def apply_steps(
 def _run_targets(
     sample: Sample, steps: Sequence[Step], backend: str, rows: Mapping[Path, list[Tensor]]
 ) -> dict[Path, Tensor]:
-    """Return every target after the steps, as a plain tensor with a batch dimension."""
-    inputs = {path: _as_batch(target, sample) for path, target in sample.targets.items()}
-
+    """Return every target after the steps, as a plain tensor."""
     # All work is prepared before any begins, so that its parameters go to the device together.
     staging = StagingBuffer()
-    relabel_jobs = []
-    sparse_jobs = []
-    relabels = [step for step in steps if isinstance(step, Relabel)]
-    only_images = all(target.kind is Image for target in sample.targets.values())
-    if not only_images or any(step.swap for step in relabels):
-        relabel_jobs = [prepare_relabel(sample, step, staging) for step in relabels]
-        sparse_jobs = prepare_sparse(sample, inputs, steps, staging)
+    kinds = {target.kind for target in sample.targets.values()}
+    relabel_jobs = [
+        prepare_relabel(sample, step, staging)
+        for step in steps
+        if isinstance(step, Relabel) and (step.swap or not kinds.isdisjoint(SIDED))
+    ]
+    sparse_jobs = [] if kinds.issubset(DENSE) else prepare_sparse(sample, steps, staging)
     dense_jobs = {}
     image_index = 0
     for path, target in sample.targets.items():
         if target.kind in DENSE:
             own_steps = steps if target.row is None else [step.row(target.row) for step in steps]
-            data = inputs[path]
+            is_stacked = sample.batched and target.row is None
             dense_jobs[path] = _prepare_dense(
-                data, rows.get(path), target, own_steps, backend, image_index, staging
+                target, is_stacked, rows.get(path), own_steps, backend, image_index, staging
             )
         if target.kind is Image:
             image_index += 1
@@ -70,27 +69,18 @@ def _run_targets(
     outputs = {path: job() for path, job in dense_jobs.items()}
     for job in sparse_jobs:
         outputs |= job()
-    for path, output in outputs.items():  # A job with nothing to do may have returned its input.
-        if output.untyped_storage().data_ptr() == inputs[path].untyped_storage().data_ptr():
-            outputs[path] = output.clone()
     for relabel in relabel_jobs:  # The order of relabelling and the other steps does not matter.
         relabel(outputs)
     return outputs
 
 
-def _as_batch(target: Target, sample: Sample) -> Tensor:
-    """Return the target as a plain tensor with a batch dimension."""
-    tensor = as_tensor(target.value)
-    return tensor if sample.batched and target.row is None else tensor.unsqueeze(0)
-
-
 def _restore_types(outputs: dict[Path, Tensor], sample: Sample, steps: Sequence[Step]) -> dict[Path, Any]:
-    """Undo `_as_batch`: give each output its target's type, unless a step asks for another."""
+    """Give each output its target's type, unless a step asks for another."""
     size = output_size(steps, sample.size)
     kinds = set(map(type, steps))
     results: dict[Path, Any] = {}
     for path, target in sample.targets.items():
-        result = outputs[path] if sample.batched and target.row is None else outputs[path][0]
+        result = outputs[path]
         is_pil = isinstance(target.value, PIL.Image.Image)
         if target.kind is Image and (AsImage in kinds or (is_pil and Convert in kinds)):
             results[path] = result.as_subclass(Image)
@@ -102,42 +92,32 @@ def _restore_types(outputs: dict[Path, Tensor], sample: Sample, steps: Sequence[
 
 
 def _prepare_dense(
-    data: Tensor,
-    rows: list[Tensor] | None,
     target: Target,
+    is_stacked: bool,
+    rows: list[Tensor] | None,
     steps: Sequence[Step],
     backend: str,
     image_index: int,
     staging: StagingBuffer,
 ) -> Callable[[], Tensor]:
     """Return the job that runs the steps on an image, a mask, a flow or a disparity."""
-    planes = _as_planes(data, 1)
-    backend_steps = specialise(steps, target, planes.dtype, planes.shape[1:], image_index)
+    data = as_tensor(target.value)
+    *leading, height, width = data.shape
+    count = leading[0] if is_stacked else 1
+    # A mask may have no dimension for its channels, or several.
+    channels = math.prod(leading[1:] if is_stacked else leading)
+    backend_steps = specialise(steps, target, data.dtype, (channels, height, width), image_index)
     job: Callable[[], Tensor]
     if rows is None:
-        job = backends.prepare(backend, planes, backend_steps, staging)
+        job = backends.prepare(backend, data.reshape(count, channels, height, width), backend_steps, staging)
     else:
-        job = partial(backends.run_rows, backend, [_as_planes(row, 0) for row in rows], backend_steps)
-    if target.kind is Image:
-        return job
-    matrix = None
-    if target.kind in (Flow, Disparity) and geometric_steps(steps):
-        # The values of these targets are displacements, so a warp changes them as well as their places.
-        matrix = staging.add(total_matrix(steps, len(data)), data.device)
-
-    def run() -> Tensor:
-        result = job()
-        result = result.reshape(*data.shape[:-2], *result.shape[-2:])
-        if matrix is None:
-            return result
-        move = move_flow if target.kind is Flow else move_disparity
-        return move(result, matrix())
-
-    return run
-
-
-def _as_planes(data: Tensor, dim: int) -> Tensor:
-    """Give the data exactly one channel dimension, at `dim`. A mask may have none, or several."""
-    if data.ndim == dim + 3:
-        return data
-    return data.reshape(*data.shape[:dim], data.shape[dim:-2].numel(), *data.shape[-2:])
+        planes = [row if row.ndim == 3 else row.reshape(channels, *row.shape[-2:]) for row in rows]
+        job = partial(backends.run_rows, backend, planes, backend_steps)
+    size = output_size(steps, (height, width))
+    if target.kind not in (Flow, Disparity) or not geometric_steps(steps):
+        return lambda: job().reshape(*leading, *size)
+    # The values of these targets are displacements, so a warp changes them as well as their places.
+    matrix = staging.add(total_matrix(steps, count), data.device)
+    move = move_flow if target.kind is Flow else move_disparity
+    with_batch = leading if is_stacked else [1, *leading]
+    return lambda: move(job().reshape(*with_batch, *size), matrix()).reshape(*leading, *size)

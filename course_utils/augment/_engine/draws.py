@@ -21,7 +21,7 @@ _REQUIRED_KEYS = {"version", "batch_size", "image_size", "transforms"}
 class DrawLog:
     """Hands each transform of one call its draws, new or saved, and keeps them in order."""
 
-    def __init__(self, generator: torch.Generator | None, saved: Any = None) -> None:
+    def __init__(self, generator: torch.Generator | None, saved: Any = None, record: bool = False) -> None:
         if generator is not None and saved is not None:
             raise ValueError("Give generator or params, not both: a replay draws nothing.")
         if generator is not None:
@@ -30,6 +30,8 @@ class DrawLog:
             _check_format(saved)
         self.generator = generator
         self.replaying = saved is not None
+        self.keeps_draws = record or self.replaying
+        """Whether anything will ask for the entries. If not, a transform may draw without the log."""
         self._saved = saved
         self._entries: list[tuple[str, Draws]] = []
         self._first: Context | None = None

@@ -39,6 +39,8 @@ def channel_values(
     name: str, given: Any, target: Target, dtype: torch.dtype, channels: int, advice: str = ""
 ) -> tuple[Any, ...]:
     """Turn a number or a sequence into one value for each channel, and check that `dtype` can hold them."""
+    if type(given) is int and given == 0:  # the usual case, which suits any dtype
+        return (0,) * channels
     values = tuple(given) if isinstance(given, tuple | list) else (given,)
     one_per_channel = len(values) == channels and target.kind in (Image, Flow)
     if len(values) != 1 and not one_per_channel:

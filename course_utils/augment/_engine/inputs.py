@@ -28,8 +28,10 @@ def typed_like(tensor: Tensor, like: Tensor | PIL.Image.Image) -> Tensor:
 
 def as_pil_image(image: Tensor, mode: str) -> PIL.Image.Image:
     """Return a contiguous uint8 image (C, H, W) as a PIL image."""
-    size = image.shape[2], image.shape[1]
-    return PIL.Image.merge(mode, [PIL.Image.frombytes("L", size, plane.data) for plane in image.numpy()])
+    channels, height, width = image.shape
+    lines = image.numpy().transpose(1, 0, 2).tobytes()
+    layout = mode if channels == 1 else f"{mode};L"  # a line of each channel in turn
+    return PIL.Image.frombytes(mode, (width, height), lines, "raw", layout)
 
 
 def with_array_as_image(tree: Any) -> Any:

@@ -22,7 +22,7 @@ def drawn_boxes(draws: Draws, context: Context, name: str, min_side: int) -> np.
     return boxes
 
 
-def require(condition: np.ndarray, name: str, rule: str) -> None:
+def require(condition: np.ndarray | np.bool_ | bool, name: str, rule: str) -> None:
     """Refuse replayed parameters that no draw could have given, before a backend indexes with them."""
-    if not condition.all():
+    if not (condition.all() if isinstance(condition, np.ndarray) else condition):
         raise ValueError(f"The params of {name} are out of range: {rule}.")

@@ -14,13 +14,15 @@ from ...targets import Disparity, Visibility
 from ..backends.staging import PendingTensor, StagingBuffer
 from ..steps import Relabel
 
+# The kinds of target that have a left and a right.
+SIDED = (KeyPoints, Visibility, Disparity)
 _OBJECT_LABELS = {"class", "classes", "label", "labels"}
 
 
 def prepare_relabel(
     sample: Sample, step: Relabel, staging: StagingBuffer
 ) -> Callable[[dict[Path, Tensor]], None]:
-    """Return a function that carries `step` out on a dict of batched targets by path.
+    """Return a function that carries `step` out on a dict of targets by path.
 
     That function replaces entries of the dict, and writes to no tensor.
     """

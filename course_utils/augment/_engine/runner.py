@@ -83,8 +83,11 @@ class Runner:
         """Draw for a part that has steps, and add those to the pending ones."""
         if self.context is None:
             self.tree = part._convert_input(self.tree)
-        context = self.inspect()
-        draws = self.log.draw(type(part).__name__, context, partial(draws_of, part))
+        context = self.context or self.inspect()
+        if self.log.keeps_draws:
+            draws = self.log.draw(type(part).__name__, context, partial(draws_of, part))
+        else:
+            draws = draws_of(part, context)
         self.context = context.after(steps_of(part, draws, context))
 
     def add(self, steps: Sequence[Step]) -> None:

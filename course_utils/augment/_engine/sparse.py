@@ -11,7 +11,7 @@ from torchvision.tv_tensors import BoundingBoxes, KeyPoints
 
 from ..._core.sample import DENSE, Sample, Target
 from ..._core.tree import Path
-from ...targets import Visibility, move_boxes, move_points
+from ...targets import Visibility, move_boxes, move_points, unwrap
 from ..backends.staging import PendingTensor, StagingBuffer
 from ..steps import Branch, Convert, Size, Step, Warp
 from .foreign import pipeline_clamps_boxes
@@ -22,10 +22,8 @@ Job = Callable[[], dict[Path, Tensor]]
 Operation = Callable[[Tensor, Tensor | slice], Tensor]
 
 
-def prepare_sparse(
-    sample: Sample, inputs: dict[Path, Tensor], steps: Sequence[Step], staging: StagingBuffer
-) -> list[Job]:
-    """Return the jobs that move the keypoints, boxes and visibility among the batched `inputs`.
+def prepare_sparse(sample: Sample, steps: Sequence[Step], staging: StagingBuffer) -> list[Job]:
+    """Return the jobs that move the keypoints, boxes and visibility.
 
     The entries of a per-sample list share one job, so that the number of jobs does not grow with the batch.
     """
@@ -35,7 +33,7 @@ def prepare_sparse(
             groups[_group_key(target)].append(target)
     has_boxes = any(target.kind is BoundingBoxes for target in sample.targets.values())
     clamps = has_boxes and pipeline_clamps_boxes()
-    return [_prepare_group(group, inputs, steps, sample.count, clamps, staging) for group in groups.values()]
+    return [_prepare_group(group, sample, steps, clamps, staging) for group in groups.values()]
 
 
 def _moves_alone(target: Target) -> bool:
@@ -55,26 +53,24 @@ def _clamping_mode(target: Target) -> str | None:
 
 
 def _prepare_group(
-    group: list[Target],
-    inputs: dict[Path, Tensor],
-    steps: Sequence[Step],
-    count: int,
-    clamps: bool,
-    staging: StagingBuffer,
+    group: list[Target], sample: Sample, steps: Sequence[Step], clamps: bool, staging: StagingBuffer
 ) -> Job:
     first = group[0]
-    pieces = [inputs[target.path] for target in group]
+    pieces = [unwrap(target.value) for target in group]
     device = pieces[0].device
     clamped = _clamping_mode(first) == "hard" or (clamps and _clamping_mode(first) is not None)
-    operations = list(_operations(steps, count, first, clamped, device, staging))
+    operations = list(_operations(steps, sample.count, first, clamped, device, staging))
 
     def move(data: Tensor, rows: Tensor | slice) -> Tensor:
         for operation in operations:
             data = operation(data, rows)
         return data
 
+    # The copies are for when no operation makes a new tensor.
+    if _moves_alone(first) and sample.batched and first.row is None:
+        return lambda: {first.path: move(pieces[0].clone(), slice(None))}
     if _moves_alone(first):
-        return lambda: {first.path: move(pieces[0], slice(None))}
+        return lambda: {first.path: move(pieces[0].clone()[None], slice(None))[0]}
     counts = [piece.shape[:-1].numel() for piece in pieces]  # of points or boxes
     group_rows = np.array([target.row for target in group], np.int64)
     entry_rows = staging.add(np.repeat(group_rows, counts), device)

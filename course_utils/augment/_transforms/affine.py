@@ -8,9 +8,12 @@ import numpy as np
 from ..._core import validation
 from .._engine.contract import Context, Draws
 from .._engine.params import require
-from ..steps import Affine, Size, Step
+from ..steps import Affine, Size, Step, compact, matrices_of
 from .arguments import check_fill, check_interpolation, symmetric_interval
 from .base import Transform
+
+# The entries of a matrix, row by row. Each is a number or, in a batch, a column with one for each sample.
+Entries = Sequence[Any]
 
 
 class _Affine(Transform):
@@ -21,10 +24,10 @@ class _Affine(Transform):
         self.fill = check_fill(fill)
         self.center = None if center is None else validation.pair("center", center)
 
-    def _warp(self, matrix: np.ndarray, size: Size, may_tilt: bool) -> list[Step]:
+    def _warp(self, entries: Entries, count: int, size: Size, may_tilt: bool) -> list[Step]:
         # Replayed parameters can tilt the picture even where the settings cannot.
-        tilts = may_tilt or self.degrees != (0, 0) or bool(matrix[:, 1, 0].any())
-        return [affine_step(matrix, size, self.interpolation, self.fill, tilts)]
+        tilts = may_tilt or self.degrees != (0, 0) or bool(np.any(entries[3]))
+        return [affine_step(type(self).__name__, entries, count, size, self.interpolation, self.fill, tilts)]
 
 
 class RandomRotation(_Affine):
@@ -67,9 +70,7 @@ class RandomRotation(_Affine):
     def steps(self, draws: Draws, context: Context) -> list[Step]:
         angles = draws["angle"]
         size = context.size
-        matrix = about_center(self.center, rotation(-angles), size)
-        if context.replaying or self.center is not None:
-            require_invertible(matrix, "RandomRotation")
+        a, b, x, c, d, y = about_center(self.center, rotation(-compact(angles)), size)
         if self.expand and context.count:
             if (angles != angles[0]).any():
                 raise ValueError(
@@ -77,10 +78,12 @@ class RandomRotation(_Affine):
                     "Rotate single samples, or Pad first and leave expand out."
                 )
             sides = np.array(size[::-1])  # (width, height)
-            expanded = _expanded_sides(sides, matrix[0, :2, :2], angles[0])
-            matrix[:, :2, 2] += (expanded - sides) / 2
-            size = int(expanded[1]), int(expanded[0])
-        return self._warp(matrix, size, may_tilt=False)
+            linear = np.reshape(np.array([a, b, c, d]), (2, 2, -1))[..., 0]
+            width, height = _expanded_sides(sides, linear, angles[0])
+            x = x + (width - size[1]) / 2
+            y = y + (height - size[0]) / 2
+            size = int(height), int(width)
+        return self._warp((a, b, x, c, d, y), context.count, size, may_tilt=False)
 
 
 class RandomAffine(_Affine):
@@ -145,54 +148,45 @@ class RandomAffine(_Affine):
         return {"angle": angle, "translate": translate, "scale": scale, "shear": shear}
 
     def steps(self, draws: Draws, context: Context) -> list[Step]:
-        along_x, along_y = -np.tan(np.deg2rad(draws["shear"].T))
-        shear = _two_by_two(1, along_x, along_y, 1 + along_x * along_y)
-        scaled_rotation = draws["scale"][:, None, None] * rotation(draws["angle"])
-        matrix = about_center(self.center, scaled_rotation @ shear, context.size)
-        matrix[:, :2, 2] += draws["translate"]
-        require_invertible(matrix, "RandomAffine")  # even a drawn one, since any scale is allowed
-        return self._warp(matrix, context.size, may_tilt=any(self.shear[2:]))
+        along_x, along_y = compact(-np.tan(np.deg2rad(draws["shear"])))
+        scale = compact(draws["scale"])
+        a, b, c, d = (scale * entry for entry in rotation(compact(draws["angle"])))
+        # The scaled rotation times the shear, which is [[1, along_x], [along_y, corner]].
+        corner = 1 + along_x * along_y
+        linear = a + b * along_y, a * along_x + b * corner, c + d * along_y, c * along_x + d * corner
+        a, b, x, c, d, y = about_center(self.center, linear, context.size)
+        shift_x, shift_y = compact(draws["translate"])
+        entries = a, b, x + shift_x, c, d, y + shift_y
+        return self._warp(entries, context.count, context.size, may_tilt=any(self.shear[2:]))
 
 
-def affine_step(matrix: np.ndarray, size: Size, interpolation: str, fill: Any, tilts: bool) -> Affine:
+def affine_step(
+    name: str, entries: Entries, count: int, size: Size, interpolation: str, fill: Any, tilts: bool
+) -> Affine:
+    """Return the step for six entries, once they are known to be invertible. `name` is the transform's."""
+    a, b, _, c, d, _ = entries
+    rule = "the warp must neither be huge nor flatten the image"
+    for entry in entries:
+        require(abs(entry) < 1e8, name, rule)
+    require(abs(a * d - b * c) > 1e-12, name, rule)
     if interpolation == "nearest":  # Unlike its resize, v2's affine warp does take the nearest pixel centre.
         interpolation = "nearest-exact"
-    return Affine(matrices=matrix, size=size, interpolation=interpolation, fill=fill, tilts=tilts)
+    matrices = matrices_of(count, *entries)
+    return Affine(matrices=matrices, size=size, interpolation=interpolation, fill=fill, tilts=tilts)
 
 
-def require_invertible(matrix: np.ndarray, name: str) -> None:
-    rule = "the warp must neither be huge nor flatten the image"
-    require(np.abs(matrix) < 1e8, name, rule)
-    determinant = matrix[:, 0, 0] * matrix[:, 1, 1] - matrix[:, 0, 1] * matrix[:, 1, 0]
-    require(np.abs(determinant) > 1e-12, name, rule)
+def about_center(center: tuple[float, float] | None, linear: Entries, size: Size) -> Entries:
+    """Return the six entries of the warp that applies the four of `linear` around (x, y), or the middle."""
+    a, b, c, d = np.array(linear).round(14)  # This makes a quarter turn exact: cos(90°) would be 6e-17.
+    x, y = center or (size[1] / 2, size[0] / 2)
+    return a, b, x - (a * x + b * y), c, d, y - (c * x + d * y)
 
 
-def about_center(center: tuple[float, float] | None, linear: np.ndarray, size: Size) -> np.ndarray:
-    """Return the matrices (B, 3, 3) that apply `linear` (B, 2, 2) around (x, y), or around the middle."""
-    linear = linear.round(decimals=14)  # This makes a quarter turn exact: cos(90°) would be 6e-17.
-    point = np.array(center or (size[1] / 2, size[0] / 2))
-    matrix = np.zeros((len(linear), 3, 3))
-    matrix[:, :2, :2] = linear
-    matrix[:, :2, 2] = point - linear @ point
-    matrix[:, 2, 2] = 1
-    return matrix
-
-
-def rotation(degrees: np.ndarray) -> np.ndarray:
-    """Return rotation matrices (B, 2, 2). They turn a displayed picture clockwise, since y points down."""
-    radians = np.deg2rad(degrees)
+def rotation(degrees: Any) -> Entries:
+    """Return the four entries of a rotation. It turns a displayed picture clockwise, since y points down."""
+    radians = degrees * (np.pi / 180)
     cos, sin = np.cos(radians), np.sin(radians)
-    return _two_by_two(cos, -sin, sin, cos)
-
-
-def _two_by_two(a: np.ndarray | int, b: np.ndarray, c: np.ndarray, d: np.ndarray) -> np.ndarray:
-    """Return matrices (B, 2, 2), given their four entries row by row."""
-    matrix = np.empty((len(b), 2, 2))
-    matrix[:, 0, 0] = a
-    matrix[:, 0, 1] = b
-    matrix[:, 1, 0] = c
-    matrix[:, 1, 1] = d
-    return matrix
+    return cos, -sin, sin, cos
 
 
 def _expanded_sides(sides: np.ndarray, linear: np.ndarray, angle: float) -> np.ndarray:

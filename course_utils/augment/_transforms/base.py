@@ -76,7 +76,7 @@ class Transform(Part):
         Returns:
             A dict of plain data and tensors, which loads with `torch.load(..., weights_only=True)`.
         """
-        log = DrawLog(generator)
+        log = DrawLog(generator, record=True)
         run(self, batch, log, self.backend, draw_only=True)
         return log.params(outline(self._parts()))
 

@@ -6,7 +6,7 @@ from typing import Any
 from ..._core import validation
 from .._engine.contract import Context, Draws
 from .._engine.params import require
-from ..steps import Gather, Size, Step
+from ..steps import Gather, Size, Step, compact
 from .arguments import check_fill
 from .base import Transform
 
@@ -148,7 +148,7 @@ class RandomCrop(Transform):
             height, width = self.size
             inside = (top >= 0) & (top <= pad.size[0] - height) & (left >= 0) & (left <= pad.size[1] - width)
             require(inside, "RandomCrop", "top and left must keep the crop inside the padded image")
-        return [pad.replace(size=self.size, top=pad.top + top, left=pad.left + left)]
+        return [pad.replace(size=self.size, top=pad.top + compact(top), left=pad.left + compact(left))]
 
 
 def _check_padding(padding: Any) -> Padding:

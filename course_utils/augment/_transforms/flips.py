@@ -9,7 +9,7 @@ from ..._core import validation
 from ..._core.tree import Path, show
 from ...keypoints import KeypointLayout, check_layout
 from .._engine.contract import Context, Draws
-from ..steps import Gather, Relabel, Step
+from ..steps import Gather, Relabel, Step, compact
 from .base import Transform
 
 
@@ -28,11 +28,11 @@ class _Flip(Transform):
     def steps(self, draws: Draws, context: Context) -> list[Step]:
         chosen = draws["flip"]
         height, width = context.size
-        step = np.where(chosen, -1, 1)
+        mirrors = compact(chosen.astype(np.int64))  # 1 for a sample that is flipped, and otherwise 0
         if self._horizontal:
-            flip = Gather(size=context.size, left=np.where(chosen, width - 1, 0), x_step=step)
+            flip = Gather(size=context.size, left=mirrors * (width - 1), x_step=1 - 2 * mirrors)
         else:
-            flip = Gather(size=context.size, top=np.where(chosen, height - 1, 0), y_step=step)
+            flip = Gather(size=context.size, top=mirrors * (height - 1), y_step=1 - 2 * mirrors)
         relabel = Relabel(
             chosen=chosen, horizontal=self._horizontal, layout=self.layout, swap=self.swap or ()
         )

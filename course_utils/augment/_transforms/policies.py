@@ -23,8 +23,9 @@ from ..steps import (
     Color,
     Size,
     Step,
+    compact,
 )
-from .affine import about_center, affine_step, require_invertible, rotation
+from .affine import Entries, about_center, affine_step, rotation
 from .arguments import check_fill, check_interpolation
 from .base import Transform
 
@@ -47,7 +48,9 @@ _OPERATIONS = {
 }
 _COLOR_CODES = np.array(list(_OPERATIONS.values()))
 _POSSIBLE = frozenset(_OPERATIONS.values())
-_SHEAR_X, _SHEAR_Y, _TRANSLATE_X, _TRANSLATE_Y, _ROTATE = range(1, 6)
+# A row for each operation, with a 1 if it is the shear along x or y, the shift along x or y, or the rotation.
+_GEOMETRY = np.eye(len(_OPERATIONS))[:, 1:6]
+_MOVES = _GEOMETRY.sum(1).astype(np.int64)
 _FIRST_UNSIGNED = list(_OPERATIONS).index("Posterize")  # earlier operations get a random sign
 
 
@@ -76,21 +79,22 @@ class _Policy(Transform):
         codes = _COLOR_CODES[operations]
         # A signed magnitude is a distance from the factor 1, which changes nothing.
         factors = np.where(operations < _FIRST_UNSIGNED, magnitudes + 1, magnitudes)
-        matrices = _geometric_matrices(operations.ravel(), magnitudes.ravel(), context.size)
         if context.replaying:
             max_factors = np.select([codes == SOLARIZE, codes == POSTERIZE], [1, 8], 10**8)
             in_range = (factors >= 0) & (factors <= max_factors)
             require((codes == NOTHING) | in_range, name, "a colour magnitude is too large")
-            require_invertible(matrices, name)
-        matrices = matrices.reshape(*operations.shape, 3, 3)
-        geometric = ((operations >= _SHEAR_X) & (operations <= _ROTATE)).astype(np.int64)
+        amounts = _GEOMETRY[operations] * magnitudes[..., None]
+        moves = _MOVES[operations]
         # Each slot is a warp and then a colour step. At most one of the two changes a given sample.
         steps: list[Step] = []
+        size = context.size
         for slot in range(operations.shape[1]):
-            warp = affine_step(matrices[:, slot], context.size, self.interpolation, self.fill, tilts=True)
-            steps.append(Branch(choice=geometric[:, slot], options=[[], [warp]], size=context.size))
-            column = np.s_[:, slot : slot + 1]
-            steps.append(Color(operations=codes[column], factors=factors[column], possible=_POSSIBLE))
+            entries = _geometric_entries(compact(amounts[:, slot]), size)
+            warp = affine_step(name, entries, context.count, size, self.interpolation, self.fill, tilts=True)
+            steps.append(Branch(choice=moves[:, slot], options=[[], [warp]], size=size))
+            code = codes[:, slot, None]
+            factor = factors[:, slot, None]
+            steps.append(Color(operations=code, factors=factor, possible=_POSSIBLE))
         return steps
 
 
@@ -211,12 +215,9 @@ def _magnitudes(
     return torch.stack([by_level[name] for name in _OPERATIONS]).double().numpy()
 
 
-def _geometric_matrices(operation: np.ndarray, magnitude: np.ndarray, size: Size) -> np.ndarray:
-    """Return a matrix for each operation. It is the identity unless that is a shear, shift or rotation."""
-    # Row i holds the magnitude where operation i was drawn, and zero elsewhere.
-    amounts = np.where(operation == np.arange(_ROTATE + 1)[:, None], magnitude, 0)
-    matrix = about_center(None, rotation(-amounts[_ROTATE]), size)
-    matrix[:, 0, 1] -= amounts[_SHEAR_X]  # v2 shears about the top left corner
-    matrix[:, 1, 0] -= amounts[_SHEAR_Y]
-    matrix[:, :2, 2] += np.trunc(amounts[_TRANSLATE_X : _TRANSLATE_Y + 1]).T
-    return matrix
+def _geometric_entries(amounts: Any, size: Size) -> Entries:
+    """Return the entries of a warp from five amounts, of which each sample has at most one."""
+    shear_x, shear_y, shift_x, shift_y, angle = amounts
+    a, b, x, c, d, y = about_center(None, rotation(-angle), size)
+    # v2 shears about the top left corner, and shifts by whole pixels.
+    return a, b - shear_x, x + np.trunc(shift_x), c - shear_y, d, y + np.trunc(shift_y)

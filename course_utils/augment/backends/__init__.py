@@ -1,7 +1,7 @@
 """Backends run steps on a stack of planes, (B, C, H, W). They know nothing of transforms or targets.
 
-The torch backend is the steps' own code. A backend never writes to its input, and may return it when there
-is nothing to do. Nothing in this package is public: users choose a backend by name, with
+The torch backend is the steps' own code. A backend never writes to its input, and its result is
+new, contiguous memory. Nothing in this package is public: users choose a backend by name, with
 `Compose(backend=...)`.
 """
 

@@ -74,7 +74,7 @@ def only_moves(step: Step, spec: TensorSpec) -> bool:
 def joins(step: Step, following: Step | None) -> bool:
     """Whether one kernel does both steps."""
     if type(following) is Gather:  # a crop or a flip only chooses which pixels to compute
-        return isinstance(step, Resample | Affine) and not following.pads
+        return isinstance(step, (Resample, Affine)) and not following.pads
     return type(following) is Standardize and isinstance(step, Convert)
 
 
@@ -104,8 +104,13 @@ def boxes(step: Resample | Erase, spec: TensorSpec, sizes: Sequence[Any] | None 
     """The step's boxes, which must lie inside the image, or inside each one's own entry of `sizes`."""
     found = array(step.boxes, spec, np.int64)
     min_side = 1 if isinstance(step, Resample) else 0  # a box to erase may be empty
-    corner, sides = found[:, :2], found[:, 2:]
-    require(((corner >= 0) & (sides >= min_side) & (corner <= (sizes or spec.size) - sides)).all(), step)
+    if sizes is None and spec.count == 1:  # plain integers are far quicker than arrays
+        top, left, height, width = found[0].tolist()
+        is_large_enough = min(top, left) >= 0 and min(height, width) >= min_side
+        require(is_large_enough and top + height <= spec.height and left + width <= spec.width, step)
+    else:
+        corner, sides = found[:, :2], found[:, 2:]
+        require(((corner >= 0) & (sides >= min_side) & (corner <= (sizes or spec.size) - sides)).all(), step)
     return found
 
 
@@ -116,10 +121,8 @@ def taps(step: Blur, spec: TensorSpec) -> Axes:
     return across, down
 
 
-def gains_and_offsets(
-    step: Convert | Standardize, following: Standardize | None, spec: TensorSpec
-) -> np.ndarray:
-    """(2, C): a conversion to floats and a normalisation as one multiplication and one addition."""
+def gains_and_offsets(step: Convert | Standardize, following: Standardize | None, spec: TensorSpec) -> Axes:
+    """A conversion to floats and a normalisation as one multiplication and one addition, for each channel."""
     standardize = step if isinstance(step, Standardize) else following
     mean, std = (standardize.mean, standardize.std) if standardize else ((0.0,), (1.0,))
     unit = 1 / 255 if isinstance(step, Convert) and step.scale and spec.dtype == torch.uint8 else 1
@@ -127,13 +130,11 @@ def gains_and_offsets(
 
 
 @lru_cache(maxsize=64)
-def _gains_and_offsets(
-    mean: tuple[float, ...], std: tuple[float, ...], unit: float, channels: int
-) -> np.ndarray:
+def _gains_and_offsets(mean: tuple[float, ...], std: tuple[float, ...], unit: float, channels: int) -> Axes:
     both = np.empty((2, channels), np.float32)
     both[0] = unit / np.array(std)
     both[1] = -np.array(mean) / std
-    return both
+    return both[0], both[1]
 
 
 def require(condition: Any, what: Any) -> None:

@@ -4,7 +4,7 @@ Each step brings its own torch code, so a new one works on every backend. Compil
 """
 
 from ._affine import Affine
-from ._base import PixelStep, Size, Step, Warp
+from ._base import PixelStep, Size, Step, Warp, compact, matrices_of
 from ._chains import AsImage, Branch, Relabel, geometric_steps, output_size, run, total_matrix, walk
 from ._color import (
     AUTOCONTRAST,
@@ -52,7 +52,9 @@ __all__ = [
     "Standardize",
     "Step",
     "Warp",
+    "compact",
     "geometric_steps",
+    "matrices_of",
     "normal_quantiles",
     "output_size",
     "run",

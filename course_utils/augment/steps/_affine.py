@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from ._base import Warp
+from ._base import Warp, compact
 from ._tensors import pick, restore, tensor
 
 
@@ -29,8 +29,7 @@ class Affine(Warp):
     def inverse(self) -> np.ndarray:
         """Return the matrices (B, 2, 3) from output to input coordinates."""
         # The arithmetic is written out, so that a tie between two pixels falls the same way on any machine.
-        rows = self.matrices[:, :2].reshape(-1, 6)
-        a, b, x, c, d, y = rows[0].tolist() if len(rows) == 1 else rows.T  # floats are quicker than arrays
+        a, b, x, c, d, y, *_ = compact(self.matrices.reshape(-1, 9))
         entries = np.array([d, -b, b * y - d * x, -c, a, c * x - a * y]) / (a * d - b * c)
         return entries.T.reshape(-1, 2, 3)
 

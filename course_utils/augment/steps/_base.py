@@ -63,15 +63,19 @@ class PixelStep(Step):
         return self
 
 
-def axis_matrix(scale_x: Any, shift_x: Any, scale_y: Any, shift_y: Any, count: int) -> np.ndarray:
-    """Return the matrices (count, 3, 3) of `x -> scale * x + shift` on each axis.
+def compact(values: np.ndarray) -> Any:
+    """Return an array (B,) or (B, n) as one column or n of them, or for a single sample as plain numbers.
 
-    Each scale and shift is a number, or an array with one for each sample.
+    The same arithmetic works on both, and is far quicker on numbers than on arrays of one.
     """
-    matrix = np.zeros((count, 3, 3))
-    matrix[:, 0, 0] = scale_x
-    matrix[:, 0, 2] = shift_x
-    matrix[:, 1, 1] = scale_y
-    matrix[:, 1, 2] = shift_y
-    matrix[:, 2, 2] = 1
-    return matrix
+    return values[0].tolist() if len(values) == 1 else values.T
+
+
+def matrices_of(count: int, *entries: Any) -> np.ndarray:
+    """Return the matrices (count, 3, 3) whose first two rows hold six entries, each a number or a column."""
+    if count == 1 and np.ndarray not in map(type, entries):
+        return np.array([[entries[:3], entries[3:], (0, 0, 1)]], np.float64)
+    matrices = np.empty((count, 9))
+    for position, entry in enumerate((*entries, 0, 0, 1)):
+        matrices[:, position] = entry
+    return matrices.reshape(count, 3, 3)

@@ -65,11 +65,14 @@ class Relabel(Step):
 
 def run(planes: Tensor, steps: Sequence[Step]) -> Tensor:
     """Run the steps in plain torch. This is the reference backend, and differentiable in the image."""
+    memory = planes.untyped_storage().data_ptr()
     for step in steps:
         if isinstance(step, Warp | Branch) and planes.numel() == 0:
             planes = planes.new_empty(*planes.shape[:2], *step.size)
         else:
             planes = step.run(planes)
+    if planes.untyped_storage().data_ptr() == memory:  # there was nothing to do, or only a view to take
+        return planes.clone(memory_format=torch.contiguous_format)
     return planes.contiguous()
 
 

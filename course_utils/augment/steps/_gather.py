@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._base import Size, Warp, axis_matrix
+from ._base import Size, Warp, matrices_of
 from ._tensors import pick, tensor
 
 
@@ -28,7 +28,7 @@ class Gather(Warp):
         # The centre of the first output pixel, at 0.5, comes from the centre of pixel (top, left).
         shift_x = 0.5 - self.x_step * (self.left + 0.5)
         shift_y = 0.5 - self.y_step * (self.top + 0.5)
-        return axis_matrix(self.x_step, shift_x, self.y_step, shift_y, count)
+        return matrices_of(count, self.x_step, 0, shift_x, 0, self.y_step, shift_y)
 
     def run(self, planes: Tensor) -> Tensor:
         count, _, height, width = planes.shape
@@ -59,10 +59,10 @@ class Gather(Warp):
         padding = other if other.pads else self
         return padding.replace(
             size=other.size,
-            top=_chain(self.top, self.y_step, other.top),
-            left=_chain(self.left, self.x_step, other.left),
-            y_step=_chain(0, self.y_step, other.y_step),
-            x_step=_chain(0, self.x_step, other.x_step),
+            top=self.top + self.y_step * other.top,
+            left=self.left + self.x_step * other.left,
+            y_step=self.y_step * other.y_step,
+            x_step=self.x_step * other.x_step,
         )
 
     def _axis(
@@ -73,14 +73,6 @@ class Gather(Warp):
             lowest = index.min()
             index = _padded_axis(lowest, index.max() + 1, side, self.padding_mode)[index - lowest]
         return np.broadcast_to(index, (count, length)).astype(np.int32, order="C")
-
-
-def _chain(start: int | np.ndarray, step: int | np.ndarray, index: int | np.ndarray) -> int | np.ndarray:
-    """Compute `start + step * index`, but spare NumPy the additions of 0 and the multiplications by 1."""
-    product = index if isinstance(step, int) and step == 1 else step * index
-    if isinstance(start, int) and start == 0:
-        return product
-    return start if isinstance(product, int) and product == 0 else start + product
 
 
 def _padded_axis(start: int, stop: int, side: int, mode: str) -> np.ndarray:

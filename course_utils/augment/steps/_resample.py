@@ -9,7 +9,7 @@ from torch import Tensor
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2.functional import resize
 
-from ._base import Warp, axis_matrix
+from ._base import Warp, compact, matrices_of
 from ._tensors import as_float, pick, restore, tensor
 
 
@@ -21,10 +21,10 @@ class Resample(Warp):
     antialias: bool
 
     def matrix(self, count: int) -> np.ndarray:
-        top, left, height, width = self.boxes.T
+        top, left, height, width = compact(self.boxes)
         scale_x = self.size[1] / width
         scale_y = self.size[0] / height
-        return axis_matrix(scale_x, -left * scale_x, scale_y, -top * scale_y, count)
+        return matrices_of(count, scale_x, 0, -left * scale_x, 0, scale_y, -top * scale_y)
 
     def run(self, planes: Tensor) -> Tensor:
         if self.interpolation.startswith("nearest"):

@@ -17,18 +17,15 @@ from .lowering import lower
 
 def run(planes: Tensor, steps: Sequence[Step]) -> Tensor:
     """Run the steps in kernels, and each step that has no kernel by its own torch code."""
-    while steps:
-        spec = TensorSpec(planes.dtype, *planes.shape)
-        stages, used = lower(steps, spec)
-        if stages:
-            planes = execute(as_array(planes), spec, stages)
-        if used == 0:  # such as arithmetic in float64 or half precision
-            step = steps[0]
-            planes = (
-                step.run_options(planes, run) if isinstance(step, Branch) else reference.run(planes, [step])
-            )
-        steps = steps[max(used, 1) :]
-    return planes.contiguous()
+    spec = TensorSpec(planes.dtype, *planes.shape)
+    stages, used = lower(steps, spec)
+    if steps and not used:  # such as arithmetic in float64 or half precision
+        step = steps[0]
+        planes = step.run_options(planes, run) if isinstance(step, Branch) else reference.run(planes, [step])
+        used = 1
+    elif stages or used == len(steps):
+        planes = execute(as_array(planes), spec, stages)
+    return run(planes, steps[used:]) if used < len(steps) else planes
 
 
 def run_rows(rows: Sequence[Tensor], steps: Sequence[Step]) -> Tensor | None:
@@ -42,5 +39,6 @@ def run_rows(rows: Sequence[Tensor], steps: Sequence[Step]) -> Tensor | None:
     stages, used = lower(steps, spec)
     if steps and not used:
         return None
-    sources = [as_array(row.contiguous())[None] for row in rows]
-    return run(execute(sources, spec, stages, is_final=used == len(steps)), steps[used:])
+    sources = [as_array(row)[None] for row in rows]
+    planes = execute(sources, spec, stages, is_final=used == len(steps))
+    return run(planes, steps[used:]) if used < len(steps) else planes

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ Source = np.ndarray | list[np.ndarray]
 def as_array(planes: Tensor) -> np.ndarray:
     """Return the tensor as kernels see it."""
     dtype = storage_dtype(planes.dtype)
-    return (planes if planes.dtype == dtype else planes.detach().view(dtype)).numpy(force=True)
+    return (planes if planes.dtype == dtype else planes.view(dtype)).numpy()
 
 
 def execute(source: Source, spec: TensorSpec, stages: list[Stage], is_final: bool = False) -> Tensor:
@@ -42,21 +43,23 @@ def execute(source: Source, spec: TensorSpec, stages: list[Stage], is_final: boo
     if stages[-1].kernel is write and result.nbytes >= LARGE:
         stages[-1].arguments = (*stages[-1].arguments[:-1], True)  # sets `nontemporal`
 
-    largest = max([stage.spec.values for stage in stages])
-    chunk = min(spec.count, max(1, _CHUNK_VALUES // largest))
-    starts = range(0, spec.count, chunk)
-    threads = min(torch.get_num_threads(), len(starts), largest * spec.count // _MIN_THREAD_VALUES)
-    if threads <= 1:
-        _run_chunks(source, stages, result, starts)
+    if spec.count == 1:
+        _run_chunks(source, stages, result, range(1))
     else:
-        _run_in_threads(lambda share: _run_chunks(source, stages, result, share), starts, threads)
+        largest = max(stage.spec.values for stage in stages)
+        chunk = min(spec.count, max(1, _CHUNK_VALUES // largest))
+        starts = range(0, spec.count, chunk)
+        threads = min(torch.get_num_threads(), len(starts), largest * spec.count // _MIN_THREAD_VALUES)
+        _run_in_threads(partial(_run_chunks, source, stages, result), starts, threads)
     return tensor if tensor.dtype == out.dtype else tensor.view(out.dtype)
 
 
 def _can_read(stage: Stage, source: Source) -> bool:
     """Tell whether the stage can be given the caller's own memory."""
+    if stage.any_layout:
+        return True
     arrays = source if isinstance(source, list) else [source]
-    return not stage.in_place and (stage.any_layout or all(array.flags.c_contiguous for array in arrays))
+    return not stage.in_place and all(array.flags.c_contiguous for array in arrays)
 
 
 def _run_chunks(source: Source, stages: list[Stage], result: np.ndarray, starts: range) -> None:
@@ -87,6 +90,9 @@ def _run_chunks(source: Source, stages: list[Stage], result: np.ndarray, starts:
 
 def _run_in_threads(run_chunks: Callable[[range], None], starts: range, threads: int) -> None:
     """Share the chunks evenly among `threads` threads, of which the calling thread is one."""
+    if threads <= 1:
+        run_chunks(starts)
+        return
     count = len(starts)
     shares = [starts[k * count // threads : (k + 1) * count // threads] for k in range(threads)]
     # The threads live for one call. A lasting pool, like OpenMP's, would be dead in a forked worker.

@@ -1,5 +1,8 @@
 """The rows and columns that a `Gather` reads. This is `Gather.indices`, compiled."""
 
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
@@ -10,17 +13,27 @@ from .compiler import helper, kernel
 
 def gather_indices(step: Gather, count: int, source: Size) -> Axes:
     """Return the step's `indices`. They cannot point outside `source`."""
-    windows = np.empty((4, count), np.int64)
-    windows[0] = step.top
-    windows[1] = step.y_step
-    windows[2] = step.left
-    windows[3] = step.x_step
-    rows = np.empty((count, step.size[0]), np.int32)
-    columns = np.empty((count, step.size[1]), np.int32)
-    mode = step.padding_mode
-    pads = _fill_tables(rows, columns, windows, *source, mode == "reflect", mode == "symmetric")
+    window = step.top, step.y_step, step.left, step.x_step
+    is_small = count == 1 and np.ndarray not in map(type, window)
+    make = _remembered_tables if is_small else _tables
+    rows, columns, pads = make(window, step.padding_mode, count, step.size, source)
     require(step.pads or not pads, step)
     return rows, columns
+
+
+def _tables(
+    window: tuple[Any, ...], mode: str, count: int, size: Size, source: Size
+) -> tuple[ndarray, ndarray, bool]:
+    windows = np.empty((4, count), np.int64)
+    for row, values in enumerate(window):
+        windows[row] = values
+    rows = np.empty((count, size[0]), np.int32)
+    columns = np.empty((count, size[1]), np.int32)
+    pads = _fill_tables(rows, columns, windows, *source, mode == "reflect", mode == "symmetric")
+    return rows, columns, pads
+
+
+_remembered_tables = lru_cache(maxsize=512)(_tables)  # small samples take the same few crops again and again
 
 
 @kernel

@@ -116,15 +116,15 @@ def _lower_one(step: Step, following: Any, spec: TensorSpec, active: np.ndarray)
     if isinstance(step, Warp):
         return [_lower_warp(step, following, spec, active)]
     if isinstance(step, Standardize) or (isinstance(step, Convert) and step.dtype == torch.float32):
-        both = checked.gains_and_offsets(step, following, spec)
+        gains, offsets = checked.gains_and_offsets(step, following, spec)
         nontemporal = False  # decided later, when the size of the result is known
         floats = TensorSpec(torch.float32, *spec.shape(spec.count))
-        return [Stage(pixels.write, floats, (active, both[0], both[1], nontemporal))]
+        return [Stage(pixels.write, floats, (active, gains, offsets, nontemporal))]
     if isinstance(step, Color):
         return _lower_color(step, spec, active)
     if isinstance(step, Blur):
         return [Stage(pixels.blur, spec, (active, *checked.taps(step, spec)), in_place=True)]
-    if not isinstance(step, Noise | Erase):
+    if not isinstance(step, (Noise, Erase)):
         return None
     noise = active, checked.array(step.seeds, spec, np.uint32), normal_quantiles().numpy()
     if isinstance(step, Noise):
@@ -157,16 +157,16 @@ def _lower_warp(step: Warp, following: Any, spec: TensorSpec, active: np.ndarray
     has_fill = step.fill is not None
     if isinstance(step, Gather):
         rows, columns = gather_indices(step, spec.count, spec.size)
-        return Stage(warps.gather, out, (active, rows, columns, fill, has_fill))
+        return Stage(warps.gather, out, (active, rows, columns, fill, has_fill), any_layout=True)
     # The rows and columns of the warp's output that a following crop or flip keeps.
     rows, columns = gather_indices(following or Gather(size=step.size), spec.count, step.size)
     if isinstance(step, Resample) and step.interpolation.startswith("nearest"):
         rows, columns = checked.nearest_indices(step, (rows, columns), spec)
-        return Stage(warps.gather, out, (active, rows, columns, fill, has_fill))
+        return Stage(warps.gather, out, (active, rows, columns, fill, has_fill), any_layout=True)
     if isinstance(step, Resample):
         boxes = checked.boxes(step, spec)
         settings = *step.size, step.interpolation == "bicubic", step.antialias
-        return Stage(resample.resample, out, (active, rows, columns, boxes, *settings))
+        return Stage(resample.resample, out, (active, rows, columns, boxes, *settings), any_layout=True)
     assert isinstance(step, Affine)
     # The kernels index a plane, with the border that they add to it, in 32 bits.
     checked.require((spec.height + 3) * (spec.width + 3) < 2**31 - 64, step)
@@ -180,17 +180,22 @@ def _lower_warp(step: Warp, following: Any, spec: TensorSpec, active: np.ndarray
 
 def _lower_color(step: Color, spec: TensorSpec, active: np.ndarray) -> list[Stage]:
     checked.require(spec.channels in (1, 3), step)
-    operations = np.where(active[:, None], checked.array(step.operations, spec, np.int64), NOTHING)
-    factors = checked.array(step.factors, spec, np.float64)
-    if spec.dtype == torch.uint8:  # results must fit 32 bits, and saturate long before this
-        factors = np.maximum(np.minimum(factors, 1e6), -1e6)
+    checked.require(len(step.operations) == len(step.factors) == spec.count, step)
+    operations = step.operations
+    if active is not _all_active(spec.count):
+        operations = np.where(active[:, None], operations, NOTHING)
     stages = []
     for slot, codes in enumerate(operations.T.tolist()):
-        arguments = operations[:, slot].copy(), factors[:, slot].copy()
-        for kernel, handled in _COLOR_KERNELS:
-            if not handled.isdisjoint(codes):
-                changes = list(map(handled.__contains__, codes))
-                stages.append(Stage(kernel, spec, arguments, in_place=True, changes=changes))
+        needed = [(kernel, handled) for kernel, handled in _COLOR_KERNELS if not handled.isdisjoint(codes)]
+        if not needed:
+            continue
+        factors = step.factors[:, slot].astype(np.float64)
+        if spec.dtype == torch.uint8:  # results must fit 32 bits, and saturate long before this
+            np.minimum(factors, 1e6, out=factors)
+        arguments = np.array(codes, np.int64), factors
+        for kernel, handled in needed:
+            changes = list(map(handled.__contains__, codes))
+            stages.append(Stage(kernel, spec, arguments, in_place=True, changes=changes))
     return stages
 
 

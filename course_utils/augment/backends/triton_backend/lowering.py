@@ -88,7 +88,9 @@ def lower(steps: Sequence[Step], context: LaunchContext, last: _Finish | None = 
         if left and isinstance(left[0], Convert | Standardize):
             write, standardize = _take(left)
             dtype = spec_after([write], spec).dtype
-            finish: _Finish | None = _Finish(dtype, checked.gains_and_offsets(write, standardize, spec))
+            finish: _Finish | None = _Finish(
+                dtype, np.stack(checked.gains_and_offsets(write, standardize, spec))
+            )
         elif left:
             finish = None
         else:
