@@ -4,6 +4,7 @@ import operator
 import os
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from torch.utils.data import Dataset
 
@@ -16,6 +17,17 @@ from ._cache.source import Source
 from ._core import validation
 
 __all__ = ["CachedDataset"]
+
+
+class _Key:
+    """Stands for one dataset in this process. A copy is the same key, and an unpickled one is not."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+# A cache does not hold its dataset as an attribute, or each spawned worker would be sent a copy.
+_DATASETS: WeakKeyDictionary[_Key, Any] = WeakKeyDictionary()
 
 
 class CachedDataset(Dataset[Any]):
@@ -48,7 +60,8 @@ class CachedDataset(Dataset[Any]):
             raise TypeError(f"folder must be a path, got {folder!r}.")
         self.folder = Path(folder).expanduser().absolute()
         self.max_side = None if max_side is None else validation.integer("max_side", max_side)
-        self._original = _ProcessLocal(dataset)
+        self._key = _Key()
+        _DATASETS[self._key] = dataset
 
         source = Source(dataset, self.max_side)
         manifest = read_manifest(self.folder) or build(source, self.folder)
@@ -60,12 +73,12 @@ class CachedDataset(Dataset[Any]):
     @property
     def dataset(self) -> Any:
         """The dataset that was cached. Pickling leaves it out, so a spawned worker does not have it."""
-        if self._original.value is None:
+        if self._key not in _DATASETS:
             raise AttributeError(
                 "A pickled CachedDataset, such as a spawned worker's, has no .dataset. "
                 "Take what you need from it before the workers start."
             )
-        return self._original.value
+        return _DATASETS[self._key]
 
     def __len__(self) -> int:
         """Return the number of samples."""
@@ -82,16 +95,3 @@ class CachedDataset(Dataset[Any]):
             raise IndexError(f"index {index} is out of range for {len(self)} samples.")
         text, read_array = self._reader.read(index % len(self))
         return decode(text, read_array, self._classes)
-
-
-class _ProcessLocal:
-    """Holds a value that stays in this process, so that starting a worker never copies it."""
-
-    def __init__(self, value: Any = None) -> None:
-        self.value = value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), ()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return self

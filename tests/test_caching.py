@@ -227,7 +227,7 @@ def test_max_side_shrinks_every_target_as_resize_does_and_never_enlarges(tmp_pat
     assert cached[0]["mask"].unique().tolist() == [1, 7, 200]
 
 
-@pytest.mark.parametrize("mode", ["RGB", "L", "F"])
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
 def test_max_side_shrinks_a_numpy_picture_as_pillow_does(mode, tmp_path):
     sample = {"pose": np.eye(3), "image": np.asarray(picture(mode))}
     stored = cu.CachedDataset([sample], tmp_path, max_side=30)[0]
@@ -245,6 +245,8 @@ def test_max_side_shrinks_a_numpy_picture_as_pillow_does(mode, tmp_path):
         ((picture(), picture("L")), r"sample\[1\] is a grey PIL image"),
         ((picture(), picture("P")), r"sample\[1\] is a PIL image in mode 'P'"),
         (("text", 1), "Found no image"),
+        ({"points": np.ones((68, 2))}, "Found no image"),
+        (np.ones((45, 61), np.int64), "Found no image"),
     ],
 )
 def test_max_side_refuses_what_it_would_leave_behind(sample, message, tmp_path):
@@ -338,6 +340,15 @@ def test_a_pickle_holds_no_data_and_a_copy_keeps_the_dataset(tmp_path):
     assert copy.deepcopy(cached).dataset is copy.copy(cached).dataset is samples
 
 
+def test_collate_augments_a_cached_batch_as_it_does_the_files(image_folder, tmp_path):
+    pipeline = T.Compose([T.RandomResizedCrop(32), T.RandomHorizontalFlip()])
+    batches = []
+    for dataset in (image_folder, cu.CachedDataset(image_folder, tmp_path / "cache")):
+        torch.manual_seed(0)
+        batches.append(next(iter(DataLoader(dataset, 8, collate_fn=pipeline.collate))))
+    assert_same(*batches, atol=1)
+
+
 def test_a_scaled_dataset_gives_the_same_from_the_cache(image_folder, tmp_path):
     cached = cu.CachedDataset(image_folder, tmp_path / "cache")
     assert_same(cu.ScaledDataset(cached, 64)[3, 0.5], cu.ScaledDataset(image_folder, 64)[3, 0.5], atol=1)
@@ -345,9 +356,11 @@ def test_a_scaled_dataset_gives_the_same_from_the_cache(image_folder, tmp_path):
 
 @pytest.mark.slow
 def test_the_audit_finds_a_cached_loader_sound(image_folder, tmp_path):
-    cached = cu.CachedDataset(image_folder, tmp_path / "cache")
-    dataset = cu.ScaledDataset(cached, 32, transform=T.RandomCrop(16))
-    loader = DataLoader(dataset, 4, num_workers=2, collate_fn=cu.collate)
+    unread = [(f"{index:0200}.jpg", 0) for index in range(100_000)]
+    image_folder.samples += unread  # a worker that read the dataset itself would grow
+    cached = cu.CachedDataset(Subset(image_folder, range(8)), tmp_path / "cache")
+    pipeline = T.Compose([T.RandomResizedCrop(16)])
+    loader = DataLoader(cached, 4, num_workers=2, collate_fn=pipeline.collate)
     report = cu.audit(loader)
     assert not report.findings
     assert {"data-changed", "lost-changes", "spawn-fails"} <= set(report.passed)

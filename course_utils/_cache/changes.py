@@ -63,7 +63,7 @@ def digest_listing(dataset: Any) -> str:
 
 def _facts(dataset: Any, seen: set[int]) -> Iterator[Any]:
     seen.add(id(dataset))
-    if hasattr(type(dataset), "cache_files"):  # a Hugging Face dataset
+    if isinstance(getattr(dataset, "cache_files", None), list):  # a Hugging Face dataset
         yield from _row_facts(dataset.cache_files, {"filename": ""})
         return
     held = [(name.removeprefix("."), value) for name, value in members(dataset)]

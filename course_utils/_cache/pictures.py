@@ -7,6 +7,7 @@ import PIL.Image
 import torch
 from torchvision.tv_tensors import Image
 
+from .._core.pixels import pixels_of
 from .._core.sample import could_be_image, inspect_sample
 from .._core.tree import Path, leaves, map_leaves
 from ..augment import Resize, ToImage
@@ -26,7 +27,7 @@ def decode_pictures(sample: Any) -> Any:
         leaf.load()
         if leaf.mode not in modes:
             return leaf
-        return torch.from_numpy(np.stack([np.asarray(band) for band in leaf.split()])).as_subclass(Image)
+        return torch.from_numpy(pixels_of(leaf).transpose(2, 0, 1).copy()).as_subclass(Image)
 
     return map_leaves(convert, sample)
 
@@ -43,11 +44,15 @@ def shrink(sample: Any, max_side: int) -> Any:
 
 
 def _numpy_picture(found: dict[Path, Any]) -> Path | None:
-    """Return the path of the largest (H, W, C) array, or else (H, W) array, if nothing else is the image."""
+    """Return the path of the largest array, if it could be a picture and nothing else is the image."""
     if any(map(could_be_image, found.values())):
         return None
     arrays = [path for path, leaf in found.items() if _is_array(leaf, ndim=3) or _is_array(leaf, ndim=2)]
-    return max(arrays, key=lambda path: (found[path].ndim, found[path].size), default=None)
+    largest = max(arrays, key=lambda path: found[path].size, default=None)
+    # An (H, W) array of floats or signed integers is as likely to hold points, depths or ids.
+    if largest is not None and found[largest].ndim == 2 and found[largest].dtype not in (np.uint8, np.uint16):
+        return None
+    return largest
 
 
 def _is_array(leaf: Any, ndim: int) -> bool:

@@ -22,7 +22,8 @@ from .source import Source
 from .state import walk
 
 MAX_THREADS = 16
-MIN_SECONDS = 0.0005  # a quicker read is mostly Python, which threads only slow down
+# About this much of each read is Python, which runs in one thread at a time. So quick reads need few threads.
+PYTHON_SECONDS = 0.0004
 _HANDLE_METHODS = ("seek", "read", "close", "cursor")
 _MAX_VALUES = 2**16  # of one array
 _MAX_SWITCHES = 2000  # in one read
@@ -44,9 +45,10 @@ def count_threads(source: Source) -> int:
         source.record(index)
         seconds.append(time.perf_counter() - start)
     changed = list(map(_fingerprint, walk(source.dataset))) != before or source.random_state() != random_state
-    if changed or statistics.median(seconds) < MIN_SECONDS:
+    threads = min(cores, int(statistics.median(seconds) / PYTHON_SECONDS))
+    if changed or threads < 2:
         return 1
-    return cores if _survives_switching(source) else 1
+    return threads if _survives_switching(source) else 1
 
 
 def _survives_switching(source: Source) -> bool:

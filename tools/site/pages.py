@@ -28,7 +28,7 @@ _PROGRESS = {
 }
 _TEACHING = ["teaching", "grading"]
 _PROJECT = ["performance", "contributing"]
-_LIBRARY = ["recipes", "loading", "readers", "images", "augment", "distributed", "diagnose"]
+_LIBRARY = ["recipes", "loading", "caching", "readers", "images", "augment", "distributed", "diagnose"]
 _NEVER_CONSTRUCTED = (cu.Report, cu.Finding, cu.Profile, cu.readers.KeypointDataset)  # users receive them
 _TRANSFORM_METHODS = f"""
 What every transform can do
