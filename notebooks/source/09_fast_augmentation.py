@@ -10,25 +10,27 @@
 # - find the **bottleneck**, the stage that limits the speed of a training loop;
 # - say what kornia, vectorised torch, TorchScript and `torch.compile` accept, cost and gain;
 # - write a fused kernel with numba, and explain why it is fast;
-# - choose between caching, fusing, more workers and a specialised loader.
+# - take a `DataLoader` from JPEG files to batches with the ideas of FFCV, a fast loader.
 #
-# We ran the solved notebook on two CPU cores, with no GPU, and the text describes what we saw there. Your
-# times will differ, so trust your own figures.
+# The text describes what we saw on two CPU cores, with no GPU. Trust your own figures.
 
 # %%
+import contextlib
+import io
 import tempfile
 import time
 import warnings
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
 import kornia.augmentation as K
 import matplotlib.pyplot as plt
 import numba
 import numpy as np
-import PIL.Image
 import torch
 from torch import nn
-from torch.utils.data import DataLoader, Dataset, default_collate
+from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate
+from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import course_utils as cu
@@ -43,83 +45,67 @@ print("device:", device)
 # %% [markdown]
 # ## Measure first
 #
-# Here is an ordinary pipeline. It decodes a JPEG file and resizes it. The augmentation then crops, flips,
-# brightens and normalises the image.
+# We write 64 JPEG files of differing sizes, cut from four photographs. torchvision's `ImageFolder` decodes
+# them, and takes each one's class from its subfolder. The usual pipeline then resizes a random crop, and
+# flips, brightens and normalises it. The network is tiny, to keep the lesson short.
 
 # %%
-SIDE = 160  # after resizing
 CROP = 128
 MEAN = [0.485, 0.456, 0.406]
 STD = [0.229, 0.224, 0.225]
 
-folder = tempfile.TemporaryDirectory()
-paths = lab.large_jpegs(folder.name, 512) * 16  # four photographs, repeated to make a batch of 64
+folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+photos = lab.photo_folder(Path(folder.name, "photos"))
+files = ImageFolder(photos)
 
+crop = v2.Compose([v2.ToImage(), v2.RandomResizedCrop(CROP)])
+flip = v2.RandomHorizontalFlip()
+rest = [flip, v2.ColorJitter(brightness=0.4), v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
+finish = v2.Compose(rest)
+usual = v2.Compose([crop, finish])
 
-def decode(path):
-    return v2.functional.pil_to_tensor(PIL.Image.open(path))
-
-
-resize = v2.Resize(SIDE)
-augment = v2.Compose(
-    [
-        v2.RandomCrop(CROP),
-        v2.RandomHorizontalFlip(),
-        v2.ColorJitter(brightness=0.4),
-        v2.ToDtype(torch.float32, scale=True),
-        v2.Normalize(MEAN, STD),
-    ]
-)
-
-# %% [markdown]
-# The network is tiny, to keep the lesson short. It says nothing about how long the step of your own model
-# takes. You will measure that at the end.
-
-# %%
 net = nn.Sequential(nn.Conv2d(3, 4, 8, stride=8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()).to(device)
 optimizer = torch.optim.SGD(net.parameters(), lr=1e-4)
 
 
-def step(images):
-    labels = torch.arange(len(images), device=device) % 4  # the number of the photograph
-    loss = nn.functional.cross_entropy(net(images), labels)
+def step(images, labels):
+    loss = nn.functional.cross_entropy(net(images), labels % 4)  # four outputs, whatever the folder holds
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
 
 
 # %% [markdown]
-# We time each stage alone, on the output of the stage before it. `lab.timings` warms up and synchronises as
-# in lesson 08, and measures several rounds.
+# `lab.timings` times each stage alone, over several rounds. It warms up and synchronises as in lesson 08.
 #
 # > **Predict.** Which of the six stages takes longest?
 
 # %%
-decoded = [decode(path) for path in paths]
-resized = [resize(image) for image in decoded]
-augmented = [augment(image) for image in resized]
-collated = default_collate(augmented)
-copied = collated.to(device)
+decoded = [image for image, _ in files]
+cropped = [crop(image) for image in decoded]
+finished = [finish(image) for image in cropped]
+collated = default_collate(finished), torch.tensor(files.targets)
+copied = cu.to_device(collated, device)
 
 stages = {
-    "decode": lambda: [decode(path) for path in paths],
-    "resize": lambda: [resize(image) for image in decoded],
-    "augment": lambda: [augment(image) for image in resized],
-    "collate": lambda: default_collate(augmented),
-    f"copy to {device.type}": lambda: collated.to(device),
-    f"step on {device.type}": lambda: step(copied),
+    "decode": lambda: list(files),
+    "crop and resize": lambda: [crop(image) for image in decoded],
+    "flip, brighten, normalise": lambda: [finish(image) for image in cropped],
+    "collate": lambda: default_collate(finished),
+    f"copy to {device.type}": lambda: cu.to_device(collated, device),
+    f"step on {device.type}": lambda: step(*copied),
 }
 times = lab.timings(stages, rounds=5)
 
 totals = np.sum(list(times.values()), axis=0)  # one total for each round
 shares = {name: 100 * np.array(times[name]) / totals for name in stages}
-# ALT: A bar for each of six stages, with its share of the time. Decoding takes more than half, augmenting
-#   and resizing follow, and collating, copying and the step are short.
+# ALT: A bar for each of six stages, with its share of the time. Decoding is the longest, the two stages of
+#   augmentation follow, and collating, copying and the step are short.
 lab.bars(shares, "The stages of one batch", "% of the time")
 
 # %% [markdown]
-# On our machine, decoding takes most of the time. An augmentation that took no time at all would
-# remove only its own bar. The copy is free there, because without a GPU there is nowhere to copy to.
+# On our machine, decoding is the longest stage. An augmentation that took no time at all would remove only
+# its own two bars. Without a GPU, there is nothing to copy.
 #
 # With [workers](../docs/glossary.md#worker), the times do not simply add up. Workers make new batches while
 # the loop trains on an earlier one. The next cell simulates this, with one core for each worker.
@@ -190,23 +176,43 @@ lab.check("09-pace", pace)
 # %% [markdown]
 # ## Cache what is not random
 #
-# Decoding and resizing give the same result in every epoch. If the results fit in memory, compute them once
-# and keep them. This is called **caching**.
+# To **cache** a result is to keep it for the next time. Let us cache our first two stages with `@cache`.
+#
+# > **Predict.** We read one sample in each of six epochs. What does the network see?
+
 
 # %%
-images = torch.stack(resized)  # our cache
-for count in (50_000, 1_300_000):
-    gigabytes = count * images[0].nbytes / 1e9
-    print(f"{count:,} images of {SIDE} px: {gigabytes:.0f} GB as uint8, {4 * gigabytes:.0f} GB as floats")
+@cache
+def read_and_crop(index):
+    image, _ = files[index]
+    return crop(image)
+
+
+both_cached = [flip(read_and_crop(0)) for _ in range(6)]
+decoding_cached = [flip(crop(decoded[0])) for _ in range(6)]
+# ALT: Two rows of six crops of the astronaut. The top row repeats one crop, sometimes mirrored. In the
+#   bottom row, every crop is different.
+lab.show(both_cached + decoding_cached, "One sample in six epochs", rows=["crop\ncached", "decoding\ncached"])
+
+# %% tags=["test"]
+assert len(torch.stack(both_cached).unique(dim=0)) <= 2 < len(torch.stack(decoding_cached).unique(dim=0))
 
 # %% [markdown]
-# So cache `uint8`, in one array that workers can share (lesson 05). Cache only up to the first random step,
-# because a cached crop is the same crop for ever.
-#
+# **A cached random crop is the same crop for ever**, with no error. So cache only up to the first random
+# step. Keep `uint8`, a quarter of the bytes of floats, in one array that workers can share (lesson 05).
+# One array needs one size, so for now we cache squares, and crop them without resizing.
+
+# %%
+SIDE = 160
+square = v2.Compose([v2.ToImage(), v2.Resize(SIDE), v2.CenterCrop(SIDE)])
+images = torch.stack([square(image) for image in decoded]).contiguous()  # our cache
+augment = v2.Compose([v2.RandomCrop(CROP), *rest])
+
+# %% [markdown]
 # ## Ways to augment a batch
 #
-# With a cache, most of the remaining work is augmentation. We will collect several ways to do it, and then
-# time them together. The first is torchvision in a loop. The second is kornia, which takes batches of floats.
+# With a cache, most of the remaining work is augmentation. We will race several ways to do it. The first is
+# torchvision in a loop, and the second is kornia, which takes batches of floats.
 
 # %%
 kornia_augment = nn.Sequential(
@@ -229,9 +235,8 @@ ways = {
 # %% [markdown]
 # ### Vectorised torch
 #
-# The third way is [vectorised](../docs/glossary.md#vectorisation): each operation handles the whole batch,
-# as in lesson 08. We draw the parameters in one function and apply them in another, so that we can give the
-# same parameters to torchvision and compare the pixels.
+# The third way is [vectorised](../docs/glossary.md#vectorisation), as in lesson 08. We draw the parameters in
+# one function and apply them in another, so that torchvision can have the same parameters.
 
 
 # %%
@@ -255,7 +260,7 @@ index = torch.tensor([[0, 1], [3, 2]])  # the first row's start, and the second 
 print(table.gather(1, index))
 
 # %% [markdown]
-# We use it to pick each image's rows, and then its columns, which a flip lists backwards. `gather` needs an
+# We pick each image's rows, and then its columns, which a flip lists backwards. `gather` needs an
 # index for every value of the result. `expand` repeats ours over the other dimensions, without copying.
 
 
@@ -276,8 +281,7 @@ def vectorised(images, tops, lefts, flips, factors, mean, std, crop: int):
 
 
 # %% [markdown]
-# A fast result is useless unless it is right. So we compute the expected pixels once with torchvision, and
-# compare our own versions with them.
+# A fast result is useless unless it is right, so we compare each of our versions with torchvision.
 
 # %%
 mean = torch.tensor(MEAN)
@@ -305,12 +309,10 @@ compare(vectorised(images, *parameters, mean, std, CROP))
 # %% tags=["test"]
 assert torch.allclose(vectorised(images, *parameters, mean, std, CROP), expected, atol=1e-4)
 
-# %% [markdown]
-# The other ways draw new parameters in every call. To be fair, ours must do so too.
-
 
 # %%
 def with_new_draws(function, images):
+    """The other ways draw new parameters in every call, so to be fair ours must too."""
     drawn = draw_parameters(images)
     return function(images, *drawn, mean.to(images.device), std.to(images.device), CROP)
 
@@ -336,9 +338,8 @@ ways["TorchScript"] = partial(with_new_draws, scripted)
 # %% [markdown]
 # ## Passes over memory
 #
-# Vectorising and TorchScript reduce the time spent in Python. There is a second cost. Inside a
-# `TorchFunctionMode`, every call to torch goes through one method of ours, so we can record the memory that
-# each operation writes. Our method runs the function that was called, and notes the size of a large result.
+# Vectorising and TorchScript save time in Python, but there is a second cost. Inside a `TorchFunctionMode`,
+# every call to torch goes through one method of ours, which notes the size of each large result.
 #
 # > **Predict.** The result of `vectorised` takes 13 MB. How many megabytes does the function write in all?
 
@@ -375,8 +376,7 @@ assert len(recorder.megabytes) == 8
 #
 # The remedy is [fusion](../docs/glossary.md#kernel-fusion): read a pixel, apply all the steps to it, and
 # write it once. Some fusion needs only algebra.
-
-# %% [markdown]
+#
 # ### Exercise 2 · Three passes in one
 #
 # Converting and normalising computes `(x / 255 - mean) / std`, in three passes. `torch.addcmul` computes
@@ -401,19 +401,7 @@ def fold(mean, std):
 
 
 # %%
-if lab.check("09-fold", fold):
-    gain, offset = fold(mean, std)
-    gain = gain.reshape(3, 1, 1)
-    offset = offset.reshape(3, 1, 1)
-    x = images.float()
-    formulas = {
-        "three: (x / 255 - mean) / std": lambda: (x / 255 - mean.view(3, 1, 1)) / std.view(3, 1, 1),
-        "two: x * gain + offset": lambda: x * gain + offset,
-        "one: addcmul(offset, x, gain)": lambda: torch.addcmul(offset, x, gain),
-    }
-    # ALT: The times of three formulas with the same result, with a dot for each round. addcmul, which makes
-    #   one pass, has the shortest bar.
-    lab.bars(lab.timings(formulas), "The same result in three, two and one passes", "milliseconds")
+lab.check("09-fold", fold)
 
 # %% [markdown]
 # ## A compiler that fuses
@@ -440,14 +428,13 @@ if "torch.compile" in ways:
     assert torch.allclose(result, expected, atol=1e-4)
 
 # %% [markdown]
-# Our function suits the compiler because it has no `if` on a tensor's value. Such an `if`, as in v2's random
-# flip, splits the recording into pieces that cannot be fused. A new input size can also mean compiling again.
+# An `if` on a tensor's value, as in v2's random flip, splits the recording into pieces that cannot be fused.
+# Ours has none. A new input size can also mean compiling again.
 #
 # ## A kernel of your own
 #
 # [numba](https://numba.readthedocs.io/en/stable/user/5minguide.html) compiles Python loops over NumPy arrays
-# into machine code, so you can write the kernel yourself. FFCV, a library that replaces the whole DataLoader
-# for speed, builds its augmentations this way.
+# into machine code, so you can write the kernel yourself. FFCV builds its augmentations this way.
 #
 # We begin with brightness and normalisation. A `uint8` pixel has only 256 possible values, so we compute the
 # result for each value in advance. The kernel then only reads this **lookup table**.
@@ -475,21 +462,15 @@ def look_up(images, tables, out):
 
 
 # %%
-factors = [0.6, 1.0, 1.4]
-cats = lab.photo("cat", 160).repeat(len(factors), 1, 1, 1)
-out = np.empty(cats.shape, np.float32)
-look_up(cats.numpy(), make_tables(torch.tensor(factors)), out)
-
-pictures = torch.from_numpy(out) * std.view(3, 1, 1) + mean.view(3, 1, 1)  # undo the normalisation
-panels = {f"factor {factor}": picture for factor, picture in zip(factors, pictures, strict=True)}
-# ALT: Three copies of a cat's face: darker, unchanged and brighter.
-lab.show(panels, "One call of the kernel, with a table for each image")
+out = np.empty(images.shape, np.float32)
+look_up(images.numpy(), make_tables(torch.ones(len(images))), out)  # a factor of 1 only normalises
+normalised = v2.functional.normalize(images / 255, MEAN, STD)
+print("the same pixels as torchvision:", np.allclose(out, normalised.numpy(), atol=1e-4))
 
 # %% [markdown]
 # Take care: **numba does not check indices**. A wrong index reads or writes other memory, often without an
 # error. While you develop a kernel, use `@numba.njit(boundscheck=True)`.
-
-# %% [markdown]
+#
 # ### Exercise 3 · Crop, flip and look up
 #
 # A crop and a flip need no pass of their own, because they only change *where* a pixel is read. For each
@@ -549,28 +530,24 @@ assert torch.allclose(with_kernel(images, *parameters), expected, atol=1e-4)
 # %% [markdown]
 # ## What `course_utils` adds
 #
-# Your kernel does one job: to add a rotation, you must write it again. `course_utils.augment` takes a list of
-# transforms, as torchvision does. Its numba kernels take a few images through all the steps while they are
-# still in the CPU cache. On an NVIDIA GPU it uses kernels written in Triton, a language for GPU code.
+# To add a rotation to your kernel, you must write it again. `course_utils.augment` fuses a list of
+# transforms: its numba kernels take a few images through all the steps while they are in the CPU cache. On an
+# NVIDIA GPU it uses kernels written in Triton, a language for GPU code.
 
 # %%
-pipeline = T.Compose(
-    [
-        T.RandomCrop(CROP),
-        T.RandomHorizontalFlip(),
-        T.ColorJitter(brightness=0.4),
-        T.ToDtype(torch.float32, scale=True),
-        T.Normalize(MEAN, STD),
-    ]
-)
-ways["course_utils"] = pipeline
+fused_rest = [
+    T.RandomHorizontalFlip(),
+    T.ColorJitter(brightness=0.4),
+    T.ToDtype(torch.float32, scale=True),
+    T.Normalize(MEAN, STD),
+]
+ways["course_utils"] = T.Compose([T.RandomCrop(CROP), *fused_rest])
 
 # %% [markdown]
 # ## The race
 #
 # Every way now gets the same images on one CPU thread, which is what a worker has. If you have a GPU, every
-# way that can run there gets a second bar, with the images already on the GPU. Compare bars of the same
-# device.
+# way that can run there gets a second bar. Compare bars of the same device.
 
 
 # %%
@@ -590,20 +567,14 @@ def jobs_for(ways, images):
 
 
 # %% [markdown]
-# The GPU goes first, because TorchScript optimises a function for the first inputs that it sees, and on a GPU
-# it can fuse some steps. Compiling for a GPU can take another half minute.
+# > **Predict.** Vectorised torch replaces 64 calls with one. On the CPU, does it gain a factor of ten?
 
 # %%
+# The GPU goes first, because TorchScript optimises for the first inputs that it sees.
 jobs = {}
 if device.type != "cpu":
-    jobs |= jobs_for(ways, images.to(device))
+    jobs |= jobs_for(ways, images.to(device))  # compiling can take another half minute
 jobs |= jobs_for(ways | cpu_only, images)
-
-# %% [markdown]
-# > **Predict.** Vectorised torch replaces 64 calls with one. On the CPU, is it ten times as fast as the loop,
-# > three times as fast, or about the same?
-
-# %%
 # ALT: Times on one CPU thread, with a dot for each round. The v2 loop, kornia, vectorised torch and
 #   TorchScript have long bars. torch.compile, the numba kernel and course_utils have much shorter ones.
 lab.bars(lab.timings(jobs), f"Crop, flip, brighten and normalise {len(images)} images", "milliseconds")
@@ -626,13 +597,12 @@ for _place in {"cpu", device.type}:
 
 # %% [markdown]
 # On the CPU, look for two groups. The loop, kornia, vectorised torch and TorchScript make a pass for each
-# step. They are the slow group, and their order can change from one run to the next. Vectorising saves time
-# in Python, but it loses the CPU cache, which the loop uses well. The fused ways are several times as fast.
-# Where the dots of two bars overlap, the figure does not show which is faster.
+# step. They are the slow group, in an order that varies. Vectorising saves time in Python, but it loses the
+# CPU cache, which the loop uses well. The fused ways are several times as fast.
 #
 # We have not run this race on a GPU, and the CPU's order need not hold there. On a GPU each operation has a
 # fixed cost to launch, which the loop pays for every image. Preparing the launches also limits
-# `course_utils`: on an NVIDIA H200 it was slower than another library in [two of seven
+# `course_utils`: on an NVIDIA H200, version 0.1.0 was slower than another library in [two of seven
 # tests](../docs/performance.md#on-a-gpu).
 #
 # | Way | It accepts | It costs | It saves |
@@ -647,30 +617,12 @@ for _place in {"cpu", device.type}:
 #
 # [RandAugment](https://docs.pytorch.org/vision/stable/generated/torchvision.transforms.v2.RandAugment.html)
 # gives each image two operations, chosen at random from fourteen. That is hard to vectorise, because the
-# images need different *operations*, and not only different amounts. A kernel can simply use an `if`.
+# images need different *operations*, and not only different amounts. A kernel can simply use an `if`. We
+# leave kornia out of this race, because it chooses its operations once for the whole batch (lesson 08).
 
 # %%
-cats = lab.photo("cat", 128).repeat(16, 1, 1, 1)
-varied = T.RandAugment(magnitude=15)(cats)
-# ALT: Sixteen copies of a cat, changed in different ways: rotated, shifted, darkened or recoloured.
-lab.show(varied, "One call of RandAugment on sixteen copies of a cat")
-
-# %% tags=["test"]
-assert len(varied.flatten(1).unique(dim=0)) >= 12
-
-# %% [markdown]
-# We race it by the same rules. Again, we have measured only the CPU. kornia is left out because it
-# chooses its operations once for the whole batch (lesson 08), which is a different job.
-
-# %%
-policies = {
-    "v2 in a loop": partial(one_by_one, v2.RandAugment()),
-    "course_utils": T.RandAugment(),
-}
-jobs = {}
-if device.type != "cpu":
-    jobs |= jobs_for(policies, images.to(device))
-jobs |= jobs_for(policies, images)
+policies = {"v2 in a loop": partial(one_by_one, v2.RandAugment()), "course_utils": T.RandAugment()}
+jobs = jobs_for(policies, images.to(device)) | jobs_for(policies, images)
 # ALT: Two bars for RandAugment on one CPU thread. The v2 loop takes several times as long as course_utils.
 lab.bars(lab.timings(jobs, rounds=5), f"RandAugment for each of {len(images)} images", "milliseconds")
 
@@ -706,72 +658,117 @@ def by_operation(images, choices, operations):
 lab.check("09-by-operation", by_operation)
 
 # %% [markdown]
-# ## Back to the whole loop
+# ## From files to batches
 #
-# A faster stage helps only if the whole loop gets faster. So we time one iteration: loading a batch,
-# augmenting it on the CPU, and the step.
-
-
-# %%
-class Files(Dataset):
-    def __init__(self, paths, transform):
-        self.paths = paths
-        self.transform = transform
-
-    def __len__(self):
-        return len(self.paths)
-
-    def __getitem__(self, index):
-        image = resize(decode(self.paths[index]))
-        return self.transform(image)
-
-
-def iteration(dataset, batch_transform):
-    batch = next(iter(DataLoader(dataset, batch_size=len(images))))
-    step(batch_transform(batch).to(device))
-
-
-# %% [markdown]
-# > **Predict.** We can fuse the augmentation, cache the resized images, or do both. Which single change
-# > gains more?
+# Now we return to the files, and time whole epochs. The usual loader transforms each sample in the dataset.
+# Every step writes a new image, and collating copies them all once more, to stack them.
+#
+# Give the loader `pipeline.collate` as its [collate function](../docs/glossary.md#collate-function) instead.
+# It takes images of any sizes, each with its own random draw, through all the steps and straight into the
+# batch. Nothing is left to stack.
+#
+# > **Predict.** Fusing made the augmentation several times as fast. How much faster is an epoch?
 
 # %%
-nothing = nn.Identity()
-versions = {
-    "as at the start": partial(iteration, Files(paths, augment), nothing),
-    "fused": partial(iteration, Files(paths, nothing), pipeline),
-    "cached": partial(iteration, cu.InMemoryDataset(images, augment), nothing),
-    "cached and fused": partial(iteration, cu.InMemoryDataset(images), pipeline),
+pipeline = T.Compose([T.RandomResizedCrop(CROP), *fused_rest])
+
+
+def epoch(dataset, collate_fn=None):
+    for batch in DataLoader(dataset, batch_size=32, shuffle=True, collate_fn=collate_fn):
+        step(*cu.to_device(batch, device))
+
+
+epochs = {
+    "v2 in the dataset": partial(epoch, ImageFolder(photos, usual)),
+    "pipeline.collate": partial(epoch, files, pipeline.collate),
 }
-# ALT: Four bars. Fusing alone shortens the iteration a little, caching shortens it to a fraction, and both
-#   together are much shorter again.
-lab.bars(lab.timings(versions, rounds=5), "One iteration, without workers", "milliseconds")
+times = lab.timings(epochs | {"decoding alone": stages["decode"]}, rounds=5)
+# ALT: Three bars. pipeline.collate is shorter than v2 in the dataset. Decoding alone is much of its length.
+lab.bars(times, "One epoch from JPEG files, without workers", "milliseconds")
 
 # %% [markdown]
-# Fusing alone can remove only the small share that the augmentation had in our first figure. After caching,
-# the same saving is most of what is left. Each fix moves the bottleneck, so measure again after each one.
+# An epoch gains much less, because decoding remains. The gain is mostly from fusing, as stacking was cheap.
 #
-# ## When the images do not fit in memory
+# ## A cache on disk
 #
-# Without a cache, the first remedy is more workers. `cu.profile` times the stages of a real loader, inside
-# its workers too, and names the bottleneck. We use batches of 16 here, to save time.
+# `cu.CachedDataset(dataset, folder)` decodes each sample once, and stores it for this run and later ones.
+# Images keep their own sizes, unless `max_side` limits their longer side. The files are
+# [memory-mapped](../docs/glossary.md#memory-mapping), so workers share them, and they need not fit in memory.
+
 
 # %%
-files = cu.portable(Files(paths * 8, augment))
+def make_cache(dataset, max_side=None):
+    place = tempfile.mkdtemp(dir=folder.name)  # a new folder, so that each call builds
+    with contextlib.redirect_stderr(io.StringIO()):  # hides the progress bar
+        return cu.CachedDataset(dataset, place, max_side=max_side)
+
+
+try:
+    make_cache(ImageFolder(photos, crop))  # our earlier mistake
+except ValueError as error:
+    print(error)
+
+# %% [markdown]
+# It reads some samples twice, and so refuses the random crop. We cache the plain files.
+
+# %%
+MAX_SIDE = 2 * CROP
+full, small = [make_cache(files, max_side) for max_side in lab.progress([None, MAX_SIDE], "caching")]
+epochs["cache and collate"] = partial(epoch, full, pipeline.collate)
+epochs[f"the same, max_side={MAX_SIDE}"] = partial(epoch, small, pipeline.collate)
+# ALT: Four bars. The two with a cache are a small fraction of v2 in the dataset, and of pipeline.collate
+#   from files. They are close to each other.
+lab.bars(lab.timings(epochs, rounds=5), "One epoch, without workers", "milliseconds")
+
+# %% [markdown]
+# With no decoding left, an epoch is several times as fast as at the start. `max_side` can gain a little more,
+# since a crop then reads fewer pixels. Decoding once and fusing the rest are FFCV's main ideas, and
+# here they run in a plain `DataLoader`. We have not timed FFCV itself, but we have timed
+# [other libraries on ImageNet's files](../docs/performance.md#from-jpeg-files).
+#
+# What does a cache cost? Compare the sizes on disk, and a small crop from each.
+
+
+# %%
+def megabytes(place):
+    return sum(path.stat().st_size for path in place.rglob("*.*")) / 1e6
+
+
+zoom = v2.Compose([v2.ToImage(), v2.Resize(3 * CROP), v2.CenterCrop(CROP)])
+cat = files.targets.index(1)
+panels = {
+    f"JPEG files: {megabytes(photos):.0f} MB": zoom(files[cat][0]),
+    f"cache: {megabytes(full.folder):.0f} MB": zoom(full[cat][0]),
+    f"with max_side: {megabytes(small.folder):.0f} MB": zoom(small[cat][0]),
+}
+# ALT: Three close crops of a cat. The cache gives the same picture as the files, in several times their
+#   space. With max_side it is much smaller, and the fur is blurred.
+lab.show(panels, "What a cache costs")
+
+# %% tags=["test"]
+assert megabytes(full.folder) > 3 * max(megabytes(photos), megabytes(small.folder))
+assert all(torch.equal(full[_index][0], v2.functional.to_image(decoded[_index])) for _index in range(64))
+
+# %% [markdown]
+# - **Disk.** A pixel takes three bytes, several times as many as in a JPEG file. A cache that is larger than
+#   your memory is only as fast as your disk.
+# - **Detail.** `max_side` blurs small crops, and it is fixed. To train at a larger size, build a new cache.
+# - **Building.** It decodes every file once, so a cache pays only over several epochs.
+#
+# ## When a cache does not fit
+#
+# Without a cache, the first remedy is more workers. By Exercise 1, twice the workers should halve the time
+# between steps. `cu.profile` times the stages of a real loader, inside its workers too.
+
+# %%
 profiles = {}
 for workers in lab.progress([1, 2, 4], "profiling"):
-    loader = DataLoader(files, batch_size=16, num_workers=workers)
+    loader = DataLoader(ConcatDataset([files] * 8), 16, num_workers=workers, collate_fn=pipeline.collate)
     profiles[workers] = cu.profile(loader, step, batches=12)
 
-# %% [markdown]
-# By Exercise 1, twice the workers should halve the time between steps, as long as the step is short.
-
-# %%
-making = [
-    profile.milliseconds["loading"] + profile.milliseconds["collating"] for profile in profiles.values()
-]
+making = [each.milliseconds["loading"] + each.milliseconds["collating"] for each in profiles.values()]
 lines = {
-    "between steps, measured": [profile.iteration for profile in profiles.values()],
+    "between steps, measured": [each.iteration for each in profiles.values()],
     "between steps, predicted": [making[0] / workers for workers in profiles],
     "for one worker to make a batch": making,
 }
@@ -780,30 +777,23 @@ lines = {
 lab.curves(lines, "More workers (one run of 12 batches each)", "workers", "milliseconds", x=list(profiles))
 
 # %% [markdown]
-# The formula assumed that **each worker has a core to itself**. Our machine has two cores, and
-# the training loop needs one of them too. When processes share a core, each worker takes longer to make its
-# batch, so `making` grows and the gain stops. With enough idle cores, your measured line should stay near
-# the prediction.
+# The formula assumed that **each worker has a core to itself**. Once they share our two cores, each takes
+# longer to make its batch, and the gain stops. Two replacements for the `DataLoader` can then do what
+# `course_utils` cannot:
 #
-# If you have no cores left, there are three more choices. We did not measure them here.
+# - [**FFCV**](https://docs.ffcv.io/parameter_tuning.html) can keep images compressed in its file, and can
+#   shuffle in an order that needs few reads from the disk. That helps with data much larger than your memory.
+# - [**NVIDIA DALI**](https://docs.nvidia.com/deeplearning/dali/user-guide/docs/) can decode only the part of
+#   a JPEG file that the crop needs. It can also decode on an NVIDIA GPU, which takes some of that GPU's time.
 #
-# - **Smaller files**, if you always shrink the images anyway. Convert them once.
-# - **FFCV**, if you will train on this data many times. It has its own file format and transforms.
-# - **NVIDIA DALI**, if there are few cores for each GPU. It decodes on an NVIDIA GPU, takes some of that
-#   GPU's time, and has its own way to describe a pipeline.
-#
-# `course_utils` does not make decoding faster, so there FFCV and DALI can do what it cannot.
-
-# %% [markdown]
 # ## Key points
 #
-# - Measure every stage before you change one, and measure again afterwards.
+# - Measure every stage before you change one, and again afterwards.
 # - Workers and the loop run at the same time, so the slower of them decides. Workers need cores of their own.
-# - Cache what is not random, as `uint8`.
+# - Cache what is not random, as `uint8`, and augment afterwards. A cached crop never changes.
 # - On a CPU, vectorising alone gains little at this image size. Fusion removes the passes over memory.
 # - Keep drawing parameters separate from applying them, so that you can check a fast version.
-
-# %% [markdown]
+#
 # ## Questions
 #
 # **1.** A batch takes 80 ms to decode and 20 ms to augment. You make the augmentation ten times as fast.
@@ -832,16 +822,26 @@ lab.curves(lines, "More workers (one run of 12 batches each)", "workers", "milli
 # does not. Contrast does, but it blends with the image's mean, so one pass must measure that first.
 #
 # </details>
-
-# %% [markdown]
+#
 # ## Try it on your own data
 #
-# Put your own loader and training step in this cell, and read the last lines first. The step really runs, so
-# use a model that may be trained for a few more batches.
+# Set `my_folder` to a folder with a subfolder for each class. Only 64 of its images are read. Then profile
+# your own training step. It really runs, so use a model that may be trained for a few more batches.
 
 # %% tags=["nbval-ignore-output"]
-my_loader = DataLoader(Files(paths, augment), batch_size=8)
-print(cu.profile(my_loader, step, batches=6))
+my_folder = photos  # for example "~/data/train"
+everything = ImageFolder(my_folder)
+chosen = torch.randperm(len(everything))[:64].tolist()
+my_files = Subset(everything, chosen)
+my_usual = Subset(ImageFolder(my_folder, usual), chosen)
+my_epochs = {
+    "v2 in the dataset": partial(epoch, my_usual),
+    "pipeline.collate": partial(epoch, my_files, pipeline.collate),
+    "cache and collate": partial(epoch, make_cache(my_files, MAX_SIDE), pipeline.collate),
+}
+# ALT: Three bars for the lesson's own folder. pipeline.collate is shorter than v2, and the cache shortest.
+lab.bars(lab.timings(my_epochs, rounds=3), f"One epoch of {len(chosen)} of your images", "milliseconds")
+print(cu.profile(DataLoader(my_usual, batch_size=8), step, batches=6))
 
 # %% [markdown]
 # ## Your progress

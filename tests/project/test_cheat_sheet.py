@@ -1,6 +1,7 @@
 """The code on the cheat sheet, read from the page and run. A row is known by its first column."""
 
 import re
+import tempfile
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,6 +22,7 @@ IMPORTS = {
     "np": np,
     "cu": cu,
     "F": nn.functional,
+    "DataLoader": DataLoader,
     "Subset": Subset,
     "DistributedSampler": DistributedSampler,
 }
@@ -208,6 +210,25 @@ def _(code):
 def _(code):
     images = value(code, images=torch.tensor([0, 255], dtype=torch.uint8), device=cu.default_device())
     assert images.dtype == torch.float32 and images.tolist() == pytest.approx([0, 1])
+
+
+@row("Loading is slow even with workers")
+def _(code):
+    reads = []
+    files = Calls(lambda _, index: reads.append(index) or torch.full((3, 2, 2), index))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        cached = run(code, files=files, folder=folder).cached
+        reads.clear()
+        assert [image.unique().item() for image in cached] == [0, 1, 2, 3]
+        assert reads == []
+
+
+@row("Every epoch has the same crops")
+def _(code):
+    cached = [torch.rand(3, 20 + index, 30) for index in range(4)]
+    loader = value(code, cached=cached, pipeline=cu.augment.RandomResizedCrop(8))
+    crops = torch.cat([*loader, *loader])
+    assert crops.unique(dim=0).shape == (8, 3, 8, 8)
 
 
 @row("Each DDP epoch has the same order")

@@ -9,6 +9,8 @@ import PIL.Image
 import pytest
 import torch
 from support import ROOT, python
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
 
 import course_utils as cu
 
@@ -81,9 +83,33 @@ def test_the_script_learns(folder, name):
 @pytest.mark.slow
 def test_the_audit_is_clean(folder, name):
     recipe, train, _ = load(folder, name)
-    report = cu.audit(train, transform=recipe.augment, timeout=300)
+    in_the_loop = recipe.augment if name == "segment" else None
+    report = cu.audit(train, transform=in_the_loop, timeout=300)
     assert report.findings == [] and report.ok, report
-    assert {"spawn-fails", "one-draw", "repeated-randomness"} <= set(report.passed), report
+    assert {"spawn-fails", "repeated-randomness"} <= set(report.passed), report
+    if in_the_loop is not None:  # the draws of a collate function are tested below
+        assert "one-draw" in report.passed, report
+
+
+def test_validation_from_the_cache_gives_what_torchvision_gives_from_the_files(folder):
+    recipe, _, val = load(folder, "classify")
+    statistics = recipe.normalize.transforms[-1]
+    usual = v2.Compose(
+        [v2.Resize(73), v2.CenterCrop(64), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
+    )
+    files = ImageFolder(folder / "classify_data/val", usual)
+    images, labels = map(torch.cat, zip(*val, strict=True))
+    shown = images * torch.tensor(statistics.std).view(3, 1, 1) + torch.tensor(statistics.mean).view(3, 1, 1)
+    assert labels.tolist() == files.targets
+    assert torch.allclose(shown, torch.stack([image for image, _ in files]), atol=1.01 / 255)
+
+
+def test_cached_training_pictures_get_new_draws_in_every_epoch_and_within_a_batch(folder):
+    _, train, _ = load(folder, "classify")
+    images = torch.cat([images for _ in range(2) for images, _ in train])
+    assert len(images.unique(dim=0)) == 2 * len(train.dataset)
+    copies, _ = train.collate_fn([train.dataset[0]] * 8)
+    assert len(copies.unique(dim=0)) == 8
 
 
 def test_padding_and_ignored_pixels_are_255_and_classes_stay_on_their_colour(folder):
