@@ -18,6 +18,8 @@ from .targets import Visibility, own_copy, unwrap, wrap
 
 __all__ = ["collate", "default_device", "to_device"]
 
+_LIST_ADVICE = " If it lists objects, make the boxes tv_tensors.BoundingBoxes and their labels a tensor."
+
 
 def collate(samples: Sequence[Any]) -> Any:
     """Join samples into a batch, like torch's `default_collate`, but keep each target's type.
@@ -111,9 +113,10 @@ def _collate(nodes: Sequence[Any], path: Path, samples: Sequence[Any], ready: Ma
     expected = _structure(first)
     for index, node in enumerate(nodes):
         if _structure(node) != expected:
+            advice = _LIST_ADVICE if isinstance(first, list) and isinstance(node, list) else ""
             raise ValueError(
                 f"{show(path)} differs between samples: {expected} in sample 0, "
-                f"but {_structure(node)} in sample {index}."
+                f"but {_structure(node)} in sample {index}.{advice}"
             )
     keys = _items(first)
     if keys is not None:

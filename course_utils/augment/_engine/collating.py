@@ -22,7 +22,7 @@ from ..._core.tree import Path
 from ...batches import collate, collate_around
 from ..steps import AsImage, Size
 from . import foreign
-from .contract import Context, Part, draws_of, joins_steps, steps_of
+from .contract import Context, Part, joins_steps
 from .draws import DrawLog
 from .inputs import as_tensor, typed_like, with_array_as_image
 from .outline import display_name
@@ -113,7 +113,7 @@ def _can_join(runners: list[Runner], parts: list[Any]) -> bool:
     context = Context(2, max(sizes), torch.Generator())
     try:  # A trial draw shows whether a part, such as a rotation that expands, would part the sizes again.
         for part in parts:
-            context = context.after(steps_of(part, draws_of(part, context), context))
+            context = context.after(part._steps(part._draw(context), context))
     except ValueError:
         return False
     return True
@@ -142,7 +142,7 @@ def _join_by_resizing(runners: list[Runner], part: Part) -> Runner:
     sizes = np.array([runner.inspect().size for runner in runners])
     height, width = sizes.max(0).tolist()
     context = Context(len(runners), (height, width), own_sizes=sizes)
-    steps = steps_of(part, draws_of(part, context), context)
+    steps = part._steps(part._draw(context), context)
     rows = _stackable(runners)
     only_rows = all(len(each.sample.targets) == len(rows) and not each.inspect().pending for each in runners)
     # The engine can merge warps, and move points and boxes, only for one size at a time.

@@ -69,18 +69,18 @@ class Context:
 
 
 class Part(nn.Module):
-    """One of this package's transforms, as the engine sees it. Most need only `draw` and `steps`."""
+    """One of this package's transforms, as the engine sees it. Most need only `_draw` and `_steps`."""
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         """Draw the random parameters of every sample."""
         return {}
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         """Return the steps that carry out `draws`."""
         raise NotImplementedError
 
     def _takes_own_sizes(self) -> bool:
-        """Tell whether `draw` and `steps` go by `context.sizes`, and give one `Resample` to a fixed size."""
+        """Tell whether `_draw` and `_steps` go by `context.sizes`, and give a `Resample` to one size."""
         return False
 
     def _parts(self) -> list[nn.Module]:
@@ -96,7 +96,7 @@ class Part(nn.Module):
         raise NotImplementedError
 
     def _has_steps(self) -> bool:
-        """Tell whether `steps` can say the work. If not, `_apply_directly` does it."""
+        """Tell whether `_steps` can say the work. If not, `_apply_directly` does it."""
         return True
 
     def _apply_directly(self, tree: Any, log: Any, backend: str) -> Any:
@@ -115,14 +115,3 @@ class Part(nn.Module):
 def joins_steps(part: nn.Module) -> bool:
     """Tell whether a container may run the part's steps with its neighbours', and never call the part."""
     return isinstance(part, Part) and not part._is_customised() and part._has_steps()
-
-
-# A user's subclass may keep data in an attribute called `steps`, so these two go through the class.
-
-
-def draws_of(part: Part, context: Context) -> Draws:
-    return type(part).draw(part, context)
-
-
-def steps_of(part: Part, draws: Draws, context: Context) -> list[Step]:
-    return type(part).steps(part, draws, context)

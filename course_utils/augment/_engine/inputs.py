@@ -39,13 +39,18 @@ def with_array_as_image(tree: Any) -> Any:
     found = dict(leaves(tree))
     if any(isinstance(leaf, (Image, PIL.Image.Image)) for leaf in found.values()):
         return tree
-    for path, leaf in found.items():
+    for path, leaf in sorted(found.items(), key=lambda item: _looks_like_coordinates(item[1])):
         if could_be_image(leaf):
             return tree
         if isinstance(leaf, np.ndarray) and leaf.ndim in (2, 3):
             found[path] = _image_from_array(leaf)
             return map_leaves(lambda where, _: found[where], tree)
     return tree
+
+
+def _looks_like_coordinates(leaf: Any) -> bool:
+    """Such an array, as of boxes or points, is the picture only if nothing else can be."""
+    return isinstance(leaf, np.ndarray) and leaf.ndim == 2 and leaf.shape[1] <= 4
 
 
 def _image_from_array(array: np.ndarray) -> Image:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
@@ -15,7 +14,7 @@ from ...targets import own_copy
 from ..steps import Step
 from . import foreign
 from .applying import apply_steps
-from .contract import Context, Part, draws_of, joins_steps, steps_of
+from .contract import Context, Part, joins_steps
 from .draws import DrawLog, watch_global_generators
 
 # The log and the backend of the pipeline that is calling a subclass's own `forward`. That method need not
@@ -85,10 +84,10 @@ class Runner:
             self.tree = part._convert_input(self.tree)
         context = self.context or self.inspect()
         if self.log.keeps_draws:
-            draws = self.log.draw(type(part).__name__, context, partial(draws_of, part))
+            draws = self.log.draw(type(part).__name__, context, part._draw)
         else:
-            draws = draws_of(part, context)
-        self.context = context.after(steps_of(part, draws, context))
+            draws = part._draw(context)
+        self.context = context.after(part._steps(draws, context))
 
     def add(self, steps: Sequence[Step]) -> None:
         self.context = self.inspect().after(steps)

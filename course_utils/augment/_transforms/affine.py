@@ -64,10 +64,10 @@ class RandomRotation(_Affine):
         if expand and center is not None:
             raise ValueError(f"center={center!r} has no effect with expand=True. Leave one of them out.")
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         return {"angle": context.uniform(self.degrees)}
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         angles = draws["angle"]
         size = context.size
         a, b, x, c, d, y = about_center(self.center, rotation(-compact(angles)), size)
@@ -138,7 +138,7 @@ class RandomAffine(_Affine):
         if max(map(abs, self.shear)) >= 90:
             raise ValueError(f"shear must stay between -90 and 90 degrees, got {shear!r}.")
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         height, width = context.size
         max_shift = np.array([self.translate[0] * width, self.translate[1] * height], np.float32)
         angle = context.uniform(self.degrees)
@@ -147,7 +147,7 @@ class RandomAffine(_Affine):
         shear = np.array([context.uniform(self.shear[:2]), context.uniform(self.shear[2:])]).T
         return {"angle": angle, "translate": translate, "scale": scale, "shear": shear}
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         along_x, along_y = compact(-np.tan(np.deg2rad(draws["shear"])))
         scale = compact(draws["scale"])
         a, b, c, d = (scale * entry for entry in rotation(compact(draws["angle"])))

@@ -17,7 +17,7 @@ class _TargetEdit(Transform):
     def _edit(self, tree: Any) -> Any:
         raise NotImplementedError
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         return []
 
     def _has_steps(self) -> bool:

@@ -54,7 +54,7 @@ class ColorJitter(Transform):
     def _active_codes(self) -> list[int]:
         return [code for code, name in enumerate(_JITTERS) if getattr(self, name) is not None]
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         active = self._active_codes()
         shuffle = context.uniform((0, 1), len(active)).argsort(1)
         draws = {"order": np.array(active, np.int64)[shuffle]}
@@ -63,7 +63,7 @@ class ColorJitter(Transform):
             draws[name] = context.uniform(getattr(self, name))
         return draws
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         active = self._active_codes()
         if not active:
             return []
@@ -98,10 +98,10 @@ class RandomGrayscale(Transform):
         super().__init__()
         self.p = validation.number("p", p, 0, 1)
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         return {"grey": context.uniform((0, 1)) < self.p}
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         operations = np.where(draws["grey"], GRAYSCALE, NOTHING)[:, None]
         factors = np.zeros((context.count, 1))
         return [Color(operations=operations, factors=factors, possible=frozenset([GRAYSCALE]))]
@@ -132,10 +132,10 @@ class GaussianBlur(Transform):
             ends = (ends[0], ends[0])
         self.sigma = validation.positive_interval("sigma", ends)
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         return {"sigma": context.uniform(self.sigma)}
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         if context.replaying:
             require(draws["sigma"] > 0, "GaussianBlur", "sigma must be above zero")
         height, width = size = context.size
@@ -185,14 +185,14 @@ class RandomErasing(Transform):
         is_random = isinstance(value, str) and value == "random"
         self.value = None if is_random else per_channel("value", value)
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         width_over_height = 1 / self.ratio[1], 1 / self.ratio[0]  # v2's ratio is height over width here
         boxes, found = random_boxes(context, self.scale, width_over_height, margin=1)
         chosen = found & (context.uniform((0, 1)) < self.p)
         boxes = np.where(chosen[:, None], boxes, 0)  # an empty box erases nothing
         return box_draws(boxes) | {"seed": context.integers(2**32)}
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         boxes = drawn_boxes(draws, context, "RandomErasing", min_side=0)
         return [Erase(boxes=boxes, value=self.value, seeds=draws["seed"])]
 
@@ -219,10 +219,10 @@ class GaussianNoise(Transform):
         self.sigma = validation.number("sigma", sigma, low=0)
         self.clip = validation.flag("clip", clip)
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         return {"seed": context.integers(2**32)}
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         return [Noise(seeds=draws["seed"], mean=self.mean, sigma=self.sigma, clip=self.clip)]
 
 

@@ -10,7 +10,7 @@ from ..._core import validation
 from ..._core.sample import inspect_sample
 from .. import backends
 from .._engine.choosing import select_samples
-from .._engine.contract import Context, Draws, draws_of, joins_steps, steps_of
+from .._engine.contract import Context, Draws, joins_steps
 from .._engine.draws import DrawLog
 from .._engine.foreign import Outside, is_random_torchvision
 from .._engine.merging import merge_warps
@@ -86,10 +86,10 @@ class Compose(_Container):
     def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
         return run(self, tree, log, backend)
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         return _draw_chain("", self._parts(), context)
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         steps = _chain_steps("", self._parts(), draws, context)
         return list(self._rewrite_steps(steps, context.count, context.size))
 
@@ -118,13 +118,13 @@ class _Chooser(_Container):
         """Draw the number of a chain for each sample."""
         raise NotImplementedError
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         draws = {"choice": self._choose(context)}
         for number, chain in enumerate(self._chains()):
             draws |= _draw_chain(f"{number}.", chain, context)
         return draws
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         name = type(self).__name__
         choice = draws["choice"]
         options = [
@@ -283,10 +283,10 @@ def _draw_chain(prefix: str, parts: list[nn.Module], context: Context) -> Draws:
     """Return the draws of several transforms in one dict, under keys such as "0.top"."""
     draws: Draws = {}
     for position, part in enumerate(_require_own_transforms(parts)):
-        part_draws = draws_of(part, context)
+        part_draws = part._draw(context)
         draws |= {f"{prefix}{position}.{key}": value for key, value in part_draws.items()}
         if position + 1 < len(parts):  # the next part draws for the size that this one gives
-            context = context.after(steps_of(part, part_draws, context))
+            context = context.after(part._steps(part_draws, context))
     return draws
 
 
@@ -296,5 +296,5 @@ def _chain_steps(prefix: str, parts: list[nn.Module], draws: Draws, context: Con
     for position, part in enumerate(_require_own_transforms(parts)):
         start = f"{prefix}{position}."
         part_draws = {key.removeprefix(start): value for key, value in draws.items() if key.startswith(start)}
-        steps += steps_of(part, part_draws, context.after(steps))
+        steps += part._steps(part_draws, context.after(steps))
     return steps

@@ -41,7 +41,7 @@ class ToDtype(Transform):
             raise TypeError(f"dtype must be a torch.dtype, or a dict of them by type; got {dtype!r}.")
         self.scale = validation.flag("scale", scale)
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         return [Convert(dtype=self.dtype, scale=self.scale)]
 
 
@@ -71,7 +71,7 @@ class Normalize(Transform):
         if 0 in self.std:
             raise ValueError(f"std must not hold a zero, got {std!r}.")
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         return [Standardize(mean=self.mean, std=self.std)]
 
 
@@ -96,5 +96,5 @@ class ToImage(Transform):
     def _convert_input(self, tree: Any) -> Any:
         return with_array_as_image(tree)
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         return [AsImage()]

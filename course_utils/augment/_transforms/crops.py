@@ -43,7 +43,7 @@ class Pad(Transform):
         self.fill = _check_fill_for_mode(fill, padding_mode)
         self.padding_mode = padding_mode
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         return [_pad(self.padding, context.size, self.fill, self.padding_mode)]
 
 
@@ -71,7 +71,7 @@ class CenterCrop(Transform):
         self.size = validation.size("size", size)
         self.fill = _check_fill_for_mode(fill, "constant")
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         spare_rows = context.size[0] - self.size[0]
         spare_columns = context.size[1] - self.size[1]
         top = _center_offset(spare_rows)
@@ -134,14 +134,14 @@ class RandomCrop(Transform):
         left, top, right, bottom = padding
         return left + missing_columns, top + missing_rows, right + missing_columns, bottom + missing_rows
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         height, width = _padded_size(context.size, self._padding_for(context.size))
         return {
             "top": context.integers(height - self.size[0] + 1),
             "left": context.integers(width - self.size[1] + 1),
         }
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         pad = _pad(self._padding_for(context.size), context.size, self.fill, self.padding_mode)
         top, left = draws["top"], draws["left"]
         if context.replaying:

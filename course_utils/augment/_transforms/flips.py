@@ -22,10 +22,10 @@ class _Flip(Transform):
         self.layout = None if layout is None else check_layout(layout)
         self.swap: tuple[tuple[Path, Path], ...] | None = None
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         return {"flip": context.uniform((0, 1)) < self.p}
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         chosen = draws["flip"]
         height, width = context.size
         mirrors = compact(chosen.astype(np.int64))  # 1 for a sample that is flipped, and otherwise 0

@@ -69,7 +69,7 @@ class _Policy(Transform):
         magnitude = table[operation, levels]
         return {"operation": operation, "magnitude": np.where(negative, -magnitude, magnitude)}
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         name = type(self).__name__
         operations, magnitudes = draws["operation"], draws["magnitude"]
         if context.replaying:
@@ -140,7 +140,7 @@ class RandAugment(_Policy):
                 f"magnitude must be below num_magnitude_bins, got {magnitude} and {num_magnitude_bins}."
             )
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         height, width = context.size
         shift = 150 / 331 * width, 150 / 331 * height  # v2's share of each
         table = _magnitudes(
@@ -176,7 +176,7 @@ class TrivialAugmentWide(_Policy):
     ) -> None:
         super().__init__(num_magnitude_bins, interpolation, fill)
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         bins = self.num_magnitude_bins
         table = _magnitudes(bins, shear=0.99, shift=(32, 32), angle=135, blend=0.99, dropped_bits=6)
         return self._draw_operations(context, context.integers(bins, 1), table)

@@ -71,7 +71,7 @@ class Resize(_Resampler):
             if max_size is not None and max_size <= self.size:
                 raise ValueError(f"max_size must be larger than size, got {max_size} and {self.size}.")
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         whole_images = np.zeros((context.count, 4), np.int64)
         whole_images[:, 2:] = context.sizes
         return self._resample(whole_images, self._output_size(context.size))
@@ -132,7 +132,7 @@ class RandomResizedCrop(_Resampler):
         if self.scale[1] == 0:
             raise ValueError(f"scale must reach above zero, got {scale!r}.")
 
-    def draw(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         boxes, found = random_boxes(context, self.scale, self.ratio, margin=0)
         if not found.all():
             boxes = np.where(found[:, None], boxes, self._central_boxes(context.sizes))
@@ -145,7 +145,7 @@ class RandomResizedCrop(_Resampler):
         sides = longest.clip(1, sizes).astype(np.int64)
         return np.concatenate([(sizes - sides) // 2, sides], 1)
 
-    def steps(self, draws: Draws, context: Context) -> list[Step]:
+    def _steps(self, draws: Draws, context: Context) -> list[Step]:
         return self._resample(drawn_boxes(draws, context, "RandomResizedCrop", min_side=1), self.size)
 
     def _takes_own_sizes(self) -> bool:

@@ -78,18 +78,23 @@ class Profile:
 
     def _remedies(self) -> dict[str, str]:
         """Return the advice for each stage, leaving out what the user has already done."""
-        less_work = "store the images smaller, cache them decoded, or move the augmentation to whole batches"
-        if "augmenting" in self.milliseconds:
-            less_work = "store the images smaller, or cache them decoded"
+        less_work = "store the images smaller, or cache them decoded with cu.CachedDataset."
+        collating = "Keep the samples uint8 until they are batched, and avoid Python loops in collate_fn."
+        if "pipeline.collate" in self._in_use:
+            collating = (
+                "The pipeline runs here, and so does the decoding of a picture that was only opened. Crop "
+                "first, convert to floats last, and read from cu.CachedDataset with max_side."
+            )
+        elif "augmenting" not in self.milliseconds:
+            less_work += " Move the augmentation to whole batches, with collate_fn=pipeline.collate."
         send = "Send" if "persistent_workers" in self._in_use else "Use persistent_workers=True, and send"
         pin = "" if "pin_memory" in self._in_use else " On CUDA, use pin_memory=True."
         merge = (
             "" if "merge_warps" in self._in_use else ", and use course_utils.augment with merge_warps=True"
         )
         return {
-            "loading": f"Do less for each sample: {less_work}.",
-            "collating": "Keep the samples uint8 until they are batched, and avoid Python loops in "
-            "collate_fn.",
+            "loading": f"Do less for each sample: {less_work}",
+            "collating": collating,
             "waiting": "The time goes into starting epochs and handing batches over, not into making them. "
             f"{send} a few large uint8 tensors, not many small ones or floats.",
             "copying": f"Send uint8 and convert on the device.{pin}",

@@ -96,13 +96,16 @@ def profile(
         )
     measured = timings[warm_up:]
     settings = {"persistent_workers": plain_loader, "pin_memory": plain_loader, "merge_warps": transform}
+    in_use = {name for name, owner in settings.items() if getattr(owner, name, False)}
+    if getattr(getattr(plain_loader, "collate_fn", None), "__qualname__", "") == "Transform.collate":
+        in_use.add("pipeline.collate")
     return Profile(
         milliseconds={name: 1000 * fmean(seconds[name] for seconds in measured) for name in timings[0]},
         first_batch=1000 * timings[0]["waiting"],
         batches=count,
         workers=workers,
         device=device,
-        _in_use=frozenset(name for name, owner in settings.items() if getattr(owner, name, False)),
+        _in_use=frozenset(in_use),
     )
 
 

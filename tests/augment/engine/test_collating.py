@@ -226,6 +226,12 @@ def test_a_dataclass_and_a_single_sample():
     assert batch.image.shape == (1, 3, 8, 9) and batch.name == ["a"]
 
 
+def test_an_array_of_coordinates_is_not_taken_for_the_picture():
+    samples = [{"pose_label": np.eye(4), "image": array} for array in ARRAYS]
+    batch = T.Resize((8, 9)).collate(samples)
+    assert batch["image"].shape == (4, 3, 8, 9) and batch["pose_label"].shape == (4, 4, 4)
+
+
 def test_a_gradient_reaches_each_sample():
     samples = [torch.rand(3, *size, requires_grad=True) for size in SIZES]
     T.Compose([T.Resize((8, 8)), T.RandomHorizontalFlip()]).collate(samples).sum().backward()
@@ -258,6 +264,7 @@ GREY = PIL.Image.new("L", (20, 30))
         ([T.Resize((8, 8))], [(ARRAYS[0], ARRAYS[0][..., 0])], TypeError, "Wrap it in tv_tensors.Mask"),
         ([T.Resize((8, 8))], [{"a": TENSORS[0]}, {"b": TENSORS[1]}], ValueError, "differs between samples"),
         ([T.Resize((8, 8))], {"image": TENSORS[0]}, TypeError, "batch_size"),
+        ([T.Pad(1)], [(TENSORS[0], [1]), (TENSORS[0], [1, 2])], ValueError, "their labels a tensor"),
         ([T.Resize((8, 8))], [], ValueError, "at least one"),
     ],
 )

@@ -32,10 +32,10 @@ class Subtract(steps.PixelStep):
 
 
 class TransposeAndDarken(Transform):
-    def draw(self, context):
+    def _draw(self, context):
         return {"amount": context.integers(100)}
 
-    def steps(self, draws, context):
+    def _steps(self, draws, context):
         return [Transpose(size=context.size[::-1]), Subtract(amounts=draws["amount"])]
 
 
@@ -61,7 +61,7 @@ class Says(Transform):
         super().__init__()
         self.step = step
 
-    def steps(self, draws, context):
+    def _steps(self, draws, context):
         return [self.step]
 
 
@@ -86,11 +86,11 @@ def test_a_draw_sees_each_samples_size_and_boxes_as_the_earlier_steps_leave_them
     seen = []
 
     class Looks(Transform):
-        def draw(self, context):
+        def _draw(self, context):
             seen.extend((context.size, boxes.tolist()) for boxes in context.boxes())
             return {}
 
-        def steps(self, draws, context):
+        def _steps(self, draws, context):
             return []
 
     samples = [
@@ -104,16 +104,6 @@ def test_a_draw_sees_each_samples_size_and_boxes_as_the_earlier_steps_leave_them
         ((22, 22), [[-7, 5, -1, 13]]),
         ((22, 22), [[3, -15, 9, -7]]),
     ]
-
-
-def test_a_subclass_may_keep_its_own_data_under_the_names_of_the_contract():
-    class Counting(T.RandomCrop):
-        def __init__(self):
-            super().__init__(8)
-            self.steps = 0
-            self.draw = False
-
-    assert Counting()(photos()).shape == (4, 3, 8, 8)
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric"])

@@ -117,7 +117,7 @@ def test_the_resampler_for_accelerators_agrees_with_torchvision(mode, antialias,
     images = photos() / 255
     crop = T.RandomResizedCrop(size, (0.001, 1), interpolation=mode, antialias=antialias)
     context = Context(4, (45, 61))
-    (step,) = crop.steps(crop.draw(context), context)
+    (step,) = crop._steps(crop._draw(context), context)
     expected = [
         F.resized_crop(x, *box, size, mode, antialias)
         for x, box in zip(images, step.boxes.tolist(), strict=True)

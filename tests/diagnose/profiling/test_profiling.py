@@ -2,6 +2,7 @@
 
 import multiprocessing
 import threading
+from dataclasses import replace
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from torch.utils.data import (
 from torchvision.tv_tensors import KeyPoints
 
 import course_utils as cu
+from course_utils import augment as T
 from course_utils.diagnose.profiling import _instrumented
 from course_utils.diagnose.profiling import _runner as profiling
 from course_utils.diagnose.profiling._profile import Profile
@@ -205,3 +207,10 @@ def test_a_device_is_waited_for(monkeypatch):
 def test_bad_input(arguments, error, words):
     with pytest.raises(error, match=words):
         profile(*arguments)
+
+
+def test_advice_knows_that_a_pipeline_collates():
+    result = profile(DataLoader([torch.rand(3, 8, 8)] * 8, 2, collate_fn=T.Resize((4, 4)).collate))
+    for stage, words in {"loading": "CachedDataset", "collating": "The pipeline runs here"}.items():
+        advice = replace(result, milliseconds=dict.fromkeys(result.milliseconds, 1) | {stage: 9}).advice
+        assert words in advice and "whole batches" not in advice
