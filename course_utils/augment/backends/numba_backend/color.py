@@ -18,9 +18,9 @@ from ...steps import (
     SHARPNESS,
     SOLARIZE,
 )
-from .compiler import f32, helper, holds_integers, inline, kernel
-from .memory import copy, load, load_unmasked, store
-from .vectors import LANES, Vector, floats, floor, fma, lane, maximum, minimum, ramp, where
+from .compiler import f32, helper, holds_integers, index, inline, kernel
+from .memory import copy, copy_run, flat, load, load_unmasked, store
+from .vectors import LANES, Vector, floats, floor, fma, ints, lane, maximum, minimum, ramp, where
 
 _SUM_BLOCK = 64 * LANES  # few enough values to add up in float32 without losing a grey level
 
@@ -47,28 +47,27 @@ def blend(images: ndarray, first: int, operations: ndarray, factors: ndarray) ->
         keep = f32(factors[first + b])
         rest = f32(1 - factors[first + b])
         planes = images[b].reshape(channels, height * width)
-        if operation in (BRIGHTNESS, CONTRAST):
-            mean = _mean_grey(planes) if operation == CONTRAST else f32(0)
-            for c in range(channels):
-                for i in range(0, height * width, LANES):
-                    store(
-                        planes, (c, i), clamp_unit(fma(mean, rest, load(planes, (c, i)) * keep), is_integer)
-                    )
-        elif channels == 3 and operation in (SATURATION, GRAYSCALE):
-            for i in range(0, height * width, LANES):
-                red = floats(load(planes, (0, i)))
-                green = floats(load(planes, (1, i)))
-                blue = floats(load(planes, (2, i)))
-                grey = _grey(red, green, blue, is_integer)
-                if operation == GRAYSCALE:
-                    red = green = blue = grey
-                else:
-                    red = clamp_unit(fma(grey, rest, red * keep), is_integer)
-                    green = clamp_unit(fma(grey, rest, green * keep), is_integer)
-                    blue = clamp_unit(fma(grey, rest, blue * keep), is_integer)
-                store(planes, (0, i), red)
-                store(planes, (1, i), green)
-                store(planes, (2, i), blue)
+        needs_grey = channels == 3 and operation in (SATURATION, GRAYSCALE)
+        if not needs_grey and operation not in (BRIGHTNESS, CONTRAST):
+            continue
+        other = floats(_mean_grey(planes) if operation == CONTRAST else f32(0))
+        # One loop over three planes is quicker than three loops. A single channel stands for all three.
+        middle, last = channels // 2, channels - 1
+        for i in range(0, height * width, LANES):
+            red = floats(load(planes, (0, i)))
+            green = floats(load(planes, (middle, i)))
+            blue = floats(load(planes, (last, i)))
+            if needs_grey:
+                other = _grey(red, green, blue, is_integer)
+            if operation == GRAYSCALE:
+                red = green = blue = other
+            else:
+                red = clamp_unit(fma(other, rest, red * keep), is_integer)
+                green = clamp_unit(fma(other, rest, green * keep), is_integer)
+                blue = clamp_unit(fma(other, rest, blue * keep), is_integer)
+            store(planes, (0, i), red)
+            store(planes, (middle, i), green)
+            store(planes, (last, i), blue)
 
 
 @helper
@@ -164,30 +163,34 @@ def _extremes(values: ndarray) -> tuple[float, float]:
 @helper
 def _equalize(values: ndarray) -> None:
     levels = np.empty(len(values), np.uint8)
-    for i in range(0, len(values), LANES):
-        value = floats(load(values, (i,)))
-        store(levels, (i,), value if holds_integers(values) else minimum(maximum(value, 0), 1) * 255.999)
+    if holds_integers(values):
+        copy(values, levels)
+    else:
+        for i in range(0, len(values), LANES):
+            store(levels, (i,), minimum(maximum(load(values, (i,)), 0), 1) * 255.999)
     # Neighbours often fall in one bin, where each increment would wait for the one before. So each quarter
     # of the values has its own histogram, and the four are filled in turn.
     counts = np.zeros((4, 256), np.int64)
     quarter = len(values) // 4
     for i in range(quarter):
         for k in range(4):
-            counts[k, levels[np.uintp(k * quarter + i)]] += 1
+            counts[k, levels[index(k * quarter + i)]] += 1
     for i in range(4 * quarter, len(values)):
-        counts[0, levels[i]] += 1
-    last = 0  # the count of the highest level that occurs
+        counts[0, levels[index(i)]] += 1
+    below = np.empty(256)  # for each level, the count of all lower ones
+    total = 0
+    highest = 0  # the count of all levels below the highest that occurs
     for level in range(256):
-        counts[0, level] += counts[1, level] + counts[2, level] + counts[3, level]
-        if counts[0, level]:
-            last = counts[0, level]
-    step = (len(values) - last) // 255
+        below[level] = total
+        highest = total if total < len(values) else highest
+        total += counts[0, level] + counts[1, level] + counts[2, level] + counts[3, level]
+    step = highest // 255
     table = np.empty(256, values.dtype)
-    below = step // 2
-    for level in range(256):
-        new = f32(min(int(below / step), 255) if step else level)
-        table[level] = new if holds_integers(values) else new * f32(1 / 255)
-        below += counts[0, level]
+    for level in range(0, 256, LANES):
+        new = ramp() + level
+        if step:
+            new = ints(minimum((load_unmasked(below, (level,)) + step // 2) / step, 255))
+        store(table, (level,), new * (1.0 if holds_integers(values) else 1 / 255))
     for i in range(len(values)):
         values[i] = table[levels[i]]
 
@@ -197,26 +200,26 @@ def sharpen(images: ndarray, first: int, operations: ndarray, factors: ndarray) 
     """Blend each image with its 3 x 3 smoothing, in which the centre weighs 5. The border is kept."""
     count, channels, height, width = images.shape
     is_integer = holds_integers(images)
-    before = np.empty((height, width), images.dtype)
-    sums = np.zeros(width + 2 * LANES, f32)  # of three rows, for each column
+    before = np.zeros(height * width + LANES, images.dtype)
     for b in range(count):
         if operations[first + b] != SHARPNESS:
             continue
         rest = f32(1 - factors[first + b])
         for c in range(channels):
-            plane = images[b, c]
-            copy(plane, before)
-            for y in range(1, height - 1):
-                for x in range(0, width, LANES):
-                    column = load(before, (y - 1, x)) + load(before, (y, x)) + load(before, (y + 1, x))
-                    store(sums, (x + 1,), column)
-                for x in range(0, width, LANES):
-                    value = floats(load(before, (y, x)))
-                    left = load_unmasked(sums, (x,))
-                    middle = load_unmasked(sums, (x + 1,))
-                    right = load_unmasked(sums, (x + 2,))
-                    smooth = (left + middle + right + 4 * value) * (1 / 13)
-                    smooth = floor(smooth + 0.5) if is_integer else smooth
-                    store(plane, (y, x), clamp_unit(fma(smooth - value, rest, value), is_integer))
-                plane[y, 0] = before[y, 0]
-                plane[y, width - 1] = before[y, width - 1]
+            plane = flat(images, (b * channels + c) * height * width, height * width)
+            copy_run(plane, (0,), before, (0,), len(plane))
+            # All rows are taken as one, and the border between them is put back afterwards.
+            inner = flat(plane, 0, max(len(plane) - width - 1, 0))
+            for i in range(width + 1, len(inner), LANES):
+                value = load_unmasked(before, (i,))
+                left = load_unmasked(before, (i - width - 1,)) + load_unmasked(before, (i - 1,))
+                left = left + load_unmasked(before, (i + width - 1,))
+                middle = load_unmasked(before, (i - width,)) + value + load_unmasked(before, (i + width,))
+                right = load_unmasked(before, (i - width + 1,)) + load_unmasked(before, (i + 1,))
+                right = right + load_unmasked(before, (i + width + 1,))
+                smooth = (left + middle + right + 4 * value) * (1 / 13)
+                smooth = floor(smooth + 0.5) if is_integer else smooth
+                store(inner, (i,), clamp_unit(fma(smooth - value, rest, value), is_integer))
+            for i in range(width, len(plane), width):
+                plane[index(i - 1)] = before[index(i - 1)]
+                plane[index(i)] = before[index(i)]

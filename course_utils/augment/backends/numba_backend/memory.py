@@ -82,11 +82,17 @@ class _Array:
 
     def copy_values(self, source: Any, target: Any, count: Any) -> None:
         """Copy a few values. Even a rare call of memcpy would make the loop around it spill its registers."""
+        builder = self.builder
         item = ir.IntType(self.kind.dtype.bitwidth).as_pointer()
-        with cgutils.for_range(self.builder, count) as loop:
-            old = self.builder.gep(self.builder.bitcast(source, item), [loop.index])
-            new = self.builder.gep(self.builder.bitcast(target, item), [loop.index])
-            self.builder.store(_opaque_load(self.builder, old), new)
+        old, new = (_opaque(builder, builder.bitcast(pointer, item)) for pointer in (source, target))
+        with cgutils.for_range(builder, _opaque(builder, count)) as loop:
+            position = _opaque(builder, loop.index)
+            builder.store(builder.load(builder.gep(old, [position])), builder.gep(new, [position]))
+
+
+def _opaque(builder: Any, value: Any) -> Any:
+    """Pass a value through empty assembly code, so that LLVM spends no registers on optimising its use."""
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], side_effect=True)
 
 
 def _opaque_load(builder: Any, pointer: Any) -> Any:
@@ -129,6 +135,18 @@ def store(typing: Any, array: Any, position: Any, value: Any) -> Any:
 
 
 @intrinsic
+def store_unmasked(typing: Any, array: Any, position: Any, value: Any) -> Any:
+    """Store a vector in a row that is known to be long enough."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target = _Array(context, builder, array, arguments[0])
+        vector = convert(context, builder, arguments[2], value, Lanes(array.dtype))
+        builder.store(vector, target.pointer(target.indices(position, arguments[1]), LANES), align=1)
+
+    return types.void(array, position, value), generate
+
+
+@intrinsic
 def load_words(typing: Any, array: Any, position: Any) -> Any:
     """Load 64 bytes as 16 words, from a row that is known to be long enough."""
 
@@ -152,17 +170,17 @@ def store_words(typing: Any, array: Any, position: Any, words: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def load_colors(typing: Any, image: Any, position: Any, step: Any) -> Any:
-    """Load the three channels of 16 pixels that are interleaved, with `step` values from one to the next."""
+def load_interleaved(typing: Any, image: Any, position: Any, step: Any) -> Any:
+    """Load 16 neighbouring pixels of `step` values each, and return a vector for each of those values."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         source = _Array(context, builder, image, arguments[0])
         pixels = ir.VectorType(source.vector.element, step.literal_value * LANES)
         values = builder.load(source.pointer(source.indices(position, arguments[1]), LANES, pixels), align=1)
-        colors = deinterleave(builder, values, step.literal_value)[:3]
+        colors = deinterleave(builder, values, step.literal_value)
         return context.make_tuple(builder, signature.return_type, colors)
 
-    return types.UniTuple(Lanes(image.dtype), 3)(image, position, step), generate
+    return types.UniTuple(Lanes(image.dtype), step.literal_value)(image, position, step), generate
 
 
 @intrinsic
@@ -296,7 +314,7 @@ def copy_run(typing: Any, source: Any, start: Any, target: Any, end: Any, count:
         new = _Array(context, builder, target, arguments[2])
         first = old.pointer(old.indices(start, arguments[1]), arguments[4])
         to = new.pointer(new.indices(end, arguments[3]), arguments[4])
-        cgutils.raw_memcpy(builder, to, first, arguments[4], new.array.itemsize)
+        cgutils.raw_memcpy(builder, to, first, arguments[4], new.itemsize)
 
     return types.void(source, start, target, end, types.intp), generate
 

@@ -4,10 +4,12 @@ import numpy as np
 from numpy import ndarray
 
 from .color import clamp_unit
-from .compiler import f32, holds_integers, index, inline, kernel
-from .memory import fence, load, store, stream, take
+from .compiler import f32, holds_integers, index, inline, intp, kernel
+from .memory import fence, load, load_unmasked, prefetch, store, stream, take
 from .vectors import LANES, Vector, floats, fma, ints, maximum, minimum, ramp, round_up, where
 from .windows import copy_image, strided_kernel
+
+_AHEAD = 1024  # how many floats before their turn the results are fetched into the cache
 
 
 @strided_kernel
@@ -27,20 +29,26 @@ def write(
     offsets: ndarray,
     nontemporal: bool,
 ) -> None:
-    """Convert to float32 and normalise. `nontemporal` bypasses the cache, for a result too large for it."""
+    """Convert to float32 and normalise. `nontemporal` is for a result that is too large for the cache."""
     for b in range(len(source)):
         for c in range(source.shape[1]):
             gain, offset = (gains[c], offsets[c]) if active[first + b] else (f32(1), f32(0))
             values, results = source[b, c].reshape(-1), target[b, c].reshape(-1)
-            start = end = np.int64(0)
+            start = half = intp(0)
             if nontemporal and len(values) >= 2 * LANES:
                 # Only aligned vectors can be streamed. `start` is the first aligned float.
                 store(results, (0,), fma(load(values, (0,)), gain, offset))
-                start = -np.int64(results.ctypes.data >> np.uintp(2)) % LANES
-                end = len(values) - (len(values) - start) % LANES
-            for i in range(start, end, LANES):
-                stream(results, (i,), fma(load(values, (i,)), gain, offset))
-            for i in range(end, len(values), LANES):
+                start = -intp(results.ctypes.data >> np.uintp(2)) % LANES
+                half = (len(values) - start) // (2 * LANES) * LANES
+            # Streaming and storing meet different limits, so half of each at once is quicker than either.
+            for i in range(start, start + half, LANES):
+                streamed = fma(load_unmasked(values, (i,)), gain, offset)
+                stored = fma(load_unmasked(values, (half + i,)), gain, offset)
+                prefetch(results, half + i + _AHEAD)
+                stream(results, (i,), streamed)
+                store(results, (half + i,), stored)
+            for i in range(start + 2 * half, len(values), LANES):
+                prefetch(results, i + _AHEAD)
                 store(results, (i,), fma(load(values, (i,)), gain, offset))
     fence()
 

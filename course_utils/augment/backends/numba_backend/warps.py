@@ -1,10 +1,22 @@
 """Kernels for gathers and affine warps."""
 
+from typing import Any
+
 import numpy as np
 from numpy import ndarray
 
 from .compiler import f32, helper, index, inline, intp, kernel
-from .memory import copy, load, load_unmasked, store, take, take_pairs
+from .memory import (
+    copy,
+    copy_run,
+    load,
+    load_interleaved,
+    load_unmasked,
+    store,
+    store_unmasked,
+    take,
+    take_pairs,
+)
 from .vectors import (
     LANES,
     Vector,
@@ -14,7 +26,6 @@ from .vectors import (
     fma,
     ints,
     is_nan,
-    lane,
     maximum,
     minimum,
     ramp,
@@ -89,14 +100,13 @@ def _pick(
                 for x in range(0, width, LANES):
                     store(target, (c, y, x), value)
             elif step > 0:
-                for k in range(0, end - start, LANES):
-                    x = min(k, end - start - LANES)  # the last vector overlaps the one before
-                    store(target, (c, y, start + x), load_unmasked(window, (c, row, origin + x)))
-            else:
-                for k in range(0, end - start, LANES):
-                    x = min(k, end - start - LANES)
-                    pixels = load_unmasked(window, (c, row, origin - x - LANES + 1))
-                    store(target, (c, y, start + x), reverse(pixels))
+                copy_run(window, (c, row, origin), target, (c, y, start), end - start)
+            elif step < 0:
+                mirror = origin + start - LANES + 1
+                for x in range(start, end - LANES, LANES):
+                    store_unmasked(target, (c, y, x), reverse(load_unmasked(window, (c, row, mirror - x))))
+                x = end - LANES  # the last vector overlaps the one before
+                store_unmasked(target, (c, y, x), reverse(load_unmasked(window, (c, row, mirror - x))))
 
 
 @helper
@@ -133,8 +143,36 @@ def _lines(inverse: ndarray) -> tuple[tuple[float, ...], tuple[float, ...]]:
     return (inverse[0, 0], inverse[0, 1], inverse[0, 2]), (inverse[1, 0], inverse[1, 1], inverse[1, 2])
 
 
+@helper
+def _pack(planes: ndarray, group: int, packed: ndarray, border: int) -> None:
+    """Pack up to three channels from `group` on into words, so that one fetch gets them all.
+
+    `packed` is flat, with the word `border` round it: one pixel above and left, and two below and right.
+    """
+    channels, height, width = planes.shape
+    second = min(group + 1, channels - 1)
+    third = min(group + 2, channels - 1)
+    pitch = width + 3
+    for i in range(0, pitch + 1, LANES):
+        store(packed, (i,), border)
+    for y in range(height):
+        start = (y + 1) * pitch + 1
+        for x in range(0, width, LANES):
+            word = load(planes, (group, y, x)) | load(planes, (second, y, x)) << 8
+            store(packed, (start + x,), word | load(planes, (third, y, x)) << 16)
+        store(packed, (start + width,), border)
+    for i in range((height + 1) * pitch, len(packed), LANES):
+        store(packed, (i,), border)
+
+
+def affine_nearest(source: ndarray, *others: Any) -> None:
+    """Warp images of any dtype by picking the nearest pixel."""
+    has_colors = source.dtype == np.uint8 and source.shape[1] == 3
+    (_nearest_colors if has_colors else _nearest_planes)(source, *others)
+
+
 @kernel
-def affine_nearest(
+def _nearest_planes(
     source: ndarray,
     target: ndarray,
     first: int,
@@ -146,39 +184,62 @@ def affine_nearest(
     fill: ndarray,
 ) -> None:
     count, channels, height, width = source.shape
+    planes = source.reshape(count, channels, -1)
+    offsets = np.empty(round_up(target.shape[3], LANES), np.int32)
     for b in range(count):
         n = first + b
         if not active[n]:
             copy(source[b], target[b])
             continue
-        planes, results = source[b].reshape(channels, -1), target[b].reshape(channels, -1)
         to_x, to_y = _lines(inverse[n])
-        out_width = target.shape[3]
-        # Where a warp neither turns nor stretches much, a vector comes from a few runs of neighbours.
-        near_identity = (abs(to_x[0] - 1) + abs(to_y[0])) * LANES < 3 and columns[n, 0] < columns[n, -1]
         for y in range(target.shape[2]):
-            row = rows[n, y]
-            for x in range(0, out_width, LANES):
+            row = rows[index(n), y]
+            for x in range(0, target.shape[3], LANES):
                 chosen = load(columns, (n, x))
-                here = y * out_width + x  # lanes past the end of this row are overwritten by the next
+                xs = _locate(to_x, row, chosen, width, pads)
+                ys = _locate(to_y, row, chosen, height, pads)
+                inside = (xs >= 0) & (xs < width) & (ys >= 0) & (ys < height)
+                store_unmasked(offsets, (x,), where(inside, ints(ys) * width + ints(xs), -1))
+            for c in range(channels):
+                for x in range(0, target.shape[3], LANES):
+                    places = load_unmasked(offsets, (x,))
+                    pixels = take(planes, (b, c), maximum(places, 0))
+                    store(target, (b, c, y, x), where(places >= 0, pixels, fill[c]))
+
+
+@kernel
+def _nearest_colors(
+    source: ndarray,
+    target: ndarray,
+    first: int,
+    active: ndarray,
+    rows: ndarray,
+    columns: ndarray,
+    inverse: ndarray,
+    pads: bool,
+    fill: ndarray,
+) -> None:
+    count, _, height, width = source.shape
+    packed = np.empty((height + 3) * (width + 3), np.int32)
+    offsets = np.empty(round_up(target.shape[3], LANES), np.int32)
+    for b in range(count):
+        n = first + b
+        if not active[n]:
+            copy(source[b], target[b])
+            continue
+        _pack(source[b], intp(0), packed, intp(fill[0] | fill[1] << 8 | fill[2] << 16))
+        to_x, to_y = _lines(inverse[n])
+        for y in range(target.shape[2]):
+            row = rows[index(n), y]
+            for x in range(0, target.shape[3], LANES):
+                chosen = load(columns, (n, x))
                 xs = ints(floor(_locate(to_x, row, chosen, width, pads)))
                 ys = ints(floor(_locate(to_y, row, chosen, height, pads)))
-                inside = (xs >= 0) & (xs < width) & (ys >= 0) & (ys < height)
-                offsets = where(inside, ys * width + xs, 0)
-                starts = offsets - ramp()  # equal for all the lanes of one run
-                if not near_identity or first_true(inside & (starts < 0)) < LANES:
-                    for c in range(channels):
-                        store(results, (c, here), where(inside, take(planes, (c,), offsets), fill[index(c)]))
-                    continue
-                for c in range(channels):
-                    store(results, (c, here), fill[index(c)])
-                while first_true(inside) < LANES:
-                    start = lane(starts, first_true(inside))
-                    run = inside & (starts == start)
-                    inside = inside & (starts != start)
-                    for c in range(channels):
-                        merged = where(run, load(planes, (c, start)), load(results, (c, here)))
-                        store(results, (c, here), merged)
+                store_unmasked(offsets, (x,), ys * (width + 3) + xs + (width + 4))
+            for x in range(0, target.shape[3], LANES):
+                word = take(packed, (), load_unmasked(offsets, (x,)))
+                for c in range(3):
+                    store(target, (b, c, y, x), word >> 8 * c & 255)
 
 
 @inline
@@ -284,34 +345,49 @@ def affine_bytes(
 ) -> None:
     """Warp uint8 images with bilinear interpolation.
 
-    Fetching scattered pixels takes most of the time, so up to four channels are packed into each word.
+    Each row takes three short loops, whose rounds a processor overlaps better than those of a long one.
     """
     count, channels, height, width = source.shape
-    packed = np.zeros((height + 3) * (width + 3) + LANES, np.int32)
+    out_width = target.shape[3]
+    packed = np.empty((height + 3) * (width + 3), np.int32)
+    offsets = np.empty(round_up(out_width, LANES), np.int32)
+    weights = np.empty(3 * len(offsets), f32)
+    pairs = np.empty(4 * len(offsets), np.int32)
     for b in range(count):
         n = first + b
         if not active[n]:
             copy(source[b], target[b])
             continue
         to_x, to_y = _lines(inverse[n])
-        for group in range(0, channels, 4):
-            end = min(group + 4, channels)
-            for y in range(height):
-                for x in range(0, width, LANES):
-                    word = ints(0)
-                    for c in range(end - 1, group - 1, -1):
-                        word = word << 8 | load(source, (b, c, y, x))
-                    store(packed, ((y + 1) * (width + 3) + 1 + x,), word)
+        for group in range(0, channels, 3):
+            _pack(source[b], group, packed, intp(0))
+            last = channels - 1
+            fills = fill[group], fill[min(group + 1, last)], fill[min(group + 2, last)]
             for y in range(target.shape[2]):
-                row = rows[n, y]
-                for x in range(0, target.shape[3], LANES):
+                row = rows[index(n), y]
+                for x in range(0, out_width, LANES):
                     chosen = load(columns, (n, x))
                     xs = _locate(to_x, row, chosen, width, pads)
                     ys = _locate(to_y, row, chosen, height, pads)
-                    offsets, weights = _taps(xs, ys, height, width, fades)
-                    p, q = take_pairs(packed, (), offsets)
-                    r, s = take_pairs(packed, (), offsets + (width + 3))
-                    for c in range(group, end):
-                        mixed = _mix(p & 255, q & 255, r & 255, s & 255, weights, f32(fill[index(c)]))
-                        store(target, (b, c, y, x), mixed + 0.5)
-                        p, q, r, s = p >> 8, q >> 8, r >> 8, s >> 8
+                    corners, shares = _taps(xs, ys, height, width, fades)
+                    store_unmasked(offsets, (x,), corners)
+                    for k in range(3):
+                        store_unmasked(weights, (3 * x + k * LANES,), shares[k])
+                for x in range(out_width):
+                    copy_run(packed, (offsets[x],), pairs, (4 * x,), 2)
+                    copy_run(packed, (offsets[x] + width + 3,), pairs, (4 * x + 2,), 2)
+                for x in range(0, out_width, LANES):
+                    p, q, r, s = load_interleaved(pairs, (4 * x,), 4)
+                    shares = (
+                        load_unmasked(weights, (3 * x,)),
+                        load_unmasked(weights, (3 * x + LANES,)),
+                        load_unmasked(weights, (3 * x + 2 * LANES,)),
+                    )
+                    for c in range(3):
+                        if group + c >= channels:
+                            break
+                        # A byte stays in its place, since scaling by a power of two changes no rounding.
+                        unit = 1 << 8 * c
+                        mask = 255 * unit
+                        mixed = _mix(p & mask, q & mask, r & mask, s & mask, shares, f32(fills[c] * unit))
+                        store(target, (b, group + c, y, x), fma(mixed, 1 / unit, 0.5))

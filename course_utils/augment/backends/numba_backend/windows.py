@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from .compiler import helper, index, inline, intp, kernel
-from .memory import copy_run, load_colors, store
+from .memory import copy_run, load_interleaved, store
 from .vectors import LANES
 
 
@@ -76,9 +76,10 @@ def copy_window(image: ndarray, top: int, left: int, target: ndarray) -> None:
             for k in range(0, width, LANES):
                 x = min(k, width - LANES)  # the last vector overlaps the one before
                 position = (0, row, left + x)
-                red, green, blue = (
-                    load_colors(image, position, 3) if packed else load_colors(image, position, 4)
-                )
+                if packed:
+                    red, green, blue = load_interleaved(image, position, 3)
+                else:
+                    red, green, blue, _ = load_interleaved(image, position, 4)
                 store(target, (0, y, x), red)
                 store(target, (1, y, x), green)
                 store(target, (2, y, x), blue)
