@@ -24,6 +24,7 @@ from torchvision.transforms import v2
 import course_utils as cu
 from course_utils import augment as T
 from course_utils._cache import building, threads
+from course_utils._cache.source import Source
 
 COUNT = 100
 UNPROBED = 3  # of COUNT samples, 0, 6, 13 and so on are read when a cache is opened
@@ -185,6 +186,9 @@ def test_a_dataset_with_shared_state_never_meets_a_thread(name, tmp_path, monkey
 
 def test_a_race_on_state_that_the_dataset_does_not_hold_is_found(tmp_path):
     dataset = FakeData(40, (3, 200, 200))  # it seeds torch's global generator, and puts it back
+    source = Source(dataset, None)
+    source.check_repeatable(source.probes)
+    assert threads.count_threads(source) == 1
     for index, (stored, label) in enumerate(cu.CachedDataset(dataset, tmp_path)):
         assert (
             torch.equal(stored, v2.functional.pil_to_tensor(dataset[index][0])) and label == dataset[index][1]
@@ -195,6 +199,40 @@ def test_a_race_that_shows_only_during_the_build_restarts_it_in_one_thread(tmp_p
     monkeypatch.setattr(building, "count_threads", lambda source: 4)
     assert list(cu.CachedDataset(Cursor(None), tmp_path)) == list(range(COUNT))
     assert len(list(tmp_path.glob("*.npy"))) == 3
+
+
+def test_the_trial_finds_a_race_that_lasts_a_microsecond(tmp_path):
+    (tmp_path / "bytes").write_bytes(bytes(range(COUNT)))
+
+    def read(index):
+        pause()
+        os.lseek(descriptor, index, os.SEEK_SET)
+        return os.read(descriptor, 1)
+
+    with (tmp_path / "bytes").open("rb") as file:
+        descriptor = file.fileno()  # a mere number, which shows no sign of being a file
+        source = Source(Computed(read), None)
+        source.check_repeatable(source.probes)
+        assert threads.count_threads(source) == 1
+
+
+def test_a_dataset_that_guards_itself_with_a_lock_gets_threads():
+    lock = threading.Lock()
+
+    def read(index):
+        pause()
+        with lock:
+            return index
+
+    source = Source(Computed(read), None)
+    source.check_repeatable(source.probes)
+    assert threads.count_threads(source) > 1
+
+
+def test_state_that_only_a_few_samples_share_is_noticed(tmp_path):
+    buffer = [0]
+    dataset = Computed(lambda index: through(buffer, index) if 20 < index < 26 else pause() or index)
+    assert list(cu.CachedDataset(dataset, tmp_path)) == list(range(COUNT))
 
 
 def test_a_buffer_that_the_dataset_reuses_is_copied_in_time(tmp_path):

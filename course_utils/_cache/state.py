@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import types
+import zlib
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
@@ -14,11 +15,25 @@ import torch
 
 from .._core.introspection import members
 from .._core.rng import GENERATORS, global_generators, stored_generators
+from ..targets import unwrap
 
 _SCALARS = (str, bytes, int, float, type(None), np.generic)
 _NOT_ENTERED = (*_SCALARS, np.ndarray, torch.Tensor, os.PathLike, types.ModuleType, logging.Logger)
 _MAX_NODES = 20_000
 _MAX_ITEMS = 64  # of one collection
+_MAX_VALUES = 2**16  # of one array
+
+
+class Snapshot:
+    """The state of a dataset at one moment."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+        self.nodes = list(walk(dataset))  # kept, so that their ids are not reused
+        self._fingerprints = list(map(_fingerprint, self.nodes))
+
+    def has_changed(self) -> bool:
+        return list(map(_fingerprint, walk(self._dataset))) != self._fingerprints
 
 
 def reachable_generators(dataset: Any) -> list[Any]:
@@ -45,12 +60,29 @@ def walk(root: Any) -> Iterator[Any]:
             queue.extend(itertools.islice(node.values() if isinstance(node, dict) else node, _MAX_ITEMS))
         elif isinstance(node, types.MethodType):
             queue.append(node.__func__)
-        elif isinstance(node, types.FunctionType) and not _is_from_library(node):
+        elif isinstance(node, types.FunctionType) and not is_from_library(node.__code__, node.__globals__):
             queue.extend(node.__globals__.get(name) for name in node.__code__.co_names)
 
 
-def _is_from_library(function: types.FunctionType) -> bool:
-    package = function.__globals__.get("__name__", "").partition(".")[0]
-    return (
-        package in (*sys.stdlib_module_names, "course_utils") or "-packages" in function.__code__.co_filename
-    )
+def is_from_library(code: types.CodeType, names: dict[str, Any]) -> bool:
+    """Tell whether code is not the user's own. `names` are its globals."""
+    package = names.get("__name__", "").partition(".")[0]
+    return package in sys.stdlib_module_names or package == "course_utils" or "-packages" in code.co_filename
+
+
+def _fingerprint(node: Any) -> Any:
+    """Return something that changes when the node itself does."""
+    if (
+        isinstance(node, torch.Tensor)
+        and node.layout == torch.strided
+        and node.is_cpu
+        and node.is_contiguous()
+    ):
+        return _fingerprint(unwrap(node).detach().view(-1)[:_MAX_VALUES].to(torch.cdouble).numpy())
+    if isinstance(node, np.ndarray):
+        return zlib.crc32(node.flat[:_MAX_VALUES].tobytes())
+    if isinstance(node, bytearray):
+        return zlib.crc32(node)
+    if isinstance(node, dict | list | set | deque):
+        return len(node)
+    return id(node)

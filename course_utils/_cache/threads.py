@@ -4,29 +4,27 @@ Threads need no pickling and no `__main__` guard, and decoders release the GIL. 
 open file or a buffer get each other's samples. So any sign of shared state means one thread.
 """
 
-import itertools
 import statistics
 import sys
+import threading
 import time
-import zlib
-from collections import deque
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from types import CodeType, FrameType
 from typing import Any
 
-import numpy as np
 import torch
 
 from .._core.system import usable_cores
-from ..targets import unwrap
 from .source import Source
-from .state import walk
+from .state import Snapshot, is_from_library
 
 MAX_THREADS = 16
 # About this much of each read is Python, which runs in one thread at a time. So quick reads need few threads.
 PYTHON_SECONDS = 0.0004
 _HANDLE_METHODS = ("seek", "read", "close", "cursor")
-_MAX_VALUES = 2**16  # of one array
-_MAX_SWITCHES = 2000  # in one read
+_MAX_VISITS = 8  # to one place in the code, so that a long loop does not take for ever
 
 
 def count_threads(source: Source) -> int:
@@ -34,39 +32,58 @@ def count_threads(source: Source) -> int:
     cores = min(usable_cores(), MAX_THREADS)
     if cores == 1 or source.length <= len(source.probes):
         return 1
-    nodes = list(walk(source.dataset))
-    if any(map(_is_handle, nodes)):
+    snapshot = Snapshot(source.dataset)
+    if any(map(_is_handle, snapshot.nodes)):
         return 1
-    before = list(map(_fingerprint, nodes))
     random_state = source.random_state()
     seconds = []
     for index in source.probes[:-1:4]:
         start = time.perf_counter()
         source.record(index)
         seconds.append(time.perf_counter() - start)
-    changed = list(map(_fingerprint, walk(source.dataset))) != before or source.random_state() != random_state
     threads = min(cores, int(statistics.median(seconds) / PYTHON_SECONDS))
-    if changed or threads < 2:
+    if threads < 2 or snapshot.has_changed() or source.random_state() != random_state:
         return 1
-    return threads if _survives_switching(source) else 1
+    patience = 0.5 + 2 * max(seconds)
+    pairs = [(source.probes[1], source.probes[-2]), (source.probes[-3], source.probes[2])]
+    return threads if all(_survives_lockstep(source, pair, patience) for pair in pairs) else 1
 
 
-def _survives_switching(source: Source) -> bool:
-    """Read a few samples in threads that take turns at every call, which brings out a race at once.
+def _survives_lockstep(source: Source, pair: tuple[int, int], patience: float) -> bool:
+    """Read two samples in threads that wait for each other at every line and call of the dataset's code.
 
-    This finds state that the dataset does not hold, such as a global generator that it seeds and puts back.
+    Both then seek before either reads, so a race shows at once. This finds state that the dataset does not
+    hold, such as a global generator that it seeds and puts back.
     """
+    barrier = threading.Barrier(2, timeout=patience)
 
     def read(index: int) -> None:
-        calls = itertools.count()
-        sys.setprofile(lambda *_: time.sleep(1e-6) if next(calls) < _MAX_SWITCHES else sys.setprofile(None))
+        visits: Counter[tuple[CodeType, int]] = Counter()
+        dataset_files = set()
+
+        def keep_step(frame: FrameType, event: str, argument: Any) -> Any:
+            code = frame.f_code
+            if code.co_name == "__getitem__":
+                dataset_files.add(code.co_filename)
+            if code.co_filename not in dataset_files and is_from_library(code, frame.f_globals):
+                return None
+            visits[code, frame.f_lasti] += 1
+            if visits[code, frame.f_lasti] <= _MAX_VISITS:
+                with suppress(threading.BrokenBarrierError):  # the other has finished, or waits for a lock
+                    barrier.wait()
+            return keep_step
+
+        sys.settrace(keep_step)
+        sys.setprofile(keep_step)
         try:
             source.record(index)
         finally:
             sys.setprofile(None)
+            sys.settrace(None)
+            barrier.abort()
 
-    with ThreadPoolExecutor(4) as pool:
-        reads = [pool.submit(read, index) for index in source.probes[::2]]
+    with ThreadPoolExecutor(2) as pool:
+        reads = [pool.submit(read, index) for index in pair]
     return not any(read.exception() for read in reads)
 
 
@@ -74,21 +91,3 @@ def _is_handle(node: Any) -> bool:
     """Tell whether this is something like an open file, an archive, a video or a connection."""
     is_dataset = isinstance(node, torch.utils.data.Dataset)  # whatever it has open is a node of its own
     return not is_dataset and any(hasattr(type(node), name) for name in _HANDLE_METHODS)
-
-
-def _fingerprint(node: Any) -> Any:
-    """Return something that changes when the node itself does."""
-    if (
-        isinstance(node, torch.Tensor)
-        and node.layout == torch.strided
-        and node.is_cpu
-        and node.is_contiguous()
-    ):
-        return _fingerprint(unwrap(node).detach().view(-1)[:_MAX_VALUES].to(torch.cdouble).numpy())
-    if isinstance(node, np.ndarray):
-        return zlib.crc32(node.flat[:_MAX_VALUES].tobytes())
-    if isinstance(node, bytearray):
-        return zlib.crc32(node)
-    if isinstance(node, dict | list | set | deque):
-        return len(node)
-    return id(node)
