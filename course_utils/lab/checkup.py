@@ -32,6 +32,8 @@ PACKAGES = {
     "numba": ("numba", "0.60"),
     "tifffile": ("tifffile", "2024.8.30"),
     "charset_normalizer": ("charset-normalizer", "3.3"),
+    "filelock": ("filelock", "3.12"),
+    "tqdm": ("tqdm", "4.66"),
     "kornia": ("kornia", "0.8.2"),
     "matplotlib": ("matplotlib", "3.8"),
     "skimage": ("scikit-image", "0.22"),
