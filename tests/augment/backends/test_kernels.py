@@ -27,6 +27,7 @@ LAYOUTS = {
     "as in Pillow": lambda shape, dtype: padded_pixels(shape, dtype, 0),
     "padded in front": lambda shape, dtype: padded_pixels(shape, dtype, 1),
     "cropped": lambda shape, dtype: np.zeros(np.add(shape, (0, 0, 3, 5)), dtype)[:, :, 1:-2, 2:-3],
+    "channels reversed": lambda shape, dtype: np.zeros(shape, dtype)[:, ::-1],
     "reversed": lambda shape, dtype: np.zeros(shape, dtype)[:, ::-1, ::-1, ::-1],
     "columns first": lambda shape, dtype: np.zeros(shape, dtype, order="F"),
 }
@@ -124,6 +125,19 @@ def test_a_sample_that_is_not_active_is_copied(images):
             target = np.zeros(image.shape, image.dtype)
             kernel(image, target, 1, ~ACTIVE, *axes, *others)
             assert np.array_equal(target, image)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 1, 33), (3, 2, 32), (2, 9, 23)])
+@pytest.mark.parametrize("nontemporal", [False, True])
+def test_every_value_is_written_however_the_planes_are_aligned(shape, nontemporal):
+    image = np.random.default_rng(0).integers(256, size=(1, *shape), dtype=np.uint8)
+    gains = np.full(shape[0], 0.5, np.float32)
+    for start in range(16):
+        memory = np.full(image.size + 32, -1, np.float32)
+        target = memory[start : start + image.size].reshape(image.shape)
+        pixels.write(image, target, 0, ACTIVE, gains, gains, nontemporal)
+        assert np.array_equal(target, image / 2 + 0.5)
+        assert (memory == -1).sum() == 32
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")

@@ -47,19 +47,18 @@ class _Array:
             self.context, self.builder, self.kind, self.array, indices, boundscheck=check
         )
 
-    def remaining(self, indices: list[Any], width: int) -> tuple[Any, Any]:
-        """Return whether `width` values fit before the end of the row, and how many values are left."""
+    def remaining(self, indices: list[Any], vector: Any) -> tuple[Any, Any]:
+        """Return whether the type `vector` fits before the end of the row, and how many values are left."""
         row_length = self.builder.extract_value(self.array.shape, self.kind.ndim - 1)
-        last_start = self.builder.sub(row_length, row_length.type(width))
-        return self.builder.icmp_signed("<=", indices[-1], last_start), self.builder.sub(
-            row_length, indices[-1]
-        )
+        width = row_length.type(self.context.get_abi_sizeof(vector) // self.itemsize)
+        fits = self.builder.icmp_signed("<=", indices[-1], self.builder.sub(row_length, width))
+        return fits, self.builder.sub(row_length, indices[-1])
 
     def read(self, indices: list[Any], vector: Any) -> Any:
         """Load a value of the type `vector`, with zeros for whatever lies beyond the end of the row."""
         builder = self.builder
         pointer = self.pointer(indices, to=vector)
-        fits, size = self.remaining(indices, self.context.get_abi_sizeof(vector) // self.itemsize)
+        fits, size = self.remaining(indices, vector)
         result = cgutils.alloca_once(builder, vector)
         with builder.if_else(fits, likely=True) as (whole, part):
             with whole:
@@ -73,7 +72,7 @@ class _Array:
     def write(self, indices: list[Any], value: Any) -> None:
         """Store a vector, without whatever lies beyond the end of the row."""
         pointer = self.pointer(indices, to=value.type)
-        fits, size = self.remaining(indices, self.context.get_abi_sizeof(value.type) // self.itemsize)
+        fits, size = self.remaining(indices, value.type)
         with self.builder.if_else(fits, likely=True) as (whole, part):
             with whole:
                 self.builder.store(value, pointer, align=1)

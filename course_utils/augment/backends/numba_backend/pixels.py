@@ -12,9 +12,16 @@ from .windows import copy_image, strided_kernel
 _AHEAD = 1024  # how many floats before their turn the results are fetched into the cache
 
 
-@strided_kernel
 def copy_planes(source: ndarray, target: ndarray, first: int) -> None:
     """Copy from any memory layout to a contiguous one."""
+    if source.strides[3] == source.itemsize:
+        np.copyto(target, source)
+    else:  # such as interleaved channels, which NumPy copies slowly
+        _copy_images(source, target)
+
+
+@strided_kernel
+def _copy_images(source: ndarray, target: ndarray) -> None:
     for b in range(len(source)):
         copy_image(source[b], target[b])
 

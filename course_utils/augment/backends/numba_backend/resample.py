@@ -127,7 +127,8 @@ def _transpose_strip(image: ndarray, window: tuple[int, int, int, int], target: 
     length = round_up(width * pixel_stride if interleaved else width, line)
     channel_step, step = (line, pixel_stride * line) if interleaved else (length * line, line)
     safe_rows = 0  # those that can be read in whole lines without leaving the image's memory
-    if (interleaved or pixel_stride == 1) and row_stride > 0 and channel_stride >= 0:
+    is_aligned = (image.strides[0] | image.strides[1] | image.strides[2]) % itemsize == 0
+    if (interleaved or pixel_stride == 1) and row_stride > 0 and is_aligned:
         plane_size = (full_height - 1) * row_stride + (full_width - 1) * pixel_stride + channels // planes
         corner = top * row_stride + left * pixel_stride
         readable = (plane_size - corner - length) // row_stride + 1
@@ -138,7 +139,7 @@ def _transpose_strip(image: ndarray, window: tuple[int, int, int, int], target: 
                 y = min(down, safe_rows - LANES)  # the last block overlaps the one before
                 for x in range(0, length, line):
                     start = corner + y * row_stride + x
-                    for k in range(LANES, 2 * LANES):
+                    for k in range(LANES, 2 * LANES):  # the block below
                         prefetch(plane, start + k * row_stride)
                     transpose_block(plane, start, row_stride, target, (c * length + x) * line + y)
     for y in range(safe_rows, height):
@@ -182,7 +183,7 @@ def _blend_bytes(source: Lines, target: Lines, chosen: ndarray, taps: Filter, cu
             b = minimum(maximum(b, 0), top)
             c = minimum(maximum(c, 0), top)
             d = minimum(maximum(d, 0), top)
-        up = 24 - shift
+        up = 24 - shift  # Each sum is moved so that its whole part is one byte of the word.
         words = a >> shift | b >> (shift - 8) & 0xFF00 | c << up >> 8 & 0xFF0000 | d << up & -0x1000000
         store_words(new, (end + y * pitch,), transpose_bytes(words))
 

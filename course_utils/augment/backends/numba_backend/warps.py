@@ -33,7 +33,7 @@ from .vectors import (
     round_up,
     where,
 )
-from .windows import copy_image, copy_window, extent, is_planar, strided_kernel
+from .windows import copy_image, copy_window, extent, strided_kernel
 
 
 @strided_kernel
@@ -55,7 +55,7 @@ def gather(
             copy_image(image, target[b])
             continue
         top = left = intp(0)
-        if not is_planar(image):
+        if image.strides[2] != image.itemsize:
             top, bottom = extent(rows[n])
             left, right = extent(columns[n])
             window = np.empty((len(image), bottom - top, right - left), source.dtype)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from .compiler import helper, index, inline, intp, kernel
-from .memory import copy_run, load_interleaved, store
+from .memory import copy, copy_run, load_interleaved, store
 from .vectors import LANES
 
 
@@ -38,12 +38,6 @@ def _input_type(value: Any, layout: str) -> Any:
     return kind.copy(layout=layout, readonly=True) if isinstance(value, ndarray) else kind
 
 
-@inline
-def is_planar(image: ndarray) -> bool:
-    """Whether the neighbours in a row of one channel are neighbours in memory."""
-    return image.strides[2] == image.itemsize
-
-
 @helper
 def extent(chosen: ndarray) -> tuple[int, int]:
     """Return the start and end of the range that holds some indices, where a negative `i` counts as `~i`."""
@@ -58,7 +52,10 @@ def extent(chosen: ndarray) -> tuple[int, int]:
 @inline
 def copy_image(image: ndarray, target: ndarray) -> None:
     """Copy a whole image into contiguous planes."""
-    copy_window(image, intp(0), intp(0), target[:, :, ::1])
+    if image.strides == target.strides:
+        copy(image, target)
+    else:  # The slice has the type of any layout, so `copy_window` is compiled once.
+        copy_window(image, intp(0), intp(0), target[:, :, ::1])
 
 
 @helper
