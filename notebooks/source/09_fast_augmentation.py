@@ -598,7 +598,7 @@ for _place in {"cpu", device.type}:
 # %% [markdown]
 # On the CPU, look for two groups. The loop, kornia, vectorised torch and TorchScript make a pass for each
 # step. They are the slow group, in an order that varies. Vectorising saves time in Python, but it loses the
-# CPU cache, which the loop uses well. The fused ways are several times as fast.
+# CPU cache, which the loop uses well. The fused ways are several times as fast as the loop.
 #
 # We have not run this race on a GPU, and the CPU's order need not hold there. On a GPU each operation has a
 # fixed cost to launch, which the loop pays for every image. Preparing the launches also limits
@@ -717,11 +717,11 @@ full, small = [make_cache(files, max_side) for max_side in lab.progress([None, M
 epochs["cache and collate"] = partial(epoch, full, pipeline.collate)
 epochs[f"the same, max_side={MAX_SIDE}"] = partial(epoch, small, pipeline.collate)
 # ALT: Four bars. The two with a cache are a small fraction of v2 in the dataset, and of pipeline.collate
-#   from files. They are close to each other.
+#   from files.
 lab.bars(lab.timings(epochs, rounds=5), "One epoch, without workers", "milliseconds")
 
 # %% [markdown]
-# With no decoding left, an epoch is several times as fast as at the start. `max_side` can gain a little more,
+# With no decoding left, an epoch is several times as fast as at the start. `max_side` can gain more,
 # since a crop then reads fewer pixels. Decoding once and fusing the rest are FFCV's main ideas, and
 # here they run in a plain `DataLoader`. We have not timed FFCV itself, but we have timed
 # [other libraries on ImageNet's files](../docs/performance.md#from-jpeg-files).

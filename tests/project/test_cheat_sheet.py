@@ -90,7 +90,7 @@ def _(code):
     assert isinstance(total, float) and total == 7
 
 
-@row("Samples decay over the epochs")
+@row("Samples decay each epoch")
 def _(code):
     images = torch.ones(2, 3)
     run(code, images=images, index=0).image.zero_()
@@ -150,7 +150,7 @@ def _(argument, reseed):
     assert len(set(two_workers(dataset, **{argument: start}))) == 4
 
 
-@row("Samples of a stream arrive twice")
+@row("A stream arrives twice")
 def _(code):
     shards = [value(code, items=range(7), info=SimpleNamespace(id=n, num_workers=3)) for n in range(3)]
     assert sorted(item for shard in shards for item in shard) == list(range(7))
@@ -212,7 +212,7 @@ def _(code):
     assert images.dtype == torch.float32 and images.tolist() == pytest.approx([0, 1])
 
 
-@row("Loading is slow even with workers")
+@row("Workers cannot keep up")
 def _(code):
     reads = []
     files = Calls(lambda _, index: reads.append(index) or torch.full((3, 2, 2), index))
@@ -223,7 +223,7 @@ def _(code):
         assert reads == []
 
 
-@row("Every epoch has the same crops")
+@row("Crops repeat in every epoch")
 def _(code):
     cached = [torch.rand(3, 20 + index, 30) for index in range(4)]
     loader = value(code, cached=cached, pipeline=cu.augment.RandomResizedCrop(8))
