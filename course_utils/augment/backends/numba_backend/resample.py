@@ -14,13 +14,14 @@ from numba import types
 from numba.extending import overload
 from numpy import ndarray
 
-from .compiler import helper, holds_integers, index, intp
+from .compiler import helper, holds_integers, index, inline, intp
 from .filters import COUNT, PAIRS, START, make_filter
 from .memory import flat, load_unmasked, load_words, prefetch, store, store_words, transpose_block
 from .vectors import (
     LANES,
     VECTOR_BYTES,
-    add_weighted,
+    Vector,
+    dot_bytes,
     floats,
     fma,
     ints,
@@ -29,7 +30,6 @@ from .vectors import (
     minimum,
     rarely,
     round_up,
-    transpose_bytes,
     where,
 )
 from .windows import extent, strided_kernel
@@ -169,12 +169,12 @@ def _blend_bytes(source: Lines, target: Lines, chosen: ndarray, taps: Filter, cu
         o = index(chosen[y])
         place = start + table[START, o] * step
         upper, lower = load_words(old, (place,)), load_words(old, (place + step,))
-        sums = add_weighted((half, half, half, half), upper, lower, table[PAIRS, o])
+        sums = _add_lines((half, half, half, half), upper, lower, table[PAIRS, o])
         pair = 1
         while 2 * pair < table[COUNT, o]:
             place += 2 * step
             upper, lower = load_words(old, (place,)), load_words(old, (place + step,))
-            sums = add_weighted(sums, upper, lower, table[index(PAIRS + pair), o])
+            sums = _add_lines(sums, upper, lower, table[index(PAIRS + pair), o])
             pair += 1
         a, b, c, d = sums
         if rarely(overshoots):
@@ -185,7 +185,15 @@ def _blend_bytes(source: Lines, target: Lines, chosen: ndarray, taps: Filter, cu
             d = minimum(maximum(d, 0), top)
         up = 24 - shift  # Each sum is moved so that its whole part is one byte of the word.
         words = a >> shift | b >> (shift - 8) & 0xFF00 | c << up >> 8 & 0xFF0000 | d << up & -0x1000000
-        store_words(new, (end + y * pitch,), transpose_bytes(words))
+        store_words(new, (end + y * pitch,), words)
+
+
+@inline
+def _add_lines(sums: tuple[Vector, ...], upper: Vector, lower: Vector, weights: int) -> tuple[Vector, ...]:
+    """Add two weighted lines to four sums, one for each byte of a word."""
+    a, b = dot_bytes(upper & 0xFFFF | lower << 16, weights)
+    c, d = dot_bytes(upper >> 16 | lower & -0x10000, weights)
+    return sums[0] + a, sums[1] + b, sums[2] + c, sums[3] + d
 
 
 def _blend_floats(source: Lines, target: Lines, chosen: ndarray, taps: Filter, cubic: bool) -> None:

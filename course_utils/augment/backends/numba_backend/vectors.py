@@ -25,7 +25,6 @@ LANES = 16
 VECTOR_BYTES = 4 * LANES  # of a vector of floats or words, and of a cache line
 Vector = Any
 INT = ir.IntType(32)
-BYTES = ir.VectorType(ir.IntType(8), VECTOR_BYTES)
 
 
 class Lanes(types.Type):
@@ -270,39 +269,23 @@ def interleave(builder: Any, a: Any, b: Any) -> list[Any]:
 
 
 @intrinsic
-def add_weighted(typing: Any, sums: Any, upper: Any, lower: Any, weights: Any) -> Any:
-    """Add two vectors of 64 bytes, weighted by the 16-bit halves of `weights`, to four vectors of sums.
+def dot_bytes(typing: Any, words: Any, weights: Any) -> Any:
+    """Weigh the bytes `a, b, c, d` of each word by the 16-bit halves `v, w` of `weights`.
 
-    LLVM finds the processor's 16-bit multiply-add. Of every 16 bytes, each vector of sums gets four.
+    The results are `a * v + c * w` and `b * v + d * w`. LLVM finds the processor's 16-bit multiply-add.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def widen(values: Any) -> Any:
-            short, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
-            return builder.sext(builder.bitcast(values, short), wide)
+        short, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+        values = builder.bitcast(arguments[0], short)
+        factors = builder.bitcast(convert(context, builder, arguments[1], weights, INTS), short)
+        sums = []
+        for part in builder.and_(values, short(255)), builder.lshr(values, short(8)):
+            products = builder.mul(builder.sext(part, wide), builder.sext(factors, wide))
+            sums.append(builder.add(*deinterleave(builder, products, 2)))
+        return context.make_tuple(builder, signature.return_type, sums)
 
-        factors = widen(convert(context, builder, arguments[3], weights, INTS))
-        pairs = interleave(builder, *(builder.bitcast(row, BYTES) for row in arguments[1:3]))
-        quarters = [quarter for half in pairs for quarter in interleave(builder, half, BYTES(None))]
-        totals = [
-            builder.add(total, builder.add(*deinterleave(builder, builder.mul(widen(quarter), factors), 2)))
-            for total, quarter in zip(cgutils.unpack_tuple(builder, arguments[0]), quarters, strict=True)
-        ]
-        return context.make_tuple(builder, sums, totals)
-
-    return sums(sums, INTS, INTS, weights), generate
-
-
-@intrinsic
-def transpose_bytes(typing: Any, words: Any) -> Any:
-    """Transpose every four words, as a 4 x 4 block of bytes."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        values = builder.bitcast(arguments[0], BYTES)
-        order = int_constant(k - k % 16 + k % 4 * 4 + k % 16 // 4 for k in range(VECTOR_BYTES))
-        return builder.bitcast(builder.shuffle_vector(values, values, order), arguments[0].type)
-
-    return INTS(INTS), generate
+    return types.UniTuple(INTS, 2)(INTS, weights), generate
 
 
 @intrinsic
