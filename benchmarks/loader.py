@@ -50,6 +50,9 @@ OURS: dict[str, Maker] = {
     "`collate`, with `read_image`": lambda root, workers: files.through_collate(
         ImageFolder(root, loader=files.read_image), workers
     ),
+    "`collate`, decoded by OpenCV": lambda root, workers: files.through_collate(
+        ImageFolder(root, loader=files.opencv_reader()), workers
+    ),
     "`collate`, from the cache": partial(from_cache, max_side=None),
     "`collate`, from the cache with `max_side=256`": partial(from_cache, max_side=256),
 }
