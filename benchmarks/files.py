@@ -51,9 +51,10 @@ def link_images(images: list[Path] | None, count: int, root: Path) -> str:
     return f"{found}, generated. Real photographs take longer to decode: pass --images FOLDER."
 
 
-def open_lazily(path: str) -> PIL.Image.Image:
+def open_rgb(path: str) -> PIL.Image.Image:
     """Open a picture without the copy that `ImageFolder` makes even of one that is RGB already."""
     image = PIL.Image.open(path)
+    image.load()
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
@@ -82,7 +83,7 @@ def decoding_alone(root: Path, workers: int, read: Callable[[str], Any]) -> Epoc
 def on_samples(root: Path, workers: int, module: Any) -> Epoch:
     steps, finish = workloads.v2_style(module, WORK)
     pipeline = module.Compose([*steps, module.ToImage(), *finish])
-    return batches(ImageFolder(root, pipeline, loader=open_lazily), workers)
+    return batches(ImageFolder(root, pipeline, loader=open_rgb), workers)
 
 
 def v2_on_tensors(root: Path, workers: int) -> Epoch:

@@ -27,7 +27,7 @@ def from_cache(root: Path, workers: int, max_side: int | None) -> Epoch:
 
 
 DECODERS: dict[str, Maker] = {
-    "Decoding alone: Pillow": partial(files.decoding_alone, read=lambda path: files.open_lazily(path).load()),
+    "Decoding alone: Pillow": partial(files.decoding_alone, read=files.open_rgb),
     "Decoding alone: OpenCV": lambda root, workers: files.decoding_alone(
         root, workers, files.opencv_reader()
     ),
@@ -45,7 +45,7 @@ OURS: dict[str, Maker] = {
         ImageFolder(root), workers
     ),
     "`collate`, with `PIL.Image.open`": lambda root, workers: files.through_collate(
-        ImageFolder(root, loader=files.open_lazily), workers
+        ImageFolder(root, loader=files.open_rgb), workers
     ),
     "`collate`, with `read_image`": lambda root, workers: files.through_collate(
         ImageFolder(root, loader=files.read_image), workers

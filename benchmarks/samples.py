@@ -13,7 +13,7 @@ from course_utils import augment as T
 from course_utils import lab
 
 from .augment import race
-from .workloads import MEAN, STD
+from .workloads import MEAN, STD, Jobs
 
 COUNT = 128
 WITH_TARGETS = "pad, crop, flip, with a mask and a label in a dict"
@@ -81,6 +81,19 @@ def microseconds(name: str, side: int, as_pil: bool, rounds: int) -> tuple[float
     return 1e6 * times[v2.__name__] / COUNT, 1e6 * times[T.__name__] / COUNT
 
 
+def ratio_without_conversion(first_step: int, as_pil: bool, rounds: int) -> float:
+    """The ratio at 32 px for the crop and the flip, or the flip alone. There v2 has the least to do."""
+    name = "pad, crop, flip"
+    samples = make_samples(name, 32, as_pil)
+    jobs: dict[str, Jobs] = {}
+    for module in (v2, T):
+        pipeline = module.Compose(random_steps(module, 32)[name][first_step:])
+        run(pipeline, samples)
+        jobs[module.__name__] = [partial(run, pipeline, samples)]
+    times = race(jobs, rounds)
+    return times[v2.__name__] / times[T.__name__]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.samples", description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
@@ -102,6 +115,11 @@ def main() -> None:
             print(f"| {name} | {side} px | {' | '.join(cells)} |", flush=True)
     mean = statistics.geometric_mean(ratios)
     print(f"\nFrom {min(ratios):.2f}× to {max(ratios):.2f}×, with a geometric mean of {mean:.2f}×.")
+    for first_step, name in enumerate(["Pad, crop and flip", "A flip"]):
+        tensor, pil = (
+            ratio_without_conversion(first_step, as_pil, options.rounds) for as_pil in (False, True)
+        )
+        print(f"{name} alone, at 32 px: {tensor:.2f}× on a tensor, and {pil:.2f}× on a PIL image.")
 
 
 if __name__ == "__main__":
