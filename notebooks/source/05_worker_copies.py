@@ -570,7 +570,7 @@ sharded = lab.check("05-shard", ShardedStream)
 #
 # Each worker filled its own dict, and all eight were lost at the end of the epoch. Persistent workers would
 # keep them, but with shuffling each worker would in the end hold every image. Fill the cache before the
-# workers start.
+# workers start, as `cu.CachedDataset` does in lesson 09.
 #
 # </details>
 #
