@@ -721,10 +721,9 @@ epochs[f"the same, max_side={MAX_SIDE}"] = partial(epoch, small, pipeline.collat
 lab.bars(lab.timings(epochs, rounds=5), "One epoch, without workers", "milliseconds")
 
 # %% [markdown]
-# With no decoding left, an epoch is several times as fast as at the start. `max_side` changes little
-# here. It gains more when pictures are large, since a crop then reads far fewer pixels. Decoding once and
-# fusing the rest are FFCV's main ideas, and here they run in a plain `DataLoader`. We have not timed FFCV
-# itself, but we have timed
+# With no decoding left, an epoch is several times as fast as at the start. `max_side` can gain more,
+# since a crop then reads fewer pixels. Decoding once and fusing the rest are FFCV's main ideas, and
+# here they run in a plain `DataLoader`. We have not timed FFCV itself, but we have timed
 # [other libraries on ImageNet's files](../docs/performance.md#from-jpeg-files).
 #
 # What does a cache cost? Compare the sizes on disk, and a small crop from each.
