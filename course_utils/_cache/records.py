@@ -199,7 +199,7 @@ class _Encoder:
 
     def _class(self, value: Any) -> str:
         """Return the name of the value's class, and keep the class unless every reader knows it."""
-        kind = type(value)
+        kind: type = type(value)
         if _KNOWN_CLASSES.get(kind.__name__) is kind:
             return kind.__name__
         # A script is __main__ only while it is the one that runs, so it goes by its file's name.
@@ -244,7 +244,8 @@ def _decode_node(read_array: ReadArray, classes: Classes, node: dict[str, Any]) 
             vars(tensor).update(node["fields"])
             return tensor
         case "collection":
-            return getattr(make, "_make", make)(node["items"])  # a named tuple has _make
+            is_named_tuple = hasattr(make, "_make")
+            return make._make(node["items"]) if is_named_tuple else make(node["items"])
         case "mapping":
             return make(dict(node["items"]))
         case "enum":
