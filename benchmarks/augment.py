@@ -18,6 +18,16 @@ from .workloads import Jobs, Workload
 OURS = "course_utils"
 
 
+def add_rounds_option(parser: argparse.ArgumentParser, default: int) -> None:
+    def count(text: str) -> int:
+        rounds = int(text)
+        if rounds < 1:
+            raise argparse.ArgumentTypeError("must be at least 1")
+        return rounds
+
+    parser.add_argument("--rounds", type=count, default=default)
+
+
 def seconds(job: Callable[[], object]) -> float:
     if not torch.cuda.is_initialized():
         start = time.perf_counter()
@@ -76,7 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.augment", description=__doc__)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=7)
+    add_rounds_option(parser, default=7)
     parser.add_argument("--limits", action="store_true", help="add one draw a batch and a copy, as on CUDA")
     options = parser.parse_args()
     on_gpu = options.device == "cuda"

@@ -15,7 +15,7 @@ import course_utils as cu
 from course_utils import augment as T
 
 from . import files
-from .augment import race, rounded
+from .augment import add_rounds_option, race, rounded
 from .files import BATCH, Epoch
 
 Maker = Callable[[Path, int], Epoch]  # of the images' folder and the number of workers
@@ -109,11 +109,11 @@ def cells(name: str, found: dict[str, float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.loader", description=__doc__)
     files.add_images_option(parser)
-    parser.add_argument("--rounds", type=int, default=3)
+    add_rounds_option(parser, default=3)
     parser.add_argument("--workers", type=int, default=2, help="for a second race, or 0 for none")
     options = parser.parse_args()
-    if options.rounds < 1 or options.workers < 0:
-        parser.error("--rounds must be at least 1, and --workers at least 0")
+    if options.workers < 0:
+        parser.error("--workers must be at least 0")
     torch.set_num_threads(1)
     count = 2 * BATCH * max(options.workers, 2)  # at least two batches for each worker
     with tempfile.TemporaryDirectory() as folder:

@@ -12,8 +12,8 @@ from torchvision.transforms import InterpolationMode, v2
 from course_utils import augment as T
 from course_utils import lab
 
-from .augment import race
-from .workloads import MEAN, STD, Jobs
+from .augment import add_rounds_option, race
+from .workloads import MEAN, STD
 
 COUNT = 128
 WITH_TARGETS = "pad, crop, flip, with a mask and a label in a dict"
@@ -70,36 +70,37 @@ def run(pipeline: Any, samples: list[Any]) -> None:
         pipeline(sample)
 
 
-def microseconds(name: str, side: int, as_pil: bool, rounds: int) -> tuple[float, float]:
-    """The time of a call for v2, and for course_utils."""
+def microseconds(pipelines: list[Any], samples: list[Any], rounds: int) -> list[float]:
+    """The time of a call for each pipeline."""
+    times = race({str(k): [partial(run, each, samples)] for k, each in enumerate(pipelines)}, rounds)
+    return [1e6 * taken / COUNT for taken in times.values()]
+
+
+def with_conversion(name: str, side: int, as_pil: bool, rounds: int) -> list[float]:
+    """The microseconds of a call for v2, and for course_utils."""
     samples = make_samples(name, side, as_pil)
-    pipelines = {module.__name__: make_pipeline(module, name, side, as_pil) for module in (v2, T)}
-    for pipeline in pipelines.values():
+    pipelines = [make_pipeline(module, name, side, as_pil) for module in (v2, T)]
+    for pipeline in pipelines:
         torch.manual_seed(0)
         check([pipeline(sample) for sample in samples], name, side)
-    times = race({key: [partial(run, pipeline, samples)] for key, pipeline in pipelines.items()}, rounds)
-    return 1e6 * times[v2.__name__] / COUNT, 1e6 * times[T.__name__] / COUNT
+    return microseconds(pipelines, samples, rounds)
 
 
 def ratio_without_conversion(first_step: int, as_pil: bool, rounds: int) -> float:
     """The ratio at 32 px for the crop and the flip, or the flip alone. There v2 has the least to do."""
     name = "pad, crop, flip"
     samples = make_samples(name, 32, as_pil)
-    jobs: dict[str, Jobs] = {}
-    for module in (v2, T):
-        pipeline = module.Compose(random_steps(module, 32)[name][first_step:])
-        run(pipeline, samples)
-        jobs[module.__name__] = [partial(run, pipeline, samples)]
-    times = race(jobs, rounds)
-    return times[v2.__name__] / times[T.__name__]
+    pipelines = [module.Compose(random_steps(module, 32)[name][first_step:]) for module in (v2, T)]
+    for pipeline in pipelines:
+        run(pipeline, samples)  # warms up
+    theirs, ours = microseconds(pipelines, samples, rounds)
+    return theirs / ours
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.samples", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    add_rounds_option(parser, default=9)
     options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
     torch.set_num_threads(1)
     print("Microseconds a call, to a normalised float32 image. A ratio above 1 favours course_utils.\n")
     print("| Pipeline | Size | Tensor: v2 | course_utils | Ratio | PIL image: v2 | course_utils | Ratio |")
@@ -109,7 +110,7 @@ def main() -> None:
         for name in random_steps(v2, side):
             cells = []
             for as_pil in (False, True):
-                theirs, ours = microseconds(name, side, as_pil, options.rounds)
+                theirs, ours = with_conversion(name, side, as_pil, options.rounds)
                 ratios.append(theirs / ours)
                 cells.append(f"{theirs:.0f} | {ours:.0f} | {ratios[-1]:.2f}×")
             print(f"| {name} | {side} px | {' | '.join(cells)} |", flush=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 
 from . import workloads
-from .augment import seconds
+from .augment import add_rounds_option, seconds
 
 PAUSE = 0.05  # After a parallel operation, torch's own threads spin for a while before they sleep.
 
@@ -24,10 +24,8 @@ def timed(job: Callable[[], object], threads: int, seed: int, after_torch: bool 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.threads", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=25)
+    add_rounds_option(parser, default=25)
     options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
     print("| Workload | Batch | Two threads against one | Straight after a torch operation |")
     print("|---" * 4 + "|")
     for work in workloads.MAIN + workloads.FURTHER:
