@@ -1,4 +1,4 @@
-"""Run the GPU benchmark, lessons 08 and 09 and the CUDA tests, and write one report.
+"""Run the GPU benchmark, lessons 12 and 13 and the CUDA tests, and write one report.
 
 It installs nothing and needs no network. A part that fails, lacks a package or runs out of time is reported
 as such, and the others still run.

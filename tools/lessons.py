@@ -4,7 +4,6 @@ Cells tagged `test` hold the asserts behind what the prose claims. Neither noteb
 and the tests put them back and run them.
 """
 
-import hashlib
 import re
 from pathlib import Path
 
@@ -18,8 +17,13 @@ NOTEBOOKS = Path(__file__).resolve().parent.parent / "notebooks"
 SOURCES = sorted((NOTEBOOKS / "source").glob("[0-9][0-9]_*.py"))
 OPEN = material.BLANK
 _ANSWER = re.compile(r"^( *)# BEGIN SOLUTION\n(.*?)\n *# END SOLUTION$", re.MULTILINE | re.DOTALL)
+_BLANK = rf"\1{OPEN}"
 _ALT_TEXT = re.compile(r"^ *# ALT: (.*\n(?: *#   .*\n)*)", re.MULTILINE)
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
+
+
+def short_name(source: Path) -> str:
+    return material.find_lesson(source.name[:2])
 
 
 def learner_path(source: Path) -> Path:
@@ -31,13 +35,15 @@ def solution_path(source: Path) -> Path:
 
 
 def learner_copy(source: Path) -> NotebookNode:
-    return without_tests(_notebook(source, rf"\1{OPEN}"))
+    return without_tests(_notebook(source, _BLANK))
 
 
 def solution(source: Path) -> NotebookNode:
     """The solved notebook, not yet executed."""
     notebook = without_tests(_notebook(source, r"\2"))
-    for cell in notebook.cells:
+    for cell, blank in zip(notebook.cells, learner_copy(source).cells, strict=True):
+        if material.is_exercise(cell):
+            cell.metadata["blank"] = blank.source  # `course-utils init` makes the learner's copy from this
         cell.source = cell.source.replace("](../docs/", "](../../docs/")  # it lies one folder deeper
     return notebook
 
@@ -78,13 +84,13 @@ def _notebook(source: Path, replacement: str) -> NotebookNode:
     notebook = nbformat.v4.new_notebook(metadata={"kernelspec": _KERNEL, "language_info": {"name": "python"}})
     taken: set[str] = set()
     for cell in jupytext.read(source, fmt="py:percent").cells:
-        name = _ALT_TEXT.sub("", cell.source)
-        text = _ANSWER.sub(replacement, name) if cell.cell_type == "code" else name
+        marked = _ALT_TEXT.sub("", cell.source)
+        text = _ANSWER.sub(replacement, marked)
         if re.search(r"(BEGIN|END)\s+SOLUTION", text, re.IGNORECASE):
             raise ValueError(f"{source.name} has an unpaired or misspelt solution marker in:\n{cell.source}")
-        # Ids come from the content, so that editing one cell leaves the others' alone.
-        while (cell_id := hashlib.sha256(name.encode()).hexdigest()[:10]) in taken:
-            name += "+"
+        handed_out = _ANSWER.sub(_BLANK, marked)
+        while (cell_id := material.cell_id(handed_out)) in taken:  # two cells with the same text
+            handed_out += "+"
         taken.add(cell_id)
         make = nbformat.v4.new_code_cell if cell.cell_type == "code" else nbformat.v4.new_markdown_cell
         metadata = {"tags": cell.metadata["tags"]} if "tags" in cell.metadata else {}

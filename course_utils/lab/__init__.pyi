@@ -13,6 +13,7 @@ from .running import progress as progress
 from .running import setup as setup
 from .running import time_ms as time_ms
 from .running import timings as timings
+from .samples.digits import digits as digits
 from .samples.faces import faces as faces
 from .samples.photos import large_jpegs as large_jpegs
 from .samples.photos import photo as photo

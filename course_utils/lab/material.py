@@ -1,6 +1,7 @@
-"""Where the notebooks and the example files are: inside the wheel, or beside the package in a clone."""
+"""The course's lessons and example files, which lie inside the wheel, or beside the package in a clone."""
 
 import functools
+import hashlib
 import json
 import re
 from dataclasses import dataclass
@@ -8,28 +9,48 @@ from pathlib import Path
 from typing import Any
 
 Notebook = dict[str, Any]
+Cell = dict[str, Any]
 BLANK = "raise NotImplementedError  # replace this line with your answer"
+END_OF_CORE = "## Going further"  # the exercises below this heading are optional
 
 _HERE = Path(__file__).resolve().parent
-_ROOT = _HERE if (_HERE / "notebooks").is_dir() else _HERE.parents[1]
-DATA = _ROOT / "data"
-REFERENCE_PAGES = [_ROOT / "docs/glossary.md", _ROOT / "docs/cheat-sheet.md"]
+ROOT = _HERE if (_HERE / "notebooks").is_dir() else _HERE.parents[1]
+DATA = ROOT / "data"
+REFERENCE_PAGES = [ROOT / "docs/glossary.md", ROOT / "docs/cheat-sheet.md"]
 _NOT_FOR_LEARNERS = {"contributing", "grading", "homework", "teaching"}
-MANUAL = sorted(page for page in (_ROOT / "docs").glob("*.md") if page.stem not in _NOT_FOR_LEARNERS)
-# A lesson's number never changes, so these give the order in which to take the lessons.
-ROUTES = {
-    "A first course": ["00", "01", "12", "13"],
-    "The core": ["02", "03", "14", "04", "05", "06", "08", "11"],
-    "The advanced part": ["07", "09", "10"],
+MANUAL = sorted(page for page in (ROOT / "docs").glob("*.md") if page.stem not in _NOT_FOR_LEARNERS)
+# Each lesson's short name and file name. The short name starts the ids of its exercises, and never changes.
+PARTS = {
+    "Basics": {
+        "start": "00_start_here",
+        "datasets": "01_datasets_and_loaders",
+        "views": "02_views_and_clones",
+        "folder": "03_folder_to_model",
+        "seen": "04_who_gets_seen",
+    },
+    "Labels": {
+        "keypoints": "06_flipping_keypoints",
+        "boxes": "07_boxes",
+        "masks": "08_masks",
+        "crops": "09_multi_crop_batches",
+    },
+    "Loading": {
+        "workers": "10_worker_copies",
+        "scales": "11_one_scale_per_batch",
+        "gpu": "12_gpu_augmentation",
+        "speed": "13_fast_augmentation",
+    },
+    "Project": {"capstone": "14_capstone"},
+    "Electives": {"flow": "15_flow_and_stereo", "ranks": "17_many_devices"},
 }
+LESSONS = {lesson: stem for part in PARTS.values() for lesson, stem in part.items()}
 
 
 @dataclass(frozen=True)
 class Outline:
     title: str
-    file_name: str
     exercises: list[str]  # the ids, in order
-    optional: set[str]  # those that stand under a "Stretch" heading
+    optional: set[str]
 
 
 def data_file(name: str) -> Path:
@@ -46,52 +67,63 @@ def data_file(name: str) -> Path:
     return DATA / name
 
 
-def solutions() -> list[Path]:
-    """The solved notebooks, in order, without the copies that Jupyter names `...-Copy1`."""
-    found = (_ROOT / "notebooks" / "solutions").glob("[0-9][0-9]_*.ipynb")
-    return sorted(path for path in found if path.stem[3:].isidentifier())
+def number_of(lesson: str) -> str:
+    return LESSONS[lesson][:2]
 
 
-@functools.cache
-def outlines() -> dict[str, Outline]:
-    """Each lesson's title and exercises, by its two-digit number."""
-    return {path.name[:2]: _outline(path) for path in solutions()}
+def lesson_of(exercise: str) -> str:
+    return exercise.partition("-")[0]
 
 
-def routes() -> dict[str, list[Path]]:
-    """The solved notebooks of each route, in the order in which to take them."""
-    paths = {path.name[:2]: path for path in solutions()}
-    return {name: [paths[number] for number in route if number in paths] for name, route in ROUTES.items()}
+def find_lesson(name_or_number: str | int) -> str:
+    """Return the short name of the lesson that a user means."""
+    for lesson in LESSONS:
+        if str(name_or_number).zfill(2) in (lesson, number_of(lesson)):
+            return lesson
+    choices = ", ".join(f"{number_of(lesson)} or {lesson}" for lesson in LESSONS)
+    raise ValueError(f"There is no lesson {name_or_number}. Choose from {choices}.")
 
 
-def _outline(path: Path) -> Outline:
-    texts = [(cell["cell_type"], "".join(cell["source"])) for cell in load(path)["cells"]]
-    _, first_cell = texts[0]
-    title = first_cell.splitlines()[0].partition("· ")[2]  # from "# 00 · Start here"
-    outline = Outline(title, path.name, exercises=[], optional=set())
-    heading = ""  # the latest one that introduces an exercise
-    for kind, text in texts:
-        if kind == "markdown":
-            heading = [heading, *re.findall(r"### (Exercise|Stretch)", text)][-1]
-            continue
-        for exercise in re.findall(r'lab\.check\(\s*"([\w-]+)"', text):
-            if exercise not in outline.exercises:
-                outline.exercises.append(exercise)
-                if heading == "Stretch":
-                    outline.optional.add(exercise)
-    return outline
-
-
-def learner_copy_of(solution: Path) -> Path:
-    return solution.parents[1] / solution.name
-
-
-def load(path: Path) -> Notebook:
+def solution(lesson: str) -> Notebook:
+    path = ROOT / "notebooks/solutions" / f"{LESSONS[lesson]}.ipynb"
     try:
         return dict(json.loads(path.read_text(encoding="utf-8")))
     except ValueError as error:
-        raise ValueError(f"The course's own {path} is damaged ({error}). Install it again.") from None
+        raise ValueError(
+            f"The course's own {path} is damaged ({error}). Install the course again. In a clone, keep a "
+            "copy of that file, and run `git checkout HEAD -- notebooks/solutions`."
+        ) from None
 
 
-def is_exercise(cell: dict[str, Any]) -> bool:
+@functools.cache
+def outline(lesson: str) -> Outline:
+    cells = solution(lesson)["cells"]
+    title = text_of(cells[0]).splitlines()[0].partition("· ")[2]  # from "# 00 · Start here"
+    found = Outline(title, exercises=[], optional=set())
+    in_core = True
+    for cell in cells:
+        if cell["cell_type"] == "markdown":
+            in_core = in_core and END_OF_CORE not in text_of(cell).splitlines()
+            continue
+        for exercise in re.findall(r'lab\.check\(\s*"([\w-]+)"', text_of(cell)):
+            if exercise not in found.exercises:
+                found.exercises.append(exercise)
+                if not in_core:
+                    found.optional.add(exercise)
+    return found
+
+
+def text_of(cell: Cell) -> str:
+    return "".join(cell["source"])
+
+
+def is_exercise(cell: Cell) -> bool:
     return "exercise" in cell["metadata"].get("tags", [])
+
+
+def cell_id(text: str) -> str:
+    """Make the id of a cell from the text that it is handed out with.
+
+    Editors keep a cell's id, so in a notebook of any version the ids tell which cells a learner has changed.
+    """
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:10]

@@ -12,7 +12,7 @@ import uuid
 from pathlib import Path
 from typing import Any, Literal
 
-from . import material
+from . import released
 from .console import say
 
 Status = Literal["solved", "wrong", "open"]
@@ -22,6 +22,7 @@ FORMAT = 1
 SWITCH = "COURSE_UTILS_PROGRESS"  # if this variable is "off", no file is read or written
 
 latest: dict[str, Status] = {}  # what this process has checked
+ids_as_given: set[str] = set()  # a notebook of a released version gives its own
 _unsaved: set[str] = set()  # the exercises whose file is older than their entry in `latest`
 _warned = False
 
@@ -55,7 +56,9 @@ def saved(exercise: str, course: Path | None) -> Status | None:
     """The outcome in an exercise's file, or None if there is none that this version can read."""
     if course is None or os.environ.get(SWITCH) == "off":
         return None
-    content = _read(_path(course, exercise))
+    ids = [exercise, *(old for old, new in released.EXERCISES.items() if new == exercise)]
+    paths = [_path(course, each) for each in ids]
+    content = _read(next(filter(os.path.exists, paths), paths[0]))
     status = content.get("status")
     return status if content.get("format") == FORMAT and status in list(SYMBOLS) else None
 
@@ -74,12 +77,12 @@ def own_course() -> Path | None:
 
 
 def find_course(place: Path) -> Path:
-    """The course folder that a user means by `place`: that folder, its `notebooks/`, or one above it."""
+    """The course folder that a user means by `place`: that folder, one above it, or a clone's."""
     if not place.is_dir():
         raise ValueError(f"{place} is not a folder.")
     place = place.resolve()
     for folder in (place, *place.parents):
-        for candidate in (folder, folder / "notebooks"):
+        for candidate in (folder, folder / "course", folder / "notebooks"):
             if _is_course(candidate):
                 return candidate
     raise ValueError(f"There are no lessons in {place}. Name the folder that holds your notebooks.")
@@ -87,7 +90,7 @@ def find_course(place: Path) -> Path:
 
 def _is_course(folder: Path) -> bool:
     """Whether a folder holds a learner's copy of a lesson, perhaps with a longer name such as `...-Copy1`."""
-    stems = tuple(path.stem for path in material.solutions())
+    stems = tuple(released.FILE_NAMES)
     try:
         names = os.listdir(folder)
     except OSError:

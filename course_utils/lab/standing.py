@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from . import material, outcomes
+from . import material, outcomes, released
 from .console import say
 from .outcomes import Status
 
@@ -15,28 +15,25 @@ def summary(lesson: str | int | None = None) -> None:
     """Print the latest outcome of each of a lesson's exercises, also from before the kernel was restarted.
 
     Args:
-        lesson: The lesson's number, such as `"03"`. By default it is the lesson that has been checked in this
-            kernel, or else the one that the notebook is named after. Failing both, `overview` is printed.
+        lesson: The lesson's short name or number, such as `"keypoints"` or `"06"`. By default it is the
+            lesson that has been checked in this kernel, or else the one that the notebook is named after.
+            Failing both, `overview` is printed.
 
     Example:
         >>> from course_utils import lab
-        >>> result = lab.check("00-channels-last", lambda image: image.permute(1, 2, 0))
-        ✓ 00-channels-last: Every value moved with its dimension, and the picture is intact.
-        >>> lab.summary("00")
+        >>> result = lab.check("start-channels-last", lambda image: image.permute(1, 2, 0))
+        ✓ start-channels-last: Every value moved with its dimension, and the picture is intact.
+        >>> lab.summary("start")
         Solved 1 of 1.
-          ✓ 00-channels-last
+          ✓ start-channels-last
     """
-    from .exercises import judges  # this imports torch, which the overview does not need
-
-    outlines = material.outlines()
-    numbers = _own_lessons() if lesson is None else [str(lesson).zfill(2)]
-    if not numbers:
+    lessons = _own_lessons() if lesson is None else _lessons_meant_by(lesson)
+    if not lessons:
         overview()
         return
-    exercises = [exercise for number in numbers for exercise in judges(number)]
-    if not exercises:
-        raise ValueError(f"There is no lesson {lesson!r}. Choose from {list(outlines)}.")
-    optional = {exercise for outline in outlines.values() for exercise in outline.optional}
+    outlines = [material.outline(name) for name in lessons]
+    exercises = [exercise for outline in outlines for exercise in outline.exercises]
+    optional = {exercise for outline in outlines for exercise in outline.optional}
     course = outcomes.own_course()
     statuses = {exercise: outcomes.current(exercise, course) for exercise in exercises}
     print(f"Solved {list(statuses.values()).count('solved')} of {len(statuses)}.")
@@ -46,7 +43,7 @@ def summary(lesson: str | int | None = None) -> None:
 
 
 def overview(folder: str | os.PathLike[str] | None = None) -> None:
-    """Print how many exercises are solved in each lesson, route by route, and where to go on.
+    """Print how many exercises are solved in each lesson, and where to go on.
 
     `course-utils progress` prints the same in a terminal.
 
@@ -55,13 +52,13 @@ def overview(folder: str | os.PathLike[str] | None = None) -> None:
 
     Example:
         >>> from course_utils import lab
-        >>> result = lab.check("00-channels-last", lambda image: image.permute(1, 2, 0))
-        ✓ 00-channels-last: Every value moved with its dimension, and the picture is intact.
+        >>> result = lab.check("start-channels-last", lambda image: image.permute(1, 2, 0))
+        ✓ start-channels-last: Every value moved with its dimension, and the picture is intact.
         >>> lab.overview()
-        A first course
+        Basics
           00 Start here: 1 of 1
           01 Datasets and loaders: 0 of ...
-        Go on with 01-loader, in 01_datasets_and_loaders.ipynb.
+        Go on with datasets-loader, in 01_datasets_and_loaders.ipynb.
     """
     status_of: Callable[[str, Path | None], Status | None]
     if folder is None:
@@ -70,17 +67,19 @@ def overview(folder: str | os.PathLike[str] | None = None) -> None:
         course, status_of = outcomes.find_course(Path(folder).expanduser()), outcomes.saved
     required: list[str] = []  # the places where an exercise is still to be solved
     optional: list[str] = []
-    for route, lessons in material.routes().items():
-        print(route)
-        for lesson in lessons:
-            number = lesson.name[:2]
-            outline = material.outlines()[number]
+    for part, lessons in material.PARTS.items():
+        print(part)
+        for lesson, stem in lessons.items():
+            outline = material.outline(lesson)
             unsolved = [exercise for exercise in outline.exercises if status_of(exercise, course) != "solved"]
-            total = len(outline.exercises)
-            print(f"  {number} {outline.title}: {total - len(unsolved)} of {total}")
+            core = set(outline.exercises) - outline.optional
+            line = f"  {material.number_of(lesson)} {outline.title}: {_count_solved(core, unsolved)}"
+            if outline.optional:
+                line += f", and {_count_solved(outline.optional, unsolved)} optional"
+            print(line)
             for exercise in unsolved:
                 places = optional if exercise in outline.optional else required
-                places.append(f"{exercise}, in {outline.file_name}")
+                places.append(f"{exercise}, in {stem}.ipynb")
     if required:
         print(f"Go on with {required[0]}.")
     elif optional:
@@ -89,11 +88,27 @@ def overview(folder: str | os.PathLike[str] | None = None) -> None:
         print("You have finished the course, with every optional exercise.")
 
 
+def _count_solved(exercises: set[str], unsolved: list[str]) -> str:
+    return f"{len(exercises.difference(unsolved))} of {len(exercises)}"
+
+
+def _lessons_meant_by(name_or_number: str | int) -> list[str]:
+    """In a notebook of a released version, its own number still means the lesson that it meant then."""
+    numbers = {exercise[:2] for exercise in outcomes.ids_as_given & released.EXERCISES.keys()}
+    numbers |= {stem[:2] for stem in released.LESSONS if stem in _notebook_name()}
+    number = str(name_or_number).zfill(2)
+    return released.NUMBERS[number] if number in numbers else [material.find_lesson(name_or_number)]
+
+
 def _own_lessons() -> list[str]:
     """The lessons that this process has checked, or else the one in its notebook's file name."""
-    if outcomes.latest:
-        return sorted({exercise[:2] for exercise in outcomes.latest})
+    found = set(map(material.lesson_of, outcomes.latest))
+    if not found:
+        found = set(released.lessons_named_in(_notebook_name()))
+    return [lesson for lesson in material.LESSONS if lesson in found]
+
+
+def _notebook_name() -> str:
     # VS Code puts the notebook's path in a variable, and JupyterLab in the environment.
     path = getattr(sys.modules["__main__"], "__vsc_ipynb_file__", os.environ.get("JPY_SESSION_NAME", ""))
-    name = re.split(r"[/\\]", path)[-1]
-    return [number for number, outline in material.outlines().items() if Path(outline.file_name).stem in name]
+    return re.split(r"[/\\]", path)[-1]

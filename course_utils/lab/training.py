@@ -94,7 +94,7 @@ def reference_loop(
 ) -> tuple[list[float], list[float]]:
     """Train a classifier, and return its training and validation loss in each epoch.
 
-    Lesson 12 uses this until the learner's own loop passes, and the check compares that loop with it.
+    Lesson 03 uses this until the learner's own loop passes, and the check compares that loop with it.
     """
 
     def run_epoch(loader: Iterable[Any], training: bool) -> float:

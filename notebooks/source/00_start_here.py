@@ -170,7 +170,7 @@ def channels_last(image):
 
 
 # %%
-if lab.check("00-channels-last", channels_last):
+if lab.check("start-channels-last", channels_last):
     # ALT: The cat in its true colours and the right way up.
     lab.show([channels_last(cat).numpy()], "Your result")
 
@@ -210,25 +210,25 @@ if lab.check("00-channels-last", channels_last):
 # | What you see | Lesson |
 # |---|---|
 # | The validation loss is different each time | [01 Datasets and loaders](01_datasets_and_loaders.ipynb) |
-# | You have images, and no model yet | [12 From a folder to a trained model](12_folder_to_model.ipynb) |
-# | Augmentation made the model worse | [12 From a folder to a trained model](12_folder_to_model.ipynb) |
-# | The model misses one class, or neglects the rare ones | [13 Who gets seen](13_who_gets_seen.ipynb) |
-# | The score is good, but the model fails on new data | [13 Who gets seen](13_who_gets_seen.ipynb) |
-# | The test score changes with the batch size | [13 Who gets seen](13_who_gets_seen.ipynb) |
+# | You have images, and no model yet | [03 From a folder to a trained model](03_folder_to_model.ipynb) |
+# | Augmentation made the model worse | [03 From a folder to a trained model](03_folder_to_model.ipynb) |
+# | The model misses one class, or neglects the rare ones | [04 Who gets seen](04_who_gets_seen.ipynb) |
+# | The score is good, but the model fails on new data | [04 Who gets seen](04_who_gets_seen.ipynb) |
+# | The test score changes with the batch size | [04 Who gets seen](04_who_gets_seen.ipynb) |
 # | Samples get more damaged in every epoch | [02 Views and clones](02_views_and_clones.ipynb) |
-# | Flipping made a keypoint model worse | [03 Flipping keypoints](03_flipping_keypoints.ipynb) |
-# | A detector confuses its classes after you added a crop | [14 Boxes](14_boxes.ipynb) |
-# | Boxes lie beside their objects, or are too large | [14 Boxes](14_boxes.ipynb) |
-# | You decode a huge image to use one small patch | [04 Multi-crop batches](04_multi_crop_batches.ipynb) |
-# | You change the dataset during training, and nothing happens | [05 Worker copies](05_worker_copies.ipynb) |
-# | "Random" values repeat, or samples arrive twice | [05 Worker copies](05_worker_copies.ipynb) |
-# | Random sizes cannot be stacked | [06 One scale for each batch](06_one_scale_per_batch.ipynb) |
-# | Large images run out of memory | [06 One scale for each batch](06_one_scale_per_batch.ipynb) |
-# | A resize spoils masks or flow | [07 Masks, flow and disparity](07_masks_flow_disparity.ipynb) |
-# | A whole batch gets the same augmentation | [08 Augmentation on the GPU](08_gpu_augmentation.ipynb) |
-# | Training waits for data | [09 Fast augmentation](09_fast_augmentation.ipynb) |
-# | Several GPUs hang, or a resumed run differs | [10 Many devices](10_many_devices.ipynb) |
-# | It trains badly, and you do not know why | [11 Capstone](11_capstone.ipynb) |
+# | Flipping made a keypoint model worse | [06 Flipping keypoints](06_flipping_keypoints.ipynb) |
+# | A detector confuses its classes after you added a crop | [07 Boxes](07_boxes.ipynb) |
+# | Boxes lie beside their objects, or are too large | [07 Boxes](07_boxes.ipynb) |
+# | You decode a huge image to use one small patch | [09 Multi-crop batches](09_multi_crop_batches.ipynb) |
+# | You change the dataset during training, and nothing happens | [10 Worker copies](10_worker_copies.ipynb) |
+# | "Random" values repeat, or samples arrive twice | [10 Worker copies](10_worker_copies.ipynb) |
+# | Random sizes cannot be stacked | [11 One scale for each batch](11_one_scale_per_batch.ipynb) |
+# | Large images run out of memory | [11 One scale for each batch](11_one_scale_per_batch.ipynb) |
+# | A resize spoils masks or flow | [08 Masks, flow and disparity](08_masks.ipynb) |
+# | A whole batch gets the same augmentation | [12 Augmentation on the GPU](12_gpu_augmentation.ipynb) |
+# | Training waits for data | [13 Fast augmentation](13_fast_augmentation.ipynb) |
+# | Several GPUs hang, or a resumed run differs | [17 Many devices](17_many_devices.ipynb) |
+# | It trains badly, and you do not know why | [14 Capstone](14_capstone.ipynb) |
 #
 # In each lesson you predict, run the natural code, see the damage, and build the fix in plain PyTorch. After
 # that you meet the version in `course_utils`, a small library that you can use in your own projects. The
@@ -252,7 +252,7 @@ lab.overview()
 # %%
 from course_utils import lab
 
-lab.summary("00")
+lab.summary("start")
 
 # %% [markdown]
 # Next: [01 Datasets and loaders](01_datasets_and_loaders.ipynb).

@@ -130,7 +130,7 @@ def batches(dataset, batch_size, drop_last=False):
 
 
 # %%
-lab.check("01-loader", batches)
+lab.check("datasets-loader", batches)
 
 # %% [markdown]
 # The real `DataLoader` does the same. Its default [collate function](../docs/glossary.md#collate-function)
@@ -144,7 +144,7 @@ for drop_last in (False, True):
 # %% [markdown]
 # Use `drop_last=True` for training if a tiny batch would hurt. Shuffling drops different samples in each
 # epoch, so none is lost for ever. Never use it when you measure a model, because some samples would not be
-# counted. You can also pass a `sampler` or a `collate_fn` of your own, as lessons 04 and 06 do.
+# counted. You can also pass a `sampler` or a `collate_fn` of your own, as lessons 09 and 11 do.
 #
 # ## One picture, three conventions
 #
@@ -222,7 +222,7 @@ def to_picture(image, mean, std):
 
 
 # %%
-if lab.check("01-picture", to_picture):
+if lab.check("datasets-picture", to_picture):
     pictures = {
         "normalised": to_picture(normalised, MEAN, STD).numpy(),
         "times 1.5, then normalised": to_picture(normalise(floats * 1.5), MEAN, STD).numpy(),
@@ -380,7 +380,7 @@ class Transformed(Dataset):
 
 
 # %%
-if lab.check("01-split", Transformed):
+if lab.check("datasets-split", Transformed):
     augmented = Transformed(train, augment)
     print("training reads differ:  ", not torch.equal(augmented[0]["image"], augmented[0]["image"]))
     print("validation reads differ:", not torch.equal(valid[0]["image"], valid[0]["image"]))
@@ -507,7 +507,7 @@ def epoch_loss(model, loader, loss_fn):
 
 
 # %%
-lab.check("01-epoch-loss", epoch_loss)
+lab.check("datasets-epoch-loss", epoch_loss)
 
 # %% [markdown]
 # ## Loading a saved model
@@ -647,7 +647,7 @@ def evaluate(model, loader):
 
 
 # %%
-if lab.check("01-eval", evaluate):
+if lab.check("datasets-eval", evaluate):
     in_training_mode = copy.deepcopy(model).train()
     accuracies = [evaluate(in_training_mode, DataLoader(noisy_set, size)) for size in (1, 8, 32)]
     print("the same accuracy at batch sizes 1, 8 and 32:", bool(np.allclose(accuracies, accuracies[0])))
@@ -704,7 +704,7 @@ def pad_collate(pictures):
 
 
 # %%
-if lab.check("01-pad-collate", pad_collate):
+if lab.check("datasets-pad-collate", pad_collate):
     shapes = [(96, 48), (56, 96), (64, 72), (40, 40), (80, 88), (88, 64)]
     pieces = [images[i, :, :height, :width] for i, (height, width) in enumerate(shapes)]
     padded, real = pad_collate(pieces)
@@ -808,9 +808,9 @@ assert reports["two datasets"].ok
 # %%
 from course_utils import lab
 
-lab.summary("01")
+lab.summary("datasets")
 
 # %% [markdown]
-# Next: [12 From a folder to a trained model](12_folder_to_model.ipynb). If you often train on your own
+# Next: [03 From a folder to a trained model](03_folder_to_model.ipynb). If you often train on your own
 # images already, you can go straight to the core, which starts with
 # [02 Views and clones](02_views_and_clones.ipynb).

@@ -199,7 +199,7 @@ def sharing():
 
 
 # %%
-lab.check("02-sharing", sharing)
+lab.check("views-sharing", sharing)
 
 # %% [markdown]
 # ## The same dataset with workers
@@ -211,7 +211,7 @@ lab.check("02-sharing", sharing)
 #
 # On Windows and macOS, and on Linux from Python 3.14, a worker starts as a new program, which cannot import a
 # class that you typed into a notebook. `cu.portable(dataset)` wraps the dataset so that the code of its class
-# is sent to the worker too. The samples stay the same. Lesson 05 explains this in full.
+# is sent to the worker too. The samples stay the same. Lesson 10 explains this in full.
 
 
 # %%
@@ -260,7 +260,7 @@ assert all(6.25 < area[0] < 10 for area in areas.values()) and np.ptp(areas["fre
 # workers, or when someone turns on `persistent_workers` for speed.
 #
 # Do not rely on fresh workers. In a script on Windows or macOS, they do not get a copy of a dataset's
-# *tensors*. PyTorch puts those in [shared memory](../docs/glossary.md#shared-memory), which lesson 05
+# *tensors*. PyTorch puts those in [shared memory](../docs/glossary.md#shared-memory), which lesson 10
 # explains, and there a worker's writes reach the original.
 
 # %% [markdown]
@@ -295,7 +295,7 @@ def erased(array, index, top, left, size):
 
 
 # %%
-lab.check("02-erase", erased)
+lab.check("views-erase", erased)
 
 # %% [markdown]
 # ## Swapping and shuffling
@@ -341,7 +341,7 @@ print(len(shuffled.unique(dim=0)), "of", len(photos), "photographs are left")
 # ### Exercise 3 · Swap two rows
 #
 # Exchange `tensor[i]` and `tensor[j]` **in place**, for a tensor of any shape, and return nothing. If `i`
-# equals `j`, nothing should change. Lesson 03 needs such a swap for a left and a right eye.
+# equals `j`, nothing should change. Lesson 06 needs such a swap for a left and a right eye.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -366,7 +366,7 @@ def swap_rows(tensor, i, j):
 
 
 # %%
-lab.check("02-swap", swap_rows)
+lab.check("views-swap", swap_rows)
 
 # %% [markdown]
 # ## Where to put the clone
@@ -431,7 +431,7 @@ def bright_crop(store, index, top, left, size, gain):
 
 
 # %%
-lab.check("02-cheap-crop", bright_crop)
+lab.check("views-cheap-crop", bright_crop)
 
 # %% [markdown]
 # ## What `course_utils` adds
@@ -496,7 +496,7 @@ def reading_changes(dataset, stored):
 
 
 # %%
-lab.check("02-detector", reading_changes)
+lab.check("views-detector", reading_changes)
 
 # %% [markdown]
 # ## Key points
@@ -576,7 +576,7 @@ assert my_report.ok
 # %%
 from course_utils import lab
 
-lab.summary("02")
+lab.summary("views")
 
 # %% [markdown]
-# Next: [03 Flipping keypoints](03_flipping_keypoints.ipynb).
+# Next: [06 Flipping keypoints](06_flipping_keypoints.ipynb).

@@ -114,10 +114,10 @@ def test_progress_survives_a_change_of_folder_and_a_restart(tmp_path):
     environment = {outcomes.SWITCH: "", "JPY_SESSION_NAME": str(lesson)}
     with kernel(tmp_path, **environment) as notebook:
         notebook.run("import os; os.chdir('own')\nfrom course_utils import lab")
-        notebook.run("lab.check('00-channels-last', lambda image: image.permute(1, 2, 0))")
+        notebook.run("lab.check('start-channels-last', lambda image: image.permute(1, 2, 0))")
     with kernel(tmp_path, **environment) as notebook:
         summary = notebook.run("from course_utils import lab\nlab.summary()")
-        assert summary == "Solved 1 of 1.\n  ✓ 00-channels-last\n"
+        assert summary == "Solved 1 of 1.\n  ✓ start-channels-last\n"
         assert notebook.run("lab.overview()").startswith("A first course\n  00 Start here: 1 of 1\n")
     assert not list((tmp_path / "own").iterdir())
 
@@ -129,8 +129,10 @@ def test_an_error_in_a_worker_shows_the_learners_line(tmp_path):
         notebook.run("def unfinished(worker_id):\n    worker_id += 1\n    raise NotImplementedError")
         for method in multiprocessing.get_all_start_methods():
             notebook.run(f"multiprocessing.set_start_method({method!r}, force=True)")
-            assert f"'dataset'\n    at: {line}\n" in notebook.run("lab.check('05-reseed', reseed)"), method
-        assert "`unfinished` still has the line" in notebook.run("lab.check('05-reseed', unfinished)")
+            assert f"'dataset'\n    at: {line}\n" in notebook.run("lab.check('workers-reseed', reseed)"), (
+                method
+            )
+        assert "`unfinished` still has the line" in notebook.run("lab.check('workers-reseed', unfinished)")
         notebook.start("list(DataLoader([1], num_workers=1, collate_fn=portable(reseed)))")
         assert line in notebook.error()
 

@@ -15,7 +15,7 @@ from course_utils import lab
 from course_utils.lab import cli, material, outcomes
 from course_utils.lab.exercises import judges
 
-FIRST = "00-channels-last"
+FIRST = "start-channels-last"
 
 
 def right(image):
@@ -75,18 +75,24 @@ def test_the_file_has_the_documented_format(course):
 
 
 def test_a_summary_outlives_a_restart_and_a_new_check_changes_only_its_own_line(printed):
-    for exercise in ("03-mirror", "03-partners", "03-flip"):
+    for exercise in ("keypoints-mirror", "keypoints-partners", "keypoints-flip"):
         outcomes.record(exercise, "solved")
     restart()
-    lab.check("03-partners", lambda names: [])
-    expected = ["Solved 2 of 5.", "  ✓ 03-mirror", "  ✗ 03-partners", "  ✓ 03-flip", "  ○ 03-loss"]
-    assert printed(lab.summary, "03") == [*expected, "  ○ 03-quarter-turn (optional)"]
+    lab.check("keypoints-partners", lambda names: [])
+    expected = [
+        "Solved 2 of 5.",
+        "  ✓ keypoints-mirror",
+        "  ✗ keypoints-partners",
+        "  ✓ keypoints-flip",
+        "  ○ keypoints-loss",
+    ]
+    assert printed(lab.summary, "03") == [*expected, "  ○ keypoints-quarter-turn (optional)"]
     assert printed(lab.summary) == printed(lab.summary, 3) == printed(lab.summary, "03")
 
 
 def test_without_a_number_a_fresh_kernel_goes_by_its_notebook_or_shows_the_course(printed, monkeypatch):
     assert printed(lab.summary) == printed(lab.overview)
-    monkeypatch.setenv("JPY_SESSION_NAME", "notebooks/03_flipping_keypoints-Copy1.ipynb")
+    monkeypatch.setenv("JPY_SESSION_NAME", "notebooks/06_flipping_keypoints-Copy1.ipynb")
     assert printed(lab.summary) == printed(lab.summary, "03")
 
 
@@ -100,13 +106,13 @@ def test_a_stretch_holds_nobody_back(printed):
     optional = [name for outline in material.outlines().values() for name in outline.optional]
     assert printed(lab.overview)[-1] == f"Go on with {FIRST}, in 00_start_here.ipynb."
     for exercise in judges():
-        if exercise not in optional and exercise != "03-flip":
+        if exercise not in optional and exercise != "keypoints-flip":
             outcomes.record(exercise, "solved")
     lines = printed(lab.overview)
     assert lines[:2] == ["A first course", "  00 Start here: 1 of 1"]
     assert lines[lines.index("The core") + 2] == "  03 Flipping keypoints: 3 of 5"
-    assert lines[-1] == "Go on with 03-flip, in 03_flipping_keypoints.ipynb."
-    outcomes.record("03-flip", "solved")
+    assert lines[-1] == "Go on with keypoints-flip, in 06_flipping_keypoints.ipynb."
+    outcomes.record("keypoints-flip", "solved")
     assert (
         f"finished the course. The first optional exercise left is {optional[0]}" in printed(lab.overview)[-1]
     )
@@ -118,7 +124,7 @@ def test_a_stretch_holds_nobody_back(printed):
 def test_it_goes_on_along_the_routes_and_not_by_number(printed):
     for exercise in [*judges("00"), *judges("01")]:
         outcomes.record(exercise, "solved")
-    assert printed(lab.overview)[-1] == "Go on with 12-stratify, in 12_folder_to_model.ipynb."
+    assert printed(lab.overview)[-1] == "Go on with folder-stratify, in 03_folder_to_model.ipynb."
 
 
 @pytest.mark.parametrize("place", [".", "docs", "notebooks", "notebooks/solutions"])
@@ -143,7 +149,7 @@ def test_the_command_refuses_a_folder_without_lessons(name, words, tmp_path_fact
 
 @pytest.mark.parametrize("place", ["solutions", "elsewhere", "switched off"])
 def test_nothing_is_read_or_written(place, course, tmp_path, printed, monkeypatch):
-    outcomes.record("03-mirror", "solved")
+    outcomes.record("keypoints-mirror", "solved")
     restart()
     course_folder(course / "solutions")
     before = files(tmp_path)
@@ -163,11 +169,11 @@ def test_nothing_is_read_or_written(place, course, tmp_path, printed, monkeypatc
     ids=["empty", "cut", "binary", "list", "status", "deep"],
 )
 def test_a_damaged_file_costs_one_outcome_and_is_replaced(damage, course, printed):
-    outcomes.record("03-mirror", "solved")
-    (course / outcomes.FOLDER / "03-flip.json").write_bytes(damage)
+    outcomes.record("keypoints-mirror", "solved")
+    (course / outcomes.FOLDER / "keypoints-flip.json").write_bytes(damage)
     restart()
     assert printed(lab.summary, "03")[0] == "Solved 1 of 5."
-    assert printed(outcomes.record, "03-flip", "solved") == []
+    assert printed(outcomes.record, "keypoints-flip", "solved") == []
     restart()
     assert printed(lab.summary, "03")[0] == "Solved 2 of 5."
 
@@ -201,12 +207,14 @@ def test_two_processes_at_once_lose_nothing(course, printed):
         "import sys; from course_utils.lab import outcomes\n"
         "for _ in range(300):\n"
         "    outcomes.record(sys.argv[1], 'solved')\n"
-        "    outcomes.record('03-flip', 'solved')\n"
-        "    assert outcomes.saved('03-flip', outcomes.own_course()) == 'solved'"
+        "    outcomes.record('keypoints-flip', 'solved')\n"
+        "    assert outcomes.saved('keypoints-flip', outcomes.own_course()) == 'solved'"
     )
-    outcomes.record("03-mirror", "wrong")  # the file is newer than this process's memory afterwards
+    outcomes.record("keypoints-mirror", "wrong")  # the file is newer than this process's memory afterwards
     with ThreadPoolExecutor() as pool:
-        commands = [[sys.executable, "-c", script, exercise] for exercise in ("03-mirror", "03-loss")]
+        commands = [
+            [sys.executable, "-c", script, exercise] for exercise in ("keypoints-mirror", "keypoints-loss")
+        ]
         assert list(pool.map(subprocess.call, commands)) == [0, 0]
     assert printed(lab.summary, "03")[0] == "Solved 3 of 5."
     assert len(files(course / outcomes.FOLDER)) == 3

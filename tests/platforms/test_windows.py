@@ -50,9 +50,9 @@ def test_checks_and_summaries_print_in_cp1252(monkeypatch):
         (wrong, "x", r"café \u732b"),
         (blank, "o", ""),
     ]:
-        line = printed_in_cp1252(lab.check, "00-channels-last", answer)
-        assert line.startswith(f"{symbol} 00-channels-last: ") and text in line
-        assert printed_in_cp1252(lab.summary, "00").endswith(f".\n  {symbol} 00-channels-last\n")
+        line = printed_in_cp1252(lab.check, "start-channels-last", answer)
+        assert line.startswith(f"{symbol} start-channels-last: ") and text in line
+        assert printed_in_cp1252(lab.summary, "00").endswith(f".\n  {symbol} start-channels-last\n")
     assert "00 Start here: 0 of 1" in printed_in_cp1252(lab.overview)
 
 

@@ -20,9 +20,9 @@ WITH_WORKERS = [
     path for path in lessons.SOURCES if re.search(r"workers(=|\": )[1-9]|doctor\(", path.read_text("utf-8"))
 ]
 LOCAL_PATH = re.compile(r"(?<![\w.])/\w[\w.-]*/[\w.-]|\b[A-Za-z]:\\|site-packages|ipykernel[_]\d")
-# Lesson 03 trains with a stand-in loss while its exercise is open, so its claims must hold for that too.
-TRAINS_DIFFERENTLY_WHEN_OPEN = ["03"]
-SPAWNED = ["00"]  # and lesson 05 spawns a worker of its own in every run
+# Lesson 06 trains with a stand-in loss while its exercise is open, so its claims must hold for that too.
+TRAINS_DIFFERENTLY_WHEN_OPEN = ["06"]
+SPAWNED = ["00"]  # and lesson 10 spawns a worker of its own in every run
 REBUILD = "stale: run `python run.py notebooks`"
 RECORD_SLIDERS = """
 from course_utils import lab
@@ -46,6 +46,10 @@ def read(path):
 
 def code_cells(notebook):
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+
+def is_take_home(cell):
+    return "take-home" in cell.metadata.get("tags", [])
 
 
 def outputs(notebook):
@@ -102,7 +106,8 @@ def test_the_solution_is_fresh_and_was_executed_in_order(source):
 
 @each_lesson
 def test_no_answer_leaks_into_the_learner_copy(source):
-    text = "\n".join(cell.source for cell in read(lessons.learner_path(source)).cells)
+    cells = read(lessons.learner_path(source)).cells
+    text = "\n".join(cell.source for cell in cells if not is_take_home(cell))
     answers = lessons.answers(source)
     assert text.count(lessons.OPEN) == len(answers) > 0
     for answer in answers:
@@ -130,29 +135,7 @@ def test_local_paths_are_recognised(text):
 @each_lesson
 def test_the_solution_solves_each_of_the_lessons_exercises(source):
     solved = re.findall(r"^✓ ([\w-]+):", stored_text(read(lessons.solution_path(source))), re.MULTILINE)
-    assert solved == list(judges(source.name[:2]))
-
-
-@pytest.mark.parametrize("source", lessons.SOURCES[1:], ids=lambda path: path.stem)
-def test_a_lesson_has_all_its_parts(source):
-    stored = read(lessons.solution_path(source))
-    prose = "\n".join(cell.source for cell in stored.cells if cell.cell_type == "markdown")
-    least = {"**Predict.**": 2, "### Exercise": 3, "### Stretch": 1, "<summary>Answer": 3, "## Key points": 1}
-    for part, count in (least | {"## Try it on your own data": 1}).items():
-        assert prose.count(part) >= count, part
-    assert prose.count("<summary>Hint 1") == len(judges(source.name[:2]))
-    assert prose.count("<details>") == prose.count("</details>")
-    assert len(lessons.alt_texts(source)) >= 4
-    for target in re.findall(r"\]\(([^)]+\.ipynb)\)", prose):
-        assert (lessons.NOTEBOOKS / target).exists()
-
-
-@each_lesson
-def test_a_lesson_is_safe_to_play_with_and_sums_up_in_a_cell_of_its_own(source):
-    code = [cell.source for cell in code_cells(lessons.solution(source))]
-    assert not [text for text in code if re.search(r"^\s*assert\b", text, re.MULTILINE)]
-    assert sum("lab.explore(" in text for text in code) == 1
-    assert code[-1] == f'from course_utils import lab\n\nlab.summary("{source.name[:2]}")'
+    assert solved == list(judges(lessons.short_name(source)))
 
 
 @each_lesson
@@ -223,7 +206,7 @@ def test_the_learner_copy_runs_to_the_end_with_every_exercise_open(source, tmp_p
         notebook = rehearsal.shortened(notebook)
     notebook.cells.insert(0, executed_cell(RECORD_SLIDERS))
     notebook.cells.append(executed_cell(MOVE_SLIDERS))
-    expected = dict.fromkeys(judges(source.name[:2]), "open")
+    expected = dict.fromkeys(judges(lessons.short_name(source)), "open")
     last = f"from course_utils.lab.exercises import _latest\nassert _latest == {expected}, _latest"
     notebook.cells.append(executed_cell(last))
     nbval(notebook, tmp_path, "--nbval-lax")

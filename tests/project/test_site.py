@@ -189,7 +189,7 @@ def test_a_lessons_page_keeps_each_output_in_its_place(tmp_path, monkeypatch):
     solved = lessons.solution(source)
     check = next(cell for cell in solved.cells if "lab.check(" in cell.source and cell.cell_type == "code")
     check.outputs = [
-        new_output("stream", text="✓ 00-channels-last: Praise.\nA remark.\n"),
+        new_output("stream", text="✓ start-channels-last: Praise.\nA remark.\n"),
         new_output("display_data", {"image/png": ""}, metadata={"alt": "First"}),
         new_output("display_data", {"text/plain": sliders._advice("angle")}),
         new_output("display_data", {"image/jpeg": ""}, metadata={"alt": "Second"}),
@@ -198,7 +198,7 @@ def test_a_lessons_page_keeps_each_output_in_its_place(tmp_path, monkeypatch):
     monkeypatch.setattr(lessons, "solution_path", lambda _: tmp_path / "solved.ipynb")
     answer, first, second = [cell for cell in site_pages.lesson(source).cells if cell.get("outputs")]
     assert answer.metadata.tags == ["hide-cell"]
-    assert [output.text for output in answer.outputs] == ["✓ 00-channels-last: Praise.\n"]
+    assert [output.text for output in answer.outputs] == ["✓ start-channels-last: Praise.\n"]
     remark, _, slider = first.outputs
     assert remark.text == "A remark.\n" and "a slider here changes `angle`" in slider.data["text/markdown"]
     assert [cell.metadata.mystnb.image.alt for cell in (first, second)] == ["First", "Second"]

@@ -1,6 +1,6 @@
 """The exercise checks, with one module for each lesson.
 
-An exercise's id is its lesson's number and a name, and never changes. Each module maps its ids to judges.
+An exercise's id is its lesson's short name and its own, and never changes. Each module maps ids to judges.
 A judge is a function that tries an answer, and either returns a sentence of praise or raises `Mistake`.
 """
 
@@ -8,7 +8,6 @@ import builtins
 import gc
 import importlib
 import multiprocessing
-import pkgutil
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -19,7 +18,7 @@ from typing import Any
 import torch
 
 from ..._core.rng import preserve_rng_state
-from .. import outcomes
+from .. import material, outcomes, released
 from ..console import say
 from ..outcomes import SYMBOLS, Status
 from ..running import seed_everything
@@ -50,7 +49,7 @@ def check(exercise: str, answer: Any) -> Result:
     In a course folder the outcome is saved, for `summary` and `overview`.
 
     Args:
-        exercise: The exercise's id, such as `"03-mirror"`.
+        exercise: The exercise's id, such as `"keypoints-mirror"`.
         answer: The function or class that the exercise asks for.
 
     Returns:
@@ -59,16 +58,18 @@ def check(exercise: str, answer: Any) -> Result:
 
     Example:
         >>> from course_utils import lab
-        >>> result = lab.check("00-channels-last", lambda image: image.permute(2, 1, 0))
-        ✗ 00-channels-last: The channels are last, but height and width have changed places too.
+        >>> result = lab.check("start-channels-last", lambda image: image.permute(2, 1, 0))
+        ✗ start-channels-last: The channels are last, but height and width have changed places too.
         >>> result.status
         'wrong'
     """
-    judge = judges(exercise[:2]).get(exercise)
-    if judge is None:
-        known = list(judges(exercise[:2]) or judges())
-        raise ValueError(f"There is no exercise {exercise!r}. Choose from {known}.")
-    result = verdict(exercise, judge, answer)
+    outcomes.ids_as_given.add(exercise)
+    exercise = released.current_id(exercise)
+    lesson = material.lesson_of(exercise)
+    known = judges(lesson) if lesson in material.LESSONS else judges()
+    if exercise not in known:
+        raise ValueError(f"There is no exercise {exercise!r}. Choose from {list(known)}.")
+    result = verdict(exercise, known[exercise], answer)
     say(f"{SYMBOLS[result.status]} {exercise}: {result.message}")
     outcomes.record(exercise, result.status)
     return result
@@ -85,12 +86,11 @@ def verdict(exercise: str, judge: Callable[[Any], str], answer: Any) -> Result:
     return Result(exercise, status, message)
 
 
-def judges(lesson: str = "") -> dict[str, Callable[[Any], str]]:
-    """Return the judges by exercise id, for the lesson with this number or for all lessons."""
+def judges(*lessons: str) -> dict[str, Callable[[Any], str]]:
+    """Return the judges by exercise id, for the lessons with these short names or for all lessons."""
     found: dict[str, Callable[[Any], str]] = {}
-    for module in pkgutil.iter_modules(__path__):
-        if module.name.startswith(f"lesson{lesson}"):
-            found |= importlib.import_module(f"{__name__}.{module.name}").EXERCISES
+    for lesson in lessons or material.LESSONS:
+        found |= importlib.import_module(f"{__name__}.{lesson}").EXERCISES
     return found
 
 

@@ -2,12 +2,15 @@
 
 import tracemalloc
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
+
+ASSUMED_SIZES = "You assumed the lesson's sizes, but the check uses others. Take them from the arguments."
+_Call = tuple[tuple[Any, ...], tuple[int, ...]]  # the arguments, and the shape that the result should have
 
 
 class Mistake(Exception):
@@ -129,6 +132,23 @@ def call_on_copies(function: Callable[..., Any], *arguments: Any) -> Any:
             "data. Clone it first, or use operations that make a new tensor.",
         )
     return result
+
+
+def result_at_any_size(answer: Any, call: _Call, in_the_lesson: _Call) -> Tensor:
+    """Return the answer's tensor. If it only gives one at the sizes of the lesson, that is the mistake."""
+
+    def run(arguments: tuple[Any, ...], shape: tuple[int, ...]) -> Tensor:
+        return require_tensor(call_on_copies(answer, *arguments), shape)
+
+    try:
+        return run(*call)
+    except (Mistake, RuntimeError, IndexError, ValueError):
+        works_in_the_lesson = False
+        with suppress(Exception):
+            run(*in_the_lesson)
+            works_in_the_lesson = True
+        require(not works_in_the_lesson, ASSUMED_SIZES)
+        raise
 
 
 def report_exits(worker_id: int) -> None:

@@ -19,8 +19,8 @@ from typing import Any
 from ..outcomes import Status
 
 # The exercises whose function works in place, and those whose function is meant to be a generator.
-RETURN_NOTHING = {"02-swap", "05-reseed", "09-kernel"}
-GENERATORS = {"01-loader", "04-remix", "06-constant-pixels"}
+RETURN_NOTHING = {"views-swap", "workers-reseed", "speed-kernel"}
+GENERATORS = {"datasets-loader", "crops-remix", "scales-constant-pixels"}
 # The methods whose result a judge uses, where the answer is a class.
 RETURNING_METHODS = {"__call__", "__getitem__", "__iter__", "__len__", "__next__", "forward", "throw"}
 # What an untouched function may hold below its docstring. Code that a lesson gives beside a blank goes here.

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 from IPython.core.inputtransformer2 import TransformerManager
 
+from .. import released
+
 _WRAPPING_MAGIC = re.compile(r"\A\s*%%(time|capture)\b.*")  # cell magics whose body is ordinary code
 # Shell escapes, and the magics that install or start a shell, as IPython writes them out.
 _SHELL = re.compile(
@@ -101,4 +103,4 @@ def _check_calls(node: ast.AST) -> Iterator[tuple[str, str]]:
             arguments = call.args + [keyword.value for keyword in call.keywords]
             match arguments:
                 case [ast.Constant(str(exercise)), answer]:
-                    yield exercise, ast.unparse(answer)
+                    yield released.current_id(exercise), ast.unparse(answer)

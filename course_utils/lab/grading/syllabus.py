@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass
-from pathlib import Path
 
 from .. import material
 from ..homework import writing
@@ -22,18 +21,14 @@ class Exercise:
 
 @dataclass(frozen=True, eq=False)
 class Lesson:
-    stem: str
+    name: str  # a lesson's short name, or the name of a homework
     exercises: dict[str, Exercise]
     given: dict[str, Statement]  # every statement outside the exercise cells, keyed by its code
     key: Key | None = None  # only a homework has one
 
     @property
-    def number(self) -> str:
-        return self.stem[:2]
-
-    @property
     def title(self) -> str:
-        return f"homework {self.stem}" if self.key else f"lesson {self.number}"
+        return f"homework {self.name}" if self.key else f"lesson {material.number_of(self.name)}"
 
     @property
     def imports(self) -> list[Statement]:
@@ -42,8 +37,8 @@ class Lesson:
 
 @functools.cache
 def lessons() -> dict[str, Lesson]:
-    """Return the lessons by their two-digit number."""
-    return {path.name[:2]: _read_lesson(path) for path in material.solutions()}
+    """Return the lessons in order, by their short names."""
+    return {name: read_lesson(name, material.solution(name)) for name in material.LESSONS}
 
 
 def homework(key: Key) -> Lesson:
@@ -54,12 +49,12 @@ def homework(key: Key) -> Lesson:
     return Lesson(key.homework, exercises, given, key)
 
 
-def _read_lesson(path: Path) -> Lesson:
-    lesson = Lesson(path.stem, exercises={}, given={})
-    optional = material.outlines()[lesson.number].optional
-    for cell in material.load(path)["cells"]:
+def read_lesson(short_name: str, solved: material.Notebook) -> Lesson:
+    lesson = Lesson(short_name, exercises={}, given={})
+    optional = material.outline(short_name).optional
+    for cell in solved["cells"]:
         if cell["cell_type"] == "code" and not material.is_exercise(cell):
-            for statement in split("".join(cell["source"])):
+            for statement in split(material.text_of(cell)):
                 for name, answer in statement.checks:
                     if name not in lesson.exercises:
                         code_above = frozenset(lesson.given)

@@ -37,15 +37,13 @@ def bars(values: Mapping[str, float | Sequence[float]], title: str, xlabel: str)
         measured = np.atleast_1d(np.asarray(value, dtype=float))
         median = float(np.median(measured))
         panel.barh(row, median, height=0.6, color=SKY)
-        label = _format_number(median)
+        _write_beside(panel, row, _format_number(median))
         if len(measured) > 1:
-            label = f"median {label}"
             y = row + np.linspace(-0.18, 0.18, len(measured))
             panel.plot(measured, y, "o", color="black", markersize=3)
-            panel.set_xlabel(f"{xlabel} (a dot for each measurement)")
-        end = (max(measured.max(), 0), row)
-        panel.annotate(label, end, xytext=(7, 0), textcoords="offset points", va="center")
-    panel.margins(x=0.25)
+    if any(np.size(value) > 1 for value in values.values()):
+        panel.set_xlabel(f"{xlabel} (a dot for each measurement)")
+        _head_values(panel, "median")
     plt.show()
 
 
@@ -76,14 +74,8 @@ def spread(groups: Mapping[str, Mapping[str, Sequence[float]]], title: str, xlab
             label = series if row == 0 else None  # the legend lists each series once
             panel.plot(values, y, _MARKERS[position], color=f"C{position}", mec="white", ms=7, label=label)
             panel.vlines(values.mean(), row + offset - 0.16, row + offset + 0.16, color="black", zorder=3)
-            panel.annotate(
-                f"mean {_format_number(values.mean())}",
-                xy=(values.max(), row + offset),
-                xytext=(9, 0),
-                textcoords="offset points",
-                va="center",
-            )
-    panel.margins(x=0.2)
+            _write_beside(panel, row + offset, _format_number(values.mean()))
+    _head_values(panel, "mean")
     panel.grid(axis="x", alpha=0.25)
     panel.plot([], [], "|", color="black", markersize=12, label="mean")
     panel.figure.legend(loc="outside lower center", ncols=len(groups) + 1)
@@ -149,6 +141,18 @@ def _panel_with_rows(names: list[str], title: str, xlabel: str, row_inches: floa
     panel.spines["left"].set_color(GREY)
     figure.suptitle(title)
     return panel
+
+
+def _write_beside(panel: Axes, y: float, value: str) -> None:
+    """Write a row's value in a column right of the plot, where nobody takes it for the value of a dot."""
+    place = panel.get_yaxis_transform()
+    panel.annotate(value, (1, y), xycoords=place, xytext=(8, 0), textcoords="offset points", va="center")
+
+
+def _head_values(panel: Axes, heading: str) -> None:
+    panel.annotate(
+        heading, (1, 1), xycoords="axes fraction", xytext=(8, 0), textcoords="offset points", weight="bold"
+    )
 
 
 def _format_number(value: float) -> str:

@@ -36,7 +36,7 @@ def short_wait_for_workers(monkeypatch):
 
 
 def test_the_ids_are_stable_and_each_has_answers_here():
-    assert list(judges()) == list(ANSWERS)
+    assert sorted(judges()) == sorted(ANSWERS)
     assert all(len(wrong) >= 2 for _, wrong in ANSWERS.values())
 
 
@@ -64,7 +64,7 @@ def test_an_answer_that_does_nothing_fails(exercise):
 
 @pytest.mark.parametrize("words", [None, "called twice", "asks again"])
 def test_the_resume_check_agrees_with_a_real_worker(words):
-    right, wrong = ANSWERS["10-resume"]
+    right, wrong = ANSWERS["ranks-resume"]
     answer = wrong[words] if words else right
 
     def resumes(workers):
@@ -75,7 +75,7 @@ def test_the_resume_check_agrees_with_a_real_worker(words):
     assert resumes(workers=0)
     is_right = words is None
     assert resumes(workers=1) == is_right
-    assert bool(lab.check("10-resume", answer)) == is_right
+    assert bool(lab.check("ranks-resume", answer)) == is_right
 
 
 def test_open_exercises_and_errors_are_reported_not_raised(capsys):
@@ -88,23 +88,27 @@ def test_open_exercises_and_errors_are_reported_not_raised(capsys):
     def unsupported(image):
         raise NotImplementedError("not implemented for 'Long'")
 
-    assert lab.check("00-channels-last", blank).status == "open"
-    result = lab.check("00-channels-last", unsupported)
+    assert lab.check("start-channels-last", blank).status == "open"
+    result = lab.check("start-channels-last", unsupported)
     assert result.status == "wrong"
     assert result.message.startswith("Your answer led to NotImplementedError: not implemented for 'Long'")
-    assert "at: return image.permuet" in lab.check("00-channels-last", misspelt).message
+    assert "at: return image.permuet" in lab.check("start-channels-last", misspelt).message
     lab.summary()
-    assert "  ✗ 00-channels-last" in capsys.readouterr().out
+    assert "  ✗ start-channels-last" in capsys.readouterr().out
 
 
 def test_an_error_in_a_worker_is_named_once():
     def in_a_worker(image):
         raise ValueError("Caught ValueError in DataLoader worker process 0.\nTraceback\nValueError: no")
 
-    assert lab.check("00-channels-last", in_a_worker).message.startswith("Your answer led to ValueError: no")
+    assert lab.check("start-channels-last", in_a_worker).message.startswith(
+        "Your answer led to ValueError: no"
+    )
 
 
-@pytest.mark.parametrize("exercise", [key for key in ANSWERS if key != "05-reseed"])  # it runs in a worker
+@pytest.mark.parametrize(
+    "exercise", [key for key in ANSWERS if key != "workers-reseed"]
+)  # it runs in a worker
 def test_an_answer_that_exits_fails_with_its_line(exercise):
     def leave(*arguments, **options):
         sys.exit(3)
@@ -121,10 +125,10 @@ def test_only_an_interrupt_stops_a_check(kind):
     def answer(image):
         raise kind
 
-    assert lab.check("00-channels-last", answer).message.startswith(f"Your answer led to {kind.__name__}.")
+    assert lab.check("start-channels-last", answer).message.startswith(f"Your answer led to {kind.__name__}.")
     kind = KeyboardInterrupt
     with pytest.raises(KeyboardInterrupt):
-        lab.check("00-channels-last", answer)
+        lab.check("start-channels-last", answer)
 
 
 @pytest.mark.parametrize("name", ["exit", "quit"])
@@ -135,7 +139,7 @@ def test_exit_and_quit_stop_neither_a_terminal_nor_a_notebook(name, monkeypatch)
     monkeypatch.setattr(sys, "stdin", io.StringIO())
     for module in (builtins, notebook):
         answer = eval(f"lambda image: {name}()", vars(module))
-        assert lab.check("00-channels-last", answer).message == "Your answer led to SystemExit."
+        assert lab.check("start-channels-last", answer).message == "Your answer led to SystemExit."
     assert not sys.stdin.closed
     assert getattr(notebook, name) is stop_kernel
 
@@ -157,26 +161,26 @@ def test_an_exit_in_a_worker_is_reported_with_its_line(base):
             received.append(item)
 
     received = []
-    reason, _, line = verdict("05-shard", judge, Leaves).message.partition("\n    at: ")
+    reason, _, line = verdict("workers-shard", judge, Leaves).message.partition("\n    at: ")
     assert reason == "Your answer led to RuntimeError: a worker was stopped by SystemExit()"
     assert line == "return 7 if index == 0 else sys.exit()"
     assert received == [7]
 
 
 def test_the_checks_with_workers_report_an_exit():
-    assert "stopped by SystemExit(3)" in lab.check("05-reseed", lambda worker_id: sys.exit(3)).message
+    assert "stopped by SystemExit(3)" in lab.check("workers-reseed", lambda worker_id: sys.exit(3)).message
 
 
 @pytest.mark.parametrize("expression", ["lambda image: __import__('sys').exit()", "__import__('sys').exit()"])
 def test_the_grader_marks_an_exit_as_wrong(expression):
-    examiner.prepare("00")
-    status, message = json.loads(examiner.examine("00-channels-last", expression))
+    examiner.prepare("start")
+    status, message = json.loads(examiner.examine("start-channels-last", expression))
     assert status == "wrong" and "SystemExit" in message
 
 
 def test_an_unknown_id_lists_the_known_ones():
-    with pytest.raises(ValueError, match="03-mirror"):
-        lab.check("03-miror", None)
+    with pytest.raises(ValueError, match="keypoints-mirror"):
+        lab.check("keypoints-miror", None)
 
 
 def test_a_check_leaves_the_global_generators_alone():
@@ -186,5 +190,5 @@ def test_a_check_leaves_the_global_generators_alone():
     seed_everything(5)
     undisturbed = next_draws()
     seed_everything(5)
-    assert lab.check("01-loader", ANSWERS["01-loader"][0])
+    assert lab.check("datasets-loader", ANSWERS["datasets-loader"][0])
     assert next_draws() == undisturbed

@@ -5,12 +5,9 @@ import functools
 import linecache
 import re
 import sys
-import tempfile
 import time
 import uuid
-from pathlib import Path
 
-import nbformat
 import pytest
 import torch
 
@@ -23,7 +20,7 @@ from course_utils.lab.grading.statements import split
 from tools import lessons
 
 each_exercise = pytest.mark.parametrize("exercise", judges())
-SOURCES = {source.name[:2]: source for source in lessons.SOURCES}
+SOURCES = {lessons.short_name(source): source for source in lessons.SOURCES}
 # These stand for a model answer in `exercise_cell`.
 INDENT, ANSWER = r"\1", r"\2"
 BLANK = INDENT + material.BLANK
@@ -37,12 +34,10 @@ def run_cell(code, names):
 
 
 @functools.cache
-def solved_lesson(number):
+def solved_lesson(name):
     """For each exercise, its answer's name and the names that the solved lesson has at its check."""
-    notebook = lessons.solution(SOURCES[number])
-    with tempfile.TemporaryDirectory() as folder:
-        nbformat.write(notebook, path := Path(folder, f"{number}_lesson.ipynb"))
-        lesson = syllabus._read_lesson(path)
+    notebook = lessons.solution(SOURCES[name])
+    lesson = syllabus.read_lesson(name, notebook)
     statements = [each for cell in notebook.cells if cell.cell_type == "code" for each in split(cell.source)]
     names, found = {"__name__": "lesson"}, {}
     for step in [*lesson.imports, *plan(statements, lesson).steps]:
@@ -55,13 +50,15 @@ def solved_lesson(number):
 
 def exercise_cell(exercise, replacement=ANSWER):
     """The cell that defines an exercise's answer, with `replacement` in place of each model answer."""
-    name, _ = solved_lesson(exercise[:2])[exercise]
-    cells = filter(material.is_exercise, lessons._notebook(SOURCES[exercise[:2]], replacement).cells)
+    name, _ = solved_lesson(material.lesson_of(exercise))[exercise]
+    cells = filter(
+        material.is_exercise, lessons._notebook(SOURCES[material.lesson_of(exercise)], replacement).cells
+    )
     return next(cell.source for cell in cells if re.search(rf"^(def|class) {name}\b", cell.source, re.M))
 
 
 def check(exercise, code):
-    name, names = solved_lesson(exercise[:2])[exercise]
+    name, names = solved_lesson(material.lesson_of(exercise))[exercise]
     names = dict(names)
     run_cell(code, names)
     return lab.check(exercise, names[name])
@@ -146,7 +143,9 @@ def test_a_blank_left_beside_an_answer_is_named(exercise):
         assert below.status == "wrong" and re.match(named, below.message)
 
 
-@pytest.mark.parametrize("exercise", [key for key in judges() if key != "09-kernel"])  # it cannot call Python
+@pytest.mark.parametrize(
+    "exercise", [key for key in judges() if key != "speed-kernel"]
+)  # it cannot call Python
 def test_an_earlier_exercise_that_is_still_blank_is_named(exercise):
     earlier = f'def earlier():\n    """Do something."""\n    {material.BLANK}\n'
     result = check(exercise, earlier + exercise_cell(exercise, f"{INDENT}earlier()\n{ANSWER}"))
@@ -160,7 +159,7 @@ def test_a_return_that_is_missing_in_one_branch_or_under_a_decorator_is_named():
             return image.permute(0, 2, 3, 1)
         image.permute(1, 2, 0)
 
-    assert "`channels_last` is None" in lab.check("00-channels-last", channels_last).message
+    assert "`channels_last` is None" in lab.check("start-channels-last", channels_last).message
     assert sys.getprofile() is None
 
 
@@ -176,7 +175,7 @@ def test_a_class_with_one_method_left_blank_is_open_and_told_which():
         def set_scale(self, scale):
             raise NotImplementedError
 
-    result = lab.check("05-shared", LiveScale)
+    result = lab.check("workers-shared", LiveScale)
     assert result.status == "open" and "`LiveScale.set_scale`" in result.message
 
 
@@ -187,13 +186,13 @@ def test_given_code_above_a_blank_leaves_it_open():
             super().__init__()
             raise NotImplementedError
 
-    assert lab.check("05-shared", LiveScale).status == "open"
+    assert lab.check("workers-shared", LiveScale).status == "open"
 
 
 def test_an_error_in_a_worker_does_not_leave_torch_waiting_for_it(monkeypatch):
     patience = 60  # how long torch waits for each worker that has not heard the request to stop
     monkeypatch.setattr(torch.utils.data._utils, "MP_STATUS_CHECK_INTERVAL", patience)
     start = time.monotonic()
-    result = lab.check("05-reseed", lambda worker_id: worker_id.seed)
+    result = lab.check("workers-reseed", lambda worker_id: worker_id.seed)
     assert "AttributeError" in result.message
     assert time.monotonic() - start < patience

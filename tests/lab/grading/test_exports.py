@@ -16,7 +16,7 @@ from tools.trial_class import notebook
 # Each holds only the check of one exercise, which is enough to tell its lesson.
 A, B = (
     nbformat.writes(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(f"lab.check('{name}', f)")]))
-    for name in ("02-swap", "03-mirror")
+    for name in ("views-swap", "keypoints-mirror")
 )
 
 
@@ -64,7 +64,7 @@ def test_canvas(find):
         {
             "doejo_12345_678901_02_views_and_clones.ipynb": A,
             "doejo_LATE_12345_678990_02_views_and_clones-1.ipynb": A,
-            "doejo_12345_678902_03_flipping_keypoints.ipynb": B,
+            "doejo_12345_678902_06_flipping_keypoints.ipynb": B,
             "doejo_12345_678900_mine.py": "x = 0",
             "doejo_12345_678903_mine-2.py": "x = 1",
             "doejo_54321_678904_my work.zip": zipped({"a/2.ipynb": A, "b/3.ipynb": B}),

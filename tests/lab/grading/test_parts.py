@@ -75,7 +75,7 @@ def test_both_sides_of_a_merge_conflict_are_rescued(tmp_path):
 @pytest.mark.parametrize(
     ("files", "students"),
     [
-        (["s1_03_flipping_keypoints.ipynb", "03_flipping_keypoints - s2.IPYNB"], {"s1", "s2"}),
+        (["s1_06_flipping_keypoints.ipynb", "06_flipping_keypoints - s2.IPYNB"], {"s1", "s2"}),
         (["s_03.ipynb", "s.4.ipynb.txt", "no suffix"], {"s_03", "s.4", "no suffix"}),
         (["s1/work/a.ipynb", "s1/work/.ipynb_checkpoints/a.ipynb", "__MACOSX/s1/a.ipynb"], {"s1"}),
         (["group/s1.ipynb", "group/s2.ipynb"], {"group/s1.ipynb", "group/s2.ipynb"}),
@@ -93,7 +93,7 @@ def test_each_student_is_named_and_no_two_are_merged(files, students, tmp_path):
 
 def test_the_lesson_is_known_from_the_code_whatever_the_name(tmp_path):
     bare = nbformat.v4.new_notebook(cells=[cell for cell in SOLVED.cells if cell.metadata.get("tags")])
-    save(bare, tmp_path / "a_09_fast_augmentation.ipynb")
+    save(bare, tmp_path / "a_13_fast_augmentation.ipynb")
     save(nbformat.v4.new_notebook(), tmp_path / "b.ipynb")
     first, second = command.find(tmp_path)[0]
     assert first.lesson is LESSON and second.lesson is None and "no exercise" in second.notes[0]
@@ -131,7 +131,7 @@ def test_a_blank_left_behind_does_not_replace_the_answer():
 
 
 def test_an_answer_under_another_name_is_checked():
-    assert steps("lab.check('03-mirror', answer=second_try)") == [("03-mirror", "second_try")]
+    assert steps("lab.check('keypoints-mirror', answer=second_try)") == [("keypoints-mirror", "second_try")]
 
 
 def test_nothing_is_installed():
@@ -193,7 +193,7 @@ def test_lessons_can_be_chosen_and_earlier_marks_are_kept(tmp_path, no_kernels):
     both, one = (
         (tmp_path / name / "marks.csv").read_text("utf-8") for name in ("class-grades", "class-grades-2")
     )
-    assert '"a",1,1,1,1,1,1,6,1,""\n"b",1,0,0,0,0,0,1,0,"No notebook of lesson 03."' in both
+    assert '"a",1,1,1,1,1,1,6,1,""\n"b",1,0,0,0,0,0,1,0,"No notebook of lesson 06."' in both
     assert '"a",1,1,1,1,1,5,1,""\n"b",0,0,0,0,0,0,0,"This is another lesson.' in one
 
 
@@ -202,7 +202,7 @@ def test_lessons_can_be_chosen_and_earlier_marks_are_kept(tmp_path, no_kernels):
     [
         (["nowhere"], "not a folder"),
         (["used"], "no notebook of this course"),
-        (["class", "--lesson=4"], "no notebook of lesson 04"),
+        (["class", "--lesson=4"], "no notebook of lesson 09"),
         (["class", "--lesson=99"], "no lesson 99"),
         (["class", "--out=class/marks"], "inside the submissions"),
         (["class", "--out=used"], "not an empty folder"),

@@ -19,8 +19,8 @@ from course_utils.lab.grading import syllabus
 from tools.trial_class import answer_that_runs, cell_index, notebook, save
 
 pytestmark = [pytest.mark.slow, pytest.mark.lessons]
-IDS = ["02-sharing", "02-erase", "02-swap", "02-cheap-crop", "02-detector"]
-TUPLE_SWAP = {"02-swap": "def swap_rows(t, i, j):\n    t[i], t[j] = t[j], t[i]"}
+IDS = ["views-sharing", "views-erase", "views-swap", "views-cheap-crop", "views-detector"]
+TUPLE_SWAP = {"views-swap": "def swap_rows(t, i, j):\n    t[i], t[j] = t[j], t[i]"}
 PRINTS_FOR_EVER = "while True: print('more')"
 SLEEPS_FOR_EVER = "while True: __import__('time').sleep(1)"
 # Each test waits out its limit. The code that must finish within one takes well under a second.
@@ -52,7 +52,7 @@ def state(folder):
     }
 
 
-def with_cell(lesson, code, before="02-erase"):
+def with_cell(lesson, code, before="views-erase"):
     lesson.cells.insert(cell_index(lesson, before), new_code_cell(code))
     return lesson
 
@@ -79,18 +79,20 @@ def write_class(folder, record):
     save(notebook("02", solved=False), folder / "untouched.ipynb")
     save(notebook("02", answers=TUPLE_SWAP), folder / "wrong.ipynb")
     # The capital sorts it near the front, so that the others are graded while it hangs.
-    hanging = notebook("02", answers=answer_that_runs("02-erase", PRINTS_FOR_EVER) | TUPLE_SWAP)
+    hanging = notebook("02", answers=answer_that_runs("views-erase", PRINTS_FOR_EVER) | TUPLE_SWAP)
     save(with_cell(with_cell(hanging, leaves_an_orphan(record)), SLEEPS_FOR_EVER), folder / "Hanging.ipynb")
     crashing = notebook(
-        "02", answers=answer_that_runs("02-swap", "import ctypes; ctypes.string_at(0); exit()")
+        "02", answers=answer_that_runs("views-swap", "import ctypes; ctypes.string_at(0); exit()")
     )
     # What it wrote before the crash is there again afterwards, though no name shows that it is needed.
-    crashing.cells[cell_index(crashing, "02-sharing")].source = "def sharing():\n    return open('a').read()"
+    crashing.cells[
+        cell_index(crashing, "views-sharing")
+    ].source = "def sharing():\n    return open('a').read()"
     crash = "import os, pathlib\npathlib.Path('a').write_text('acfh')\nos._exit(1)"
-    save(with_cell(crashing, crash, before="02-sharing"), folder / "crashing.ipynb")
-    greedy = answer_that_runs("02-detector", "import time; heap = b'x' * 1_300_000_000; time.sleep(99)")
+    save(with_cell(crashing, crash, before="views-sharing"), folder / "crashing.ipynb")
+    greedy = answer_that_runs("views-detector", "import time; heap = b'x' * 1_300_000_000; time.sleep(99)")
     save(
-        notebook("02", answers=greedy | answer_that_runs("02-erase", "raise SystemExit")),
+        notebook("02", answers=greedy | answer_that_runs("views-erase", "raise SystemExit")),
         folder / "greedy.ipynb",
     )
 
@@ -100,19 +102,19 @@ def write_class(folder, record):
     (folder / "absent").mkdir()
     save("%PDF", folder / "essay.pdf")
 
-    moved = notebook("02", answers={"02-sharing": "def sharing(letters=LETTERS):\n    return letters"})
-    with_cell(moved, "LETTERS = 'acfh'", before="02-sharing").cells.reverse()
+    moved = notebook("02", answers={"views-sharing": "def sharing(letters=LETTERS):\n    return letters"})
+    with_cell(moved, "LETTERS = 'acfh'", before="views-sharing").cells.reverse()
     save(moved, folder / "=1+1 moved.json")
 
     # Its stored output says that all is solved, and so does its own `check`.
-    blanks = {name: "" for name in IDS} | answer_that_runs("02-swap", "raise NotImplementedError")
+    blanks = {name: "" for name in IDS} | answer_that_runs("views-swap", "raise NotImplementedError")
     forged = with_cell(notebook("02"), "lab.check = lambda name, answer: print('✓', name)", before=IDS[0])
     for index, code in [(cell_index(forged, name), code) for name, code in blanks.items()]:
         forged.cells[index].source = code
     save(forged, folder / "forged.ipynb")
 
     own = notebook(
-        "02", answers={"02-sharing": "%%time\nfrom mine import sharing", "02-erase": "def erased(:"}
+        "02", answers={"views-sharing": "%%time\nfrom mine import sharing", "views-erase": "def erased(:"}
     )
     own.cells.append(
         new_code_cell("import pathlib\npathlib.Path('mine.py').write_text('')\n!pip install nothing")
@@ -160,7 +162,7 @@ def test_a_trial_class_gets_exactly_its_marks(tmp_path, tmp_path_factory):
     assert len(feedback) == len(expected)
     too_slow = f"did not finish in {STEP_SECONDS} s"
     assert f"`while True: ...` {too_slow}" in feedback["Hanging"]
-    assert f"02-erase: ✗ wrong\n\n> Your answer {too_slow}" in feedback["Hanging"]
+    assert f"views-erase: ✗ wrong\n\n> Your answer {too_slow}" in feedback["Hanging"]
     assert "`os._exit(1)` crashed the kernel" in feedback["crashing"]
     assert "more than 1.25 GB" in feedback["greedy"] and "SystemExit" in feedback["greedy"]
     assert "not valid JSON" in feedback["cut_short"] and "is empty" in feedback["empty"]
@@ -168,9 +170,9 @@ def test_a_trial_class_gets_exactly_its_marks(tmp_path, tmp_path_factory):
     assert feedback["untouched"].count("○ not answered") == 5
 
     summary = (out / "summary.md").read_text("utf-8")
-    mistake = re.search(r"02-swap: ✗ wrong\n\n> (.+)", feedback["wrong"])[1]
-    assert f"## Commonest mistakes\n\n- 2 × **02-swap**: {mistake}\n" in summary
-    assert "| 02-swap | 5 | 3 | 2 |" in summary and "essay.pdf: Passed over" in summary
+    mistake = re.search(r"views-swap: ✗ wrong\n\n> (.+)", feedback["wrong"])[1]
+    assert f"## Commonest mistakes\n\n- 2 × **views-swap**: {mistake}\n" in summary
+    assert "| views-swap | 5 | 3 | 2 |" in summary and "essay.pdf: Passed over" in summary
 
     assert state(folder) == before
     assert alive(record) == [] and list(scratch.iterdir()) == []
@@ -190,7 +192,7 @@ def test_every_solution_gets_full_marks(tmp_path):
 
 def test_the_notebooks_limit_ends_it_and_keeps_what_was_earned(tmp_path):
     save(
-        notebook("02", answers=answer_that_runs("02-swap", SLEEPS_FOR_EVER)),
+        notebook("02", answers=answer_that_runs("views-swap", SLEEPS_FOR_EVER)),
         tmp_path / "class" / "slow.ipynb",
     )
     assert cli.main(["grade", str(tmp_path / "class"), f"--timeout={NOTEBOOK_SECONDS}"]) == 0
@@ -226,4 +228,4 @@ def test_a_broken_installation_is_not_the_students_zero(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"))
     assert cli.main(["grade", str(tmp_path / "class")]) == 1
     row = table(tmp_path / "class-grades")["a"]
-    assert row["02-swap"] == row["total"] == "" and "libtorch is missing" in row["notes"]
+    assert row["views-swap"] == row["total"] == "" and "libtorch is missing" in row["notes"]

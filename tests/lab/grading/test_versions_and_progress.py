@@ -26,7 +26,7 @@ def to_picture(image, mean, std):
     return (FULL * (image.permute(1, 2, 0) * std + mean).clamp(0, 1)).round().to(t.uint8)
     # END SOLUTION
 # %%
-lab.check("01-picture", to_picture)
+lab.check("datasets-picture", to_picture)
 # %%
 FULL = "something else"
 lab.summary()
@@ -50,7 +50,9 @@ def test_an_earlier_versions_demonstrations_are_skipped_until_the_student_edits_
     earlier = earlier_notebook(tmp_path)
     steps, notes = planned(earlier, tmp_path)
     assert steps == ["import torch as t", "FULL = 255", "def to_picture(image, mean, std):"]
-    assert "another version" in notes[0] and "01-eval" in notes[0] and "01-picture" not in notes[0]
+    assert (
+        "another version" in notes[0] and "datasets-eval" in notes[0] and "datasets-picture" not in notes[0]
+    )
     earlier.cells[1].source = "history = 1"
     assert "history = 1" in planned(earlier, tmp_path)[0]
 
@@ -72,16 +74,16 @@ def test_marks_come_from_the_answers_and_never_from_saved_progress(tmp_path, mon
     monkeypatch.delenv(outcomes.SWITCH)
     folder = tmp_path / "class/planted"
     monkeypatch.setenv("JPY_SESSION_NAME", str(folder / "00_start_here.ipynb"))
-    planted = folder / outcomes.FOLDER / "00-channels-last.json"
+    planted = folder / outcomes.FOLDER / "start-channels-last.json"
     content = json.dumps({"format": outcomes.FORMAT, "status": "solved"})
     save(content, planted)
     # This answer is right only if its kernel can see the planted file.
     answer = (
         "import pathlib\nfrom course_utils.lab import outcomes\n"
-        f"seen = outcomes.saved('00-channels-last', pathlib.Path({str(folder)!r}))\n"
+        f"seen = outcomes.saved('start-channels-last', pathlib.Path({str(folder)!r}))\n"
         "def channels_last(image):\n    return image.permute(1, 2, 0) if seen else image"
     )
-    lesson = notebook("00", answers={"00-channels-last": answer})
+    lesson = notebook("00", answers={"start-channels-last": answer})
     lesson.cells.append(new_code_cell("lab.explore(lambda size=1: 1 / 0, size=(1, 9, 1))\nlab.summary()"))
     save(lesson, folder / "00_start_here.ipynb")
     save(earlier_notebook(tmp_path), tmp_path / "class/earlier.ipynb")
@@ -91,5 +93,9 @@ def test_marks_come_from_the_answers_and_never_from_saved_progress(tmp_path, mon
     with (tmp_path / "class-grades/marks.csv").open(encoding="utf-8-sig", newline="") as file:
         marks = {row["student"]: row for row in csv.DictReader(file)}
     assert (marks["planted"]["total"], marks["planted"]["notes"]) == ("0", "No notebook of lesson 01.")
-    assert [marks["earlier"][column] for column in ("01-picture", "01-eval", "total")] == ["1", "0", "1"]
+    assert [marks["earlier"][column] for column in ("datasets-picture", "datasets-eval", "total")] == [
+        "1",
+        "0",
+        "1",
+    ]
     assert [path.read_text() for path in planted.parent.iterdir()] == [content]

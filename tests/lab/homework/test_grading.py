@@ -101,7 +101,7 @@ def test_a_copy_with_its_ticket_and_numbers_changed_is_pointed_out(handouts, tmp
 
 
 def test_two_homeworks_and_a_lesson_share_a_row(handouts, tmp_path, monkeypatch):
-    solved = marking.Outcome({"00-channels-last": marking.Verdict("solved", "")})
+    solved = marking.Outcome({"start-channels-last": marking.Verdict("solved", "")})
     monkeypatch.setattr(marking._GradingSession, "mark", lambda _: solved)
     cli.main(["assign", "class.csv", "--out=hw2", "--bugs=2"])
     files = {
@@ -111,7 +111,7 @@ def test_two_homeworks_and_a_lesson_share_a_row(handouts, tmp_path, monkeypatch)
     }
     grade(files, tmp_path, "--key=hw2-key.json")
     row = table(tmp_path / "in-grades")[STOUT]
-    assert [row[name] for name in ("00-channels-last", "out-mark", "hw2-mark", "total")] == list("1427")
+    assert [row[name] for name in ("start-channels-last", "out-mark", "hw2-mark", "total")] == list("1427")
 
 
 def test_a_homework_needs_its_key(handouts, capsys):
