@@ -21,7 +21,7 @@ dependencies:
   - matplotlib-base>=3.8
   - jupyterlab>=4.2
   - scikit-image>=0.22
-  - ipywidgets>=8.1
+  - ipywidgets>=7.7
   - psutil>=5.9
   - mlxtend>=0.23.1
   - nbclient>=0.10

@@ -4,6 +4,7 @@ import argparse
 import base64
 import io
 import os
+import re
 import time
 from pathlib import Path
 
@@ -13,11 +14,11 @@ from nbclient import NotebookClient
 from nbformat import NotebookNode
 
 from course_utils.lab import outcomes
+from course_utils.lab.plots.sliders import WIDGET
 
 from . import lessons
 
 _LARGE_FIGURE = 100_000  # characters of base64; only figures with photographs reach it
-_WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def build(source: Path) -> None:
@@ -56,7 +57,7 @@ def _store(solved: NotebookNode, source: Path) -> None:
         for output in cell.outputs:
             if "execution_count" in output:
                 output.execution_count = count
-            output.get("data", {}).pop(_WIDGET, None)  # a stored slider cannot move, so its text stands in
+            _remove_slider(output.get("data", {}))
     outputs = [output for cell in code_cells for output in cell.outputs]
     figures = [output for output in outputs if output.get("data", {}).keys() & {"image/png", "image/jpeg"}]
     alt_texts = lessons.alt_texts(source)
@@ -70,6 +71,13 @@ def _store(solved: NotebookNode, source: Path) -> None:
         raise SystemExit(
             f"{source.name} draws {len(figures)} figures, but has {len(alt_texts)} ALT comments."
         )
+
+
+def _remove_slider(data: dict[str, str]) -> None:
+    """A stored slider cannot move. Without it the figure shows, and needs no still copy."""
+    data.pop(WIDGET, None)
+    if "still-figure" in data.get("text/html", ""):
+        data["text/html"] = re.sub("<img [^>]*>", "", data["text/html"])
 
 
 def _shrink(figure: NotebookNode) -> None:

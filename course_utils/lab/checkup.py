@@ -36,7 +36,7 @@ PACKAGES = {
     "matplotlib": ("matplotlib", "3.8"),
     "skimage": ("scikit-image", "0.22"),
     "psutil": ("psutil", "5.9"),
-    "ipywidgets": ("ipywidgets", "8.1"),
+    "ipywidgets": ("ipywidgets", "7.7"),
     "mlxtend": ("mlxtend", "0.23.1"),
 }
 

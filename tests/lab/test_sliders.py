@@ -10,22 +10,19 @@ from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 
 from course_utils import lab
+from course_utils.lab.plots.sliders import WIDGET
 
 
 class Cell(DisplayPublisher):
-    """The outputs of one cell. As in Jupyter, an update replaces the output that has its id."""
+    """The outputs of one cell. As after a reload of the page, no later update reaches them."""
 
     def __init__(self):
         super().__init__()
-        self.outputs = {}
+        self.outputs = []
 
-    def publish(self, data, metadata=None, *, transient=None, update=False, **_):
-        key = (transient or {}).get("display_id", len(self.outputs))
-        assert update == (key in self.outputs)
-        self.outputs[key] = data
-
-    def texts(self):
-        return [data["text/plain"] for data in self.outputs.values()]
+    def publish(self, data, metadata=None, *, update=False, **_):
+        if not update:
+            self.outputs.append(data)
 
 
 @pytest.fixture
@@ -40,31 +37,51 @@ def notebook(monkeypatch):
 
 
 def sliders_of(notebook):
-    return [widget for widget in notebook.widgets if isinstance(widget, ipywidgets.ValueWidget)]
+    return [
+        each for each in notebook.widgets if isinstance(each, ipywidgets.IntSlider | ipywidgets.FloatSlider)
+    ]
+
+
+def live_figure(notebook):
+    model = notebook.cell.outputs[0][WIDGET]["model_id"]
+    (box,) = [each for each in notebook.widgets if each.model_id == model]
+    assert list(box.children[:-1]) == sliders_of(notebook)
+    return box.children[-1].value
 
 
 def draw(size=4, gain=1.0):
-    display({"text/plain": f"figure of {size * gain / (size - 8):.1f}"}, raw=True)
+    display({"image/png": f"figure of {size * gain / (size - 8):.1f}"}, raw=True)
 
 
 def test_each_slider_replaces_the_one_figure(notebook):
     lab.explore(draw, size=(0, 16, 2), gain=(0, 3, 1))
     size, gain = sliders_of(notebook)
     assert isinstance(size, ipywidgets.IntSlider) and isinstance(gain, ipywidgets.FloatSlider)
-    first, second, figure = notebook.cell.texts()
-    assert "`size`" in first and "`gain`" in second and figure == "figure of -1.0"
+    assert "figure of -1.0" in live_figure(notebook)
     size.value = 16
     gain.value = 3
-    assert notebook.cell.texts() == [first, second, "figure of 6.0"]
+    assert "figure of 6.0" in live_figure(notebook) and "-1.0" not in live_figure(notebook)
 
 
-def test_an_error_shows_in_the_figures_place_until_the_next_move(notebook):
-    lab.explore(draw, size=(0, 16, 2))
+def test_without_its_kernel_a_saved_cell_has_the_figure_and_says_to_run_it(notebook):
+    lab.explore(draw, size=(0, 16, 2), gain=(0, 3, 1))
+    figure, note = notebook.cell.outputs
+    assert figure["image/png"] == "figure of -1.0" and "figure of -1.0" in note["text/html"]
+    assert all("run this cell again" in text and "gain" in text for text in note.values())
+
+
+def test_an_error_shows_as_text_in_the_figures_place_until_the_next_move(notebook):
+    def fail(size=4):
+        if size == 8:
+            raise ValueError("<b>")
+        draw(size)
+
+    lab.explore(fail, size=(0, 16, 2))
     (size,) = sliders_of(notebook)
     size.value = 8
-    assert "{'size': 8} led to ZeroDivisionError" in notebook.cell.texts()[-1]
+    assert live_figure(notebook) == "{'size': 8} led to ValueError: &lt;b&gt;"
     size.value = 16
-    assert notebook.cell.texts()[-1] == "figure of 2.0"
+    assert "figure of 2.0" in live_figure(notebook)
 
 
 def test_a_default_outside_the_range_widens_it(notebook):

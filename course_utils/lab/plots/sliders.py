@@ -1,16 +1,27 @@
 """A figure with sliders, which stays a still figure where widgets do not run."""
 
+import html
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote
 
 Range = tuple[float, float, float]
+WIDGET = "application/vnd.jupyter.widget-view+json"
+# When a widget's kernel is gone, JupyterLab writes "model not found" in its place, and that text is all the
+# element holds. This style hides it, and shows the still figure in the next output.
+_DEAD_WIDGET = ".jp-OutputArea-child:has(> .jupyter-widgets:not(:has(*)))"
+_STYLE = (
+    f"<style>{_DEAD_WIDGET}:has(+ * .still-figure) {{display: none}} "
+    f"{_DEAD_WIDGET} + * .still-figure {{display: block !important}}</style>"
+)
 
 
 def explore(draw: Callable[..., Any], **ranges: Range) -> None:
     """Draw a figure, and draw it again whenever a slider moves.
 
-    The figure is an ordinary output of the cell, so it is there in a saved notebook too.
+    The slider needs the kernel that made it. Without that, a saved notebook shows the first figure.
 
     Args:
         draw: A function that draws one figure. Each slider starts at the default of its argument.
@@ -21,12 +32,16 @@ def explore(draw: Callable[..., Any], **ranges: Range) -> None:
         >>> def draw(size=64):
         ...     lab.show([lab.photo("cat", size)], f"A cat of {size} px")
         >>> lab.explore(draw, size=(8, 128, 8))
-        If no slider shows here, change the default of `size` and run the cell again.
+        If no slider shows, or the figure does not follow it, run this cell again. You can also change ...
     """
     parameters = inspect.signature(draw).parameters
     for name in ranges:
         if name not in parameters or parameters[name].default is inspect.Parameter.empty:
             raise ValueError(f"The slider {name!r} needs an argument of that name, with a default value.")
+    advice = (
+        "If no slider shows, or the figure does not follow it, run this cell again. "
+        f"You can also change the default of {' or '.join(f'`{name}`' for name in ranges)} in the code."
+    )
     try:
         import ipywidgets
         from IPython import get_ipython
@@ -36,29 +51,37 @@ def explore(draw: Callable[..., Any], **ranges: Range) -> None:
     else:
         in_a_notebook = hasattr(get_ipython(), "kernel")
     if not in_a_notebook:
-        print(*map(_advice, ranges), sep="\n")
+        print(advice)
         draw()
         return
 
     first_figure = _figure_of(draw)
     sliders = {name: _slider(ipywidgets, name, parameters[name].default, ranges[name]) for name in ranges}
-    for name, slider in sliders.items():
-        display(slider._repr_mimebundle_() | {"text/plain": _advice(name)}, raw=True)
-    figure = display(first_figure, raw=True, display_id=True)
+    # The figure is a widget too, because a reloaded page gets its widgets back and forgets all else.
+    figure = ipywidgets.HTML(_image(first_figure))
 
     def redraw(change: Any) -> None:
         values = {name: slider.value for name, slider in sliders.items()}
         try:
-            figure.update(_figure_of(draw, **values), raw=True)
+            figure.value = _image(_figure_of(draw, **values))
         except Exception as error:  # Jupyter would show it only in its log
-            figure.update({"text/plain": f"{values} led to {type(error).__name__}: {error}"}, raw=True)
+            figure.value = html.escape(f"{values} led to {type(error).__name__}: {error}", quote=False)
 
     for slider in sliders.values():
         slider.observe(redraw, "value")
+    box = ipywidgets.VBox([*sliders.values(), figure])
+    view = {"model_id": box.model_id, "version_major": 2, "version_minor": 0}
+    display(first_figure | {WIDGET: view}, raw=True)
+    still = f'<div class="still-figure" style="display: none">{_image(first_figure)}</div>'
+    note = "<p><i>{}</i></p>".format(re.sub("`(.*?)`", r"<code>\1</code>", advice))
+    display({"text/html": _STYLE + still + note, "text/plain": advice}, raw=True)
 
 
-def _advice(name: str) -> str:
-    return f"If no slider shows here, change the default of `{name}` and run the cell again."
+def _image(figure: dict[str, Any]) -> str:
+    """Return a figure's display data as HTML, in the format that the notebook is set to draw in."""
+    kind = next(kind for kind in figure if kind.startswith("image/"))
+    data = f"utf8,{quote(figure[kind])}" if "svg" in kind else f"base64,{figure[kind].strip()}"
+    return f'<img alt="The figure that the slider changes" style="max-width: 100%" src="data:{kind};{data}">'
 
 
 def _slider(ipywidgets: Any, name: str, start: float, limits: Range) -> Any:
