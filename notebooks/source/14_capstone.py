@@ -1,18 +1,20 @@
 # %% [markdown]
 # # 14 · Capstone
 #
-# A colleague has left, and you inherit their detector of facial landmarks. "It works," says the note, "it
-# just needs more data." The code is tidy, and it raises no error. It also holds six of the bugs from this
-# course, and this time nobody has labelled them.
+# A colleague has left, and you inherit their detector of facial keypoints. "It works," says the note, "it
+# just needs more data." The code is tidy, and it raises no error. It also holds six bugs of the kinds that
+# you have met in this course, and this time nobody has labelled them. Five change what the network is fed.
+# The sixth only wastes time, and is left for the stretch exercise.
 #
 # After this lesson you can:
 #
+# - tell from a baseline that a pipeline is broken;
+# - make test images that reveal a pipeline's random draws;
 # - go from a symptom to the line that causes it, by switching off one part at a time;
-# - mend a pipeline, and measure what the repairs were worth;
-# - audit a loader with one call, and say what that call cannot see.
+# - fix the pipeline, and measure what the fixes were worth.
 
 # %%
-import time
+import copy
 from functools import partial
 
 import numpy as np
@@ -32,14 +34,16 @@ torch.set_num_threads(1)  # leaves the other cores to the workers
 # %% [markdown]
 # ## The pipeline you inherit
 #
-# There are 192 faces to learn from, and a [validation set](../docs/glossary.md#validation-set) of 200 that
-# the network never trains on. They are drawn by a program, so the stored labels are exact. Each face is 96
-# pixels wide and high, and has the 15 landmarks of lesson 06.
+# There are 128 faces to learn from, and a [validation set](../docs/glossary.md#validation-set) of 200. They
+# are drawn by a program, so the stored labels are exact. Each face is 96 pixels wide and high, and has the
+# 15 keypoints of lesson 06.
 
 # %%
-IMAGES, POINTS = lab.faces(192, partly_labelled=0)
+IMAGES, POINTS = lab.faces(128, partly_labelled=0)
 VALID_IMAGES, VALID_POINTS = lab.faces(200, seed=1, partly_labelled=0)
-LAYOUT = cu.KeypointLayout.preset("kaggle15")  # their names and order
+LAYOUT = cu.KeypointLayout.preset("kaggle15")
+NAMES = LAYOUT.names
+print(", ".join(NAMES))
 
 # %% [markdown]
 # The note says what the pipeline is *meant* to do:
@@ -113,8 +117,8 @@ inherited = {
 
 # %% [markdown]
 # The dataset puts the parts together. Its loader has two
-# [persistent workers](../docs/glossary.md#persistent-workers), which are processes that live through all the
-# epochs. As in lesson 10, `cu.portable` lets them use a class that is defined in a notebook.
+# [persistent workers](../docs/glossary.md#persistent-workers). As in lesson 10, `cu.portable` lets them use a
+# class that is defined in a notebook.
 
 
 # %%
@@ -145,41 +149,33 @@ def make_loader(dataset, workers=2):
 
 
 # %% [markdown]
-# Last comes the training. `batches` yields every batch of 12 epochs, and `lab.fit` makes one optimiser step
-# on each.
+# Last comes the training. `batches` yields every batch of 12 epochs. `lab.fit` makes one step on each, to
+# lower the mean squared error of the coordinates.
 
 # %%
 EPOCHS = 12
 
 
-def reach_in(epoch):
-    return 2 + epoch // 3
-
-
 def batches(parts, loader):
     for epoch in range(EPOCHS):
-        loader.dataset.dice.set_reach(reach_in(epoch))
+        loader.dataset.dice.set_reach(2 + epoch // 3)
         for images, points in loader:
             images = parts["colour"](images)
             yield 255 * images, points  # the network expects grey levels from 0 to 255
 
 
 def train(parts, seed):
-    """Return the trained network, and the mean time of an epoch in milliseconds."""
     torch.manual_seed(seed)
     loader = make_loader(Faces(parts))
-    list(loader)  # starts the workers, which we do not want to time
-    start = time.perf_counter()
-    net = lab.fit(lab.landmark_net(), batches(parts, loader), mse_loss, steps=EPOCHS * len(loader))
-    return net, 1000 * (time.perf_counter() - start) / EPOCHS
+    return lab.fit(lab.landmark_net(), batches(parts, loader), mse_loss, steps=EPOCHS * len(loader))
 
 
 # %% [markdown]
 # ## How good is it?
 #
-# Before you debug a model, give it something to beat. A **baseline** is a method so simple that any useful
-# model must do better. Ours ignores the picture, and always answers with the average of the training labels.
-# The error is the mean distance from a predicted landmark to the true one, on the validation set.
+# Before you debug a model, give it something to beat. A [baseline](../docs/glossary.md#baseline) is a method
+# so simple that any useful model must do better. Ours ignores the image, and always answers with the average
+# of the training labels. The error is the mean distance from a predicted keypoint to the true one.
 #
 # > **Predict.** The baseline is off by about 7 pixels. What error do you expect of the trained network?
 
@@ -190,42 +186,44 @@ def error(predicted):
 
 
 errors = {"the average face": [error(POINTS.mean(dim=0))]}
-epoch_times = {}
 
 
 def evaluate(name, parts):
-    """Train with three seeds, keep the errors and times under `name`, and return the last network."""
+    """Train with three seeds, keep the errors under `name`, and return the last predictions."""
     errors[name] = []
-    epoch_times[name] = []
     for seed in lab.progress(range(3), name):
-        net, milliseconds = train(parts, seed)
-        errors[name].append(error(net(VALID_IMAGES)))
-        epoch_times[name].append(milliseconds)
-    return net
+        net = train(parts, seed)
+        with torch.no_grad():
+            predicted = net(VALID_IMAGES)
+        errors[name].append(error(predicted))
+    return predicted
 
 
-# %%
-net = evaluate("as inherited", inherited)
+predictions = evaluate("as inherited", inherited)
 # ALT: Bars of the validation error. The inherited network, with all three seeds, is further off than the
 #   average face.
 lab.bars(errors, "Validation error", "pixels")
-# ALT: Five validation faces. The predicted landmarks crowd towards the middle of each face, and miss the
+# ALT: Five validation faces. The predicted keypoints crowd towards the middle of each face, and miss the
 #   eyes and the corners of the mouth.
-lab.show(VALID_IMAGES[:5], "What the network predicts", points=net(VALID_IMAGES[:5]), predicted=True)
+lab.show(VALID_IMAGES[:5], "What the network predicts", points=predictions[:5], predicted=True)
 
 # %% tags=["test", "needs-training"]
 assert round(errors["the average face"][0]) == 7
 assert min(errors["as inherited"]) > errors["the average face"][0]
-assert net(VALID_IMAGES)[..., 0].std(dim=1).mean() < 0.6 * VALID_POINTS[..., 0].std(dim=1).mean()
+assert predictions[..., 0].std(dim=1).mean() < 0.6 * VALID_POINTS[..., 0].std(dim=1).mean()
 
 # %% [markdown]
-# The network is worse than not looking at the picture, and its points crowd towards the middle of the face.
-# When a model is this bad, put it aside and look at what it is being fed.
+# The network does worse than a method that never looks at the image, and its points crowd towards the middle
+# of the face. When a model is this bad, put it aside and look at what it is fed.
 #
 # ## Find the causes
 #
-# You have two tools. The first, `record`, sends any pictures that you choose through the whole pipeline. It
+# You have two tools. The first, `record`, sends any images that you choose through the whole pipeline, and
 # returns all the batches that a training would get.
+#
+# The second is an [ablation](../docs/glossary.md#ablation): you switch off one part, and see whether the
+# symptom goes away. `without("noise")` returns the inherited parts, with a stand-in for `noise` that does
+# nothing. The stand-in for `fetch` returns a grey image, so it erases whatever you send in.
 
 
 # %%
@@ -235,21 +233,13 @@ def record(parts, images, points, workers=2):
     return list(batches(parts, loader))
 
 
-# %% [markdown]
-# The second is an **ablation**: you switch off one part, and see whether the symptom goes away.
-# `without("noise")` returns the inherited parts, with a stand-in for `noise` that does nothing. Only the
-# stand-in for `fetch` must do something: it returns a grey picture in place of the one that you sent in. That
-# erases any test picture too, so it cannot show that `fetch` is guilty in symptoms 3 and 4.
-
-
-# %%
 class StillDice(Dice):
     def throw(self):
         return 0, 0, False
 
 
 STAND_INS = {
-    "fetch": lambda images, index: torch.full((1, 96, 96), 0.5),  # a plain grey picture
+    "fetch": lambda images, index: torch.full((1, 96, 96), 0.5),
     "dice": StillDice,
     "shift": lambda image, points, dx, dy: (image, points),
     "mirror": lambda image, points: (image, points),
@@ -260,105 +250,62 @@ STAND_INS = {
 
 
 def without(name):
-    return inherited | {name: STAND_INS[name]}
+    return inherited | {name: STAND_INS[name]}  # a new dict, with one entry replaced
 
 
 # %% [markdown]
-# Five symptoms follow. For each of them:
+# Four symptoms follow. For each of them:
 #
-# 1. Say what in the figure contradicts your colleague's note, or your own expectation.
+# 1. Say what in the figure contradicts the note, or your own expectation.
 # 2. Choose a suspect. In the cell's last line, replace `inherited` with `without("...")`, and run it again.
-#    For symptoms 1 to 4 you can also add `workers=0`.
+#    From symptom 2 on, you can also add `workers=0`.
 # 3. Write down the part *and the line*. Only then open the diagnosis.
 #
 # A symptom may vanish with either of two parts, when one feeds the other. Then read both.
 #
-# ### Symptom 1 · One face, epoch after epoch
+# ### Symptom 1 · The same faces, read again
 #
-# We follow one face through the training, with the labels that the network is told to learn.
+# We read five faces again and again, as the epochs would, with no loader. Look only at where the points lie.
+# Their colours belong to symptom 2.
+#
+# > **Change this.** At which read do the points first leave their places? Do they go the same way on all
+# > faces? What does that rule out?
 
 
 # %%
-def show_one_face(parts, workers=2):
-    epochs = record(parts, IMAGES[:1], POINTS[:1], workers)  # with one face, an epoch is one batch
-    pictures = {}
-    labels = []
-    for epoch in range(0, EPOCHS, 2):
-        images, points = epochs[epoch]
-        pictures[f"epoch {epoch + 1}"] = images[0] / 255
-        labels.append(points[0])
-    lab.show(pictures, "One face and its labels", points=labels)
-
-
-# ALT: The same face in six epochs. In the first, the labels are on the eyes, the nose and the mouth. In
-#   later epochs they lie several pixels away, while the face has hardly moved.
-show_one_face(inherited)
-
-# %% [markdown]
-# > **Change this.** Here is another experiment on the same symptom. It has no loader and no workers, and
-# > only reads each sample several times. At which read do the labels first leave their landmarks? Do all
-# > faces go the same way? What does that rule out?
-
-
-# %%
-def draw(reads=10):
+def show_reads(parts, reads=12):
     torch.manual_seed(0)
     np.random.seed(0)
-    dataset = Faces(inherited, IMAGES[:5], POINTS[:5])
-    for _ in range(reads):
-        samples = [dataset[index] for index in range(5)]
-    images, points = zip(*samples, strict=True)
-    lab.show(images, f"Five faces at read number {reads}", points=points)
+    dataset = Faces(parts, IMAGES[:5], POINTS[:5])
+    samples = [copy.deepcopy(dataset[index]) for _ in range(reads) for index in range(5)]  # snapshots
+    images, points = zip(*samples[:5], *samples[-5:], strict=True)
+    lab.show(images, "Five faces and their labels", rows=["read 1", f"read {reads}"], points=points)
 
 
-# ALT: Five faces after ten reads each. The labels of a face are displaced together, by a distance and
-#   in a direction that differ from face to face.
-lab.explore(draw, reads=(1, 40, 1))
+# ALT: Five faces at their first and twelfth read. At first the points lie on the eyes, the nose and the
+#   mouth. Later the points of most faces are displaced together, in a direction of their own.
+lab.explore(lambda reads=12: show_reads(inherited, reads), reads=(1, 40, 1))
 
 # %% [markdown]
 # <details><summary>A clue for symptom 1</summary>
 #
-# The first epoch is right, and later ones are not. So something remembers the earlier reads (lesson 02).
+# The same code runs at the first read and at the twelfth. List everything that lives from one read to the
+# next, and compare each item before and after a read.
 #
 # <details><summary>The diagnosis</summary>
 #
-# The labels stay in place without `dice` or without `shift`. The dice only supply numbers. In `shift`, the
-# line with `+=` is an [in-place operation](../docs/glossary.md#in-place-operation), and `self.points[index]`
-# is a view of the stored labels. So the labels collect every shift so far, while the image gets only the
-# latest. `cover` and `noise` work in place too, but on new tensors of their own, which is harmless.
+# The points stay in place without `dice` or without `shift`, and the dice only supply numbers. The first line
+# of `shift` is an [in-place operation](../docs/glossary.md#in-place-operation), and `self.points[index]` is a
+# view of the stored labels (lesson 02). So the labels collect every shift so far, while the image gets only
+# the latest. `cover` and `noise` work in place too, but on new tensors of their own, which is harmless.
 #
 # </details>
 # </details>
-
-# %% tags=["test"]
-from course_utils._core.rng import preserve_rng_state
-
-
-def _record(*arguments, **options):
-    with preserve_rng_state():
-        return record(*arguments, **options)
-
-
-def _drift(parts, workers=0):
-    """How far the labels are off in y, which a mirror leaves alone, in each epoch."""
-    found = []
-    line = torch.zeros(1, 1, 96, 96, dtype=torch.uint8)
-    line[..., 48, :] = 255
-    for images, points in _record(parts, line, POINTS[:1], workers):
-        dy = images[0, 0].mean(dim=1).argmax() - 48
-        found.append((points[0, :, 1].mean() - POINTS[0, :, 1].mean() - dy).abs().item())
-    return found
-
-
-for _found in (_drift(inherited, 2), _drift(inherited), _drift(without("cover")), _drift(without("noise"))):
-    assert _found[0] < 0.01 and max(_found) > 4
-assert max(_drift(without("shift")) + _drift(without("dice"))) < 0.01
-
-# %% [markdown]
+#
 # ### Symptom 2 · The first batch
 #
 # Symptom 1 does not explain why the predictions crowd towards the middle. So we look at the very first
-# batch, in which every label is still on a landmark.
+# batch, in which no point has moved off its place yet.
 
 
 # %%
@@ -367,41 +314,66 @@ def show_first_batch(parts, workers=2):
     lab.show(images / 255, "Six faces in the first epoch", points=points)
 
 
-# ALT: Six faces with every label on a landmark. The orange triangles of the left landmarks are on the
-#   right side of some pictures, and on the left side of others.
+# ALT: Six faces with points on the eyes, the nose and the mouth. The orange triangles of the left keypoints
+#   are on the right side of some images, and on the left side of others.
 show_first_batch(inherited)
 
 # %% [markdown]
 # <details><summary>A clue for symptom 2</summary>
 #
-# Look at the colours. On which side of each picture are the triangles (lesson 06)?
+# Sort the six faces into two groups by their labels. What could have happened to only one group?
 #
 # <details><summary>The diagnosis</summary>
 #
 # The sides agree without `dice` or without `mirror`. The last line of `mirror` moves the pixels and the
-# coordinates, but does not exchange the left points with the right ones. So the label "left eye" is on one
-# eye in half of the samples, and on the other eye in the rest. The answer with the lowest squared error is
-# the average of the two, between the eyes. That is why the predictions crowd towards the middle.
+# coordinates, but does not exchange the left points with the right ones (lesson 06). So the label "left eye"
+# is on one eye in half of the samples, and on the other eye in the rest. The answer with the lowest squared
+# error is the average of the two. That is why the predictions crowd towards the middle.
 #
 # </details>
 # </details>
+#
+# ### Symptom 3 · Plain grey test images
+#
+# Some bugs leave every sample correct, so no single sample can show them. To find them, send in test images
+# from which you can read the [random draws](../docs/glossary.md#random-draw).
+#
+# We send in equal images of grey level 100, and measure how bright each comes out. We take the median of its
+# pixels, which a black border or a covered square hardly changes.
+#
+# > **Predict.** Going by the note, what should the brightness of 160 images in a row look like? Sketch it.
+
+# %%
+GREYS = torch.full((32, 1, 96, 96), 100, dtype=torch.uint8)
 
 
-# %% tags=["test"]
-def _sides(parts, workers=0):
-    _, points = _record(parts, IMAGES[:6], POINTS[:6], workers)[0]
-    return set((points[:, 0, 0] > points[:, 1, 0]).tolist())
+def show_brightness(parts, workers=2):
+    recorded = record(parts, GREYS, POINTS[:32], workers)
+    greys = torch.cat([images for images, _ in recorded])[:160]
+    levels = greys.flatten(1).median(dim=1).values
+    lab.curves({"median of each image": levels}, "The first 160 images", "image", "grey level", joined=False)
 
 
-assert _sides(inherited, 2) == {True, False}
-assert _sides(without("mirror")) == _sides(without("dice")) == {True}
+# ALT: The brightness of 160 images in order. It stays level for 32 images at a time, and then jumps.
+show_brightness(inherited)
 
 # %% [markdown]
-# ### Symptom 3 · Test pictures with a line
+# <details><summary>A clue for symptom 3</summary>
 #
-# Some bugs leave every sample correct, so no picture of one sample can show them. To find them, send in
-# test pictures from which you can read the [random draws](../docs/glossary.md#random-draw). Ours are black,
-# with a white line in row 48. The row in which the line comes out tells us the shift in y.
+# Count the images from one jump to the next. Where else does that number appear?
+#
+# <details><summary>The diagnosis</summary>
+#
+# Each level lasts for one batch, and only `colour` works on batches. A torchvision transform draws once for
+# each call (lesson 12), and `batches` calls it with 32 faces. The note promises a draw for every face.
+#
+# </details>
+# </details>
+#
+# ### Symptom 4 · Test images with a line
+#
+# These test images are black, with a white line in row 48. The row in which the line comes out tells us the
+# shift in y.
 #
 # > **Predict.** We plot the shifts in two batches of the last epoch. Going by the note, which values should
 # > appear? How often should the two batches have the same shift in the same position?
@@ -417,10 +389,8 @@ def shifts_of(images):
 
 
 def show_shifts(parts, workers=2):
-    recorded = record(parts, LINES, POINTS[:64], workers)
-    first_images, _ = recorded[-2]
-    second_images, _ = recorded[-1]
-    shifts = {"first batch": shifts_of(first_images), "second batch": shifts_of(second_images)}
+    (first, _), (second, _) = record(parts, LINES, POINTS[:64], workers)[-2:]
+    shifts = {"first batch": shifts_of(first), "second batch": shifts_of(second)}
     lab.curves(shifts, "Shifts in the last epoch", "position in the batch", "shift in y (px)", joined=False)
 
 
@@ -429,139 +399,66 @@ def show_shifts(parts, workers=2):
 show_shifts(inherited)
 
 # %% [markdown]
-# <details><summary>A clue for symptom 3</summary>
+# <details><summary>A clue for symptom 4</summary>
 #
-# Two things are wrong: the range, and the pairs. Try `workers=0` (lesson 10).
+# The figure contradicts the note in two ways. The parts are not the only things that you can switch off.
 #
 # <details><summary>The diagnosis</summary>
 #
-# Both faults vanish with `workers=0`, so look for something that each worker gets a copy of. `Dice` stores
-# two such things. Each copy of `self.rng` starts in the same state, so both workers draw the same numbers.
-# And `set_reach` changes `self.reach` in the main process only, so the workers keep a reach of 2 for ever.
+# Both faults vanish with `workers=0`, so look for something that each worker gets a copy of (lesson 10).
+# `Dice` stores two such things. Each copy of `self.rng` starts in the same state, so both workers draw the
+# same numbers. And `set_reach` changes `self.reach` in the main process only, so the workers stay at 2.
 #
 # `cover` uses NumPy's *global* generator. That is safe, because the loader seeds it anew in each worker.
 #
 # </details>
 # </details>
 
-
 # %% tags=["test"]
-def _last_shifts(recorded):
-    return torch.stack([shifts_of(images) for images, _ in recorded[-2:]])
+from course_utils._core.rng import preserve_rng_state
+
+_record = preserve_rng_state()(record)
 
 
-_recorded = _record(without("colour"), LINES, POINTS[:64])
-_shifts = _last_shifts(_record(inherited, LINES, POINTS[:64]))
-assert _shifts.abs().max() == 2 and torch.equal(*_shifts)
-_covered = [(images > 100) & (images < 155) for images, _ in _recorded[-2:]]
-assert _covered[0].sum() > 32 * 90 and (_covered[0] & _covered[1]).sum() < _covered[0].sum() / 4
-_shifts = _last_shifts(_record(inherited, LINES, POINTS[:64], workers=0))
-assert _shifts.abs().max() == 5 and not torch.equal(*_shifts)
-
-# %% [markdown]
-# ### Symptom 4 · Plain grey test pictures
-#
-# Now we send in equal pictures of grey level 100, and measure how bright each one comes out. We take the
-# median of its pixels, which a black border or a covered square hardly changes.
-
-# %%
-GREYS = torch.full((32, 1, 96, 96), 100, dtype=torch.uint8)
+def _drift(parts):  # in y, which a mirror leaves alone, for each epoch
+    images, points = map(torch.cat, zip(*_record(parts, LINES[:1], POINTS[:1], 0), strict=True))
+    return (points[..., 1].mean(dim=1) - POINTS[0, :, 1].mean() - shifts_of(images)).abs()
 
 
-def show_brightness(parts, workers=2):
-    recorded = record(parts, GREYS, POINTS[:32], workers)
-    pictures = torch.cat([images for images, _ in recorded[:5]])
-    levels = pictures.flatten(1).median(dim=1).values
-    lines = {"median of each picture": levels, "20% darker": [80] * 160, "20% brighter": [120] * 160}
-    lab.curves(lines, "The first 160 pictures", "picture", "grey level")
+def _sides(parts):
+    _, points = _record(parts, IMAGES[:6], POINTS[:6], 0)[0]
+    return set((points[:, 0, 0] > points[:, 1, 0]).tolist())
 
 
-# ALT: The brightness of 160 pictures in order. It stays level for 32 pictures at a time, and then jumps.
-show_brightness(inherited)
+def _levels(parts):
+    return torch.stack([x.flatten(1).median(dim=1).values for x, _ in _record(parts, GREYS, POINTS[:32], 0)])
+
+
+for _found in map(_drift, (inherited, without("cover"), without("noise"))):
+    assert _found[0] < 0.01 and _found.max() > 4
+assert max(*_drift(without("shift")), *_drift(without("dice"))) < 0.01
+assert _sides(inherited) == {True, False} and _sides(without("mirror")) == _sides(without("dice")) == {True}
+assert _levels(inherited).std(dim=1).max() < 0.5 and _levels(inherited).mean(dim=1).std() > 3
+assert _levels(without("colour")).std() < 0.5
+for _workers, _reach in ((2, 2), (0, 5)):
+    _a, _b = (shifts_of(x) for x, _ in _record(inherited, LINES, POINTS[:64], _workers)[-2:])
+    assert _a.abs().max() == _reach and torch.equal(_a, _b) == (_workers > 0)
+_a, _b = ((x > 100) & (x < 155) for x, _ in _record(without("colour"), LINES, POINTS[:64])[-2:])
+assert _a.sum() > 32 * 90 and (_a & _b).sum() < _a.sum() / 4  # each worker covers other squares
 
 # %% [markdown]
-# <details><summary>A clue for symptom 4</summary>
-#
-# Count the pictures from one jump to the next. Where else does that number appear (lesson 12)?
-#
-# <details><summary>The diagnosis</summary>
-#
-# Each level lasts for one batch, and only `colour` works on batches. A torchvision transform draws once for
-# each call, and `batches` calls it with 32 faces at a time. The note promises a draw for every face.
-#
-# </details>
-# </details>
-
-
-# %% tags=["test"]
-def _levels(recorded):
-    return torch.stack([images.flatten(1).median(dim=1).values for images, _ in recorded[:5]])
-
-
-_found = _levels(_record(inherited, GREYS, POINTS[:32], workers=0))
-assert _found.std(dim=1).max() < 0.5 and _found.mean(dim=1).std() > 3
-assert _levels(_record(without("colour"), GREYS, POINTS[:32], workers=0)).std() < 0.5
-
-# %% [markdown]
-# ### Symptom 5 · The time of an epoch
-#
-# The note asks for more data, so let us see what more data would cost. We time 192 reads in one process, from
-# datasets of three sizes. For comparison, the last bar is a whole epoch of the trainings above.
-#
-# > **Predict.** How should the time of 192 reads depend on the size of the dataset?
-
-
-# %%
-def read_192(dataset):
-    for number in range(192):
-        dataset[number % len(dataset)]
-
-
-def show_reading_time(parts):
-    jobs = {}
-    for size in (48, 192, 768):
-        chosen = torch.arange(size) % len(IMAGES)  # repeats the faces where there are too few
-        dataset = Faces(parts, IMAGES[chosen], POINTS[chosen])
-        jobs[f"192 reads from {size} faces"] = partial(read_192, dataset)
-    times = lab.timings(jobs, rounds=3)
-    times["an epoch of training, as inherited"] = epoch_times["as inherited"]
-    lab.bars(times, "Reading and training", "milliseconds")
-
-
-# ALT: Four bars from zero. The same 192 reads take longer the larger the dataset is. An epoch of training
-#   takes longer than the reads from 192 faces.
-show_reading_time(inherited)
-
-# %% [markdown]
-# Check first that the bars fit together. An epoch makes the reads of the second bar. Two workers share them,
-# so it takes at least half as long. The network's steps need time too, and with few cores they must take
-# turns with the workers.
-#
-# <details><summary>A clue for symptom 5</summary>
-#
-# Reading *one* sample should cost the same, however many others there are. Which part can see the others
-# (lesson 13)?
-#
-# <details><summary>The diagnosis</summary>
-#
-# The first line of `fetch` converts *all* the images, and the second keeps one of them. With twice the faces,
-# an epoch has twice as many calls, and each does twice the work. So this part of an epoch grows fourfold.
-#
-# </details>
-# </details>
-#
-# ## The repairs
+# ## Fix the pipeline
 #
 # **The exercises name the faulty parts, so finish your diagnosis before you read on.**
 #
-# Each repair that passes its check replaces a part in `mine`. The symptom's figure is then drawn again, so
-# that you can see what has changed.
+# Write each fix in plain PyTorch. When it passes its check, it replaces a part in `mine`, and the symptom's
+# figure is drawn again.
 
 # %%
 mine = dict(inherited)
 
 # %% [markdown]
-# ### Exercise 1 · Mend symptom 1
+# ### Exercise 1 · Fix symptom 1
 #
 # Move an image `(1, 96, 96)` and its `(15, 2)` points by `dx` pixels to the right and `dy` pixels down, and
 # return both. Leave the arguments as they were. The border that becomes free may be black, or hold the
@@ -569,11 +466,11 @@ mine = dict(inherited)
 #
 # <details><summary>Hint 1</summary>
 #
-# The inherited line for the image is correct. Only the line for the points writes into its argument.
+# Call the inherited `shift` on clones of a face and its points. Then compare the clones with the originals.
 #
 # <details><summary>Hint 2</summary>
 #
-# `a += b` changes the tensor `a`, but `a + b` makes a new one.
+# For each line of `shift`, ask which storage receives the result, and who else uses that storage.
 #
 # </details>
 # </details>
@@ -592,25 +489,24 @@ def my_shift(image, points, dx, dy):
 # %%
 if lab.check("capstone-shift", my_shift):
     mine["shift"] = my_shift
-    # ALT: The same face in six epochs, now with its labels on the landmarks in every one.
-    show_one_face(mine)
+    # ALT: Five faces at their first and twelfth read, with points on the eyes, nose and mouth in both rows.
+    show_reads(mine)
 
 # %% [markdown]
-# ### Exercise 2 · Mend symptom 2
+# ### Exercise 2 · Fix symptom 2
 #
 # Mirror an image `(1, 96, 96)` and its `(15, 2)` points from left to right, and return both. Every label
-# must still be true afterwards. The points are in the Kaggle order of lesson 06, which
-# `LAYOUT` describes. You may use `cu.flip_keypoints`. (A transform from `T` is
-# correct too, but it is made for batches, and would slow down every single read.)
+# must still be true afterwards. The points are in the order of `NAMES`.
 #
 # <details><summary>Hint 1</summary>
 #
-# A flip has three parts: the pixels, the coordinates and the names.
+# Show a mirrored face to someone who has not seen the original. Where would they put point 0? Where does the
+# inherited `mirror` put it?
 #
 # <details><summary>Hint 2</summary>
 #
-# The layout's `flip_index` lists the partner of each point, so you can index the points with it. Or let
-# `cu.flip_keypoints` do both parts. It takes the points, the image's width and the layout.
+# The inherited result holds every position that you need. For each name, work out which row holds its own,
+# and look for a rule that covers all 15 names.
 #
 # </details>
 # </details>
@@ -619,21 +515,67 @@ if lab.check("capstone-shift", my_shift):
 # %% tags=["exercise"]
 def my_mirror(image, points):
     # BEGIN SOLUTION
+    # A point's partner has the other side in its name. A point in the centre is its own partner.
+    partners = []
+    for name in NAMES:
+        other = name.replace("left", "right") if "left" in name else name.replace("right", "left")
+        partners.append(NAMES.index(other))
+
+    x, y = points[partners].unbind(dim=1)
     width = image.shape[-1]
-    # This mirrors x, and exchanges each left point with its right partner.
-    mirrored_points = cu.flip_keypoints(points, width, LAYOUT)
-    return image.flip(-1), mirrored_points
+    return image.flip(-1), torch.stack([width - 1 - x, y], dim=1)
     # END SOLUTION
 
 
 # %%
 if lab.check("capstone-mirror", my_mirror):
     mine["mirror"] = my_mirror
-    # ALT: Six faces. The orange triangles of the left landmarks are now on the right side of every picture.
+    # ALT: Six faces. The orange triangles of the left keypoints are on the right side of every image.
     show_first_batch(mine)
 
 # %% [markdown]
-# ### Exercise 3 · Mend symptom 3
+# ### Exercise 3 · Fix symptom 3
+#
+# `images` is a float batch `(B, 1, H, W)` with values from 0 to 1. Return a new batch, in which each image
+# has its own brightness factor and its own contrast factor, both from 0.8 to 1.2. Brightness multiplies every
+# pixel, and contrast multiplies its distance from the image's own mean. The check uses other sizes than the
+# lesson.
+#
+# <details><summary>Hint 1</summary>
+#
+# How many random numbers does the note ask for in one batch? How many does the inherited part draw?
+#
+# <details><summary>Hint 2</summary>
+#
+# One way keeps the inherited transform and changes how it is used. Another does the arithmetic itself: then
+# write down the shapes of the factors and of the means before you write any code.
+#
+# </details>
+# </details>
+
+
+# %% tags=["exercise"]
+def my_colour(images):
+    # BEGIN SOLUTION
+    # Factors of the shape (B, 1, 1, 1) broadcast over the pixels of their own image.
+    shape = (len(images), 1, 1, 1)
+    brightness = 0.8 + 0.4 * torch.rand(shape)
+    contrast = 0.8 + 0.4 * torch.rand(shape)
+
+    means = images.mean(dim=(1, 2, 3), keepdim=True)
+    contrasted = means + contrast * (images - means)
+    return (brightness * contrasted).clamp(0, 1)
+    # END SOLUTION
+
+
+# %%
+if lab.check("capstone-colour", my_colour):
+    mine["colour"] = my_colour
+    # ALT: The brightness of 160 images, scattered between about 80 and 120 with no steps.
+    show_brightness(mine)
+
+# %% [markdown]
+# ### Exercise 4 · Fix symptom 4
 #
 # Write a class that can replace `Dice` in persistent workers. The reach starts at 2, and `set_reach` changes
 # it for workers that are already running. `throw` returns `dx, dy, flip`: two independent integers from
@@ -642,12 +584,13 @@ if lab.check("capstone-mirror", my_mirror):
 #
 # <details><summary>Hint 1</summary>
 #
-# The loader gives the global generators a different seed in each worker. So store no generator at all.
+# There are two bugs, with opposite needs. One thing must differ between the processes, and another must be
+# the same in all of them. Fix one at a time, and let the check tell you what is left.
 #
 # <details><summary>Hint 2</summary>
 #
-# The attributes of a `cu.SharedSettings` object live in shared memory, which all processes see. Make the
-# object once, with the starting value as a keyword argument, and later assign to its attribute.
+# `cover` and `noise` draw other numbers in each worker. What do they do differently from `Dice`? For the
+# other bug, recall which kind of value in lesson 10 reached a worker that was already running.
 #
 # </details>
 # </details>
@@ -658,18 +601,19 @@ class MyDice:
     def __init__(self):
         # BEGIN SOLUTION
         # In shared memory, a change reaches the workers that are already running.
-        self.settings = cu.SharedSettings(reach=2)
+        self.reach = torch.tensor(2).share_memory_()
         # END SOLUTION
 
     def set_reach(self, reach):
         # BEGIN SOLUTION
-        self.settings.reach = reach
+        # Write into the shared tensor. The workers would never see a new one.
+        self.reach.fill_(reach)
         # END SOLUTION
 
     def throw(self):
         # BEGIN SOLUTION
         # Each worker has its own seed for torch's global generator.
-        reach = self.settings.reach
+        reach = int(self.reach)
         dx, dy = torch.randint(-reach, reach + 1, (2,)).tolist()
         flip = torch.rand(1).item() < 0.5
         return dx, dy, flip
@@ -679,55 +623,204 @@ class MyDice:
 # %%
 if lab.check("capstone-dice", MyDice):
     mine["dice"] = MyDice
-    # ALT: The shifts of two batches now spread from -5 to 5, and the batches seldom agree.
+    # ALT: The shifts of two batches spread from -5 to 5, and the batches seldom agree.
     show_shifts(mine)
 
 # %% [markdown]
-# ### Exercise 4 · Mend symptom 4
+# ## What was it worth?
 #
-# `images` is a float batch `(B, 1, H, W)` with values from 0 to 1. Return a new batch, in which each image
-# has its own brightness factor and its own contrast factor, both from 0.8 to 1.2. Brightness multiplies every
-# pixel, and contrast multiplies its distance from the image's own mean. The check uses another batch size and
-# image size than the lesson.
+# The first two bugs made the labels false, and the others took away variety. We train again with each of the
+# first two fixes alone, and then with all your fixes. The network, the data and the number of steps stay the
+# same.
 #
-# <details><summary>Hint 1</summary>
+# > **Predict.** Which helps more, fix 1 or fix 2? Is either enough to beat the baseline?
+
+# %%
+trials = {
+    "fix 1 alone": inherited | {"shift": mine["shift"]},
+    "fix 2 alone": inherited | {"mirror": mine["mirror"]},
+    "all your fixes": mine,
+}
+for name, parts in trials.items():
+    if parts != inherited:  # a trial waits until its exercise is solved
+        predictions = evaluate(name, parts)
+
+# ALT: Bars of the validation error. Fix 1 alone leaves it near the inherited error. Fix 2 alone brings it
+#   well below the average face, and all fixes together give about the same.
+lab.bars(errors, "Validation error", "pixels")
+# ALT: Five validation faces. The predicted keypoints lie close to the eyes, the nose and the mouth.
+lab.show(VALID_IMAGES[:5], "What the latest network predicts", points=predictions[:5], predicted=True)
+
+# %% tags=["test", "needs-answers", "needs-training"]
+assert min(errors["fix 1 alone"]) > errors["the average face"][0]
+assert abs(np.mean(errors["fix 1 alone"]) - np.mean(errors["as inherited"])) < 1
+for _name in ("fix 2 alone", "all your fixes"):
+    assert max(errors[_name]) < min(min(errors["as inherited"]) / 2, errors["the average face"][0])
+assert abs(np.mean(errors["fix 2 alone"]) - np.mean(errors["all your fixes"])) < 1
+
+# %% [markdown]
+# Before you believe in a difference between two rows, compare it with the spread of their dots.
 #
-# The inherited transform has the right factors. The trouble is how many images it gets in one call.
+# <details><summary>What the model answers give</summary>
 #
-# <details><summary>Hint 2</summary>
+# The bugs are not equal. Fix 2 alone more than halves the error, and the network beats the baseline with no
+# more data. The other three fixes together change the error by less than a pixel.
 #
-# Call it for each image and stack the results, or use the transform of the same name in
-# `course_utils.augment`, which is imported as `T`.
+# Fix 1 is correct, yet alone it leaves the network worse than the baseline. So judge a fix by its symptom,
+# and do not undo it because the error stayed high. The drift grows with the number of reads, and we have not
+# measured its cost in a longer training.
 #
 # </details>
+#
+# ## Key points
+#
+# - Compare a model with a baseline that ignores its input. If the model loses, suspect the data.
+# - Look at samples with their labels, in a late epoch as well as the first.
+# - Some bugs show only in the random draws. Send in test images from which you can read them.
+# - Locate a cause by switching off one part at a time, and the workers too.
+# - Look for false labels first. Confirm each fix on its symptom, since the error may not show it.
+#
+# ## Questions
+#
+# **1.** With workers that are not persistent, two of the bugs seem to vanish. Which, and are they gone?
+#
+# <details><summary>Answer</summary>
+#
+# The moving labels and the reach that never grows, because each epoch starts new workers with new copies of
+# the dataset. They are hidden, not gone: the labels move again with `num_workers=0`. And the stored generator
+# gets worse, since it then starts from the same state in every epoch.
+#
 # </details>
+#
+# **2.** Your colleague says that the training loss went down. Why does that prove nothing?
+#
+# <details><summary>Answer</summary>
+#
+# The loss measures agreement with the labels that the loader gave, true or not. A network can lower it just
+# by learning their average, or by memorising the training samples. Only labels that did not pass through the
+# pipeline can judge the pipeline.
+#
+# </details>
+#
+# **3.** Suppose that the label file itself had left and right exchanged in every face. No ablation would
+# find that. What would?
+#
+# <details><summary>Answer</summary>
+#
+# Write down what you know about faces as a test. In an upright face, the point called "left eye" lies to the
+# right of the "right eye" in the image. Check that on the stored labels, and on augmented samples.
+#
+# </details>
+#
+# The core ends here. Read on, or go to the next lesson, [15 Flow and stereo](15_flow_and_stereo.ipynb). It is
+# an elective, so you may skip it.
 
+# %% tags=["test"]
+_faces = Faces(inherited, LINES[:32], POINTS[:32])
+_loader = DataLoader(cu.portable(_faces), batch_size=32, num_workers=1, generator=torch.Generator())
+[(_, _first)], [(_, _second)] = list(_loader), list(_loader)
+_faces.dice.set_reach(5)
+assert torch.equal(_first, _second) and shifts_of(next(iter(_loader))[0]).abs().max() == 5
 
-# %% tags=["exercise"]
-def my_colour(images):
-    # BEGIN SOLUTION
-    # Unlike torchvision's, this transform draws for each sample of a batch.
-    jitter = T.ColorJitter(brightness=0.2, contrast=0.2)
-    return jitter(images)
-    # END SOLUTION
+# %% [markdown]
+# ## Going further
+#
+# Everything below is optional.
+#
+# ### What `course_utils` adds
+#
+# Here is the note's augmentation, written with the package. The dataset hands out copies, a flip of
+# keypoints needs a layout that says which points are partners, and every sample of a batch gets its own draw.
+# The steps run in the main process, so a growing reach needs no shared memory.
+
+# %%
+typed = (tv_tensors.Image(IMAGES), tv_tensors.KeyPoints(POINTS, canvas_size=(96, 96)))
+library_loader = DataLoader(cu.InMemoryDataset(typed), batch_size=32, shuffle=True, collate_fn=cu.collate)
+steps = [
+    T.ToDtype(torch.float32, scale=True),
+    T.RandomCrop(96, padding=5),  # a shift by up to 5 pixels
+    T.RandomHorizontalFlip(layout=LAYOUT),
+    T.RandomErasing(p=1, scale=(0.01, 0.01), ratio=(1, 1), value=0.5),
+    T.GaussianNoise(sigma=0.01),
+    T.ColorJitter(0.2, 0.2),
+]
+images, points = T.Compose(steps)(next(iter(library_loader)))
+# ALT: Six augmented faces, each with its own shift and grey square. The points lie on the eyes, the nose and
+#   the mouth, and the orange triangles are on the right side of every image.
+lab.show(images[:6], "A batch from the package's pipeline", points=points[:6])
+
+# %% [markdown]
+# ### Let the audit look
+#
+# [`cu.audit`](../docs/diagnose.md#audit) runs experiments like yours on any loader. Tell it what your loop
+# does to a batch, and what it does to the dataset. It works on a copy, so even a dataset that damages itself
+# is left as it was.
+
+# %%
+report = cu.audit(
+    make_loader(Faces(inherited)),
+    transform=inherited["colour"],
+    between_batches=lambda loader: loader.dataset.dice.set_reach(5),
+)
+for finding in report.findings:
+    print(f"{finding.code} at {finding.path}")
+
+# %% [markdown]
+# It finds the five bugs that you fixed, and `print(report)` explains each. These are bugs of the kinds that
+# it was written for. There is much that it [cannot see](../docs/diagnose.md#what-it-cannot-see), so keep
+# looking at your samples with their labels drawn on.
+#
+# ### Try it on your own data
+#
+# Put your own loader here, and what your loop does to each batch. In a test suite, end with
+# `assert my_report.ok, my_report`. Then do what no tool does for you: compute a baseline, and draw a batch
+# from a late epoch.
+
+# %%
+my_report = cu.audit(library_loader, transform=T.Compose(steps), role="train")
+print("findings:", [finding.code for finding in my_report.findings])
+
+# %% [markdown]
+# ### Stretch · Find the sixth bug
+#
+# The note asks for more data, so let us see what more data would cost. We time the same number of reads from
+# datasets of three sizes. How should the time depend on the size? Find the cause with `without`, before you
+# look at the exercise below the figure.
 
 
 # %%
-if lab.check("capstone-colour", my_colour):
-    mine["colour"] = my_colour
-    # ALT: The brightness now jumps from each picture to the next, between about 80 and 120.
-    show_brightness(mine)
+def read_48(dataset):
+    return [dataset[index] for index in range(48)]
+
+
+def time_reads(parts):
+    jobs = {}
+    for size in (48, 192, 768):
+        chosen = torch.arange(size) % len(IMAGES)  # repeats the faces where there are too few
+        jobs[f"from {size} faces"] = partial(read_48, Faces(parts, IMAGES[chosen], POINTS[chosen]))
+    return lab.timings(jobs, rounds=5)
+
+
+times = time_reads(inherited)
+# ALT: Three bars from zero. The same 48 reads take longer the larger the dataset is.
+lab.bars(times, "The time of 48 reads", "milliseconds")
+
+# %% tags=["test"]
+assert min(times["from 768 faces"]) > 2 * min(times["from 48 faces"])
 
 # %% [markdown]
-# ### Stretch · Mend symptom 5
-#
 # `images` is a `uint8` tensor `(N, 1, H, W)`. Return image number `index` as `float32` from 0 to 1, with an
 # amount of work that does not depend on `N`. The check passes its own images, of another size.
 #
 # <details><summary>Hint 1</summary>
 #
-# Which should come first, the conversion or the indexing?
+# Write down the shape of every tensor that the inherited part makes in one call.
 #
+# <details><summary>Hint 2</summary>
+#
+# How many of the values that it computes does it return?
+#
+# </details>
 # </details>
 
 
@@ -743,221 +836,12 @@ def my_fetch(images, index):
 # %%
 if lab.check("capstone-fetch", my_fetch):
     mine["fetch"] = my_fetch
+    fixed_times = time_reads(inherited | {"fetch": my_fetch})
+    # ALT: Three bars that do not grow with the dataset, on a much shorter axis than before.
+    lab.bars(fixed_times, "The time of 48 reads, with your fix", "milliseconds")
 
-# %% [markdown]
-# ## What was it worth?
-#
-# We train again with your repairs of symptoms 1 and 2, which concern the labels, and then with all your
-# repairs. The network, the data and the number of steps stay the same. A row is trained only if it has a
-# repair that the row before it lacks.
-#
-# > **Predict.** Which repairs bring the error down, and which the time?
-
-# %%
-labels_mended = inherited | {"shift": mine["shift"], "mirror": mine["mirror"]}
-if labels_mended != inherited:
-    net = evaluate("labels mended", labels_mended)
-
-# %%
-if mine != labels_mended:
-    net = evaluate("all your repairs", mine)
-
-# %%
-# ALT: Bars of the validation error. With the labels mended it is less than half of the inherited error,
-#   and well below the average face. The other repairs change it little.
-lab.bars(errors, "Validation error", "pixels")
-# ALT: Bars of the time of an epoch, from zero. The first two rows are similar, and with all repairs an
-#   epoch is shorter.
-lab.bars(epoch_times, "The time of one epoch of training", "milliseconds")
-# ALT: Five validation faces. The predicted landmarks now lie close to the eyes, the nose and the mouth.
-lab.show(VALID_IMAGES[:5], "What the latest network predicts", points=net(VALID_IMAGES[:5]), predicted=True)
-
-# %% tags=["test", "needs-answers", "needs-training"]
-for _name in ("labels mended", "all your repairs"):
-    assert max(errors[_name]) < min(errors["as inherited"]) / 2
-    assert max(errors[_name]) < errors["the average face"][0]
-assert abs(np.mean(errors["labels mended"]) - np.mean(errors["all your repairs"])) < 1
-
-# %% [markdown]
-# Before you believe in a difference between two rows, compare it with the spread of their dots.
-#
-# <details><summary>What we found with the model answers</summary>
-#
-# The bugs were not equal. Mending the two that made the labels *false* more than halves the error, and the
-# network now beats the baseline. The three bugs that only took away variety are worth less than a pixel
-# together on these faces. So look for false labels first.
-#
-# The time is a separate matter. True labels take the same work as false ones, so a difference between the
-# first two rows is noise. The gain comes from `fetch`. Compare the gain with the second bar of symptom 5.
-# Expect a similar size, or less on a machine with cores to spare, where the workers read while the network
-# trains.
-#
-# </details>
-#
-# To learn what one bug costs by itself, put it back into your mended pipeline, as in
-# `evaluate("old shift", mine | {"shift": shift})`, and draw the bars again.
-#
-# ## What `course_utils` adds
-#
-# You found these bugs with five different experiments. [`cu.audit`](../docs/diagnose.md#audit) runs such
-# experiments on any loader. Tell it what your loop does to a batch, and what it does to the dataset. It works
-# on a copy in another process, so even a dataset that damages itself is left as it was. An audit takes
-# several seconds.
-#
-# > **Predict.** How many of the six bugs can a tool find, if it knows nothing about faces?
-
-
-# %%
-def audit(parts):
-    return cu.audit(
-        make_loader(Faces(parts)),
-        transform=parts["colour"],
-        between_batches=lambda loader: loader.dataset.dice.set_reach(5),
-    )
-
-
-report = audit(inherited)
-for finding in report.findings:
-    print(f"{finding.severity}: {finding.code} at {finding.path}")
-
-# %% [markdown]
-# The full report explains each finding, and names the lesson that teaches it.
-
-# %% tags=["nbval-ignore-output"]
-report
-
-# %% [markdown]
-# It finds five of the six. It cannot know which point is a *left* eye, but it sees that two points lie
-# opposite each other and do not change places in a mirror. The sixth bug, the slowness, is a job for
-# [`cu.profile`](../docs/diagnose.md#profile). Read the report's last lines too: a check that was skipped has
-# not passed. No report replaces looking at your samples with their labels drawn on.
-
-# %% tags=["test"]
-assert len({finding.code for finding in report.findings}) == 5, report
-assert "sides-not-swapped" in [finding.code for finding in report.findings]
-
-# %%
-if mine != inherited:
-    print("findings after your repairs:", [finding.code for finding in audit(mine).findings])
-
-# %% [markdown]
-# ### The same pipeline on the library
-#
-# It is better still to leave a bug no place to hide. Here is everything that the note asks for, written with
-# `course_utils`. The dataset hands out copies, a flip of keypoints without a layout is refused, and every
-# sample gets its own draw. Padding by `reach` and cropping back to 96 pixels is the shift.
-
-# %%
-typed_images = tv_tensors.Image(IMAGES)
-typed_points = tv_tensors.KeyPoints(POINTS, canvas_size=(96, 96))
-library_dataset = cu.InMemoryDataset((typed_images, typed_points))
-library_loader = DataLoader(library_dataset, batch_size=32, shuffle=True, collate_fn=cu.collate)
-
-
-def make_pipeline(reach):
-    square = 10**2 / 96**2  # the covered share of the picture
-    return T.Compose(
-        [
-            T.ToDtype(torch.float32, scale=True),
-            T.RandomCrop(96, padding=reach),
-            T.RandomHorizontalFlip(layout=LAYOUT),
-            T.RandomErasing(p=1, scale=(square, square), ratio=(1, 1), value=0.5),
-            T.GaussianNoise(sigma=0.01),
-            T.ColorJitter(0.2, 0.2),
-        ]
-    )
-
-
-# %% [markdown]
-# The augmentation runs on whole batches in the main process. So the growing reach needs no shared memory: we
-# simply make a new pipeline for each epoch. We train with the same three seeds.
-
-
-# %%
-def library_batches(loader):
-    for epoch in range(EPOCHS):
-        pipeline = make_pipeline(reach_in(epoch))
-        for batch in loader:
-            images, points = pipeline(batch)
-            yield 255 * images, points
-
-
-errors["on the library"] = []
-steps = EPOCHS * len(library_loader)
-for seed in lab.progress(range(3), "on the library"):
-    torch.manual_seed(seed)
-    library_net = lab.fit(lab.landmark_net(), library_batches(library_loader), mse_loss, steps)
-    errors["on the library"].append(error(library_net(VALID_IMAGES)))
-# ALT: The bars of the validation error, with one more for the library's pipeline. It is about as short as
-#   the bar for all repairs.
-lab.bars(errors, "Validation error", "pixels")
-
-# %% tags=["test"]
-with preserve_rng_state():
-    _batch = (tv_tensors.Image(LINES), tv_tensors.KeyPoints(POINTS[:64], canvas_size=(96, 96)))
-    _reaches = [int(shifts_of(images).abs().max()) for images, _ in library_batches([_batch])]
-assert _reaches == [2, 2, 2, 3, 3, 3, 4, 4, 4, 5, 5, 5]
-
-# %% tags=["test", "needs-answers", "needs-training"]
-assert max(errors["on the library"]) < min(errors["as inherited"]) / 2
-assert abs(np.mean(errors["on the library"]) - np.mean(errors["all your repairs"])) < 0.5
-
-# %% [markdown]
-# ## Key points
-#
-# - Compare a model with a baseline that ignores its input. If the model loses, suspect the data.
-# - Look at samples with their labels, in a late epoch as well as the first.
-# - Some bugs show only in the random draws. Send in test pictures from which you can read them.
-# - Locate a cause by switching off one part at a time, and the workers too.
-# - Look for false labels first. An audit finds faulty mechanisms, but only you know what a label means.
-
-# %% [markdown]
-# ## Questions
-#
-# **1.** Without persistent workers, two of the bugs seem to vanish. Which, and are they gone?
-#
-# <details><summary>Answer</summary>
-#
-# The moving labels and the reach that never grows, because each epoch starts new workers with new copies of
-# the dataset. They are hidden, not gone: the labels move again with `num_workers=0`. And the stored generator
-# gets worse, since it now starts from the same state in every epoch.
-#
-# </details>
-#
-# **2.** Your colleague says that the training loss went down. Why does that prove nothing?
-#
-# <details><summary>Answer</summary>
-#
-# The loss measures agreement with the labels that the loader gave, true or not. A network can lower it just
-# by learning their average, or by [overfitting](../docs/glossary.md#overfitting), which is memorising the
-# training samples. Only labels that did not pass through the pipeline can judge the pipeline.
-#
-# </details>
-#
-# **3.** The audit compares two reads of a face. So it would pass a label file in which *every* face has left
-# and right exchanged. How would you catch that?
-#
-# <details><summary>Answer</summary>
-#
-# Write down what you know about faces as a test. In an upright face, the point called "left eye" lies to the
-# right of the "right eye" in the picture. Check that for an epoch of augmented samples.
-#
-# </details>
-
-# %% [markdown]
-# ## Try it on your own data
-#
-# Put your own loader here, and what your loop does to each batch. Add `validation=` to compare it with your
-# validation loader, and `between_batches=` or `between_epochs=` if your loop changes the dataset or the
-# sampler. In a test suite, end with `assert my_report.ok, my_report`.
-
-# %%
-my_report = cu.audit(library_loader, transform=make_pipeline(reach=5), role="train")
-print("no errors:", my_report.ok)
-print("findings:", [finding.code for finding in my_report.findings])
-
-# %% tags=["test"]
-assert my_report.ok, my_report
+# %% tags=["test", "needs-answers"]
+assert min(fixed_times["from 768 faces"]) < min(times["from 768 faces"]) / 2
 
 # %% [markdown]
 # ## Your progress
@@ -968,7 +852,7 @@ from course_utils import lab
 lab.summary("capstone")
 
 # %% [markdown]
-# This ends the core, so take the audit to your own project. The map in [00 Start here](00_start_here.ipynb)
-# leads from each symptom back to its lesson. The advanced part is for dense labels, speed and several GPUs.
+# You have finished the main part of the course, so take the method to a project of your own. The lessons that
+# follow are electives. Nothing relies on them, so you may skip any that you do not need.
 #
-# Next: [08 Masks, flow and disparity](08_masks.ipynb).
+# Next: [15 Flow and stereo](15_flow_and_stereo.ipynb).

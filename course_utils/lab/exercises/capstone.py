@@ -168,7 +168,7 @@ def fetch(answer: Any) -> str:
 EXERCISES = {
     "capstone-shift": shift,
     "capstone-mirror": mirror,
-    "capstone-dice": dice,
     "capstone-colour": colour,
+    "capstone-dice": dice,
     "capstone-fetch": fetch,
 }
