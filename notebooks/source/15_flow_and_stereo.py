@@ -1,202 +1,61 @@
 # %% [markdown]
-# # 08 · Masks, flow and disparity
+# # 15 · Flow and stereo
 #
-# Your driving data has two camera views, a class for every pixel, a disparity map and optical flow. They
-# are all arrays of the same height and width, so you resize and flip them all with the same function.
-# Everything still lines up when you plot it. Yet the trained network draws poor outlines, and misjudges
-# every distance.
+# Your driving data has two camera views, video frames, a disparity map and optical flow. They are all arrays
+# of the same height and width, so you resize and flip them all with the same function. Everything still lines
+# up when you plot it. Yet the trained network misjudges every distance, and often the direction of a motion.
 #
 # After this lesson you can:
 #
-# - resize a mask so that every pixel keeps a true class;
-# - test flow and disparity, by warping one view onto the other;
-# - resize flow and disparity, and flip a stereo pair.
+# - test flow and disparity, by warping one image onto the other;
+# - flip and resize them, so that their values stay true;
+# - flip a stereo pair, and derive the right view's disparity that this needs.
 #
-# **The core** of the lesson runs up to "Going further", and holds the three exercises. From there you can
-# jump to "Key points". The part between is optional: colour, padding, rotation and a training experiment.
+# It builds on lesson 08. In a hurry? Go to the [take-home cell](#Take-home).
 
 # %%
-import random
-
 import torch
-from torch.nn.functional import cross_entropy, grid_sample, interpolate
-from torch.utils.data import DataLoader
+from torch.nn.functional import grid_sample, interpolate
 from torchvision import tv_tensors
-from torchvision.transforms import InterpolationMode, v2
 
-import course_utils as cu
-from course_utils import augment as T
 from course_utils import lab
 
 lab.setup()
 
 # %% [markdown]
-# ## One sample, three kinds of label
+# ## Labels that point at another image
 #
-# This scene is drawn by a program, so its labels are exact. A **stereo pair** is two views from cameras that
-# stand side by side. "Next" is the left camera's next video frame. All labels describe the left view.
+# A [stereo pair](../docs/glossary.md#stereo-pair) is two views from cameras that stand side by side. "Next"
+# is the left camera's next video frame. This scene is drawn by a program, so its labels are exact.
 
 # %%
-CLASSES = ["background", "disc", "square", "triangle"]
 scene = lab.scene(seed=3)
-panels = {key: scene[key] for key in ("left", "right", "next", "mask")}
-# ALT: A striped disc, a chequered square and a dotted triangle, in slightly different places in the left
-#   view, the right view and the next frame. The mask gives each shape one flat colour.
-lab.show(panels, "Two views, the next frame and a mask", classes=CLASSES)
-
-# %%
-panels = {"disparity": scene["disparity"][0], "flow in x": scene["flow"][0], "flow in y": scene["flow"][1]}
-# ALT: Three maps with the outlines of the three shapes. Each shape has one value of a few pixels in each
-#   map. The disparity is always positive, and the flow has both signs.
-lab.show(panels, "Disparity and flow", scale=("pixels", -9, 9))
+panels = {key: scene[key] for key in ("left", "right", "next")}
+panels |= {"disparity d": scene["disparity"][0], "flow u": scene["flow"][0], "flow v": scene["flow"][1]}
+# ALT: Three shapes, in slightly different places in the left view, the right view and the next frame. Below
+#   are three maps, in which each shape has one value. The disparity is positive, and the flow has both signs.
+lab.show(panels, "Three images, and the labels of the left one", columns=3, scale=("pixels", -9, 9))
 
 # %% [markdown]
-# The three labels look alike, but their numbers mean different things.
+# Both labels say where each pixel of the left view is found in another image.
 #
-# - A [mask](../docs/glossary.md#mask) `(H, W)` holds the id of each pixel's class.
 # - [Optical flow](../docs/glossary.md#optical-flow) `(2, H, W)` holds a vector `(u, v)` for each pixel. What
 #   is at `(x, y)` now is at `(x + u, y + v)` in the next frame. As always in images, y points down.
 # - [Disparity](../docs/glossary.md#disparity) `(1, H, W)` holds one number `d` for each pixel. What is at `x`
 #   in the left view is at `x - d` in the right view, in the same row. Near things have a large disparity.
 #
-# ## Resizing a mask
+# A mask's ids only have to move with their pixels. These values are lengths and directions *in the image*, so
+# they must also change when the image does.
 #
-# Images are usually resized with **bilinear** interpolation: each new pixel is a weighted average of the old
-# pixels around it. Our helper `shrink` does that with
-# [`interpolate`](https://docs.pytorch.org/docs/stable/generated/torch.nn.functional.interpolate.html).
-
-
-# %%
-def shrink(planes, size, mode="bilinear"):
-    """Resize a (C, H, W) tensor to `size`, which is (height, width)."""
-    batch = planes[None].float()  # interpolate needs floats, and a batch dimension
-    smooth = mode == "bilinear"  # antialias averages over all the pixels that a new one covers
-    return interpolate(batch, size, mode=mode, antialias=smooth)[0]
-
-
-# %% [markdown]
-# > **Predict.** We shrink the mask just like an image, and round the result to whole numbers. Which of the
-# > three shapes still consist of their own class only: all, some or none?
-
-# %%
-mask = scene["mask"]
-small_mask = shrink(mask[None], (24, 32))[0].round().long()
-# ALT: The mask before and after. The small triangle has a rim of disc and square pixels, and the small
-#   square has a rim of disc pixels. The disc has no rim.
-lab.show({"original": mask, "bilinear, then rounded": small_mask}, "The mask at 24 × 32", classes=CLASSES)
-
-# %% tags=["test"]
-for _class in (1, 2, 3):
-    _alone = torch.where(mask == _class, _class, 0)
-    assert shrink(_alone[None], (24, 32)).round().unique().tolist() == list(range(_class + 1))
-
-# %% [markdown]
-# Only the disc does. Between the background, 0, and the triangle, 3, the average passes through 1 and 2, so
-# the triangle gets a rim of "disc" and "square". The disc was lucky, because no id lies between 0 and 1. Ids
-# are names, and an average of names means nothing.
-#
-# So a mask must be resized by *picking* old pixels. `interpolate` has two modes that do so. To see which
-# pixels they pick, we resize a row of 16 pixels that hold their own column numbers.
-
-# %%
-columns = torch.arange(16).view(1, 1, 16)
-for mode in ("bilinear", "nearest", "nearest-exact"):
-    resized = interpolate(columns[None].float(), (1, 4), mode=mode)
-    print(f"{mode:>13}:", resized.flatten().tolist())
-
-# %% [markdown]
-# The first new pixel covers the old columns 0 to 3. Their middle is at 1.5, and that is where bilinear reads
-# the image. `"nearest-exact"` picks a column next to the middle. But `"nearest"` picks the *first* column of
-# each group, so the mask slides right and down against its image.
-#
-# Below we shrink the mask, enlarge it again and compare. Any small mask loses detail along its edges, so look
-# for the *thick* white rims, which are the shift.
-
-# %%
-changed = {}
-for mode in ("nearest", "nearest-exact"):
-    small = shrink(mask[None], (24, 32), mode)
-    enlarged = shrink(small, (96, 128), "nearest-exact")
-    differs = enlarged != mask
-    changed[f"{mode}: {differs.sum()} pixels"] = differs.float()
-# ALT: White outlines of the three shapes on black. With nearest they are thick. With nearest-exact they are
-#   thin, and fewer pixels are wrong.
-lab.show(changed, "White: where the shrunk mask disagrees with the original")
-
-# %% tags=["test"]
-_legacy, _exact = changed.values()
-assert _legacy.sum() > 1.3 * _exact.sum()
-_slid = shrink(mask[None], (24, 32), "nearest")[0].nonzero().float().mean(0)
-_kept = shrink(mask[None], (24, 32), "nearest-exact")[0].nonzero().float().mean(0)
-assert (_slid > _kept + 0.2).all()
-
-# %% [markdown]
-# torchvision's [`Resize`](https://docs.pytorch.org/vision/stable/generated/torchvision.transforms.v2.Resize.html)
-# never blends a tensor that is marked as a `tv_tensors.Mask`, but by default it uses `"nearest"`. One
-# argument mends that.
-
-# %%
-default_resize = v2.Resize((1, 4))
-exact_resize = v2.Resize((1, 4), interpolation=InterpolationMode.NEAREST_EXACT)
-print("   by default:", default_resize(tv_tensors.Mask(columns)).flatten().tolist())
-print("NEAREST_EXACT:", exact_resize(columns).flatten().tolist())
-
-# %% tags=["test"]
-import torchvision
-
-if tuple(map(int, torchvision.__version__.split(".")[:2])) >= (0, 29):
-    assert exact_resize(tv_tensors.Mask(columns)).flatten().tolist() == [2, 6, 10, 14]
-
-# %% [markdown]
-# The argument applies to images too, so give the mask a `Resize` of its own. In torchvision 0.29 it also
-# works on a `Mask`. Some older versions ignore it there, which is why we passed a plain tensor.
-#
-# ### Exercise 1 · Resize a mask
-#
-# Resize an integer mask `(H, W)` to `size`, which is `(height, width)`. Keep its dtype, invent no class, and
-# do not shift it. In all exercises of this lesson, the check uses other sizes than the lesson does.
-#
-# <details><summary>Hint 1</summary>
-#
-# `interpolate` needs a float tensor with a batch and a channel dimension. Add them, and take them away again.
-#
-# </details>
-
-
-# %% tags=["exercise"]
-def resize_mask(mask, size):
-    # BEGIN SOLUTION
-    batch = mask[None, None].float()  # (1, 1, H, W)
-    # Each new pixel takes the old pixel at its middle.
-    picked = interpolate(batch, size, mode="nearest-exact")
-    return picked[0, 0].to(mask.dtype)
-    # END SOLUTION
-
-
-# %%
-lab.check("masks-mask", resize_mask)
-
-# %% [markdown]
-# ## A test for disparity and flow
+# ## The warp test
 #
 # A wrong disparity map looks just like a correct one, so plotting it proves nothing. But it makes a claim
-# that we can test: *read the right view at `x - d` for each pixel, and you get the left view*. Building a
-# picture in this way is called **warping**. Flow makes the same claim about the next frame.
+# that we can test: read the right view at `x - d` for each pixel, and you get the left view. Building an
+# image in this way is called [warping](../docs/glossary.md#warping).
 #
-# We test on a real stereo pair from the Middlebury benchmark. Its disparity was measured, and is NaN where
-# the measurement failed.
-
-# %%
-left, right, disparity = lab.stereo_pair()
-panels = {"left": left, "right": right, "disparity": disparity[0]}
-# ALT: Two photographs of a motorcycle in a workshop, and a disparity map in which the near motorcycle and
-#   floor have larger values than the shelves behind.
-lab.show(panels, "A real stereo pair of 500 × 741 pixels; grey is unknown", scale=("pixels", 0, 60))
-
-# %% [markdown]
-# [`grid_sample`](https://docs.pytorch.org/docs/stable/generated/torch.nn.functional.grid_sample.html) reads a
-# picture at any positions, also between pixels. It measures positions from -1 at one edge of the picture to 1
-# at the other, so we convert ours. A disparity is a flow of `(-d, 0)`, so one function serves for both.
+# [`grid_sample`](https://docs.pytorch.org/docs/stable/generated/torch.nn.functional.grid_sample.html) reads
+# an image at any positions, also between pixels. It measures positions from -1 at one edge to 1 at the other,
+# so we convert ours. A disparity is a flow of `(-d, 0)`, so one function serves for both.
 
 
 # %%
@@ -217,17 +76,23 @@ def as_flow(disparity):
     return torch.cat([-disparity, torch.zeros_like(disparity)])
 
 
+# %% [markdown]
+# We try it on a real stereo pair from the Middlebury benchmark. Its disparity was measured, and is NaN ("not
+# a number") where the measurement failed.
+
 # %%
+left, right, disparity = lab.stereo_pair()
 warped = warp(right, as_flow(disparity)).nan_to_num() / 255
-# ALT: The left view, the right view, and the right view after warping, which looks like the left view with
-#   small black holes.
-lab.show({"left": left, "right": right, "right, warped": warped}, "Warping; black is unknown")
+panels = {"left": left, "right": right, "right, warped (black is unknown)": warped}
+panels["disparity (grey is unknown)"] = disparity[0]
+# ALT: Two photographs of a motorcycle, and the warped right one, which looks like the left one with small
+#   black holes. In the disparity map, the near motorcycle and floor have larger values than the shelves.
+lab.show(panels, "A real stereo pair of 500 × 741 pixels", columns=2, scale=("pixels", 0, 60))
 
 # %% [markdown]
 # The warped right view looks like the left one, but a number is easier to compare. The **mismatch** of a
-# pixel is the difference between the first picture and the warped second one, in brightness from 0 to 255. We
-# call a pixel *bad* if its mismatch is over 20. Each panel's heading gives the median mismatch and the share
-# of bad pixels.
+# pixel is its difference from the warped image, in brightness from 0 to 255. We call a pixel *bad* if its
+# mismatch is over 20.
 
 
 # %%
@@ -239,50 +104,109 @@ def share_bad(error):
     return (error > 20).sum() / error.isfinite().sum()
 
 
-def verdict(error):
-    return f"median {error.nanmedian():.1f}; {share_bad(error):.0%} bad"
-
-
 def report(title, errors):
-    panels = {f"{name}\n{verdict(error)}": error for name, error in errors.items()}
-    lab.show(panels, title, scale=("mismatch (brightness)", 0, 60))
+    panels = {f"{name}\n{share_bad(error):.0%} bad": error for name, error in errors.items()}
+    lab.show(panels, title, scale=("mismatch", 0, 60))
 
 
-# %%
 unwarped = mismatch(left, right, as_flow(0 * disparity))
 original = mismatch(left, right, as_flow(disparity))
 # ALT: Two maps of the mismatch. With a disparity of zero, the whole motorcycle is bright. With the measured
 #   one the map is dark, apart from thin fringes and a grey wedge at the left edge.
-report("The mismatch after warping", {"a disparity of 0": unwarped, "the measured one": original})
+report("The mismatch after warping", {"a disparity of 0": unwarped, "the measured disparity": original})
 
 # %% tags=["test"]
-assert original.nanmedian() < 4 < 10 < unwarped.nanmedian()
 assert (f"{share_bad(original):.0%}", f"{share_bad(unwarped):.0%}") == ("8%", "54%")
 
 # %% [markdown]
-# Dark means that the views agree. Even a correct label leaves 8% of the pixels bad. The bright fringes are
-# mostly **occlusions**: places that the left camera sees, but that are hidden from the right one. Grey means
-# that there is nothing to compare. The grey wedge on the left is the part of the scene that lies outside the
-# right view. It widens towards the bottom, where the floor is nearer and the disparity larger.
+# Dark means that the views agree, and grey that there is nothing to compare. Even the correct label leaves 8%
+# of the pixels bad. The bright fringes are mostly [occlusions](../docs/glossary.md#occlusion): places that
+# the left camera sees, but that are hidden from the right one. So we do not expect zero. We ask only that an
+# augmentation leaves the share of bad pixels about where it was.
 #
-# ## Resizing disparity and flow
+# ## Flipping flow
+#
+# > **Predict.** We mirror both frames of the drawn scene from left to right, and its flow too. Which of the
+# > three shapes still pass the test?
+
+# %%
+now, later, flow = scene["left"], scene["next"], scene["flow"]
+before = mismatch(now, later, flow)
+after = mismatch(now.flip(-1), later.flip(-1), flow.flip(-1))
+# ALT: Before the flip, the mismatch is dark apart from fringes beside the shapes. After it, the patterns of
+#   all three shapes are bright, and the background shows faint waves.
+report("Flipping flow", {"before": before, "all three arrays mirrored": after})
+
+# %% tags=["test"]
+assert all(share_bad(after[scene["mask"].flip(-1) == _class]) > 0.2 for _class in (1, 2, 3))
+assert share_bad(after[scene["mask"].flip(-1) == 0]) < 0.15
+
+# %% [markdown]
+# None does. Each vector has reached its new place, but it still points the old way. In a mirror, what moved
+# to the right moves to the left. The square suffers least, because it moves mostly downwards. The vectors of
+# the background are wrong too, but it is so smooth that the test hardly notices. The test needs texture.
+#
+# ### Exercise 1 · Flip flow
+#
+# Both frames are flipped with `.flip(dim)`, where `dim` is -1 for a horizontal flip and -2 for a vertical
+# one. Return the flow `(2, H, W)` that belongs to the flipped frames. Leave the given tensor unchanged.
+#
+# <details><summary>Hint 1</summary>
+#
+# Draw an arrow that points right and down. Where does it point after each of the two flips?
+#
+# <details><summary>Hint 2</summary>
+#
+# Flip the field like the frames. Then one channel changes its sign. Channel 0 is the motion along the *last*
+# dimension.
+#
+# </details>
+# </details>
+
+
+# %% tags=["exercise"]
+def flip_flow(flow, dim):
+    # BEGIN SOLUTION
+    u, v = flow.flip(dim)  # move each vector to its new place
+    if dim == -1:
+        return torch.stack([-u, v])
+    return torch.stack([u, -v])
+    # END SOLUTION
+
+
+# %%
+if lab.check("flow-flip", flip_flow):
+    print(f"   no flip: {share_bad(before):.0%} bad")
+    for name, dim in {"horizontal": -1, "vertical": -2}.items():
+        error = mismatch(now.flip(dim), later.flip(dim), flip_flow(flow, dim))
+        print(f"{name:>10}: {share_bad(error):.0%} bad")
+
+# %% [markdown]
+# ## Resizing
+#
+# We resize images with bilinear interpolation, and labels with `"nearest-exact"`, as we did for masks.
 #
 # > **Predict.** We halve the width and the height of both views and of the disparity. Will the share of bad
 # > pixels be nearer to the 8% of a correct label, or to the 54% of a disparity of 0?
 
+
 # %%
+def resize(planes, size, mode="bilinear"):
+    return interpolate(planes[None].float(), size, mode=mode, antialias=mode == "bilinear")[0]
+
+
 half = (250, 370)
-small_left = shrink(left, half)
-small_right = shrink(right, half)
-small_disparity = shrink(disparity, half, "nearest-exact")
+small_left = resize(left, half)
+small_right = resize(right, half)
+small_disparity = resize(disparity, half, "nearest-exact")
 halved = mismatch(small_left, small_right, as_flow(small_disparity))
-print("at half the size:", verdict(halved))
+print(f"at half the size: {share_bad(halved):.0%} bad")
 
 # %% [markdown]
-# The label is now hardly better than none, although every value is in its proper place.
+# The label is about as bad as none, although every value is in its proper place.
 #
 # > **Change this.** The slider multiplies the small disparity map by a factor. Find the factor that makes the
-# > picture darkest. Why is it that number? How far from it can you go before the test notices?
+# > map darkest. Why is it that number? How far from it can you go before the test notices?
 
 
 # %%
@@ -297,34 +221,32 @@ def draw(factor=1.0):
 lab.explore(draw, factor=(0.0, 1.2, 0.02))
 
 # %% [markdown]
-# A disparity is a length in pixels, and 40 pixels in the old picture are 20 in the new one. So the *values*
+# A disparity is a length in pixels, and 40 pixels in the old image are 20 in the new one. So the *values*
 # must be scaled too. Use the true ratio of the widths, here 370 / 741, because sizes get rounded.
 
 # %%
-width_ratio = small_left.shape[-1] / left.shape[-1]
-rescaled = mismatch(small_left, small_right, as_flow(small_disparity * width_ratio))
-print("resized and scaled:", verdict(rescaled))
+rescaled = mismatch(small_left, small_right, as_flow(small_disparity * 370 / 741))
+print(f"resized and scaled: {share_bad(rescaled):.0%} bad")
 
 # %% tags=["test"]
-assert rescaled.nanmedian() < 4 < 10 < halved.nanmedian()
+assert share_bad(rescaled) < share_bad(original) + 0.02
 assert abs(share_bad(halved) - share_bad(unwarped)) < 0.05
 
 # %% [markdown]
-# Why did we pick the values, as for a mask? A blend of a near object and the wall behind it describes a point
-# in mid-air. And one unknown value spoils every blend that it touches, as the next cell shows. Files that
-# store "unknown" as 0 are worse still, since the zeros are blended in without leaving a trace.
+# Lengths can be averaged, so why do we use nearest-neighbour interpolation? A blend of a near object and the
+# wall behind it describes a point in mid-air. And one NaN spoils every blend that it touches, as the next
+# cell shows. Files that store "unknown" as 0 are worse, since the zeros are blended in without a trace.
 
 # %%
-fields = {"original": disparity, "picked": small_disparity, "blended": shrink(disparity, half)}
+fields = {"original": disparity, "nearest-exact": small_disparity, "bilinear": resize(disparity, half)}
 for name, field in fields.items():
-    print(f"{name:>8}: {field.isnan().float().mean():.0%} unknown")
+    print(f"{name:>13}: {field.isnan().float().mean():.0%} unknown")
 
 # %% [markdown]
 # ### Exercise 2 · Resize flow
 #
-# Resize a flow field `(2, H, W)` of any size to `size`, which is `(height, width)`. Channel 0 holds `u`, the
-# movement in x, and channel 1 holds `v`. The two axes may change by different factors. Unknown vectors are
-# NaN, and must not spread.
+# Resize a flow field `(2, H, W)` of any size to `size`, which is `(height, width)`. The two axes may change
+# by different factors. Unknown vectors are NaN, and must not spread.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -332,7 +254,8 @@ for name, field in fields.items():
 #
 # <details><summary>Hint 2</summary>
 #
-# Pick the values as for a mask. Then multiply each channel by its new length divided by its old length.
+# Resize the field like a mask. If the image becomes twice as wide and keeps its height, what becomes of a
+# motion of 3 pixels to the right and 3 down? The old size is in `flow.shape`.
 #
 # </details>
 # </details>
@@ -354,71 +277,40 @@ def resize_flow(flow, size):
 # %%
 if lab.check("flow-flow", resize_flow):
     tall = (144, 64)
-    frames = [shrink(scene["left"], tall), shrink(scene["next"], tall)]
-    only_resized = shrink(scene["flow"], tall, "nearest-exact")
-    print("only resized:", verdict(mismatch(*frames, only_resized)))
-    print("       yours:", verdict(mismatch(*frames, resize_flow(scene["flow"], tall))))
+    flows = {"only resized": resize(flow, tall, "nearest-exact"), "yours": resize_flow(flow, tall)}
+    for name, field in flows.items():
+        error = mismatch(resize(now, tall), resize(later, tall), field)
+        print(f"{name:>12}: {share_bad(error):.0%} bad")
 
 # %% [markdown]
-# ## Flipping
+# ## Flipping a stereo pair
 #
-# > **Predict.** We mirror both frames of the drawn scene from left to right, and its flow too. Which parts of
-# > the picture pass the test, if any?
-
-# %%
-mirrored_now = scene["left"].flip(-1)
-mirrored_next = scene["next"].flip(-1)
-mirrored_flow = scene["flow"].flip(-1)
-before = mismatch(scene["left"], scene["next"], scene["flow"])
-after = mismatch(mirrored_now, mirrored_next, mirrored_flow)
-# ALT: Before the flip, the mismatch is dark apart from fringes beside the shapes. After it, the patterns of
-#   all three shapes are bright, and the background shows faint waves.
-report("Flipping flow", {"before": before, "all three mirrored": after})
-
-# %% [markdown]
-# All three shapes fail. The background is wrong too, but it is so smooth that the test hardly notices. What
-# moved to the right now moves to the left, so `u` must change its sign.
-
-# %%
-u, v = mirrored_flow
-negated = mismatch(mirrored_now, mirrored_next, torch.stack([-u, v]))
-print("with u negated:", verdict(negated))
-
-# %% tags=["test"]
-assert share_bad(negated) < share_bad(after) / 2
-assert all(share_bad(after[mask.flip(-1) == _class]) > 0.2 for _class in (1, 2, 3))
-assert share_bad(after[mask.flip(-1) == 0]) < 0.15
-
-# %% [markdown]
-# For a stereo pair, a change of sign would give negative disparities, which the real cameras never produce.
-# So we need another way.
+# We could flip a disparity like flow, by changing its sign. But the real cameras never produce a negative
+# disparity, so the network would train on pairs that it never meets. We need another way.
 #
 # > **Predict.** Attempt A mirrors all three arrays. Attempt B also exchanges the two views. Which of them
 # > gets back to about 8% bad pixels: A, B, both or neither?
 
 # %%
-mirrored_left = left.flip(-1)
-mirrored_right = right.flip(-1)
-mirrored_disparity = disparity.flip(-1)
-attempt_a = mismatch(mirrored_left, mirrored_right, as_flow(mirrored_disparity))
-attempt_b = mismatch(mirrored_right, mirrored_left, as_flow(mirrored_disparity))
-# ALT: Attempt A is bright nearly everywhere. Attempt B is dark on the floor, but bright on and around the
-#   motorcycle.
+attempt_a = mismatch(left.flip(-1), right.flip(-1), as_flow(disparity.flip(-1)))
+attempt_b = mismatch(right.flip(-1), left.flip(-1), as_flow(disparity.flip(-1)))
+# ALT: Attempt A is bright nearly everywhere. Attempt B is dark on the floor, but bright on the motorcycle.
 report("Flipping a stereo pair", {"attempt A": attempt_a, "attempt B": attempt_b})
 
 # %% [markdown]
 # Neither does. Think of both cameras in a mirror: the left one is now on the right. So the views must change
-# places, like the eyes in lesson 06, and A is wrong. B is more dangerous, because its median looks tolerable.
-# Its new left view is the old *right* one, but its disparity map still describes the pixels of the old *left*
-# one. The motorcycle's labels lie beside the motorcycle.
+# places, like the eyes in lesson 06, and A is wrong. B is harder to notice, because most pixels pass. Its new
+# left view is the old *right* one, but its disparity map still describes the pixels of the old *left* one.
+# The motorcycle's labels lie beside the motorcycle.
 #
-# We need the right view's own disparity. Many datasets provide it. Ours does not, so we make it:
+# We need the right view's own disparity. Many datasets provide it. If yours does not, you can derive it:
 #
 # 1. Move each value `d` from column `x` to column `x - d`, where the right camera sees that point.
 # 2. Where several values land in one column, keep the largest, because the nearest surface hides the others.
-#    `scatter_reduce` with `"amax"` does steps 1 and 2: for each column `x`, it writes `values[x]` to column
-#    `targets[x]`, unless a larger value is there.
 # 3. Where no value lands, the disparity is unknown.
+#
+# `scatter_reduce` with `"amax"` does the first two steps. For each column `x`, it writes `values[x]` to the
+# column `targets[x]`, unless a larger value is there.
 
 
 # %%
@@ -437,32 +329,38 @@ print("right view:", right_view_disparity(one_row).tolist())
 
 # %% [markdown]
 # In this row, a near object with a disparity of 3 has moved from columns 3 and 4 to columns 0 and 1, where it
-# hides the wall. Now we can flip the real pair.
+# hides the wall. Attempt C flips the real pair with such a map.
 
 # %%
 disparity_right = right_view_disparity(disparity)
-attempt_c = mismatch(mirrored_right, mirrored_left, as_flow(disparity_right.flip(-1)))
+attempt_c = mismatch(right.flip(-1), left.flip(-1), as_flow(disparity_right.flip(-1)))
 # ALT: Attempt B beside attempt C, which is dark all over, with grey patches beside the motorcycle.
 report("With the right view's disparity", {"attempt B": attempt_b, "attempt C": attempt_c})
 
 # %% tags=["test"]
-assert attempt_c.nanmedian() < 4
-assert attempt_c.nanmedian() < attempt_b.nanmedian() < attempt_a.nanmedian()
 assert share_bad(attempt_c) < share_bad(original) < share_bad(attempt_b) / 2
+assert share_bad(attempt_b) < 0.5 < share_bad(attempt_a)
 
 # %% [markdown]
 # C even has fewer bad pixels than the original. That is no real gain: step 3 marked the occlusions as
-# unknown, so they are grey and are not counted.
+# unknown, so they are grey and are not counted. Your loss must leave out the unknown pixels too.
 #
 # ### Exercise 3 · Flip a stereo sample
 #
 # `sample` is a dict of `(C, H, W)` tensors under the keys `"left"`, `"right"`, `"disparity"` and
 # `"disparity_right"`. Return the sample flipped from left to right, as a new dict with the same four keys.
+# Flipping it twice must give the original.
 #
 # <details><summary>Hint 1</summary>
 #
-# Every array is mirrored, and every array ends up under its partner's key. No sign changes.
+# Attempt C made three of the four new arrays. Under which keys do they belong?
 #
+# <details><summary>Hint 2</summary>
+#
+# A disparity map describes the pixels of one view, and goes wherever that view goes. Did attempt C change a
+# sign?
+#
+# </details>
 # </details>
 
 
@@ -483,181 +381,217 @@ def flip_stereo(sample):
 lab.check("flow-stereo-flip", flip_stereo)
 
 # %% [markdown]
-# ## What `course_utils` adds
+# ## Take-home
 #
-# What a transform must do to a tensor depends on what the tensor means. The
-# [ignore label](../docs/glossary.md#ignore-label) in this table is a class id that the loss skips, often 255.
+# How do you resize and flip samples that have optical flow or disparity? Move the labels with their pixels,
+# and scale each component by the factor of its own axis. In a horizontal flip, flow negates `u`, while a
+# stereo pair exchanges its views and their disparities.
+
+# %% tags=["take-home"]
+import torch
+import torch.nn.functional as F
+from torch.utils.data import DataLoader, Dataset
+
+
+class ImagePairs(Dataset):
+    """A sample has two float images and either "flow", or "disparity" and "disparity_right"."""
+
+    def __init__(self, samples, size, flip_chance=0.5):
+        self.samples = samples
+        self.size = size
+        self.flip_chance = flip_chance
+
+    def __len__(self):
+        return len(self.samples)
+
+    def __getitem__(self, index):
+        sample = {}
+        for key, planes in self.samples[index].items():
+            if key in ("first", "second"):
+                sample[key] = F.interpolate(planes[None], self.size, mode="bilinear", antialias=True)[0]
+            else:
+                ratios = torch.tensor([self.size[1] / planes.shape[2], self.size[0] / planes.shape[1]])
+                ratios = ratios[: len(planes)].view(-1, 1, 1)  # x, then y; a disparity has only x
+                sample[key] = ratios * F.interpolate(planes[None], self.size, mode="nearest-exact")[0]
+        if torch.rand(()) < self.flip_chance:
+            sample = {key: planes.flip(-1) for key, planes in sample.items()}
+            if "flow" in sample:
+                sample["flow"][0] *= -1  # flip made a copy, so the stored flow is safe
+            else:
+                for one, other in (("first", "second"), ("disparity", "disparity_right")):
+                    sample[one], sample[other] = sample[other], sample[one]
+        return sample
+
+
+# Stand-in data: noise that is shifted as a whole. Put your own samples here, with the left view first.
+noise = torch.rand(3, 64, 96)
+ones = torch.ones(1, 64, 96)
+video = {"first": noise, "second": noise.roll((6, 8), (1, 2)), "flow": torch.cat([8 * ones, 6 * ones])}
+views = {"first": noise, "second": noise.roll(-8, 2), "disparity": 8 * ones, "disparity_right": 8 * ones}
+
+for kind, stand_in in {"flow": video, "disparity": views}.items():
+    batch = next(iter(DataLoader(ImagePairs([stand_in] * 4, (32, 24), flip_chance=1), batch_size=4)))
+    label = batch[kind][0, :, 0, 0].int().tolist()
+    x, y = label if kind == "flow" else (-label[0], 0)
+    difference = batch["first"].roll((y, x), (2, 3)) - batch["second"]
+    fits = bool(difference[..., 5:-5, 5:-5].abs().max() < 0.001)
+    print(f"{kind} {stand_in[kind][:, 0, 0].int().tolist()} became {label}, and fits the images: {fits}")
+
+# %% [markdown]
+# ## Key points
 #
-# | | Image | Mask | Flow | Disparity |
-# |---|---|---|---|---|
-# | brightness, saturation, noise | changed | untouched | untouched | untouched |
-# | crop | cut | cut | cut | cut |
-# | pad | filled | ignore label | unknown | unknown |
-# | resize | blended | picked | picked, scaled by axis | picked, scaled by x |
-# | horizontal flip | mirrored | mirrored | mirrored, `u` negated | mirrored, views exchanged |
-# | small rotation | blended | picked | picked, vectors turned | **not possible** |
+# - Flow and disparity hold lengths in pixels. A transform must move them *and* change their values.
+# - A resize scales each component by the factor of its own axis. Use `"nearest-exact"`.
+# - A flip negates the component of the flow along the flipped axis.
+# - A horizontal stereo flip exchanges the views, and needs the right view's disparity.
+# - Test such labels by warping. An augmentation should hardly raise the share of bad pixels.
 #
-# With `course_utils.augment` you say once what each tensor *is*, by wrapping it in a type, and the transforms
-# follow the table. `swap` names the keys that change places in a flip.
+# ## Questions
+#
+# **1.** You crop both stereo views at the same place. Does the disparity change? What if the right crop
+# starts 5 pixels further right?
+#
+# <details><summary>Answer</summary>
+#
+# In the first case, no: both positions shift alike, and a disparity is their difference. In the second,
+# everything in the right view moves 5 pixels to the left, so each disparity grows by 5.
+#
+# </details>
+#
+# **2.** To play a video backwards, you exchange the two frames and negate the flow. Is the label correct?
+#
+# <details><summary>Answer</summary>
+#
+# No, this is attempt B again. The vectors lie where the objects were in the old first frame, but they must
+# lie where the objects are in the new one. You need the second frame's own flow, called the backward flow.
+#
+# </details>
+#
+# **3.** A depth map holds metres. Do you multiply it when you resize?
+#
+# <details><summary>Answer</summary>
+#
+# No. Metres are not pixels, and resizing the image does not move the scene. Resize the map like a mask. What
+# changes is the camera's focal length in pixels, so scale that.
+#
+# </details>
+#
+# The core ends here. Read on, or go to the next lesson, [17 Many devices](17_many_devices.ipynb).
+
+# %% [markdown]
+# ## Going further
+#
+# ### What `course_utils` adds
+#
+# torchvision has no type for flow or disparity. With `course_utils.augment` you wrap them in `cu.Flow` and
+# `cu.Disparity`, and the transforms follow this table.
+#
+# | | Flow | Disparity |
+# |---|---|---|
+# | brightness, saturation, noise | untouched | untouched |
+# | pad | NaN | NaN |
+# | resize | scaled along each axis | scaled along x |
+# | horizontal flip | `u` negated | exchanged with the other view's |
+# | small rotation | vectors turned | **not possible** |
+#
+# `swap` names the keys that change places in a flip. Both views get the same crop and the same colours.
 
 # %%
-stereo = {
-    "left": tv_tensors.Image(left),
-    "right": tv_tensors.Image(right),
-    "disparity": cu.Disparity(disparity),
-    "disparity_right": cu.Disparity(disparity_right),
-}
+import course_utils as cu
+from course_utils import augment as T
+
+stereo = {"left": tv_tensors.Image(left), "right": tv_tensors.Image(right)}
+stereo |= {"disparity": cu.Disparity(disparity), "disparity_right": cu.Disparity(disparity_right)}
 pipeline = T.Compose(
     [
         T.RandomResizedCrop((200, 300), scale=(0.4, 1)),
         T.RandomHorizontalFlip(p=1, swap=[("left", "right"), ("disparity", "disparity_right")]),
         T.ColorJitter(brightness=0.3, saturation=0.5),
-        T.GaussianNoise(sigma=0.005),
     ]
 )
-
-# %% [markdown]
-# Both views get the same geometry and the same colour change, and separate noise. The warp test still passes.
-
-# %%
 out = pipeline(stereo)
 augmented = mismatch(out["left"], out["right"], as_flow(out["disparity"]))
-panels = {"left": out["left"], "right": out["right"], verdict(augmented): augmented}
+panels = {"left": out["left"], "right": out["right"], f"{share_bad(augmented):.0%} bad": augmented}
 # ALT: A mirrored crop of both views of the motorcycle, and a mismatch map that is dark wherever it is known.
-lab.show(panels, "Cropped, resized, flipped and recoloured", scale=("mismatch (brightness)", 0, 60))
+lab.show(panels, "Cropped, resized, flipped and recoloured", scale=("mismatch", 0, 60))
 
 # %% tags=["test"]
-assert augmented.nanmedian() < 6
-
-# %% [markdown]
-# ## Going further
-#
-# The core ends here. The next three sections try out the other rows of the table, and the last one asks
-# whether a correct augmentation is also a useful one. Each can be read without the others.
-#
-# ### Colour is for images
-#
-# Here is an ordinary change of saturation, brightness and noise, which ends as usual with a clamp to the
-# range of an image. We apply it to every array.
-
-
-# %%
-def recolour(planes):
-    grey = planes.mean(dim=0)
-    saturated = grey + 1.5 * (planes - grey)
-    brightened = 1.2 * saturated
-    noisy = brightened + 0.02 * torch.randn(planes.shape)
-    return noisy.clamp(0, 1)
-
-
-recoloured = {
-    "image": recolour(scene["left"] / 255),
-    "mask": recolour(mask[None].float())[0].round().long(),
-    "flow in x": recolour(scene["flow"])[0],
-}
-# ALT: The image is more colourful. In the mask, all three shapes have the class of the disc. The flow is
-#   almost the same everywhere.
-lab.show(recoloured, "After a colour change of every array", classes=CLASSES, scale=("pixels", -9, 9))
-
-# %% tags=["test"]
-assert torch.equal(recoloured["mask"], (mask > 0).long())
-assert 0 <= recoloured["flow in x"].min() <= recoloured["flow in x"].max() <= 1
-
-# %% [markdown]
-# The image is fine. But the clamp has made every object a disc, and nothing moves by more than one pixel.
-#
-# ### Padding, with every kind of label
-#
-# Padding adds pixels that have no true label. Flow and disparity get NaN there. A mask gets 0 by default, as
-# in torchvision, which would claim that they are background. `fill=` sets an ignore label instead, here 4.
-
-# %%
-typed_scene = {key: tv_tensors.Image(scene[key]) for key in ("left", "right", "next")}
-typed_scene["mask"] = tv_tensors.Mask(scene["mask"])
-typed_scene["flow"] = cu.Flow(scene["flow"])
-typed_scene["disparity"] = cu.Disparity(scene["disparity"])
-padding_pipeline = T.Compose(
-    [
-        T.Pad(12, fill={tv_tensors.Mask: 4, "others": 0}),
-        T.RandomResizedCrop((120, 200), scale=(0.7, 0.9)),
-        T.RandomVerticalFlip(p=1),
-        T.ColorJitter(brightness=0.3, saturation=0.5),
-    ]
-)
-moved = padding_pipeline(typed_scene, generator=torch.Generator().manual_seed(0))
-
-# %% [markdown]
-# We run the warp test for the disparity and for the flow. Most pixels should pass. Expect bright bands beside
-# the shapes, which are occlusions again, and at the border, where a vector ends in the black padding.
-
-# %%
-stereo_error = mismatch(moved["left"], moved["right"], as_flow(moved["disparity"]))
-flow_error = mismatch(moved["left"], moved["next"], moved["flow"])
-panels = {
-    "left": moved["left"],
-    "mask": moved["mask"],
-    f"disparity\n{verdict(stereo_error)}": stereo_error,
-    f"flow\n{verdict(flow_error)}": flow_error,
-}
-title = "Padded, cropped, stretched, flipped upside down and recoloured"
-# ALT: The scene upside down between two black bars, which have the ignore label in the mask. Both mismatch
-#   maps are grey in the bars, and dark elsewhere apart from bands beside the shapes.
-lab.show(panels, title, classes=[*CLASSES, "ignore"], scale=("mismatch", 0, 60))
-
-# %% tags=["test"]
-assert stereo_error.nanmedian() < 4 and flow_error.nanmedian() < 4
-assert torch.equal(moved["mask"] == 4, moved["flow"][0].isnan())
+assert share_bad(augmented) < share_bad(original)
 
 # %% [markdown]
 # ### Rotation
 #
 # A disparity is a single number only because matching pixels share a row. After a rotation they no longer do,
-# so the library refuses. (`interpolation=` makes the rotation blend the images. By default it picks.)
+# so `T.RandomRotation` refuses a `Disparity`. The same match written as *flow* has room for a y component.
+# The rotation must move each vector to its new place, and also turn it. For comparison, we make vectors of
+# the same length that still point to the left.
+#
+# Some vectors now end in the black corners, where the test has nothing to compare. So we also rotate a white
+# image, which shows where the real pixels are, and mark all others as unknown.
 
 # %%
 turn = T.RandomRotation((10, 10), interpolation="bilinear")
-try:
-    turn(stereo)
-except ValueError as refusal:
-    print(refusal)
-
-# %% [markdown]
-# The same match written as *flow* has room for a y component. A rotation must move each vector to its new
-# place, and also turn it. For comparison, we make vectors of the same length that still point to the left.
-
-# %%
 turned_left, turned_right, turned_flow = turn(stereo["left"], stereo["right"], cu.Flow(as_flow(disparity)))
-lengths = turned_flow.norm(dim=0, keepdim=True)
-moved_only = mismatch(turned_left, turned_right, as_flow(lengths))
+is_real = turn(torch.ones(1, 500, 741)) > 0.99
+turned_right = torch.where(is_real, turned_right, torch.nan)
+moved_only = mismatch(turned_left, turned_right, as_flow(turned_flow.norm(dim=0, keepdim=True)))
 turned = mismatch(turned_left, turned_right, turned_flow)
-# ALT: Two tilted mismatch maps. With vectors that are only moved, the motorcycle is bright. With turned
-#   vectors it is dark. Both maps have a bright wedge at the lower left.
+# ALT: Two tilted mismatch maps. The motorcycle is bright with moved vectors, and dark with turned ones.
 report("Rotated by ten degrees", {"vectors moved": moved_only, "vectors moved and turned": turned})
 
+# %% tags=["test"]
+import pytest
+
+assert abs(share_bad(turned) - share_bad(original)) < 0.01 and share_bad(moved_only) > 2 * share_bad(turned)
+with torch.random.fork_rng(), pytest.raises(ValueError, match="isparity"):
+    turn(stereo)
+
 # %% [markdown]
-# The turned vectors pass, but why is there a bright wedge at the lower left? It is the wedge that was *grey*
-# in our first test: the floor that lies outside the right view. Its vectors used to point out of the array,
-# so `warp` returned NaN. Now they point into a black corner that the rotation has added, and the test
-# compares the floor with black.
+# Only the turned vectors pass as well as the original pair does.
 #
-# So the label is correct, and the test is at fault. To prove that, we rotate a white picture, which shows
-# where the real pixels are, and leave out the vectors that end anywhere else.
+# ### Let the audit look
+#
+# [`cu.audit`](../docs/diagnose.md#audit) runs the warp test on whatever comes out of a loader, and searches
+# for the best factor itself. It knows the disparity by its key. We give it the halved pair, first as it was
+# and then with scaled values.
 
 # %%
-real_pixels = turn(torch.ones(1, 500, 741))
-ends_on_real_pixel = warp(real_pixels, turned_flow)[0] > 0.99
-without_corners = torch.where(ends_on_real_pixel, turned, torch.nan)
-# ALT: The same map twice. In the second, the bright wedge has become grey, and the share of bad pixels is
-#   back at that of the original pair.
-report("The wedge", {"all vectors": turned, "vectors that end on a real pixel": without_corners})
+from torch.utils.data import DataLoader
+
+audits = {}
+for name, factor in {"not scaled": 1, "scaled": 370 / 741}.items():
+    pair = {"left": small_left / 255, "right": small_right / 255, "disparity": factor * small_disparity}
+    audits[name] = cu.audit(DataLoader([pair]))
+    print(f"{name:>10}:", [finding.code for finding in audits[name].findings])
 
 # %% tags=["test"]
-assert turned.nanmedian() < 4 < moved_only.nanmedian()
-assert abs(share_bad(without_corners) - share_bad(original)) < 0.01
-# The old grey wedge is now bad, and is nearly all of the bad pixels that were left out.
-_left_out = (turned > 20) & ~ends_on_real_pixel
-_was_outside = turn((torch.arange(741) - disparity < 0).float())[0] > 0.5
-assert share_bad(turned[_was_outside]) > 0.9 and _was_outside[_left_out].float().mean() > 0.9
+(_finding,) = audits["not scaled"].findings
+assert _finding.code == "flow-mismatch" and "about 0.5" in _finding.evidence
+assert not audits["scaled"].findings and "flow-mismatch" in audits["scaled"].passed
+
+# %% [markdown]
+# ### Try it on your own data
+#
+# The code that reads a label can damage it too. For example, Pillow returns the 16-bit flow files of the
+# KITTI dataset as 8 bits, and each format has its own number for "unknown". `cu.readers` handles these. Put
+# your own paths in `MY_FILES`: two views or frames, and either `"flow"` or `"disparity"`.
+#
+# The cell also tries the label multiplied by a few factors. A best factor other than 1 means that the values
+# have the wrong scale or sign. Run the same test again on a sample that has been through your pipeline.
+
+# %%
+example = lab.data_file("scene")
+MY_FILES = {"first": example / "left.png", "second": example / "next.png", "flow": example / "flow.flo"}
+
+my_first = cu.readers.read_image(MY_FILES["first"])
+my_second = cu.readers.read_image(MY_FILES["second"])
+if "flow" in MY_FILES:
+    my_flow = cu.readers.read_flow(MY_FILES["flow"])
+else:
+    my_flow = as_flow(cu.readers.read_disparity(MY_FILES["disparity"]))
+factors = (-1, 0.25, 0.5, 0.8, 1, 1.25, 2, 4)
+bad = {factor: share_bad(mismatch(my_first, my_second, factor * my_flow)) for factor in factors}
+print(f"{bad[1]:.0%} bad, and the best factor is {min(bad, key=bad.get)}")
 
 # %% [markdown]
 # ### Stretch · Turn the flow
@@ -667,9 +601,13 @@ assert share_bad(turned[_was_outside]) > 0.9 and _was_outside[_left_out].float()
 #
 # <details><summary>Hint 1</summary>
 #
-# Turn the field as you would an image. Then turn each vector: what moved to the right now moves up, and up
-# is negative y.
+# There are two steps, as in a flip: move each vector to its new place, and then change the vector.
 #
+# <details><summary>Hint 2</summary>
+#
+# Draw one arrow to the right and one downwards, and turn the paper. Remember that up is negative y.
+#
+# </details>
 # </details>
 
 
@@ -685,240 +623,17 @@ def turn_flow(flow):
 
 
 # %%
-lab.check("flow-turn-flow", turn_flow)
+if lab.check("flow-turn-flow", turn_flow):
+    error = mismatch(now.rot90(1, (-2, -1)), later.rot90(1, (-2, -1)), turn_flow(flow))
+    print(f"{share_bad(before):.0%} bad before the turn, and {share_bad(error):.0%} after it")
 
 # %% [markdown]
-# ### Does random scale help?
-#
-# We train a small network to predict masks, from only 32 drawn scenes. With so little data it will score much
-# better on them than on new scenes, because it memorises details that do not carry over. That is
-# [overfitting](../docs/glossary.md#overfitting), and the gap between the training score and the validation
-# score measures it. Does random scale close the gap? And is one scale for each *epoch* as good as one for
-# each batch?
-
-# %%
-train_images, train_masks = lab.scenes(32)
-valid_images, valid_masks = lab.scenes(100, seed=1)
-# ALT: Eight scenes with the three shapes in different colours, some large and overlapping, some small.
-lab.show(train_images[:8], "Training scenes of 64 × 64 pixels, each at its own zoom")
-
-# %% [markdown]
-# The score is the intersection over union, or [IoU](../docs/glossary.md#iou). For one class, it counts the
-# pixels that have this class in both the prediction and the mask, and divides by those that have it in
-# either. We average over the three shapes, at the original size.
-
-
-# %%
-def iou(net, images, masks):
-    predicted = net(images).argmax(dim=1)
-    scores = []
-    for class_id in (1, 2, 3):
-        in_both = (predicted == class_id) & (masks == class_id)
-        in_either = (predicted == class_id) | (masks == class_id)
-        scores.append(in_both.sum() / in_either.sum())
-    return 100 * torch.stack(scores).mean().item()
-
-
-# %% [markdown]
-# We resize whole batches in the training loop, which was one of the four ways of lesson 11. The images are
-# blended and the masks are picked. All set-ups get the same network, steps and three seeds.
-
-# %%
-EPOCHS = 80
-
-
-def scaled_batches(sides, each_batch):
-    for _ in range(EPOCHS):
-        side = random.choice(sides)
-        for indices in torch.randperm(len(train_images)).split(8):
-            if each_batch:
-                side = random.choice(sides)
-            images = interpolate(train_images[indices].float(), side, mode="bilinear", antialias=True)
-            masks = shrink(train_masks[indices], side, "nearest-exact").long()
-            yield images, masks
-
-
-# %%
-train_scores = {}
-valid_scores = {}
-
-
-def experiment(name, sides, each_batch):
-    train_scores[name] = []
-    valid_scores[name] = []
-    steps = EPOCHS * len(train_images) // 8
-    for seed in lab.progress(range(3), name):
-        torch.manual_seed(seed)
-        random.seed(seed)
-        batches = scaled_batches(sides, each_batch)
-        net = lab.fit(lab.segmentation_net(), batches, cross_entropy, steps, lr=0.01)
-        train_scores[name].append(iou(net, train_images, train_masks))
-        valid_scores[name].append(iou(net, valid_images, valid_masks))
-
-
-# %% [markdown]
-# > **Predict.** With sides from 32 to 96 pixels, does the training score rise or fall? And the validation
-# > score?
-
-# %%
-experiment("one fixed scale", sides=[64], each_batch=False)
-
-# %%
-SIDES = [32, 40, 48, 56, 64, 72, 80, 88, 96]
-experiment("a scale for each batch", SIDES, each_batch=True)
-
-# %%
-experiment("a scale for each epoch", SIDES, each_batch=False)
-
-# %%
-scores = {"training scenes": train_scores, "validation scenes": valid_scores}
-# ALT: Three rows of scores, with a dot for each seed. The gap between training and validation is widest
-#   with one fixed scale. With either kind of random scale, training is lower and validation is higher.
-lab.spread(scores, "Three seeds of each set-up", "IoU (%)")
-
-# %% tags=["test", "needs-training"]
-for _scores, _gain in ((train_scores, -1), (valid_scores, +1)):
-    _fixed, _each_batch, _each_epoch = map(torch.tensor, _scores.values())
-    assert _gain * (torch.cat([_each_batch, _each_epoch]).mean() - _fixed.mean()) > 0
-assert all(sum(train_scores[_name]) > sum(valid_scores[_name]) for _name in train_scores)  # a gap remains
-
-# %% [markdown]
-# Random scale reduces the overfitting from both sides. The training score falls, because memorising has
-# become harder, and the validation score rises. But a gap remains: scale cannot supply the colours and
-# overlaps that 32 scenes lack.
-#
-# Between "each batch" and "each epoch", compare the difference of the means with the spread of the dots.
-# Where the dots overlap, three seeds show neither to be better. Our epochs are only four batches long, so
-# even "each epoch" drew 80 scales. We did not measure a run with a few long epochs, nor scenes whose objects
-# always have the same size.
-#
-# ## Key points
-#
-# - Masks hold names. Pick them with `nearest-exact`, and keep colour transforms away from them.
-# - Flow and disparity hold lengths. Move them *and* scale them, each axis by its own factor.
-# - A stereo flip exchanges the views, and their labels with them.
-# - Test such labels by warping, and read the share of bad pixels as well as the median.
-
-# %% [markdown]
-# ## Questions
-#
-# **1.** You crop both stereo views at the same place. Does the disparity change? What if the right crop
-# starts 5 pixels further right?
-#
-# <details><summary>Answer</summary>
-#
-# In the first case, no: both positions shift alike, and a disparity is their difference. In the second,
-# everything in the right view moves 5 pixels to the left, so each disparity grows by 5.
-#
-# </details>
-#
-# **2.** A rotation leaves empty corners. What should the mask hold there?
-#
-# <details><summary>Answer</summary>
-#
-# The ignore label, so that the loss skips them. The default fill of 0 would claim that they are class 0.
-# Use `fill={tv_tensors.Mask: 255, "others": 0}` with `cross_entropy(..., ignore_index=255)`.
-#
-# </details>
-#
-# **3.** A depth map holds metres. Do you multiply it when you resize?
-#
-# <details><summary>Answer</summary>
-#
-# No. Metres are not pixels, and resizing the picture does not move the scene. Pick its values like a
-# mask's. What changes is the camera's focal length in pixels, so scale that.
-#
-# </details>
-
-# %% [markdown]
-# ## Try it on your own data
-#
-# Run the warp test on a sample before and after your pipeline. The share of bad pixels should not rise much.
-# `warp_test` also tries the label multiplied by a few factors. A best factor other than 1 means that the
-# values were scaled wrongly. Many bad pixels with a best factor of 1 suggest labels in the wrong places.
-
-
-# %%
-def warp_test(first, second, flow, factors=(-1, 0.25, 0.5, 0.8, 1, 1.25, 2, 4)):
-    bad = {factor: share_bad(mismatch(first, second, factor * flow)) for factor in factors}
-    best_factor = min(bad, key=bad.get)
-    return f"{bad[1]:.0%} bad, best factor {best_factor}"
-
-
-print("the original pair:  ", warp_test(left, right, as_flow(disparity)))
-print("resized, not scaled:", warp_test(small_left, small_right, as_flow(small_disparity)))
-print("flip attempt B:     ", warp_test(mirrored_right, mirrored_left, as_flow(mirrored_disparity)))
-
-# %% [markdown]
-# The code that reads a label can damage it too. For example, Pillow returns the 16-bit flow files of the
-# KITTI dataset as 8 bits, and each format has its own number for "unknown". `cu.readers` handles these. Put
-# your own paths in `MY_FILES`: two views or frames, and either `"flow"` or `"disparity"`.
-
-# %%
-example = lab.data_file("scene")
-MY_FILES = {"first": example / "left.png", "second": example / "next.png", "flow": example / "flow.flo"}
-
-my_first = cu.readers.read_image(MY_FILES["first"])
-my_second = cu.readers.read_image(MY_FILES["second"])
-if "flow" in MY_FILES:
-    my_flow = cu.readers.read_flow(MY_FILES["flow"])
-else:
-    my_flow = as_flow(cu.readers.read_disparity(MY_FILES["disparity"]))
-print("from the files:", warp_test(my_first, my_second, my_flow))
-
-# %% [markdown]
-# ## Let the audit look
-#
-# [`cu.audit`](../docs/diagnose.md#audit) runs the warp test on whatever comes out of a loader, and searches
-# for the best factor itself. It knows the disparity by its key. Here is the bug from the top of this lesson:
-# a dataset that crops the motorcycle at random, and then halves every array without scaling the values.
-
-
-# %%
-def stereo_loader(factor):
-    def crop_and_halve(sample):
-        box = v2.RandomCrop.get_params(sample["left"], (320, 480))
-        crops = {key: v2.functional.crop(planes, *box) for key, planes in sample.items()}
-        return {
-            "left": shrink(crops["left"], (160, 240)) / 255,
-            "right": shrink(crops["right"], (160, 240)) / 255,
-            "disparity": factor * shrink(crops["disparity"], (160, 240), "nearest-exact"),
-        }
-
-    one_pair = {"left": left[None], "right": right[None], "disparity": disparity[None]}
-    return DataLoader(cu.InMemoryDataset(one_pair, crop_and_halve))
-
-
-# %% tags=["nbval-ignore-output"]
-unscaled_report = cu.audit(stereo_loader(factor=1))
-unscaled_report
-
-# %% [markdown]
-# It names the factor that you found with the slider, and its picture shows the mismatch without that factor
-# and with it. Once the values are halved too, it finds nothing.
-
-# %%
-scaled_report = cu.audit(stereo_loader(factor=0.5))
-print("not scaled:", [finding.code for finding in unscaled_report.findings])
-print("scaled:    ", [finding.code for finding in scaled_report.findings])
-
-# %% tags=["test"]
-(_finding,) = unscaled_report.findings
-assert _finding.code == "flow-mismatch" and "about 0.5" in _finding.evidence and _finding.picture
-assert not scaled_report.findings and "flow-mismatch" in scaled_report.passed
-
-# %% [markdown]
-# A mask has no second view to warp. So the audit reads one sample twice, works out how the image moved
-# between the two reads, and checks that the mask made the same move. That finds a mask with a crop or a flip
-# of its own. The shift of `"nearest"` is too small for it.
-#
 # ## Your progress
 
 # %%
 from course_utils import lab
 
-lab.summary("masks")
+lab.summary("flow")
 
 # %% [markdown]
-# Next: [13 Fast augmentation](13_fast_augmentation.ipynb). If you came here from lesson 11, go on with
-# [12 Augmentation on the GPU](12_gpu_augmentation.ipynb) first.
+# Next: [17 Many devices](17_many_devices.ipynb).

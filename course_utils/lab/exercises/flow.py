@@ -9,6 +9,24 @@ from torch.nn.functional import interpolate
 from ._judging import ASSUMED_SIZES, compare, explain_error, is_close, require, result_at_any_size
 
 
+def flip(answer: Any) -> str:
+    field = torch.randn(2, 3, 5)
+    for dim, name, signs in ((-1, "horizontal", [-1, 1]), (-2, "vertical", [1, -1])):
+        sign = torch.tensor(signs).view(2, 1, 1)
+        moved = field.flip(dim)
+        wrong = {
+            f"After a {name} flip, the vectors have moved but still point the old way.": moved,
+            f"A {name} flip negated the wrong channel. Channel 0 is x, and channel 1 is y.": -sign * moved,
+            f"A {name} flip negated both channels. The motion along the other axis stays.": -moved,
+            "The signs are right, but the vectors are still in their old places.": sign * field,
+            f"A {name} flip mirrored the other axis. Use `dim`.": -sign * field.flip(-3 - dim),
+        }
+        in_the_lesson = ((torch.ones(2, 96, 128), dim), (2, 96, 128))
+        result = result_at_any_size(answer, ((field, dim), (2, 3, 5)), in_the_lesson)
+        compare(result, sign * moved, wrong, f"For dim={dim}, flip the field, and negate the {name} motion.")
+    return "The field and its vectors are mirrored together."
+
+
 def flow(answer: Any) -> str:
     def times(x: float, y: float) -> Tensor:
         """The resized field, if its vectors (4, -6) are multiplied by these factors."""
@@ -34,9 +52,9 @@ def flow(answer: Any) -> str:
     unknown = answer(field, (4, 30)).isnan()
     right = interpolate(field[None], (4, 30), mode="nearest-exact")[0].isnan()
     require(unknown.any(), "Unknown vectors became numbers. Leave them as NaN.")
-    require(unknown.sum() < 1.4 * right.sum(), "The NaNs have spread. Pick values instead of blending them.")
+    require(unknown.sum() < 1.4 * right.sum(), "The NaNs have spread. Copy values instead of blending them.")
     require(torch.equal(unknown, right), 'The field has shifted against its image. Use "nearest-exact".')
-    return "Moved with the picture, and scaled along each axis."
+    return "Moved with the image, and scaled along each axis."
 
 
 def stereo_flip(answer: Any) -> str:
@@ -85,4 +103,9 @@ def turn_flow(answer: Any) -> str:
     return "The field and its vectors turn together."
 
 
-EXERCISES = {"flow-flow": flow, "flow-stereo-flip": stereo_flip, "flow-turn-flow": turn_flow}
+EXERCISES = {
+    "flow-flip": flip,
+    "flow-flow": flow,
+    "flow-stereo-flip": stereo_flip,
+    "flow-turn-flow": turn_flow,
+}

@@ -17,7 +17,29 @@ def stereo(order, sign=1):
     }
 
 
+def negates_a_channel(flow, dim):
+    flipped = flow.flip(dim)
+    flipped[-1 - dim] *= -1
+    return flipped
+
+
+def negates_in_place(flow, dim):
+    flow[-1 - dim] *= -1
+    return flow.flip(dim)
+
+
 ANSWERS = {
+    "flow-flip": (
+        negates_a_channel,
+        {
+            "old way": lambda flow, dim: flow.flip(dim),
+            "both channels": lambda flow, dim: -flow.flip(dim),
+            "vertical flip negated the wrong": lambda flow, dim: torch.stack([-flow[0], flow[1]]).flip(dim),
+            "old places": lambda flow, dim: negates_a_channel(flow, dim).flip(dim),
+            "other axis. Use": lambda flow, dim: negates_a_channel(flow, -1),
+            "changed a tensor": negates_in_place,
+        },
+    ),
     "flow-flow": (
         flow_resizer([1.5, 1 / 3]),
         {
