@@ -1,6 +1,6 @@
 """Set up the course in .venv, then run it. Needs nothing but Python.
 
-    python run.py lab         open the lessons in JupyterLab
+    python run.py lab         write or update the lessons in course/, and open them in JupyterLab
     python run.py progress    show what is solved, and where to go on
     python run.py quick       run the tests that start no other program
     python run.py test        run all the tests
@@ -25,12 +25,13 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 DOCTOR = ["course_utils", "doctor"]
-# The lessons link to docs/, so JupyterLab serves the whole clone and opens in notebooks/.
-JUPYTERLAB = ["jupyterlab", "--notebook-dir=.", "--FileContentsManager.preferred_dir=notebooks"]
+# Learners work in course/, which git ignores, so that their answers never stand in the way of `git pull`.
+UPDATE = ["course_utils", "init", "course", "--solutions", "--answers-from=notebooks"]
+JUPYTERLAB = ["jupyterlab", "--notebook-dir=course"]
 PYTEST = ["pytest", "--numprocesses=2", "--dist=worksteal"]
 # Each command is a list of modules to run, with their arguments.
 COMMANDS = {
-    "lab": [DOCTOR, JUPYTERLAB],
+    "lab": [DOCTOR, UPDATE, JUPYTERLAB],
     "progress": [["course_utils", "progress"]],
     "quick": [[*PYTEST, "-m", "not slow and not lessons"]],
     "test": [PYTEST],

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import nbformat
 
-from course_utils.lab import cli
+from course_utils.lab import cli, material
 from course_utils.lab.grading import syllabus
 from course_utils.lab.homework import key
 from tools import trial_homework
@@ -20,7 +20,7 @@ from tools.trial_class import answer_that_runs, notebook, save
 
 def write_class(number: str, folder: Path) -> dict[str, int]:
     """Write forty submissions of one lesson, and return the total that each student should get."""
-    exercises = list(syllabus.lessons()[number].exercises)
+    exercises = list(syllabus.lessons()[material.find_lesson(number)].exercises)
     full_marks = len(exercises)
 
     def first_answer_runs(statement: str) -> nbformat.NotebookNode:
@@ -72,7 +72,7 @@ def try_homework(folder: Path) -> tuple[list[bool], float]:
 
 def main() -> None:
     print("| Lesson | Submissions | Time | With the expected marks |\n|---|---|---|---|")
-    for number in sys.argv[1:] or ["07"]:
+    for number in sys.argv[1:] or ["15"]:
         with tempfile.TemporaryDirectory() as name, contextlib.redirect_stdout(io.StringIO()):
             right, seconds = (
                 try_homework(Path(name)) if number == "homework" else try_lesson(number, Path(name))

@@ -49,7 +49,7 @@ def parts() -> list[Part]:
     tests = ["-m", "pytest", "-q", "--tb=short", "-k", "cuda"]
     if importlib.util.find_spec("xdist"):  # most of their time is Triton compiling, on the CPU
         tests.append(f"--numprocesses={min(usable_cores(), 4)}")
-    lessons = sorted((ROOT / "notebooks/source").glob("0[89]_*.py"))
+    lessons = sorted((ROOT / "notebooks/source").glob("1[23]_*.py"))
     return [
         Part("Benchmark", ["-m", "benchmarks.augment", "--device=cuda", "--rounds=3"], 180),
         *(Part(f"Lesson {path.name[:2]}", ["-c", RUN_LESSON, str(path)], 150) for path in lessons),

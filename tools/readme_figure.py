@@ -18,7 +18,7 @@ def main() -> None:
     flips = {
         "original": sample,
         "the usual flip: left is labelled right": v2.RandomHorizontalFlip(1)(sample),
-        "mended in lesson 06": cu.augment.RandomHorizontalFlip(1, cu.KeypointLayout.preset("kaggle15"))(
+        "fixed in lesson 06": cu.augment.RandomHorizontalFlip(1, cu.KeypointLayout.preset("kaggle15"))(
             sample
         ),
     }

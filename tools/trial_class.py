@@ -11,14 +11,13 @@ from course_utils.lab import material
 from course_utils.lab.grading import syllabus
 
 
-def notebook(number: str, solved: bool = True, answers: Mapping[str, str] | None = None) -> NotebookNode:
+def notebook(lesson: str, solved: bool = True, answers: Mapping[str, str] | None = None) -> NotebookNode:
     """Load a lesson's solution, with its outputs, or the blank learner's copy.
 
     `answers` maps exercise ids to the code that replaces their cells.
     """
-    path = next(path for path in material.solutions() if path.name.startswith(number))
-    if not solved:
-        path = material.learner_copy_of(path)
+    folder = "notebooks/solutions" if solved else "notebooks"
+    path = material.ROOT / folder / f"{material.LESSONS[material.find_lesson(lesson)]}.ipynb"
     result: NotebookNode = nbformat.read(path, as_version=4)
     for exercise, code in (answers or {}).items():
         result.cells[cell_index(result, exercise)].source = code
@@ -27,7 +26,7 @@ def notebook(number: str, solved: bool = True, answers: Mapping[str, str] | None
 
 def cell_index(lesson: NotebookNode, exercise: str) -> int:
     """Return the index of the cell that holds an exercise's answer."""
-    name = syllabus.lessons()[exercise[:2]].exercises[exercise].answer
+    name = syllabus.lessons()[material.lesson_of(exercise)].exercises[exercise].answer
     definition = re.compile(rf"^(def|class) {name}\b", re.MULTILINE)
     return next(
         i
@@ -38,7 +37,7 @@ def cell_index(lesson: NotebookNode, exercise: str) -> int:
 
 def answer_that_runs(exercise: str, statement: str) -> dict[str, str]:
     """Make an answer whose whole body is `statement`, in the form that `notebook` takes."""
-    name = syllabus.lessons()[exercise[:2]].exercises[exercise].answer
+    name = syllabus.lessons()[material.lesson_of(exercise)].exercises[exercise].answer
     return {exercise: f"def {name}(*arguments, **options):\n    {statement}"}
 
 

@@ -48,7 +48,7 @@ jobs:
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android
       - run: python run.py quick
       - name: Run two lessons with workers, which a fork server starts here
-        run: python run.py test tests/project/test_notebooks.py -k "stored_output and (05_ or 06_)"
+        run: python run.py test tests/project/test_notebooks.py -k "stored_output and (10_ or 11_)"
 
   oldest-packages:
     runs-on: ubuntu-latest

@@ -40,7 +40,7 @@ class Source:
         except Exception as error:
             raise RuntimeError(
                 f"Reading dataset[{index}] for the cache failed with {type(error).__name__}: {error}\n"
-                "Mend that sample, or leave it out with torch.utils.data.Subset."
+                "Fix that sample, or leave it out with torch.utils.data.Subset."
             ) from error
 
     def record(self, index: int, watch: bool = False) -> Record:

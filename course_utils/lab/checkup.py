@@ -44,7 +44,7 @@ PACKAGES = {
 def doctor() -> bool:
     """Print the versions, the device, the start method and the result of a trial with two workers.
 
-    Each line that fails is followed by advice on how to mend it.
+    Each line that fails is followed by advice on how to fix it.
 
     Returns:
         Whether everything works.
@@ -64,9 +64,9 @@ def doctor() -> bool:
             lines = str(error).strip().splitlines()
             reason = lines[-1] if lines else ""
             print(f"FAIL  {name:<18} {type(error).__name__}: {reason}")
-            print(f"      To mend it: {remedy}", flush=True)
+            print(f"      To fix it: {remedy}", flush=True)
     if failures:
-        print(f"\n{failures} of these failed. Mend the first one first.")
+        print(f"\n{failures} of these failed. Fix the first one first.")
     else:
         print("\nReady for the course.")
     return failures == 0

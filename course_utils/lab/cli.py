@@ -10,8 +10,8 @@ from typing import Any
 
 from .. import __version__
 from .checkup import doctor
-from .handout import init
 from .standing import overview
+from .updating.command import init
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    command = commands.add_parser("doctor", help="check the set-up, and say how to mend what fails")
+    command = commands.add_parser("doctor", help="check the set-up, and say how to fix what fails")
     command.set_defaults(run=doctor)
 
     command = commands.add_parser("progress", help="show what is solved in each lesson, and where to go on")
@@ -43,13 +43,15 @@ def _parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser(
         "init",
-        help="write a course folder to hand out",
-        description="Write the notebooks and example files to DIR. A file that exists is never overwritten.",
+        help="write a course folder, or bring one up to date",
+        description="Write the notebooks and example files to DIR, or update them. Answers go into the new "
+        "lessons, and a notebook that was worked in is kept in DIR/earlier.",
     )
     command.set_defaults(run=init)
     add = command.add_argument
     add("folder", metavar="DIR", type=Path)
     add("--solutions", action="store_true", help="add the solved notebooks, in DIR/solutions")
+    add("--answers-from", metavar="FOLDER", type=Path, help="also carry over the work in FOLDER, once")
     add("--install-from", metavar="URL", help="a wheel or git URL, which each notebook installs where needed")
 
     command = commands.add_parser(
@@ -91,8 +93,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="NN",
         dest="lessons",
         action="append",
-        type=_lesson_number,
-        help="only this; repeatable",
+        help="only this lesson, by its number or short name; repeatable",
     )
     add("--jobs", metavar="N", type=_positive_int, help="notebooks at a time (default: one for each core)")
     add("--timeout", metavar="SECONDS", type=_positive_float, help="for one notebook (default: 600)")
@@ -130,10 +131,6 @@ def _grade(**options: Any) -> bool:
     except ModuleNotFoundError as error:
         raise ValueError(f"Grading needs {error.name}. Install the course with its [course] extra.") from None
     return grade(**options)
-
-
-def _lesson_number(text: str) -> str:
-    return text.zfill(2)
 
 
 def _positive_int(text: str) -> int:

@@ -11,6 +11,7 @@ from typing import Any
 Notebook = dict[str, Any]
 Cell = dict[str, Any]
 BLANK = "raise NotImplementedError  # replace this line with your answer"
+EARLIER = "earlier"  # the subfolder of a course folder in which an update keeps the old notebooks
 END_OF_CORE = "## Going further"  # the exercises below this heading are optional
 
 _HERE = Path(__file__).resolve().parent
@@ -118,7 +119,7 @@ def text_of(cell: Cell) -> str:
 
 
 def is_exercise(cell: Cell) -> bool:
-    return "exercise" in cell["metadata"].get("tags", [])
+    return "exercise" in cell.get("metadata", {}).get("tags", [])
 
 
 def cell_id(text: str) -> str:

@@ -12,7 +12,7 @@ import uuid
 from pathlib import Path
 from typing import Any, Literal
 
-from . import released
+from . import material, released
 from .console import say
 
 Status = Literal["solved", "wrong", "open"]
@@ -96,7 +96,7 @@ def _is_course(folder: Path) -> bool:
     except OSError:
         return False
     has_lesson = any(name.startswith(stems) and name.endswith(".ipynb") for name in names)
-    return has_lesson and folder.name != "solutions"
+    return has_lesson and folder.name not in ("solutions", material.EARLIER)
 
 
 def _path(course: Path, exercise: str) -> Path:

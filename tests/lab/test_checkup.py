@@ -25,7 +25,7 @@ def test_it_starts_and_advises_even_when_torch_is_broken(tmp_path):
     command = [sys.executable, "-m", "course_utils", "doctor"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 1 and not result.stderr
-    assert "FAIL  torch              OSError: libtorch is missing\n      To mend it:" in result.stdout
+    assert "FAIL  torch              OSError: libtorch is missing\n      To fix it:" in result.stdout
     assert "ok    numpy" in result.stdout
 
 

@@ -17,6 +17,7 @@ import pytest
 from support import ROOT
 
 from course_utils.lab import cli, handout, material
+from course_utils.lab.updating.folder import RECORD
 from tools import lessons
 
 NAMES = [f"{source.stem}.ipynb" for source in lessons.SOURCES]
@@ -43,51 +44,43 @@ def test_it_writes_the_learner_copies_the_pages_and_the_data_but_no_answer(tmp_p
     assert init(tmp_path / "a" / "course") == 0
     written = files(tmp_path / "a" / "course")
     readme = written.pop("README.md").decode()
-    assert "course-utils progress" in readme and all(f"]({page})" in readme for page in PAGES)
+    assert (
+        "lab.overview()" in readme and written.pop(RECORD) and all(f"]({page})" in readme for page in PAGES)
+    )
     for name in NAMES:
         notebook = nbformat.reads(written.pop(name).decode(), as_version=4)
         original = nbformat.read(lessons.NOTEBOOKS / name, as_version=4)
         for cell, original_cell in zip(notebook.cells, original.cells, strict=True):
-            if "](../docs/" in original_cell.source:  # the next test has these
-                original_cell.source = cell.source
-        assert notebook == original
+            assert cell == original_cell | {"source": original_cell.source.replace("](../docs/", "](docs/")}
+        nbformat.validate(notebook)
     for page in ALL_PAGES - NOT_FOR_LEARNERS - set(PAGES):  # tests/project follows their links
         assert written.pop(page).splitlines()[0] == (ROOT / page).read_bytes().splitlines()[0]
     expected = {page: (ROOT / page).read_bytes().replace(b"../notebooks/", b"../") for page in PAGES}
     assert written == expected | {f"data/{name}": content for name, content in files(ROOT / "data").items()}
 
 
-def test_links_to_the_docs_are_moved_or_spelt_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(material, "_ROOT", tmp_path)
-    (tmp_path / "notebooks/solutions").mkdir(parents=True)
-    for folder, up in {"notebooks": "../", "notebooks/solutions": "../../"}.items():
-        text = f"A [rank]({up}docs/glossary.md#rank), [the\ntimes]({up}docs/teaching.md#a), [b](01.ipynb)"
-        notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell(text)])
-        nbformat.write(notebook, tmp_path / folder / NAMES[0])
-    assert init(tmp_path / "course", "--solutions") == 0
-    rest = "the\ntimes (`docs/teaching.md` in the course's repository), [b](01.ipynb)"
-    for folder, up in {"course": "", "course/solutions": "../"}.items():
-        (cell,) = nbformat.read(tmp_path / folder / NAMES[0], as_version=4).cells
-        assert cell.source == f"A [rank]({up}docs/glossary.md#rank), {rest}"
-
-
-def test_a_second_run_adds_what_is_missing_and_overwrites_nothing(tmp_path, capsys):
+def test_a_second_run_adds_what_is_missing(tmp_path, capsys):
     init(tmp_path)
-    (tmp_path / NAMES[1]).write_text("my work")
     (tmp_path / NAMES[2]).unlink()
     before = files(tmp_path)
+    del before[RECORD]
     assert init(tmp_path, "--solutions") == 0
     after = files(tmp_path)
     assert before.items() <= after.items()
-    assert after.keys() - before.keys() == {NAMES[2], *(f"solutions/{name}" for name in NAMES)}
-    assert capsys.readouterr().out.count("Kept your") == 1
+    assert after.keys() - before.keys() == {RECORD, NAMES[2], *(f"solutions/{name}" for name in NAMES)}
     init(tmp_path)
     assert "solutions is still there" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("obstacle", "options", "words"),
-    [("course", [], "is a file"), ("course/data", [], "is a file"), ("a", ["--install-from=a b"], "neither")],
+    [
+        ("course", [], "is a file"),
+        ("course/data", [], "is a file"),
+        ("course/earlier", [], "is a file"),
+        ("a", ["--answers-from=nowhere"], "is none"),
+        ("a", ["--install-from=a b"], "neither"),
+    ],
 )
 def test_bad_input_writes_nothing(obstacle, options, words, tmp_path, capsys):
     (tmp_path / obstacle).parent.mkdir(exist_ok=True)
@@ -96,30 +89,17 @@ def test_bad_input_writes_nothing(obstacle, options, words, tmp_path, capsys):
     assert words in capsys.readouterr().err and files(tmp_path) == {obstacle: b"mine"}
 
 
-@pytest.mark.parametrize("change", ["run", "answered", "answered below", "added", "noted"])
-def test_work_in_a_clones_notebooks_never_goes_out(change, tmp_path, monkeypatch, capsys):
+def test_work_in_a_clones_notebooks_never_goes_out(tmp_path, monkeypatch):
     shutil.copytree(lessons.NOTEBOOKS, tmp_path / "notebooks")
-    monkeypatch.setattr(material, "_ROOT", tmp_path)
+    monkeypatch.setattr(material, "ROOT", tmp_path)
     notebook = nbformat.read(tmp_path / "notebooks" / NAMES[0], as_version=4)
     cell = next(filter(material.is_exercise, notebook.cells))
-    cell.outputs = [nbformat.v4.new_output("stream", text="secret")]
-    if change == "added":
-        notebook.cells.append(nbformat.v4.new_code_cell("secret"))
-    elif change == "noted":
-        notebook.cells[0].source += "secret"
-    elif change == "answered":
-        cell.source = cell.source.replace(material.BLANK, "secret")
-    elif change == "answered below":
-        cell.source = cell.source.replace(material.BLANK, f"{material.BLANK}\nsecret")
+    cell.source = cell.source.replace(material.BLANK, "return 'my own answer'")
     nbformat.write(notebook, tmp_path / "notebooks" / NAMES[0])
-    status = init(tmp_path / "course")
+    assert init(tmp_path / "course", "--solutions") == 0
     written = files(tmp_path / "course")
-    errors = capsys.readouterr().err
-    if change == "run":
-        assert status == 0 and errors == "" and NAMES[0] in written
-        assert not any(b"secret" in content for content in written.values())
-    else:
-        assert status == 2 and "worked in" in errors and written == {}
+    assert NAMES[0] in written and not any(b"my own answer" in content for content in written.values())
+    assert init(tmp_path / "notebooks") == init(tmp_path) == 2
 
 
 @pytest.mark.parametrize(
@@ -237,7 +217,7 @@ class Elsewhere:
 @pytest.mark.slow
 def test_the_wheel_carries_the_notebooks_the_pages_and_the_data(wheel):
     carried = {name.removeprefix("course_utils/lab/") for name in zipfile.ZipFile(wheel).namelist()}
-    expected = {f"notebooks/{folder}{name}" for name in NAMES for folder in ("", "solutions/")}
+    expected = {f"notebooks/solutions/{name}" for name in NAMES}
     expected |= {f"data/{name}" for name in files(ROOT / "data")}
     expected |= ALL_PAGES
     assert {name for name in carried if name.startswith(("notebooks/", "data/", "docs/"))} == expected

@@ -118,7 +118,7 @@ def test_progress_survives_a_change_of_folder_and_a_restart(tmp_path):
     with kernel(tmp_path, **environment) as notebook:
         summary = notebook.run("from course_utils import lab\nlab.summary()")
         assert summary == "Solved 1 of 1.\n  ✓ start-channels-last\n"
-        assert notebook.run("lab.overview()").startswith("A first course\n  00 Start here: 1 of 1\n")
+        assert notebook.run("lab.overview()").startswith("Basics\n  00 Start here: 1 of 1\n")
     assert not list((tmp_path / "own").iterdir())
 
 

@@ -25,6 +25,7 @@ def right(image):
 def restart():
     outcomes.latest.clear()
     outcomes._unsaved.clear()
+    outcomes.ids_as_given.clear()
 
 
 def course_folder(folder):
@@ -44,7 +45,7 @@ def course(tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.delenv(outcomes.SWITCH)
     monkeypatch.delenv("JPY_SESSION_NAME", raising=False)
-    for name, value in {"latest": {}, "_unsaved": set(), "_warned": False}.items():
+    for name, value in {"latest": {}, "_unsaved": set(), "ids_as_given": set(), "_warned": False}.items():
         monkeypatch.setattr(outcomes, name, value)
     return folder
 
@@ -60,7 +61,7 @@ def printed(capsys):
 
 
 def test_the_outlines_have_every_exercise_and_a_title():
-    outlines = material.outlines().values()
+    outlines = [material.outline(lesson) for lesson in material.LESSONS]
     assert [exercise for outline in outlines for exercise in outline.exercises] == list(judges())
     assert all(outline.title for outline in outlines)
 
@@ -86,14 +87,14 @@ def test_a_summary_outlives_a_restart_and_a_new_check_changes_only_its_own_line(
         "  ✓ keypoints-flip",
         "  ○ keypoints-loss",
     ]
-    assert printed(lab.summary, "03") == [*expected, "  ○ keypoints-quarter-turn (optional)"]
-    assert printed(lab.summary) == printed(lab.summary, 3) == printed(lab.summary, "03")
+    assert printed(lab.summary, "06") == [*expected, "  ○ keypoints-quarter-turn (optional)"]
+    assert printed(lab.summary) == printed(lab.summary, 6) == printed(lab.summary, "keypoints")
 
 
 def test_without_a_number_a_fresh_kernel_goes_by_its_notebook_or_shows_the_course(printed, monkeypatch):
     assert printed(lab.summary) == printed(lab.overview)
     monkeypatch.setenv("JPY_SESSION_NAME", "notebooks/06_flipping_keypoints-Copy1.ipynb")
-    assert printed(lab.summary) == printed(lab.summary, "03")
+    assert printed(lab.summary) == printed(lab.summary, "06")
 
 
 @pytest.mark.parametrize("lesson", ["99", "flips", 99])
@@ -103,14 +104,14 @@ def test_an_unknown_lesson_is_refused(lesson):
 
 
 def test_a_stretch_holds_nobody_back(printed):
-    optional = [name for outline in material.outlines().values() for name in outline.optional]
+    optional = [name for name in judges() if name in material.outline(material.lesson_of(name)).optional]
     assert printed(lab.overview)[-1] == f"Go on with {FIRST}, in 00_start_here.ipynb."
     for exercise in judges():
         if exercise not in optional and exercise != "keypoints-flip":
             outcomes.record(exercise, "solved")
     lines = printed(lab.overview)
-    assert lines[:2] == ["A first course", "  00 Start here: 1 of 1"]
-    assert lines[lines.index("The core") + 2] == "  03 Flipping keypoints: 3 of 5"
+    assert lines[:2] == ["Basics", "  00 Start here: 1 of 1"]
+    assert lines[lines.index("Labels") + 1] == "  06 Flipping keypoints: 2 of 3, and 0 of 2 optional"
     assert lines[-1] == "Go on with keypoints-flip, in 06_flipping_keypoints.ipynb."
     outcomes.record("keypoints-flip", "solved")
     assert (
@@ -121,10 +122,44 @@ def test_a_stretch_holds_nobody_back(printed):
     assert printed(lab.overview)[-1] == "You have finished the course, with every optional exercise."
 
 
-def test_it_goes_on_along_the_routes_and_not_by_number(printed):
-    for exercise in [*judges("00"), *judges("01")]:
+def test_it_goes_on_in_the_order_of_the_numbers(printed):
+    lines = [line for line in printed(lab.overview) if line.startswith("  ")]
+    assert lines == sorted(lines) and len(lines) == len(material.LESSONS)
+    for exercise in judges("start", "datasets"):
         outcomes.record(exercise, "solved")
-    assert printed(lab.overview)[-1] == "Go on with folder-stratify, in 03_folder_to_model.ipynb."
+    assert printed(lab.overview)[-1] == "Go on with views-sharing, in 02_views_and_clones.ipynb."
+
+
+def test_progress_saved_under_released_ids_counts_until_the_next_check(course, printed):
+    (course / outcomes.FOLDER).mkdir()
+    for old in ("03-mirror", "03-flip", "07-mask", "07-flow"):
+        (course / outcomes.FOLDER / f"{old}.json").write_text('{"format": 1, "status": "solved"}\n')
+    before = files(course)
+    solved = [exercise for exercise in judges() if outcomes.saved(exercise, course) == "solved"]
+    assert solved == ["keypoints-mirror", "keypoints-flip", "masks-mask", "flow-flow"]
+    lab.check("keypoints-mirror", lambda points, width: points)
+    restart()
+    assert printed(lab.summary, "keypoints")[:2] == ["Solved 1 of 5.", "  ✗ keypoints-mirror"]
+    assert before.items() <= files(course).items()
+
+
+@pytest.mark.parametrize("sign", ["check", "file name"])
+def test_in_a_released_notebook_its_number_means_what_it_meant(sign, printed, monkeypatch):
+    assert "boxes-crop" in "".join(printed(lab.summary, "07"))
+    if sign == "check":
+        assert lab.check("07-mask", lambda mask, size: mask).exercise == "masks-mask"
+    else:
+        monkeypatch.setenv("JPY_SESSION_NAME", "07_masks_flow_disparity.ipynb")
+    listed = [line.split()[1] for line in printed(lab.summary, "07")[1:]]
+    assert listed == list(judges("masks", "flow"))
+
+
+def test_in_a_clone_the_course_folder_comes_before_the_tracked_notebooks(tmp_path):
+    assert outcomes.find_course(tmp_path).name == "notebooks"
+    course_folder(tmp_path / "course/earlier")
+    course_folder(tmp_path / "course")
+    assert outcomes.find_course(tmp_path) == outcomes.find_course(tmp_path / "course/earlier")
+    assert outcomes.find_course(tmp_path).name == "course"
 
 
 @pytest.mark.parametrize("place", [".", "docs", "notebooks", "notebooks/solutions"])
@@ -159,7 +194,7 @@ def test_nothing_is_read_or_written(place, course, tmp_path, printed, monkeypatc
         monkeypatch.chdir(course / "solutions" if place == "solutions" else tmp_path)
     lab.check(FIRST, right)
     assert printed(lab.summary, "00")[0] == "Solved 1 of 1."
-    assert printed(lab.summary, "03")[0] == "Solved 0 of 5."
+    assert printed(lab.summary, "06")[0] == "Solved 0 of 5."
     assert files(tmp_path) == before
 
 
@@ -172,10 +207,10 @@ def test_a_damaged_file_costs_one_outcome_and_is_replaced(damage, course, printe
     outcomes.record("keypoints-mirror", "solved")
     (course / outcomes.FOLDER / "keypoints-flip.json").write_bytes(damage)
     restart()
-    assert printed(lab.summary, "03")[0] == "Solved 1 of 5."
+    assert printed(lab.summary, "06")[0] == "Solved 1 of 5."
     assert printed(outcomes.record, "keypoints-flip", "solved") == []
     restart()
-    assert printed(lab.summary, "03")[0] == "Solved 2 of 5."
+    assert printed(lab.summary, "06")[0] == "Solved 2 of 5."
 
 
 @pytest.mark.parametrize("trouble", ["read-only", "full disk", "newer"])
@@ -216,5 +251,5 @@ def test_two_processes_at_once_lose_nothing(course, printed):
             [sys.executable, "-c", script, exercise] for exercise in ("keypoints-mirror", "keypoints-loss")
         ]
         assert list(pool.map(subprocess.call, commands)) == [0, 0]
-    assert printed(lab.summary, "03")[0] == "Solved 3 of 5."
+    assert printed(lab.summary, "06")[0] == "Solved 3 of 5."
     assert len(files(course / outcomes.FOLDER)) == 3

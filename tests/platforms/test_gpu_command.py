@@ -49,7 +49,7 @@ def test_a_report_that_cannot_be_written_is_refused_before_anything_runs(card, t
 @pytest.mark.slow
 def test_one_report_holds_the_card_and_every_part(run_parts):
     status, report = run_parts(
-        missing="import no_such_package", wrong="print('✗ 08-a')", sound="print('✓ 7×')"
+        missing="import no_such_package", wrong="print('✗ gpu-a')", sound="print('✓ 7×')"
     )
     assert status == 1 and report.startswith("# The course on Imitated Card 9000\n")
     for text in ["| missing | failed |", "| wrong | failed |", "| sound | passed |", "✓ 7×"]:

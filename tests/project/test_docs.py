@@ -1,5 +1,4 @@
 import itertools
-import json
 import re
 import tomllib
 
@@ -7,11 +6,18 @@ import pytest
 from support import ROOT
 
 import course_utils as cu
+from course_utils.diagnose.auditing._report import CODES
 from course_utils.lab import material
 from course_utils.lab.checkup import PACKAGES
+from course_utils.lab.homework.key import catalogue
 from tools import lessons
 
-PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "data/README.md",
+    *sorted((ROOT / "docs").rglob("*.md")),
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.relative_to(ROOT).as_posix())
@@ -46,14 +52,22 @@ def test_pip_conda_and_the_doctor_ask_for_the_same_versions():
     assert project["version"] == cu.__version__
 
 
-def test_the_next_links_and_every_list_of_lessons_follow_the_routes():
-    order = [path for route in material.routes().values() for path in route]
-    assert sorted(path.stem for path in order) == [source.stem for source in lessons.SOURCES]
-    for path, following in itertools.pairwise(order):
-        last_cell = "".join(json.loads(path.read_text("utf-8"))["cells"][-1]["source"])
-        assert re.findall(r"Next: \[.*?\]\((.*?)\)", last_cell) == [following.name], path.name
+def test_the_files_in_order_are_the_course():
+    stems = [source.stem for source in lessons.SOURCES]
+    assert list(material.LESSONS.values()) == stems
+    for source, following in itertools.pairwise(lessons.SOURCES):
+        cells = lessons.solution(source).cells
+        assert re.findall(r"Next: \[.*?\]\((.*?)\.ipynb\)", cells[-1].source) == [following.stem], source.name
     readme = (ROOT / "README.md").read_text("utf-8")
-    assert re.findall(r"\[work on it\]\(notebooks/(.*?)\)", readme) == [path.name for path in order]
-    for page in (lessons.SOURCES[0], ROOT / "docs/teaching.md"):
-        for name, numbers in material.ROUTES.items():
-            assert f"| {name} | {', '.join(numbers)} |" in page.read_text("utf-8"), page.name
+    assert re.findall(r"\]\(notebooks/solutions/(.*?)\.ipynb\)", readme) == stems
+    guide = (ROOT / "docs/teaching.md").read_text("utf-8")
+    assert re.findall(r"\]\(plans/(\d\d)\.md\)", guide) == [stem[:2] for stem in stems]
+
+
+def test_findings_and_homework_bugs_name_todays_lessons():
+    titles = {f"{material.number_of(name)} {material.outline(name).title}" for name in material.LESSONS}
+    assert {lesson for _, lesson in CODES.values()} <= titles
+    manual = (ROOT / "docs/diagnose.md").read_text("utf-8")
+    for code, (_, lesson) in CODES.items():
+        assert re.search(rf"^\|.*`{code}`.*\|[\d, ]*{lesson[:2]}[\d, ]*\|$", manual, re.MULTILINE), code
+    assert {entry["lesson"] for entry in catalogue().values()} <= material.LESSONS.keys()

@@ -39,7 +39,7 @@ def tools(result):
 
 def test_it_installs_once_checks_and_passes_arguments_on(launcher):
     status, calls = launcher.launch("lab", "--port", "9")
-    assert (status, tools((status, calls))) == (0, ["pip", "course_utils", "jupyterlab"])
+    assert (status, tools((status, calls))) == (0, ["pip", "course_utils", "course_utils", "jupyterlab"])
     assert calls[-1][-2:] == ("--port", "9")
     status, calls = launcher.launch("test", "-k", "a b")
     assert (status, calls[-1]) == (0, ("pytest", "--numprocesses=2", "--dist=worksteal", "-k", "a b"))
@@ -56,7 +56,7 @@ def test_a_learner_gets_no_developer_tools_until_a_command_needs_them(launcher):
     assert launcher.launch("lab")[1][0] == ("pip", "install", "--editable", ".[course]")
     assert tools(launcher.launch("progress")) == tools(launcher.launch("doctor")) == ["course_utils"]
     assert launcher.launch("quick")[1][0] == ("pip", "install", "--editable", ".[dev]")
-    assert tools(launcher.launch("lab")) == ["course_utils", "jupyterlab"]
+    assert tools(launcher.launch("lab")) == ["course_utils", "course_utils", "jupyterlab"]
     assert tools(launcher.launch("test")) == ["pytest"]
 
 
@@ -65,7 +65,7 @@ def test_failing_to_add_the_tools_leaves_the_lessons_working(launcher):
     launcher.failing = {"pip"}
     with pytest.raises(SystemExit, match="try again"):
         launcher.launch("test")
-    assert tools(launcher.launch("lab")) == ["course_utils", "jupyterlab"]
+    assert tools(launcher.launch("lab")) == ["course_utils", "course_utils", "jupyterlab"]
 
 
 def test_gpu_installs_only_if_this_python_has_no_torch(launcher, monkeypatch):

@@ -15,7 +15,6 @@ import pytest
 
 import course_utils as cu
 from course_utils.lab.exercises import judges
-from course_utils.lab.plots import sliders
 from tools import lessons
 from tools.site import __main__ as site
 from tools.site import pages as site_pages
@@ -123,7 +122,7 @@ def check_lesson(source, folder, page):
         assert f"✓ {exercise}: " in page.folded and f"✓ {exercise}" not in page.shown
     assert not re.search(r"^lab\.(summary|overview)\(|^Solved \d", page.shown, re.MULTILINE)
     assert "a cell here lists the lesson" in page.shown
-    assert "If no slider shows here" not in page.shown and "a slider here changes" in page.shown
+    assert "If no slider shows" not in page.shown and "a slider here changes" in page.shown
 
     assert page.alts == descriptions(source)
     assert any("enlarge.js" in target for target in page.loads)
@@ -191,7 +190,7 @@ def test_a_lessons_page_keeps_each_output_in_its_place(tmp_path, monkeypatch):
     check.outputs = [
         new_output("stream", text="✓ start-channels-last: Praise.\nA remark.\n"),
         new_output("display_data", {"image/png": ""}, metadata={"alt": "First"}),
-        new_output("display_data", {"text/plain": sliders._advice("angle")}),
+        new_output("display_data", {"text/plain": "If no slider shows, change the default of `angle`."}),
         new_output("display_data", {"image/jpeg": ""}, metadata={"alt": "Second"}),
     ]
     nbformat.write(solved, tmp_path / "solved.ipynb")
@@ -227,8 +226,9 @@ def test_a_lessons_plan_has_its_parts_and_every_exercise(source):
     assert text.startswith(f"# Plan for lesson {number}: ")
     parts = ["Plan", "Cut points", "Run live", "Likely wrong answers", "Discussion"]
     assert re.findall(r"^## (.+)", text, re.MULTILINE) == parts and "estimate" in text
-    assert set(re.findall(rf"`({number}-[a-z-]+)`", text)) == set(judges(number))
+    name = lessons.short_name(source)
+    assert set(re.findall(rf"`({name}-[a-z-]+)`", text)) == set(judges(name))
     minutes = [int(n) for pair in re.findall(r"^\| (\d+)–(\d+) \|", text, re.MULTILINE) for n in pair]
     assert (
-        minutes[0] == 0 and minutes[1:-1:2] == minutes[2::2] and minutes[-1] == (10 if number == "00" else 90)
+        minutes[0] == 0 and minutes[1:-1:2] == minutes[2::2] and minutes[-1] == (15 if number == "00" else 90)
     )

@@ -11,6 +11,7 @@ import json
 import runpy
 from pathlib import Path
 
+import course_recording
 import further_recording
 import torch
 from skimage import data
@@ -255,6 +256,7 @@ def main():
     torch.save(checkpoint(inputs, received), folder / "checkpoint.pt")
     torch.save(build(TRANSFORMS[3]), folder / "pipeline.pt")
     further_recording.record(folder, inputs, build, seeded)
+    course_recording.record(folder)
 
 
 if __name__ == "__main__":

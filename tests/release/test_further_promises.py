@@ -11,6 +11,7 @@ import torch
 from support import assert_same
 
 import course_utils as cu
+from course_utils.lab import material
 from course_utils.lab.homework import key
 
 RELEASES = sorted(path.parent for path in recording.HERE.glob("*/further.pt"))
@@ -52,3 +53,12 @@ def test_a_stored_key_opens_whole_and_gives_the_same_homework(release, tmp_path)
     assert [dataclasses.asdict(each) for each in key.load(path).assignments] == stored
     for each in stored:
         assert each["ticket"] in (tmp_path / "homework" / each["file"]).read_text("utf-8")
+
+
+def test_the_lesson_numbers_in_a_key_of_version_0_2_0_name_todays_lessons():
+    bugs = [
+        bug for each in key.load(recording.HERE / "0.2.0/homework-key.json").assignments for bug in each.bugs
+    ]
+    numbers = {bug.name: bug.lesson_number for bug in bugs}
+    assert (numbers["piling-squares"], numbers["mirror-position"]) == ("02", "06")
+    assert numbers == {name: material.number_of(key.catalogue()[name]["lesson"]) for name in numbers}

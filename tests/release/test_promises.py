@@ -12,6 +12,7 @@ from torch.utils.data import RandomSampler
 import course_utils as cu
 from course_utils import augment as T
 from course_utils import lab
+from course_utils.lab import released
 from course_utils.lab.exercises import judges
 
 RELEASES = sorted(path.parent for path in recording.HERE.glob("*/interface.json"))
@@ -122,7 +123,7 @@ def test_exercise_ids_and_finding_codes_stay(release, received):
     report = received["audit"]
     codes = {*report.passed, *report.skipped, *(finding.code for finding in report.findings)}
     assert set(INTERFACES[release]["findings"]) <= codes
-    assert set(INTERFACES[release]["exercises"]) <= set(judges())
+    assert set(map(released.current_id, INTERFACES[release]["exercises"])) <= set(judges())
 
 
 @each_case

@@ -18,8 +18,8 @@ from .. import lessons
 
 ROOT = lessons.NOTEBOOKS.parent
 _FOLDED = {"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the answer"}
-_PRAISE = re.compile(r"^✓ \d\d-[\w-]+: .*\n", re.MULTILINE)
-_SLIDER_ADVICE = re.compile(r"If no slider shows here, change the default of `(\w+)`")
+_PRAISE = re.compile(r"^✓ [\w-]+: .*\n", re.MULTILINE)
+_SLIDER_ADVICE = re.compile(r"If no slider shows.* the default of `(\w+)`")
 _SLIDER = "In the notebook, a slider here changes `{name}` and draws the figure again."
 _PROGRESS_CALL = re.compile(r"^lab\.(summary|overview)\(", re.MULTILINE)
 _PROGRESS = {
@@ -55,7 +55,8 @@ What every transform can do
 def gather(folder: Path) -> None:
     for name in ("docs", "data"):
         shutil.copytree(ROOT / name, folder / name)
-    shutil.copy(ROOT / "LICENSE", folder)
+    for name in ("LICENSE", "CHANGELOG.md"):
+        shutil.copy(ROOT / name, folder)
     for page in material.REFERENCE_PAGES:
         text = page.read_text(encoding="utf-8")
         text = text.replace("](../notebooks/", "](../notebooks/solutions/")  # a lesson's page is its solution
@@ -82,10 +83,10 @@ def gather(folder: Path) -> None:
     )
     _append(
         folder / "index.md",
-        _contents("Getting started", ["docs/setup"])
+        _contents("Getting started", ["docs/setup", "CHANGELOG"])
         + "".join(
-            _contents(route, (f"notebooks/solutions/{path.stem}" for path in paths))
-            for route, paths in material.routes().items()
+            _contents(part, (f"notebooks/solutions/{stem}" for stem in stems.values()))
+            for part, stems in material.PARTS.items()
         )
         + _contents("Look it up", (f"docs/{page.stem}" for page in material.REFERENCE_PAGES))
         + _contents("Teaching", (f"docs/{name}" for name in _TEACHING))
@@ -107,6 +108,7 @@ def lesson(source: Path) -> NotebookNode:
     answer = None  # the latest exercise's cell
     for cell, blank in zip(solved.cells, blanks, strict=True):
         if cell.cell_type != "code":
+            cell.source = cell.source.replace("](#Take-home)", "](#take-home)")  # Sphinx's anchor
             cells.append(cell)
         elif material.is_exercise(cell):
             answer = cell

@@ -135,7 +135,7 @@ class Subject:
     def survey(self) -> Survey:
         """What reading a few hundred samples twice shows."""
         if self.has_error("data-changed", "shared-handle"):
-            raise Skip("reading is not repeatable until the errors are mended.")
+            raise Skip("reading is not repeatable until the errors are fixed.")
         if isinstance(self._survey_or_error, TaskError):
             raise self._survey_or_error
         if not self._survey_or_error.keys:
@@ -214,7 +214,7 @@ class Subject:
         if not self.loader.num_workers:
             raise Skip("the loader has no workers.")
         if self.has_error("shared-handle"):
-            raise Skip("two workers would disturb each other until the errors are mended.")
+            raise Skip("two workers would disturb each other until the errors are fixed.")
         return min(self.loader.num_workers, 2)
 
     def new_pool(self, size: int) -> WorkerPool:

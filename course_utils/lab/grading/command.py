@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from ..._core.system import usable_cores
+from .. import material
 from ..homework import key
 from ..students import one_line
 from . import naming, ownership, reports, submissions, syllabus
@@ -42,8 +43,7 @@ def grade(
     """
     if not folder.is_dir() and not (folder.is_file() and folder.suffix.lower() == ".zip"):
         raise ValueError(f"{folder} is not a folder or a zip. Put the submitted notebooks in one.")
-    if unknown := sorted(set(lessons) - set(syllabus.lessons())):
-        raise ValueError(f"There is no lesson {unknown[0]}. Choose from {', '.join(syllabus.lessons())}.")
+    lessons = [material.find_lesson(each) for each in lessons]
     out = _output_folder(folder, out)
     homeworks = _load_homeworks(keys)
     found, skipped = find(folder, homeworks)
@@ -54,12 +54,12 @@ def grade(
     if lessons:
         found = _keep_lessons(lessons, found, skipped)
     if not any(each.lesson for each in found):
-        titles = [f"lesson {' or '.join(lessons)}"] if lessons else []
+        titles = [syllabus.lessons()[name].title for name in lessons]
         wanted = " or ".join(titles + [each.title for each in homeworks]) or "this course"
         reasons = [f" {path} was passed over, since {reason}." for path, reason in skipped.items()]
         raise ValueError(one_line(f"{folder} holds no notebook of {wanted}.{''.join(reasons[:3])}"))
-    numbers = set(lessons) | {each.lesson.number for each in found if each.lesson and not each.lesson.key}
-    reported_lessons = [syllabus.lessons()[number] for number in sorted(numbers)] + homeworks
+    names = set(lessons) | {each.lesson.name for each in found if each.lesson and not each.lesson.key}
+    reported_lessons = [lesson for name, lesson in syllabus.lessons().items() if name in names] + homeworks
     out.mkdir(parents=True, exist_ok=True)
 
     cores = usable_cores()
@@ -97,6 +97,7 @@ def find(folder: Path, homeworks: Sequence[Lesson] = ()) -> tuple[list[Submissio
     with tempfile.TemporaryDirectory(prefix="cu") as scratch:
         listing = Listing(folder, Path(scratch))
         found = naming.name_students(submissions.read_all(listing, homeworks), listing)
+    found = [part for each in found for part in submissions.by_lesson(each)]
     for homework in homeworks:
         if homework.key:
             found += ownership.settle(found, homework, homework.key)
@@ -107,9 +108,9 @@ def _load_homeworks(paths: Sequence[Path]) -> list[Lesson]:
     homeworks: dict[str, Lesson] = {}
     for path in paths:
         homework = syllabus.homework(key.load(path))
-        if homeworks.setdefault(homework.stem, homework).key != homework.key:
+        if homeworks.setdefault(homework.name, homework).key != homework.key:
             raise ValueError(
-                f"Two of the keys are of a homework called {homework.stem}. Grade them separately."
+                f"Two of the keys are of a homework called {homework.name}. Grade them separately."
             )
     return list(homeworks.values())
 
@@ -136,10 +137,12 @@ def _keep_lessons(
     """Drop the notebooks of other lessons. A student who handed in only those still gets a row."""
     kept = []
     for each in found:
-        if each.lesson and not each.lesson.key and each.lesson.number not in lessons:
+        if each.lesson and not each.lesson.key and each.lesson.name not in lessons:
             skipped[each.path] = f"it is of {each.lesson.title}"
         else:
             kept.append(each)
+    for each in kept:
+        skipped.pop(each.path, None)  # a released notebook may be of two lessons
     present = {each.student for each in kept}
     absent = {each.student: each.path for each in found if each.student not in present}
     return kept + [Submission(path, name, notes=["This is another lesson."]) for name, path in absent.items()]

@@ -15,7 +15,7 @@ MAX_PATH_LENGTH = 1000  # in a zip
 MAX_FILE_BYTES = 100_000_000  # of one file in a zip, unless it is a zip too
 MAX_EXPANSION = 100  # what a zip unpacks to, over its own size, once that is above MAX_FILE_BYTES
 MAX_TOTAL_BYTES = 5_000_000_000  # unpacked in one run
-_IGNORED_FOLDERS = {"__MACOSX", "__pycache__", "site-packages", "solutions"}
+_IGNORED_FOLDERS = {"__MACOSX", "__pycache__", "site-packages", "solutions", "earlier"}
 _WORTH_UNPACKING = {"", ".json", ".txt", ".py", ".zip"}  # and any suffix with .ipynb in it
 # zipfile unpacks the other methods without a bound on memory.
 _METHODS = {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ..homework.key import Assignment, Key
+from ..statements import Statement
 from .kernel import Kernel, KernelFailure, Limits
 from .plan import Check, plan
-from .statements import Statement
 from .submissions import Submission
 from .syllabus import PIPELINE, Lesson
 
@@ -74,7 +74,7 @@ def score(findings: dict[str, Any], assignment: Assignment, key: Key, exercises:
         return outcome
     faults = dict(findings["faults"])
     for exercise, bug in zip(exercises, assignment.bugs, strict=True):
-        story = f"The bug that you were given: {bug.what} {bug.where} See lesson {bug.lesson}."
+        story = f"The bug that you were given: {bug.what} {bug.where} See lesson {bug.lesson_number}."
         if bug.name in faults:
             verdict = Verdict("wrong", f"{story}\nWhat the check saw: {faults.pop(bug.name)}")
         elif bug.name in findings["unjudged"]:
@@ -207,7 +207,7 @@ class _GradingSession:
 
     def start_kernel(self) -> None:
         self.kernel = Kernel(self.limits)
-        lines = [_EXAMINER if self.lesson.key else f"{_EXAMINER}.prepare({self.lesson.number!r})"]
+        lines = [_EXAMINER if self.lesson.key else f"{_EXAMINER}.prepare({self.lesson.name!r})"]
         lines += [statement.code for statement in self.lesson.imports]
         try:
             error = self.kernel.run("\n".join(lines), _START_SECONDS)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 
+from .. import released
 from .listing import HIDDEN, NO_SUBMISSION, Listing
 from .platforms import Export, recognise
 from .submissions import Submission
@@ -202,7 +203,8 @@ def _student_from_file_name(submission: Submission) -> str:
     name = re.sub(r"(\.(ipynb|json|txt))+$", "", submission.path.name, flags=re.IGNORECASE)
     lesson = submission.lesson
     if lesson and lesson.key:  # what follows the homework's name, such as " (1)", is no part of the student's
-        return name.rsplit(f"_{lesson.stem}", 1)[0] or name
-    if lesson and lesson.stem in name:
-        return name.replace(lesson.stem, "").strip(" _-.") or name
+        return name.rsplit(f"_{lesson.name}", 1)[0] or name
+    for stem in released.FILE_NAMES:
+        if stem in name:
+            return name.replace(stem, "").strip(" _-.") or name
     return name

@@ -5,7 +5,7 @@ The lesson's demonstrations take most of a notebook's time, and no mark depends 
 
 from dataclasses import dataclass
 
-from .statements import Statement, split
+from ..statements import Statement, split
 from .syllabus import Exercise, Lesson
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from .. import material
 from ..homework.key import catalogue
 from ..students import file_stem, one_line
 from .marking import NOT_MARKED, Outcome
@@ -53,7 +54,7 @@ def remarks(submission: Submission, outcome: Outcome) -> list[str]:
 
 def _columns(lesson: Lesson) -> list[str]:
     return (
-        [*lesson.exercises, f"{lesson.stem}-broken", f"{lesson.stem}-mark"]
+        [*lesson.exercises, f"{lesson.name}-broken", f"{lesson.name}-mark"]
         if lesson.key
         else [*lesson.exercises]
     )
@@ -137,12 +138,12 @@ def _bug_counts(results: Results, homework: Lesson) -> Iterator[str]:
         bugs = submission.assignment.bugs if submission.assignment else []
         for bug, verdict in zip(bugs, outcome.verdicts.values(), strict=False):
             counts[bug.name][verdict.status] += 1
-    rows = ["| Bug | Lesson | Mended | Not mended | Could not be marked |", "|---|---|---|---|---|"]
+    rows = ["| Bug | Lesson | Fixed | Not fixed | Could not be marked |", "|---|---|---|---|---|"]
     for name, entry in catalogue().items():
         if count := counts[name]:
             counted = f"{count['solved']} | {count['wrong']} | {count['missing']}"
-            rows.append(f"| {entry['what']} | {entry['lesson']} | {counted} |")
-    yield f"## Homework {homework.stem}"
+            rows.append(f"| {entry['what']} | {material.number_of(entry['lesson'])} | {counted} |")
+    yield f"## Homework {homework.name}"
     yield "\n".join(rows)
     if broken := Counter(message for outcome in results.values() for message in outcome.broken):
         yield "What the students broke:"

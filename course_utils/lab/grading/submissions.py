@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from .. import notebook_files, released
 from ..homework.key import Assignment
-from . import reading
+from ..statements import Statement, split
 from .listing import NO_SUBMISSION, File, Listing
 from .platforms import Export, recognise
-from .statements import Statement, split
 from .syllabus import PIPELINE, Lesson, lessons
 
 _TICKET = re.compile(r"""^ASSIGNMENT\s*=\s*["']([\w-]+:\w*)["']""", re.MULTILINE)
@@ -48,7 +48,7 @@ def read_all(listing: Listing, homeworks: Sequence[Lesson]) -> list[Submission]:
     found = []
     used = set()
     for file in listing.files:
-        if reading.is_notebook(file.content):
+        if notebook_files.is_notebook(file.content):
             submission = _read(file, homeworks)
             folder = file.path.parent
             # The files are sorted, so Canvas's later upload of a module replaces the earlier one.
@@ -60,6 +60,27 @@ def read_all(listing: Listing, homeworks: Sequence[Lesson]) -> list[Submission]:
             used.add(file)
     listing.skipped |= {file.path: NO_SUBMISSION for file in listing.files if file not in used}
     return found
+
+
+def by_lesson(submission: Submission) -> list[Submission]:
+    """Return a submission once for each lesson that it counts for: a released lesson has become two."""
+    if submission.lesson is None or submission.lesson.key:
+        return [submission]
+    own = submission.lesson.name
+    parts = []
+    for name in next((group for group in released.LESSONS.values() if own in group), [own]):
+        lesson = lessons()[name]
+        absent = _absent_exercises(submission, lesson)
+        if name == own or len(absent) < len(lesson.exercises):
+            part = replace(
+                submission, lesson=lesson, notes=[*submission.notes], warnings=[*submission.warnings]
+            )
+            if absent and _is_of_another_version(submission, lesson):
+                part.notes.append(
+                    f"It is from another version of the lesson, and has no {', '.join(absent)}."
+                )
+            parts.append(part)
+    return parts
 
 
 def _uploader(file: File) -> str | None:
@@ -74,11 +95,11 @@ def _own_name(file: File) -> str:
 
 
 def _read(file: File, homeworks: Sequence[Lesson]) -> Submission:
-    cells, damage = reading.code_cells(file.content)
+    cells, damage = notebook_files.code_cells(file.content)
     submission = Submission(file.path, student="")
     if damage:
         submission.notes.append(damage)
-    untouched = reading.untouched(cells, file.content)
+    untouched = notebook_files.untouched(cells, file.content)
     for number, cell in enumerate(cells, 1):
         try:
             submission.statements += [replace(each, handed_out=cell in untouched) for each in split(cell)]
@@ -94,8 +115,6 @@ def _read(file: File, homeworks: Sequence[Lesson]) -> Submission:
     submission.lesson = _lesson_of(submission)
     if submission.lesson is None and not damage:
         submission.notes.append("It holds no exercise of this course.")
-    if absent := _absent_from_its_version(submission):
-        submission.notes.append(f"It is from another version of the lesson, and has no {', '.join(absent)}.")
     return submission
 
 
@@ -111,16 +130,19 @@ def _ticket(cells: list[str], statements: list[Statement]) -> str | None:
 
 def _homework_of(ticket: str, path: Path, homeworks: Sequence[Lesson]) -> Lesson | None:
     if ticket:
-        return next((each for each in homeworks if ticket.startswith(f"{each.stem}:")), None)
-    named = [each for each in homeworks if f"_{each.stem}" in path.name] or homeworks
+        return next((each for each in homeworks if ticket.startswith(f"{each.name}:")), None)
+    named = [each for each in homeworks if f"_{each.name}" in path.name] or homeworks
     return named[0] if len(named) == 1 else None
 
 
-def _absent_from_its_version(submission: Submission) -> list[str]:
-    """The exercises of which a notebook has no trace, if it was made from another version of its lesson."""
-    lesson, statements = submission.lesson, submission.statements
-    if lesson is None or all(each.code in lesson.given for each in statements if each.handed_out):
-        return []
+def _is_of_another_version(submission: Submission, lesson: Lesson) -> bool:
+    given = [each for each in submission.statements if each.handed_out and not each.is_blank]
+    return any(each.code not in lesson.given for each in given)
+
+
+def _absent_exercises(submission: Submission, lesson: Lesson) -> list[str]:
+    """The exercises of which a notebook has no trace."""
+    statements = submission.statements
     checked = {exercise for each in statements for exercise, _ in each.checks}
     defined = {name for each in statements for name in each.defines}
     return [
@@ -138,7 +160,7 @@ def _lesson_of(submission: Submission) -> Lesson | None:
         return (
             len(checked & set(lesson.exercises)),
             len(defined & answers),
-            lesson.stem in submission.path.name,
+            lesson.name in released.lessons_named_in(submission.path.name),
         )
 
     best = max(lessons().values(), key=evidence)

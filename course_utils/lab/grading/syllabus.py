@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from .. import material
 from ..homework import writing
 from ..homework.key import Key
-from .statements import Statement, split
+from ..statements import Statement, split
 
 PIPELINE = ("training_batches", "validation_set")  # the functions that a homework notebook must define
 

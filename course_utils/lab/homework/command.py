@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .. import handout
 from ..students import file_stem, spellings
+from ..updating.folder import write_in_one_step
 from . import choosing, class_list, writing
 from .class_list import Student
 from .key import Assignment, Key, load, save
@@ -39,15 +40,17 @@ def assign(
     remarks += [f"{each.student!r} is not in it, and stays in the key." for each in absent]
 
     missing = [each for each in key.assignments if each not in absent and not (out / each.file).exists()]
-    contents = {out / each.file: handout._serialize(writing.notebook(each), url) for each in missing}
+    notebooks = {each.file: handout.with_install_cell(writing.notebook(each), url) for each in missing}
     out.mkdir(parents=True, exist_ok=True)
     if newcomers:
         save(key, key_file)  # first, because a notebook that is not in the key cannot be marked
-    written = sum(handout._create(path, content) for path, content in contents.items())
+    for name, notebook in notebooks.items():
+        write_in_one_step(out / name, handout.serialize(notebook))
     for remark in remarks:
         print(f"{class_file.name}: {remark}")
     print(
-        f"Students: {len(students)}, of whom {len(newcomers)} are new. Notebooks written to {out}: {written}."
+        f"Students: {len(students)}, of whom {len(newcomers)} are new. "
+        f"Notebooks written to {out}: {len(notebooks)}."
     )
     print(f"Give each student only their own notebook. Keep {key_file} to yourself, and keep a copy of it.")
     print(f'To mark: course-utils grade SUBMISSIONS --key "{key_file}"')

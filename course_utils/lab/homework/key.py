@@ -10,6 +10,8 @@ from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
 
+from .. import material, released
+
 FORMAT = 1
 EPOCHS = 4
 _ABOUT = "The key of a homework from `course-utils assign`. Keep it from the students, and keep a copy."
@@ -34,7 +36,11 @@ class Bug:
     name: str  # in bugs.toml
     what: str
     where: str
-    lesson: str
+    lesson: str  # its short name, or in a key from version 0.2.0 the number that it had then
+
+    @property
+    def lesson_number(self) -> str:
+        return material.number_of(released.NUMBERS.get(self.lesson, [self.lesson])[0])
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Judging a pipeline against its note, one promise at a time.
 
 A check named after a bug fails for that bug and for no other. The remaining checks say that a part of the
-pipeline is there at all. A bug is not judged without the parts that it needs, so removing one mends nothing.
+pipeline is there at all. A bug is not judged without the parts that it needs, so removing one fixes nothing.
 """
 
 import itertools

@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 Range = tuple[float, float, float]
 WIDGET = "application/vnd.jupyter.widget-view+json"
-# When a widget's kernel is gone, JupyterLab writes "model not found" in its place, and that text is all the
-# element holds. This style hides it, and shows the still figure in the next output.
-_DEAD_WIDGET = ".jp-OutputArea-child:has(> .jupyter-widgets:not(:has(*)))"
+# When a widget's kernel is gone, JupyterLab writes "model not found" in place of the slider. This style hides
+# that output, and shows the still figure in the next one.
+_DEAD_WIDGET = ".jp-OutputArea-child:has(.jupyter-widgets):not(:has(.widget-slider))"
 _STYLE = (
     f"<style>{_DEAD_WIDGET}:has(+ * .still-figure) {{display: none}} "
     f"{_DEAD_WIDGET} + * .still-figure {{display: block !important}}</style>"

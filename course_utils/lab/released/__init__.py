@@ -15,6 +15,8 @@ LESSONS = {stem: list(dict.fromkeys(map(material.lesson_of, ids.values()))) for 
 NUMBERS = {stem[:2]: lessons for stem, lessons in LESSONS.items()}
 # The same for every file name that a lesson has or has had.
 FILE_NAMES = LESSONS | {stem: [lesson] for lesson, stem in material.LESSONS.items()}
+# The `updating.folder.fingerprint` of each file that was handed out, and the `cell_id` of each blank.
+FINGERPRINTS = frozenset((_HERE / "fingerprints.txt").read_text(encoding="utf-8").split())
 
 
 def current_id(exercise: str) -> str:

@@ -49,7 +49,7 @@ def file_names(path: File, header: Header, rows: list[Row]) -> list[str] | None:
     mostly_pictures = len(pictures) > len(files) / 2
     for name, (line, _) in zip(files, rows, strict=True):
         if not name or (mostly_pictures and "." not in name):
-            raise ValueError(f"{path}, row {line}: {name!r} is not an image's name. Mend or remove the row.")
+            raise ValueError(f"{path}, row {line}: {name!r} is not an image's name. Fix or remove the row.")
     return files
 
 

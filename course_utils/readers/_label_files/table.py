@@ -119,7 +119,7 @@ def numbers(cells: list[str], delimiter: str, where: Callable[[int], str]) -> np
             if abs(value) > 1e30:
                 mark = f" with {point!r} as its decimal mark, like the others" if with_comma else ""
                 raise ValueError(
-                    f"{where(position)}: {cell[:40]!r} is not a number{mark}. Mend it, or empty it."
+                    f"{where(position)}: {cell[:40]!r} is not a number{mark}. Fix it, or empty it."
                 )
             values[position] = value
     return values

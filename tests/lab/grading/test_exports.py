@@ -8,7 +8,7 @@ import nbformat
 import pytest
 from markdown_it import MarkdownIt
 
-from course_utils.lab import cli
+from course_utils.lab import cli, material
 from course_utils.lab.grading import command, listing
 from course_utils.lab.grading.marking import Outcome, Verdict
 from tools.trial_class import notebook
@@ -51,7 +51,7 @@ def rows(found):
     """The numbers of each student's lessons."""
     lessons = {each.student: [] for each in found}
     for each in found:
-        lessons[each.student] += [each.lesson.number] if each.lesson else []
+        lessons[each.student] += [material.number_of(each.lesson.name)] if each.lesson else []
     return {student: " ".join(sorted(numbers)) for student, numbers in lessons.items()}
 
 
@@ -72,7 +72,7 @@ def test_canvas(find):
             "roeal_888_text.html": "",
         }
     )
-    assert rows(found) == {"doejo_12345": "02 03", "doejo_54321": "02 03", "núñezzoë_777": ""}
+    assert rows(found) == {"doejo_12345": "02 06", "doejo_54321": "02 06", "núñezzoë_777": ""}
     (again,) = [each for each in found if "-1" in each.path.name]
     assert again.notes == ["Canvas marks it as late."] and again.modules == {"mine.py": b"x = 1"}
     assert reasons(skipped) == {
@@ -94,11 +94,11 @@ JO, AL = "Jo Doe_11_assignsubmission_file_", "Al Roe_12_assignsubmission_file"
                 f"{JO}/two/a.ipynb": B,
                 "Jo Doe_11_assignsubmission_onlinetext_/a.html": "",
             },
-            {JO: "02 03"},
+            {JO: "02 06"},
         ),
         (
             {f"{JO}a.ipynb": A, f"{JO}b.ipynb": B, f"{AL}/all.zip": zipped({"a.ipynb": A})},
-            {JO: "02 03", AL: "02"},
+            {JO: "02 06", AL: "02"},
         ),
         (
             {
@@ -106,30 +106,30 @@ JO, AL = "Jo Doe_11_assignsubmission_file_", "Al Roe_12_assignsubmission_file"
                 f"one/{AL}/a.ipynb": A,
                 "two/Jo Doe_25_assignsubmission_file_/a.ipynb": B,
             },
-            {"Jo Doe": "02 03", "Al Roe": "02"},
+            {"Jo Doe": "02 06", "Al Roe": "02"},
         ),
         (
             {
                 "DL-Lab 2-7.zip": zipped({f"{JO}/a.ipynb": A}),
                 "DL-Lab 3-8.zip": zipped({"Jo Doe_25_assignsubmission_file/a.ipynb": B}),
             },
-            {"Jo Doe": "02 03"},
+            {"Jo Doe": "02 06"},
         ),
         (
             {f"one/{JO}/a.ipynb": A, "one/Jo Doe_13_assignsubmission_file_/a.ipynb": B},
-            {JO: "02", "Jo Doe_13_assignsubmission_file_": "03"},
+            {JO: "02", "Jo Doe_13_assignsubmission_file_": "06"},
         ),
         (
             {"lab2/doejo_11_901_a.ipynb": A, "lab2/roeal_12_902_a.ipynb": A, "lab3/doejo_11_950_a.ipynb": B},
-            {"doejo_11": "02 03", "roeal_12": "02"},
+            {"doejo_11": "02 06", "roeal_12": "02"},
         ),
-        ({"jo/lab 2/a.ipynb": A, "jo/lab 3/a.ipynb": B}, {"jo": "02 03"}),
-        ({"lab2/jo/a.ipynb": A, "lab2/al.ipynb": A, "lab3/jo.ipynb": B}, {"jo": "02 03", "al": "02"}),
-        ({"jo.zip": zipped({"jo/a.ipynb": A, "jo/more.zip": zipped({"b.ipynb": B})})}, {"jo": "02 03"}),
-        ({"jo/a.ipynb": A, "jo/backup.zip": zipped({"old.ipynb": A, "b.ipynb": B})}, {"jo": "02 03"}),
+        ({"jo/lab 2/a.ipynb": A, "jo/lab 3/a.ipynb": B}, {"jo": "02 06"}),
+        ({"lab2/jo/a.ipynb": A, "lab2/al.ipynb": A, "lab3/jo.ipynb": B}, {"jo": "02 06", "al": "02"}),
+        ({"jo.zip": zipped({"jo/a.ipynb": A, "jo/more.zip": zipped({"b.ipynb": B})})}, {"jo": "02 06"}),
+        ({"jo/a.ipynb": A, "jo/backup.zip": zipped({"old.ipynb": A, "b.ipynb": B})}, {"jo": "02 06"}),
         # These only look like exports.
-        ({"group/jo/a.ipynb": A, "group/al/a.ipynb": B}, {"group/jo": "02", "group/al": "03"}),
-        ({"lab1/a.ipynb": A, "lab1/b.ipynb": B, "lab2/a.ipynb": B}, {"lab1": "02 03", "lab2": "03"}),
+        ({"group/jo/a.ipynb": A, "group/al/a.ipynb": B}, {"group/jo": "02", "group/al": "06"}),
+        ({"lab1/a.ipynb": A, "lab1/b.ipynb": B, "lab2/a.ipynb": B}, {"lab1": "02 06", "lab2": "06"}),
         (
             {"dl_2026_101_a.ipynb": A, "dl_2026_102_a.ipynb": A},
             {"dl_2026_101_a": "02", "dl_2026_102_a": "02"},

@@ -7,26 +7,27 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from course_utils.lab import cli
+from course_utils.lab import cli, material, notebook_files
 from course_utils.lab.exercises import judges
-from course_utils.lab.grading import command, reading, reports, submissions, syllabus
+from course_utils.lab.grading import command, reports, submissions, syllabus
 from course_utils.lab.grading.marking import Outcome, Verdict
 from course_utils.lab.grading.plan import Check, plan
-from course_utils.lab.grading.statements import split
+from course_utils.lab.statements import split
 from tools.trial_class import notebook, save
 
-LESSON = syllabus.lessons()["03"]
-SOLVED = notebook("03")
+LESSON = syllabus.lessons()["keypoints"]
+SOLVED = notebook("06")
 CELLS = [cell.source for cell in SOLVED.cells if cell.cell_type == "code"]
 TEXT = nbformat.writes(SOLVED)
-BLANK = notebook("03", solved=False)
+BLANK = notebook("06", solved=False)
 
 
-def test_the_syllabus_has_every_exercise_and_one_stretch_a_lesson():
+def test_the_syllabus_has_every_exercise_and_an_optional_one_after_each_core():
     lessons = syllabus.lessons().values()
     assert [name for lesson in lessons for name in lesson.exercises] == list(judges())
-    stretches = [[each for each in lesson.exercises.values() if each.stretch] for lesson in lessons]
-    assert [len(found) for found in stretches] == [0] + (len(lessons) - 1) * [1]
+    for lesson in list(lessons)[1:]:
+        optional = [each.stretch for each in lesson.exercises.values()]
+        assert optional == sorted(optional) and optional.count(False) >= 3 and optional[-1]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def test_the_syllabus_has_every_exercise_and_one_stretch_a_lesson():
 )
 def test_every_cell_is_read_or_rescued(content, damaged, tmp_path):
     (tmp_path / "a").write_bytes(content)
-    cells, damage = reading.code_cells(tmp_path / "a")
+    cells, damage = notebook_files.code_cells(tmp_path / "a")
     assert cells == CELLS and bool(damage) == damaged
 
 
@@ -53,7 +54,7 @@ def test_every_cell_is_read_or_rescued(content, damaged, tmp_path):
 )
 def test_other_json_is_reported(text, tmp_path):
     save(text, tmp_path / "a")
-    cells, damage = reading.code_cells(tmp_path / "a")
+    cells, damage = notebook_files.code_cells(tmp_path / "a")
     assert cells == [] and "The file is" in damage
 
 
@@ -69,13 +70,13 @@ def test_both_sides_of_a_merge_conflict_are_rescued(tmp_path):
         "]}",
     ]
     save("\n".join(lines), tmp_path / "a")
-    assert reading.code_cells(tmp_path / "a")[0] == ["a\nb", "a\nc"]
+    assert notebook_files.code_cells(tmp_path / "a")[0] == ["a\nb", "a\nc"]
 
 
 @pytest.mark.parametrize(
     ("files", "students"),
     [
-        (["s1_06_flipping_keypoints.ipynb", "06_flipping_keypoints - s2.IPYNB"], {"s1", "s2"}),
+        (["s1_06_flipping_keypoints.ipynb", "03_flipping_keypoints - s2.IPYNB"], {"s1", "s2"}),
         (["s_03.ipynb", "s.4.ipynb.txt", "no suffix"], {"s_03", "s.4", "no suffix"}),
         (["s1/work/a.ipynb", "s1/work/.ipynb_checkpoints/a.ipynb", "__MACOSX/s1/a.ipynb"], {"s1"}),
         (["group/s1.ipynb", "group/s2.ipynb"], {"group/s1.ipynb", "group/s2.ipynb"}),
@@ -92,7 +93,7 @@ def test_each_student_is_named_and_no_two_are_merged(files, students, tmp_path):
 
 
 def test_the_lesson_is_known_from_the_code_whatever_the_name(tmp_path):
-    bare = nbformat.v4.new_notebook(cells=[cell for cell in SOLVED.cells if cell.metadata.get("tags")])
+    bare = nbformat.v4.new_notebook(cells=[cell for cell in SOLVED.cells if material.is_exercise(cell)])
     save(bare, tmp_path / "a_13_fast_augmentation.ipynb")
     save(nbformat.v4.new_notebook(), tmp_path / "b.ipynb")
     first, second = command.find(tmp_path)[0]
@@ -104,9 +105,9 @@ def steps(*cells, lesson=LESSON):
     return [(step.exercise, step.answer) if isinstance(step, Check) else step.code for step in found.steps]
 
 
-@pytest.mark.parametrize("lesson", syllabus.lessons().values(), ids=lambda lesson: lesson.stem)
+@pytest.mark.parametrize("lesson", syllabus.lessons().values(), ids=lambda lesson: lesson.name)
 def test_no_solution_needs_a_demonstration(lesson):
-    cells = [cell.source for cell in notebook(lesson.number).cells if cell.cell_type == "code"]
+    cells = [cell.source for cell in notebook(lesson.name).cells if cell.cell_type == "code"]
     planned = steps(*cells, lesson=lesson)
     for exercise in lesson.exercises.values():
         assert (exercise.id, exercise.answer) in planned
@@ -186,15 +187,16 @@ def no_kernels(monkeypatch):
 
 
 def test_lessons_can_be_chosen_and_earlier_marks_are_kept(tmp_path, no_kernels):
-    for name, number in [("a/1", "00"), ("a/2", "03"), ("b/1", "00")]:
+    for name, number in [("a/1", "00"), ("a/2", "06"), ("b/1", "00")]:
         save(notebook(number, solved=False), tmp_path / "class" / f"{name}.ipynb")
     assert cli.main(["grade", str(tmp_path / "class")]) == 0
-    assert cli.main(["grade", str(tmp_path / "class"), "--lesson", "3"]) == 0
+    assert cli.main(["grade", str(tmp_path / "class"), "--lesson", "6"]) == 0
     both, one = (
         (tmp_path / name / "marks.csv").read_text("utf-8") for name in ("class-grades", "class-grades-2")
     )
-    assert '"a",1,1,1,1,1,1,6,1,""\n"b",1,0,0,0,0,0,1,0,"No notebook of lesson 06."' in both
-    assert '"a",1,1,1,1,1,5,1,""\n"b",0,0,0,0,0,0,0,"This is another lesson.' in one
+    optional = len(material.outline("keypoints").optional)
+    assert f'"a",1,1,1,1,1,1,6,{optional},""\n"b",1,0,0,0,0,0,1,0,"No notebook of lesson 06."' in both
+    assert f'"a",1,1,1,1,1,5,{optional},""\n"b",0,0,0,0,0,0,0,"This is another lesson.' in one
 
 
 @pytest.mark.parametrize(
@@ -202,7 +204,7 @@ def test_lessons_can_be_chosen_and_earlier_marks_are_kept(tmp_path, no_kernels):
     [
         (["nowhere"], "not a folder"),
         (["used"], "no notebook of this course"),
-        (["class", "--lesson=4"], "no notebook of lesson 09"),
+        (["class", "--lesson=crops"], "no notebook of lesson 09"),
         (["class", "--lesson=99"], "no lesson 99"),
         (["class", "--out=class/marks"], "inside the submissions"),
         (["class", "--out=used"], "not an empty folder"),

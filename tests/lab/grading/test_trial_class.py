@@ -13,7 +13,7 @@ import psutil
 import pytest
 from nbformat.v4 import new_code_cell
 
-from course_utils.lab import cli
+from course_utils.lab import cli, material
 from course_utils.lab.exercises import judges
 from course_utils.lab.grading import syllabus
 from tools.trial_class import answer_that_runs, cell_index, notebook, save
@@ -179,12 +179,12 @@ def test_a_trial_class_gets_exactly_its_marks(tmp_path, tmp_path_factory):
 
 
 def test_every_solution_gets_full_marks(tmp_path):
-    for number in syllabus.lessons():
-        save(notebook(number), tmp_path / "class" / "student" / f"{number}.ipynb")
+    for name in syllabus.lessons():
+        save(notebook(name), tmp_path / "class" / "student" / f"{name}.ipynb")
     assert cli.main(["grade", str(tmp_path / "class"), "--step-timeout=300"]) == 0
     marks = dict.fromkeys(judges(), "1") | {
         "total": str(len(judges())),
-        "stretch": str(len(syllabus.lessons()) - 1),
+        "stretch": str(sum(len(material.outline(name).optional) for name in material.LESSONS)),
         "notes": "",
     }
     assert table(tmp_path / "class-grades") == {"student": {"student": "student", **marks}}

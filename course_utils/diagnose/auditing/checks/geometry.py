@@ -22,7 +22,7 @@ def _examine_loader(subject: Subject) -> _Outcomes:
     views = [viewer(sample) for sample in samples[:4]] + viewer.split(batch, batch_length(batch), most=2)
     outcomes = _judge(views, lambda: subject.run(partial(read_loader, viewer)))
     if subject.has_error("data-changed"):  # labels that decay seem not to follow, but their sides still show
-        decayed = Skip("reading is not repeatable until the errors are mended.")
+        decayed = Skip("reading is not repeatable until the errors are fixed.")
         outcomes |= {code: decayed for code in outcomes if code != "sides-not-swapped"}
     for path in subject.keypoints:
         missing = Skip(f"keypoints names {show(path)}, but that holds no points beside an image.")

@@ -20,7 +20,7 @@ def check(subject: Subject) -> list[Finding]:
     if subject.reader.batch_size in (None, 1):
         raise Skip("the loader does not join samples.")
     if subject.has_error("data-changed"):
-        raise Skip("reading is not repeatable until the errors are mended.")
+        raise Skip("reading is not repeatable until the errors are fixed.")
     path = subject.run(_overwritten_part)
     if path is None:
         return []

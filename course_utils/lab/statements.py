@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from IPython.core.inputtransformer2 import TransformerManager
 
-from .. import released
+from . import released
 
 _WRAPPING_MAGIC = re.compile(r"\A\s*%%(time|capture)\b.*")  # cell magics whose body is ordinary code
 # Shell escapes, and the magics that install or start a shell, as IPython writes them out.

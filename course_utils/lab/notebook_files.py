@@ -1,10 +1,11 @@
 """Reading the code cells of a notebook file, even of a damaged one. Stored output is never looked at."""
 
 import codecs
-import hashlib
 import json
 import re
 from pathlib import Path
+
+from .material import cell_id
 
 _JSON_STRING = r'"(?:[^"\\]++|\\.)*+"'
 # A cell's type, or its source. The source is one string or a list, which may lack its commas or its end.
@@ -55,16 +56,12 @@ def code_cells(path: Path) -> tuple[list[str], str | None]:
 
 
 def untouched(cells: list[str], path: Path) -> set[str]:
-    """Return those of a notebook's cells that are still as some version of the course handed them out.
-
-    The course gives each cell the start of its text's hash as an id, and editors keep the id.
-    """
+    """Return those of a notebook's cells that are still as some version of the course handed them out."""
     try:
         ids = set(re.findall(rb'"id"\s*:\s*"([0-9a-f]{10})"', path.read_bytes()))
     except OSError:
         return set()
-    hashes = {cell: hashlib.sha256(cell.encode(errors="replace")).hexdigest() for cell in cells}
-    return {cell for cell in cells if hashes[cell][:10].encode() in ids}
+    return {cell for cell in cells if cell_id(cell).encode() in ids}
 
 
 def _rescue(text: str) -> list[str]:
