@@ -3,42 +3,35 @@
 #
 # Your workers cannot keep up, and the GPU waits. So you take the augmentation out of `__getitem__` and
 # apply the very same transforms to each batch on the GPU. They accept a batch without complaint, and the
-# epochs get shorter. But the new model fails on dark photographs, which the old one got right.
+# epochs get shorter. But the new model fails on dark images, which the old one got right.
 #
 # After this lesson you can:
 #
-# - write a training loop that loads in workers and augments on the device;
-# - write random transforms for whole batches, and test them;
-# - say when moving an augmentation costs accuracy, and why;
-# - measure each choice in that loop without fooling yourself.
+# - write a training loop that loads `uint8` batches and augments them on the device;
+# - test whether each sample of a batch gets its own random draw;
+# - write such transforms yourself, and use those of the kornia library;
+# - say when a shared draw costs accuracy, and why.
 #
-# The **device** is where the network runs: your GPU if you have one, and otherwise the CPU. We ran the
-# solved notebook on two CPU cores, so none of its figures comes from a GPU. Where a GPU behaves differently,
-# the text says so.
+# In a hurry? Go to the [take-home cell](#Take-home).
+#
+# You need no GPU. Without one, the device is the CPU, as it was for every figure of the solved notebook.
 
 # %%
 import statistics
-import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from pathlib import Path
 
 import kornia
 import kornia.augmentation as K
-import PIL.Image
 import torch
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import course_utils as cu
-from course_utils import augment as T
 from course_utils import lab
 
 lab.setup()
-device = cu.default_device()
+device = cu.default_device()  # a GPU if you have one
 on_cuda = device.type == "cuda"
 print("device:", device)
 
@@ -46,14 +39,15 @@ print("device:", device)
 # ## One whole training loop
 #
 # Not everything can move to the device. Files have to be decoded, and images must have one size before they
-# can form a batch. The workers do that much, and the rest happens to whole batches.
+# can form a batch. The dataset does that much, and the rest happens to whole batches. We convert to floats
+# only after the copy, because `uint8` is a quarter of the bytes.
 
 # %%
-# ALT: Five boxes in a chain. Workers decode and crop, the main process pins the uint8 batch, and the device
+# ALT: Five boxes in a chain. Workers decode and resize, the main process pins the uint8 batch, and the device
 #   receives the copy, augments it and takes the training step.
 lab.diagrams.stages(
     "The way from a file to a training step",
-    ("worker", "1. decode, crop", "one sample\nat a time\n\nuint8"),
+    ("worker", "1. decode, resize", "one sample\nat a time\n\nuint8"),
     ("main", "2. pin", "a whole batch\n\nuint8"),
     ("device", "3. copy", "still uint8"),
     ("device", "4. augment", "to floats first,\nthen random\nchanges"),
@@ -61,123 +55,82 @@ lab.diagrams.stages(
 )
 
 # %% [markdown]
-# Our task is small, so that a training takes seconds. We save 1,024 pieces of four photographs as JPEG
-# files, and the network must say which photograph a piece comes from.
+# Our images are real handwritten digits, recoloured as dark ink on grey paper. We train on 2,000, and hold
+# 1,000 others out for validation. `TensorDataset` makes a dataset of tensors that are already in memory,
+# so we need no workers.
+#
+# `pin_memory=True` puts each batch in [pinned memory](../docs/glossary.md#pinned-memory), which the operating
+# system may not move, so that an NVIDIA (CUDA) GPU can fetch the batch by itself. With `non_blocking=True`,
+# Python then goes on while the batch is being copied. Use both only with CUDA.
 
 # %%
-folder = tempfile.TemporaryDirectory()
-pieces, labels = lab.tiles(1024, size=48)
-paths = [Path(folder.name, f"{number}.jpg") for number in range(len(pieces))]
-for piece, path in zip(pieces, paths, strict=True):
-    v2.functional.to_pil_image(piece).save(path, quality=95)
+digits, labels = lab.digits(3000)
+on_paper = (155 - digits // 2).repeat(1, 3, 1, 1)
+loader = DataLoader(TensorDataset(on_paper[:2000], labels[:2000]), 64, shuffle=True, pin_memory=on_cuda)
+valid_images, valid_labels = on_paper[2000:] / 255, labels[2000:]
 
 
-class Pieces(torch.utils.data.Dataset):
-    def __init__(self, paths, labels, transform):
-        self.paths = paths
-        self.labels = labels
-        self.transform = transform
-
-    def __len__(self):
-        return len(self.paths)
-
-    def __getitem__(self, index):
-        image = v2.functional.pil_to_tensor(PIL.Image.open(self.paths[index]))
-        return {"image": self.transform(image), "label": self.labels[index]}
-
-
-# %% [markdown]
-# The loader does stages 1 and 2. `pin_memory=True` puts each batch in
-# [pinned memory](../docs/glossary.md#pinned-memory), which the operating system may not move, so that a CUDA
-# GPU can fetch the batch by itself. Other devices have no use for it.
-
-
-# %%
-def make_loader(transform, workers=2, pin_memory=on_cuda):
-    dataset = cu.portable(Pieces(paths, labels, transform))  # lets any worker use a notebook's class
-    return DataLoader(
-        dataset, 64, shuffle=True, num_workers=workers, persistent_workers=workers > 0, pin_memory=pin_memory
-    )
-
-
-crop = v2.RandomCrop(32)
-loader = make_loader(crop)
-first_batch = next(iter(loader))
-print(first_batch["image"].shape, first_batch["image"].dtype)
-
-# %% [markdown]
-# The loop does stages 3 to 5. With `non_blocking=True`, Python goes on while the pinned batch is still
-# being copied. The augmentation is a mirror image half of the time, and a brightness from 0.4 to 1.6.
-
-
-# %%
-def train_one_epoch(model, optimizer, batches, augment):
+def train(model, augment, epochs=4):
+    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
     model.train()
-    for batch in batches:
-        images = batch["image"].to(device, non_blocking=on_cuda)  # stage 3
-        targets = batch["label"].to(device, non_blocking=on_cuda)
-        images = augment(images)  # stage 4
-        loss = nn.functional.cross_entropy(model(images), targets)  # stage 5
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+    for _ in range(epochs):
+        for images, targets in loader:  # stages 1 and 2
+            images = images.to(device, non_blocking=on_cuda)  # stage 3
+            targets = targets.to(device, non_blocking=on_cuda)
+            images = augment(images / 255)  # stage 4
+            loss = nn.functional.cross_entropy(model(images), targets)  # stage 5
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    return model
 
-
-to_float = v2.ToDtype(torch.float32, scale=True)
-v2_augment = v2.Compose([to_float, v2.RandomHorizontalFlip(), v2.ColorJitter(brightness=0.6)])
 
 # %% [markdown]
-# The network has three convolutions. Like most image networks, it follows each with
+# The network has two convolutions. Like many image networks, it follows each with
 # [BatchNorm](../docs/glossary.md#batchnorm), a layer that standardises every channel by the mean and
-# deviation of the current batch. We train for eight epochs.
+# standard deviation of the current batch.
 
 
 # %%
 def make_model(batch_norm=True):
     layers = []
-    for inputs, outputs in [(3, 16), (16, 32), (32, 32)]:
+    for inputs, outputs in [(3, 16), (16, 32)]:
         layers.append(nn.Conv2d(inputs, outputs, kernel_size=3, stride=2, padding=1))
         if batch_norm:
             layers.append(nn.BatchNorm2d(outputs))
         layers.append(nn.ReLU())
-    model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 4)).to(device)
-    return model, torch.optim.Adam(model.parameters(), lr=3e-3)
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(32 * 7 * 7, 10)).to(device)
 
 
-model, optimizer = make_model()
-for _ in lab.progress(range(8), "training"):
-    train_one_epoch(model, optimizer, loader, v2_augment)
-
-# %% [markdown]
-# To judge it, we cut other pieces from the same photographs, and light them in three ways. All three lie
-# within the range that the augmentation was meant to teach.
-
-
-# %%
-def accuracy(model, images, targets):
+def accuracy(model, images):
     model.eval()
     with torch.no_grad():
         predictions = model(images.to(device)).argmax(dim=1).cpu()
-    return 100 * (predictions == targets).float().mean().item()
+    return 100 * (predictions == valid_labels).float().mean().item()
 
-
-validation_pieces, validation_labels = lab.tiles(400, size=48, seed=1)
-validation_images = to_float(v2.functional.center_crop(validation_pieces, [32, 32]))
-scores = {}
-for name, factor in {"dark": 0.45, "as photographed": 1.0, "bright": 1.55}.items():
-    relit = (factor * validation_images).clamp(0, 1)
-    scores[f"{name} (× {factor})"] = accuracy(model, relit, validation_labels)
-# ALT: Three bars of validation accuracy. Those for dark and for bright pictures are much shorter than the one
-#   for pictures as photographed.
-lab.bars(scores, "Trained with random brightness, and tested in three lights", "accuracy (%)")
-
-# %% tags=["test", "needs-training"]
-_dark, _usual, _bright = scores.values()
-assert max(_dark, _bright) < _usual - 15, scores
 
 # %% [markdown]
-# The loop ran without an error, and the model has not learned to cope with other light. Let us look at what
-# it was given.
+# Our augmentation multiplies the brightness by a random factor from 0.4 to 1.6. We train with it, and then
+# validate in two lights. Both lie within that range.
+
+# %%
+v2_brightness = v2.ColorJitter(brightness=0.6)
+first_model = train(make_model(), v2_brightness)
+
+lights = {"usual light (× 1)": valid_images, "dark (× 0.45)": 0.45 * valid_images}
+accuracies = {name: accuracy(first_model, images) for name, images in lights.items()}
+# ALT: Two rows of eight handwritten digits on grey paper. The second row is darker, and still easy to read.
+lab.show([*valid_images[:8], *(0.45 * valid_images[:8])], "Validation digits", rows=["usual", "dark"])
+# ALT: Two bars of validation accuracy. The one for dark images is much shorter than the one for usual light.
+lab.bars(accuracies, "Trained with random brightness", "validation accuracy (%)")
+
+# %% tags=["test"]
+_usual, _dark = accuracies.values()
+assert _dark < _usual - 15, accuracies
+
+# %% [markdown]
+# The loop ran without an error, but the model has not learned to read in the dark. Let us look at what it
+# was given.
 #
 # ## What does the batch look like?
 #
@@ -186,53 +139,49 @@ assert max(_dark, _bright) < _usual - 15, scores
 # > **Predict.** How many different cats come out of one call?
 
 # %%
-cats = lab.photo("cat", 128).repeat(8, 1, 1, 1).to(device)
+cats = (lab.photo("cat", 128) / 255).repeat(8, 1, 1, 1).to(device)
 
 torch.manual_seed(0)
-first_call = v2_augment(cats)
-second_call = v2_augment(cats)
-one_by_one = [v2_augment(cat) for cat in cats]
+first_call = v2_brightness(cats)
+second_call = v2_brightness(cats)
+one_by_one = [v2_brightness(cat) for cat in cats]
 # ALT: Three rows of eight cats. Within each of the first two rows all cats are identical. In the third, made
-#   by a loop, they differ in brightness and direction.
-lab.show(
-    [*first_call, *second_call, *one_by_one],
-    "torchvision on a batch, and in a loop",
-    rows=["one call", "another call", "a loop"],
-)
+#   by a loop, they differ in brightness.
+lab.show([*first_call, *second_call, *one_by_one], "v2 on eight cats", rows=["one call", "another", "a loop"])
 
 # %% [markdown]
-# A v2 transform draws its random parameters once for each *call*. It treats the leading dimensions as part
-# of one sample, like the frames of a video. In `__getitem__` a call was a sample. Now it is a batch, so 64
-# samples share one draw.
+# A v2 transform makes one [random draw](../docs/glossary.md#random-draw) for each *call*. It treats a batch
+# as one sample, like the frames of a video. In `__getitem__` a call was one image. Here it is 64 images, and
+# they share the draw.
 #
-# On a real batch you would never notice, because the pictures differ anyway. Identical inputs make the
-# fault visible, and they let us count it.
+# On a real batch you would never notice, because the images differ anyway. Identical inputs make the bug
+# visible, and `unique(dim=0)` lets us count the different results.
 
 
 # %%
 def count_distinct(transform):
     copies = cats[:1].repeat(32, 1, 1, 1)
-    return len(transform(copies).detach().cpu().unique(dim=0))
+    return len(transform(copies).cpu().unique(dim=0))
 
 
 def v2_in_a_loop(images):
-    return torch.stack([v2_augment(image) for image in images])
+    return torch.stack([v2_brightness(image) for image in images])
 
 
-print("v2 on the batch:", count_distinct(v2_augment), "of 32")
+print("v2 on the batch:", count_distinct(v2_brightness), "of 32")
 print("v2 in a loop:   ", count_distinct(v2_in_a_loop), "of 32")
 
 # %% [markdown]
-# But every batch still has another brightness. Why did the network not learn from that? BatchNorm subtracts
-# the batch's mean and divides by its deviation, so it removes whatever the whole batch has in common.
+# But every batch still has a different brightness. Why did the network not learn from that? BatchNorm
+# subtracts the batch's mean and divides by its standard deviation, so it removes a change of brightness that
+# the whole batch has in common.
 #
 # > **Change this.** Move the slider, and watch the second and the fourth row. Which one can tell a network
-# > that dark pictures exist?
+# > that dark images exist?
 
 # %%
-photos = (
-    torch.stack([lab.photo(name, 64) for name in ["cat", "astronaut", "coffee", "rocket", "tissue"]]) / 255
-)
+photo_names = ["cat", "astronaut", "coffee", "rocket", "tissue", "retina"]
+photos = torch.stack([lab.photo(name, 96) / 255 for name in photo_names])
 
 
 def after_batch_norm(images):
@@ -251,7 +200,7 @@ def draw_batch_norm(brightness=0.4):
     )
 
 
-# ALT: Four rows of five photographs. When all five are darkened, BatchNorm restores them all. When only the
+# ALT: Four rows of six photographs. When all six are darkened, BatchNorm restores them all. When only the
 #   cat is darkened, it is still dark after BatchNorm.
 lab.explore(draw_batch_norm, brightness=(0.1, 1.0, 0.1))
 
@@ -261,24 +210,25 @@ assert torch.allclose(after_batch_norm(0.4 * photos), after_batch_norm(photos), 
 # %% [markdown]
 # The second row does not move. During training, the later layers never saw a change of brightness. In
 # [evaluation mode](../docs/glossary.md#evaluation-mode), BatchNorm uses stored averages and no longer
-# undoes the change, so they meet a dark picture for the first time.
+# undoes the change, so they meet a dark image for the first time.
 #
 # ## A draw for each sample
 #
-# The loop over images is right. But on a GPU every operation takes a fixed time to start, however small it
-# is, and the loop starts each operation 64 times. We want one operation on the whole batch, with other
-# parameters for each sample. Such code is called **vectorised**.
+# The loop over images is right, but slow. Every operation takes a fixed time to start, however small it is,
+# and the loop starts each operation 64 times. We want one operation on the whole batch, with different
+# parameters for each sample. Such code is called [vectorised](../docs/glossary.md#vectorisation).
 #
 # Make the parameter a tensor of shape `(B, 1, 1, 1)`, where `B` is the batch size.
-# [Broadcasting](https://docs.pytorch.org/docs/stable/notes/broadcasting.html) then repeats each value over
-# the channels, rows and columns of its own image. Here is a gamma, or exponent, for each sample:
+# [Broadcasting](../docs/glossary.md#broadcasting) lines two shapes up from the right, and repeats a tensor
+# along each dimension of size 1. So each value reaches all the pixels of its own image. Here each image is
+# raised to its own power, which is called its gamma:
 
 
 # %%
 def random_gamma(images):
-    uniform = torch.rand(len(images), 1, 1, 1).to(images.device)
+    uniform = torch.rand(len(images), 1, 1, 1).to(images.device)  # from 0 to 1
     gamma = 0.5 + 1.5 * uniform  # from 0.5 to 2
-    return to_float(images) ** gamma
+    return images**gamma
 
 
 print("vectorised gamma:", count_distinct(random_gamma), "of 32")
@@ -315,9 +265,10 @@ def random_brightness(images, strength):
 
 
 # %%
-if lab.check("gpu-brightness", random_brightness):
+brightness_solved = lab.check("gpu-brightness", random_brightness)
+if brightness_solved:
     # ALT: Eight copies of a cat, each with a different brightness.
-    lab.show(random_brightness(cats / 255, 0.6), "Your brightness, in one call")
+    lab.show(random_brightness(cats, 0.6), "Your brightness, in one call")
 
 # %% [markdown]
 # ### Exercise 2 · A flip for each sample
@@ -354,23 +305,40 @@ def random_flip(images, masks, p=0.5):
 lab.check("gpu-flip", random_flip)
 
 # %% [markdown]
-# ## kornia, and batches with masks
+# ## kornia
 #
-# [kornia](https://kornia.readthedocs.io/en/latest/augmentation.html) offers image operations as modules that
-# work on float batches, on any device. `nn.Sequential` chains them. We try three colour changes on a batch
-# of drawn scenes, each with a mask. The batch is a dict, so we apply the chain to each of its values.
+# You need not write every transform yourself. [kornia](https://kornia.readthedocs.io) offers image operations
+# as modules, which `nn.Sequential` chains. They work on any device, and take float batches from 0 to 1.
+# There are two kinds:
+#
+# - Those in `kornia.augmentation`, which we import as `K`, are random and vectorised like yours.
+# - Those in `kornia.enhance` apply an amount that you choose. Old code imports `AdjustBrightness`,
+#   `AdjustGamma` and `AdjustContrast` from `kornia.color`, and fails: they have moved to `kornia.enhance`.
+
+# %%
+kornia_brightness = K.ColorJitter(brightness=0.6)
+fixed_colour = nn.Sequential(kornia.enhance.AdjustBrightness(0.1), kornia.enhance.AdjustGamma(0.8))
+
+print("kornia.augmentation:", count_distinct(kornia_brightness), "of 32")
+print("kornia.enhance:     ", count_distinct(fixed_colour), "of 32")
+
+# %% tags=["test"]
+assert not [name for name in dir(kornia.color) if name.startswith("Adjust")] and kornia.enhance.AdjustContrast
+with torch.random.fork_rng():
+    assert count_distinct(K.ColorJitter(brightness=0.6).eval()) > 1
+
+# %% [markdown]
+# Run this test on any transform that is new to you. In lesson 13, a random transform of kornia's fails it.
+#
+# A batch for segmentation is often a dict, with images and masks. It is tempting to apply the chain to each
+# of its values. We try that on drawn scenes.
 #
 # > **Predict.** The masks hold the classes 0, 1, 2 and 3. What do they hold afterwards?
 
 # %%
-colour = nn.Sequential(
-    kornia.enhance.AdjustBrightness(0.1),
-    kornia.enhance.AdjustGamma(0.8),
-    kornia.enhance.AdjustContrast(1.2),
-)
 scene_images, scene_masks = lab.scenes(4)
 before = {"image": scene_images / 255, "mask": scene_masks.unsqueeze(1).float()}
-after = {key: colour(value.to(device)) for key, value in before.items()}
+after = {key: fixed_colour(value.to(device)) for key, value in before.items()}
 
 new_masks = after["mask"].squeeze(1).long()
 # ALT: Four scenes and their masks, before and after. The images are lighter afterwards, and in the masks
@@ -387,8 +355,7 @@ print("classes afterwards:", new_masks.unique().tolist())
 # kornia took each mask for a very bright image and clamped it to 1, so every object has become a disc. The
 # result is a valid mask, and the loss would accept it. Colour belongs to images only, and a module cannot
 # tell an image from a mask unless you tell it.
-
-# %% [markdown]
+#
 # ### Exercise 3 · A module for dict batches
 #
 # Write the `forward` of a module that converts a batch's `uint8` `"image"` to floats from 0 to 1, and
@@ -424,259 +391,260 @@ class OnImage(nn.Module):
 lab.check("gpu-on-image", OnImage)
 
 # %% [markdown]
-# The random transforms in `kornia.augmentation` are vectorised like yours. Their container,
-# `AugmentationSequential`, also moves masks and keypoints if `data_keys` says which input is which. We try it
-# on the portrait from lesson 06, with a mask of its brightest parts.
+# ## What does a shared draw cost?
+#
+# One training proves little, so we compare three augmentations over three seeds. The draw for each sample
+# is yours from Exercise 1, or kornia's until you solve it. Every validation image gets a brightness of its
+# own, once, so that all the models face the same test.
+#
+# We blamed BatchNorm, and that can be tested too: we also train a network that has none.
+#
+# > **Predict.** Without BatchNorm, does the shared draw still lose to a draw for each sample?
+
+
+# %%
+def own_draws(images):
+    return random_brightness(images, 0.6) if brightness_solved else kornia_brightness(images)
+
+
+augmentations = {"none": nn.Identity(), "one draw a batch": v2_brightness, "a draw a sample": own_draws}
+in_any_light = v2_in_a_loop(valid_images)
+
+results = {}
+for network, batch_norm in {"with BatchNorm": True, "without BatchNorm": False}.items():
+    results[network] = {name: [] for name in augmentations}
+    for seed in lab.progress(range(3), f"training {network}"):
+        for name, augment in augmentations.items():
+            torch.manual_seed(seed)
+            trained = train(make_model(batch_norm), augment)
+            results[network][name].append(accuracy(trained, in_any_light))
+# ALT: Validation accuracy for three seeds. With BatchNorm, one draw a batch is far below a draw for each
+#   sample, as is no augmentation. Without BatchNorm, the two kinds of draw are close.
+lab.spread(results, "Three augmentations and two networks, three seeds each", "validation accuracy (%)")
+
+# %% tags=["test", "needs-training"]
+_none, _shared, _own = map(statistics.mean, results["with BatchNorm"].values())
+assert 100 - _own < (100 - max(_shared, _none)) / 2, results
+_, _plain_shared, _plain_own = map(statistics.mean, results["without BatchNorm"].values())
+assert _plain_own - _plain_shared < (_own - _shared) / 2, results
+
+# %% [markdown]
+# With BatchNorm, the shared draw makes more than twice as many errors as a draw for each sample, and so does
+# no augmentation at all. Without BatchNorm, most of that gap closes. So a shared draw costs most when the
+# network can cancel it. We chose a task where brightness matters, and did not measure other transforms or
+# larger networks.
+#
+# ## Take-home
+#
+# How do I run kornia on batches on the device? Let the loader deliver `uint8`, move each batch to the device,
+# convert it to floats there, and call the kornia modules before the model. Validation gets the same fixed
+# steps, but no random ones: `.eval()` does not switch kornia's augmentations off, so leave them out.
+
+# %% tags=["take-home"]
+import kornia
+import kornia.augmentation as K
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+
+def main():
+    torch.manual_seed(0)
+    on_cuda = torch.cuda.is_available()
+    device = torch.device("cuda" if on_cuda else "cpu")  # on a Mac, use "mps"
+
+    # Stand-in data: red, green or blue noise. Your Dataset returns uint8 images of one size, and labels.
+    classes = torch.arange(768) % 3
+    pixels = torch.randint(128, (768, 3, 32, 32), dtype=torch.uint8)
+    pixels[torch.arange(768), classes] += 100
+    train_set = TensorDataset(pixels[:640], classes[:640])
+    valid_set = TensorDataset(pixels[640:], classes[640:])
+    train_loader = DataLoader(train_set, 32, shuffle=True, pin_memory=on_cuda)  # for files, add num_workers
+    valid_loader = DataLoader(valid_set, 32, pin_memory=on_cuda)
+
+    augment = nn.Sequential(  # random, with a draw for each sample: for training only
+        K.RandomHorizontalFlip(p=0.5),
+        K.RandomAffine(degrees=15, translate=(0.1, 0.1), p=1.0),
+        K.ColorJitter(brightness=0.4, contrast=0.4),
+    ).to(device)
+    prepare = nn.Sequential(  # fixed: for training and validation
+        kornia.enhance.AdjustGamma(0.9),  # optional; kornia.color.Adjust* moved to kornia.enhance
+        kornia.enhance.Normalize(mean=torch.tensor([0.4, 0.4, 0.4]), std=torch.tensor([0.2, 0.2, 0.2])),
+    ).to(device)
+    model = nn.Sequential(nn.Conv2d(3, 8, 4, stride=4), nn.ReLU(), nn.Flatten(), nn.Linear(512, 3)).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
+
+    model.train()
+    for images, targets in train_loader:  # one epoch
+        images = images.to(device, non_blocking=on_cuda).float() / 255  # copy uint8, then convert
+        targets = targets.to(device, non_blocking=on_cuda)
+        loss = nn.functional.cross_entropy(model(prepare(augment(images))), targets)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+    model.eval()
+    correct = 0
+    with torch.no_grad():
+        for images, targets in valid_loader:
+            images = images.to(device, non_blocking=on_cuda).float() / 255
+            logits = model(prepare(images))  # no augmentation
+            correct += (logits.argmax(dim=1).cpu() == targets).sum().item()
+    print(f"validation: {correct} of {len(valid_set)} right")
+
+    copies = images[:1].repeat(32, 1, 1, 1)
+    print("32 copies of one image give", len(augment(copies).cpu().unique(dim=0)), "different results")
+
+
+if __name__ == "__main__":
+    main()
+
+# %% [markdown]
+# ## Key points
+#
+# - The dataset decodes and resizes. Send `uint8` to the device, and convert to floats there.
+# - torchvision draws once a call, so a batch shares one draw. BatchNorm can then cancel the augmentation.
+# - Parameters of shape `(B, 1, 1, 1)` give each sample its own draw, and so do most of kornia's random
+#   modules. To test for that, feed identical inputs and count the different outputs.
+# - Colour transforms are for images only, and random transforms are for training only.
+#
+# ## Questions
+#
+# **1.** Why not move each image to the GPU inside `__getitem__`, and keep torchvision's draw for each sample?
+#
+# <details><summary>Answer</summary>
+#
+# That is the loop again, with every operation started once for each image. Each worker would also need its
+# own connection to the GPU, which takes GPU memory. A forked worker cannot even make one, once the main
+# process has used CUDA.
+#
+# </details>
+#
+# **2.** Lesson 11 went to some trouble to get *one* scale for a batch. Is that the bug of this lesson?
+#
+# <details><summary>Answer</summary>
+#
+# It is a shared draw too, but chosen on purpose, because the samples of a batch must have one size. Nothing
+# forces a batch to share a flip or a brightness.
+#
+# </details>
+#
+# **3.** A step takes 100 ms on the GPU, and your workers deliver an augmented batch every 60 ms. What do
+# you gain by moving the augmentation to the GPU?
+#
+# <details><summary>Answer</summary>
+#
+# Nothing, and you lose a little. The workers already keep up, in parallel with the training. On the GPU,
+# the augmentation's time is added to every step.
+#
+# </details>
+#
+# The core ends here. Read on, or go to the next lesson, [13 Fast augmentation](13_fast_augmentation.ipynb).
+#
+# ## Going further
+#
+# ### kornia with keypoints
+#
+# A flip or a rotation must move the labels too. `K.AugmentationSequential` does that, if `data_keys` says
+# which input is which, such as `"mask"` or `"keypoints"`. We try it on a portrait.
 #
 # > **Predict.** The points will follow the face. Will the ones labelled "left" still be on the person's left?
 
 # %%
 face, landmarks = lab.portrait()
-face_mask = (face[1] > 153).long()
 faces = (face / 255).repeat(5, 1, 1, 1).to(device)
-masks = face_mask.float().repeat(5, 1, 1, 1).to(device)
 points = landmarks.repeat(5, 1, 1).to(device)
 
-container = K.AugmentationSequential(
-    K.RandomHorizontalFlip(p=0.5),
-    K.RandomAffine(degrees=20, scale=(0.7, 1.0), p=1),
-    K.ColorJiggle(brightness=0.1, contrast=0.3, p=1),
-    data_keys=["input", "mask", "keypoints"],
-)
+steps = [K.RandomHorizontalFlip(p=0.5), K.RandomAffine(degrees=20, scale=(0.7, 1.0), p=1.0)]
+container = K.AugmentationSequential(*steps, data_keys=["input", "keypoints"])
 torch.manual_seed(1)
-moved_faces, moved_masks, moved_points = container(faces, masks, points)
-# ALT: Five differently turned portraits above their masks. On the mirrored ones, the points labelled left lie
-#   on the person's right.
-lab.show(
-    [*moved_faces, *moved_masks.squeeze(1).long()],
-    "kornia on images, masks and keypoints",
-    rows=["image", "mask"],
-    points=moved_points,
-    classes=["dark", "bright"],
-)
+moved_faces, moved_points = container(faces, points)
+# ALT: Five differently turned portraits. On the mirrored ones, the points labelled left lie on the person's
+#   right.
+lab.show(list(moved_faces), "kornia on images and keypoints", points=moved_points)
 
 # %% tags=["test"]
-assert moved_masks.unique().tolist() == [0, 1]
 assert (moved_points[:, 0, 0] < moved_points[:, 1, 0]).any()
 
 # %% [markdown]
-# Each face has its own draw, and the mask moved without changing its classes. But the person's left is the
-# right of the picture, and on some faces the orange triangles are on the other side. kornia does not know
-# which keypoints are partners, so the mirrored faces have the bug of lesson 06. It also fills the empty
-# corners of the mask with class 0, which is a real class.
+# Each face has its own draw, and the points follow it. But kornia does not know which keypoints are partners,
+# so the mirrored faces have the bug of lesson 06: the points labelled "left" lie on the person's right.
 #
-# Does *every* kornia transform draw for each sample? We have a test, so we need not take it on trust.
-# **RandAugment** is a popular recipe that picks operations at random from a list of more than a dozen.
-
-# %%
-torch.manual_seed(18)
-rand_augment = nn.Sequential(to_float, K.auto.RandAugment(n=1, m=20))
-# ALT: Three rows of eight cats. Every cat in a row went through the same operation.
-lab.show(
-    [*rand_augment(cats), *rand_augment(cats), *rand_augment(cats)],
-    "kornia's RandAugment",
-    rows=["call 1", "call 2", "call 3"],
-)
-
-counts = [count_distinct(rand_augment) for _ in range(15)]
-print("most calls give at most 2 of 32:", statistics.median(counts) <= 2)
-
-# %% [markdown]
-# It chooses the operation once for the batch. A sample draws only the direction or, for a few operations,
-# the amount. Two results would be fine for a flip. They are far too few for a dozen operations.
-#
-# ## What `course_utils` adds
+# ### What `course_utils` adds
 #
 # The transforms in `course_utils.augment` have torchvision's names and arguments, and every sample draws
 # for itself. They take `uint8` batches, and the type of each value says whether it is an image, a mask or
-# keypoints. Given a layout, a flip swaps left and right.
+# keypoints. Given a layout, a flip swaps left and right. Point 0 is the person's left eye, and point 1 the
+# right eye.
 
 # %%
-on_faces = T.Compose(
-    [
-        T.RandomHorizontalFlip(layout=cu.KeypointLayout.preset("kaggle15")),
-        T.RandomAffine(
-            20, scale=(0.7, 1.0), interpolation="bilinear", fill={tv_tensors.Mask: 2, "others": 0}
-        ),
-        T.ColorJitter(0.3, 0.3),
-    ]
-)
-sample = {
-    "image": tv_tensors.Image(face),
-    "mask": tv_tensors.Mask(face_mask),
-    "points": tv_tensors.KeyPoints(landmarks, canvas_size=face.shape[-2:]),
+from course_utils import augment as T
+
+layout = cu.KeypointLayout.preset("kaggle15")
+on_faces = T.Compose([T.RandomHorizontalFlip(layout=layout), T.RandomRotation(20)])
+sample = {"image": tv_tensors.Image(face), "points": tv_tensors.KeyPoints(landmarks, canvas_size=(160, 160))}
+
+moved = on_faces(cu.to_device(cu.collate([sample] * 8), device))  # both functions keep the types
+print("different images:", len(moved["image"].cpu().unique(dim=0)), "of 8")
+print("left stays left:", bool((moved["points"][:, 0, 0] > moved["points"][:, 1, 0]).all()))
+
+# %% [markdown]
+# ### How long does a batch take?
+#
+# A GPU works from a queue. A call returns as soon as its work is *queued*, so a clock that you read at once
+# measures only how fast Python can ask. Before you read it,
+# [synchronise](../docs/glossary.md#synchronisation): `torch.cuda.synchronize()` waits until the queue is
+# empty. Also leave out the first call, the [warm-up](../docs/glossary.md#warm-up), which loads code and
+# reserves memory. `lab.timings` does both.
+
+# %%
+one_batch = valid_images[:64].to(device)
+jobs = {"v2 in a loop": lambda: v2_in_a_loop(one_batch), "kornia": lambda: kornia_brightness(one_batch)}
+if brightness_solved:
+    jobs["your brightness"] = lambda: random_brightness(one_batch, 0.6)
+times = lab.timings(jobs)
+# ALT: Three bars of time on a CPU. The v2 loop is the longest by far, and the learner's function is the
+#   shortest.
+lab.bars(times, f"A brightness for each of 64 digits, on this {device.type} device", "milliseconds")
+
+# %% tags=["test", "needs-answers", "needs-training"]
+_loop, _kornia, _yours = map(min, times.values())
+assert device.type != "cpu" or (_yours < _kornia and 2 * _kornia < _loop), times
+
+# %% [markdown]
+# On our CPU, both vectorised versions beat the loop, because these images are so small that starting an
+# operation costs more than computing it. We have not measured this on a GPU. There, augmentation takes its
+# time from the network, so move it only if the GPU is in fact waiting. Lesson 13 shows how to find out.
+#
+# ### Let the audit look
+#
+# `cu.audit` makes the test of identical inputs with a batch from your loader. It also tries the steps of a
+# chain one by one, because a single step that draws for each sample makes all the chain's outputs differ.
+
+# %%
+float_loader = DataLoader(valid_images[:64], batch_size=8)
+chains = {
+    "kornia": nn.Sequential(K.ColorJitter(brightness=0.6), K.RandomRotation(30.0, p=1.0)),
+    "kornia, then v2": nn.Sequential(K.ColorJitter(brightness=0.6), v2.RandomRotation(30)),
 }
-face_batch = cu.to_device(cu.collate([sample] * 5), device)  # both functions keep the types
-torch.manual_seed(1)
-moved = on_faces(face_batch)
-# ALT: Five differently turned portraits above their masks. The points labelled left are always on the
-#   person's left, and the masks' empty corners have a class of their own.
-lab.show(
-    [*moved["image"], *moved["mask"]],
-    "Left stays left, and the empty corners have their own class",
-    rows=["image", "mask"],
-    points=moved["points"],
-    classes=["dark", "bright", "ignore"],
-)
-
-# %% tags=["test"]
-assert (moved["points"][:, 0, 0] > moved["points"][:, 1, 0]).all()
+for name, chain in chains.items():
+    findings = cu.audit(float_loader, chain).findings
+    print(f"{name}:", [f"{finding.code} at {finding.path}" for finding in findings])
 
 # %% [markdown]
-# ## What does a shared draw cost?
+# ### Try it on your own data
 #
-# One training proves little, so we compare three augmentations over three seeds. To save time we load the
-# batches once. Every validation picture gets a brightness of its own, from 0.4 to 1.6.
+# Put in one of your own `uint8` images, and whatever you apply to batches. Try each random step alone too.
+# One result means a shared draw. A flip alone can give only two.
 
 # %%
-per_sample = T.Compose(
-    [T.ToDtype(torch.float32, scale=True), T.RandomHorizontalFlip(), T.ColorJitter(brightness=0.6)]
-)
-augmentations = {"no augmentation": to_float, "one draw a batch": v2_augment, "a draw a sample": per_sample}
-loaded_batches = list(loader)
-validation_in_any_light = v2_in_a_loop(validation_images)  # drawn once, and the same for every model
+my_image = lab.photo("coffee", 96)
+my_transform = K.RandomAffine(degrees=20, translate=(0.1, 0.1), p=1.0)
 
-
-def experiment(batch_norm):
-    results = {name: [] for name in augmentations}
-    for seed in lab.progress(range(3), "training"):
-        for name, augment in augmentations.items():
-            torch.manual_seed(seed)
-            model, optimizer = make_model(batch_norm)
-            for _ in range(8):
-                train_one_epoch(model, optimizer, loaded_batches, augment)
-            results[name].append(accuracy(model, validation_in_any_light, validation_labels))
-    return results
-
-
-with_batch_norm = experiment(batch_norm=True)
-
-# %% [markdown]
-# We blamed BatchNorm, and that can be tested too: we repeat the experiment with a network that has none.
-#
-# > **Predict.** Without BatchNorm, is one draw a batch closer to no augmentation or to a draw for each
-# > sample?
-
-# %%
-without_batch_norm = experiment(batch_norm=False)
-# ALT: Validation accuracy for three seeds. With BatchNorm, one draw a batch is hardly better than no
-#   augmentation, and a draw for each sample is far better. Without it, both kinds of draw score alike.
-lab.spread(
-    {"with BatchNorm": with_batch_norm, "without BatchNorm": without_batch_norm},
-    "Three augmentations and two networks, three seeds each",
-    "validation accuracy (%)",
-)
-
-# %% tags=["test", "needs-training"]
-_none, _shared, _own = map(statistics.mean, with_batch_norm.values())
-assert 100 - _own < (100 - _shared) / 2 and _own - _shared > 12 and _shared - _none < 5, with_batch_norm
-_, _shared, _own = map(statistics.mean, without_batch_norm.values())
-assert abs(_own - _shared) < 5, without_batch_norm
-
-# %% [markdown]
-# With BatchNorm, the shared draw is hardly better than no augmentation, and a draw for each sample removes
-# most of the errors. Without BatchNorm, the two kinds of draw are within a few points of each other. So
-# a shared draw does not always cost accuracy. It costs much when the network can cancel it. We chose a task
-# where brightness matters, and did not measure other transforms or larger networks.
-#
-# ## Measure each choice
-#
-# A GPU works from a queue. A call such as `a @ b` returns as soon as the job is *queued*, and Python goes
-# on. To **synchronise** is to wait until the queue is empty. A CPU has no such queue, so there we imitate one
-# with a background thread. The figure's title says which of the two you see.
-
-# %%
-side = 1024 if device.type == "cpu" else 4096
-matrix = torch.rand(side, side, device=device)
-imitated_queue = ThreadPoolExecutor(max_workers=1)
-
-
-def queue_a_product():
-    """Start a matrix product, and return a function that waits for it."""
-    if device.type == "cpu":
-        job = imitated_queue.submit(torch.mm, matrix, matrix)  # runs in the background
-        return job.result  # the method itself: calling it waits for the job
-    torch.mm(matrix, matrix)
-    return torch.accelerator.synchronize
-
-
-clocks = {"until the call returns": [], "until the work is done": []}
-for round_number in range(8):
-    start = time.perf_counter()
-    wait = queue_a_product()
-    returned = time.perf_counter()
-    wait()
-    done = time.perf_counter()
-    if round_number > 0:  # the first round is a warm-up: it also loads code and reserves memory
-        clocks["until the call returns"].append(1000 * (returned - start))
-        clocks["until the work is done"].append(1000 * (done - start))
-imitated_queue.shutdown()
-
-kind = "an imitated queue on the CPU" if device.type == "cpu" else f"the {device.type} device"
-# ALT: Two bars for the time of one matrix product. The time until the call returns is a small fraction of the
-#   time until the work is done.
-lab.bars(clocks, f"One matrix product, with {kind}", "milliseconds")
-
-# %% [markdown]
-# A clock that does not wait measures only how fast Python can ask. So an honest timing warms up first, and
-# [synchronises](../docs/glossary.md#synchronisation) before it reads the clock. `lab.timings` does both.
-#
-# **The copy.** Our batches are tiny, so we time one of a usual size: 64 images of 224 px.
-
-# %%
-as_uint8 = torch.randint(256, (64, 3, 224, 224), dtype=torch.uint8)
-sources = {"float32": as_uint8.float(), "uint8": as_uint8}
-if on_cuda:
-    sources["float32, pinned"] = sources["float32"].pin_memory()
-    sources["uint8, pinned"] = sources["uint8"].pin_memory()
-
-copies = {}
-for name, source in sources.items():
-    destination = torch.empty_like(source, device=device)
-    copies[f"{name} ({source.nbytes / 1e6:.0f} MB)"] = partial(destination.copy_, source)
-# ALT: Bars for the time of one copy, on a CPU. The uint8 batch takes a fraction of the float batch's time.
-lab.bars(lab.timings(copies), f"Copying a batch to this {device.type} device", "milliseconds")
-
-# %% [markdown]
-# `uint8` is a quarter of the bytes, which is why we convert to floats only after the copy. On a CPU,
-# as in the solved notebook, this is a copy within memory, like the one from a worker to the main process.
-# With a CUDA GPU you get two more bars, for pinned memory. We have not measured those. Expect them to be
-# shorter, since the driver must first copy an ordinary tensor into a pinned buffer of its own.
-#
-# **The whole loop.** What counts in the end is the time of an epoch. Every set-up below gives each sample its
-# own draw, and all that augment on the device use the same one.
-#
-# > **Predict.** Which set-up is fastest on your machine? Is it the same on a machine with a GPU?
-
-# %%
-crop_and_augment = v2.Compose([crop, v2_augment])
-kornia_augment = nn.Sequential(to_float, K.RandomHorizontalFlip(), K.ColorJitter(brightness=0.6))
-set_ups = {
-    "no workers, v2 in the dataset": (make_loader(crop_and_augment, workers=0), nn.Identity()),
-    "2 workers, v2 in the dataset": (make_loader(crop_and_augment), nn.Identity()),
-    "2 workers, v2 loop on the device": (loader, v2_in_a_loop),
-    "2 workers, kornia on the device": (loader, kornia_augment),
-    "2 workers, course_utils on the device": (loader, per_sample),
-}
-if on_cuda:
-    set_ups["the last again, not pinned"] = (make_loader(crop, pin_memory=False), per_sample)
-
-epochs = {name: partial(train_one_epoch, model, optimizer, *set_up) for name, set_up in set_ups.items()}
-# ALT: Bars for the time of one epoch in five set-ups, measured on a CPU, with a dot for each of five rounds.
-lab.bars(lab.timings(epochs, rounds=5), f"One epoch on this {device.type} device", "milliseconds")
-
-# %% tags=["test"]
-with torch.random.fork_rng():
-    assert count_distinct(kornia_augment) == count_distinct(per_sample) == 32
-
-# %% [markdown]
-# Bars whose dots overlap are a tie. On a CPU, as in the solved notebook, the "device" shares its cores with
-# the workers, so expect small differences. What can still help there is sending `uint8`, and making one call
-# in place of 64. On a GPU, expect the v2 loop on the device to do badly, because it starts thousands of tiny
-# operations. We have not measured this loop on a GPU, so believe your own figure.
-#
-# On the device, augmentation takes its time from the network. So move it there only if the device is in
-# fact waiting for data. Lesson 13 shows how to find out.
+my_results = my_transform((my_image / 255).repeat(8, 1, 1, 1).to(device)).cpu()
+print(len(my_results.unique(dim=0)), "different results from 8 copies")
+# ALT: Eight copies of a coffee cup, each turned and shifted differently.
+lab.show(my_results, "Eight copies of your image, after one call")
 
 # %% [markdown]
 # ### Stretch · A crop for each sample
@@ -718,66 +686,6 @@ def random_crop(images, size):
 lab.check("gpu-crop", random_crop)
 
 # %% [markdown]
-# ## Key points
-#
-# - Workers decode and crop to one size. Send `uint8` through pinned memory, and convert on the device.
-# - torchvision draws once a call, so a batch shares one draw. BatchNorm can then cancel the augmentation.
-# - Parameters of shape `(B, 1, 1, 1)` give each sample its own draw. To test for that, feed identical
-#   inputs and count the different outputs.
-# - Colour transforms are for images only.
-# - Warm up and synchronise before you believe a time, and time the whole loop.
-
-# %% [markdown]
-# ## Questions
-#
-# **1.** Why not move each image to the GPU inside `__getitem__`, and keep torchvision's draw for each sample?
-#
-# <details><summary>Answer</summary>
-#
-# That is the loop again, with every operation started once for each image. Each worker would also need its
-# own connection to the GPU, which takes GPU memory. A forked worker cannot even make one, once the main
-# process has used CUDA.
-#
-# </details>
-#
-# **2.** Lesson 11 went to some trouble to get *one* scale for a batch. Is that the bug of this lesson?
-#
-# <details><summary>Answer</summary>
-#
-# It is a shared draw too, but chosen on purpose, because the samples of a batch must have one size. Nothing
-# forces a batch to share a flip or a brightness.
-#
-# </details>
-#
-# **3.** A step takes 100 ms on the GPU, and your workers deliver an augmented batch every 60 ms. What do
-# you gain by moving the augmentation to the GPU?
-#
-# <details><summary>Answer</summary>
-#
-# Nothing, and you lose a little. The workers already keep up, in parallel with the training. On the GPU,
-# the augmentation's time is added to every step.
-#
-# </details>
-
-# %% [markdown]
-# ## Try it on your own data
-#
-# `cu.audit` makes the test of identical inputs with a batch from your loader. Give it whatever you apply to
-# batches. It also tries the steps of a chain one by one, because a single step that draws for each sample
-# makes the whole chain's outputs differ.
-
-# %%
-my_loader = DataLoader(pieces, batch_size=8)
-my_transforms = {
-    "torchvision": v2_augment,
-    "a mixed chain": nn.Sequential(to_float, K.ColorJiggle(0.2, 0.2), v2.RandomRotation(30)),
-    "course_utils": per_sample,
-}
-for name, transform in my_transforms.items():
-    findings = cu.audit(my_loader, transform).findings
-    print(f"{name}:", [f"{finding.code} at {finding.path}" for finding in findings])
-
-# %% [markdown]
 # ## Your progress
 
 # %%
@@ -786,4 +694,4 @@ from course_utils import lab
 lab.summary("gpu")
 
 # %% [markdown]
-# Next: [14 Capstone](14_capstone.ipynb).
+# Next: [13 Fast augmentation](13_fast_augmentation.ipynb).

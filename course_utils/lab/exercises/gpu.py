@@ -20,7 +20,7 @@ from ._judging import (
     require_tuple,
 )
 
-_LESSON_SHAPES = [(8, 3, 128, 128), (64, 3, 32, 32)]
+_LESSON_SHAPES = [(8, 3, 128, 128), (64, 3, 28, 28)]
 
 
 def on_image(answer: Any) -> str:

@@ -67,7 +67,7 @@ ANSWERS = {
         {
             "one draw": flipper(lambda count, p: toss(1, p).expand(count)),
             "same decisions": flipper(toss, same=False),
-            "lesson's shape (64, 3, 32, 32)": flipper(lambda count, p: toss(64, p)),
+            "lesson's shape (64, 3, 28, 28)": flipper(lambda count, p: toss(64, p)),
             "With p=0.25": flipper(lambda count, p: ~toss(count, p)),
             "images.device": lambda x, m, p: (
                 torch.where((c := toss(len(x), p).view(-1, 1, 1))[:, None], x.flip(-1), x),
