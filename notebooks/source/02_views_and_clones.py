@@ -1,17 +1,18 @@
 # %% [markdown]
 # # 02 · Views and clones
 #
-# Your data fits in memory, so you load it once into an array. Training goes well with `num_workers=2`, which
-# makes the loader read the samples in two extra processes, called *workers*. Then you set `num_workers=0` to
-# step through the code in a debugger, and the model gets *worse* with every epoch. You set it back, and the
-# trouble is gone. The number of workers should change only the speed. What else did it change?
+# Your images fit in memory, so you load them once into an array, and augment them in `__getitem__`. The
+# first batches look right. Many epochs later you look again, and the images are ruined. There is no error,
+# and the files on your disk are intact. When you restart the program, the first batches look right again.
 #
 # After this lesson you can:
 #
-# - tell which operations share memory with their input and which copy it;
-# - recognise an augmentation that damages the stored data, and explain why workers hide it;
-# - swap and shuffle the rows of a tensor correctly;
-# - put a clone where it is needed, and nowhere else.
+# - tell which operations share memory with their input, and which copy it;
+# - recognise and fix an augmentation that damages the stored data;
+# - swap and shuffle the rows of a tensor without losing any;
+# - put a copy where it is needed, and nowhere else.
+#
+# In a hurry? Go to the [take-home cell](#Take-home).
 
 # %%
 import random
@@ -29,13 +30,17 @@ lab.setup()
 # ## Random erasing
 #
 # Random erasing is an augmentation that sets a square to black, so that the network cannot rely on any single
-# part of the picture. Here is a dataset that keeps four photographs in a NumPy array, and erases one square
-# at each read.
+# part of the image. This dataset keeps four photographs in a NumPy array. At each read it turns one of them
+# into a tensor with `torch.from_numpy`, and erases a square of 32 × 32 pixels.
 
 
 # %%
 def load_photos():
     return np.stack([lab.photo(name, 128).numpy() for name in ("cat", "astronaut", "coffee", "tissue")])
+
+
+def random_corner():
+    return torch.randint(128 - 32 + 1, (2,)).tolist()  # a top and a left at which the square fits
 
 
 class Erasing(Dataset):
@@ -47,14 +52,14 @@ class Erasing(Dataset):
 
     def __getitem__(self, index):
         image = torch.from_numpy(self.array[index])
-        top, left = torch.randint(128 - 32 + 1, (2,)).tolist()  # a corner at which the square fits
+        top, left = random_corner()
         image[:, top : top + 32, left : left + 32] = 0
         return image
 
 
 # %% [markdown]
-# > **Predict.** We run twelve epochs and look at the cat. What will be wrong with it in the last one, and
-# > which line of `__getitem__` is responsible?
+# > **Predict.** We run twelve epochs and look at the cat. How many black squares will it have in the first
+# > epoch, and how many in the last?
 
 # %%
 loader = DataLoader(Erasing(load_photos()), batch_size=4)
@@ -73,17 +78,15 @@ assert all((cats["epoch 12"][cat == 0] == 0).all() for cat in cats.values())
 assert (np.diff([(cat == 0).sum().item() for cat in cats.values()]) > 0).all()
 
 # %% [markdown]
-# Every square stays. `__getitem__` never assigns to `self.array`, and yet it changes the only copy of the
-# data. To see why, we need to know where a tensor keeps its numbers.
-
-# %% [markdown]
+# The cat gains a square in every epoch, and the old squares stay. `__getitem__` never assigns to
+# `self.array`, and yet it changes the stored images. The reason is where a tensor keeps its numbers.
+#
 # ## Several tensors can share one storage
 #
-# The numbers live in a flat block of memory called a [storage](../docs/glossary.md#storage). A tensor only
+# The numbers lie in a flat block of memory called a [storage](../docs/glossary.md#storage). A tensor only
 # records which storage it uses, where it starts, and how to step through it. Many operations make a new
-# tensor that uses the old storage. Such a tensor is called a
-# [view](https://docs.pytorch.org/docs/stable/tensor_view.html), and it costs almost nothing, however large
-# the data is. `clone()` does the opposite: it copies the numbers into a new storage.
+# tensor that uses the old storage. Such a tensor is called a [view](../docs/glossary.md#view), and it costs
+# almost nothing. `clone()` does the opposite: it copies the numbers into a new storage.
 
 # %%
 array = np.arange(8, dtype=np.float32).reshape(2, 4)
@@ -104,50 +107,34 @@ lab.diagrams.storage(
 )
 
 # %% [markdown]
-# The first four tensors all use storage A, which is the NumPy array's own memory. If you write to one of
-# them, the array changes too.
+# The first four tensors all use storage A, which is the NumPy array's own memory.
+#
+# > **Predict.** The next cell adds 100 to the two rows of `data`, in two different ways. Which rows of
+# > `array` will change: the first, the second, both or neither?
 
 # %%
-second_row = data[1]
-second_row[0] = -1
+first_row, second_row = data[0], data[1]
+first_row = first_row + 100
+second_row += 100
 print(array)
 
 # %% [markdown]
-# So our dataset took a view (`self.array[index]`), wrapped it without copying (`from_numpy`), and wrote into
-# it. A write that changes existing memory is an
-# [in-place operation](../docs/glossary.md#in-place-operation). The usual ones are `x[...] = value`,
-# `x += value` and its relatives, methods that end in an underscore such as `x.mul_(2)`, and anything with
-# `inplace=True`. A view alone is harmless, and so is a write to a copy. The damage needs both a view and a
-# write, so you must know which operations give a view.
+# Only the second row changes in the array. `first_row + 100` makes a new tensor, and `=` gives it the old
+# name. But `+=` writes into the memory that the tensor already uses. Such a write is an
+# [in-place operation](../docs/glossary.md#in-place-operation). These are the usual ones:
 #
-# | Operation | Result |
-# |---|---|
-# | an integer or a slice as the index, `permute`, `view`, `detach` | always a view |
-# | `from_numpy`, `numpy` | always shares memory |
-# | `to`, `float`, `double`, `cpu`, `contiguous`, `reshape`, `as_tensor` | **a copy only if needed** |
-# | a list or a boolean tensor as the index, arithmetic, `flip`, `torch.tensor`, `clone` | always a copy |
+# - an assignment to an index, such as `x[0] = 5` or `x[x < 0] = 0`;
+# - `+=`, `-=`, `*=` and `/=`;
+# - a method whose name ends in an underscore, such as `x.mul_(2)`;
+# - anything with `inplace=True`, such as `v2.Normalize(mean, std, inplace=True)`.
 #
-# The table is about *reading*. On the left of `=` or `+=`, every kind of index writes into the tensor itself,
-# so `image[mask] = 0` changes `image`.
+# Our dataset took a view with `self.array[index]`, wrapped it with `from_numpy`, and wrote zeros into it. A
+# view alone is harmless, and so is a write to a copy. **The damage needs both a view and a write.**
 #
-# The third row is the dangerous one, because the result depends on the data. A conversion copies only if the
-# dtype or device is different. `contiguous` and `reshape` never copy a tensor that is already *contiguous*,
-# which means that its values lie in the storage in order and without gaps.
+# Black squares are easy to notice. The next cell makes the same mistake with a little noise.
 #
-# So `.float()` protects you while the images are stored as `uint8`. When someone stores them as `float32`,
-# it does nothing, and code that has not changed starts to damage them. Note also that NumPy's `flip` gives a
-# view, while torch's gives a copy.
-
-# %% tags=["test"]
-assert np.shares_memory(array, np.flip(array)) and not np.shares_memory(array, data.flip(0).numpy())
-assert data.float() is data and not np.shares_memory(array, data.double().numpy())
-
-# %% [markdown]
-# Black squares are easy to notice. The next cell makes the same mistake with a little noise: one version
-# adds it with `+=`, and the other with `+`, which makes a new tensor.
-#
-# > **Change this.** After one epoch the two versions are equal. How many epochs pass before you would notice
-# > the bug by eye? Watch the noise level too, which is the standard deviation of the change.
+# > **Change this.** After one epoch the two images are equal. How many epochs pass before you can see the
+# > bug? The noise level is the standard deviation of the difference from the original.
 
 
 # %%
@@ -160,16 +147,37 @@ def draw(epochs=40):
         in_place += noise
         new_tensor = original + noise
 
-    panels = {}
-    for name, image in {"stored + noise": new_tensor, "stored += noise": in_place}.items():
-        noise_level = (image - original).std()
-        panels[f"{name} (noise level {noise_level:.2f})"] = image.clamp(0, 1)
+    versions = {"stored + noise": new_tensor, "stored += noise": in_place}
+    panels = {f"{name} (noise level {(x - original).std():.2f})": x for name, x in versions.items()}
     lab.show(panels, f"What the network sees in epoch {epochs}")
 
 
-# ALT: Two cats after many epochs. With a new tensor at each read the picture is clean. With noise added in
+# ALT: Two cats after many epochs. With a new tensor at each read the image is clean. With noise added in
 #   place it is grainy, and its noise level is several times as large.
 lab.explore(draw, epochs=(1, 200, 1))
+
+# %% [markdown]
+# ## Which operations copy?
+#
+# A short trial run can miss this bug, so learn to see it in the code. Here is what each operation returns.
+#
+# | Operation | Result |
+# |---|---|
+# | an integer or a slice as the index, `permute`, `view`, `detach`, `from_numpy`, `numpy` | shares memory |
+# | `to`, `float`, `double`, `cpu`, `reshape`, `contiguous`, `as_tensor` | **a copy only if needed** |
+# | reading with a list or a boolean index, arithmetic, `flip`, `torch.tensor`, `clone` | always a copy |
+#
+# `detach` separates a tensor from its gradients, but not from its memory. The middle row is the dangerous
+# one. `float` converts to `float32` and `double` to `float64`, and they copy only if the dtype changes.
+# `reshape` and `contiguous` never copy a tensor that is already *contiguous*, which means that its values lie
+# in the storage in order and without gaps.
+#
+# So `.float()` protects your images while they are stored as `uint8`. On the day that someone stores them as
+# `float32`, it copies nothing, and the same code starts to damage them. Take care with NumPy too: `np.flip`
+# gives a view.
+
+# %% tags=["test"]
+assert data.float() is data and np.shares_memory(array, np.flip(array))
 
 # %% [markdown]
 # ### Exercise 1 · Which ones share?
@@ -184,8 +192,7 @@ lab.explore(draw, epochs=(1, 200, 1))
 #
 # <details><summary>Hint 1</summary>
 #
-# Find each one in the table of operations above. Three of them are in the third row. For those, ask whether
-# anything has to be converted or rearranged.
+# Find each one in the table. For those in the middle row, ask whether anything has to change.
 #
 # </details>
 
@@ -202,83 +209,20 @@ def sharing():
 lab.check("views-sharing", sharing)
 
 # %% [markdown]
-# ## The same dataset with workers
-#
-# A [worker](../docs/glossary.md#worker) is a separate Python process that the `DataLoader` starts. It reads
-# samples and makes batches while your main process trains the network. Each worker has its own copy of the
-# dataset. By default, the loader starts fresh workers for each epoch. With `persistent_workers=True`, it
-# keeps the same ones.
-#
-# On Windows and macOS, and on Linux from Python 3.14, a worker starts as a new program, which cannot import a
-# class that you typed into a notebook. `cu.portable(dataset)` wraps the dataset so that the code of its class
-# is sent to the worker too. The samples stay the same. Lesson 10 explains this in full.
-
-
-# %%
-def black_percentages(**options):
-    dataset = cu.portable(Erasing(load_photos()))
-    loader = DataLoader(dataset, batch_size=2, **options)
-    percentages = []
-    for _ in range(4):  # epochs
-        images = torch.cat(list(loader))
-        is_black = (images == 0).all(dim=1)  # in all three channels
-        percentages.append(100 * is_black.float().mean().item())
-    return percentages
-
-
-# %% [markdown]
-# > **Predict.** In which of these three set-ups does the black area grow from epoch to epoch? The story at
-# > the top is a clue for two of them. What about persistent workers?
-
-# %%
-setups = {
-    "no workers": {"num_workers": 0},
-    "fresh workers": {"num_workers": 2},
-    "persistent workers": {"num_workers": 2, "persistent_workers": True},
-}
-areas = {}
-for name in lab.progress(setups, "loading"):
-    areas[name] = black_percentages(**setups[name])
-
-# ALT: The share of black pixels over four epochs. It rises steadily with no workers and with persistent
-#   workers, and stays flat with fresh workers.
-lab.curves(areas, "The black area in three set-ups", "epoch", "black pixels (%)", x=range(1, 5))
-
-# %% tags=["test"]
-assert [name for name, area in areas.items() if area[-1] > 1.5 * area[0]] == [
-    "no workers",
-    "persistent workers",
-]
-assert all(6.25 < area[0] < 10 for area in areas.values()) and np.ptp(areas["fresh workers"]) < 2
-
-# %% [markdown]
-# One square covers about 6% of a picture, and the photographs have a little black of their own. All three
-# lines start there, and only with fresh workers does the area stay the same.
-#
-# This explains the problem that we began with. Fresh workers do damage their copies, but each sample is read
-# only once before the copy is thrown away. The bug is there all the time. It shows when you debug without
-# workers, or when someone turns on `persistent_workers` for speed.
-#
-# Do not rely on fresh workers. In a script on Windows or macOS, they do not get a copy of a dataset's
-# *tensors*. PyTorch puts those in [shared memory](../docs/glossary.md#shared-memory), which lesson 10
-# explains, and there a worker's writes reach the original.
-
-# %% [markdown]
 # ### Exercise 2 · Erase without damage
 #
-# Write the body of `__getitem__` again as a function. `array` is a NumPy array `(N, C, H, W)`. Return
-# sample `index` as a tensor, with the `size` × `size` square at `(top, left)` set to zero. The array must
-# be unchanged afterwards, whatever its dtype. Copy no more than the one sample. The check uses smaller
-# images and a smaller square than the lesson.
+# Fix the body of `__getitem__`, as a function. `array` is a NumPy array `(N, C, H, W)`. Return sample `index`
+# as a tensor, with the `size` × `size` square at `(top, left)` set to zero. The array must be unchanged
+# afterwards, whatever its dtype. Copy no more than the one sample. The check uses smaller images and a
+# smaller square than the lesson.
 #
 # <details><summary>Hint 1</summary>
 #
-# Make one copy, after you have picked the sample and before you write.
+# Which line of `__getitem__` writes? Whose memory must `image` use by then?
 #
 # <details><summary>Hint 2</summary>
 #
-# Only the operations in the last row of the table always copy. `.float()`, `.contiguous()` and `.detach()`
-# do not.
+# Only the operations in the last row of the table always copy. Pick the sample before you use one.
 #
 # </details>
 # </details>
@@ -287,20 +231,25 @@ assert all(6.25 < area[0] < 10 for area in areas.values()) and np.ptp(areas["fre
 # %% tags=["exercise"]
 def erased(array, index, top, left, size):
     # BEGIN SOLUTION
-    view = torch.from_numpy(array[index])
-    image = view.clone()  # copy before the write
+    image = torch.from_numpy(array[index]).clone()  # copy before the write
     image[:, top : top + size, left : left + size] = 0
     return image
     # END SOLUTION
 
 
 # %%
-lab.check("views-erase", erased)
+if lab.check("views-erase", erased):
+    intact = load_photos()
+    cats = {}
+    for epoch in range(1, 7):
+        cats[f"epoch {epoch}"] = erased(intact, 0, *random_corner(), 32).to(torch.uint8)
+    # ALT: The cat in six epochs. It has exactly one black square each time, in a new place.
+    lab.show(cats, "The cat, with your fix")
 
 # %% [markdown]
 # ## Swapping and shuffling
 #
-# This is the usual way to swap two items in Python.
+# Views also break code that is right for a list, such as Python's usual way to swap two items.
 #
 # > **Predict.** What do the two `print` calls show?
 
@@ -325,19 +274,18 @@ names = ["astronaut", "cat", "coffee", "rocket", "retina", "galaxies", "tissue"]
 photos = torch.stack([lab.photo(name, 128) for name in names])
 
 shuffled = photos.clone()
+random.seed(0)
 random.shuffle(shuffled)
 
-# ALT: Seven different photographs, and below them the shuffled tensor, in which some appear twice and others
-#   are missing.
+# ALT: Seven different photographs. In the shuffled row below them, some are repeated and others are missing.
 lab.show([*photos, *shuffled], "random.shuffle on a tensor", rows=["before", "after"])
 print(len(shuffled.unique(dim=0)), "of", len(photos), "photographs are left")
 
 # %% [markdown]
-# The shape is right and each row is a valid image, but part of the dataset is gone. The same happens to a
-# NumPy array with more than one dimension. To shuffle, use the indices in a random order:
-# `photos[torch.randperm(len(photos))]`. That also lets you put the labels in the same order.
-
-# %% [markdown]
+# The shape is right and each row is a valid image, but a part of the dataset is gone. Let the loader shuffle,
+# with `shuffle=True`. If you must shuffle a tensor yourself, make the indices in a random order with
+# `order = torch.randperm(len(photos))`. Then take `photos[order]` and `labels[order]`.
+#
 # ### Exercise 3 · Swap two rows
 #
 # Exchange `tensor[i]` and `tensor[j]` **in place**, for a tensor of any shape, and return nothing. If `i`
@@ -345,14 +293,8 @@ print(len(shuffled.unique(dim=0)), "of", len(photos), "photographs are left")
 #
 # <details><summary>Hint 1</summary>
 #
-# At least one of the two rows must be copied before the first assignment.
+# The first assignment overwrites a row. What must you save before that, and is a view enough to save it?
 #
-# <details><summary>Hint 2</summary>
-#
-# Either clone one row into a variable, or use a list as the index on the right-hand side, since that
-# copies.
-#
-# </details>
 # </details>
 
 
@@ -372,7 +314,7 @@ lab.check("views-swap", swap_rows)
 # ## Where to put the clone
 #
 # After such a bug, it is tempting to clone everything. That is safe, but copying takes time. Here are three
-# safe ways to take a 64 × 64 crop from one of eight large images.
+# safe ways to take a 64 × 64 crop from one of eight large images. `lab.timings` measures each repeatedly.
 #
 # > **Predict.** All three give the same numbers. Is the slowest twice as slow as the fastest, ten times, or
 # > more?
@@ -385,30 +327,25 @@ ways = {
     "pick, clone, crop": lambda: store[3].clone()[:, :64, :64],
     "pick, crop, clone": lambda: store[3][:, :64, :64].clone(),
 }
-# ALT: Three bars of time. Cloning all the images first takes by far the longest, cloning one image takes
-#   much less, and the bar for cloning only the crop is too short to see.
-lab.bars(lab.timings(ways), "The same crop, three ways", "milliseconds")
+times = lab.timings(ways)
+# ALT: Three bars of time. Cloning all the images takes by far the longest, and cloning the crop the least.
+lab.bars(times, "The same crop, three ways", "milliseconds")
 
-# %% [markdown]
-# Each clone copies everything that is selected at that moment: eight images, one image, or only the crop. So
-# the first way copies about 2,000 times as much as the last. It also goes on using that memory, because a
-# view keeps its *whole* storage alive.
-
-# %%
 for name, way in ways.items():
-    crop = way()
-    storage_bytes = crop.untyped_storage().nbytes()
-    print(f"{name}: the crop is {crop.nbytes / 1000:,.0f} kB, and its storage {storage_bytes / 1000:,.0f} kB")
+    print(f"{name}: the crop's storage holds {way().untyped_storage().nbytes() / 1000:,.0f} kB")
 
-# %% tags=["test"]
-assert all(torch.equal(way(), store[3, :, :64, :64]) for way in ways.values())
-
-# %% [markdown]
-# The rule is short. **Select with views first, and copy once, just before the first write.** If a step makes
-# a new tensor anyway, as `x * 2`, `x.flip(-1)` and `torch.stack` do, that step is your copy, and you may edit
-# its result freely. If nothing ever writes to a sample, you need no clone at all.
+# %% tags=["test", "needs-training"]
+assert all(torch.equal(_way(), store[3, :, :64, :64]) for _way in ways.values())
+assert np.median(times["clone, pick, crop"]) > 10 * np.median(times["pick, crop, clone"])
 
 # %% [markdown]
+# The first way is far more than ten times as slow as the last. A clone copies everything that is selected at
+# that moment: eight images, one image, or only the crop. The first way also goes on using all that memory,
+# because a view keeps its *whole* storage alive.
+#
+# **Select with views first, and copy once, just before the first write.** If a step makes a new tensor
+# anyway, as `x * 2` does, that step is your copy. If nothing writes to a sample, you need no clone at all.
+#
 # ### Exercise 4 · Safe and cheap
 #
 # Return the `size` × `size` crop at `(top, left)` of image `index`, multiplied by `gain`. `store` is a
@@ -417,7 +354,7 @@ assert all(torch.equal(way(), store[3, :, :64, :64]) for way in ways.values())
 #
 # <details><summary>Hint 1</summary>
 #
-# Indexing with integers and slices gives a view. What does `*` return, and what does `*=` do?
+# Which steps are free? Of `*` and `*=`, which one makes a new tensor, and which one writes?
 #
 # </details>
 
@@ -434,35 +371,148 @@ def bright_crop(store, index, top, left, size, gain):
 lab.check("views-cheap-crop", bright_crop)
 
 # %% [markdown]
-# ## What `course_utils` adds
+# ## Take-home
 #
-# Your fix is right for the transform you have today. But next month someone adds `Normalize(inplace=True)`,
-# far from the dataset. `cu.InMemoryDataset` protects the data in one place: it copies the sample that it is
-# asked for before any transform sees it. Here it gets a transform that erases in place.
+# How do you augment images that are kept in memory, without damaging them? Pick the sample, clone it, and
+# write only to the clone. Remove `.clone()` below, and the number of erased pixels grows in every epoch.
+
+# %% tags=["take-home"]
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
 
 
-# %%
-def erase_in_place(sample):
-    top, left = torch.randint(128 - 32 + 1, (2,)).tolist()
-    sample["image"][:, top : top + 32, left : left + 32] = 0
-    return sample
+class ErasedImages(Dataset):
+    def __init__(self, images, labels):
+        self.images = torch.as_tensor(images)  # (N, C, H, W). This shares the array's memory.
+        self.labels = torch.as_tensor(labels)
+
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, index):
+        image = self.images[index].clone()  # pick first, then copy, then write
+        top = torch.randint(image.shape[1] - 8 + 1, ()).item()
+        left = torch.randint(image.shape[2] - 8 + 1, ()).item()
+        image[:, top : top + 8, left : left + 8] = 0  # erase a random square of 8 × 8 pixels
+        return image, self.labels[index]  # clone the label too, if you ever write to it
 
 
-before = photos.clone()
-safe = cu.InMemoryDataset({"image": photos, "name": names}, transform=erase_in_place)
+# Stand-in data: 100 white images in ten classes. Put your own arrays here.
+all_images = np.ones((100, 3, 32, 32), dtype=np.float32)
+all_labels = np.arange(100) % 10
 
-cats = {}
-for epoch in range(1, 7):
-    cats[f"epoch {epoch}"] = safe[names.index("cat")]["image"]
-
-# ALT: The cat in six epochs. It has exactly one black square each time, in a new place.
-lab.show(cats, "The same edit, on a copy")
-print("stored data unchanged:", torch.equal(photos, before))
+train_loader = DataLoader(ErasedImages(all_images, all_labels), batch_size=20, shuffle=True)
+for epoch in range(1, 4):
+    black_pixels = 0
+    for images, _labels in train_loader:  # your training step goes in this loop
+        black_pixels += (images[:, 0] == 0).sum().item()
+    print(f"epoch {epoch}: {black_pixels / len(all_images):.0f} erased pixels in each image")
 
 # %% [markdown]
-# It takes an array, or a tuple or dict of arrays and lists of strings, and it refuses them if their lengths
-# differ. It makes no copy of the whole data, so memory does not double. That means that it still reads from
-# `photos`, so do not write to `photos` yourself.
+# ## Key points
+#
+# - Indexing with integers and slices, `from_numpy`, and a conversion with nothing to do all share memory.
+# - A write through a view in `__getitem__` changes the stored data, and the damage adds up over the epochs.
+# - Python's swap and `random.shuffle` lose rows of a tensor. Clone a row first, or index with a list.
+# - Select with views first, and then copy once, just before the first write.
+#
+# ## Questions
+#
+# **1.** Your dataset returns views of its stored images. Your training loop gets a batch from the loader, and
+# runs `images -= mean`. Does that damage the dataset?
+#
+# <details><summary>Answer</summary>
+#
+# No. `default_collate` stacks the samples into a new tensor, so the batch is a copy. The same line in
+# `__getitem__` would subtract the mean from the stored image once more in every epoch.
+#
+# </details>
+#
+# **2.** A dataset decodes a JPEG file at every read and then edits the result in place. Does it need a clone?
+#
+# <details><summary>Answer</summary>
+#
+# No. Decoding makes a new array that nothing else uses. It will need a clone on the day that you keep the
+# decoded images in memory to save time.
+#
+# </details>
+#
+# **3.** Each label of a dataset is the `(x, y)` position of a nose, in an image 96 pixels wide. In half of
+# the reads, the dataset mirrors the image with `image.flip(-1)`, and the label with
+# `point = self.points[index]` and `point[0] = 95 - point[0]`. What happens in the second epoch?
+#
+# <details><summary>Answer</summary>
+#
+# The stored images are untouched, because `flip` copies. But the labels that were mirrored in the first epoch
+# stay mirrored in the storage. So about half of the samples now have a label that does not match the image.
+#
+# </details>
+#
+# The core ends here. Read on, or go to the next lesson,
+# [03 From a folder to a trained model](03_folder_to_model.ipynb).
+
+# %% [markdown]
+# ## Going further
+#
+# ### What `course_utils` adds
+#
+# `cu.InMemoryDataset` takes an array, or a tuple or dict of arrays. It copies each sample before the
+# transform sees it, so even a transform that erases the whole image in place cannot damage the data.
+
+# %%
+safe = cu.InMemoryDataset(photos, transform=lambda image: image.zero_())
+print("brightest value in the sample:", safe[0].max().item(), " in the stored image:", photos[0].max().item())
+
+# %% [markdown]
+# ### Workers can hide the bug
+#
+# With `num_workers=2`, a loader reads its samples in two extra processes, called
+# [workers](../docs/glossary.md#worker). Each has its own copy of the dataset. The loader starts fresh workers
+# for every epoch, unless you set `persistent_workers=True`. Here is the faulty `Erasing` in all three
+# set-ups. `cu.portable` lets workers use a class from a notebook on every system.
+
+# %%
+setups = {
+    "no workers": {"num_workers": 0},
+    "fresh workers": {"num_workers": 2},
+    "persistent workers": {"num_workers": 2, "persistent_workers": True},
+}
+areas = {}
+for name in lab.progress(setups, "loading"):
+    loader = DataLoader(cu.portable(Erasing(load_photos())), batch_size=2, **setups[name])
+    four_epochs = [torch.cat(list(loader)) for _ in range(4)]
+    areas[name] = [100 * (images == 0).all(dim=1).float().mean().item() for images in four_epochs]
+del loader  # this ends the persistent workers
+
+# ALT: The black area over four epochs. It is flat with fresh workers, and rises in the other two set-ups.
+lab.curves(areas, "The black area in three set-ups", "epoch", "black pixels (%)", x=range(1, 5))
+
+# %% tags=["test"]
+assert [_area[-1] > 1.5 * _area[0] for _area in areas.values()] == [True, False, True]
+
+# %% [markdown]
+# Only with fresh workers does the black area stay the same, because their damaged copies are thrown away
+# after each epoch. The bug shows when you debug without workers, or make them persistent for speed.
+# [Lesson 10](10_worker_copies.ipynb) explains workers, and the cases in which their writes reach your data.
+#
+# ### Let the audit look
+#
+# `cu.audit` reads samples from a loader and looks for known bugs, which it reports as *findings*. It works on
+# a copy, so it is safe to try on a dataset that damages itself.
+
+# %%
+for finding in cu.audit(DataLoader(Erasing(load_photos()), batch_size=4)).findings:
+    print(f"{finding.code}: {finding.title}, at {finding.path}")
+
+# %% [markdown]
+# ### Try it on your own data
+#
+# Put your own loader in place of `train_loader`, which comes from the take-home cell.
+
+# %%
+my_report = cu.audit(train_loader)
+print("The audit found no problem." if my_report.ok else my_report)
 
 # %% [markdown]
 # ### Stretch · Detect a dataset that damages itself
@@ -499,78 +549,6 @@ def reading_changes(dataset, stored):
 lab.check("views-detector", reading_changes)
 
 # %% [markdown]
-# ## Key points
-#
-# - Indexing with integers and slices, `from_numpy`, and a `.to()` with nothing to do all share memory.
-# - A write through a view in `__getitem__` changes the stored data. Fresh workers can hide that.
-# - Tuple swaps and `random.shuffle` lose rows of a tensor. Clone a row first, or index with a list.
-# - Select with views first, and then copy once, just before the first write.
-
-# %% [markdown]
-# ## Questions
-#
-# **1.** `image = self.images[index]` is followed by `image = image - mean` in one dataset and by
-# `image -= mean` in another. Which one is safe?
-#
-# <details><summary>Answer</summary>
-#
-# The first. It computes a new tensor and points the name `image` at it. The second writes into the view, so
-# after ten epochs the mean has been subtracted from the stored image ten times.
-#
-# </details>
-#
-# **2.** A dataset decodes a JPEG file at every read and then edits the result in place. Does it need a
-# clone?
-#
-# <details><summary>Answer</summary>
-#
-# No. Decoding makes a new array that nobody else refers to. It will need one on the day you add a cache,
-# because the cached array is then stored data.
-#
-# </details>
-#
-# **3.** A dataset flips half of its samples at random. It flips the image with `image.flip(-1)`. Its labels
-# are keypoints, which are (x, y) positions in an image 96 pixels wide. It takes `points = self.points[index]`
-# and flips them with `points[:, 0] = 95 - points[:, 0]`. What happens in the second epoch?
-#
-# <details><summary>Answer</summary>
-#
-# The stored image is untouched, because `flip` copies. But the keypoints that were flipped in the first
-# epoch stay flipped in the storage. From then on, about half of the samples have labels that do not match
-# their image.
-#
-# </details>
-
-# %% [markdown]
-# ## Try it on your own data
-#
-# You could test a dataset by hand: set the random seed, read one sample, repeat both, and see whether the
-# sample stays the same. `cu.audit` does that for many samples, watches the stored values as it reads, and
-# says which one changed. It works on a copy, so it is safe to try on a dataset that damages itself. Its
-# report lists each problem as a *finding*.
-
-# %%
-erasing = Erasing(load_photos())
-report = cu.audit(DataLoader(erasing, batch_size=4))
-if report.findings:
-    print(report.findings[0].evidence)
-else:
-    print("Nothing found: you have fixed Erasing.")
-print("and the photographs are unharmed:", np.array_equal(erasing.array, load_photos()))
-
-# %% [markdown]
-# Put your own loader in the first line below. If the audit finds a problem, the cell prints the whole report.
-
-# %%
-my_loader = DataLoader(safe, batch_size=4)
-
-my_report = cu.audit(my_loader)
-print("The audit found no problem." if my_report.ok else my_report)
-
-# %% tags=["test"]
-assert my_report.ok
-
-# %% [markdown]
 # ## Your progress
 
 # %%
@@ -579,4 +557,4 @@ from course_utils import lab
 lab.summary("views")
 
 # %% [markdown]
-# Next: [06 Flipping keypoints](06_flipping_keypoints.ipynb).
+# Next: [03 From a folder to a trained model](03_folder_to_model.ipynb).
