@@ -299,7 +299,7 @@ def cutmix(answer: Any) -> str:
             "The channels were counted too. Divide by height times width.": right / 2,
         }
         compare(share, right, wrong_shares, "The share is the clamped box's area, divided by the image's.")
-    return "The label says what the picture holds, wherever the box falls."
+    return "The label says what the image holds, wherever the box falls."
 
 
 def _keeping_box(answer: Any, box: list[int]) -> Any:
@@ -309,8 +309,8 @@ def _keeping_box(answer: Any, box: list[int]) -> Any:
 
 EXERCISES = {
     "boxes-convert": convert,
+    "boxes-collate": collate,
     "boxes-crop": crop,
     "boxes-unletterbox": unletterbox,
-    "boxes-collate": collate,
     "boxes-cutmix": cutmix,
 }
