@@ -152,7 +152,7 @@ def subset(answer: Any) -> str:
 
 EXERCISES = {
     "scales-size": size,
+    "scales-subset": subset,
     "scales-sampler": sampler,
     "scales-constant-pixels": constant_pixels,
-    "scales-subset": subset,
 }
