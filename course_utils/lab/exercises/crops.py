@@ -19,6 +19,8 @@ from ._judging import (
     require_tuple,
 )
 
+_LESSON_CROPS = ((256, 20), (512, 6))  # size and count
+
 
 def _cuts_right_shapes(answer: Any, side: int, size: int, count: int) -> bool:
     image = torch.zeros(3, side, side, dtype=torch.uint8)
@@ -34,11 +36,11 @@ def crops(answer: Any) -> str:
         return _judge_crops(answer)
     except Exception:
         # An assumed size shows in many ways, and some of them look like other mistakes.
-        suits_the_lesson = any(_cuts_right_shapes(answer, 2048, 256, count) for count in (6, 20))
+        suits_the_lesson = any(_cuts_right_shapes(answer, 2048, *pair) for pair in _LESSON_CROPS)
         require(
             not suits_the_lesson or _cuts_right_shapes(answer, 900, 16, 7),
-            "You assumed one of the lesson's sizes: an image of 2048 px, patches of 256 px, or their count. "
-            "The check cuts 400 patches of 3 px from an image of 5 × 7 px. Use the arguments.",
+            "You assumed one of the lesson's sizes: an image of 2048 px, patches of 256 px or 512 px, or their "
+            "count. The check cuts 400 patches of 3 px from an image of 5 × 7 px. Use the arguments.",
         )
         raise
 
@@ -115,9 +117,7 @@ def _judge_fold(answer: Any, shape: tuple[int, ...]) -> None:
         is_close(images[:, 0], require_tensor(pieces, (total, *size), "The folded masks")),
         "Fold masks and patches alike.",
     )
-    require(
-        is_close(pieces.flatten().sort().values, masks.flatten()), "Every patch should appear exactly once."
-    )
+    require(is_close(pieces.flatten().sort().values, masks.flatten()), "Use every patch exactly once.")
     tiled = labels.repeat(patch_count)
     wrong = {"The labels alternate, but each image's patches lie together. repeat tiles the list.": tiled}
     require(
@@ -135,7 +135,7 @@ def _judge_fold(answer: Any, shape: tuple[int, ...]) -> None:
     )
 
 
-def _four_scores(batch: Tensor) -> Tensor:
+def _four_logits(batch: Tensor) -> Tensor:
     return torch.zeros(len(batch), 4)
 
 
@@ -154,25 +154,25 @@ def _judge_average(answer: Any, shape: tuple[int, ...]) -> None:
         return batch.flatten(1).abs()
 
     stack = 3 * torch.randn(shape)
-    scores = stack.flatten(2).abs()
+    logits = stack.flatten(2).abs()
     of_mean = stack.mean(1).flatten(1).abs()
-    mixed_up = scores.softmax(2).view(crop_count, image_count, -1).mean(0)
+    mixed_up = logits.softmax(2).view(crop_count, image_count, -1).mean(0)
     wrong = {
-        "Those are mean scores, not probabilities. Apply a softmax to each crop's scores.": scores.mean(1),
-        "You averaged before the softmax. Average the probabilities.": scores.mean(1).softmax(1),
+        "Those are mean logits, not probabilities. Apply a softmax to each crop's logits.": logits.mean(1),
+        "You averaged before the softmax. Average the probabilities.": logits.mean(1).softmax(1),
         "Crops of different images were mixed. Unfold as (B, P).": mixed_up,
         "You averaged the pixels, which blurs the crops together. Run each crop.": of_mean.softmax(1),
-        "The softmax ran over the crops. It belongs on the last dimension.": scores.softmax(1).mean(1),
-        "That is the sum over the crops. Take the mean.": scores.softmax(2).sum(1),
+        "The softmax ran over the crops. It belongs on the last dimension.": logits.softmax(1).mean(1),
+        "That is the sum over the crops. Take the mean.": logits.softmax(2).sum(1),
     }
     otherwise = "Take the softmax over the classes, then the mean over each image's crops."
     assumed = "You assumed the lesson's sizes. The check has other ones, so take them from crops.shape."
     with (
-        explain_sizes(assumed, answer, _four_scores, torch.zeros(2, 4, 3, 256, 256)),
-        explain_sizes(assumed, answer, _four_scores, torch.zeros(2, 5, 3, 256, 256)),  # FiveCrop
+        explain_sizes(assumed, answer, _four_logits, torch.zeros(2, 4, 3, 256, 256)),
+        explain_sizes(assumed, answer, _four_logits, torch.zeros(400, 5, 3, 16, 16)),  # FiveCrop
     ):
-        result = require_tensor(call_on_copies(answer, model, stack), (image_count, scores.shape[2]))
-    compare(result, scores.softmax(2).mean(1), wrong, otherwise)
+        result = require_tensor(call_on_copies(answer, model, stack), (image_count, logits.shape[2]))
+    compare(result, logits.softmax(2).mean(1), wrong, otherwise)
     require(
         len(calls) == 1, f"The values are right, but the model ran {len(calls)} times. Fold, and run it once."
     )
