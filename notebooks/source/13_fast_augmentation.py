@@ -1,26 +1,26 @@
 # %% [markdown]
 # # 13 · Fast augmentation
 #
-# You rent a faster GPU, and an epoch takes exactly as long as before. One colleague suggests kornia, another
-# `torch.compile`, and a third a different data loader. Each takes a day to try, and any of them may speed up
-# a part that was never slow.
+# You add RandAugment, a popular recipe that gives each image two operations chosen at random, and your epochs
+# take several times as long. A faster GPU changes nothing. Lesson 12 suggests augmenting whole batches. But
+# how can one call rotate this image and sharpen the next?
 #
 # After this lesson you can:
 #
 # - find the **bottleneck**, the stage that limits the speed of a training loop;
-# - say what kornia, vectorised torch, TorchScript and `torch.compile` accept, cost and gain;
-# - write a fused kernel with numba, and explain why it is fast;
-# - take a `DataLoader` from JPEG files to batches with the ideas of FFCV, a fast loader.
+# - give each image of a batch its own RandAugment, with no loop over the images;
+# - check a fast version against torchvision, and measure when it pays.
 #
-# The text describes what we saw on two CPU cores, with no GPU. Trust your own figures.
+# In a hurry? Go to the [take-home cell](#Take-home).
+#
+# The text describes what we measured on one CPU thread, with no GPU. Trust your own figures.
 
 # %%
 import contextlib
 import io
+import math
 import tempfile
-import time
-import warnings
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import kornia.augmentation as K
@@ -29,12 +29,12 @@ import numba
 import numpy as np
 import torch
 from torch import nn
-from torch.utils.data import ConcatDataset, DataLoader, Subset, default_collate
+from torch.utils.data import DataLoader, TensorDataset, default_collate
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
+from torchvision.transforms.v2 import functional as F
 
 import course_utils as cu
-from course_utils import augment as T
 from course_utils import lab
 
 lab.setup()
@@ -45,70 +45,52 @@ print("device:", device)
 # %% [markdown]
 # ## Measure first
 #
-# We write 64 JPEG files of differing sizes, cut from four photographs. torchvision's `ImageFolder` decodes
-# them, and takes each one's class from its subfolder. The usual pipeline then resizes a random crop, and
-# flips, brightens and normalises it. The network is tiny, to keep the lesson short.
+# Before you speed anything up, find out what is slow. Our batch is 256 pieces of photographs, each 32 pixels
+# a side and already in memory. The network is tiny, so that its step is short, as it would be on a fast GPU.
+#
+# `lab.timings` times each stage alone, over several rounds. It leaves out the first round, the
+# [warm-up](../docs/glossary.md#warm-up), which also loads code. A GPU works on after a call has returned, so
+# it also [synchronises](../docs/glossary.md#synchronisation): it waits for the GPU before it reads the clock.
+#
+# > **Predict.** Which of the four stages takes longest?
 
 # %%
-CROP = 128
-MEAN = [0.485, 0.456, 0.406]
-STD = [0.229, 0.224, 0.225]
+small, labels = lab.tiles(256, size=32)
+dataset = TensorDataset(small, labels)
+samples = list(dataset)
+v2_rand_augment = v2.RandAugment()
 
-folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-photos = lab.photo_folder(Path(folder.name, "photos"))
-files = ImageFolder(photos)
-
-crop = v2.Compose([v2.ToImage(), v2.RandomResizedCrop(CROP)])
-flip = v2.RandomHorizontalFlip()
-rest = [flip, v2.ColorJitter(brightness=0.4), v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
-finish = v2.Compose(rest)
-usual = v2.Compose([crop, finish])
-
-net = nn.Sequential(nn.Conv2d(3, 4, 8, stride=8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()).to(device)
-optimizer = torch.optim.SGD(net.parameters(), lr=1e-4)
+net = nn.Sequential(nn.Conv2d(3, 16, 4, stride=4), nn.ReLU(), nn.Flatten(), nn.Linear(1024, 4)).to(device)
+optimizer = torch.optim.SGD(net.parameters(), lr=1e-3)
 
 
-def step(images, labels):
-    loss = nn.functional.cross_entropy(net(images), labels % 4)  # four outputs, whatever the folder holds
+def step():
+    loss = nn.functional.cross_entropy(net(small.to(device) / 255), labels.to(device))
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()
 
 
-# %% [markdown]
-# `lab.timings` times each stage alone, over several rounds. It warms up and synchronises as in lesson 12.
-#
-# > **Predict.** Which of the six stages takes longest?
-
-# %%
-decoded = [image for image, _ in files]
-cropped = [crop(image) for image in decoded]
-finished = [finish(image) for image in cropped]
-collated = default_collate(finished), torch.tensor(files.targets)
-copied = cu.to_device(collated, device)
-
 stages = {
-    "decode": lambda: list(files),
-    "crop and resize": lambda: [crop(image) for image in decoded],
-    "flip, brighten, normalise": lambda: [finish(image) for image in cropped],
-    "collate": lambda: default_collate(finished),
-    f"copy to {device.type}": lambda: cu.to_device(collated, device),
-    f"step on {device.type}": lambda: step(*copied),
+    "read the samples": lambda: list(dataset),
+    "RandAugment on each": lambda: [v2_rand_augment(image) for image, _ in samples],
+    "collate": lambda: default_collate(samples),
+    f"copy and step on {device.type}": step,
 }
-times = lab.timings(stages, rounds=5)
+stage_times = lab.timings(stages, rounds=7)
+# ALT: A bar for each of four stages. RandAugment's is many times as long as the other three together.
+lab.bars(stage_times, "The stages of one batch of 256 small images", "milliseconds")
 
-totals = np.sum(list(times.values()), axis=0)  # one total for each round
-shares = {name: 100 * np.array(times[name]) / totals for name in stages}
-# ALT: A bar for each of six stages, with its share of the time. Decoding is the longest, the two stages of
-#   augmentation follow, and collating, copying and the step are short.
-lab.bars(shares, "The stages of one batch", "% of the time")
+# %% tags=["test", "needs-training"]
+_read, _augment, _collate, _step = map(min, stage_times.values())
+assert _augment > 2 * (_read + _collate + _step), stage_times
 
 # %% [markdown]
-# On our machine, decoding is the longest stage. An augmentation that took no time at all would remove only
-# its own two bars. Without a GPU, there is nothing to copy.
+# RandAugment takes longer than all the rest together, so it is our bottleneck. Yours may be another: with
+# large JPEG files, decoding can take longer than augmenting.
 #
-# With [workers](../docs/glossary.md#worker), the times do not simply add up. Workers make new batches while
-# the loop trains on an earlier one. The next cell simulates this, with one core for each worker.
+# The first remedy is [workers](../docs/glossary.md#worker), which make new batches while the loop trains on
+# an earlier one. The next cell simulates this, with one core for each worker.
 #
 # > **Change this.** Imagine a faster GPU, and lower `step_ms` from 60 to 20. Does the time in the title
 # > change? Then find out how many `workers` you need before it does.
@@ -174,210 +156,428 @@ def pace(making, using, workers):
 lab.check("speed-pace", pace)
 
 # %% [markdown]
-# ## Cache what is not random
+# When you have no cores left for more workers, the work itself must get cheaper.
 #
-# To **cache** a result is to keep it for the next time. Let us cache our first two stages with `@cache`.
+# ## One call for the whole batch
 #
-# > **Predict.** We read one sample in each of six epochs. What does the network see?
+# torchvision's RandAugment accepts a batch, and so does kornia's. We use the test of lesson 12: eight
+# identical cats go in. To see more clearly, we ask for one strong operation instead of two mild ones.
+#
+# > **Predict.** kornia's `ColorJitter` gave each image its own draw. Does its RandAugment?
 
 
 # %%
-@cache
-def read_and_crop(index):
-    image, _ = files[index]
-    return crop(image)
-
-
-both_cached = [flip(read_and_crop(0)) for _ in range(6)]
-decoding_cached = [flip(crop(decoded[0])) for _ in range(6)]
-# ALT: Two rows of six crops of the astronaut. The top row repeats one crop, sometimes mirrored. In the
-#   bottom row, every crop is different.
-lab.show(both_cached + decoding_cached, "One sample in six epochs", rows=["crop\ncached", "decoding\ncached"])
-
-# %% tags=["test"]
-assert len(torch.stack(both_cached).unique(dim=0)) <= 2 < len(torch.stack(decoding_cached).unique(dim=0))
-
-# %% [markdown]
-# **A cached random crop is the same crop for ever**, with no error. So cache only up to the first random
-# step. Keep `uint8`, a quarter of the bytes of floats, in one array that workers can share (lesson 10).
-# One array needs one size, so for now we cache squares, and crop them without resizing.
-
-# %%
-SIDE = 160
-square = v2.Compose([v2.ToImage(), v2.Resize(SIDE), v2.CenterCrop(SIDE)])
-images = torch.stack([square(image) for image in decoded]).contiguous()  # our cache
-augment = v2.Compose([v2.RandomCrop(CROP), *rest])
-
-# %% [markdown]
-# ## Ways to augment a batch
-#
-# With a cache, most of the remaining work is augmentation. We will race several ways to do it. The first is
-# torchvision in a loop, and the second is kornia, which takes batches of floats.
-
-# %%
-kornia_augment = nn.Sequential(
-    K.RandomCrop((CROP, CROP)),
-    K.RandomHorizontalFlip(),
-    K.ColorJitter(brightness=0.4),
-    K.Normalize(MEAN, STD),
-)
-
-
 def one_by_one(transform, images):
     return torch.stack([transform(image) for image in images])
 
 
-ways = {
-    "v2 in a loop": partial(one_by_one, augment),
-    "kornia": lambda images: kornia_augment(images / 255),
+cat = lab.photo("cat", 96)
+cats = cat.repeat(8, 1, 1, 1)
+v2_strong = v2.RandAugment(num_ops=1, magnitude=20)
+kornia_strong = K.auto.RandAugment(n=1, m=20)
+
+torch.manual_seed(18)
+results = [*kornia_strong(cats / 255), *v2_strong(cats), *one_by_one(v2_strong, cats)]
+# ALT: Three rows of eight cats. With kornia all went through the same operation, and with v2 on the batch all
+#   are identical. Only in the loop's row do the operations differ.
+lab.show(results, "RandAugment on eight identical cats", rows=["kornia", "v2", "v2 in a loop"])
+
+# %% tags=["test"]
+with torch.random.fork_rng():
+    assert np.median([len(kornia_strong(cats / 255).unique(dim=0)) for _ in range(21)]) <= 2  # two signs
+
+# %% [markdown]
+# Both choose the operation once for the whole batch. Only the slow loop is right, so we must build our own.
+#
+# ## The fourteen operations
+#
+# [RandAugment](../docs/glossary.md#randaugment) works in rounds, two by default. In each round an image draws
+# one of fourteen operations, and a **sign**, -1 or 1: turn left or right, darken or brighten. Five operations
+# ignore the sign. The strength is not random. It is set by one **magnitude** from 0 to 30, by default 9.
+#
+# Here are the operations, made from `v2.functional` (`F`) with torchvision's strengths. Each takes a `uint8`
+# batch `x` and a sign. You need not study the numbers, since the figure shows what each one does.
+
+
+# %%
+def make_operations(magnitude=9):
+    level = magnitude / 30
+    slant = math.degrees(math.atan(0.3 * level))
+    shift = 150 / 331 * level  # as a share of the image's side
+    change = 0.9 * level
+
+    def warp(x, translate=(0, 0), shear=(0, 0)):
+        return F.affine(x, angle=0, translate=translate, scale=1, shear=shear, center=(0, 0))
+
+    return {
+        "Identity": lambda x, sign: x,
+        "ShearX": lambda x, sign: warp(x, shear=(sign * slant, 0)),
+        "ShearY": lambda x, sign: warp(x, shear=(0, sign * slant)),
+        "TranslateX": lambda x, sign: warp(x, translate=(sign * int(shift * x.shape[-1]), 0)),
+        "TranslateY": lambda x, sign: warp(x, translate=(0, sign * int(shift * x.shape[-2]))),
+        "Rotate": lambda x, sign: F.rotate(x, sign * 30 * level),
+        "Brightness": lambda x, sign: F.adjust_brightness(x, 1 + sign * change),
+        "Color": lambda x, sign: F.adjust_saturation(x, 1 + sign * change),
+        "Contrast": lambda x, sign: F.adjust_contrast(x, 1 + sign * change),
+        "Sharpness": lambda x, sign: F.adjust_sharpness(x, 1 + sign * change),
+        "Posterize": lambda x, sign: F.posterize(x, round(8 - 4 * level)),
+        "Solarize": lambda x, sign: F.solarize(x, 255 * (1 - level)),
+        "AutoContrast": lambda x, sign: F.autocontrast(x),
+        "Equalize": lambda x, sign: F.equalize(x),
+    }
+
+
+# %%
+operations = list(make_operations().values())
+strong = make_operations(magnitude=20)
+gallery = {name: operation(cats, 1)[0] for name, operation in strong.items()}
+# ALT: Fourteen versions of a cat, one for each operation: unchanged, slanted, shifted, turned, and with
+#   changed colours.
+lab.show(gallery, "The fourteen operations, at magnitude 20 and with the sign 1", columns=7)
+
+# %% [markdown]
+# A fast version is useless unless it is right. With one round, whatever `v2.RandAugment` makes of the cat
+# must be one of our 28 results, for fourteen operations and two signs. We allow one grey level for rounding.
+
+
+# %%
+def every_result(images):
+    """Return a tensor (28, B, C, H, W)."""
+    return torch.stack([operation(images, sign) for operation in operations for sign in (-1, 1)])
+
+
+ours = every_result(cats[:1]).int()
+theirs = [v2.RandAugment(num_ops=1)(cat) for _ in range(100)]
+matches = [(ours - image).abs().flatten(1).amax(dim=1).min() <= 1 for image in theirs]
+print(int(sum(matches)), "of 100 results of torchvision are among ours")
+
+# %% [markdown]
+# ## Vectorise
+#
+# In lesson 12 you [vectorised](../docs/glossary.md#vectorisation) a brightness with a tensor of factors, one
+# for each image. That works when the images differ by a *number*. Ours differ by an *operation*, like the
+# flip, where you flipped the whole batch and then chose for each image. Let us try that idea here: compute
+# all 28 results for the whole batch, and let each image pick one by indexing.
+#
+# > **Predict.** The loop makes 512 calls, two for each image. This makes 56. How much faster is it?
+
+
+# %%
+def compute_all_and_pick(images, num_ops=2):
+    for _ in range(num_ops):
+        picks = torch.randint(28, (len(images),))
+        images = every_result(images)[picks, torch.arange(len(images))]  # image i takes result picks[i]
+    return images
+
+
+in_a_loop = partial(one_by_one, v2_rand_augment)  # partial fills in arguments ahead of the call
+jobs = {
+    "v2 in a loop": partial(in_a_loop, small),
+    "compute all and pick": partial(compute_all_and_pick, small),
 }
+pick_times = lab.timings(jobs, rounds=7)
+# ALT: Two bars of time. Computing all results and picking is no shorter than the loop.
+lab.bars(pick_times, "RandAugment for each of 256 small images, on the CPU", "milliseconds")
+
+# %% tags=["test", "needs-training"]
+assert min(pick_times["compute all and pick"]) > 0.7 * min(pick_times["v2 in a loop"]), pick_times
 
 # %% [markdown]
-# ### Vectorised torch
+# It gains nothing, and on our CPU it even loses. A call has two costs: a fixed time to start, and a time for
+# each pixel. We saved most of the first, but we pay the second 28 times, and throw 27 results away.
 #
-# The third way is [vectorised](../docs/glossary.md#vectorisation), as in lesson 12. We draw the parameters in
-# one function and apply them in another, so that torchvision can have the same parameters.
-
+# ## Group by operation
+#
+# We need few calls *and* no waste. So draw first. Collect the images that drew the same operation into a
+# smaller batch, call the operation once on it, and put the results back in their places. The loop runs over
+# the operations, however large the batch is. Here are twelve images and three operations:
 
 # %%
-def draw_parameters(images):
-    count = len(images)
-    tops = torch.randint(SIDE - CROP + 1, (count,), device=images.device)
-    lefts = torch.randint(SIDE - CROP + 1, (count,), device=images.device)
-    flips = torch.rand(count, device=images.device) < 0.5
-    factors = 0.6 + 0.8 * torch.rand(count, device=images.device)  # for the brightness
-    return tops, lefts, flips, factors
-
+drawn = torch.tensor([2, 0, 0, 2, 1, 0, 2, 2, 1, 0, 1, 2])
+print("the operation of each image:", drawn.tolist())
+groups = {f"one call of operation {k}": torch.where(drawn == k)[0].tolist() for k in range(3)}
+# ALT: Three rows of numbered cells. Operation 0 gets images 1, 2, 5 and 9, operation 1 gets 4, 8 and 10, and
+#   operation 2 gets 0, 3, 6, 7 and 11.
+lab.diagrams.number_grid("Which images each call gets", groups, "place in the smaller batch")
 
 # %% [markdown]
-# A slice would cut every image at the same place.
-# [`gather`](https://docs.pytorch.org/docs/stable/generated/torch.gather.html) accepts different indices for
-# each image. Along dimension 1 of a table, it sets `result[i, j] = table[i, index[i, j]]`:
+# ### Exercise 2 · An operation for each image
+#
+# `operations` is a list of functions that each take only a batch, and keep its shape. `choices` is a tensor
+# of integers, and image `i` must go through `operations[choices[i]]`. Call each operation at most once, on
+# only the images that chose it. Return a new batch in the original order, for any number of images and
+# operations.
+#
+# <details><summary>Hint 1</summary>
+#
+# Make a tensor for the result first, and fill it one group at a time.
+#
+# <details><summary>Hint 2</summary>
+#
+# `choices == k` is a boolean mask that selects images, both for reading and for assigning. Reading through it
+# makes a copy (lesson 02), so the result must be assigned back.
+#
+# </details>
+# </details>
+
+
+# %% tags=["exercise"]
+def by_operation(images, choices, operations):
+    # BEGIN SOLUTION
+    result = torch.empty_like(images)
+    for number, operation in enumerate(operations):
+        chosen = choices == number
+        if chosen.any():
+            # Assigning through the same mask puts each image back in its place.
+            result[chosen] = operation(images[chosen])
+    return result
+    # END SOLUTION
+
 
 # %%
-table = torch.tensor([[10, 11, 12, 13], [20, 21, 22, 23]])
-index = torch.tensor([[0, 1], [3, 2]])  # the first row's start, and the second row's end backwards
-print(table.gather(1, index))
+lab.check("speed-by-operation", by_operation)
 
 # %% [markdown]
-# We pick each image's rows, and then its columns, which a flip lists backwards. `gather` needs an
-# index for every value of the result. `expand` repeats ours over the other dimensions, without copying.
+# ### Exercise 3 · RandAugment for each image
+#
+# Now put it together. Here each of the `operations` is called as `operation(images, sign)`, like our
+# fourteen, and `sign` must be the plain number -1 or 1. In each of `num_ops` rounds, every image draws its
+# own operation and its own sign, all equally likely. Return the new batch, with no loop over the images and
+# no wasted work. You may use `by_operation`.
+#
+# <details><summary>Hint 1</summary>
+#
+# One call takes only one sign. So treat "rotate left" and "rotate right" as two different operations. How
+# many are there to choose from then?
+#
+# <details><summary>Hint 2</summary>
+#
+# `partial(f, sign=-1)` is a function that takes only a batch, as `by_operation` needs. Draw new choices in
+# every round, and give each round the result of the one before.
+#
+# </details>
+# </details>
+
+
+# %% tags=["exercise"]
+def rand_augment(images, operations, num_ops=2):
+    # BEGIN SOLUTION
+    # An operation together with a sign is one choice.
+    variants = [partial(operation, sign=sign) for operation in operations for sign in (-1, 1)]
+    for _ in range(num_ops):
+        choices = torch.randint(len(variants), (len(images),))
+        images = by_operation(images, choices, variants)
+    return images
+    # END SOLUTION
 
 
 # %%
-def vectorised(images, tops, lefts, flips, factors, mean, std, crop: int):
-    count, channels, _, width = images.shape
-    forwards = torch.arange(crop, device=images.device)
-    backwards = crop - 1 - forwards
-    rows = tops[:, None] + forwards
-    columns = lefts[:, None] + torch.where(flips[:, None], backwards, forwards)
-
-    strips = images.gather(2, rows.view(count, 1, crop, 1).expand(count, channels, crop, width))
-    crops = strips.gather(3, columns.view(count, 1, 1, crop).expand(count, channels, crop, crop))
-
-    floats = crops.float() / 255
-    bright = (floats * factors.view(count, 1, 1, 1)).clamp(0, 1)
-    return (bright - mean.view(3, 1, 1)) / std.view(3, 1, 1)
-
+solved = lab.check("speed-rand-augment", rand_augment)
+if solved:
+    torch.manual_seed(0)
+    # ALT: Sixteen cats, which are slanted, shifted, turned and recoloured in different ways.
+    lab.show(rand_augment(cats.repeat(2, 1, 1, 1), list(strong.values()), 2), "Your RandAugment, in one call")
 
 # %% [markdown]
-# A fast result is useless unless it is right, so we compare each of our versions with torchvision.
+# ## Measure again
+#
+# Once Exercise 3 is solved, the next cell divides the loop's time by yours, so a result above 1 is a gain. We
+# try our batch, a smaller batch, and larger images. If you have a GPU, you get its bars too.
+#
+# > **Predict.** Which of the three gains most? Does each one gain?
 
 # %%
-mean = torch.tensor(MEAN)
-std = torch.tensor(STD)
-parameters = draw_parameters(images)
+batches = {"256 images of 32 px": small, "16 images of 32 px": small[:16]}
+batches["64 images of 224 px"] = lab.tiles(64, size=224)[0]
 
 
-def with_torchvision(image, top, left, flip, factor):
-    image = v2.functional.crop(image / 255, int(top), int(left), CROP, CROP)
-    if flip:
-        image = v2.functional.horizontal_flip(image)
-    image = v2.functional.adjust_brightness(image, float(factor))
-    return v2.functional.normalize(image, MEAN, STD)
+def speed_up(images):
+    loop = partial(in_a_loop, images)
+    times = lab.timings({"loop": loop, "grouped": partial(rand_augment, images, operations, 2)})
+    return np.array(times["loop"]) / np.array(times["grouped"])
 
 
-expected = torch.stack([with_torchvision(*sample) for sample in zip(images, *parameters, strict=True)])
+if solved:
+    gains = {f"cpu: {name}": speed_up(batch) for name, batch in batches.items()}
+    if device.type != "cpu":
+        gains |= {f"{device.type}: {name}": speed_up(batch.to(device)) for name, batch in batches.items()}
+    # ALT: Three bars of speed-up. It is about 5 for 256 small images, and near 1 for 16 and for large ones.
+    lab.bars(gains, "Grouping by operation, against the v2 loop", "times as fast")
+
+# %% tags=["test", "needs-answers", "needs-training"]
+_many, _few, _large = [np.median(gains[f"cpu: {_name}"]) for _name in batches]
+assert _many > 2.5 and _few < 2 and _large < 1.6, gains
+
+# %% [markdown]
+# For many small images, grouping is several times as fast. With 16 images it gains little, because most
+# groups hold one image, and that is the loop again. With large images it ties with the loop, or loses a
+# little. There the time goes into the pixels, which grouping does not reduce, and copying each group
+# out and back is extra work. On a CPU, leave RandAugment for large images in the dataset.
+#
+# A GPU computes pixels much faster, so saving calls should matter more there. We have not measured that.
+#
+# ## Take-home
+#
+# How do I give each image of a batch its own RandAugment, without a loop over the images? In each round, draw
+# an operation and a sign for every image. Then loop over those 28 pairs, and call torchvision once for the
+# images that drew each pair. On a CPU this pays for large batches of small images, so time it on yours.
+
+# %% tags=["take-home"]
+import math
+
+import torch
+from torch.utils.data import DataLoader, TensorDataset
+from torchvision.transforms.v2 import functional as F
 
 
-def compare(result):
-    print("the same pixels as torchvision:", torch.allclose(result, expected, atol=1e-4))
+def rand_augment_operations(magnitude):
+    """The operations of v2.RandAugment, for a magnitude from 0 to 30."""
+    level = magnitude / 30
+    slant = math.degrees(math.atan(0.3 * level))
+    shift = 150 / 331 * level  # as a share of the image's side
+    change = 0.9 * level
+
+    def warp(x, translate=(0, 0), shear=(0, 0)):
+        return F.affine(x, angle=0, translate=translate, scale=1, shear=shear, center=(0, 0))
+
+    return {
+        "Identity": lambda x, sign: x,
+        "ShearX": lambda x, sign: warp(x, shear=(sign * slant, 0)),
+        "ShearY": lambda x, sign: warp(x, shear=(0, sign * slant)),
+        "TranslateX": lambda x, sign: warp(x, translate=(sign * int(shift * x.shape[-1]), 0)),
+        "TranslateY": lambda x, sign: warp(x, translate=(0, sign * int(shift * x.shape[-2]))),
+        "Rotate": lambda x, sign: F.rotate(x, sign * 30 * level),
+        "Brightness": lambda x, sign: F.adjust_brightness(x, 1 + sign * change),
+        "Color": lambda x, sign: F.adjust_saturation(x, 1 + sign * change),
+        "Contrast": lambda x, sign: F.adjust_contrast(x, 1 + sign * change),
+        "Sharpness": lambda x, sign: F.adjust_sharpness(x, 1 + sign * change),
+        "Posterize": lambda x, sign: F.posterize(x, round(8 - 4 * level)),
+        "Solarize": lambda x, sign: F.solarize(x, 255 * (1 - level)),
+        "AutoContrast": lambda x, sign: F.autocontrast(x),
+        "Equalize": lambda x, sign: F.equalize(x),
+    }
 
 
-compare(vectorised(images, *parameters, mean, std, CROP))
+def batch_rand_augment(images, num_ops=2, magnitude=9):
+    """Give each image of a uint8 batch (B, C, H, W), on any device, its own operations and signs."""
+    pairs = [(function, sign) for function in rand_augment_operations(magnitude).values() for sign in (-1, 1)]
+    images = images.clone()
+    for _ in range(num_ops):
+        draws = torch.randint(len(pairs), (len(images),))  # on the CPU, so that reading them needs no GPU
+        for number in draws.unique().tolist():  # at most 28 turns, whatever the batch size
+            function, sign = pairs[number]
+            group = torch.where(draws == number)[0].to(images.device)
+            images[group] = function(images[group], sign)
+    return images
+
+
+def main():
+    torch.manual_seed(0)
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    # Stand-in data: copies of one image. Your Dataset returns uint8 images of one size, and labels.
+    copies = torch.randint(40, 220, (3, 32, 32), dtype=torch.uint8).repeat(512, 1, 1, 1)
+    for images, _labels in DataLoader(TensorDataset(copies, torch.zeros(512)), batch_size=256, shuffle=True):
+        inputs = batch_rand_augment(images.to(device)) / 255  # then normalise, and take the training step
+        print("over 100 different images from 256 copies:", len(inputs.cpu().unique(dim=0)) > 100)
+
+
+if __name__ == "__main__":
+    main()
 
 # %% tags=["test"]
-assert torch.allclose(vectorised(images, *parameters, mean, std, CROP), expected, atol=1e-4)
-
-
-# %%
-def with_new_draws(function, images):
-    """The other ways draw new parameters in every call, so to be fair ours must too."""
-    drawn = draw_parameters(images)
-    return function(images, *drawn, mean.to(images.device), std.to(images.device), CROP)
-
-
-ways["vectorised torch"] = partial(with_new_draws, vectorised)
-
-# %% [markdown]
-# ### TorchScript
-#
-# TorchScript is the older of torch's two compilers. It runs a function without Python, but accepts only a
-# part of the language. It is deprecated, though you will find it in existing code.
-
-# %%
-warnings.filterwarnings("ignore", message=".*torch.jit.script.*")  # the warning that it is deprecated
-try:
-    torch.jit.script(nn.Sequential(*augment.transforms))
-except Exception:
-    print("TorchScript refuses the v2 pipeline, so we give it our tensor code.")
-
-scripted = torch.jit.script(vectorised)
-ways["TorchScript"] = partial(with_new_draws, scripted)
+# Each image gets a result that torchvision gives it alone, and each of torchvision's results comes up.
+with torch.random.fork_rng():
+    _pair = torch.stack([torch.randint(_low, _low + 150, (3, 24, 40)) for _low in (50, 100)]).byte()
+    _versions = [partial(batch_rand_augment, num_ops=1), partial(compute_all_and_pick, num_ops=1)]
+    _versions += [partial(rand_augment, operations=operations, num_ops=1)] if solved else []
+    _theirs = [one_by_one(v2.RandAugment(1), _one.expand(500, -1, -1, -1)).unique(dim=0) for _one in _pair]
+    for _version in _versions:
+        _mixed = _version(_pair.repeat(500, 1, 1, 1))
+        for _k in range(2):
+            _gaps = (_mixed[_k::2].unique(dim=0)[:, None].int() - _theirs[_k]).abs().flatten(2).amax(2)
+            assert _gaps.amin(0).max() <= 1 and _gaps.amin(1).max() <= 1 and len(_theirs[_k]) == 23
+    assert all(len(_operation(small[:0], 1)) == 0 for _operation in operations)  # a group may be empty
 
 # %% [markdown]
-# ## Passes over memory
+# ## Key points
 #
-# Vectorising and TorchScript save time in Python, but there is a second cost. Inside a `TorchFunctionMode`,
-# every call to torch goes through one method of ours, which notes the size of each large result.
+# - Measure every stage before you change one, and again afterwards.
+# - Workers and the loop run at the same time, so the slower of them decides.
+# - When images differ by a number, vectorise with a tensor of numbers. When they differ by an operation,
+#   group them, and loop over the operations.
+# - Grouping saves calls, and not work on pixels. On a CPU it pays for large batches of small images.
+# - Check a fast version against the slow one.
 #
-# > **Predict.** The result of `vectorised` takes 13 MB. How many megabytes does the function write in all?
-
+# ## Questions
+#
+# **1.** A batch takes 80 ms to decode and 20 ms to augment. You make the augmentation ten times as fast.
+# How much faster is the loader?
+#
+# <details><summary>Answer</summary>
+#
+# 100 ms become 82, so about 1.2 times. Even an augmentation that took no time would give only 1.25.
+#
+# </details>
+#
+# **2.** With batches of 1,024 images and two rounds, how many calls do the loop and the grouped version make?
+#
+# <details><summary>Answer</summary>
+#
+# The loop makes 2,048. The grouped version makes at most 56, as it does for any batch size.
+#
+# </details>
+#
+# **3.** You add an operation of your own, `x - x.min()`. Why is it right in the loop, and wrong here?
+#
+# <details><summary>Answer</summary>
+#
+# `x` is a group of images, so this takes the darkest value of the whole group. An image's result then depends
+# on which others drew the same operation. `x.amin(dim=(1, 2, 3), keepdim=True)` gives each its own.
+#
+# </details>
+#
+# The core ends here. Read on, or go to the next lesson, [14 Capstone](14_capstone.ipynb).
+#
+# ## Going further
+#
+# ### What `course_utils` adds
+#
+# For large images, the pixels must get cheaper. `course_utils.augment` has compiled loops over pixels, called
+# [kernels](../docs/glossary.md#kernel), and gives each image its own draw. As a loader's `collate_fn`,
+# `pipeline.collate` takes images of any sizes through all the steps and straight into the batch.
+#
+# That leaves decoding. `cu.CachedDataset` decodes each file once, and keeps the pixels in a
+# [cache](../docs/glossary.md#cache) on disk, which takes several times the space of the JPEG files. Cache
+# only what is not random: **a cached random crop is the same crop in every epoch**.
 
 # %%
-class Recorder(torch.overrides.TorchFunctionMode):
-    def __init__(self):
-        self.megabytes = {}
+from course_utils import augment as T
 
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **(kwargs or {}))
-        is_large = torch.is_tensor(result) and result.numel() >= expected.numel()
-        if is_large and function.__name__ != "expand":  # expand makes a view, and writes nothing
-            name = f"{len(self.megabytes) + 1}. {function.__name__}"
-            self.megabytes[name] = result.nbytes / 1e6
-        return result
+folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+photos = lab.photo_folder(Path(folder.name, "photos"))
+with contextlib.redirect_stderr(io.StringIO()):  # hides the progress bar
+    cached = cu.CachedDataset(ImageFolder(photos), Path(folder.name, "cache"))
 
+usual = v2.Compose([v2.ToImage(), v2.RandomResizedCrop(224), v2.RandAugment()])
+pipeline = T.Compose([T.RandomResizedCrop(224), T.RandAugment()])
+loaders = {
+    "v2 in the dataset": DataLoader(ImageFolder(photos, transform=usual), 32),
+    "pipeline.collate": DataLoader(ImageFolder(photos), 32, collate_fn=pipeline.collate),
+    "the same, with a cache": DataLoader(cached, 32, collate_fn=pipeline.collate),
+}
+epoch_times = lab.timings({name: partial(list, loader) for name, loader in loaders.items()}, rounds=5)
+# ALT: Three bars of time. pipeline.collate is shorter than v2, and with a cache it is shortest.
+lab.bars(epoch_times, "Loading 64 JPEG files, with a crop and RandAugment", "milliseconds")
 
-with Recorder() as recorder:
-    vectorised(images, *parameters, mean, std, CROP)
-print(f"{sum(recorder.megabytes.values()):.0f} MB written for a result of {expected.nbytes / 1e6:.0f} MB")
-# ALT: Eight bars, one for each operation. The two gathers write a few megabytes each, and each of the six
-#   operations on floats writes as much as the whole result.
-lab.bars(recorder.megabytes, "The operations of the vectorised version", "MB written")
-
-# %% tags=["test"]
-assert list(recorder.megabytes.values()).count(expected.nbytes / 1e6) == 6
-assert len(recorder.megabytes) == 8
+# %% tags=["test", "needs-training"]
+assert min(epoch_times["the same, with a cache"]) < min(epoch_times["v2 in the dataset"]) / 1.5, epoch_times
 
 # %% [markdown]
-# Each operation reads a whole batch and writes a new one. That is one **pass** over memory. A core has a
-# small, fast memory of its own, the **CPU cache**, which holds about a megabyte. One image fits there, but
-# our batch does not, so every pass must wait for slower memory.
+# ### Optional exercise · Three passes in one
 #
-# The remedy is [fusion](../docs/glossary.md#kernel-fusion): read a pixel, apply all the steps to it, and
-# write it once. Some fusion needs only algebra.
-#
-# ### Exercise 2 · Three passes in one
+# Each tensor operation reads a whole batch and writes a new one, which is one **pass** over memory.
+# [Fusion](../docs/glossary.md#kernel-fusion) does several steps in one pass, and some of it needs only
+# algebra.
 #
 # Converting and normalising computes `(x / 255 - mean) / std`, in three passes. `torch.addcmul` computes
 # `x * gain + offset` in one. Return the `(gain, offset)` that give the same result. `mean` and `std` are
@@ -387,6 +587,11 @@ assert len(recorder.megabytes) == 8
 #
 # Multiply the bracket out. `std` divides both of its terms.
 #
+# <details><summary>Hint 2</summary>
+#
+# The offset is what the formula gives for `x = 0`. The gain is what it adds when `x` grows by 1.
+#
+# </details>
 # </details>
 
 
@@ -404,86 +609,88 @@ def fold(mean, std):
 lab.check("speed-fold", fold)
 
 # %% [markdown]
-# ## A compiler that fuses
+# ### Let a compiler fuse
 #
-# torch has no ready-made operation for a crop, a flip and a clamp together.
-# [`torch.compile`](https://docs.pytorch.org/docs/stable/generated/torch.compile.html) writes one. It records
-# the operations of a function, and generates a [kernel](../docs/glossary.md#kernel): a compiled loop over the
-# pixels. On a CPU it needs a C++ compiler, and the first call can take half a minute.
+# [`torch.compile`](https://docs.pytorch.org/docs/stable/generated/torch.compile.html) records the operations
+# of a function, and generates one kernel for them. On a CPU it needs a C++ compiler, and the first call can
+# take half a minute. It does best on fixed shapes with no `if` on a tensor's value, so it suits normalising
+# better than our groups, whose sizes change with every draw.
+#
+# You may meet **TorchScript** (`torch.jit.script`), torch's older compiler, in old advice. It accepts only a
+# part of Python, rejects transforms such as `v2.ToDtype`, and is deprecated. Do not start new work with it.
 
 # %%
-start = time.perf_counter()
+MEAN = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)
+STD = torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
+medium = lab.tiles(64, size=160)[0]
+
+
+def normalise(images):
+    return (images / 255 - MEAN) / STD
+
+
+inputs = {"uint8": medium, "float32": medium.float()}
+normalisers = {f"{kind}, three passes": partial(normalise, batch) for kind, batch in inputs.items()}
 try:
-    compiled = torch.compile(vectorised)
-    result = compiled(images, *parameters, mean, std, CROP)
+    compiled = torch.compile(normalise)
+    print("the same pixels:", torch.allclose(compiled(medium), normalise(medium), atol=1e-4))
+    normalisers |= {f"{kind}, compiled": partial(compiled, batch) for kind, batch in inputs.items()}
 except RuntimeError:
     print("torch.compile does not work here, so we leave it out. Usually a C++ compiler is missing.")
-else:
-    print(f"the first call took {time.perf_counter() - start:.1f} s")
-    compare(result)
-    ways["torch.compile"] = partial(with_new_draws, compiled)
-
-# %% tags=["test"]
-if "torch.compile" in ways:
-    assert torch.allclose(result, expected, atol=1e-4)
+# ALT: Four bars of time. Compiling shortens the bar for float32 input, and lengthens that for uint8.
+lab.bars(lab.timings(dict(sorted(normalisers.items()))), "Normalising 64 images on the CPU", "milliseconds")
 
 # %% [markdown]
-# An `if` on a tensor's value, as in v2's random flip, splits the recording into pieces that cannot be fused.
-# Ours has none. A new input size can also mean compiling again.
+# On our CPU, compiling gained on floats and lost on `uint8`. A compiler promises no gain, so measure it too.
 #
-# ## A kernel of your own
+# ### Let the audit look
+#
+# `cu.audit` notices a RandAugment that draws once for the batch.
+
+# %%
+for name, transform in {"v2 on the batch": v2_rand_augment, "grouped": batch_rand_augment}.items():
+    findings = cu.audit(DataLoader(small, batch_size=16), transform).findings
+    print(f"{name}:", [finding.code for finding in findings])
+
+# %% [markdown]
+# ### Try it on your own data
+#
+# Set `my_folder` to a folder with a subfolder for each class, and `my_size` to the size at which you train.
+# Is RandAugment your bottleneck at all, and does grouping help?
+
+# %%
+my_folder, my_size, my_batch_size = photos, 64, 64
+my_files = ImageFolder(my_folder, transform=v2.Compose([v2.ToImage(), v2.RandomResizedCrop(my_size)]))
+my_loader = DataLoader(my_files, my_batch_size, shuffle=True)
+my_images, _ = next(iter(my_loader))
+my_jobs = {
+    "decode, crop and collate": lambda: next(iter(my_loader)),
+    "RandAugment in a loop": partial(in_a_loop, my_images),
+    "RandAugment, grouped": partial(batch_rand_augment, my_images),
+}
+# ALT: Three bars of time for the lesson's own folder. Decoding and cropping takes longer than either kind of
+#   RandAugment.
+lab.bars(lab.timings(my_jobs, rounds=5), f"One batch of your images, at {my_size} px", "milliseconds")
+
+# %% [markdown]
+# ### Stretch · A kernel of your own
 #
 # [numba](https://numba.readthedocs.io/en/stable/user/5minguide.html) compiles Python loops over NumPy arrays
-# into machine code, so you can write the kernel yourself. FFCV builds its augmentations this way.
+# into machine code, so you can fuse steps by hand. A crop and a flip only change *where* a pixel is read. A
+# `uint8` pixel has only 256 possible values, so brightness and normalisation fit in a
+# [lookup table](../docs/glossary.md#lookup-table): `tables[b, c, v]` is what the value `v` becomes in channel
+# `c` of image `b`.
 #
-# We begin with brightness and normalisation. A `uint8` pixel has only 256 possible values, so we compute the
-# result for each value in advance. The kernel then only reads this **lookup table**.
-
-
-# %%
-def make_tables(factors):
-    """tables[b, c, v] is what the value v becomes in channel c of image b."""
-    values = torch.arange(256) / 255
-    bright = (values * factors.view(-1, 1, 1)).clamp(0, 1)
-    tables = (bright - mean.view(3, 1)) / std.view(3, 1)
-    return tables.numpy()
-
-
-@numba.njit
-def look_up(images, tables, out):
-    count, channels, height, width = images.shape
-    for b in range(count):
-        for c in range(channels):
-            table = tables[b, c]
-            for y in range(height):
-                for x in range(width):  # innermost, because neighbours along x are neighbours in memory
-                    value = images[b, c, y, x]
-                    out[b, c, y, x] = table[value]
-
-
-# %%
-out = np.empty(images.shape, np.float32)
-look_up(images.numpy(), make_tables(torch.ones(len(images))), out)  # a factor of 1 only normalises
-normalised = v2.functional.normalize(images / 255, MEAN, STD)
-print("the same pixels as torchvision:", np.allclose(out, normalised.numpy(), atol=1e-4))
-
-# %% [markdown]
-# Take care: **numba does not check indices**. A wrong index reads or writes other memory, often without an
-# error. While you develop a kernel, use `@numba.njit(boundscheck=True)`.
+# For each image `b`, take the crop whose top left corner is at row `tops[b]` and column `lefts[b]`. Mirror it
+# from left to right if `flips[b]` is true, look its values up in `tables`, and write them into `out`. Return
+# nothing. The crop has the size of `out`, so take all four sizes from `out.shape`.
 #
-# ### Exercise 3 · Crop, flip and look up
-#
-# A crop and a flip need no pass of their own, because they only change *where* a pixel is read. For each
-# image `b`, take the crop whose top left corner is at row `tops[b]` and column `lefts[b]`. Mirror it from
-# left to right if `flips[b]` is true, look its values up in `tables`, and write them into `out`. Return
-# nothing.
-#
-# The crop has the size of `out`. Take all four sizes from `out.shape`, since the check uses other sizes than
-# the lesson.
+# Take care: **numba does not check indices**. While you develop, use `@numba.njit(boundscheck=True)`.
 #
 # <details><summary>Hint 1</summary>
 #
-# Start from the four loops of `look_up`. Work out which row and column of `images` to read.
+# Write four nested loops, over the images, channels, rows and columns of `out`. Work out which row and column
+# of `images` to read.
 #
 # <details><summary>Hint 2</summary>
 #
@@ -513,335 +720,12 @@ def fused(images, tops, lefts, flips, tables, out):
 
 
 # %%
-def with_kernel(images, tops, lefts, flips, factors):
-    out = np.empty((len(images), 3, CROP, CROP), np.float32)
-    fused(images.numpy(), tops.numpy(), lefts.numpy(), flips.numpy(), make_tables(factors), out)
-    return torch.from_numpy(out)
-
-
-cpu_only = {}  # NumPy arrays cannot be on a GPU
 if lab.check("speed-kernel", fused):
-    compare(with_kernel(images, *parameters))
-    cpu_only["your numba kernel"] = lambda images: with_kernel(images, *draw_parameters(images))
-
-# %% tags=["test", "needs-answers"]
-assert torch.allclose(with_kernel(images, *parameters), expected, atol=1e-4)
-
-# %% [markdown]
-# ## What `course_utils` adds
-#
-# To add a rotation to your kernel, you must write it again. `course_utils.augment` fuses a list of
-# transforms: its numba kernels take a few images through all the steps while they are in the CPU cache. On an
-# NVIDIA GPU it uses kernels written in Triton, a language for GPU code.
-
-# %%
-fused_rest = [
-    T.RandomHorizontalFlip(),
-    T.ColorJitter(brightness=0.4),
-    T.ToDtype(torch.float32, scale=True),
-    T.Normalize(MEAN, STD),
-]
-ways["course_utils"] = T.Compose([T.RandomCrop(CROP), *fused_rest])
-
-# %% [markdown]
-# ## The race
-#
-# Every way now gets the same images on one CPU thread, which is what a worker has. If you have a GPU, every
-# way that can run there gets a second bar. Compare bars of the same device.
-
-
-# %%
-def jobs_for(ways, images):
-    """Warm each way up on the device of these images, and return the jobs to time."""
-    jobs = {}
-    for name, way in ways.items():
-        label = f"{images.device.type}: {name}"
-        try:
-            for _ in range(3):  # the compilers do their work during the first few calls
-                way(images)
-        except RuntimeError as error:
-            print(f"{label} does not work here, so we leave it out. {error}")
-        else:
-            jobs[label] = partial(way, images)
-    return jobs
-
-
-# %% [markdown]
-# > **Predict.** Vectorised torch replaces 64 calls with one. On the CPU, does it gain a factor of ten?
-
-# %%
-# The GPU goes first, because TorchScript optimises for the first inputs that it sees.
-jobs = {}
-if device.type != "cpu":
-    jobs |= jobs_for(ways, images.to(device))  # compiling can take another half minute
-jobs |= jobs_for(ways | cpu_only, images)
-# ALT: Times on one CPU thread, with a dot for each round. The v2 loop, kornia, vectorised torch and
-#   TorchScript have long bars. torch.compile, the numba kernel and course_utils have much shorter ones.
-lab.bars(lab.timings(jobs), f"Crop, flip, brighten and normalise {len(images)} images", "milliseconds")
-
-# %% tags=["test"]
-# Everyone in the race does the same job, on the device that its label names.
-with torch.random.fork_rng(devices=[0] if device.type == "cuda" else []):
-    for _label, _job in jobs.items():
-        _batch = _job()
-        assert (_batch.shape, _batch.dtype) == (expected.shape, torch.float32), _label
-        assert _label.startswith(f"{_batch.device.type}: "), _label
-        assert abs(float(_batch.mean()) - float(expected.mean())) < 0.3, _label
-assert all(f"cpu: {_name}" in jobs for _name in ways)
-for _place in {"cpu", device.type}:
-    _arguments = [_tensor.to(_place) for _tensor in (images, *parameters, mean, std)]
-    for _name in ("vectorised torch", "TorchScript", "torch.compile"):
-        if f"{_place}: {_name}" in jobs:
-            _function = ways[_name].args[0]
-            assert torch.allclose(_function(*_arguments, CROP).cpu(), expected, atol=1e-4), (_place, _name)
-
-# %% [markdown]
-# On the CPU, look for two groups. The loop, kornia, vectorised torch and TorchScript make a pass for each
-# step. They are the slow group, in an order that varies. Vectorising saves time in Python, but it loses the
-# CPU cache, which the loop uses well. The fused ways are several times as fast as the loop.
-#
-# We have not run this race on a GPU, and the CPU's order need not hold there. On a GPU each operation has a
-# fixed cost to launch, which the loop pays for every image. Preparing the launches also limits
-# `course_utils`: on an NVIDIA H200, version 0.1.0 was slower than another library in [two of seven
-# tests](../docs/performance.md#on-a-gpu).
-#
-# | Way | It accepts | It costs | It saves |
-# |---|---|---|---|
-# | kornia | its own transforms | floats, four times the bytes of `uint8` | calls from Python |
-# | vectorised torch | indexing and broadcasting | a rewrite | calls from Python |
-# | TorchScript | a part of Python | a rewrite for a deprecated tool | more time in Python |
-# | `torch.compile` | tensor code, best with no `if` on values | a slow first call | passes over memory |
-# | numba | loops over NumPy arrays | a kernel for each pipeline | passes over memory |
-#
-# ## RandAugment for each sample
-#
-# [RandAugment](https://docs.pytorch.org/vision/stable/generated/torchvision.transforms.v2.RandAugment.html)
-# gives each image two operations, chosen at random from fourteen. That is hard to vectorise, because the
-# images need different *operations*, and not only different amounts. A kernel can simply use an `if`. We
-# leave kornia out of this race, because it chooses its operations once for the whole batch (lesson 12).
-
-# %%
-policies = {"v2 in a loop": partial(one_by_one, v2.RandAugment()), "course_utils": T.RandAugment()}
-jobs = jobs_for(policies, images.to(device)) | jobs_for(policies, images)
-# ALT: Two bars for RandAugment on one CPU thread. The v2 loop takes several times as long as course_utils.
-lab.bars(lab.timings(jobs, rounds=5), f"RandAugment for each of {len(images)} images", "milliseconds")
-
-# %% [markdown]
-# ### Stretch · An operation for each sample, in plain torch
-#
-# Without a kernel, you can loop over the *operations* instead of the images. `operations` is a list of
-# functions that each take a batch and keep its shape. `choices` is a tensor of integers, and image `i` must
-# go through `operations[choices[i]]`. Call each operation at most once, on only the images that chose it.
-# Return a new batch in the original order, for any number of images and operations.
-#
-# <details><summary>Hint 1</summary>
-#
-# `choices == k` is a mask that selects images, both for reading and for assigning.
-#
-# </details>
-
-
-# %% tags=["exercise"]
-def by_operation(images, choices, operations):
-    # BEGIN SOLUTION
-    result = torch.empty_like(images)
-    for number, operation in enumerate(operations):
-        chosen = choices == number
-        if chosen.any():
-            # Assigning through the same mask puts each image back in its place.
-            result[chosen] = operation(images[chosen])
-    return result
-    # END SOLUTION
-
-
-# %%
-lab.check("speed-by-operation", by_operation)
-
-# %% [markdown]
-# ## From files to batches
-#
-# Now we return to the files, and time whole epochs. The usual loader transforms each sample in the dataset.
-# Every step writes a new image, and collating copies them all once more, to stack them.
-#
-# Give the loader `pipeline.collate` as its [collate function](../docs/glossary.md#collate-function) instead.
-# It takes images of any sizes, each with its own random draw, through all the steps and straight into the
-# batch. Nothing is left to stack.
-#
-# > **Predict.** Fusing made the augmentation several times as fast. How much faster is an epoch?
-
-# %%
-pipeline = T.Compose([T.RandomResizedCrop(CROP), *fused_rest])
-
-
-def epoch(dataset, collate_fn=None):
-    for batch in DataLoader(dataset, batch_size=32, shuffle=True, collate_fn=collate_fn):
-        step(*cu.to_device(batch, device))
-
-
-epochs = {
-    "v2 in the dataset": partial(epoch, ImageFolder(photos, usual)),
-    "pipeline.collate": partial(epoch, files, pipeline.collate),
-}
-times = lab.timings(epochs | {"decoding alone": stages["decode"]}, rounds=5)
-# ALT: Three bars. pipeline.collate is shorter than v2 in the dataset. Decoding alone is much of its length.
-lab.bars(times, "One epoch from JPEG files, without workers", "milliseconds")
-
-# %% [markdown]
-# An epoch gains much less, because decoding remains. The gain is mostly from fusing, as stacking was cheap.
-#
-# ## A cache on disk
-#
-# `cu.CachedDataset(dataset, folder)` decodes each sample once, and stores it for this run and later ones.
-# Images keep their own sizes, unless `max_side` limits their longer side. The files are
-# [memory-mapped](../docs/glossary.md#memory-mapping), so workers share them, and they need not fit in memory.
-
-
-# %%
-def make_cache(dataset, max_side=None):
-    place = tempfile.mkdtemp(dir=folder.name)  # a new folder, so that each call builds
-    with contextlib.redirect_stderr(io.StringIO()):  # hides the progress bar
-        return cu.CachedDataset(dataset, place, max_side=max_side)
-
-
-try:
-    make_cache(ImageFolder(photos, crop))  # our earlier mistake
-except ValueError as error:
-    print(error)
-
-# %% [markdown]
-# It reads some samples twice, and so refuses the random crop. We cache the plain files.
-
-# %%
-MAX_SIDE = 2 * CROP
-full, small = [make_cache(files, max_side) for max_side in lab.progress([None, MAX_SIDE], "caching")]
-epochs["cache and collate"] = partial(epoch, full, pipeline.collate)
-epochs[f"the same, max_side={MAX_SIDE}"] = partial(epoch, small, pipeline.collate)
-# ALT: Four bars. The two with a cache are a small fraction of v2 in the dataset, and of pipeline.collate
-#   from files.
-lab.bars(lab.timings(epochs, rounds=5), "One epoch, without workers", "milliseconds")
-
-# %% [markdown]
-# With no decoding left, an epoch is several times as fast as at the start. `max_side` can gain more,
-# since a crop then reads fewer pixels. Decoding once and fusing the rest are FFCV's main ideas, and
-# here they run in a plain `DataLoader`. We have not timed FFCV itself, but we have timed
-# [other libraries on ImageNet's files](../docs/performance.md#from-jpeg-files).
-#
-# What does a cache cost? Compare the sizes on disk, and a small crop from each.
-
-
-# %%
-def megabytes(place):
-    return sum(path.stat().st_size for path in place.rglob("*.*")) / 1e6
-
-
-zoom = v2.Compose([v2.ToImage(), v2.Resize(3 * CROP), v2.CenterCrop(CROP)])
-cat = files.targets.index(1)
-panels = {
-    f"JPEG files: {megabytes(photos):.0f} MB": zoom(files[cat][0]),
-    f"cache: {megabytes(full.folder):.0f} MB": zoom(full[cat][0]),
-    f"with max_side: {megabytes(small.folder):.0f} MB": zoom(small[cat][0]),
-}
-# ALT: Three close crops of a cat. The cache gives the same picture as the files, in several times their
-#   space. With max_side it is much smaller, and the fur is blurred.
-lab.show(panels, "What a cache costs")
-
-# %% tags=["test"]
-assert megabytes(full.folder) > 3 * max(megabytes(photos), megabytes(small.folder))
-assert all(torch.equal(full[_index][0], v2.functional.to_image(decoded[_index])) for _index in range(64))
-
-# %% [markdown]
-# - **Disk.** A pixel takes three bytes, several times as many as in a JPEG file. A cache that is larger than
-#   your memory is only as fast as your disk.
-# - **Detail.** `max_side` blurs small crops, and it is fixed. To train at a larger size, build a new cache.
-# - **Building.** It decodes every file once, so a cache pays only over several epochs.
-#
-# ## When a cache does not fit
-#
-# Without a cache, the first remedy is more workers. By Exercise 1, twice the workers should halve the time
-# between steps. `cu.profile` times the stages of a real loader, inside its workers too.
-
-# %%
-profiles = {}
-for workers in lab.progress([1, 2, 4], "profiling"):
-    loader = DataLoader(ConcatDataset([files] * 8), 16, num_workers=workers, collate_fn=pipeline.collate)
-    profiles[workers] = cu.profile(loader, step, batches=12)
-
-making = [each.milliseconds["loading"] + each.milliseconds["collating"] for each in profiles.values()]
-lines = {
-    "between steps, measured": [each.iteration for each in profiles.values()],
-    "between steps, predicted": [making[0] / workers for workers in profiles],
-    "for one worker to make a batch": making,
-}
-# ALT: Three lines over one, two and four workers. The predicted time between steps keeps falling. The
-#   measured time levels off above it, while the time that a worker needs for a batch rises.
-lab.curves(lines, "More workers (one run of 12 batches each)", "workers", "milliseconds", x=list(profiles))
-
-# %% [markdown]
-# The formula assumed that **each worker has a core to itself**. Once they share our two cores, each takes
-# longer to make its batch, and the gain stops. Two replacements for the `DataLoader` can then do what
-# `course_utils` cannot:
-#
-# - [**FFCV**](https://docs.ffcv.io/parameter_tuning.html) can keep images compressed in its file, and can
-#   shuffle in an order that needs few reads from the disk. That helps with data much larger than your memory.
-# - [**NVIDIA DALI**](https://docs.nvidia.com/deeplearning/dali/user-guide/docs/) can decode only the part of
-#   a JPEG file that the crop needs. It can also decode on an NVIDIA GPU, which takes some of that GPU's time.
-#
-# ## Key points
-#
-# - Measure every stage before you change one, and again afterwards.
-# - Workers and the loop run at the same time, so the slower of them decides. Workers need cores of their own.
-# - Cache what is not random, as `uint8`, and augment afterwards. A cached crop never changes.
-# - On a CPU, vectorising alone gains little at this image size. Fusion removes the passes over memory.
-# - Keep drawing parameters separate from applying them, so that you can check a fast version.
-#
-# ## Questions
-#
-# **1.** A batch takes 80 ms to decode and 20 ms to augment. You make the augmentation ten times as fast.
-# How much faster is the loader?
-#
-# <details><summary>Answer</summary>
-#
-# 100 ms become 82, so about 1.2 times. Even an augmentation that took no time would give only 1.25.
-#
-# </details>
-#
-# **2.** Would vectorising gain more on images of 32 px, or of 512 px?
-#
-# <details><summary>Answer</summary>
-#
-# At 32 px. It saves time in Python, which is the same for any image size, and small images cost little else.
-# To see it, set `SIDE` to 40 and `CROP` to 32, and run the lesson again.
-#
-# </details>
-#
-# **3.** Brightness fits in a lookup table. Do gamma, saturation and contrast?
-#
-# <details><summary>Answer</summary>
-#
-# Gamma does, since a value's result depends on that value alone. Saturation mixes the three channels, so it
-# does not. Contrast does, but it blends with the image's mean, so one pass must measure that first.
-#
-# </details>
-#
-# ## Try it on your own data
-#
-# Set `my_folder` to a folder with a subfolder for each class. Only 64 of its images are read. Then profile
-# your own training step. It really runs, so use a model that may be trained for a few more batches.
-
-# %% tags=["nbval-ignore-output"]
-my_folder = photos  # for example "~/data/train"
-everything = ImageFolder(my_folder)
-chosen = torch.randperm(len(everything))[:64].tolist()
-my_files = Subset(everything, chosen)
-my_usual = Subset(ImageFolder(my_folder, usual), chosen)
-my_epochs = {
-    "v2 in the dataset": partial(epoch, my_usual),
-    "pipeline.collate": partial(epoch, my_files, pipeline.collate),
-    "cache and collate": partial(epoch, make_cache(my_files, MAX_SIDE), pipeline.collate),
-}
-# ALT: Three bars for the lesson's own folder. pipeline.collate is shorter than v2, and the cache shortest.
-lab.bars(lab.timings(my_epochs, rounds=3), f"One epoch of {len(chosen)} of your images", "milliseconds")
-print(cu.profile(DataLoader(my_usual, batch_size=8), step, batches=6))
+    tables = normalise(torch.arange(256).expand(64, 3, 1, 256)).squeeze(2).numpy()
+    tops, lefts, flips = np.full(64, 5), np.full(64, 20), np.full(64, True)
+    out = np.empty((64, 3, 128, 128), np.float32)
+    fused(medium.numpy(), tops, lefts, flips, tables, out)
+    print("the same pixels:", np.allclose(out, normalise(medium[..., 5:133, 20:148].flip(-1)).numpy()))
 
 # %% [markdown]
 # ## Your progress
@@ -852,4 +736,4 @@ from course_utils import lab
 lab.summary("speed")
 
 # %% [markdown]
-# Next: [17 Many devices](17_many_devices.ipynb).
+# Next: [14 Capstone](14_capstone.ipynb).

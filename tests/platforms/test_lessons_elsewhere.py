@@ -40,5 +40,5 @@ def test_a_lesson_runs_on_the_emulated_gpu(number, tmp_path):
 def test_the_speed_lesson_goes_on_where_torch_refuses_to_compile(tmp_path):
     notebook = shortened_solution("13")
     notebook.cells.insert(1, executed_cell(WITHOUT_COMPILE))
-    notebook.cells.append(executed_cell("assert 'TorchScript' in ways and 'torch.compile' not in ways"))
+    notebook.cells.append(executed_cell("assert [*normalisers] == [f'{k}, three passes' for k in inputs]"))
     nbval(notebook, tmp_path, "--nbval-lax")

@@ -1,5 +1,6 @@
 """Checks for "Fast augmentation"."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -183,9 +184,41 @@ def by_operation(answer: Any) -> str:
     return "One call for each operation, and no wasted work."
 
 
+def rand_augment(answer: Any) -> str:
+    images = torch.zeros(600, 3, 2, 2, dtype=torch.uint8)
+    images[:, 1:] = torch.randint(256, (600, 2, 2, 2))
+    sizes: list[int] = []
+
+    def mark(number: int, images: Tensor, sign: Any) -> Tensor:
+        """Append a digit to channel 0: 1 or 2 for the two signs of operation 0, then 3 or 4, then 5 or 6."""
+        require(isinstance(sign, int | float) and abs(sign) == 1, "A sign is the plain number -1 or 1.")
+        sizes.append(len(images))
+        return torch.cat([10 * images[:, :1] + 2 * number + 1 + int(sign > 0), images[:, 1:]], dim=1)
+
+    operations = [partial(mark, number) for number in range(3)]
+    for rounds in (2, 1):
+        sizes.clear()
+        result = require_tensor(call_on_copies(answer, images, operations, rounds), images.shape)
+        require(result.dtype == torch.uint8, "The images should stay uint8.")
+        require(is_close(result[:, 1:], images[:, 1:]), "The images changed places. Keep their order.")
+        marks = [str(code) for code in result[:, 0, 0, 0].tolist() if code]
+        chained = len(marks) == 600 and all(len(digits) == rounds for digits in marks)
+        require(chained, "Give each image num_ops operations, each on the result of the one before.")
+        firsts = {int(digits[0]) - 1 for digits in marks}
+        shared = "All images got one operation. Draw for each, and bind loop values with partial, not lambda."
+        require(len({k // 2 for k in firsts}) > 1, shared)
+        require(len({k // 2 for k in firsts}) == 3, "One of the operations never comes up.")
+        require(len(firsts) == 6, "Images with the same operation share a sign. Draw a sign for each image.")
+        require(len(set(marks)) == 6**rounds, "The rounds repeat a draw. Draw again in every round.")
+        require(len(sizes) <= 6 * rounds, "Too many calls. In a round, call an operation once for each sign.")
+        require(sum(sizes) == 600 * rounds, "Work is thrown away. Give an operation only its own images.")
+    return "Every image has its own operations and signs, with no loop over the images."
+
+
 EXERCISES = {
     "speed-pace": pace,
+    "speed-by-operation": by_operation,
+    "speed-rand-augment": rand_augment,
     "speed-fold": fold,
     "speed-kernel": kernel,
-    "speed-by-operation": by_operation,
 }

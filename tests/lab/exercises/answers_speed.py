@@ -46,6 +46,31 @@ def grouped(images, choices, operations):
     return torch.cat([operation(images[choices == k]) for k, operation in enumerate(operations)])
 
 
+def randomiser(
+    choose=lambda count, kinds: torch.randint(kinds, (count,)),
+    toss=lambda count: torch.randint(2, (count,)),
+    signs=(-1, 1),
+    redraw=True,
+    chain=True,
+    wasteful=False,
+):
+    def augment(images, operations, num_ops):
+        result = images.clone()
+        for turn in range(num_ops):
+            if redraw or turn == 0:
+                choices, sides = choose(len(images), len(operations)), toss(len(images))
+            source = result.clone() if chain else images
+            for k, side in np.ndindex(len(operations), 2):
+                chosen = (choices == k) & (sides == side)
+                if wasteful:
+                    result[chosen] = operations[k](source, signs[side])[chosen]
+                else:
+                    result[chosen] = operations[k](source[chosen], signs[side])
+        return result
+
+    return augment
+
+
 ANSWERS = {
     "speed-pace": (
         lambda making, using, n: making + using if n == 0 else sorted([using, making / n])[1],
@@ -92,6 +117,24 @@ ANSWERS = {
                 [ops[k](one) for one, k in zip(x.split(1), choices, strict=True)]
             ),
             "whole batch": lambda x, choices, ops: torch.stack([op(x) for op in ops])[choices, range(len(x))],
+        },
+    ),
+    "speed-rand-augment": (
+        randomiser(),
+        {
+            "got one operation": randomiser(lambda count, kinds: torch.randint(kinds, (1,)).expand(count)),
+            "never comes up": randomiser(lambda count, kinds: torch.randint(kinds - 1, (count,))),
+            "share a sign": randomiser(toss=lambda count: torch.randint(2, (1,)).expand(count)),
+            "plain number": randomiser(signs=(0, 1)),
+            "Draw again": randomiser(redraw=False),
+            "result of the one before": randomiser(chain=False),
+            "num_ops operations": lambda x, ops, num_ops: randomiser()(x, ops, 2),
+            "thrown away": randomiser(wasteful=True),
+            "changed places": lambda x, ops, num_ops: randomiser()(x, ops, num_ops).flip(0),
+            "stay uint8": lambda x, ops, num_ops: randomiser()(x, ops, num_ops).float(),
+            "Too many calls": lambda x, ops, n: torch.cat(
+                [randomiser()(part, ops, n) for part in x.split(50)]
+            ),
         },
     ),
 }
