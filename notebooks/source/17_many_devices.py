@@ -18,7 +18,9 @@
 
 # %%
 import hashlib
+import itertools
 
+import numpy as np
 import torch
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 from torchvision.transforms import v2
@@ -310,13 +312,12 @@ def seeds_for(epoch, step, rank):
 # %%
 if lab.check("ranks-seeds", seeds_for):
     cats = []
-    for rank in range(2):
-        for step in range(4):
-            scale_seed, augment_seed = seeds_for(0, step, rank)
-            torch.manual_seed(scale_seed)
-            side = draw_side()
-            torch.manual_seed(augment_seed)
-            cats.append(rotated_cat(side))
+    for rank, step in itertools.product(range(2), range(4)):
+        scale_seed, augment_seed = seeds_for(0, step, rank)
+        torch.manual_seed(scale_seed)
+        side = draw_side()
+        torch.manual_seed(augment_seed)
+        cats.append(rotated_cat(side))
     # ALT: Four steps of two ranks. At each step the two cats have the same size, and their own angles.
     lab.show(cats, "Your seeds: equal sizes, different angles", rows=names, same_scale=True)
 
@@ -632,8 +633,8 @@ def my_sampler(rank, ranks):
     return BatchSampler(sharded, batch_size=12, drop_last=False)
 
 
-lengths = {len(list(my_sampler(rank, ranks=64))) for rank in range(64)}
-print("batches in an epoch:", sorted(lengths), "on every rank" if len(lengths) == 1 else "so it can hang")
+lengths = np.unique([len(list(my_sampler(rank, ranks=64))) for rank in range(64)])
+print("batches in an epoch:", lengths, "on every rank" if len(lengths) == 1 else "so it can hang")
 
 # %% [markdown]
 # ### Stretch · Resume on another number of devices
