@@ -116,8 +116,8 @@ def run(script):
 
 
 # %% [markdown]
-# > **Predict.** `multiprocessing_context` chooses the start method. How often does this script print its
-# > first line?
+# > **Predict.** `multiprocessing_context` chooses the start method. How many times does this script print
+# > "train.py runs as"?
 
 # %%
 run("""
@@ -130,7 +130,7 @@ print(list(loader))
 """)
 
 # %% [markdown]
-# It prints it twice, because importing a script runs it. The worker reaches the loader and tries to start a
+# It does so twice, because importing a script runs it. The worker reaches the loader and tries to start a
 # worker of its own, which Python refuses. The fix is a **main guard**: `__name__` is `"__main__"` only in the
 # process that you started, so the worker skips everything under this `if`.
 

@@ -428,7 +428,7 @@ assert _train[2].std() + _valid[2].std() > _train[1].std() + _valid[1].std()
 # the next batches are already made. Let a batch sampler draw the scale, and send it in `(index, scale)` keys.
 #
 # In our experiment, one scale for each epoch helped about as much on average, but varied more between runs.
-# If that is enough for you, set the scale between epochs, as in the take-home cell of
+# If that is enough for you, share the scale and set it between epochs, like the strength in the take-home of
 # [lesson 10](10_worker_copies.ipynb).
 
 # %% tags=["take-home", "nbval-ignore-output"]
