@@ -119,7 +119,7 @@ def text_of(cell: Cell) -> str:
 
 
 def is_exercise(cell: Cell) -> bool:
-    return "exercise" in cell.get("metadata", {}).get("tags", [])
+    return "exercise" in (cell.get("metadata") or {}).get("tags", [])
 
 
 def cell_id(text: str) -> str:

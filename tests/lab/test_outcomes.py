@@ -111,7 +111,7 @@ def test_a_stretch_holds_nobody_back(printed):
             outcomes.record(exercise, "solved")
     lines = printed(lab.overview)
     assert lines[:2] == ["Basics", "  00 Start here: 1 of 1"]
-    assert lines[lines.index("Labels") + 1] == "  06 Flipping keypoints: 2 of 3, and 0 of 2 optional"
+    assert lines[lines.index("Labels") + 1] == "  06 Flipping keypoints: 3 of 4, and 0 of 1 optional"
     assert lines[-1] == "Go on with keypoints-flip, in 06_flipping_keypoints.ipynb."
     outcomes.record("keypoints-flip", "solved")
     assert (

@@ -1,6 +1,7 @@
 """How each lesson is written: its parts, the length of its core, and a take-home cell that runs alone."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -21,6 +22,7 @@ each_with_take_home = pytest.mark.parametrize(
 )
 # With this in its place, importing the package fails.
 WITHOUT_THE_PACKAGE = "raise ImportError('a take-home cell must not need course_utils')"
+AS_ON_WINDOWS = "import multiprocessing\nmultiprocessing.set_start_method('spawn')"
 
 
 def prose_of(source):
@@ -97,9 +99,12 @@ def test_the_opening_links_to_a_take_home_cell_that_replaces_no_answer(source):
 
 @pytest.mark.lessons
 @each_with_take_home
-def test_the_take_home_cell_runs_as_a_script_without_the_package(source, tmp_path):
+def test_the_take_home_cell_runs_as_a_script_with_spawned_workers_and_without_the_package(source, tmp_path):
     (tmp_path / "course_utils.py").write_text(WITHOUT_THE_PACKAGE)
     (tmp_path / "take_home.py").write_text(take_home(source), encoding="utf-8")
-    done = subprocess.run([sys.executable, "take_home.py"], cwd=tmp_path, capture_output=True, timeout=300)
+    (tmp_path / "sitecustomize.py").write_text(AS_ON_WINDOWS)
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    command = [sys.executable, "take_home.py"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr.decode(errors="replace")
     assert done.stdout.strip()

@@ -58,8 +58,9 @@ def find(path: Path, lesson: Notebook) -> dict[str, Answer]:
         if not answer:  # the learner has changed the name, or was in the middle of typing it
             cell = _exercise_cell_above_check(exercise, cells)
             answer = [cell] if cell and cell.is_learners and cell.defines.isdisjoint(names.values()) else []
-            checked = [given for each in cells for key, given in each.checks if key == exercise]
-            answer += [_parse(f"{name} = {given}") for given in checked[-1:] if given != name]
+            checks = [check for each in cells for check in each.checks]
+            others = [given for key, given in checks if key == exercise and given != name]
+            answer += [_parse(f"{name} = {given}") for given in others[-1:]]
         if answer:
             found[exercise] = Answer(answer, cells)
     return found
