@@ -40,7 +40,7 @@ def crops(answer: Any) -> str:
         require(
             not suits_the_lesson or _cuts_right_shapes(answer, 900, 16, 7),
             "You assumed one of the lesson's sizes: an image of 2048 px, patches of 256 px or 512 px, "
-            "or their count. The check cuts 400 patches of 3 px from an image of 5 × 7 px. Use the arguments.",
+            "or their count. The check cuts 400 patches of 3 px from a 5 × 7 px image. Use the arguments.",
         )
         raise
 
