@@ -1,25 +1,22 @@
 # %% [markdown]
 # # 00 · Start here
 #
-# A *data pipeline* is the code that reads your pictures, changes them and hands them to the network. A bug in
+# A *data pipeline* is the code that reads your images, changes them and hands them to the network. A bug in
 # it often gives no error. The shapes fit, the loss goes down, and the network ends up worse than it should
-# be. This course shows you such bugs one at a time, on real pictures, and you fix each one.
+# be. This course shows you such bugs one at a time, on real photographs, real handwritten digits and drawn
+# scenes. This first lesson is planned for about 15 minutes. After it you can:
 #
-# In the next ten minutes you will:
+# - say what augmentation is, and build one from torchvision's transforms;
+# - reorder the dimensions of an image without scrambling it;
+# - solve an exercise, and understand what its check tells you.
 #
-# - check that your computer is ready;
-# - see what augmentation is, and why it helps;
-# - solve one exercise, to learn how they work;
-# - choose your route, or find the lesson for the problem you came with.
+# In a hurry? Go to the [take-home cell](#Take-home).
 #
-# Click a cell and press **Shift + Enter** to run it and move on.
-
-# %% [markdown]
 # ## Is everything installed?
 #
-# `lab` holds the course's photographs, plots and exercise checks. Its doctor tests each package, your GPU if
-# you have one, and loading in other processes. Each test should say `ok`, and one that says `FAIL` tells you
-# what to do. You need no GPU, and from here on no network.
+# Click the next cell and press **Shift + Enter** to run it. `lab` holds the course's data, figures and
+# checks, and `lab.doctor()` tests your installation. Each line should say `ok`, and one that says `FAIL`
+# tells you what to do. You need no GPU.
 
 # %%
 from course_utils import lab
@@ -29,14 +26,15 @@ ready = lab.doctor()
 # %% [markdown]
 # ## What augmentation is
 #
-# A network that sees only a few pictures can memorise them, and then fail on new ones.
-# [Augmentation](../docs/glossary.md#augmentation) changes each training picture at random every time it is
-# used, in a way that keeps its label true. A mirrored or cropped cat is still a cat. Below, `v2` holds
-# torchvision's ready-made changes, called *transforms*, and `Compose` applies several in turn.
+# A network that sees only a few images can memorise them, and then fail on new ones.
+# [Augmentation](../docs/glossary.md#augmentation) changes each training image at random every time it is
+# used, in a way that keeps its label true. A mirrored or cropped cat is still a cat.
 #
-# > **Change this.** Drag the slider and let go, and the figure is drawn again. Every lesson has one such
-# > cell. How small can the crops get before some no longer show a cat? Then the augmentation is too strong.
-# > If you see no slider, change the number after `percent_kept=` in the `def` line and run the cell again.
+# `v2` holds torchvision's ready-made changes, called *transforms*, and `Compose` applies several in turn.
+# `torch.manual_seed` sets the *seed*, the starting point of the random numbers, so that a run is repeatable.
+#
+# > **Change this.** Drag the slider and let go. How small can the crops get before you no longer see a cat?
+# > From there on, the augmentation is too strong. If the slider shows no control, run its cell again.
 
 # %%
 import torch
@@ -61,92 +59,81 @@ def draw(percent_kept=60):
 lab.explore(draw, percent_kept=(2, 100, 2))
 
 # %% [markdown]
-# Does it help? We cut small pieces from four photographs, and a tiny network learns to say which photograph a
-# piece came from. It trains on only 8 pieces, and we test it on 200 others, which may overlap them.
+# Does augmentation help? We train a small network on only 50 handwritten digits, and test it on 1,000 others.
+# A mirrored 3 is not a digit, so we do not flip. `RandomAffine` turns, shifts and zooms each image a little,
+# and `Identity` changes nothing. `lab.fit` does the training, and you need not look inside it. Training is
+# random, so we repeat it with three seeds.
 
 # %%
-pieces, labels = lab.tiles(208, size=32)
-pieces = pieces / 255
+digits, labels = lab.digits(1050)
+digits = digits / 255
+train_digits, train_labels = digits[:50], labels[:50]
+test_digits, test_labels = digits[50:], labels[50:]
 
 
 def accuracy_with(transform):
+    network = nn.Sequential(nn.Conv2d(1, 16, 5), nn.ReLU(), nn.MaxPool2d(4), nn.Flatten(), nn.Linear(576, 10))
     batches = []
     for _ in range(100):
-        changed = [transform(piece) for piece in pieces[:8]]
-        batches.append((torch.stack(changed), labels[:8]))
-
-    network = nn.Sequential(nn.Flatten(), nn.Linear(pieces[0].numel(), 4))
-    network = lab.fit(network, batches, nn.CrossEntropyLoss(), steps=100)
-
-    is_right = network(pieces[8:]).argmax(dim=1) == labels[8:]
+        changed = [transform(digit) for digit in train_digits]
+        batches.append((torch.stack(changed), train_labels))
+    network = lab.fit(network, batches, nn.CrossEntropyLoss(), steps=100, lr=0.03)
+    with torch.no_grad():
+        is_right = network(test_digits).argmax(dim=1) == test_labels
     return 100 * is_right.float().mean().item()
 
 
-# %% [markdown]
-# Training is random, so we repeat it with three *seeds*, which are starting points for the random numbers.
-# `Identity` is the transform that changes nothing.
-
-# %%
-crop_and_flip = v2.Compose(
-    [v2.RandomResizedCrop(pieces.shape[-1], scale=(0.3, 1)), v2.RandomHorizontalFlip()]
-)
-
-results = {"no augmentation": [], "crop and flip": []}
+small_moves = v2.RandomAffine(degrees=15, translate=(0.1, 0.1), scale=(0.85, 1.15))
+results = {"no augmentation": [], "turn, shift and zoom": []}
 for seed in lab.progress(range(3), "training"):
-    torch.manual_seed(seed)
-    results["no augmentation"].append(accuracy_with(v2.Identity()))
-    results["crop and flip"].append(accuracy_with(crop_and_flip))
+    for name, transform in zip(results, [v2.Identity(), small_moves], strict=True):
+        torch.manual_seed(seed)
+        results[name].append(accuracy_with(transform))
 
-# ALT: Test accuracy for three seeds. All three runs with crop and flip are clearly above all three runs
-#   without augmentation.
-lab.spread(
-    {"each dot is one seed": results}, "The same 8 training pieces", "test pieces classified correctly (%)"
-)
+# ALT: Test accuracy for three seeds. All three runs with augmentation are clearly above all three without.
+lab.spread({"each dot is one seed": results}, "The same 50 training digits", "test accuracy (%)")
 
 # %% tags=["test", "needs-training"]
-assert min(results["crop and flip"]) > max(results["no augmentation"]) + 3
+assert min(results["turn, shift and zoom"]) > max(results["no augmentation"]) + 3
 
 # %% [markdown]
-# With augmentation, the network gets more of the test pieces right, and we collected no new data. But every
-# step that changes a picture is also a place for a bug.
+# With augmentation, the network gets more of the test digits right in every run, and we collected no new
+# data. But every step that changes an image is also a place for a bug.
 #
-# ## Changing the shape of a picture
+# ## Changing the shape of an image
 #
-# PyTorch stores a picture with the colour *channels* first (red, green and blue), then rows, then columns.
-
-# %%
-cat = lab.photo("cat")
-print(cat.shape, cat.dtype)
-
-# %% [markdown]
-# NumPy and matplotlib want the channels last, so we need the shape `(300, 451, 3)`. Let us try `reshape`.
+# PyTorch stores an image as `(C, H, W)`: first the colour *channels* (red, green and blue), then the height,
+# then the width. NumPy images and matplotlib have the channels last. Our cat has the shape `(3, 300, 451)`,
+# so to plot it we need `(300, 451, 3)`. Let us try `reshape`.
 #
 # > **Predict.** Will the next cell raise an error, show the cat, or do something else? Decide before you
 # > run it. The lessons ask this often, because you will remember a surprise.
 
 # %%
+cat = lab.photo("cat")
 reshaped = cat.reshape(300, 451, 3)
+print(tuple(cat.shape), "became", tuple(reshaped.shape))
 # ALT: The photograph of a cat, and the result of reshape, which is a grid of nine small grey cats.
 lab.show({"before": cat, "after": reshaped.numpy()}, "The photograph before and after reshape")
 
 # %% [markdown]
-# There is no error, and there are nine grey cats. In memory, all the red values come first, then all the
+# There is no error, and there are nine grey cats. In the tensor, all the red values come first, then all the
 # green, then all the blue. `reshape` keeps that order and only groups the numbers differently, so three
 # neighbouring *red* values become the red, green and blue of one pixel. Neighbours are nearly equal, which
 # makes the pixel grey. Each new row takes three old rows, so three cats stand side by side. The bands from
 # top to bottom are the old red, green and blue.
 #
-# A network would train on this without any warning. You found the bug only by looking at the picture, and
-# that is the main habit that this course teaches.
-
-# %% [markdown]
-# ### Exercise · Put the channels last
+# A network would train on this without any warning. You found the bug only by looking at the image, and that
+# is the main habit that this course teaches.
 #
-# Write `channels_last`, which takes a tensor of shape `(C, H, W)`, for channels, height and width, and
-# returns one of shape `(H, W, C)` with the picture intact. It must work for any height and width. Replace the
-# line that says `raise NotImplementedError`, run the cell, then run the check below it.
+# ### Exercise 1 · Put the channels last
 #
-# Try `return image.reshape(300, 451, 3)` first, to see how a check answers a mistake.
+# Write `channels_last`, which takes a tensor of shape `(C, H, W)` and returns one of shape `(H, W, C)` with
+# the image intact. It must work for any height and width. Replace the line that says
+# `raise NotImplementedError`, run the cell, and then run the check below it.
+#
+# A check answers `✓` for solved, `✗` with the mistake that it found, or `○` for not yet tried. Try
+# `return image.reshape(300, 451, 3)` first, to see how it answers a mistake.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -154,8 +141,7 @@ lab.show({"before": cat, "after": reshaped.numpy()}, "The photograph before and 
 #
 # <details><summary>Hint 2</summary>
 #
-# `permute` takes the old dimensions in their new order. The height was dimension 1, and now it should come
-# first.
+# `permute` takes the old dimensions in their new order. The height was dimension 1, and should come first.
 #
 # </details>
 # </details>
@@ -175,79 +161,77 @@ if lab.check("start-channels-last", channels_last):
     lab.show([channels_last(cat).numpy()], "Your result")
 
 # %% [markdown]
-# A check answers `✓` for solved, `✗` with the mistake it found, or `○` for not yet tried. You can skip an
-# exercise and come back to it. One that is headed *Stretch* is harder, and optional. If the hints are not
-# enough, look for a `solutions` folder beside this notebook. In a class, your instructor may hand it out
-# later.
+# You can skip any exercise and come back to it. If the hints are not enough, open the `solutions` folder
+# beside this notebook; in a class, you may get it later. If a notebook gets into a strange state, choose
+# **Kernel → Restart Kernel and Run All Cells**. Your answers stay as you typed them.
 #
-# ## If a notebook stops
+# <details><summary>If that run stops with a SyntaxError</summary>
 #
-# If a notebook gets into a strange state, choose **Kernel → Restart Kernel and Run All Cells**. The *kernel*
-# is the Python process that runs your cells. Your answers stay as you typed them.
-#
-# An untouched or wrong answer does not stop that run, but a half-typed one can. If it is not valid Python,
-# the run ends at its cell with a `SyntaxError` or an `IndentationError`. To get past it, select your
+# A wrong answer does not stop the run, but a half-typed one that is not valid Python does. Select your
 # unfinished lines and press **Ctrl + /** (**Cmd + /** on a Mac), which turns them into comments. Put
 # `raise NotImplementedError` back as the function's body, and run all cells again.
 #
-# ## The order of the lessons
+# </details>
 #
-# Each lesson takes about an hour. Its number is only a name, so follow these three routes. The "Next" link at
-# the end of each lesson leads you through them.
+# ## Take-home
 #
-# | Route | Lessons, in order | What you learn |
-# |---|---|---|
-# | A first course | 00, 01, 12, 13 | To go from a folder of images to a model that you can trust |
-# | The core | 02, 03, 14, 04, 05, 06, 08, 11 | To find and mend the silent bugs of a pipeline |
-# | The advanced part | 07, 09, 10 | Masks, flow and stereo; speed; many devices |
+# How do I augment my images, and get one back in the shape that matplotlib wants? A take-home cell is a
+# complete program in plain PyTorch, which you can copy into your own project. This one uses a `Dataset` and a
+# `DataLoader` to make the batches, and lesson 01 explains both.
+
+# %% tags=["take-home"]
+import torch
+from torch.utils.data import DataLoader, Dataset
+from torchvision.transforms import v2
+
+
+class AugmentedImages(Dataset):
+    def __init__(self, images, transform):
+        self.images = images
+        self.transform = transform
+
+    def __len__(self):
+        return len(self.images)
+
+    def __getitem__(self, index):
+        return self.transform(self.images[index])  # a new random change at every read
+
+
+torch.manual_seed(0)
+# Stand-in data: eight images with the channels last, as NumPy holds them. Put your own here.
+stored = torch.randint(0, 256, (8, 48, 64, 3), dtype=torch.uint8)
+images = stored.permute(0, 3, 1, 2)  # (N, H, W, C) to (N, C, H, W); reshape would scramble them
+
+# Choose only changes that keep your labels true. Do not flip digits or text.
+augment = v2.Compose([v2.RandomResizedCrop(32, scale=(0.5, 1)), v2.RandomHorizontalFlip()])
+loader = DataLoader(AugmentedImages(images, augment), batch_size=8)
+
+batch = next(iter(loader))
+to_plot = batch[0].permute(1, 2, 0)  # look at it with matplotlib's imshow
+print("a batch:", tuple(batch.shape), " one image to plot:", tuple(to_plot.shape))
+print("a second pass gives other versions:", not torch.equal(batch, next(iter(loader))))
+
+# %% [markdown]
+# ## Key points
 #
-# If you often train on your own images already, you can go from lesson 01 straight to the core.
-#
-# ## From symptom to lesson
-#
-# If you came with a problem, you can also start from its row.
-#
-# | What you see | Lesson |
-# |---|---|
-# | The validation loss is different each time | [01 Datasets and loaders](01_datasets_and_loaders.ipynb) |
-# | You have images, and no model yet | [03 From a folder to a trained model](03_folder_to_model.ipynb) |
-# | Augmentation made the model worse | [03 From a folder to a trained model](03_folder_to_model.ipynb) |
-# | The model misses one class, or neglects the rare ones | [04 Who gets seen](04_who_gets_seen.ipynb) |
-# | The score is good, but the model fails on new data | [04 Who gets seen](04_who_gets_seen.ipynb) |
-# | The test score changes with the batch size | [04 Who gets seen](04_who_gets_seen.ipynb) |
-# | Samples get more damaged in every epoch | [02 Views and clones](02_views_and_clones.ipynb) |
-# | Flipping made a keypoint model worse | [06 Flipping keypoints](06_flipping_keypoints.ipynb) |
-# | A detector confuses its classes after you added a crop | [07 Boxes](07_boxes.ipynb) |
-# | Boxes lie beside their objects, or are too large | [07 Boxes](07_boxes.ipynb) |
-# | You decode a huge image to use one small patch | [09 Multi-crop batches](09_multi_crop_batches.ipynb) |
-# | You change the dataset during training, and nothing happens | [10 Worker copies](10_worker_copies.ipynb) |
-# | "Random" values repeat, or samples arrive twice | [10 Worker copies](10_worker_copies.ipynb) |
-# | Random sizes cannot be stacked | [11 One scale for each batch](11_one_scale_per_batch.ipynb) |
-# | Large images run out of memory | [11 One scale for each batch](11_one_scale_per_batch.ipynb) |
-# | A resize spoils masks or flow | [08 Masks, flow and disparity](08_masks.ipynb) |
-# | A whole batch gets the same augmentation | [12 Augmentation on the GPU](12_gpu_augmentation.ipynb) |
-# | Training waits for data | [13 Fast augmentation](13_fast_augmentation.ipynb) |
-# | Several GPUs hang, or a resumed run differs | [17 Many devices](17_many_devices.ipynb) |
-# | It trains badly, and you do not know why | [14 Capstone](14_capstone.ipynb) |
-#
-# In each lesson you predict, run the natural code, see the damage, and build the fix in plain PyTorch. After
-# that you meet the version in `course_utils`, a small library that you can use in your own projects. The
-# [glossary](../docs/glossary.md) explains the terms, and the [cheat sheet](../docs/cheat-sheet.md) has the
-# main rules on one page.
+# - Augmentation changes training images at random, and must keep their labels true.
+# - An image in PyTorch is `(C, H, W)`. Reorder dimensions with `permute`, never with `reshape`.
+# - The right shape does not prove that the data is right. Look at your images.
 #
 # ## Your progress
 #
-# The outcome of each check is saved in the course folder, so it survives a restart. Your code is in the
-# notebook itself, so save that too. The next cell shows where you are in the whole course, and so does the
-# command `course-utils progress` in a terminal.
+# Take the lessons in the order of their numbers (05 and 16 are unused). Each has a *core*, which is planned
+# for about an hour, and then an optional part called "Going further". If you came with a problem, the
+# [cheat sheet](../docs/cheat-sheet.md) leads from each symptom to its lesson. The
+# [glossary](../docs/glossary.md) explains the terms.
+#
+# The outcome of each check is saved in the course folder. Your code is in the notebook, so save that too.
+# `lab.overview()` shows where you are in the whole course, and `lab.summary` does so for one lesson.
 
 # %% tags=["nbval-ignore-output"]
 from course_utils import lab
 
 lab.overview()
-
-# %% [markdown]
-# Every lesson ends with a summary of its own exercises.
 
 # %%
 from course_utils import lab
