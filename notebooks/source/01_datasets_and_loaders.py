@@ -1,54 +1,44 @@
 # %% [markdown]
 # # 01 · Datasets and loaders
 #
-# You load a saved model and measure its validation loss. To be sure, you measure again, and get another
-# number. Then you change nothing but the batch size, and get a third. You have not trained the model in
-# between, so which number is right? This lesson follows the data from the dataset to the loss, and finds
-# three causes on the way.
+# You have a folder of images and a CSV file with their labels. You get them into PyTorch, train a model and
+# measure its loss. To be sure, you measure again, and you get another number. Which one is right? This lesson
+# follows the data from the files to that number, and finds two causes on the way. After it you can:
 #
-# After this lesson you can:
+# - write a `Dataset` over image files and a label CSV, and batch it with a `DataLoader`;
+# - turn an image into normalised floats, and back;
+# - give the training data and the validation data a transform each;
+# - evaluate a model so that the result is repeatable.
 #
-# - say which jobs belong to a `Dataset` and which to a `DataLoader`, and write both;
-# - move an image between PIL, NumPy and torch without damaging it;
-# - recognise overfitting, and give training and validation data different transforms;
-# - evaluate a model so that the result is repeatable and does not depend on the batch size.
+# In a hurry? Go to the [take-home cell](#Take-home).
 
 # %%
 import copy
+import csv
+import tempfile
+from pathlib import Path
 
-import matplotlib.pyplot as plt
-import numpy as np
 import torch
+from PIL import Image
 from torch import nn
 from torch.nn.functional import cross_entropy
-from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset, random_split
-from torchvision import tv_tensors
+from torch.utils.data import DataLoader, Dataset, Subset, default_collate, random_split
 from torchvision.transforms import v2
 
-import course_utils as cu
 from course_utils import lab
 
 lab.setup()
 
 # %% [markdown]
-# ## A dataset handles one sample
+# ## A dataset returns one sample
 #
-# Our data is 50 square pieces cut from four photographs. The label says which photograph a piece came from.
-
-# %%
-NAMES = ["astronaut", "cat", "coffee", "rocket"]
-images, labels = lab.tiles(50, size=96)
-# ALT: Eight square pieces of photographs, labelled astronaut, cat, coffee and rocket in turn.
-lab.show({f"{i}: {NAMES[labels[i]]}": images[i] for i in range(8)}, "The first eight samples")
-
-# %% [markdown]
-# A [dataset](../docs/glossary.md#dataset) answers two questions: how many samples are there, and what is
-# sample number `index`? It knows nothing about batches or order. Ours returns a dict, because
-# `sample["label"]` is easier to read than `sample[1]`.
+# A *sample* is one image with its label. A [dataset](../docs/glossary.md#dataset) answers two questions:
+# `__len__` says how many samples there are, and `__getitem__` returns the sample with a given index. This one
+# holds 400 handwritten digits in memory, as PIL images. PIL is the usual library for reading image files.
 
 
 # %%
-class Tiles(Dataset):
+class Digits(Dataset):
     def __init__(self, images, labels, transform=None):
         self.images = images
         self.labels = labels
@@ -61,53 +51,541 @@ class Tiles(Dataset):
         image = self.images[index]
         if self.transform is not None:
             image = self.transform(image)
-        return {"image": image, "label": int(self.labels[index])}
+        return image, int(self.labels[index])
 
 
-dataset = Tiles(images, labels)
-print(len(dataset), "samples; sample 1 has shape", tuple(dataset[1]["image"].shape))
+to_pil = v2.ToPILImage()
+pixels, labels = lab.digits(400)
+images = [to_pil(digit).convert("RGB") for digit in pixels]
+dataset = Digits(images, labels)
+image, label = dataset[7]  # this calls __getitem__(7)
+print(f"{len(dataset)} samples. Sample 7 is an {image.mode} image of size {image.size} with label {label}.")
 
 # %% [markdown]
-# A *transform* is a function that changes an image. It runs inside `__getitem__`, so it runs again at every
-# read. That is why a random transform gives a different picture in every *epoch*, which is one pass over the
-# dataset.
+# The transform runs inside `__getitem__`, so a random one gives a new version of the image at every read.
 #
-# ## A loader makes the batches
+# ## A dataset over files
 #
-# A *batch* is a group of samples that the network processes together. The
-# [`DataLoader`](https://docs.pytorch.org/docs/stable/data.html) makes it in four steps.
+# Your own images are files. Let us save the digits as files too, with one row for each in a CSV table.
 
 # %%
-# ALT: Four boxes in a row. The sampler chooses the order, the batch sampler groups the indices, the dataset
-#   reads one sample at a time, and the collate function stacks the samples.
-lab.diagrams.stages(
-    "What a DataLoader does for one batch",
-    ("main", "sampler", "chooses the order\n\n31, 4, 17, 9, ..."),
-    ("main", "batch sampler", "groups the indices\n\n[31, 4, 17]"),
-    ("main", "your dataset", "reads one at a time\n\ndataset[31], ..."),
-    ("main", "collate function", "stacks the samples\n\nshape (3, 3, 96, 96)"),
-)
+temporary = tempfile.TemporaryDirectory()
+folder = Path(temporary.name, "images")
+table = Path(temporary.name, "labels.csv")
+
+folder.mkdir()
+lines = ["file,label"]
+for index, digit in enumerate(pixels):
+    to_pil(digit).save(folder / f"{index}.png")
+    lines.append(f"{index}.png,{labels[index]}")
+table.write_text("\n".join(lines))
+
+with open(table, newline="") as file:
+    rows = list(csv.DictReader(file))
+print(rows[:2])
 
 # %% [markdown]
-# Here all four run in the main process, which is your notebook itself. Only the third box is yours so far.
-# The best way to understand the other three is to write them once.
+# `csv.DictReader` makes a dict of each row, and takes the keys from the first line. Every value is a string.
 #
-# ### Exercise 1 · Write a loader
+# > **Predict.** We list the files in sorted order, and take the labels from the rows in turn. How many of the
+# > first eight images get the right label?
+
+# %%
+paths = sorted(folder.glob("*.png"))
+panels = {f"{paths[i].name}\nlabel {rows[i]['label']}": Image.open(paths[i]).convert("RGB") for i in range(8)}
+# ALT: The files 0, 1, 10, 100, 101 and so on, labelled 0 to 7. Only the first two digits match their labels.
+lab.show(panels, "Sorted files, with the labels in the order of the table")
+
+# %% tags=["test"]
+assert [int(labels[int(paths[i].stem)]) == int(rows[i]["label"]) for i in range(8)] == [1, 1] + 6 * [0]
+
+# %% [markdown]
+# Only two are right, and there is no error. Names are sorted as text, so `10.png` comes before `2.png`. Never
+# pair two separate lists by position. Take the file name and the label from the *same row*.
 #
-# Write a generator, a function with `yield`, that gives one epoch of batches without using `DataLoader`.
-# Each batch is a dict with a stacked `"image"` tensor and a `"label"` tensor. Visit the samples in a new
-# random order at each call. If the last batch is short, keep it, unless `drop_last` is true. The check has a
-# smaller dataset of its own, so use only `len(dataset)` and `dataset[index]`.
+# ### Exercise 1 · A dataset over files and a table
+#
+# Complete `ImageFiles`. Its `folder` and `table` are paths like those above, and the table has the columns
+# `file` and `label`. Sample number `index` comes from that row of the table, as a pair `(image, label)`:
+#
+# - The image is a PIL image, passed through `transform` if there is one. Open its file only when the sample
+#   is asked for. Files can be grey or have a transparency channel, so call `.convert("RGB")` on each image.
+# - The label is an `int`.
+# - The folder may hold other files too. Only the rows of the table count.
 #
 # <details><summary>Hint 1</summary>
 #
-# `torch.randperm(n).tolist()` is the numbers from 0 to `n - 1` in random order. Cut that list into slices
-# of `batch_size`.
+# `__init__` runs once, so do the cheap work there: read the table, and keep its rows and the other two
+# arguments on `self`. `__getitem__` does the work for one sample, as it does in `Digits`.
 #
 # <details><summary>Hint 2</summary>
 #
-# For each slice, read the samples into a list. `torch.stack` joins the images along a new first dimension,
-# and `torch.tensor` makes a tensor of a list of labels.
+# A row holds only the name of its file. The operator `/` joins a folder and a name into the path that
+# `Image.open` needs. The row's label is still a string.
+#
+# </details>
+# </details>
+
+
+# %% tags=["exercise"]
+class ImageFiles(Dataset):
+    def __init__(self, folder, table, transform=None):
+        # BEGIN SOLUTION
+        self.folder = Path(folder)
+        self.transform = transform
+        with open(table, newline="", encoding="utf-8") as opened:
+            self.rows = list(csv.DictReader(opened))
+        # END SOLUTION
+
+    def __len__(self):
+        # BEGIN SOLUTION
+        return len(self.rows)
+        # END SOLUTION
+
+    def __getitem__(self, index):
+        # BEGIN SOLUTION
+        row = self.rows[index]  # the name and the label come from one row
+        image = Image.open(self.folder / row["file"]).convert("RGB")
+        if self.transform is not None:
+            image = self.transform(image)
+        return image, int(row["label"])
+        # END SOLUTION
+
+
+# %%
+if lab.check("datasets-files", ImageFiles):
+    from_files = ImageFiles(folder, table)
+    panels = {f"sample {i}\nlabel {from_files[i][1]}": from_files[i][0] for i in range(8)}
+    # ALT: The digits 0 to 7, each under its own label.
+    lab.show(panels, "Your dataset")
+
+# %% tags=["test", "needs-answers"]
+assert list(from_files) == list(dataset)
+
+# %% [markdown]
+# Your class returns the same samples as `Digits`, which we use below. Images that lie in one subfolder for
+# each class need no table: lesson 03 reads them with torchvision's `ImageFolder(root, transform=...)`.
+#
+# ## From bytes to floats
+#
+# An ordinary image holds whole numbers from 0 to 255, of the type `uint8`. A network needs floats, and three
+# transforms prepare them. `ToImage` makes a `(C, H, W)` tensor. `ToDtype` with `scale=True` converts it to
+# floats from 0 to 1. `Normalize` subtracts a mean from each channel and divides by a standard deviation,
+# which spreads the values around zero. We borrow the widely used numbers of the ImageNet photographs.
+
+# %%
+MEAN = torch.tensor([0.485, 0.456, 0.406])
+STD = torch.tensor([0.229, 0.224, 0.225])
+normalise = v2.Normalize(MEAN.tolist(), STD.tolist())
+prepare = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True), normalise])
+
+cat = to_pil(lab.photo("cat"))
+values = cat
+for step in prepare.transforms:
+    values = step(values)
+    print(f"after {type(step).__name__:<9}  {values.dtype!s:<13}  {values.min():.1f} to {values.max():.1f}")
+
+# %% [markdown]
+# > **Predict.** We show the normalised cat as a PIL image. Will it be too dark, too bright, or neither?
+
+# %%
+normalised = prepare(cat)
+# ALT: The photograph of a cat, and the normalised cat, which is covered in bands of false colours.
+lab.show({"original": cat, "normalised": to_pil(normalised)}, "A normalised image through ToPILImage")
+print("1.2 becomes", to_pil(torch.full((1, 1, 1), 1.2)).getpixel((0, 0)))
+
+# %% [markdown]
+# The colours are false. `ToPILImage` expects floats from 0 to 1, so it multiplies by 255 and converts to
+# `uint8`. The value 1.2 becomes 306, which does not fit and wraps round to 50. The tensor is fine, and only
+# the display is wrong.
+#
+# ### Exercise 2 · Look at what the network sees
+#
+# Write `to_picture`, which takes a normalised `(3, H, W)` tensor and returns the original colours as a
+# `uint8` tensor `(H, W, 3)`. Values that are out of range should become 0 or 255. `mean` and `std` are
+# tensors of shape `(3,)`. The check uses other values for them, and a smaller image.
+#
+# <details><summary>Hint 1</summary>
+#
+# `Normalize` computed `(x - mean) / std` for each channel. Undo the two steps in reverse order.
+#
+# <details><summary>Hint 2</summary>
+#
+# Start with `permute`, so that `mean` and `std` line up with the last dimension. `clamp(low, high)` limits
+# the values to a range. Use it before you convert with `.to(torch.uint8)`.
+#
+# </details>
+# </details>
+
+
+# %% tags=["exercise"]
+def to_picture(image, mean, std):
+    # BEGIN SOLUTION
+    channels_last = image.permute(1, 2, 0)
+    restored = channels_last * std + mean
+    in_range = restored.clamp(0, 1)  # before the conversion, which would wrap round
+    return (255 * in_range).round().to(torch.uint8)
+    # END SOLUTION
+
+
+# %%
+if lab.check("datasets-picture", to_picture):
+    # ALT: The cat in its true colours.
+    lab.show([to_picture(normalised, MEAN, STD).numpy()], "Through to_picture")
+
+# %% [markdown]
+# ## A loader makes the batches
+#
+# A *batch* is a group of samples that the network processes together. A
+# [`DataLoader`](https://docs.pytorch.org/docs/stable/data.html) makes it from a dataset in four steps.
+
+# %%
+# ALT: Four steps: the sampler orders, the batch sampler groups, the dataset reads and collate stacks.
+lab.diagrams.stages(
+    "What a DataLoader does for one batch",
+    ("main", "sampler", "chooses the order\n\n31, 4, 17, 9, 52, ..."),
+    ("main", "batch sampler", "groups the indices\n\n[31, 4, 17, 9]"),
+    ("main", "your dataset", "reads one at a time\n\ndataset[31], ..."),
+    ("main", "collate function", "stacks the samples\n\nshape (4, 3, 28, 28)"),
+)
+
+# %% [markdown]
+# All four run in the main process, which is your notebook. The usual
+# [collate function](../docs/glossary.md#collate-function), `default_collate`, stacks the images into one
+# tensor and the labels into another, so all images must have one size. If samples are dicts, the batch is a
+# dict with the same keys.
+#
+# One loop over a loader is an *epoch*: it visits every sample once. With `shuffle=True`, each epoch has a new
+# order. Use that for training, in case your table is sorted by class. The last batch holds what is left.
+
+# %%
+prepared = Digits(images, labels, prepare)
+inputs, targets = default_collate([prepared[index] for index in [31, 4, 17, 9]])
+print("one batch by hand:", tuple(inputs.shape), targets)
+
+loader = DataLoader(prepared, batch_size=128, shuffle=True)
+for epoch in range(2):
+    seen = [targets.tolist() for _, targets in loader]
+    print(f"epoch {epoch}: batch sizes {[len(batch) for batch in seen]}, first labels {seen[0][:6]}")
+
+# %% [markdown]
+# ## A transform for each split
+#
+# A model can memorise its training images, so we measure it on a
+# [validation set](../docs/glossary.md#validation-set): samples that it never trains on. Only the training
+# part should be augmented. This code splits the dataset, and turns augmentation off for the validation part.
+#
+# > **Predict.** We read the first validation sample six times. How many different images do we get?
+
+# %%
+augment = v2.RandomAffine(degrees=15, translate=(0.1, 0.1), scale=(0.85, 1.15))
+train, valid = random_split(Digits(images, labels, augment), [300, 100])
+valid.transform = None
+
+reads = {f"read {number}": valid[0][0] for number in range(1, 7)}
+# ALT: Six reads of one validation digit. It is turned, shifted and zoomed differently in each.
+lab.show(reads, "One validation sample, read six times")
+print("one dataset behind both parts:", train.dataset is valid.dataset)
+
+# %% tags=["test"]
+assert len({read.tobytes() for read in reads.values()}) == 6
+
+# %% [markdown]
+# We get six. This is the **first cause** of an unsteady loss: the validation data is still augmented.
+# `random_split` copies no data. It returns two `Subset` objects, and each holds a list of indices and a
+# reference to the *same* dataset. Our assignment gave the `Subset` a new attribute that nothing reads.
+#
+# Setting `valid.dataset.transform = None` is no better, because training would lose its augmentation too.
+# The fix is two datasets over the same images, with a transform each. Split the indices once, and make the
+# two subsets yourself.
+
+# %%
+order = torch.randperm(len(images)).tolist()  # the indices 0 to 399, shuffled
+train_set = Subset(Digits(images, labels, v2.Compose([augment, prepare])), order[:300])
+valid_set = Subset(Digits(images, labels, prepare), order[300:])
+
+print("two training reads agree:  ", torch.equal(train_set[0][0], train_set[0][0]))
+print("two validation reads agree:", torch.equal(valid_set[0][0], valid_set[0][0]))
+
+# %% [markdown]
+# ## Evaluating a model
+#
+# Now we can train. For each image, the network returns ten *logits*: one number for each class, where the
+# largest marks its prediction. `cross_entropy` turns the logits and the true labels into the *loss*, for
+# which lower is better. `torch.no_grad()` saves memory, because PyTorch then keeps nothing for gradients.
+
+
+# %%
+def make_model():
+    return nn.Sequential(
+        nn.Conv2d(3, 16, kernel_size=5, stride=3),
+        nn.ReLU(),
+        nn.Conv2d(16, 32, kernel_size=5, stride=3),
+        nn.BatchNorm2d(32),
+        nn.ReLU(),
+        nn.Flatten(),
+        nn.Dropout(0.3),
+        nn.Linear(32 * 2 * 2, 10),
+    )
+
+
+train_loader = DataLoader(train_set, batch_size=60, shuffle=True)
+model = lab.fit(make_model(), train_loader, cross_entropy, steps=100, lr=0.02)
+valid_x, valid_y = next(iter(DataLoader(valid_set, batch_size=100)))  # all of it, as one batch
+
+
+def validation_loss(network, batch_size=100):
+    with torch.no_grad():
+        logits = torch.cat([network(batch) for batch in valid_x.split(batch_size)])
+    return cross_entropy(logits, valid_y).item()
+
+
+# %% [markdown]
+# To load a saved model, you build a new network and copy the saved values, called the `state_dict`, into it.
+#
+# > **Predict.** We measure the original and the loaded model ten times each, on exactly the same tensors.
+# > Which gives the same loss every time: the original, the loaded one, both or neither?
+
+# %%
+loaded = make_model()
+loaded.load_state_dict(model.state_dict())
+
+networks = {"original model": model, "loaded model": loaded}
+losses = {name: [validation_loss(network) for _ in range(10)] for name, network in networks.items()}
+# ALT: Ten validation losses. The original model gives a flat line, and the loaded one a new value each time.
+lab.curves(losses, "The same weights and the same data", "measurement", "validation loss", x=range(1, 11))
+
+# %% tags=["test"]
+assert len(set(losses["original model"])) == 1 and len(set(losses["loaded model"])) == 10
+assert loaded.training and not model.training
+assert isinstance(model[3], nn.BatchNorm2d) and not torch.equal(model[3].running_mean, loaded[3].running_mean)
+with torch.random.fork_rng(), torch.no_grad():
+    _augmented = DataLoader(Subset(train_set.dataset, valid_set.indices), 100)
+    assert len({cross_entropy(model(x), y).item() for _ in range(3) for x, y in _augmented}) == 3
+
+# %% [markdown]
+# Only the original is steady. This is the **second cause**: a model is either in training mode or in
+# [evaluation mode](../docs/glossary.md#evaluation-mode). `lab.fit` ends with `model.eval()`, which selects
+# evaluation mode. But a new network starts in training mode, as after `model.train()`, and neither loading
+# nor `torch.no_grad()` changes that. Two of our layers depend on the mode:
+#
+# - **Dropout** sets a random part of its input to zero in training mode, which makes memorising harder. In
+#   evaluation mode it does nothing.
+# - **[BatchNorm](../docs/glossary.md#batchnorm)** normalises each channel. In training mode it uses the mean
+#   and variance of the current batch, and updates its stored averages of them, the *running statistics*. In
+#   evaluation mode it uses the running statistics, and leaves them unchanged.
+#
+# So call `eval()` *before* the first measurement. Our ten measurements have already written the validation
+# data's statistics into the loaded model, and only loading it again undoes that.
+#
+# > **Change this.** Move the batch size down to 1. In training mode, BatchNorm makes each prediction depend
+# > on the other samples in its batch. Does that happen in evaluation mode? Equal losses look like one dot.
+
+
+# %%
+def draw(batch_size=20):
+    torch.manual_seed(0)
+    results = {}
+    for mode, training in {"evaluation mode": False, "training mode": True}.items():
+        network = copy.deepcopy(model).train(training)  # a copy, so that the model stays as it is
+        results[mode] = [validation_loss(network, batch_size) for _ in range(10)]
+    title = f"Ten measurements at batch size {batch_size}"
+    lab.spread({"each dot is one measurement": results}, title, "validation loss")
+
+
+# ALT: Ten validation losses in each mode. They are equal in evaluation mode, and spread out in training mode.
+lab.explore(draw, batch_size=(1, 50, 1))
+
+# %% tags=["test"]
+assert all(abs(validation_loss(model, size) - validation_loss(model)) < 1e-4 for size in (1, 16, 50))
+with torch.random.fork_rng():
+    assert validation_loss(copy.deepcopy(model).train(), 1) > max(losses["loaded model"])
+
+# %% [markdown]
+# ### Exercise 3 · Evaluate without changing the model
+#
+# Write `evaluate`, which returns the *accuracy*: the fraction of all samples whose largest logit is at the
+# right class, as a Python float from 0 to 1. The loader yields `(inputs, targets)`, and its last batch may be
+# short. The logits have the shape `(samples, classes)`. The check has its own model and data. You must:
+#
+# - run the model in evaluation mode;
+# - keep nothing for gradients;
+# - leave the model in the mode that it came in, which `model.training` tells you.
+#
+# <details><summary>Hint 1</summary>
+#
+# The mode and the gradients are separate switches, and you need both. `logits.argmax(dim=1)` gives the
+# predicted classes. Count over all batches, and divide once at the end.
+#
+# <details><summary>Hint 2</summary>
+#
+# `model.training` is `True` or `False`. Keep it in a variable first, and pass that to `model.train(...)` at
+# the end. `.item()` turns a tensor with one value into a Python number.
+#
+# </details>
+# </details>
+
+
+# %% tags=["exercise"]
+def evaluate(model, loader):
+    # BEGIN SOLUTION
+    was_training = model.training
+    model.eval()
+    correct = 0
+    count = 0
+    with torch.no_grad():
+        for inputs, targets in loader:
+            predicted = model(inputs).argmax(dim=1)
+            correct += (predicted == targets).sum().item()
+            count += len(targets)
+    model.train(was_training)  # the caller may be in the middle of a training
+    return correct / count
+    # END SOLUTION
+
+
+# %%
+if lab.check("datasets-eval", evaluate):
+    in_training_mode = copy.deepcopy(model).train()
+    accuracies = [evaluate(in_training_mode, DataLoader(valid_set, size)) for size in (1, 32, 99)]
+    print("the same accuracy at batch sizes 1, 32 and 99:", bool(max(accuracies) - min(accuracies) < 1e-4))
+
+# %% [markdown]
+# ## Take-home
+#
+# How do I load image files with a label CSV, augment only the training part, and get a repeatable validation
+# result? Here the labels are class names, which the dataset numbers, and the images differ in size.
+
+# %% tags=["take-home"]
+import csv
+import tempfile
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import nn
+from torch.utils.data import DataLoader, Dataset, Subset
+from torchvision.transforms import v2
+
+
+class CsvImages(Dataset):
+    def __init__(self, folder, table, transform=None):
+        self.folder = Path(folder)
+        self.transform = transform
+        with open(table, newline="", encoding="utf-8-sig") as file:  # "-sig" also reads Excel's CSV UTF-8
+            self.rows = list(csv.DictReader(file))
+        # With a second table, such as a test set, reuse this list so that the numbers agree.
+        self.classes = sorted({row["label"] for row in self.rows})
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        row = self.rows[index]
+        image = Image.open(self.folder / row["file"]).convert("RGB")
+        if self.transform is not None:
+            image = self.transform(image)
+        return image, self.classes.index(row["label"])
+
+
+def main(folder, table):
+    normalise = v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    prepare = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True), normalise])
+    augmented = CsvImages(folder, table, v2.Compose([v2.RandomResizedCrop(32, scale=(0.5, 1)), prepare]))
+    plain = CsvImages(folder, table, v2.Compose([v2.Resize(32), v2.CenterCrop(32), prepare]))
+
+    order = torch.randperm(len(plain), generator=torch.Generator().manual_seed(0)).tolist()
+    cut = int(0.8 * len(order))
+    train_loader = DataLoader(Subset(augmented, order[:cut]), batch_size=8, shuffle=True)
+    valid_loader = DataLoader(Subset(plain, order[cut:]), batch_size=8)
+    print("classes:", plain.classes, " a training batch:", tuple(next(iter(train_loader))[0].shape))
+
+    model = nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(3 * 32 * 32, len(plain.classes)))
+    model.eval()  # after training; call model.train() before you train again
+    with torch.no_grad():
+        passes = [torch.cat([model(inputs) for inputs, _ in valid_loader]) for _ in range(2)]
+    print("two validation passes give the same logits:", torch.allclose(*passes))
+
+
+# Stand-in data. For your own, replace this block with main("your/images", "your/labels.csv").
+with tempfile.TemporaryDirectory() as root:
+    lines = ["file,label"]
+    for number, colour in enumerate(["red", "green", "blue"] * 10):
+        Image.new("RGB", (40 + number, 48), colour).save(Path(root, f"{number}.png"))
+        lines.append(f"{number}.png,{colour}")
+    Path(root, "labels.csv").write_text("\n".join(lines))
+    main(root, Path(root, "labels.csv"))
+
+# %% [markdown]
+# ## Key points
+#
+# - A dataset returns one sample. The loader chooses the order, groups the indices and stacks the samples.
+# - Take a file's name and its label from the same row, and open the file in `__getitem__`.
+# - Convert `uint8` to floats from 0 to 1, and then normalise. Undo that and clamp before you look.
+# - Subsets share their dataset. For two transforms, make two datasets and split the indices once.
+# - Evaluate with both `model.eval()` and `torch.no_grad()`, and restore the mode afterwards.
+#
+# ## Questions
+#
+# **1.** With 1,000 samples and `batch_size=64`, what is `len(loader)`?
+#
+# <details><summary>Answer</summary>
+#
+# It is 16, because it counts batches. Fifteen full ones use 960 samples, and the last holds the other 40.
+#
+# </details>
+#
+# **2.** You make two datasets with different transforms, and call `random_split` on each. You take the
+# training part of one and the validation part of the other. What goes wrong?
+#
+# <details><summary>Answer</summary>
+#
+# The two calls shuffle differently, so many validation samples are also training samples, and the model looks
+# better than it is. Draw the indices once, and use them for both subsets.
+#
+# </details>
+#
+# **3.** A script calls `model.train()` once, before its loop over the epochs, and `model.eval()` before the
+# validation at the end of each epoch. What goes wrong?
+#
+# <details><summary>Answer</summary>
+#
+# From the second epoch on, it trains in evaluation mode. The weights still change, so there is no error. But
+# dropout is off, and BatchNorm keeps the statistics of the first epoch. Call `model.train()` at the start of
+# every epoch.
+#
+# </details>
+#
+# The core ends here. Read on, or go to the next lesson, [02 Views and clones](02_views_and_clones.ipynb).
+
+# %% [markdown]
+# ## Going further
+#
+# ### What `course_utils` adds
+#
+# `course_utils`, or `cu` for short, is this course's library, which you can use in your own projects too.
+# `cu.show` draws a batch as it comes from a loader, and rescales normalised values to fit the display.
+
+# %%
+import course_utils as cu
+
+# ALT: Eight augmented digits from a training batch, each with its label, and a note that they were rescaled.
+figure = cu.show(next(iter(train_loader)), max_images=8)
+
+# %% [markdown]
+# ### Optional exercise · Write a loader
+#
+# Write a generator, a function with `yield`, that gives one epoch of batches without using `DataLoader`. Here
+# a sample is a dict with an `"image"` tensor and an integer `"label"`, and a batch is a dict of two tensors
+# with the same keys. Visit the samples in a new random order at each call. Keep a short last batch, unless
+# `drop_last` is true. Use only `len(dataset)` and `dataset[index]`.
+#
+# <details><summary>Hint 1</summary>
+#
+# Shuffle all the indices with `torch.randperm`, and cut that list into slices of `batch_size`.
+#
+# <details><summary>Hint 2</summary>
+#
+# `torch.stack` joins images along a new first dimension, and `torch.tensor` makes a tensor of a list.
 #
 # </details>
 # </details>
@@ -133,226 +611,15 @@ def batches(dataset, batch_size, drop_last=False):
 lab.check("datasets-loader", batches)
 
 # %% [markdown]
-# The real `DataLoader` does the same. Its default [collate function](../docs/glossary.md#collate-function)
-# turns a list of dicts into one dict of tensors.
-
-# %%
-for drop_last in (False, True):
-    loader = DataLoader(dataset, batch_size=16, shuffle=True, drop_last=drop_last)
-    print(f"drop_last={drop_last}: batches of", [len(batch["label"]) for batch in loader])
-
-# %% [markdown]
-# Use `drop_last=True` for training if a tiny batch would hurt. Shuffling drops different samples in each
-# epoch, so none is lost for ever. Never use it when you measure a model, because some samples would not be
-# counted. You can also pass a `sampler` or a `collate_fn` of your own, as lessons 09 and 11 do.
+# ### Optional exercise · Add a transform to a split
 #
-# ## One picture, three conventions
-#
-# On its way from a file to a network, an image passes through libraries that disagree about order, type and
-# range. PIL reads image files, and `v2` holds torchvision's
-# [transforms](https://docs.pytorch.org/vision/stable/transforms.html). C, H and W stand for channels, height
-# and width.
-
-# %%
-to_pil = v2.ToPILImage()
-to_floats = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
-
-picture = to_pil(lab.photo("cat"))
-array = np.array(picture)
-floats = to_floats(picture)
-
-print("PIL    (W, H)   ", picture.size)
-print("NumPy  (H, W, C)", array.shape, array.dtype, f"up to {array.max()}")
-print("torch  (C, H, W)", tuple(floats.shape), floats.dtype, f"up to {floats.max():.2f}")
-
-# %% [markdown]
-# Nothing records which range a float image has. By convention it is 0 to 1, until `Normalize` subtracts a
-# mean and divides by a standard deviation. Suppose you want to see what the network sees.
-#
-# > **Predict.** A normalised image has values from about −2 to 2. What will `ToPILImage` make of them? And
-# > of a picture that is only a little too bright?
-
-# %%
-MEAN = torch.tensor([0.485, 0.456, 0.406])
-STD = torch.tensor([0.229, 0.224, 0.225])
-normalise = v2.Normalize(MEAN.tolist(), STD.tolist())
-normalised = normalise(floats)
-
-# ALT: The cat three times. The first is normal, the brightened one has turquoise patches where the fur is
-#   lightest, and the normalised one is covered in bands of false colours.
-lab.show(
-    {"0 to 1": to_pil(floats), "times 1.5": to_pil(floats * 1.5), "normalised": to_pil(normalised)},
-    "Three tensors through ToPILImage",
-)
-one_pixel = torch.full((1, 1, 1), 1.2)
-print("1.2 becomes grey level", to_pil(one_pixel).getpixel((0, 0)))
-
-# %% [markdown]
-# It multiplies by 255 and converts to `uint8`, which holds only 0 to 255. So 1.2 becomes 306, which wraps
-# round to 50, and the brightest fur loses its red and turns turquoise. The tensor is fine. Only the display
-# is wrong.
-#
-# ### Exercise 2 · Look at what the network sees
-#
-# Write `to_picture`, which takes a normalised `(3, H, W)` tensor and returns the original colours as a
-# `uint8` tensor `(H, W, 3)`. Values that are out of range should become 0 or 255. `mean` and `std` are
-# tensors of shape `(3,)`. The check uses other values for them, and a smaller image.
+# Another fix for the first cause is to split a dataset that has no transform, and then wrap each part.
+# Complete this wrapper for samples that are dicts. It transforms the `"image"` and keeps all other keys. The
+# wrapped dataset may be a plain list of dicts, so do not change the dict that it gives you.
 #
 # <details><summary>Hint 1</summary>
 #
-# `Normalize` computed `(x - mean) / std` for each channel. Undo the two steps in reverse order.
-#
-# <details><summary>Hint 2</summary>
-#
-# Start with `permute`, so that `mean` and `std` line up with the last dimension. Use `clamp` before you
-# convert.
-#
-# </details>
-# </details>
-
-
-# %% tags=["exercise"]
-def to_picture(image, mean, std):
-    # BEGIN SOLUTION
-    channels_last = image.permute(1, 2, 0)
-    restored = channels_last * std + mean
-    in_range = restored.clamp(0, 1)  # before the conversion, which would wrap round
-    return (255 * in_range).round().to(torch.uint8)
-    # END SOLUTION
-
-
-# %%
-if lab.check("datasets-picture", to_picture):
-    pictures = {
-        "normalised": to_picture(normalised, MEAN, STD).numpy(),
-        "times 1.5, then normalised": to_picture(normalise(floats * 1.5), MEAN, STD).numpy(),
-    }
-    # ALT: The cat in its true colours, and a brighter cat with no false colours.
-    lab.show(pictures, "Through to_picture")
-
-# %% [markdown]
-# ## Training and validation
-#
-# We train a small network on only 17 pieces. The other 33 are the
-# [validation set](../docs/glossary.md#validation-set): samples that we measure the model on, but never train
-# on. Our pieces overlap, which makes the task easier; a real validation set should come from other
-# photographs. The *loss* measures the model's errors, so lower is better.
-
-# %%
-train_x = images[:17] / 255
-train_y = labels[:17]
-valid_x = images[17:] / 255
-valid_y = labels[17:]
-
-
-def make_model():
-    return nn.Sequential(
-        nn.AdaptiveAvgPool2d(24),  # shrinks to 24 pixels, for speed
-        nn.Conv2d(3, 8, kernel_size=3, padding=1),
-        nn.BatchNorm2d(8),
-        nn.ReLU(),
-        nn.Flatten(),
-        nn.Dropout(0.5),
-        nn.Linear(8 * 24 * 24, len(NAMES)),
-    )
-
-
-# %% [markdown]
-# `lab.fit` is an ordinary training loop, which updates the weights once in each *step*. The *seed* decides
-# the random starting weights, so we try three. `torch.no_grad()` tells PyTorch that we need no gradients.
-
-
-# %%
-def trained_model(steps, seed):
-    torch.manual_seed(seed)
-    return lab.fit(make_model(), [(train_x, train_y)], cross_entropy, steps, lr=0.01)
-
-
-def loss_of(model, inputs, targets):
-    with torch.no_grad():
-        return cross_entropy(model(inputs), targets).item()
-
-
-# %% [markdown]
-# > **Predict.** We train for longer and longer. Will both losses keep falling?
-
-# %%
-STEPS = [3, 6, 12, 25, 50, 100]
-runs = []
-for seed in lab.progress(range(3), "training"):
-    models = [trained_model(steps, seed) for steps in STEPS]
-    training_losses = [loss_of(model, train_x, train_y) for model in models]
-    validation_losses = [loss_of(model, valid_x, valid_y) for model in models]
-    runs.append((training_losses, validation_losses))
-
-# %%
-figure, panel = plt.subplots(figsize=(8, 3.3))
-for training_losses, validation_losses in runs:
-    panel.plot(STEPS, training_losses, "o-", color="C0")
-    panel.plot(STEPS, validation_losses, "s--", color="C1")
-panel.set(xlabel="length of the training (steps)", ylabel="loss")
-figure.legend(["training set", "validation set"], loc="outside lower center", ncols=2)
-figure.suptitle("Two losses, with one line for each seed")
-# ALT: Loss against the length of the training, for three seeds. The training loss falls to zero. The
-#   validation loss stays well above it, and in most of the runs it turns and rises again.
-plt.show()
-
-# %% tags=["test", "needs-training"]
-assert all(training[-1] < 0.02 for training, _ in runs)
-assert all(validation[-1] > 10 * training[-1] for training, validation in runs)
-assert sum(validation[0] > min(validation) < validation[-1] for _, validation in runs) >= 2
-assert STEPS[np.mean([validation for _, validation in runs], axis=0).argmin()] in (12, 25, 50)
-
-# %% [markdown]
-# The training loss falls to almost zero, but the validation loss stays well above it. The network has
-# memorised its 17 pictures, and does worse on others. This is
-# [overfitting](../docs/glossary.md#overfitting), and the training loss cannot show it. In most runs, though
-# not in all, more training even makes the validation loss rise again. You rely on that loss to choose a model
-# and to know when to stop, so it must be measured correctly.
-#
-# ## A transform for each split
-#
-# Augmentation, the random changes from lesson 00, reduces overfitting. It belongs on the training data only.
-# This code splits the dataset and turns augmentation off for the validation part.
-
-# %%
-augment = v2.Compose([v2.RandomResizedCrop(96, scale=(0.3, 1)), v2.RandomHorizontalFlip()])
-
-train, valid = random_split(Tiles(images, labels, transform=augment), [17, len(images) - 17])
-valid.transform = None
-
-# %% [markdown]
-# > **Predict.** We read the first validation sample six times. How many different pictures do we get?
-
-# %%
-reads = [valid[0]["image"] for _ in range(6)]
-# ALT: Six reads of one validation sample. Each shows a different crop of the same piece.
-lab.show(reads, "One validation sample, read six times")
-print("number of different pictures:", len(torch.stack(reads).unique(dim=0)))
-
-# %% [markdown]
-# That is the **first cause** of an unsteady loss: the validation data is still augmented. `random_split`
-# copies no data. It returns two `Subset` objects, and each holds a list of indices and a reference to the
-# *same* dataset. Our assignment gave the `Subset` a new attribute that nothing reads. Changing the dataset
-# itself is no better:
-
-# %%
-valid.dataset.transform = None
-print("one dataset behind both splits:", train.dataset is valid.dataset)
-print("the training transform is now:", train.dataset.transform)
-
-# %% [markdown]
-# Now training has silently lost its augmentation. One attribute cannot hold two values, so split first and
-# add the transform afterwards.
-#
-# ### Exercise 3 · Add a transform to a split
-#
-# Complete this wrapper, which reads a sample from another dataset and transforms its `"image"`. Keep all
-# other keys. The wrapped dataset may be a plain list of dicts, so do not change the dict that it gives you.
-#
-# <details><summary>Hint 1</summary>
-#
-# Read `self.dataset[index]`, and call `self.transform` on the image alone.
+# Read the sample from the wrapped dataset, and call the transform on the image alone.
 #
 # <details><summary>Hint 2</summary>
 #
@@ -380,104 +647,18 @@ class Transformed(Dataset):
 
 
 # %%
-if lab.check("datasets-split", Transformed):
-    augmented = Transformed(train, augment)
-    print("training reads differ:  ", not torch.equal(augmented[0]["image"], augmented[0]["image"]))
-    print("validation reads differ:", not torch.equal(valid[0]["image"], valid[0]["image"]))
+lab.check("datasets-split", Transformed)
 
 # %% [markdown]
-# ## The loss of an epoch
+# ### Optional exercise · The mean loss over all samples
 #
-# A large validation set must be measured in batches. We train a model for 25 steps, and give
-# the last validation sample a wrong label, as happens in real data.
-
-# %%
-model = trained_model(steps=25, seed=0)
-
-noisy_y = valid_y.clone()
-noisy_y[-1] = NAMES.index("rocket")  # it is really a piece of the cat
-noisy_set = TensorDataset(valid_x, noisy_y)
-
-# %% [markdown]
-# > **Predict.** There are 33 validation samples. The usual code averages the losses of the batches. At
-# > which batch size will it be furthest from the mean over all samples?
-
-
-# %%
-def mean_of_batch_means(batch_size):
-    losses = [loss_of(model, x, y) for x, y in DataLoader(noisy_set, batch_size)]
-    return sum(losses) / len(losses)
-
-
-sizes = range(1, len(noisy_set) + 1)
-reported = [mean_of_batch_means(size) for size in sizes]
-true_loss = loss_of(model, valid_x, noisy_y)
-
-lines = {"mean of batch means": reported, "mean over samples": [true_loss] * len(sizes)}
-# ALT: Reported loss against batch size. The mean over samples is a flat line. The mean of batch means has
-#   peaks at sizes 4, 8 and 16, and its highest peak at 32.
-lab.curves(lines, "The reported loss at each batch size", "batch size", "reported loss", x=sizes)
-
-# %% tags=["test"]
-assert NAMES[valid_y[-1]] == "cat"
-assert sizes[np.abs(np.array(reported) - true_loss).argmax()] == 32
-assert all(reported[size - 2] < reported[size - 1] > reported[size] for size in (4, 8, 16, 32))
-assert [size for size in sizes if abs(reported[size - 1] - true_loss) < 1e-4] == [1, 3, 11, 33]
-
-# %% [markdown]
-# At size 32 there are two batches, and the second holds only the sample with the wrong label. That one
-# sample now decides half of the result. It is also alone at sizes 2, 4, 8 and 16. The result is exact only
-# at 1, 3, 11 and 33, where all batches are equally full. This is the **second cause**: a short last batch
-# counts as much as a full one.
+# Many scripts average the losses of the batches, and then the result depends on the batch size. With our 100
+# validation samples and batches of 99, the last sample decides half of it. Adding up loss *tensors* outside
+# `torch.no_grad()` is a second trap. Each one keeps its [graph](../docs/glossary.md#computation-graph), the
+# record that gradients are computed from, so the memory grows with every batch.
 #
-# The same loop often has a memory problem too. Outside `torch.no_grad()`, a loss tensor refers to the
-# [graph](https://docs.pytorch.org/docs/stable/notes/autograd.html) of operations that made it, and the graph
-# keeps the tensors that `backward` would need. `lab.graph_memory` measures how many megabytes of them exist.
-# We add up the losses in two ways: as tensors, and as the plain numbers that `.item()` gives.
-
-
-# %%
-def memory_after_each_batch(use_item):
-    network = make_model()
-    total = 0
-    megabytes = []
-    with lab.graph_memory() as megabytes_kept:
-        for x, y in DataLoader(noisy_set, batch_size=3):
-            loss = cross_entropy(network(x), y)
-            total += loss.item() if use_item else loss
-            megabytes.append(megabytes_kept())
-    return megabytes
-
-
-growing = memory_after_each_batch(use_item=False)
-flat = memory_after_each_batch(use_item=True)
-# ALT: Megabytes kept against the number of batches. Adding loss tensors gives a straight rising line.
-#   Adding numbers stays flat, at the memory of one batch.
-lab.curves(
-    {"total += loss": growing, "total += loss.item()": flat},
-    "Memory that the graphs keep alive",
-    "batches added",
-    "megabytes",
-    x=range(1, len(growing) + 1),
-)
-
-# %% tags=["test"]
-assert list(growing) == sorted(set(growing)) and set(flat) == {growing[0]}
-assert np.allclose(np.diff(growing), growing[1] - growing[0])
-with torch.random.fork_rng(), lab.graph_memory() as _kept, torch.no_grad():
-    _loss = cross_entropy(make_model()(valid_x), valid_y)
-assert _kept() == 0
-
-# %% [markdown]
-# A total of tensors keeps the graph of every batch, so the memory grows until the loop ends or a large model
-# runs out of it. With `.item()`, only the latest batch's graph exists. Inside `torch.no_grad()`, no graph is
-# built at all.
-#
-# ### Exercise 4 · The mean loss over all samples
-#
-# Return the mean loss over all *samples* as a Python float. The loader yields `(inputs, targets)`, and
-# `loss_fn(outputs, targets)` returns the mean over one batch. Do not collect graphs. The check has its own
-# model, and another number of samples.
+# Return the mean loss over all *samples* as a Python float, and collect no graphs. The loader yields
+# `(inputs, targets)`, and `loss_fn(outputs, targets)` returns the mean over one batch.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -485,8 +666,7 @@ assert _kept() == 0
 #
 # <details><summary>Hint 2</summary>
 #
-# Count the samples as they pass. `len(loader)` counts batches, and `loader.batch_size` is wrong for the
-# last one.
+# Count the samples as they pass. `len(loader)` counts batches, and the last batch may be short.
 #
 # </details>
 # </details>
@@ -510,179 +690,55 @@ def epoch_loss(model, loader, loss_fn):
 lab.check("datasets-epoch-loss", epoch_loss)
 
 # %% [markdown]
-# ## Loading a saved model
+# ### Let the audit look
 #
-# To load a model, you build a new network and copy the saved values, its `state_dict`, into it.
-#
-# > **Predict.** We measure the original and the loaded model ten times each, with no augmentation and all
-# > samples in one batch. Which of the two gives the same loss every time: the original, the loaded one, both
-# > or neither?
+# [`cu.audit`](../docs/diagnose.md#audit) is an automatic test for your loaders. It reads samples several
+# times from a copy of them, and returns a report of the silent bugs that it finds. Here it gets a split that
+# shares one augmented dataset, and then our fix.
 
 # %%
-loaded = make_model()
-loaded.load_state_dict(model.state_dict())
-
-of_original = [loss_of(model, valid_x, valid_y) for _ in range(10)]
-of_loaded = [loss_of(loaded, valid_x, valid_y) for _ in range(10)]
-
-lines = {"original model": of_original, "loaded model": of_loaded}
-# ALT: Ten measurements of the validation loss. The original model gives a flat line. The loaded model gives
-#   a different value each time.
-lab.curves(lines, "Ten measurements", "measurement", "validation loss", x=range(1, 11))
+reports = {}
+for name, source in {"one dataset": train_set.dataset, "two datasets": valid_set.dataset}.items():
+    reports[name] = cu.audit(train_loader, validation=DataLoader(Subset(source, valid_set.indices), 50))
+    print(f"{name}:", [finding.title for finding in reports[name].findings] or "nothing found")
 
 # %% tags=["test"]
-assert len(set(of_original)) == 1 and len(set(of_loaded)) == 10
-assert loaded.training and not model.training
+assert [finding.code for finding in reports["one dataset"].findings] == ["random-evaluation"]
+assert not reports["two datasets"].findings
 
 # %% [markdown]
-# The loaded model gives a new loss each time. This is the **third cause**, and the first one to look for in
-# your own code. A model is either in training mode or in
-# [evaluation mode](../docs/glossary.md#evaluation-mode). `lab.fit` ends with `model.eval()`, which selects
-# evaluation mode. But a new network starts in training mode, as after `model.train()`, and neither loading
-# nor `torch.no_grad()` changes that. Two of our layers depend on the mode:
+# It finds the first cause, and `print(reports["one dataset"])` shows the evidence and the fix. It cannot find
+# the second cause, which lies in the model, and it cannot tell whether a label is right.
 #
-# - **Dropout** sets a random part of its input to zero in training mode, to reduce overfitting. In evaluation
-#   mode it does nothing.
-# - **[BatchNorm](../docs/glossary.md#batchnorm)** normalises each channel. In training mode it uses the mean
-#   and variance of the current batch, and updates its stored averages of them, the *running statistics*. In
-#   evaluation mode it uses the running statistics, and leaves them unchanged.
+# ### Try it on your own data
 #
-# > **Predict.** We now switch the loaded model to evaluation mode. Does it give the original's loss?
+# Put your own paths in the first line. The cell uses the take-home cell's class, so the columns must be
+# called `file` and `label`. Do the labels fit the images?
 
 # %%
-loaded.eval()
-first = loss_of(loaded, valid_x, valid_y)
-second = loss_of(loaded, valid_x, valid_y)
-print("two measurements agree:", first == second)
-print("they agree with the original:", first == of_original[0])
+my_folder, my_table = folder, table
+
+mine = CsvImages(my_folder, my_table)
+names = [row["file"] for row in mine.rows]
+found = [index for index, name in enumerate(names) if Path(my_folder, name).is_file()]
+print(f"{len(names)} rows, {len(names) - len(found)} missing files, {len(names) - len(set(names))} repeats")
+if found:
+    chosen = [found[i] for i in torch.randperm(len(found))[:8]]
+    panels = {f"row {i}\n{mine.classes[mine[i][1]]}": mine[i][0] for i in chosen}
+    # ALT: Eight digits from random rows of the table, each under its row number and its right label.
+    lab.show(panels, "Random rows and their labels")
 
 # %% [markdown]
-# The loss is steady now, but it is the loss of a different model. Let us see what has changed.
-
-# %%
-for name, original_value in model.state_dict().items():
-    if not torch.equal(original_value, loaded.state_dict()[name]):
-        print("changed:", name)
-
-# %% [markdown]
-# Layer 2 is the BatchNorm. Our ten measurements in training mode wrote the validation data's statistics into
-# the model, without any optimiser. So call `eval()` *before* the first measurement.
-#
-# > **Change this.** Move the batch size down to 1, and watch the two means. In training mode, BatchNorm makes
-# > each prediction depend on the other samples in its batch. Does the batch size matter in evaluation mode?
-# > Equal measurements lie on top of each other, and look like one dot.
-
-
-# %%
-def ten_losses(network, batch_size):
-    losses = []
-    for _ in range(10):
-        outputs = torch.cat([network(batch) for batch in valid_x.split(batch_size)])
-        losses.append(cross_entropy(outputs, valid_y).item())
-    return losses
-
-
-def draw(batch_size=8):
-    torch.manual_seed(0)
-    losses = {
-        "evaluation mode": ten_losses(copy.deepcopy(model).eval(), batch_size),
-        "training mode": ten_losses(copy.deepcopy(model).train(), batch_size),
-    }
-    lab.spread(
-        {"each dot is one measurement": losses},
-        f"Ten measurements at batch size {batch_size}",
-        "validation loss",
-    )
-
-
-# ALT: Ten measurements of the validation loss in each mode. In evaluation mode all ten have the same value.
-#   In training mode they are higher and spread out.
-lab.explore(draw, batch_size=(1, 33, 1))
-
-# %% tags=["test"]
-with torch.random.fork_rng():
-    assert all(np.allclose(ten_losses(model, size), of_original, atol=1e-4) for size in (1, 16))
-    assert min(ten_losses(copy.deepcopy(model).train(), 1)) > max(of_loaded)
-
-# %% [markdown]
-# ### Exercise 5 · Evaluate without changing the model
-#
-# Write `evaluate`, which returns the *accuracy*: the fraction of all samples whose highest score is at the
-# right class, as a Python float from 0 to 1. The loader yields `(inputs, targets)`, and the model returns
-# scores of shape `(samples, classes)`. The check has its own model and data, and it requires that you:
-#
-# - run the model in evaluation mode, so that its running statistics do not change;
-# - record no graph;
-# - leave the model in the mode that it came in, whichever that was, so that training can continue.
-#
-# <details><summary>Hint 1</summary>
-#
-# The mode and the graph are separate switches, and you need both. `scores.argmax(dim=1)` gives the predicted
-# classes.
-#
-# <details><summary>Hint 2</summary>
-#
-# `model.training` is `True` or `False`. Keep it in a variable first, and pass that to `model.train(...)` at
-# the end.
-#
-# </details>
-# </details>
-
-
-# %% tags=["exercise"]
-def evaluate(model, loader):
-    # BEGIN SOLUTION
-    was_training = model.training
-    model.eval()
-    correct = 0
-    count = 0
-    with torch.no_grad():
-        for inputs, targets in loader:
-            predicted = model(inputs).argmax(dim=1)
-            correct += (predicted == targets).sum().item()
-            count += len(targets)
-    model.train(was_training)  # the caller may be in the middle of a training
-    return correct / count
-    # END SOLUTION
-
-
-# %%
-if lab.check("datasets-eval", evaluate):
-    in_training_mode = copy.deepcopy(model).train()
-    accuracies = [evaluate(in_training_mode, DataLoader(noisy_set, size)) for size in (1, 8, 32)]
-    print("the same accuracy at batch sizes 1, 8 and 32:", bool(np.allclose(accuracies, accuracies[0])))
-
-# %% [markdown]
-# ## What `course_utils` adds
-#
-# Later lessons add a *mask* to the sample, which holds a class for each pixel. torchvision marks it with the
-# type `tv_tensors.Mask`, so that a transform knows to resize it along with its image. The default collate
-# function drops such types, and a transform on the batch then skips the mask.
-
-# %%
-typed_samples = []
-for image in images[:4]:
-    red_enough = image[0] > 127
-    typed_samples.append({"image": tv_tensors.Image(image), "mask": tv_tensors.Mask(red_enough)})
-
-for name, collate_fn in {"default": None, "cu.collate": cu.collate}.items():
-    loader = DataLoader(typed_samples, batch_size=4, collate_fn=collate_fn)
-    resized = v2.Resize(32)(next(iter(loader)))
-    print(f"{name:>10}: image {tuple(resized['image'].shape)}, mask {tuple(resized['mask'].shape)}")
-
-# %% [markdown]
-# `cu.collate` keeps the types, and so does `cu.to_device(batch, device)`, which moves a whole batch to a GPU.
-#
 # ### Stretch · Batch images of different sizes
 #
-# Write a collate function for a list of `(C, H, W)` images of any sizes. Pad each with zeros, at the bottom
-# and on the right, to the greatest height and width in the list. Return two tensors: the batch, in the
-# images' own dtype, and a boolean `(B, H, W)` tensor for the B images that is true on real pixels.
+# `default_collate` cannot stack images of different sizes, but a loader takes your own `collate_fn`. Write
+# one for a list of `(C, H, W)` images. Pad each with zeros, at the bottom and on the right, to the greatest
+# height and width in the list. Return two tensors: the batch, in the images' own dtype, and a boolean
+# `(B, H, W)` tensor for the B images that is true on real pixels.
 #
 # <details><summary>Hint 1</summary>
 #
-# Make both results full of zeros first, then copy each image into its top left corner. The tallest image
-# need not be the widest.
+# Start with two tensors of zeros, and copy each image in. The tallest image need not be the widest.
 #
 # </details>
 
@@ -705,104 +761,13 @@ def pad_collate(pictures):
 
 # %%
 if lab.check("datasets-pad-collate", pad_collate):
-    shapes = [(96, 48), (56, 96), (64, 72), (40, 40), (80, 88), (88, 64)]
-    pieces = [images[i, :, :height, :width] for i, (height, width) in enumerate(shapes)]
-    padded, real = pad_collate(pieces)
-    # ALT: Six images of different sizes, padded with black to one size. Below each, a mask marks the same
-    #   top left rectangle as real pixels.
-    lab.show(
-        [*padded, *real.long()],
-        "Six sizes in one batch",
-        rows=["image", "real"],
-        classes=["padding", "real pixel"],
-    )
+    shapes = [(96, 48), (56, 96), (64, 72), (40, 40)]
+    pieces = [lab.photo("cat", 96)[:, :height, :width] for height, width in shapes]
+    padded, real = next(iter(DataLoader(pieces, batch_size=4, collate_fn=pad_collate)))
+    # ALT: Four pieces of a cat, padded with black to one size. Below each, the same rectangle is marked real.
+    lab.show([*padded, *real.long()], "One batch", rows=["image", "real"], classes=["padding", "real pixel"])
 
 # %% [markdown]
-# ## Key points
-#
-# - A dataset returns one sample. The loader chooses the order, groups the indices and stacks the results.
-# - PIL counts (W, H), NumPy (H, W, C) and torch (C, H, W). Undo normalisation and clamp before you look.
-# - Only a validation set shows overfitting. Split first, and then augment the training part alone.
-# - Weight each batch's loss by its size, and add up numbers, not tensors.
-# - Evaluate with both `model.eval()` and `torch.no_grad()`, and restore the mode afterwards.
-#
-# ## Questions
-#
-# **1.** With 1,000 samples and `batch_size=64`, what is `len(loader)` with and without `drop_last`?
-#
-# <details><summary>Answer</summary>
-#
-# 15 with it and 16 without. Fifteen full batches use 960 samples, and the last 40 form a short batch or are
-# left out. The length of a loader counts batches, never samples.
-#
-# </details>
-#
-# **2.** You create two datasets from the same folder, with different transforms, and call `random_split` on
-# each. You take the training part of one and the validation part of the other. Is that correct?
-#
-# <details><summary>Answer</summary>
-#
-# Only if both calls get random generators with the same seed. Otherwise they shuffle differently, and many
-# validation samples are also training samples, which hides overfitting. It is safer to draw the indices once
-# and use them for two `Subset`s.
-#
-# </details>
-#
-# **3.** A script calls `model.train()` once, before its loop over the epochs, and `model.eval()` before the
-# validation at the end of each epoch. What goes wrong?
-#
-# <details><summary>Answer</summary>
-#
-# From the second epoch on, it trains in evaluation mode. The weights still change, so there is no error. But
-# dropout is off, and BatchNorm keeps the statistics of the first epoch. Call `model.train()` at the start of
-# every epoch.
-#
-# </details>
-#
-# ## Try it on your own data
-#
-# A validation set should give the same sample at every read, and the model the same output at every call.
-# Put your own dataset and model in the first two lines, and adapt the line that makes the batch.
-
-# %%
-my_dataset = valid
-my_model = model
-
-first_read = my_dataset[0]["image"].clone()
-reads_agree = all(torch.equal(first_read, my_dataset[0]["image"]) for _ in range(10))
-print("the data is steady:", reads_agree)
-
-my_batch = torch.stack([first_read, first_read]) / 255
-probe = copy.deepcopy(my_model)  # so that this test cannot change your running statistics
-with torch.no_grad():
-    print("the model is steady:", torch.allclose(probe(my_batch), probe(my_batch)))
-print("layers in training mode:", sum(layer.training for layer in my_model.modules()))
-
-# %% [markdown]
-# [`cu.audit`](../docs/diagnose.md#audit) makes such experiments for you, on a copy of your loaders. Here it
-# gets the split that we began with, and then one whose validation part has a dataset of its own.
-
-# %%
-faulty_train, faulty_valid = random_split(Tiles(images, labels, transform=augment), [17, len(images) - 17])
-faulty_valid.transform = None
-plain_valid = Subset(Tiles(images, labels), faulty_valid.indices)
-
-my_train_loader = DataLoader(faulty_train, batch_size=8, shuffle=True)
-reports = {}
-for name, part in {"one dataset": faulty_valid, "two datasets": plain_valid}.items():
-    reports[name] = cu.audit(my_train_loader, validation=DataLoader(part, batch_size=8))
-    print(f"{name}:", [finding.title for finding in reports[name].findings] or "nothing found")
-
-# %% tags=["test"]
-assert [finding.code for finding in reports["one dataset"].findings] == ["random-evaluation"]
-assert reports["two datasets"].ok
-
-# %% [markdown]
-# It finds the first cause, and `print(reports["one dataset"])` shows the evidence and the fix. The other two
-# causes lie in the loop and the model, which it never sees.
-#
-# Why did we clone the first read above? Lesson 02 is about exactly that.
-#
 # ## Your progress
 
 # %%
@@ -811,6 +776,4 @@ from course_utils import lab
 lab.summary("datasets")
 
 # %% [markdown]
-# Next: [03 From a folder to a trained model](03_folder_to_model.ipynb). If you often train on your own
-# images already, you can go straight to the core, which starts with
-# [02 Views and clones](02_views_and_clones.ipynb).
+# Next: [02 Views and clones](02_views_and_clones.ipynb).

@@ -1,11 +1,14 @@
 """Checks for "Datasets and loaders"."""
 
 import itertools
+import tempfile
 import weakref
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
+from PIL import Image
 from torch import nn
 from torch.nn.functional import mse_loss, pad
 from torch.utils.data import DataLoader, TensorDataset
@@ -21,8 +24,45 @@ from ._judging import (
     require_tuple,
 )
 
-# The size of the validation set in the lesson, and in copies of it from release 0.1.0.
-_VALIDATION_SIZES = (33, 17)
+_VALIDATION_SIZE = 100  # in the lesson
+_LESSONS_COUNT = f"You divided by the lesson's {_VALIDATION_SIZE}. Count the check's samples as they pass."
+
+
+def files(answer: Any) -> str:
+    header = "The first line of the table names the columns. Do not count it as a sample."
+    no_file = "A file was not found. Keep the folder that __init__ gets, and join it to the row's file name."
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root,
+        explain_error(FileNotFoundError, "", no_file),
+        explain_error(TypeError, "'NoneType' object is not callable", "`transform` may be None: test it."),
+        explain_error(ValueError, "'label'", header),
+        explain_error(AttributeError, "'dict' object has no attribute 'convert'", "Convert, then transform."),
+    ):
+        folder, table = Path(root, "images"), Path(root, "table.csv")
+        folder.mkdir()
+        table.write_text("file,label\n2.png,12\n0.png,0\n3.png,7\n")
+        for number, mode in enumerate(["L", "RGB", "RGB", "RGBA", "RGB"]):
+            Image.new(mode, (1 + number, 2)).save(folder / f"{number}.png")  # the width tells them apart
+        dataset = answer(folder, table, None)
+        require(len(dataset) != 4, header)
+        require(len(dataset) == 3, "Count the rows of the table that __init__ gets. Do not list the folder.")
+        for index, (width, wanted) in enumerate([(3, 12), (1, 0), (4, 7)]):
+            image, label = require_tuple(dataset[index], "image", "label")
+            require(isinstance(image, Image.Image), "With no transform, the image should be a PIL image.")
+            require(image.width == width, "That is another row's image. Use the file name in row `index`.")
+            require(image.mode == "RGB", f'An image has the mode {image.mode}. Call .convert("RGB").')
+            require(not isinstance(label, str), "The label is still a string. Convert it with int().")
+            require(not torch.as_tensor(label).is_floating_point(), "The label is a float. Use int().")
+            require(is_close(label, wanted), "The label should be the number in the image's own row.")
+        reads = itertools.count()
+        dataset = answer(folder, table, lambda image: {"read": next(reads), "given": image})
+        Image.new("L", (9, 2)).save(folder / "2.png")
+        first, second = dataset[0][0], dataset[0][0]
+        require(isinstance(first, dict), "The image came back without the transform. Return its result.")
+        require(first["read"] != second["read"], "The transform should run anew at every read.")
+        require(getattr(first["given"], "mode", "") == "RGB", "Give the transform the RGB image alone.")
+        require(first["given"].width == 9, "__init__ opened the images. Open each one in __getitem__.")
+    return "Each image comes with the label of its own row, and is read only when it is needed."
 
 
 class _Samples(list[dict[str, Any]]):
@@ -43,14 +83,11 @@ class _Samples(list[dict[str, Any]]):
 def loader(answer: Any) -> str:
     def epoch(count: int, drop_last: bool) -> list[list[int]]:
         dataset = _Samples({"image": torch.full((3, 2, 2), float(i)), "label": i} for i in range(count))
-        other_count = (
-            f"You asked for a sample that does not exist. The check's dataset has {count} samples, "
-            "not the lesson's 50. Take the number from len(dataset)."
-        )
-        other_size = "The check's images are 2 × 2, not the lesson's 96 × 96. torch.stack needs no size."
+        other_count = f"You asked for a sample beyond the check's {count}. Take the number from len(dataset)."
+        other_size = "The check's images are 2 × 2, not the lesson's 28 × 28. torch.stack needs no size."
         with (
             explain_error(IndexError, "list index out of range", other_count),
-            explain_error(RuntimeError, "96", other_size),
+            explain_error(RuntimeError, "28", other_size),
             explain_error(TypeError, "but got int", "The labels are plain numbers, so use torch.tensor."),
         ):
             batches = answer(dataset, 4, drop_last)
@@ -119,7 +156,7 @@ def picture(answer: Any) -> str:
     require(
         result.dtype == torch.uint8, f"The result should be uint8, from 0 to 255, but it is {result.dtype}."
     )
-    require(result.max() > 1, "The picture is black: multiply by 255 before you convert.")
+    require(result.max() > 1, "The image is black: multiply by 255 before you convert.")
     wrong_order = ((normalised + mean) * std).clamp(0, 1)
     lesson_mean = torch.tensor([0.485, 0.456, 0.406])
     lesson_std = torch.tensor([0.229, 0.224, 0.225])
@@ -127,7 +164,7 @@ def picture(answer: Any) -> str:
     wrong = {
         "You used the lesson's MEAN and STD. Use the arguments mean and std.": 255 * lesson_numbers,
         "Values outside the range wrapped round. Clamp before you convert.": (255 * original).byte(),
-        "The picture is still normalised. Undo that first.": 255 * normalised.clamp(0, 1),
+        "The image is still normalised. Undo that first.": 255 * normalised.clamp(0, 1),
         "The steps are in the wrong order: multiply by std, then add mean.": 255 * wrong_order,
     }
     otherwise = "The values are off. Undo the normalisation, clamp to 0 to 1, then scale to 255."
@@ -188,14 +225,9 @@ def epoch_loss(answer: Any) -> str:
         "You weighted the last batch as if it were full. Use its real length.": means.sum() * 4 / 9,
         "You divided by the number of batches. Divide by the number of samples.": errors.sum() / 3,
         "That is the sum over the samples. Divide by their number.": errors.sum(),
+        _LESSONS_COUNT: errors.sum() / _VALIDATION_SIZE,
     }
-    wrong |= _divided_by_the_lessons_count(errors.sum())
-    compare(
-        result,
-        errors.mean(),
-        wrong,
-        "That is not the mean over samples. Sum loss × batch length, then divide.",
-    )
+    compare(result, errors.mean(), wrong, "That is not the mean. Sum loss × batch length, then divide.")
     require(
         max(graphs_alive, default=0) < 2,
         "The number is right, but every batch's graph stays alive until the end. "
@@ -284,9 +316,10 @@ def evaluation(answer: Any) -> str:
         "You divided by the number of batches. Divide by the number of samples.": 7 / 3,
         "That is the accuracy of the first batch alone. Return after the loop.": 3 / 4,
         "That is the accuracy of the last batch alone. Add up the counts of all batches.": 1 / 2,
+        _LESSONS_COUNT: 7 / _VALIDATION_SIZE,
     }
-    otherwise = "That is not the accuracy. A sample's prediction is its class with the highest score."
-    compare(result, 7 / 10, wrong | _divided_by_the_lessons_count(7), otherwise)
+    otherwise = "That is not the accuracy. A sample's prediction is its class with the largest logit."
+    compare(result, 7 / 10, wrong, otherwise)
 
     result = run(training=False)
     require(
@@ -326,16 +359,12 @@ def pad_collate(answer: Any) -> str:
     return "One batch, and a record of which pixels are real."
 
 
-def _divided_by_the_lessons_count(total: Any) -> dict[str, Any]:
-    advice = "The check's loader has another number of samples. Count them as they pass."
-    return {f"You divided by the lesson's {count}. {advice}": total / count for count in _VALIDATION_SIZES}
-
-
 EXERCISES = {
-    "datasets-loader": loader,
+    "datasets-files": files,
     "datasets-picture": picture,
+    "datasets-eval": evaluation,
+    "datasets-loader": loader,
     "datasets-split": split,
     "datasets-epoch-loss": epoch_loss,
-    "datasets-eval": evaluation,
     "datasets-pad-collate": pad_collate,
 }

@@ -4,11 +4,54 @@ import random
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.nn.functional import pad
 from torch.utils.data import DataLoader, default_collate
 
 LESSON_MEAN = torch.tensor([0.485, 0.456, 0.406])
 LESSON_STD = torch.tensor([0.229, 0.224, 0.225])
+
+
+def rgb(path):
+    with Image.open(path) as image:
+        return image.convert("RGB")
+
+
+def table_rows(folder, table, skip=1):
+    return [(folder / line.split(",")[0], line.split(",")[1]) for line in table.read_text().split()[skip:]]
+
+
+def sorted_files(folder, table):
+    labels = [label for _, label in table_rows(folder, table)]
+    return list(zip(sorted(folder.iterdir()), labels, strict=False))
+
+
+def apply(transform, image):
+    return transform(image) if transform else image
+
+
+def files(rows=table_rows, read=rgb, change=apply, number=np.int64):
+    class Files:
+        def __init__(self, folder, table, transform=None):
+            self.rows = rows(folder, table)
+            self.transform = transform
+
+        def __len__(self):
+            return len(self.rows)
+
+        def __getitem__(self, index):
+            source, label = self.rows[index]
+            return change(self.transform, read(source)), number(label)
+
+    return Files
+
+
+def opens_early(folder, table):
+    return [(rgb(path), label) for path, label in table_rows(folder, table)]
+
+
+def transforms_once(folder, table, transform):
+    return [(apply(transform, image), int(label)) for image, label in opens_early(folder, table)]
 
 
 def loader(order=lambda n: random.sample(range(n), n), drop=lambda asked: asked):
@@ -88,6 +131,27 @@ def padder(real, front=False):
 
 
 ANSWERS = {
+    "datasets-files": (
+        files(),
+        {
+            "another row's image": files(sorted_files),
+            "Do not list the folder": files(lambda folder, _: [(path, 0) for path in folder.iterdir()]),
+            "names the columns": files(lambda *paths: table_rows(*paths, skip=0)),
+            "Do not count it": files(lambda *paths: [(x, int(y)) for x, y in table_rows(*paths, skip=0)]),
+            "join it": files(read=lambda path: rgb(path.parent.parent / path.name)),
+            "mode L": files(read=lambda path: Image.open(path).copy()),
+            "PIL image": files(read=lambda path: np.array(rgb(path))),
+            "still a string": files(number=str),
+            "is a float": files(number=float),
+            "own row": files(number=lambda text: int(text[0])),
+            "may be None": files(change=lambda transform, image: transform(image)),
+            "without the transform": files(change=lambda _, image: image),
+            "RGB image alone": files(change=lambda change, image: change((image, 0)) if change else image),
+            "then transform": files(change=lambda change, image: apply(change, image).convert("RGB")),
+            "anew": transforms_once,
+            "opened the images": files(opens_early, read=lambda image: image),
+        },
+    ),
     "datasets-loader": (
         loader(),
         {
@@ -104,9 +168,9 @@ ANSWERS = {
             "last batch is missing": loader(drop=lambda _: True),
             "should be left out": loader(drop=lambda _: False),
             "dropped a full batch": always_drops_one,
-            "not the lesson's 50": loader(lambda _: random.sample(range(50), 50)),
-            "not the lesson's 96": lambda *arguments: (
-                batch | {"image": batch["image"].view(-1, 3, 96, 96)} for batch in loader()(*arguments)
+            "from len(dataset)": loader(lambda _: random.sample(range(400), 400)),
+            "not the lesson's 28": lambda *arguments: (
+                batch | {"image": batch["image"].view(-1, 3, 28, 28)} for batch in loader()(*arguments)
             ),
             "yield": lambda *arguments: next(iter(loader()(*arguments))),
         },
@@ -146,8 +210,7 @@ ANSWERS = {
             "Weight each mean": losses(lambda parts: sum(x.item() for x, _ in parts) / 9),
             "as if it were full": losses(lambda parts: sum(4 * x.item() for x, _ in parts) / 9),
             ".item()": losses(lambda parts: sum(x * n for x, n in parts) / 9),
-            "the lesson's 33": losses(lambda parts: sum(x.item() * n for x, n in parts) / 33),
-            "the lesson's 17": losses(lambda parts: sum(x.item() * n for x, n in parts) / 17),
+            "the lesson's 100": losses(lambda parts: sum(x.item() * n for x, n in parts) / 100),
             "stays alive": losses(lambda parts: sum(x * n for x, n in parts).item() / 9, keep=torch.clone),
         },
     ),
@@ -174,7 +237,7 @@ ANSWERS = {
             "number of batches": evaluator(score=lambda hits: correct(hits) / len(hits)),
             "first batch alone": evaluator(score=lambda hits: accuracy(hits[:1])),
             "last batch alone": evaluator(score=lambda hits: accuracy(hits[-1:])),
-            "the lesson's 33": evaluator(score=lambda hits: correct(hits) / 33),
+            "the lesson's 100": evaluator(score=lambda hits: correct(hits) / 100),
         },
     ),
     "datasets-pad-collate": (
