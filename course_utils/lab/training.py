@@ -1,4 +1,4 @@
-"""Networks small enough to train in seconds on a laptop, and a plain training loop."""
+"""Networks small enough to train in seconds on a laptop, and two training loops."""
 
 import itertools
 from collections.abc import Callable, Iterable
@@ -24,7 +24,7 @@ def landmark_net() -> nn.Module:
 
 
 def segmentation_net(classes: int = 4) -> nn.Module:
-    """Make an untrained network that maps uint8 images (B, 3, H, W) to scores (B, classes, H, W).
+    """Make an untrained network that maps uint8 images (B, 3, H, W) to logits (B, classes, H, W).
 
     Args:
         classes: The number of classes, including the background.
@@ -154,5 +154,5 @@ class _SegmentationNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         fine = self.fine(images / 255 - 0.5)
         coarse = interpolate(self.coarse(fine), fine.shape[-2:])
-        scores = self.head(fine + coarse)
-        return interpolate(scores, images.shape[-2:], mode="bilinear")
+        logits = self.head(fine + coarse)
+        return interpolate(logits, images.shape[-2:], mode="bilinear")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 import torch
+from numpy import ndarray
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 from torch.overrides import TorchFunctionMode
@@ -34,7 +35,11 @@ def stratify(answer: Any) -> str:
     labels = torch.arange(4).repeat_interleave(sizes)[torch.randperm(74)]
 
     def split(fraction: float) -> tuple[list[int], list[int]]:
-        train, valid = require_parts(call_on_copies(answer, labels, fraction))
+        parts = call_on_copies(answer, labels, fraction)
+        train, valid = require_parts(parts)
+        for part in parts:
+            unusable = f"A {type(part).__name__} cannot select rows in images[part]. Return lists or tensors."
+            require(isinstance(part, list | Tensor | ndarray), unusable)
         require(
             max(train + valid, default=40) >= 40,
             "Those are labels, or positions inside a class. Return indices into the whole of `labels`.",
@@ -62,6 +67,11 @@ def stratify(answer: Any) -> str:
         "Every call chooses the same samples. Files are often ordered by date or by source, so shuffle each "
         "class before you cut it, and leave the seed to the caller.",
     )
+    twelve = torch.arange(12).repeat(4)
+    fixed_count = "You assumed 10 classes, but a folder can have more. Take the classes from `labels`."
+    with explain_error(LookupError, "", fixed_count):
+        train, _ = require_parts(answer(twelve.clone(), 0.75))
+    require(len(twelve[train].unique()) == 12, fixed_count)
     return "Both parts have the same mix of classes, and no sample is in both."
 
 
@@ -170,7 +180,7 @@ class _LoopWatcher:
 
     def __init__(self, model: nn.Sequential, optimizer: torch.optim.Optimizer) -> None:
         self.weight = cast(Tensor, model[0].weight)
-        self.scores: dict[str, list[Tensor]] = {"training": [], "validation": []}
+        self.logits: dict[str, list[Tensor]] = {"training": [], "validation": []}
         self.latest_part = ""
         self.new_gradient: Tensor | None = None  # from a backward pass that no step has used yet
         self.steps = 0
@@ -178,29 +188,29 @@ class _LoopWatcher:
         self.weight.register_hook(self.after_backward)
         optimizer.register_step_pre_hook(self.before_step)
 
-    def after_forward(self, model: Any, arguments: Any, scores: Tensor) -> None:
-        self.latest_part = "training" if len(scores) in _TRAIN_SIZES else "validation"
+    def after_forward(self, model: Any, arguments: Any, logits: Tensor) -> None:
+        self.latest_part = "training" if len(logits) in _TRAIN_SIZES else "validation"
         in_training_mode = model[1].training
         if self.latest_part == "training":
             require(
-                in_training_mode or self.steps == 0 or self.scores["validation"],
+                in_training_mode or self.steps == 0 or self.logits["validation"],
                 "The validation went through the training batches. Use valid_loader for it.",
             )
             require(
-                in_training_mode or not self.scores["validation"],
+                in_training_mode or not self.logits["validation"],
                 "From the second epoch on, the model trains in evaluation mode. Call model.train() at the "
                 "start of every epoch.",
             )
             require(in_training_mode, "The model trains in evaluation mode. Call model.train() first.")
-            require(scores.requires_grad, "The training steps need gradients. Keep no_grad for validation.")
+            require(logits.requires_grad, "The training steps need gradients. Keep no_grad for validation.")
         else:
             require(
                 not in_training_mode,
                 "The validation ran in training mode, where dropout is on and BatchNorm learns from the "
                 "validation data. Call model.eval() before it.",
             )
-            require(not scores.requires_grad, "The validation recorded a graph. Use torch.no_grad().")
-        self.scores[self.latest_part].append(scores.detach())
+            require(not logits.requires_grad, "The validation recorded a graph. Use torch.no_grad().")
+        self.logits[self.latest_part].append(logits.detach())
 
     def after_backward(self, gradient: Tensor) -> None:
         self.new_gradient = gradient.clone()
@@ -216,7 +226,7 @@ class _LoopWatcher:
             "The gradients were cleared between backward() and step(), so nothing is learned.",
         )
         require(
-            self.steps > 0 or len(self.scores["training"]) == 1,
+            self.steps > 0 or len(self.logits["training"]) == 1,
             "Several batches passed before the first step. Take one step for each batch.",
         )
         require(
@@ -253,11 +263,11 @@ def loop(answer: Any) -> str:
         result = answer(model, optimizer, *loaders, _EPOCHS, cpu)
     histories = require_tuple(result, "training losses", "validation losses")
     require(watcher.steps > 0, "The weights never changed. Call step() on the optimiser that you are given.")
-    for part, scores in watcher.scores.items():
+    for part, logits in watcher.logits.items():
         wanted = _EPOCHS * len(sizes[part])
         require(
-            len(scores) == wanted,
-            f"{_EPOCHS} epochs should run the model on {wanted} {part} batches, but yours ran {len(scores)}. "
+            len(logits) == wanted,
+            f"{_EPOCHS} epochs should run the model on {wanted} {part} batches, but yours ran {len(logits)}. "
             "Go through each loader once in every epoch.",
         )
 
@@ -266,7 +276,7 @@ def loop(answer: Any) -> str:
     expected = reference_loop(twin, twin_optimizer, train_loader, valid_loader, _EPOCHS, cpu)
     require(
         is_close(model[0].weight, twin[0].weight),
-        "The steps are in order, but the loss is another one. Give cross_entropy the scores as they are, "
+        "The steps are in order, but the loss is another one. Give cross_entropy the logits as they are, "
         "with no softmax, and call backward() on its mean for the batch.",
     )
     for part, losses, right in zip(data, histories, expected, strict=True):
@@ -279,7 +289,7 @@ def loop(answer: Any) -> str:
             f"The {part} losses are tensors, which may keep their graphs alive. Use .item().",
         )
         targets = data[part].tensors[1].split(sizes[part]) * _EPOCHS
-        means = torch.stack(list(map(cross_entropy, watcher.scores[part], targets))).view(_EPOCHS, -1)
+        means = torch.stack(list(map(cross_entropy, watcher.logits[part], targets))).view(_EPOCHS, -1)
         other_list = expected[1] if part == "training" else expected[0]
         wrong = {
             "Return the training losses first, and the validation losses second.": other_list,

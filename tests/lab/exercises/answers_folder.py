@@ -21,10 +21,10 @@ def shuffled_as_tensor(items):
     return tensor.tolist()
 
 
-def splitter(order=shuffled, size=round, finish=lambda train, valid: (train, valid)):
+def splitter(order=shuffled, size=round, finish=lambda train, valid: (train, valid), classes=None):
     def split(labels, fraction):
         train, valid = [], []
-        for label in set(labels.tolist()):
+        for label in classes or set(labels.tolist()):
             members = order([index for index, each in enumerate(labels) if each == label])
             train += members[: size(fraction * len(members))]
             valid += members[size(fraction * len(members)) :]
@@ -39,6 +39,13 @@ def two_orders(labels, fraction):
 
 def not_stratified(labels, fraction):
     return torch.randperm(len(labels)).tensor_split([round(fraction * len(labels))])
+
+
+def ten_buckets(labels, fraction):
+    buckets = [[] for _ in range(10)]
+    for index, label in enumerate(labels):
+        buckets[label].append(index)
+    return splitter()(labels, fraction)
 
 
 def as_masks(train, valid):
@@ -147,6 +154,10 @@ ANSWERS = {
             "is a mask": splitter(finish=as_masks),
             "one flat list": splitter(finish=lambda train, valid: ([train], [valid])),
             "holds floats": splitter(finish=lambda *parts: tuple(map(torch.Tensor, parts))),
+            "A set cannot": splitter(finish=lambda train, valid: (train, set(valid))),
+            "A tuple cannot": splitter(finish=lambda *parts: tuple(map(tuple, parts))),
+            "assumed 10 classes": splitter(classes=range(10)),
+            "a folder can have more": ten_buckets,
             "Those are labels": lambda labels, share: [labels[part] for part in splitter()(labels, share)],
         },
     ),
@@ -189,7 +200,7 @@ ANSWERS = {
             "never changed": loop(step="zero_grad backward"),
             "inputs were not moved": loop(move=lambda batch, device: batch),
             "targets were not moved": loop(move=lambda batch, device: (batch[0].to(device), batch[1])),
-            "no softmax": loop(loss_fn=lambda scores, targets: cross_entropy(scores.softmax(1), targets)),
+            "no softmax": loop(loss_fn=lambda logits, targets: cross_entropy(logits.softmax(1), targets)),
             "mean of batch means": loop(combine=lambda losses: np.mean([loss.item() for loss, _ in losses])),
             "last batch alone": loop(combine=lambda losses: losses[-1][0].item()),
             "are tensors": loop(combine=lambda losses: sum(loss for loss, _ in losses)),
