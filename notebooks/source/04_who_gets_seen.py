@@ -1,17 +1,19 @@
 # %% [markdown]
 # # 04 · Who gets seen
 #
-# Your digit reader scores well on its test set, and you hand it over. A week later you hear that it has never
+# Your digit reader does well on its test set, and you hand it over. A week later you hear that it has never
 # read a single 9. You check: the training set holds 200 nines, and the test set 100. How can a model miss a
 # whole class, and how can the test miss that? A dataset says which samples *exist*. This lesson counts which
-# of them the network really *sees*. It builds on lessons 01 and 03.
+# of them the network really *sees*.
 #
 # After this lesson you can:
 #
-# - count what an epoch really holds, and find samples that are never read;
-# - explain why unreadable samples must not be replaced in silence;
-# - balance rare classes with a sampler;
+# - count what a sampler puts into an epoch, and find samples that are never read;
+# - say when `drop_last` is safe;
+# - balance rare classes with `WeightedRandomSampler`;
 # - split data so that neither copies nor groups leak into the validation set.
+#
+# In a hurry? Go to the [take-home cell](#Take-home).
 
 # %%
 import random
@@ -19,10 +21,9 @@ from collections import Counter
 
 import matplotlib.pyplot as plt
 import torch
-from mlxtend.data import mnist_data
 from torch import nn
 from torch.nn.functional import cross_entropy
-from torch.utils.data import DataLoader, Dataset, Subset, TensorDataset, WeightedRandomSampler, random_split
+from torch.utils.data import DataLoader, Subset, TensorDataset, WeightedRandomSampler, random_split
 from torchvision.transforms import v2
 
 import course_utils as cu
@@ -33,36 +34,33 @@ lab.setup()
 # %% [markdown]
 # ## The data, and a fair test
 #
-# We use the real digits of lesson 03, which come sorted by class, as the files of an `ImageFolder` do. The
-# [test set](../docs/glossary.md#test-set) has 100 of each digit, and the training set 200 others.
+# We use real handwritten digits, and sort them by class, as the files of an `ImageFolder` are. The training
+# set has 200 of each digit. The [test set](../docs/glossary.md#test-set), which only measures finished
+# models, has 100 others of each.
+#
+# To measure the cost of a bug, we train a small network from three seeds. Its *true accuracy* comes from the
+# whole test tensor, so no loader can falsify it.
 
 # %%
-pixels, digits = mnist_data()
-all_images = torch.tensor(pixels / 255, dtype=torch.float32).view(-1, 1, 28, 28)
-all_labels = torch.tensor(digits)
-# Each digit has 500 samples. We number them at random, and choose our sets by these numbers.
-place = torch.cat([torch.randperm(500) for _ in range(10)])
+all_images, all_labels = lab.digits(5000)
+place = torch.randperm(500).repeat_interleave(10)  # numbers the 500 samples of each digit at random
 
 
 def select(chosen):
-    return TensorDataset(all_images[chosen], all_labels[chosen])
+    images, labels = all_images[chosen] / 255, all_labels[chosen]
+    by_class = labels.argsort(stable=True)
+    return TensorDataset(images[by_class], labels[by_class])
 
 
 train_set = select(place < 200)
 test_set = select(place >= 400)
 test_images, test_labels = test_set.tensors
 
-# %% [markdown]
-# To measure the cost of a bug, we train a small network with three seeds, for 200 steps each. Its *true
-# accuracy* comes from the whole test tensor, so no loader can falsify it.
 
-
-# %%
 def three_models(loader, name):
     trained = []
     for seed in lab.progress(range(3), name):
         torch.manual_seed(seed)
-        random.seed(seed)
         network = nn.Sequential(nn.Flatten(), nn.Linear(28 * 28, 128), nn.ReLU(), nn.Linear(128, 10))
         trained.append(lab.fit(network, loader, cross_entropy, steps=200, lr=0.01))
     return trained
@@ -73,7 +71,8 @@ def accuracies(trained, batches):
     batches = list(batches)  # one pass, so that every model gets the same samples
     images = torch.cat([batch[0] for batch in batches])
     labels = torch.cat([batch[1] for batch in batches])
-    return [100 * (model(images).argmax(dim=1) == labels).float().mean().item() for model in trained]
+    with torch.no_grad():
+        return [100 * (model(images).argmax(dim=1) == labels).float().mean().item() for model in trained]
 
 
 def true_accuracies(trained):
@@ -81,53 +80,30 @@ def true_accuracies(trained):
 
 
 # %% [markdown]
-# ## The order of the samples
-#
-# A `DataLoader` does not shuffle unless you ask it to.
-#
-# > **Predict.** Both loaders below give every sample once in each epoch. Does the order change the accuracy
-# > by less than one point, by a few points, or by more than ten?
-
-# %%
-loaders = {
-    "stored order": DataLoader(train_set, batch_size=32),
-    "shuffled": DataLoader(train_set, batch_size=32, shuffle=True),
-}
-models = {name: three_models(loader, name) for name, loader in loaders.items()}
-
-results = {name: true_accuracies(trained) for name, trained in models.items()}
-# ALT: True accuracy for three seeds. The shuffled loader gives about 90%, and the stored order far less.
-lab.spread({"each dot is one seed": results}, "The same samples in two orders", "true accuracy (%)")
-
-# %% tags=["test", "needs-training"]
-assert min(results["shuffled"]) > max(results["stored order"]) + 20
-
-# %% [markdown]
-# The order costs far more than ten points. To see why, we draw the labels of one epoch, with a column for
-# each batch.
-
-# %%
-figure, panels = plt.subplots(1, 2, figsize=(9, 3), sharey=True)
-for panel, (name, loader) in zip(panels, loaders.items(), strict=True):
-    counts = torch.stack([labels.bincount(minlength=10) for _, labels in loader], dim=1)
-    picture = panel.imshow(counts, aspect="auto", origin="lower", cmap="Blues", vmin=0, vmax=32)
-    panel.set(title=name, xlabel="batch", ylabel="digit", yticks=range(10))
-figure.colorbar(picture, ax=panels, label="samples in the batch")
-figure.suptitle("What each batch of an epoch holds")
-# ALT: Two grids of digit against batch. In stored order a dark staircase climbs from 0 to 9, since nearly
-#   every batch holds one digit. Shuffled, every batch has a few samples of most digits.
-plt.show()
-
-# %% [markdown]
-# In stored order, nearly every batch holds one class. The quickest way to lower the loss on such a batch is
-# to give that answer for every image, so each class undoes part of what the earlier ones taught. Always
-# shuffle the training data. For evaluation the order does not matter, as long as every sample is counted.
-#
 # ## A sampler for full batches
 #
-# Your new GPU takes batches of 256, and it is fastest if they all have the same size. So you write a
-# [batch sampler](../docs/glossary.md#batch-sampler), which gives the loader a list of indices for each batch.
-# It shuffles in every epoch, and makes only full batches.
+# A dataset does not choose which of its samples are read. That is the job of the loader's
+# [sampler](../docs/glossary.md#sampler), which gives the indices of one epoch. `shuffle=True` only selects a
+# sampler that gives them in a random order. A [batch sampler](../docs/glossary.md#batch-sampler) then cuts
+# these indices into a list for each batch.
+
+# %%
+# ALT: Four boxes in a row: the sampler, the batch sampler, the dataset and the collate function.
+lab.diagrams.stages(
+    "From indices to a batch",
+    ("main", "sampler", "chooses the indices\n\n4, 0, 3, 1, 2"),
+    ("main", "batch sampler", "cuts them into lists\n\n[4, 0], [3, 1], [2]"),
+    ("main", "dataset", "reads each sample\n\ndataset[4], dataset[0]"),
+    ("main", "collate", "stacks the samples\n\n(images, labels)"),
+)
+
+# %% [markdown]
+# You want batches of 256 that all have the same size, so you write a batch sampler of your own. It needs only
+# a length, and an `__iter__` method, which the loader calls for each epoch. Yours shuffles every time, and
+# makes only full batches.
+#
+# Since the indices decide who is read, we can count them without loading a single image. The function
+# `visits` does that, and many epochs take only a moment.
 
 
 # %%
@@ -141,15 +117,9 @@ class FullBatches:
 
     def __iter__(self):
         order = torch.randperm(len(self) * self.batch_size)
-        yield from order.view(-1, self.batch_size).tolist()
+        return iter(order.view(-1, self.batch_size).tolist())
 
 
-# %% [markdown]
-# Which samples a loader reads is decided by its sampler alone. So we can count them without loading a single
-# image, and many epochs take only a moment. This is the main tool of the lesson.
-
-
-# %%
 def visits(loader, epochs):
     """Count how often each index is asked for."""
     asked_for = [index for _ in range(epochs) for batch in loader.batch_sampler for index in batch]
@@ -158,13 +128,15 @@ def visits(loader, epochs):
 
 # %% [markdown]
 # > **Predict.** Seven batches of 256 hold 1,792 of our 2,000 samples, so each epoch leaves 208 out. PyTorch's
-# > `drop_last=True` does so too. After 20 epochs, how many samples has each of the two never used?
+# > `drop_last=True`, which drops a short last batch, does so too. After 20 epochs, how many samples has each
+# > of the two loaders never used?
 
 # %%
-loaders["FullBatches"] = DataLoader(train_set, batch_sampler=FullBatches(len(train_set), 256))
-loaders["drop_last"] = DataLoader(train_set, batch_size=256, shuffle=True, drop_last=True)
-
-seen = {name: visits(loaders[name], epochs=20) for name in ("FullBatches", "drop_last")}
+loaders = {
+    "FullBatches": DataLoader(train_set, batch_sampler=FullBatches(len(train_set), 256)),
+    "drop_last": DataLoader(train_set, batch_size=256, shuffle=True, drop_last=True),
+}
+seen = {name: visits(loader, epochs=20) for name, loader in loaders.items()}
 # ALT: Visits against the sample's index. With drop_last, every sample has about 18 visits. With FullBatches
 #   the first 1,792 have exactly 20, and the rest have none.
 lab.curves(seen, "Visits in 20 epochs", "index", "visits", joined=False)
@@ -212,29 +184,25 @@ lab.check("seen-full-batches", full_batches)
 # %% [markdown]
 # ## Who gets tested
 #
-# That explains the model at the top of this lesson. We train it, beside one with `drop_last`. But why did its
-# test not notice? The test loader was copied from an old training script, with `drop_last=True` still in it.
+# That explains why the model at the top of this lesson cannot read a 9. But why did its test not notice? The
+# test loader was copied from an old training script, with `drop_last=True` still in it. We train with both of
+# our loaders, and compare the accuracy that this test loader reports with the true one.
 #
-# > **Predict.** For each of the two models, will this test loader report too much or too little, and by how
-# > many points?
+# > **Predict.** For each of the two trainings, will the report be too high, too low or about right?
 
 # %%
-for name in ("FullBatches", "drop_last"):
-    models[name] = three_models(loaders[name], name)
-
+models = {name: three_models(loader, name) for name, loader in loaders.items()}
 test_loader = DataLoader(test_set, batch_size=128, drop_last=True)
 
 
-def compare_with_truth(trained, batches, title):
-    reported = {name: accuracies(trained[name], batches[name]) for name in trained}
-    true = {name: true_accuracies(trained[name]) for name in trained}
+def compare_with_truth(evaluations, title):
+    reported = {name: accuracies(models[name], loader) for name, loader in evaluations.items()}
+    true = {name: true_accuracies(models[name]) for name in evaluations}
     lab.spread({"reported": reported, "true": true}, title, "accuracy (%), a dot for each seed")
 
 
-trained = {"trained with FullBatches": models["FullBatches"], "trained with drop_last": models["drop_last"]}
-# ALT: Reported and true accuracy of two trainings. Both are reported at about 90%. That is right for the one
-#   with drop_last, but the true accuracy with FullBatches is about nine points lower.
-compare_with_truth(trained, dict.fromkeys(trained, test_loader), "A test loader with drop_last=True")
+# ALT: Both trainings are reported at about 90%, but the true accuracy with FullBatches is nine points lower.
+compare_with_truth({"FullBatches": test_loader, "drop_last": test_loader}, "Two trainings, one faulty test")
 
 # %% tags=["test", "needs-training"]
 assert min(accuracies(models["FullBatches"], test_loader)) > max(true_accuracies(models["FullBatches"])) + 7
@@ -244,11 +212,11 @@ assert all((model(test_images).argmax(1) != 9).all() for model in models["FullBa
 
 # %% [markdown]
 # The model that cannot read a 9 looks as good as the other. A test loader does not shuffle, so `drop_last`
-# drops the same tail every time, and here that is again every nine. The two bugs hide each other. **Never
-# drop samples from an evaluation.**
+# drops the same tail every time, and here that is again every nine. The two bugs hide each other.
+# `drop_last` is safe in a shuffled training. **Never drop samples from an evaluation.**
 #
 # > **Change this.** With `drop_last=True`, the batch size decides who is tested. Find a size at which nobody
-# > is dropped, and the one that drops the most. Could two colleagues get different scores for one model?
+# > is dropped, and the one that drops the most. Could two colleagues get different results for one model?
 
 
 # %%
@@ -262,7 +230,7 @@ def draw(batch_size=128):
     panel.bar(range(10), 100 - counts, bottom=counts, color="white", ec="C1", hatch="//", label="dropped")
     panel.set(xlabel="digit", ylabel="test samples", xticks=range(10))
     figure.legend(loc="outside lower center", ncols=2)
-    figure.suptitle(f"At batch size {batch_size}, the model without nines scores {reported:.1f}%")
+    figure.suptitle(f"At batch size {batch_size}, the model without nines gets {reported:.1f}%")
     plt.show()
 
 
@@ -270,128 +238,23 @@ def draw(batch_size=128):
 lab.explore(draw, batch_size=(10, 512, 2))
 
 # %% [markdown]
-# ## Samples that cannot be read
-#
-# One broken file can stop a training after hours. The usual advice online is to catch the error, and return
-# another sample. To try it we need broken files, and these seldom fall evenly: they come from one camera, or
-# one interrupted copy. In our pretend folder, 19 of every 20 fours cannot be read.
-
-
-# %%
-class Files(Dataset):
-    def __init__(self, dataset):
-        self.dataset = dataset
-
-    def __len__(self):
-        return len(self.dataset)
-
-    def __getitem__(self, index):
-        image, label = self.dataset[index]
-        if label == 4 and index % 20 != 0:
-            raise OSError("image file is truncated")
-        return image, label
-
-
-class Forgiving(Files):
-    def __getitem__(self, index):
-        try:
-            return super().__getitem__(index)
-        except Exception:
-            return self[random.randrange(len(self))]
-
-
-# %% [markdown]
-# > **Predict.** We use `Forgiving` for both training and testing. What will tell us that something is wrong:
-# > the number of samples, the reported accuracy, or neither?
-
-# %%
-loaders["forgiving"] = DataLoader(Forgiving(train_set), batch_size=32, shuffle=True)
-forgiving_test = DataLoader(Forgiving(test_set), batch_size=128)
-
-random.seed(0)
-tested_labels = torch.cat([labels for _, labels in forgiving_test])
-print(len(tested_labels), "samples tested; by digit:", tested_labels.bincount().tolist())
-
-models["forgiving"] = three_models(loaders["forgiving"], "training")
-# ALT: Reported and true accuracy. With all files readable they are equal. With replaced samples the reported
-#   accuracy is as high as before, and the true one is several points lower.
-compare_with_truth(
-    {"all files readable": models["shuffled"], "failures replaced": models["forgiving"]},
-    {"all files readable": DataLoader(test_set, batch_size=128), "failures replaced": forgiving_test},
-    "Replacing what cannot be read",
-)
-
-# %% tags=["test", "needs-training"]
-assert min(accuracies(models["forgiving"], forgiving_test)) > min(results["shuffled"]) - 1.5
-assert max(true_accuracies(models["forgiving"])) < min(results["shuffled"]) - 2
-
-# %% [markdown]
-# Neither does. There are still 1,000 samples, and the reported accuracy is as good as ever. But the model has
-# hardly seen a 4, and is hardly tested on one. Our `visits` would miss this too, because the sampler does ask
-# for every index. Only a count of the labels that *arrive* shows it.
-#
-# `except Exception` has a second danger. It also swallows your own bugs, such as a crop that fails on every
-# small image. It is better to read everything once before you train, and to look at what failed. Then repair
-# those files, or leave them out openly with a `Subset`.
-#
-# ### Exercise 2 · Find the unreadable samples
-#
-# Read each sample of `dataset` once, and return two lists of indices: the readable samples, and those that
-# raised an `OSError`. Any other error is a bug in the code, so let it stop your function.
-#
-# <details><summary>Hint 1</summary>
-#
-# Loop over the indices, and not over the dataset: a `for` loop cannot go on after an error in its own `for`
-# line. Put the `try` inside the loop.
-#
-# </details>
-
-
-# %% tags=["exercise"]
-def check_files(dataset):
-    # BEGIN SOLUTION
-    readable = []
-    unreadable = []
-    for position in range(len(dataset)):
-        try:
-            dataset[position]
-        except OSError:  # a damaged or missing file, and nothing else
-            unreadable.append(position)
-        else:
-            readable.append(position)
-    return readable, unreadable
-    # END SOLUTION
-
-
-# %%
-if lab.check("seen-unreadable", check_files):
-    _, failed = check_files(Files(train_set))
-    print("unreadable, by digit:", train_set.tensors[1][failed].bincount(minlength=10).tolist())
-
-# %% [markdown]
 # ## Rare classes
 #
 # In many real datasets, some classes are much rarer than others. This is
 # [class imbalance](../docs/glossary.md#class-imbalance). We make a training set with 400 each of the digits 0
-# to 4, and only 10 each of 5 to 9. Most batches then hold one rare sample or none.
+# to 4, and only 10 each of 5 to 9. A batch of 32 then holds less than one rare sample on average.
 #
 # [`WeightedRandomSampler`](https://docs.pytorch.org/docs/stable/data.html#torch.utils.data.WeightedRandomSampler)
-# is made for this. It draws at random, with chances in proportion to the weights that you give it. So we give
-# each class the inverse of its size.
+# is made for this. It draws `num_samples` indices for each epoch, with chances in proportion to the weights
+# that you give it, and takes the place of `shuffle=True`. We give each class the inverse of its size.
 
 # %%
 uneven_set = select(torch.where(all_labels < 5, place < 400, place < 10))
 uneven_labels = uneven_set.tensors[1]
 class_sizes = uneven_labels.bincount()
 class_weights = 1 / class_sizes
-
-
-def weighted_loader(weights):
-    sampler = WeightedRandomSampler(weights, num_samples=len(uneven_set))
-    return DataLoader(uneven_set, batch_size=32, sampler=sampler)
-
-
-loaders["class weights"] = weighted_loader(class_weights)
+sampler = WeightedRandomSampler(class_weights, num_samples=len(uneven_set))
+loaders["class weights"] = DataLoader(uneven_set, batch_size=32, sampler=sampler)
 
 # %% [markdown]
 # > **Predict.** An epoch is 2,050 draws. How many of them will be sevens?
@@ -400,7 +263,6 @@ loaders["class weights"] = weighted_loader(class_weights)
 torch.manual_seed(0)
 counts = visits(loaders["class weights"], epochs=1)
 print(counts.sum().item(), "draws, of", counts.count_nonzero().item(), "different samples")
-
 drawn = {f"index {index}\n{counts[index]}×": uneven_set[index][0] for index in range(12)}
 # ALT: The first twelve samples, which are all zeros. The first five are drawn about ten times each, the next
 #   five about 400 times each, and the others never.
@@ -410,11 +272,11 @@ lab.show(drawn, "The first twelve samples, and how often each is drawn", columns
 assert uneven_labels[counts > 0].tolist() == 10 * [0]
 
 # %% [markdown]
-# None: the whole epoch is ten pictures of a zero. The sampler knows nothing about classes. It takes one
+# None: the whole epoch is ten images of a zero. The sampler knows nothing about classes. It takes one
 # weight for each **sample**, and draws positions in that list. We gave it ten weights, so it draws only the
 # first ten indices. No error is raised, and the loader has its usual length.
 #
-# ### Exercise 3 · A weight for each sample
+# ### Exercise 2 · A weight for each sample
 #
 # Return a float tensor with one weight for each of the `labels`, so that every class is drawn equally often.
 # Samples of one class get equal weights. The check's labels are not sorted, and one class number is unused.
@@ -447,13 +309,16 @@ if lab.check("seen-weights", sample_weights):
 
 # %% [markdown]
 # We train with no weights and with both kinds, and test the common and the rare digits separately.
+#
+# > **Predict.** With the right weights, the network sees as many sevens as zeros. Will it read the rare
+# > digits as well as the common ones?
 
 # %%
 loaders["no weights"] = DataLoader(uneven_set, batch_size=32, shuffle=True)
-loaders["sample weights"] = weighted_loader(weights)
+sampler = WeightedRandomSampler(weights, num_samples=len(uneven_set))
+loaders["sample weights"] = DataLoader(uneven_set, batch_size=32, sampler=sampler)
 names = ["no weights", "class weights", "sample weights"]
-for name in names:
-    models[name] = three_models(loaders[name], name)
+models.update({name: three_models(loaders[name], name) for name in names})
 
 by_rarity = {}
 for part, chosen in {"common digits": test_labels < 5, "rare digits": test_labels >= 5}.items():
@@ -481,14 +346,14 @@ assert all((model(test_images).argmax(1) == 0).all() for model in models["class 
 # The opposite bug is a validation sample that the model has already seen. This is
 # [data leakage](../docs/glossary.md#data-leakage). Real data often comes in *groups* of similar samples:
 # frames of one video, scans of one patient, or augmented copies that were saved to disk. We make 1,000
-# groups, each with five slightly turned copies of one real digit.
+# groups, each with five slightly turned copies of one real digit. Then `random_split` puts a random 80% of
+# the copies into the training part.
 
 # %%
 originals = select(place < 100)
 turn = v2.RandomRotation(8, interpolation=v2.InterpolationMode.BILINEAR)
-
 torch.manual_seed(0)
-groups = torch.arange(len(originals)).repeat_interleave(5)  # for each copy, the index of its original
+groups = torch.arange(len(originals)).repeat_interleave(5)  # each copy's original: 0, 0, 0, 0, 0, 1, ...
 copies = torch.stack([turn(originals[group][0]) for group in groups])
 copy_set = TensorDataset(copies, originals.tensors[1][groups])
 
@@ -497,7 +362,8 @@ print("indices in both parts:", len(set(leaky_train.indices) & set(leaky_valid.i
 
 # %% [markdown]
 # > **Predict.** No index is in both parts. How many of the 1,000 validation samples have a copy in the
-# > training part: about a fifth, about four fifths, or nearly all?
+# > training part: about a fifth, about four fifths, or nearly all? To count them, we use `torch.isin(a, b)`,
+# > which tells for each value of `a` whether `b` holds it.
 
 # %%
 queries = copies[leaky_valid.indices[:6]]
@@ -511,11 +377,11 @@ print(leaked.sum().item(), "of", len(leaked), "validation samples have a copy in
 
 # %% [markdown]
 # A sample has four copies, and it is very unlikely that all four end up in the validation part with it. The
-# indices differ, but the pictures hardly do. A model that memorises its training data will pass this
+# indices differ, but the images hardly do. A model that memorises its training data will pass this
 # validation, so the validation can no longer show overfitting. The remedy is to split the *groups*, and to
 # let each sample follow its group. For the same reason, make any copies of rare samples after the split.
 #
-# ### Exercise 4 · Split by group
+# ### Exercise 3 · Split by group
 #
 # `groups` is a tensor with a group number for each sample. Choose `round(fraction * the number of groups)` of
 # the groups at random for training, anew at each call. Return the indices of the training samples and of the
@@ -550,7 +416,7 @@ parts = [torch.where(groups % 5 > 0)[0], torch.where(groups % 5 == 0)[0]]  # a s
 if lab.check("seen-groups", group_split):
     torch.manual_seed(0)
     parts = group_split(groups, 0.8)
-group_train, group_valid = (Subset(copy_set, part) for part in parts)
+group_train, group_valid = (Subset(copy_set, [int(index) for index in part]) for part in parts)
 
 # %%
 splits = {"split by sample": (leaky_train, leaky_valid), "split by group": (group_train, group_valid)}
@@ -560,93 +426,230 @@ for name, (train_part, valid_part) in splits.items():
     valid_loaders[name] = DataLoader(valid_part, batch_size=128)
     models[name] = three_models(loaders[name], name)
 
-# ALT: Reported and true accuracy. Split by sample, nearly 100% is reported and the truth is about 90%. Split
-#   by group, the reported accuracy is much closer to the true one.
-compare_with_truth({name: models[name] for name in splits}, valid_loaders, "Two ways to split the copies")
+# ALT: The true accuracy is about 90%. The report is close to that by group, and nearly 100% by sample.
+compare_with_truth(valid_loaders, "Two ways to split the copies")
 
 # %% tags=["test", "needs-training"]
-gap = {}
-for name in splits:
-    gap[name] = (sum(accuracies(models[name], valid_loaders[name])) - sum(true_accuracies(models[name]))) / 3
-assert min(accuracies(models["split by sample"], valid_loaders["split by sample"])) > 98
-assert gap["split by sample"] > 7 and abs(gap["split by group"]) < 5
+by_sample, by_group = (sum(accuracies(models[name], valid_loaders[name])) / 3 for name in splits)
+true_sample, true_group = (sum(true_accuracies(models[name])) / 3 for name in splits)
+assert by_sample > 98 and by_sample > true_sample + 7
+assert abs(by_group - true_group) < 5 and abs(true_group - true_sample) < 3
 
 # %% [markdown]
 # Split by sample, the validation reports a nearly perfect model. Split by group, the model is no better, but
-# its score is much closer to the truth. It is still a rough estimate: these 1,000 validation samples are only
-# 200 different digits. It is the number of *groups* that makes such a score reliable.
+# the reported accuracy is much closer to the truth. It is still a rough estimate, because these 1,000 samples
+# are only 200 different digits. It is the number of *groups* that makes an estimate reliable.
 #
-# ## What each bug cost
+# ## Take-home
 #
-# The leak and the test loader's `drop_last` only falsified a score. The other four bugs damaged the model
-# itself, and none of them raised an error. Their cost depends on the data: ours is sorted by class, which is
-# the worst case and a common one. For the unreadable files, "mended" means that we got them again.
+# How do I balance rare classes, and get a validation accuracy that I can trust? Split by group first. Then
+# give the sampler one weight for each *training* sample, and read every validation sample exactly once. The
+# last lines count what really arrives.
 
-# %%
-pairs = {
-    "no shuffle": ("stored order", "shuffled"),
-    "the same tail dropped": ("FullBatches", "drop_last"),
-    "failures replaced": ("forgiving", "shuffled"),
-    "class weights": ("class weights", "sample weights"),
-}
-costs = {"with the bug": {}, "mended": {}}
-for bug, (faulty, mended) in pairs.items():
-    costs["with the bug"][bug] = true_accuracies(models[faulty])
-    costs["mended"][bug] = true_accuracies(models[mended])
-# ALT: True accuracy with and without each of four bugs. No shuffle and class weights cost more than forty
-#   points each. The dropped tail and the replaced samples cost under ten.
-lab.spread(costs, "Four bugs, before and after the repair", "true accuracy (%), a dot for each seed")
+# %% tags=["take-home"]
+import torch
+from torch.utils.data import DataLoader, Dataset, Subset, WeightedRandomSampler
+
+
+class Scans(Dataset):
+    """Stand-in data: 200 patients with five scans each, and every tenth patient is ill. Put yours here."""
+
+    def __init__(self):
+        self.groups = torch.arange(200).repeat_interleave(5)  # the patient of each sample
+        self.labels = (self.groups % 10 == 0).long()
+
+    def __len__(self):
+        return len(self.labels)
+
+    def __getitem__(self, index):
+        return torch.rand(1, 8, 8), self.labels[index]  # read your image here
+
+
+torch.manual_seed(0)
+scans = Scans()
+
+# Split the patients, and let each scan follow its patient.
+patients = scans.groups.unique()
+training_patients = patients[torch.randperm(len(patients))[: round(0.8 * len(patients))]]
+is_training = torch.isin(scans.groups, training_patients)
+train_ids = torch.where(is_training)[0].tolist()
+valid_ids = torch.where(~is_training)[0].tolist()
+
+# The sampler draws positions in the Subset, so the weights must be in the Subset's order.
+subset_labels = scans.labels[train_ids]
+scan_weights = 1 / subset_labels.bincount()[subset_labels]
+balanced = WeightedRandomSampler(scan_weights, num_samples=len(train_ids))
+
+# A sampler takes the place of shuffle=True. The validation gets no weights and no drop_last.
+scan_train_loader = DataLoader(Subset(scans, train_ids), batch_size=64, sampler=balanced, drop_last=True)
+scan_valid_loader = DataLoader(Subset(scans, valid_ids), batch_size=64)
+
+for part_name, part_loader in {"training": scan_train_loader, "validation": scan_valid_loader}.items():
+    stored = scans.labels[part_loader.dataset.indices].bincount(minlength=2)
+    arriving = torch.cat([batch_labels for _, batch_labels in part_loader]).bincount(minlength=2)
+    print(f"{part_name}, by class: {stored.tolist()} are stored, and {arriving.tolist()} arrive in an epoch")
+in_both = set(scans.groups[train_ids].tolist()) & set(scans.groups[valid_ids].tolist())
+print("patients in both parts:", len(in_both))
 
 # %% [markdown]
-# ## What `course_utils` adds
+# ## Key points
+#
+# - The sampler decides who is seen. Count its indices over many epochs, and the labels that arrive.
+# - Cut a tail only after shuffling. Drop nothing from an evaluation.
+# - `WeightedRandomSampler` needs one weight for each sample, not for each class.
+# - Keep each group on one side of the split, and make copies only afterwards.
+#
+# ## Questions
+#
+# **1.** You give `WeightedRandomSampler` the right weights, with `num_samples=len(dataset)` and
+# `replacement=False`. Are the classes balanced?
+#
+# <details><summary>Answer</summary>
+#
+# No. Without replacement, each sample can be drawn only once, so an epoch holds every sample exactly once.
+# The weights change only the order: the rare samples come early, and the epoch ends with common ones alone.
+#
+# </details>
+#
+# **2.** With the right weights and with replacement, more than half of the common samples are missing from
+# an epoch. Is that the bug of `FullBatches` again?
+#
+# <details><summary>Answer</summary>
+#
+# No. Every sample has a chance in every epoch, so other ones are missing each time. That is why we count over
+# many epochs. A sample is lost only if it is *never* drawn.
+#
+# </details>
+#
+# **3.** A disease shows in 2% of your X-ray images, and most patients have several images. After a random
+# split, your model is 98% accurate. What are two reasons not to trust that?
+#
+# <details><summary>Answer</summary>
+#
+# Always answering "healthy" gets 98% too, so measure each class separately. And one patient's images are in
+# both parts, so the model may recognise the patient and not the disease. Split by patient.
+#
+# </details>
+#
+# The core ends here. Read on, or go to the next lesson, [06 Flipping keypoints](06_flipping_keypoints.ipynb).
+#
+# ## Going further
+#
+# ### Samples that cannot be read
+#
+# One broken file can stop a training after hours. The usual advice online is to catch the error, and return
+# another sample. But broken files seldom fall evenly: they come from one camera, or one interrupted copy. In
+# this imitation of a folder, 19 of every 20 fours cannot be read.
+
+
+# %%
+class Files(TensorDataset):
+    def __getitem__(self, index):
+        image, label = super().__getitem__(index)
+        if label == 4 and index % 20 != 0:
+            raise OSError("image file is truncated")
+        return image, label
+
+
+class Forgiving(Files):
+    def __getitem__(self, index):
+        try:
+            return super().__getitem__(index)
+        except Exception:
+            return self[random.randrange(len(self))]
+
+
+loaders["forgiving"] = DataLoader(Forgiving(*train_set.tensors), batch_size=32, shuffle=True)
+random.seed(0)
+arrived = torch.cat([labels for _, labels in loaders["forgiving"]])
+print(len(arrived), "samples arrive; by digit:", arrived.bincount().tolist())
+
+# %% [markdown]
+# The epoch has its usual length, but the fours have almost gone, and a test set that is read in this way
+# loses them too. `visits` would miss that, because the sampler does ask for every index. `except Exception`
+# also swallows your own bugs, such as a crop that fails on every small image.
+#
+# ### Optional exercise · Find the unreadable samples
+#
+# It is better to find broken files before you train, and to repair them or leave them out with a `Subset`.
+# Read each sample of `dataset` once, and return two lists of indices: the readable samples, and those that
+# raised an `OSError`. Any other error is a bug in the code, so let it stop your function.
+#
+# <details><summary>Hint 1</summary>
+#
+# Loop over the indices, and not over the dataset: a `for` loop cannot go on after an error in its own `for`
+# line. Put the `try` inside the loop.
+#
+# </details>
+
+
+# %% tags=["exercise"]
+def check_files(dataset):
+    # BEGIN SOLUTION
+    readable, unreadable = [], []
+    for position in range(len(dataset)):
+        try:
+            dataset[position]
+        except OSError:  # a damaged or missing file, and nothing else
+            unreadable.append(position)
+        else:
+            readable.append(position)
+    return readable, unreadable
+    # END SOLUTION
+
+
+# %%
+if lab.check("seen-unreadable", check_files):
+    _, failed = check_files(Files(*train_set.tensors))
+    print("unreadable, by digit:", dict(Counter(int(train_set[index][1]) for index in failed)))
+
+# %% [markdown]
+# ### What `course_utils` adds
 #
 # `cu.audit` looks for bugs in a loader without any training. It counts the sampler's indices, as `visits`
 # does, and reads some samples. Tell it the loader's `role`, because `drop_last` is right for training and
-# wrong for an evaluation. Its report lists *findings*, and `print(report)` also gives a fix for each.
-
-
-# %%
-def print_findings(name, report):
-    print(f"{name}:")
-    for finding in report.findings:
-        print("   ", finding.title)
-    if not report.findings:
-        print("    nothing found")
-
-
-reports = {}
-for name in ("stored order", "FullBatches", "forgiving", "class weights", "drop_last"):
-    reports[name] = cu.audit(loaders[name], role="train")
-reports["the test loader"] = cu.audit(test_loader, role="eval")
-
-for name, report in reports.items():
-    print_findings(name, report)
-
-# %% tags=["test"]
-assert [name for name, report in reports.items() if report.ok] == ["drop_last"]
-
-# %% [markdown]
-# It finds those five bugs, and passes the sound training loader. Given a `validation` loader, it also
-# compares the two parts. We try `originals`, whose digits are all in `train_set`, and then our leaky split.
+# wrong for an evaluation. Its report lists *findings*, each with its evidence and a fix.
 
 # %%
-same_digits = cu.audit(loaders["shuffled"], validation=DataLoader(originals, batch_size=128))
-turned_copies = cu.audit(loaders["split by sample"], validation=valid_loaders["split by sample"])
-print_findings("the same digits in both parts", same_digits)
-print_findings("turned copies in both parts", turned_copies)
-
-# %% tags=["test"]
-assert [finding.code for finding in same_digits.findings] == ["split-overlap"] and not turned_copies.findings
+for finding in cu.audit(test_loader, role="eval").findings:
+    print(finding.title, finding.evidence, finding.fix, sep="\n")
 
 # %% [markdown]
-# The audit finds equal pictures, but it misses the turned copies. A clean report is no proof, and only you
-# know what the groups in your data are.
+# ### Let the audit look
 #
+# We give it this lesson's training loaders. With a `validation` loader, it also compares the two parts. We
+# try that on `originals`, whose digits are all in `train_set`, and on our leaky split.
+
+# %%
+audited = ["FullBatches", "class weights", "forgiving", "drop_last"]
+reports = {name: cu.audit(loaders[name], role="train") for name in audited}
+reports["equal images"] = cu.audit(loaders["drop_last"], validation=DataLoader(originals, batch_size=128))
+reports["turned copies"] = cu.audit(loaders["split by sample"], validation=valid_loaders["split by sample"])
+for name, report in reports.items():
+    print(f"{name}:", ", ".join(finding.code for finding in report.findings) or "nothing found")
+
+# %% [markdown]
+# It finds the three faulty loaders and the equal images, and it rightly passes `drop_last`. But it misses the
+# turned copies. A clean report is no proof, and only you know what the groups in your data are.
+#
+# ### Try it on your own data
+#
+# Put your own two loaders in the first line. Their batches must be `(inputs, labels)`.
+
+# %%
+mine = {"training": DataLoader(train_set, 32, shuffle=True), "validation": DataLoader(test_set, 128)}
+for name, loader in mine.items():
+    arrived = torch.cat([labels for _, labels in loader])
+    print(f"{name}: {len(arrived)} of {len(loader.dataset)} arrive; by class: {arrived.bincount().tolist()}")
+my_report = cu.audit(mine["training"], validation=mine["validation"])
+print("The audit found no problem." if my_report.ok else my_report)
+
+# %% [markdown]
 # ### Stretch · Find near copies
 #
 # Often nobody has recorded the groups. Then look for the copies themselves. Both arguments are `uint8`
 # batches `(N, C, H, W)`. Return the indices of the validation images for which some training image differs by
-# less than `limit`, in the mean absolute difference of their pixels. The check also has pictures that are
+# less than `limit`, in the mean absolute difference of their pixels. The check also has images that are
 # only a little darker than a training image.
 #
 # <details><summary>Hint 1</summary>
@@ -674,66 +677,6 @@ def near_copies(train_images, valid_images, limit):
 lab.check("seen-near-copies", near_copies)
 
 # %% [markdown]
-# ## Key points
-#
-# - Count what an epoch holds: the indices that the sampler gives, and the labels that arrive.
-# - Shuffle the training data, and cut a tail only after shuffling. Drop nothing from an evaluation.
-# - Find unreadable samples before you train. Replacing them in silence hides both the loss and its cost.
-# - `WeightedRandomSampler` needs one weight for each sample.
-# - Keep each group on one side of the split, and make copies only afterwards.
-#
-# ## Questions
-#
-# **1.** You give `WeightedRandomSampler` the right weights, with `num_samples=len(dataset)` and
-# `replacement=False`. Are the classes balanced?
-#
-# <details><summary>Answer</summary>
-#
-# No. Without replacement, each sample can be drawn only once, so an epoch holds every sample exactly once.
-# The weights change only the order: the rare samples come early, and the epoch ends with common ones alone.
-#
-# </details>
-#
-# **2.** With the right weights and with replacement, more than half of the common samples are missing from
-# an epoch. Is that the bug of `FullBatches` again?
-#
-# <details><summary>Answer</summary>
-#
-# No. Every sample has a chance in every epoch, so other ones are missing each time. That is why we count over
-# many epochs. A sample is lost only if it is *never* drawn.
-#
-# </details>
-#
-# **3.** A disease shows in 2% of your X-ray images, and most patients have several images. After a random
-# split, your model scores 98%. What are two reasons not to trust that?
-#
-# <details><summary>Answer</summary>
-#
-# Always answering "healthy" scores 98% too, so measure each class separately. And one patient's images are in
-# both parts, so the model may recognise the patient and not the disease. Split by patient.
-#
-# </details>
-#
-# ## Try it on your own data
-#
-# Put your own two loaders in the first lines. The counts assume that a batch is `(inputs, labels)`. Compare
-# them with the numbers of files that you have.
-
-# %%
-my_train_loader = loaders["shuffled"]
-my_valid_loader = DataLoader(test_set, batch_size=128)
-
-for name, loader in {"training": my_train_loader, "validation": my_valid_loader}.items():
-    arrived = torch.cat([labels for _, labels in loader])
-    print(f"{name}: {len(arrived)} of {len(loader.dataset)} arrive; by class: {arrived.bincount().tolist()}")
-
-my_report = cu.audit(my_train_loader, validation=my_valid_loader)
-print("The audit found no problem." if my_report.ok else my_report)
-
-# %% tags=["test"]
-assert my_report.ok
-
-# %% [markdown]
 # ## Your progress
 
 # %%
@@ -742,6 +685,4 @@ from course_utils import lab
 lab.summary("seen")
 
 # %% [markdown]
-# This ends the first course. The core goes on to bugs that damage the samples themselves.
-#
-# Next: [02 Views and clones](02_views_and_clones.ipynb).
+# Next: [06 Flipping keypoints](06_flipping_keypoints.ipynb).

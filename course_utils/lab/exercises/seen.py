@@ -190,13 +190,13 @@ def near_copies(answer: Any) -> str:
     valid[4] = train[6] - 3
     valid[5] = train[3]
     valid[5, :, 0, 0] = 255  # one pixel differs greatly, and the mean hardly
-    valid[6] = train[2].flip(-1)  # the same mean, but another picture
+    valid[6] = train[2].flip(-1)  # the same mean, but another image
     valid[7] = train[4] + 12
     with explain_error(RuntimeError, "floating point", "The images are uint8. Convert before you subtract."):
         found = sorted(require_indices(call_on_copies(answer, train, valid, 10), "The result"))
     require(found != [0, 3, 5, 6], "Those are the training images' indices. Return the validation images'.")
     require(len(found) < 8, "Every image counts as a copy. The limit is on the scale from 0 to 255.")
-    require(6 not in found, "Two pictures with the same mean count as copies. Take abs() before the mean.")
+    require(6 not in found, "Two images with the same mean count as copies. Take abs() before the mean.")
     require(1 in found, "An exact copy was missed. Compare each validation image with every training image.")
     require(
         (2 in found) == (4 in found),
@@ -213,8 +213,8 @@ def near_copies(answer: Any) -> str:
 
 EXERCISES = {
     "seen-full-batches": full_batches,
-    "seen-unreadable": unreadable,
     "seen-weights": weights,
     "seen-groups": groups,
+    "seen-unreadable": unreadable,
     "seen-near-copies": near_copies,
 }
