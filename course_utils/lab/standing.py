@@ -22,7 +22,7 @@ def summary(lesson: str | int | None = None) -> None:
     Example:
         >>> from course_utils import lab
         >>> result = lab.check("start-channels-last", lambda image: image.permute(1, 2, 0))
-        ✓ start-channels-last: Every value moved with its dimension, and the picture is intact.
+        ✓ start-channels-last: Every value moved with its dimension, and the image is intact.
         >>> lab.summary("start")
         Solved 1 of 1.
           ✓ start-channels-last
@@ -53,12 +53,12 @@ def overview(folder: str | os.PathLike[str] | None = None) -> None:
     Example:
         >>> from course_utils import lab
         >>> result = lab.check("start-channels-last", lambda image: image.permute(1, 2, 0))
-        ✓ start-channels-last: Every value moved with its dimension, and the picture is intact.
+        ✓ start-channels-last: Every value moved with its dimension, and the image is intact.
         >>> lab.overview()
         Basics
           00 Start here: 1 of 1
           01 Datasets and loaders: 0 of ...
-        Go on with datasets-loader, in 01_datasets_and_loaders.ipynb.
+        Go on with datasets-files, in 01_datasets_and_loaders.ipynb.
     """
     status_of: Callable[[str, Path | None], Status | None]
     if folder is None:

@@ -655,8 +655,27 @@ lab.check("datasets-split", Transformed)
 # Many scripts average the losses of the batches, and then the result depends on the batch size. With our 100
 # validation samples and batches of 99, the last sample decides half of it. Adding up loss *tensors* outside
 # `torch.no_grad()` is a second trap. Each one keeps its [graph](../docs/glossary.md#computation-graph), the
-# record that gradients are computed from, so the memory grows with every batch.
-#
+# record that gradients are computed from. `lab.graph_memory` measures the memory that the graphs hold.
+
+# %%
+graphs = {"total += loss": [], "total += loss.item()": []}
+for name, megabytes in graphs.items():
+    network = make_model()
+    total = 0
+    with lab.graph_memory() as megabytes_kept:
+        for inputs, targets in DataLoader(valid_set, batch_size=10):
+            loss = cross_entropy(network(inputs), targets)
+            total += loss if name == "total += loss" else loss.item()
+            megabytes.append(megabytes_kept())
+
+# ALT: Megabytes against the number of batches. Adding loss tensors gives a straight rising line. Adding
+#   numbers stays flat, at the memory of one batch.
+lab.curves(graphs, "Memory that the graphs keep alive", "batches added", "megabytes", x=range(1, 11))
+
+# %% tags=["test"]
+assert graphs["total += loss"][-1] > 9 * max(graphs["total += loss.item()"]) > 0
+
+# %% [markdown]
 # Return the mean loss over all *samples* as a Python float, and collect no graphs. The loader yields
 # `(inputs, targets)`, and `loss_fn(outputs, targets)` returns the mean over one batch.
 #

@@ -485,7 +485,6 @@ if __name__ == "__main__":
     main()
 
 # %% tags=["test"]
-# ruff: noqa: F811 (the take-home cell has its own imports)
 # Each image gets a result that torchvision gives it alone, and each of torchvision's results comes up.
 with torch.random.fork_rng():
     _pair = torch.stack([torch.randint(_low, _low + 150, (3, 24, 40)) for _low in (50, 100)]).byte()

@@ -62,7 +62,7 @@ def two_workers(dataset, **options):
     return DataLoader(cu.portable(dataset), batch_size=None, num_workers=2, **options)
 
 
-@row("The picture is scrambled")
+@row("The image is scrambled")
 def _(code):
     image = torch.rand(3, 4, 5)
     assert torch.equal(value(code, image=image)[1, 2], image[:, 1, 2])

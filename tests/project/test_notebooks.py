@@ -20,7 +20,7 @@ WITH_WORKERS = [
     path for path in lessons.SOURCES if re.search(r"workers(=|\": )[1-9]|doctor\(", path.read_text("utf-8"))
 ]
 LOCAL_PATH = re.compile(r"(?<![\w.])/\w[\w.-]*/[\w.-]|\b[A-Za-z]:\\|site-packages|ipykernel[_]\d")
-# Lesson 06 trains with a stand-in loss while its exercise is open, so its claims must hold for that too.
+# Lesson 06 trains with a stand-in flip and loss while its exercises are open, and its claims must still hold.
 TRAINS_DIFFERENTLY_WHEN_OPEN = ["06"]
 SPAWNED = ["00"]  # and lesson 10 spawns a worker of its own in every run
 REBUILD = "stale: run `python run.py notebooks`"

@@ -28,7 +28,7 @@ def channels_last(answer: Any) -> str:
     only_the_cat = "It works for the cat's 300 × 451 pixels, but it should work for an image of any size."
     with explain_error((RuntimeError, IndexError), "", only_the_cat):
         require(is_close(call_on_copies(answer, small), small.movedim(0, -1)), only_the_cat)
-    return "Every value moved with its dimension, and the picture is intact."
+    return "Every value moved with its dimension, and the image is intact."
 
 
 EXERCISES = {"start-channels-last": channels_last}
