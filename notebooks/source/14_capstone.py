@@ -790,12 +790,13 @@ print("findings:", [finding.code for finding in my_report.findings])
 
 # %%
 def read_48(dataset):
-    return [dataset[index] for index in range(48)]
+    for index in range(48):
+        dataset[index]
 
 
 def time_reads(parts):
     jobs = {}
-    for size in (48, 192, 768):
+    for size in (48, 128, 384):
         chosen = torch.arange(size) % len(IMAGES)  # repeats the faces where there are too few
         jobs[f"from {size} faces"] = partial(read_48, Faces(parts, IMAGES[chosen], POINTS[chosen]))
     return lab.timings(jobs, rounds=5)
@@ -806,7 +807,7 @@ times = time_reads(inherited)
 lab.bars(times, "The time of 48 reads", "milliseconds")
 
 # %% tags=["test"]
-assert min(times["from 768 faces"]) > 2 * min(times["from 48 faces"])
+assert min(times["from 384 faces"]) > 2 * min(times["from 48 faces"])
 
 # %% [markdown]
 # `images` is a `uint8` tensor `(N, 1, H, W)`. Return image number `index` as `float32` from 0 to 1, with an
@@ -841,7 +842,7 @@ if lab.check("capstone-fetch", my_fetch):
     lab.bars(fixed_times, "The time of 48 reads, with your fix", "milliseconds")
 
 # %% tags=["test", "needs-answers"]
-assert min(fixed_times["from 768 faces"]) < min(times["from 768 faces"]) / 2
+assert min(fixed_times["from 384 faces"]) < min(times["from 384 faces"]) / 2
 
 # %% [markdown]
 # ## Your progress
