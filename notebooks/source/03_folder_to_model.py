@@ -502,41 +502,62 @@ class VisibleImageFolder(ImageFolder):  # ImageFolder(root, transform=...), with
         return names, {name: number for number, name in enumerate(names)}
 
 
+def split_each_class(dataset, fraction=0.8):
+    order = torch.randperm(len(dataset)).tolist()
+    train_ids, valid_ids = [], []
+    for label in range(len(dataset.classes)):
+        ids = [index for index in order if dataset.targets[index] == label]
+        cut = round(fraction * len(ids))
+        train_ids += ids[:cut]
+        valid_ids += ids[cut:]
+    return train_ids, valid_ids
+
+
+def mean_and_std(dataset):  # for float images of one size
+    mean, mean_square = 0, 0
+    for image, _ in dataset:
+        mean += image.double().mean(dim=(1, 2)) / len(dataset)
+        mean_square += image.double().square().mean(dim=(1, 2)) / len(dataset)
+    return mean.tolist(), (mean_square - mean**2).sqrt().tolist()
+
+
 def train_on_folder(root, model_path, size=32, epochs=5):
     square = [v2.Resize(size), v2.CenterCrop(size), v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True)]
     plain = VisibleImageFolder(root, transform=v2.Compose(square))
-    train_ids, valid_ids = [], []
-    for label in range(len(plain.classes)):  # 80% of each class are for training
-        ids = [i for i in torch.randperm(len(plain)).tolist() if plain.targets[i] == label]
-        train_ids += ids[: round(0.8 * len(ids))]
-        valid_ids += ids[round(0.8 * len(ids)) :]
-    totals = sum(torch.stack([x, x**2]).double().mean(dim=(2, 3)) for x, _ in Subset(plain, train_ids))
-    mean, mean_square = totals / len(train_ids)
-    facts = {"size": size, "classes": plain.classes, "mean": mean.tolist()}
-    facts["std"] = (mean_square - mean**2).sqrt().tolist()
-    prepare = v2.Compose([*square, v2.Normalize(facts["mean"], facts["std"])])
+    train_ids, valid_ids = split_each_class(plain)
+    mean, std = mean_and_std(Subset(plain, train_ids))
+    print(f"{plain.classes}: {len(train_ids)} training and {len(valid_ids)} validation images")
+
+    # Each part gets its own dataset, so that only the training part is augmented.
+    prepare = v2.Compose([*square, v2.Normalize(mean, std)])
     augment = v2.RandomAffine(degrees=10, translate=(0.05, 0.05))  # choose one that keeps your labels true
     train_set = Subset(VisibleImageFolder(root, transform=v2.Compose([augment, prepare])), train_ids)
-    valid_loader = DataLoader(Subset(VisibleImageFolder(root, transform=prepare), valid_ids), batch_size=32)
+    valid_set = Subset(VisibleImageFolder(root, transform=prepare), valid_ids)
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     layers = [nn.Conv2d(3, 16, 3, stride=2), nn.ReLU(), nn.AdaptiveAvgPool2d(4), nn.Flatten()]
     model = nn.Sequential(*layers, nn.Linear(16 * 4 * 4, len(plain.classes))).to(device)  # or your network
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.003)
-    loss, lowest = nn.CrossEntropyLoss(), float("inf")
+    loss_function = nn.CrossEntropyLoss()
+
+    lowest_loss = float("inf")
     for _ in range(epochs):
         model.train()
-        for x, y in DataLoader(train_set, batch_size=32, shuffle=True):
+        for inputs, targets in DataLoader(train_set, batch_size=32, shuffle=True):
             optimizer.zero_grad()
-            loss(model(x.to(device)), y.to(device)).backward()
+            loss_function(model(inputs.to(device)), targets.to(device)).backward()
             optimizer.step()
+
         model.eval()
+        valid_loss = 0
         with torch.no_grad():
-            total = sum(loss(model(x.to(device)), y.to(device)).item() * len(y) for x, y in valid_loader)
-        if total < lowest:
-            lowest = total
+            for inputs, targets in DataLoader(valid_set, batch_size=32):
+                loss = loss_function(model(inputs.to(device)), targets.to(device))
+                valid_loss += loss.item() * len(targets) / len(valid_set)
+        if valid_loss < lowest_loss:
+            lowest_loss = valid_loss
+            facts = {"size": size, "classes": plain.classes, "mean": mean, "std": std}
             torch.save({"weights": model.state_dict(), **facts}, model_path)
-    print(f"{plain.classes}: {len(train_ids)} training and {len(valid_ids)} validation images")
 
 
 with tempfile.TemporaryDirectory() as demo:  # stand-in data: call train_on_folder with your own two paths
@@ -625,10 +646,11 @@ final_model.load_state_dict(saved["weights"])
 with torch.no_grad():
     logits = final_model(v2.Normalize(saved["mean"], saved["std"])(valid_images / 255))
 worst = cross_entropy(logits, valid_labels, reduction="none").argsort(descending=True)[:5]
-for rank, index in enumerate(worst, start=1):
-    print(f"{rank}: {file_names[valid_indices[index]]}, predicted {saved['classes'][logits[index].argmax()]}")
-# ALT: Five handwritten digits that are hard to read, numbered as in the printed list.
-lab.show(dict(zip("12345", valid_images[worst], strict=False)), "The validation images with the highest loss")
+for letter, index in zip("ABCDE", worst, strict=False):
+    predicted_class = saved["classes"][logits[index].argmax()]
+    print(f"{letter}: {file_names[valid_indices[index]]}, predicted {predicted_class}")
+# ALT: Five handwritten digits that are hard to read, lettered as in the printed list.
+lab.show(dict(zip("ABCDE", valid_images[worst], strict=False)), "The validation images with the highest loss")
 
 # %% tags=["test", "needs-training"]
 assert sum(sweep["strength 2"]) > sum(sweep["strength 4"]) > sum(sweep["strength 6"])

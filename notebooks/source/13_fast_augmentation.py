@@ -656,7 +656,8 @@ for name, transform in {"v2 on the batch": v2_rand_augment, "grouped": batch_ran
 # ### Try it on your own data
 #
 # Set `my_folder` to a folder with a subfolder for each class, and `my_size` to the size at which you train.
-# Is RandAugment your bottleneck at all, and does grouping help?
+# Is RandAugment your bottleneck at all, and does grouping help? For a whole training loop with workers,
+# [`cu.profile`](../docs/diagnose.md#profile) times each stage in the same way.
 
 # %%
 my_folder, my_size, my_batch_size = photos, 64, 64

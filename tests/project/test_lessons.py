@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from course_utils import lab
 from course_utils.lab import material
 from course_utils.lab.exercises import judges
 from course_utils.lab.grading import syllabus
@@ -108,3 +109,10 @@ def test_the_take_home_cell_runs_as_a_script_with_spawned_workers_and_without_th
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr.decode(errors="replace")
     assert done.stdout.strip()
+
+
+@pytest.mark.lessons
+def test_the_take_home_cell_on_many_devices_resumes_exactly_on_two_ranks():
+    logs = lab.torchrun(take_home(lessons.SOURCES[-1]))
+    expected = "of 2: 15 steps, and the same weights after a resume: True"
+    assert [log.strip().splitlines()[-1] for log in logs] == [f"rank {rank} {expected}" for rank in range(2)]
