@@ -51,7 +51,8 @@ def init(
     if answers_from is None:
         say(f'To begin: jupyter lab "{folder}"')
     elif update.carried:
-        say(f"Your work from {answers_from} is in {folder} now. Go on there, where no update can harm it.")
+        say(f"Your work from {answers_from} is in {folder} now, so go on there.")
+        say(f"In a clone, run `git restore {answers_from}` before the next `git pull`.")
     return True
 
 
