@@ -3,8 +3,8 @@
 #
 # A colleague has left, and you inherit their detector of facial keypoints. "It works," says the note, "it
 # just needs more data." The code is tidy, and it raises no error. It also holds six bugs of the kinds that
-# you have met in this course, and this time nobody has labelled them. Five change what the network is fed.
-# The sixth only wastes time, and is left for the stretch exercise.
+# you have met in this course, and this time nobody has labelled them. We find three of them in
+# the core of the lesson. The other three are left for "Going further".
 #
 # After this lesson you can:
 #
@@ -14,7 +14,6 @@
 # - fix the pipeline, and measure what the fixes were worth.
 
 # %%
-import copy
 from functools import partial
 
 import numpy as np
@@ -52,8 +51,8 @@ print(", ".join(NAMES))
 # > from 2 to 5 during the training. Half of the faces are mirrored. A small square is covered, a little
 # > noise is added, and the brightness and the contrast change by up to 20%.
 #
-# Read the next four cells as you would in a code review, and write down what you suspect. Some parts are
-# correct, and one part may hold more than one bug. First come the steps that work on a single face.
+# Read the next four cells once, as you would in a code review, and write down what you suspect. Ten minutes
+# are enough, since experiments will find what you miss. First come the steps that work on a single face.
 
 
 # %%
@@ -69,7 +68,7 @@ def shift(image, points, dx, dy):
 
 
 def mirror(image, points):
-    x, y = points.unbind(dim=1)
+    x, y = points[:, 0], points[:, 1]
     return image.flip(-1), torch.stack([95 - x, y], dim=1)
 
 
@@ -224,6 +223,8 @@ assert predictions[..., 0].std(dim=1).mean() < 0.6 * VALID_POINTS[..., 0].std(di
 # The second is an [ablation](../docs/glossary.md#ablation): you switch off one part, and see whether the
 # symptom goes away. `without("noise")` returns the inherited parts, with a stand-in for `noise` that does
 # nothing. The stand-in for `fetch` returns a grey image, so it erases whatever you send in.
+#
+# The tools and the code that draws the figures hold no bugs, so you need not read them.
 
 
 # %%
@@ -250,15 +251,16 @@ STAND_INS = {
 
 
 def without(name):
-    return inherited | {name: STAND_INS[name]}  # a new dict, with one entry replaced
+    parts = dict(inherited)  # a copy
+    parts[name] = STAND_INS[name]
+    return parts
 
 
 # %% [markdown]
-# Four symptoms follow. For each of them:
+# Three symptoms follow. For each of them:
 #
 # 1. Say what in the figure contradicts the note, or your own expectation.
-# 2. Choose a suspect. In the cell's last line, replace `inherited` with `without("...")`, and run it again.
-#    From symptom 2 on, you can also add `workers=0`.
+# 2. Choose a suspect. In the marked line, replace `inherited` with `without("...")`, and run the cell again.
 # 3. Write down the part *and the line*. Only then open the diagnosis.
 #
 # A symptom may vanish with either of two parts, when one feeds the other. Then read both.
@@ -277,14 +279,25 @@ def show_reads(parts, reads=12):
     torch.manual_seed(0)
     np.random.seed(0)
     dataset = Faces(parts, IMAGES[:5], POINTS[:5])
-    samples = [copy.deepcopy(dataset[index]) for _ in range(reads) for index in range(5)]  # snapshots
-    images, points = zip(*samples[:5], *samples[-5:], strict=True)
-    lab.show(images, "Five faces and their labels", rows=["read 1", f"read {reads}"], points=points)
+    images, points = [], []
+    for _ in range(reads):
+        for index in range(5):
+            image, labels = dataset[index]
+            images.append(image)
+            points.append(labels.clone())
+    rows = ["read 1", f"read {reads}"]
+    lab.show(
+        images[:5] + images[-5:], "Five faces and their labels", rows=rows, points=points[:5] + points[-5:]
+    )
+
+
+def symptom_1(reads=12):
+    show_reads(inherited, reads)  # try without("...") here
 
 
 # ALT: Five faces at their first and twelfth read. At first the points lie on the eyes, the nose and the
 #   mouth. Later the points of most faces are displaced together, in a direction of their own.
-lab.explore(lambda reads=12: show_reads(inherited, reads), reads=(1, 40, 1))
+lab.explore(symptom_1, reads=(1, 40, 1))
 
 # %% [markdown]
 # <details><summary>A clue for symptom 1</summary>
@@ -309,14 +322,14 @@ lab.explore(lambda reads=12: show_reads(inherited, reads), reads=(1, 40, 1))
 
 
 # %%
-def show_first_batch(parts, workers=2):
-    images, points = record(parts, IMAGES[:6], POINTS[:6], workers)[0]
+def show_first_batch(parts):
+    images, points = record(parts, IMAGES[:6], POINTS[:6])[0]
     lab.show(images / 255, "Six faces in the first epoch", points=points)
 
 
 # ALT: Six faces with points on the eyes, the nose and the mouth. The orange triangles of the left keypoints
 #   are on the right side of some images, and on the left side of others.
-show_first_batch(inherited)
+show_first_batch(inherited)  # try without("...") here
 
 # %% [markdown]
 # <details><summary>A clue for symptom 2</summary>
@@ -347,15 +360,15 @@ show_first_batch(inherited)
 GREYS = torch.full((32, 1, 96, 96), 100, dtype=torch.uint8)
 
 
-def show_brightness(parts, workers=2):
-    recorded = record(parts, GREYS, POINTS[:32], workers)
+def show_brightness(parts):
+    recorded = record(parts, GREYS, POINTS[:32])
     greys = torch.cat([images for images, _ in recorded])[:160]
     levels = greys.flatten(1).median(dim=1).values
     lab.curves({"median of each image": levels}, "The first 160 images", "image", "grey level", joined=False)
 
 
 # ALT: The brightness of 160 images in order. It stays level for 32 images at a time, and then jumps.
-show_brightness(inherited)
+show_brightness(inherited)  # try without("...") here
 
 # %% [markdown]
 # <details><summary>A clue for symptom 3</summary>
@@ -369,50 +382,6 @@ show_brightness(inherited)
 #
 # </details>
 # </details>
-#
-# ### Symptom 4 · Test images with a line
-#
-# These test images are black, with a white line in row 48. The row in which the line comes out tells us the
-# shift in y.
-#
-# > **Predict.** We plot the shifts in two batches of the last epoch. Going by the note, which values should
-# > appear? How often should the two batches have the same shift in the same position?
-
-# %%
-LINES = torch.zeros(64, 1, 96, 96, dtype=torch.uint8)
-LINES[:, :, 48, :] = 255
-
-
-def shifts_of(images):
-    row_brightness = images[:, 0].mean(dim=2)
-    return row_brightness.argmax(dim=1) - 48
-
-
-def show_shifts(parts, workers=2):
-    (first, _), (second, _) = record(parts, LINES, POINTS[:64], workers)[-2:]
-    shifts = {"first batch": shifts_of(first), "second batch": shifts_of(second)}
-    lab.curves(shifts, "Shifts in the last epoch", "position in the batch", "shift in y (px)", joined=False)
-
-
-# ALT: The shifts of two batches. All lie between -2 and 2, and each dot of the first batch sits inside a
-#   square of the second.
-show_shifts(inherited)
-
-# %% [markdown]
-# <details><summary>A clue for symptom 4</summary>
-#
-# The figure contradicts the note in two ways. The parts are not the only things that you can switch off.
-#
-# <details><summary>The diagnosis</summary>
-#
-# Both faults vanish with `workers=0`, so look for something that each worker gets a copy of (lesson 10).
-# `Dice` stores two such things. Each copy of `self.rng` starts in the same state, so both workers draw the
-# same numbers. And `set_reach` changes `self.reach` in the main process only, so the workers stay at 2.
-#
-# `cover` uses NumPy's *global* generator. That is safe, because the loader seeds it anew in each worker.
-#
-# </details>
-# </details>
 
 # %% tags=["test"]
 from course_utils._core.rng import preserve_rng_state
@@ -421,8 +390,11 @@ _record = preserve_rng_state()(record)
 
 
 def _drift(parts):  # in y, which a mirror leaves alone, for each epoch
-    images, points = map(torch.cat, zip(*_record(parts, LINES[:1], POINTS[:1], 0), strict=True))
-    return (points[..., 1].mean(dim=1) - POINTS[0, :, 1].mean() - shifts_of(images)).abs()
+    line = torch.zeros_like(IMAGES[:1])
+    line[:, :, 48] = 255
+    images, points = map(torch.cat, zip(*_record(parts, line, POINTS[:1], 0), strict=True))
+    shifts = images[:, 0].mean(dim=2).argmax(dim=1) - 48
+    return (points[..., 1].mean(dim=1) - POINTS[0, :, 1].mean() - shifts).abs()
 
 
 def _sides(parts):
@@ -440,11 +412,6 @@ assert max(*_drift(without("shift")), *_drift(without("dice"))) < 0.01
 assert _sides(inherited) == {True, False} and _sides(without("mirror")) == _sides(without("dice")) == {True}
 assert _levels(inherited).std(dim=1).max() < 0.5 and _levels(inherited).mean(dim=1).std() > 3
 assert _levels(without("colour")).std() < 0.5
-for _workers, _reach in ((2, 2), (0, 5)):
-    _a, _b = (shifts_of(x) for x, _ in _record(inherited, LINES, POINTS[:64], _workers)[-2:])
-    assert _a.abs().max() == _reach and torch.equal(_a, _b) == (_workers > 0)
-_a, _b = ((x > 100) & (x < 155) for x, _ in _record(without("colour"), LINES, POINTS[:64])[-2:])
-assert _a.sum() > 32 * 90 and (_a & _b).sum() < _a.sum() / 4  # each worker covers other squares
 
 # %% [markdown]
 # ## Fix the pipeline
@@ -521,7 +488,7 @@ def my_mirror(image, points):
         other = name.replace("left", "right") if "left" in name else name.replace("right", "left")
         partners.append(NAMES.index(other))
 
-    x, y = points[partners].unbind(dim=1)
+    x, y = points[partners, 0], points[partners, 1]
     width = image.shape[-1]
     return image.flip(-1), torch.stack([width - 1 - x, y], dim=1)
     # END SOLUTION
@@ -538,8 +505,8 @@ if lab.check("capstone-mirror", my_mirror):
 #
 # `images` is a float batch `(B, 1, H, W)` with values from 0 to 1. Return a new batch, in which each image
 # has its own brightness factor and its own contrast factor, both from 0.8 to 1.2. Brightness multiplies every
-# pixel, and contrast multiplies its distance from the image's own mean. The check uses other sizes than the
-# lesson.
+# pixel, and contrast multiplies its distance from the image's own mean. You may clamp the result to the
+# range from 0 to 1. The check uses other sizes than the lesson.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -575,12 +542,165 @@ if lab.check("capstone-colour", my_colour):
     show_brightness(mine)
 
 # %% [markdown]
-# ### Exercise 4 · Fix symptom 4
+# ## What was it worth?
+#
+# The first two bugs made the labels false, and the third took away variety. We train again with each of the
+# first two fixes alone, and then with all your fixes. The network, the data and the number of steps stay the
+# same. For dicts, `a | b` is a copy of `a` in which the entries of `b` replace those of the same name.
+#
+# > **Predict.** Which helps more, fix 1 or fix 2? Is either enough to beat the baseline?
+
+# %%
+trials = {
+    "fix 1 alone": inherited | {"shift": mine["shift"]},
+    "fix 2 alone": inherited | {"mirror": mine["mirror"]},
+    "all your fixes": mine,
+}
+for name, parts in trials.items():
+    if parts != inherited:  # a trial waits until its exercise is solved
+        predictions = evaluate(name, parts)
+
+# ALT: Bars of the validation error. Fix 1 alone leaves it near the inherited error. Fix 2 alone brings it
+#   well below the average face, and all fixes together give about the same.
+lab.bars(errors, "Validation error", "pixels")
+# ALT: Five validation faces. The predicted keypoints lie close to the eyes, the nose and the mouth.
+lab.show(VALID_IMAGES[:5], "What the latest network predicts", points=predictions[:5], predicted=True)
+
+# %% tags=["test", "needs-answers", "needs-training"]
+assert min(errors["fix 1 alone"]) > errors["the average face"][0]
+assert abs(np.mean(errors["fix 1 alone"]) - np.mean(errors["as inherited"])) < 1
+for _name in ("fix 2 alone", "all your fixes"):
+    assert max(errors[_name]) < min(min(errors["as inherited"]) / 2, errors["the average face"][0])
+assert abs(np.mean(errors["fix 2 alone"]) - np.mean(errors["all your fixes"])) < 1
+
+# %% [markdown]
+# Before you believe in a difference between two rows, compare it with the spread of their dots.
+#
+# <details><summary>What the model answers give</summary>
+#
+# The bugs are not equal. Fix 2 alone more than halves the error, and the network beats the baseline with no
+# more data. The other two fixes together change the error by less than a pixel.
+#
+# Fix 1 is correct, yet alone it leaves the network worse than the baseline. So judge a fix by its symptom,
+# and do not undo it because the error stayed high. The drift grows with the number of reads, and we have not
+# measured its cost in a longer training.
+#
+# </details>
+#
+# ## Key points
+#
+# - Compare a model with a baseline that ignores its input. If the model loses, suspect the data.
+# - Look at samples with their labels, in a late epoch as well as the first.
+# - Some bugs show only in the random draws. Send in test images from which you can read them.
+# - Locate a cause by switching off one part at a time.
+# - Look for false labels first. Confirm each fix on its symptom, since the error may not show it.
+#
+# ## Questions
+#
+# **1.** With workers that are not persistent, one of the three bugs seems to vanish. Which, and is it gone?
+#
+# <details><summary>Answer</summary>
+#
+# The moving labels, because each epoch starts new workers with new copies of the dataset. The bug is hidden,
+# not gone: the labels move again with `num_workers=0`.
+#
+# </details>
+#
+# **2.** Your colleague says that the training loss went down. Why does that prove nothing?
+#
+# <details><summary>Answer</summary>
+#
+# The loss measures agreement with the labels that the loader gave, true or not. A network can lower it just
+# by learning their average, or by memorising the training samples. Only labels that did not pass through the
+# pipeline can judge the pipeline.
+#
+# </details>
+#
+# **3.** Suppose that the label file itself had left and right exchanged in every face. No ablation would
+# find that. What would?
+#
+# <details><summary>Answer</summary>
+#
+# Write down what you know about faces as a test. In an upright face, the point called "left eye" lies to the
+# right of the "right eye" in the image. Check that on the stored labels, and on augmented samples.
+#
+# </details>
+#
+# The core ends here. Read on, or go to the next lesson, [15 Flow and stereo](15_flow_and_stereo.ipynb). It is
+# an elective, so you may skip it.
+
+# %% [markdown]
+# ## Going further
+#
+# Everything below is optional.
+#
+# ### Symptom 4 · Test images with a line
+#
+# Three bugs are left, and this symptom shows two of them. These test images are black, with a white line in
+# row 48. The row in which the line comes out tells us the shift in y. Here you can also switch off the
+# workers, with `show_shifts(inherited, workers=0)`. The exercise below names the faulty part.
+#
+# > **Predict.** We plot the shifts in two batches of the last epoch. Going by the note, which values should
+# > appear? How often should the two batches have the same shift in the same position?
+
+# %%
+LINES = torch.zeros(64, 1, 96, 96, dtype=torch.uint8)
+LINES[:, :, 48, :] = 255
+
+
+def shifts_of(images):
+    row_brightness = images[:, 0].mean(dim=2)
+    return row_brightness.argmax(dim=1) - 48
+
+
+def show_shifts(parts, workers=2):
+    (first, _), (second, _) = record(parts, LINES, POINTS[:64], workers)[-2:]
+    shifts = {"first batch": shifts_of(first), "second batch": shifts_of(second)}
+    lab.curves(shifts, "Shifts in the last epoch", "position in the batch", "shift in y (px)", joined=False)
+
+
+# ALT: The shifts of two batches. All lie between -2 and 2, and each dot of the first batch sits inside a
+#   square of the second.
+show_shifts(inherited)  # try without("...") here
+
+# %% [markdown]
+# <details><summary>A clue for symptom 4</summary>
+#
+# The figure contradicts the note in two ways. Which of them is left when you switch off the workers?
+#
+# <details><summary>The diagnosis</summary>
+#
+# Both faults vanish with `workers=0`, so look for something that each worker gets a copy of (lesson 10).
+# `Dice` stores two such things. Each copy of `self.rng` starts in the same state, so both workers draw the
+# same numbers. And `set_reach` changes `self.reach` in the main process only, so the workers stay at 2.
+# Workers that are not persistent would get the new reach, but would repeat the same numbers in every epoch.
+#
+# `cover` uses NumPy's *global* generator. That is safe, because the loader seeds it anew in each worker.
+#
+# </details>
+# </details>
+
+# %% tags=["test"]
+for _workers, _reach in ((2, 2), (0, 5)):
+    _a, _b = (shifts_of(x) for x, _ in _record(inherited, LINES, POINTS[:64], _workers)[-2:])
+    assert _a.abs().max() == _reach and torch.equal(_a, _b) == (_workers > 0)
+_a, _b = ((x > 100) & (x < 155) for x, _ in _record(without("colour"), LINES, POINTS[:64])[-2:])
+assert _a.sum() > 32 * 90 and (_a & _b).sum() < _a.sum() / 4  # each worker covers other squares
+
+# Workers that are not persistent: the labels stay, the draws repeat, and the reach arrives.
+_faces = Faces(inherited, LINES[:32], POINTS[:32])
+_loader = DataLoader(cu.portable(_faces), batch_size=32, num_workers=1, generator=torch.Generator())
+[(_, _first)], [(_, _second)] = list(_loader), list(_loader)
+_faces.dice.set_reach(5)
+assert torch.equal(_first, _second) and shifts_of(next(iter(_loader))[0]).abs().max() == 5
+
+# %% [markdown]
+# ### Optional exercise · Fix symptom 4
 #
 # Write a class that can replace `Dice` in persistent workers. The reach starts at 2, and `set_reach` changes
 # it for workers that are already running. `throw` returns `dx, dy, flip`: two independent integers from
 # `-reach` to `reach`, both ends included, and a flag that is true half of the time. No two workers may get
-# the same sequence.
+# the same sequence. The loader stays as it is, so it has no `worker_init_fn`.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -627,105 +747,7 @@ if lab.check("capstone-dice", MyDice):
     show_shifts(mine)
 
 # %% [markdown]
-# ## What was it worth?
-#
-# The first two bugs made the labels false, and the others took away variety. We train again with each of the
-# first two fixes alone, and then with all your fixes. The network, the data and the number of steps stay the
-# same.
-#
-# > **Predict.** Which helps more, fix 1 or fix 2? Is either enough to beat the baseline?
-
-# %%
-trials = {
-    "fix 1 alone": inherited | {"shift": mine["shift"]},
-    "fix 2 alone": inherited | {"mirror": mine["mirror"]},
-    "all your fixes": mine,
-}
-for name, parts in trials.items():
-    if parts != inherited:  # a trial waits until its exercise is solved
-        predictions = evaluate(name, parts)
-
-# ALT: Bars of the validation error. Fix 1 alone leaves it near the inherited error. Fix 2 alone brings it
-#   well below the average face, and all fixes together give about the same.
-lab.bars(errors, "Validation error", "pixels")
-# ALT: Five validation faces. The predicted keypoints lie close to the eyes, the nose and the mouth.
-lab.show(VALID_IMAGES[:5], "What the latest network predicts", points=predictions[:5], predicted=True)
-
-# %% tags=["test", "needs-answers", "needs-training"]
-assert min(errors["fix 1 alone"]) > errors["the average face"][0]
-assert abs(np.mean(errors["fix 1 alone"]) - np.mean(errors["as inherited"])) < 1
-for _name in ("fix 2 alone", "all your fixes"):
-    assert max(errors[_name]) < min(min(errors["as inherited"]) / 2, errors["the average face"][0])
-assert abs(np.mean(errors["fix 2 alone"]) - np.mean(errors["all your fixes"])) < 1
-
-# %% [markdown]
-# Before you believe in a difference between two rows, compare it with the spread of their dots.
-#
-# <details><summary>What the model answers give</summary>
-#
-# The bugs are not equal. Fix 2 alone more than halves the error, and the network beats the baseline with no
-# more data. The other three fixes together change the error by less than a pixel.
-#
-# Fix 1 is correct, yet alone it leaves the network worse than the baseline. So judge a fix by its symptom,
-# and do not undo it because the error stayed high. The drift grows with the number of reads, and we have not
-# measured its cost in a longer training.
-#
-# </details>
-#
-# ## Key points
-#
-# - Compare a model with a baseline that ignores its input. If the model loses, suspect the data.
-# - Look at samples with their labels, in a late epoch as well as the first.
-# - Some bugs show only in the random draws. Send in test images from which you can read them.
-# - Locate a cause by switching off one part at a time, and the workers too.
-# - Look for false labels first. Confirm each fix on its symptom, since the error may not show it.
-#
-# ## Questions
-#
-# **1.** With workers that are not persistent, two of the bugs seem to vanish. Which, and are they gone?
-#
-# <details><summary>Answer</summary>
-#
-# The moving labels and the reach that never grows, because each epoch starts new workers with new copies of
-# the dataset. They are hidden, not gone: the labels move again with `num_workers=0`. And the stored generator
-# gets worse, since it then starts from the same state in every epoch.
-#
-# </details>
-#
-# **2.** Your colleague says that the training loss went down. Why does that prove nothing?
-#
-# <details><summary>Answer</summary>
-#
-# The loss measures agreement with the labels that the loader gave, true or not. A network can lower it just
-# by learning their average, or by memorising the training samples. Only labels that did not pass through the
-# pipeline can judge the pipeline.
-#
-# </details>
-#
-# **3.** Suppose that the label file itself had left and right exchanged in every face. No ablation would
-# find that. What would?
-#
-# <details><summary>Answer</summary>
-#
-# Write down what you know about faces as a test. In an upright face, the point called "left eye" lies to the
-# right of the "right eye" in the image. Check that on the stored labels, and on augmented samples.
-#
-# </details>
-#
-# The core ends here. Read on, or go to the next lesson, [15 Flow and stereo](15_flow_and_stereo.ipynb). It is
-# an elective, so you may skip it.
-
-# %% tags=["test"]
-_faces = Faces(inherited, LINES[:32], POINTS[:32])
-_loader = DataLoader(cu.portable(_faces), batch_size=32, num_workers=1, generator=torch.Generator())
-[(_, _first)], [(_, _second)] = list(_loader), list(_loader)
-_faces.dice.set_reach(5)
-assert torch.equal(_first, _second) and shifts_of(next(iter(_loader))[0]).abs().max() == 5
-
-# %% [markdown]
-# ## Going further
-#
-# Everything below is optional.
+# To measure what this fix adds, run the cell of "What was it worth?" again.
 #
 # ### What `course_utils` adds
 #
@@ -766,9 +788,9 @@ for finding in report.findings:
     print(f"{finding.code} at {finding.path}")
 
 # %% [markdown]
-# It finds the five bugs that you fixed, and `print(report)` explains each. These are bugs of the kinds that
-# it was written for. There is much that it [cannot see](../docs/diagnose.md#what-it-cannot-see), so keep
-# looking at your samples with their labels drawn on.
+# It finds the five bugs behind the four symptoms, and `print(report)` explains each. These are bugs of the
+# kinds that it was written for. There is much that it [cannot see](../docs/diagnose.md#what-it-cannot-see),
+# so keep looking at your samples with their labels drawn on.
 #
 # ### Try it on your own data
 #

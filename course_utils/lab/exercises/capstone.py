@@ -94,7 +94,8 @@ def dice(answer: Any) -> str:
     before = torch.tensor(list(loader)).view(2, -1, 3)
     require(
         not is_close(before[0], before[1]),
-        "Both workers throw the same numbers. Do not keep a generator in the dice.",
+        "Both workers throw the same numbers. No `worker_init_fn` reseeds a stored generator here, so do not "
+        "keep one in the dice.",
     )
     require(reach(before) == [-2, 2], f"At first the shifts should span -2 to 2, not {reach(before)}.")
     require(not is_close(before[..., 0], before[..., 1]), "dx and dy are always equal. Draw each for itself.")
