@@ -89,7 +89,7 @@ dist.destroy_process_group()
 
 # %% [markdown]
 # `lab.torchrun` starts two ranks as `torchrun --nproc-per-node=2` would, and returns what each printed.
-# `reported` picks out the numbers that follow one word.
+# You need not read the next cell, which only collects and draws those lines. We count steps from 0.
 #
 # > **Predict.** Rank 0 gets five samples, and rank 1 gets four. When does the job fail: at once, at the end
 # > of the first epoch, or later?
@@ -312,7 +312,7 @@ def seeds_for(epoch, step, rank):
 # %%
 if lab.check("ranks-seeds", seeds_for):
     cats = []
-    for rank, step in itertools.product(range(2), range(4)):
+    for rank, step in itertools.product(range(2), range(4)):  # every step of every rank
         scale_seed, augment_seed = seeds_for(0, step, rank)
         torch.manual_seed(scale_seed)
         side = draw_side()
@@ -324,9 +324,13 @@ if lab.check("ranks-seeds", seeds_for):
 # %% [markdown]
 # ## Stopping in the middle of an epoch
 #
-# A run resumes from a [checkpoint](../docs/glossary.md#checkpoint), its saved state. With seeds like yours, a
-# batch depends only on its position in the run. So besides the weights and the optimiser's state, the
-# checkpoint needs just one number: how many batches are done. We let a batch sampler count them.
+# With seeds like yours, a batch depends only on its position in the run. We set them in the loop, which does
+# not reach running workers (lesson 10). With workers, send the seed or its parts in the keys, as the
+# take-home cell does.
+#
+# A run resumes from a [checkpoint](../docs/glossary.md#checkpoint), its saved state. Besides the weights and
+# the optimiser's state, it then needs just one number: how many batches are done. We let a batch sampler
+# count them.
 #
 # > **Predict.** The loop below stops after three batches, and resumes from the sampler's count. Which batch
 # > comes next?
@@ -353,110 +357,66 @@ runs = {"never stopped": range(12), "stopped and resumed": before + after}
 # ALT: The batch numbers of two runs. One has 0 to 11. The resumed one has 0, 1 and 2, and then jumps to 7.
 lab.diagrams.number_grid("The batches that the loop trains on", runs, "step")
 
+# %% tags=["test"]
+assert before + after == [0, 1, 2, 7, 8, 9, 10, 11]
+
 # %% [markdown]
 # Batches 3 to 6 are lost. This is the [prefetching](../docs/glossary.md#prefetching) of lesson 10: the loader
 # orders two batches in advance from each of its two workers, so the sampler is four ahead. **Save the loop's
 # count**, never the sampler's.
 #
-# A sampler that resumes must also remember where its next **pass** begins. A pass is one `for` loop over the
-# sampler. The sampler below moves on by one epoch for each pass, and its only batch holds the epoch's number.
+# ### Exercise 3 · Where to resume
 #
-# > **Predict.** We make three passes without a worker, and three with one. What will the two lines show?
-
-
-# %%
-class EpochCounter:
-    def __init__(self):
-        self.epoch = -1
-
-    def __iter__(self):
-        self.epoch += 1
-        return iter([[self.epoch]])
-
-
-for workers in (0, 1):
-    loader = DataLoader(range(100), batch_sampler=EpochCounter(), num_workers=workers)
-    seen = [int(batch) for _ in range(3) for batch in loader]
-    print(f"num_workers={workers}: epochs {seen}")
-
-# %% tags=["test"]
-assert before + after == [0, 1, 2, 7, 8, 9, 10, 11] and seen == [1, 3, 5]
-
-# %% [markdown]
-# When a loader starts its workers, it calls `iter(sampler)` twice and discards the first result. That is how
-# epochs 0, 2 and 4 were lost. The fix is to write `__iter__` with `yield`, as in `Counting`. The body of such
-# a **generator function** does not run until the first batch is requested, so a discarded call is harmless.
+# `plan(epoch)` returns the list of batches for an epoch, counted from 0. All epochs are equally long. A run
+# was stopped after `done` steps in total. Return `(epoch, batches)`: the epoch of the next batch,
+# and the list of that epoch's batches that are still to come. Such a list can be a loader's `batch_sampler`.
 #
-# ### Exercise 3 · A sampler that resumes
-#
-# `plan(epoch)` returns the list of batches for an epoch, counted from 0. Epochs can differ in length. A run
-# was stopped after `done` steps in total.
-#
-# Write a batch sampler whose first pass starts with the next batch, and stops at the end of that batch's
-# epoch. Each later pass is the next whole epoch. For example, with epochs of 4, 5 and 4 batches and `done=6`,
-# the first pass is the last three batches of epoch 1. The sampler must also work with workers, and must not
-# change the plan's lists.
+# For example, with epochs of four batches and `done=6`, the answer is epoch 1 and its last two batches.
 #
 # <details><summary>Hint 1</summary>
 #
-# Work through the example on paper. Which two numbers say where the next pass begins, and how did you get
-# them from `done`? Try `done=4` as well.
+# How many whole epochs fit into `done`, and how many steps are left over? Try `done=8` on paper as well.
 #
 # <details><summary>Hint 2</summary>
 #
-# Find those two numbers in `__init__`. Calling `plan` there is cheap, because a plan holds only indices. What
-# must each number be after a pass?
+# Any epoch's plan tells you the length of all. For whole numbers, `//` divides and `%` gives the remainder.
 #
 # </details>
 # </details>
 
 
 # %% tags=["exercise"]
-class Resuming:
-    def __init__(self, plan, done):
-        # BEGIN SOLUTION
-        self.plan = plan
-        self.epoch = 0
-        self.skip = done
-        # Subtract the finished epochs. What remains was used in the unfinished one.
-        while self.skip >= len(plan(self.epoch)):
-            self.skip -= len(plan(self.epoch))
-            self.epoch += 1
-        # END SOLUTION
-
-    def __iter__(self):
-        # BEGIN SOLUTION
-        remaining = self.plan(self.epoch)[self.skip :]
-        # The next pass is the whole of the next epoch.
-        self.epoch += 1
-        self.skip = 0
-        yield from remaining
-        # END SOLUTION
+def resume_point(plan, done):
+    # BEGIN SOLUTION
+    steps_per_epoch = len(plan(0))
+    epoch = done // steps_per_epoch
+    used = done % steps_per_epoch  # the batches of this epoch that are done
+    return epoch, plan(epoch)[used:]
+    # END SOLUTION
 
 
 # %%
-def plan(epoch):
-    length = 4 if epoch % 2 == 0 else 5
-    return [[10 * epoch + step] for step in range(length)]  # each batch holds one index
+def four_batches(epoch):
+    return [[10 * epoch + step] for step in range(4)]  # each batch holds one index
 
 
-if lab.check("ranks-resume", Resuming):
-    rows = {f"the plan of epoch {epoch}": [batch[0] for batch in plan(epoch)] for epoch in range(3)}
-    loader = DataLoader(range(1000), batch_sampler=Resuming(plan, done=6), num_workers=1)
-    rows["your first pass"] = [int(batch) for batch in loader]
-    rows["your second pass"] = [int(batch) for batch in loader]
-    # ALT: The plans of three epochs, and two passes. The first pass is the last three batches of epoch 1, and
-    #   the second is the whole of epoch 2.
-    lab.diagrams.number_grid("Resuming after six steps, with a worker", rows, "step of the pass")
-
-# %% tags=["test", "needs-answers"]
-assert (rows["your first pass"], rows["your second pass"]) == ([12, 13, 14], [20, 21, 22, 23])
+if lab.check("ranks-position", resume_point):
+    epoch, left = resume_point(four_batches, 6)
+    rows = {f"the plan of epoch {n}": [batch[0] for batch in four_batches(n)] for n in range(2)}
+    rows[f"left of epoch {epoch}"] = [int(batch) for batch in DataLoader(range(100), batch_sampler=left)]
+    # ALT: The plans of two epochs, with the batches 0 to 3 and 10 to 13. After six steps, 12 and 13 are left.
+    lab.diagrams.number_grid("Resuming after six steps", rows, "position in the list")
 
 # %% [markdown]
 # ## Take-home
 #
 # How do you shard a dataset for DDP, and resume in the middle of an epoch? Use `DistributedSampler` with
-# `set_epoch`, seed each sample's augmentation from the epoch and its index, and count the steps in the loop.
+# `set_epoch`, seed each sample's augmentation with `make_seed`, and count the steps in the loop.
+# `where_to_resume` is Exercise 3.
+#
+# torchvision's transforms draw from the CPU's global random generator, `torch.default_generator`. The dataset
+# seeds it inside `fork_rng`, which restores its state afterwards, so other draws are not disturbed.
+#
 # This program runs as one rank here. Saved as `train.py`, it runs as two with
 # `torchrun --nproc-per-node=2 train.py` ([Windows differs](../docs/distributed.md#on-windows)).
 
@@ -470,6 +430,18 @@ from torch import nn
 from torch.utils.data import BatchSampler, DataLoader, Dataset, DistributedSampler
 
 
+def make_seed(*parts):
+    digest = hashlib.sha256(str(parts).encode()).digest()
+    return int.from_bytes(digest[:4], "little")
+
+
+def where_to_resume(plan, done):
+    steps_per_epoch = len(plan(0))
+    epoch = done // steps_per_epoch
+    used = done % steps_per_epoch
+    return epoch, plan(epoch)[used:]  # skips the batches that are done
+
+
 class NoisyImages(Dataset):
     def __init__(self):
         # Stand-in data: put your own images and labels here.
@@ -480,10 +452,9 @@ class NoisyImages(Dataset):
         return len(self.images)
 
     def __getitem__(self, key):
-        index, epoch = key
-        digest = hashlib.sha256(f"{index} {epoch}".encode()).digest()
-        with torch.random.fork_rng(devices=[]):  # puts the global generator back afterwards
-            torch.default_generator.manual_seed(int.from_bytes(digest[:4], "little"))
+        index, epoch = key  # the epoch travels in the key, like the scale in lesson 11
+        with torch.random.fork_rng(devices=[]):  # the empty list leaves the GPUs alone
+            torch.default_generator.manual_seed(make_seed(index, epoch))
             image = self.images[index] + 0.1 * torch.randn(3, 8, 8)  # your augmentation goes here
         return image, self.labels[index]
 
@@ -492,19 +463,24 @@ def train(rank, ranks, epochs, checkpoint=None, stop_at=None):
     torch.manual_seed(0)
     net = nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 8, 2))
     optimizer = torch.optim.Adam(net.parameters())
-    done = checkpoint["done"] if checkpoint else 0
+    done = 0
     if checkpoint:
+        done = checkpoint["done"]
         net.load_state_dict(checkpoint["net"])
         optimizer.load_state_dict(checkpoint["optimizer"])
     model = nn.parallel.DistributedDataParallel(net) if ranks > 1 else net
 
     dataset = NoisyImages()
     sampler = DistributedSampler(dataset, num_replicas=ranks, rank=rank)  # pads the shards
-    batches = BatchSampler(sampler, batch_size=4, drop_last=False)
-    for epoch in range(done // len(batches), epochs):
+
+    def plan(epoch):
         sampler.set_epoch(epoch)
-        keys = [[(index, epoch) for index in batch] for batch in batches]
-        for images, labels in DataLoader(dataset, batch_sampler=keys[done % len(batches) :]):
+        keys = [(index, epoch) for index in sampler]
+        return list(BatchSampler(keys, batch_size=4, drop_last=False))
+
+    epoch, remaining = where_to_resume(plan, done)
+    while epoch < epochs:
+        for images, labels in DataLoader(dataset, batch_sampler=remaining):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(images), labels).backward()
             optimizer.step()
@@ -512,15 +488,19 @@ def train(rank, ranks, epochs, checkpoint=None, stop_at=None):
             checkpoint = {"net": net.state_dict(), "optimizer": optimizer.state_dict(), "done": done}
             if done == stop_at:  # a real job would torch.save(checkpoint, path) on rank 0, and go on
                 return checkpoint
+        epoch += 1
+        remaining = plan(epoch)
     return checkpoint
 
 
 if __name__ == "__main__":
     rank, ranks = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))  # set by torchrun
     if ranks > 1:
-        dist.init_process_group("gloo")  # on GPUs: "nccl", with the model and batches on GPU LOCAL_RANK
+        # On GPUs, use "nccl". torchrun puts the number of this rank's GPU in os.environ["LOCAL_RANK"].
+        dist.init_process_group("gloo")
     unbroken = train(rank, ranks, epochs=3)
-    resumed = train(rank, ranks, epochs=3, checkpoint=train(rank, ranks, epochs=3, stop_at=7))
+    saved = train(rank, ranks, epochs=3, stop_at=7)
+    resumed = train(rank, ranks, epochs=3, checkpoint=saved)
     same = all(torch.allclose(resumed["net"][name], weights) for name, weights in unbroken["net"].items())
     print(f"rank {rank} of {ranks}: {resumed['done']} steps, and the same weights after a resume: {same}")
     if ranks > 1:
@@ -532,8 +512,7 @@ if __name__ == "__main__":
 # - DDP averages the gradients in every step. All ranks must take equally many steps, or the job can hang.
 # - `DistributedSampler` pads the shards. It shuffles anew only if you call `set_epoch`.
 # - Ranks share the shuffle and the scale, but not the augmentation. Make the seeds with a hash.
-# - To resume, count the batches in the loop.
-# - If a sampler keeps its position, write its `__iter__` with `yield`.
+# - To resume, count the steps in the loop. That count gives the epoch, and the batches that are left of it.
 #
 # ## Questions
 #
@@ -611,6 +590,105 @@ assert all(map(torch.equal, runs["rank 1"], runs["rank 1, resumed"])) and same  
 # Lightning and Accelerate are libraries that set up DDP and shard your loader for you, and each treats a
 # batch sampler in its own way. The [manual](../docs/distributed.md) has a tested recipe for each.
 #
+# ### A sampler that loses epochs
+#
+# The take-home cell makes a new loader for each epoch. To keep one loader, you need a batch sampler that
+# remembers where its next **pass** begins. A pass is one `for` loop over the sampler. The sampler below moves
+# on by one epoch for each pass, and its only batch holds the epoch's number.
+#
+# > **Predict.** We make three passes without a worker, and three with one. What will the two lines show?
+
+
+# %%
+class EpochCounter:
+    def __init__(self):
+        self.epoch = -1
+
+    def __iter__(self):
+        self.epoch += 1
+        return iter([[self.epoch]])
+
+
+for workers in (0, 1):
+    loader = DataLoader(range(100), batch_sampler=EpochCounter(), num_workers=workers)
+    seen = [int(batch) for _ in range(3) for batch in loader]
+    print(f"num_workers={workers}: epochs {seen}")
+
+# %% tags=["test"]
+assert seen == [1, 3, 5]
+
+# %% [markdown]
+# When a loader starts its workers, it calls `iter(sampler)` twice and discards the first result. That is how
+# epochs 0, 2 and 4 were lost. The fix is to write `__iter__` with `yield`, as in `Counting`. The body of such
+# a **generator function** does not run until the first batch is requested, so a discarded call is harmless.
+# Despite its name, it has nothing to do with a random generator.
+#
+# ### Optional exercise · A sampler that resumes
+#
+# As in Exercise 3, `plan(epoch)` returns the list of batches for an epoch, and a run was stopped after `done`
+# steps in total. But here the epochs can differ in length.
+#
+# Write a batch sampler whose first pass starts with the next batch, and stops at the end of that batch's
+# epoch. Each later pass is the next whole epoch. For example, with epochs of 4, 5 and 4 batches and `done=6`,
+# the first pass is the last three batches of epoch 1. The sampler must also work with workers, and must not
+# change the plan's lists.
+#
+# <details><summary>Hint 1</summary>
+#
+# Work through the example on paper. Which two numbers say where the next pass begins, and how did you get
+# them from `done`? Try `done=4` as well.
+#
+# <details><summary>Hint 2</summary>
+#
+# Find those two numbers in `__init__`. Calling `plan` there is cheap, because a plan holds only indices. What
+# must each number be after a pass?
+#
+# </details>
+# </details>
+
+
+# %% tags=["exercise"]
+class Resuming:
+    def __init__(self, plan, done):
+        # BEGIN SOLUTION
+        self.plan = plan
+        self.epoch = 0
+        self.skip = done
+        # Subtract the finished epochs. What remains was used in the unfinished one.
+        while self.skip >= len(plan(self.epoch)):
+            self.skip -= len(plan(self.epoch))
+            self.epoch += 1
+        # END SOLUTION
+
+    def __iter__(self):
+        # BEGIN SOLUTION
+        remaining = self.plan(self.epoch)[self.skip :]
+        # The next pass is the whole of the next epoch.
+        self.epoch += 1
+        self.skip = 0
+        yield from remaining
+        # END SOLUTION
+
+
+# %%
+def plan(epoch):
+    length = 4 if epoch % 2 == 0 else 5
+    return [[10 * epoch + step] for step in range(length)]  # each batch holds one index
+
+
+if lab.check("ranks-resume", Resuming):
+    rows = {f"the plan of epoch {epoch}": [batch[0] for batch in plan(epoch)] for epoch in range(3)}
+    loader = DataLoader(range(1000), batch_sampler=Resuming(plan, done=6), num_workers=1)
+    rows["your first pass"] = [int(batch) for batch in loader]
+    rows["your second pass"] = [int(batch) for batch in loader]
+    # ALT: The plans of three epochs, and two passes. The first pass is the last three batches of epoch 1, and
+    #   the second is the whole of epoch 2.
+    lab.diagrams.number_grid("Resuming after six steps, with a worker", rows, "step of the pass")
+
+# %% tags=["test", "needs-answers"]
+assert (rows["your first pass"], rows["your second pass"]) == ([12, 13, 14], [20, 21, 22, 23])
+
+# %% [markdown]
 # ### Let the audit look
 #
 # `cu.audit` finds a missing `set_epoch`. `between_epochs` is what your loop does before an epoch: nothing.

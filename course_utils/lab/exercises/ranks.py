@@ -1,6 +1,7 @@
 """Checks for "Many devices"."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, islice, product
 from typing import Any, NamedTuple
 from unittest import mock
@@ -93,12 +94,12 @@ def seeds(answer: Any) -> str:
     # The ranks share the scale's seed, so it is tried on one rank only.
     for kind, ranks in (("scale", 1), ("augment", 3)):
         first_use: dict[int, tuple[int, int, int]] = {}
-        for position in product(range(3), (0, 1, 2, 10, 100, 1000, 10_000), range(ranks)):
-            seed = getattr(low_bits(*position), kind)
-            earlier = first_use.setdefault(seed, position)
+        for place in product(range(3), (0, 1, 2, 10, 100, 1000, 10_000), range(ranks)):
+            seed = getattr(low_bits(*place), kind)
+            earlier = first_use.setdefault(seed, place)
             require(
-                earlier == position,
-                f"The seed of (epoch, step, rank) {earlier} comes back at {position}. Use `make_seed`.",
+                earlier == place,
+                f"The seed of (epoch, step, rank) {earlier} comes back at {place}. Use `make_seed`.",
             )
     for rank in range(3):
         scale, augment = low_bits(1, 2, rank)
@@ -119,6 +120,30 @@ def _hash_in_another_process(value: Any, real_hash: Any = hash) -> int:
         return isinstance(x, str | bytes)
 
     return real_hash(value) + 1 if holds_text(value) else real_hash(value)
+
+
+def position(answer: Any) -> str:
+    def plan(length: int, epoch: int) -> list[list[int]]:
+        return [[epoch, step] for step in range(length)]
+
+    for length, done in ((4, 6), (4, 8), (4, 1), (7, 17), (7, 0)):
+        its_epoch, batches = require_tuple(answer(partial(plan, length), done), "epoch", "batches")
+        require(isinstance(batches, list), "Return the epoch's number first, and then a list of batches.")
+        epoch, used = divmod(done, length)
+        whole = plan(length, epoch)
+        case = f"The test had {done=} and epochs of {length} batches, each batch being [epoch, step]."
+        advice = "Count the finished epochs." if length == 4 else "Take an epoch's length from the plan."
+        require(its_epoch == epoch, f"The next batch is in epoch {epoch}, not {its_epoch}. {advice} {case}")
+        wrong = {
+            "The unfinished epoch starts over.": whole,
+            "The last batch that was done comes again.": whole[used - 1 :],
+            "One batch too many is skipped.": whole[used + 1 :],
+            "Nothing is left. `done` counts the steps of the earlier epochs too.": [],
+            "These batches are from epoch 0. Each epoch has its own plan.": plan(length, 0)[used:],
+        }
+        why = next((text for text in wrong if batches == wrong[text]), "These are not the batches to come.")
+        require(batches == whole[used:], f"{why} {case} The list should be {whole[used:]}, not {batches}.")
+    return "The right epoch, with nothing repeated and nothing skipped."
 
 
 def resume(answer: Any) -> str:
@@ -262,4 +287,10 @@ def _reshard_mistake(answer: Any, count: int, used: int, before: int, ranks: int
     return None
 
 
-EXERCISES = {"ranks-shard": shard, "ranks-seeds": seeds, "ranks-resume": resume, "ranks-reshard": reshard}
+EXERCISES = {
+    "ranks-shard": shard,
+    "ranks-seeds": seeds,
+    "ranks-position": position,
+    "ranks-resume": resume,
+    "ranks-reshard": reshard,
+}

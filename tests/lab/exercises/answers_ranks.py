@@ -21,6 +21,21 @@ def hashed(*numbers):
     return np.random.SeedSequence(numbers).generate_state(1)
 
 
+def position(skip=lambda used: used):
+    def answer(plan, done):
+        epoch, used = divmod(done, len(plan(0)))
+        return epoch, plan(epoch)[skip(used) :]
+
+    return answer
+
+
+def counting_down(plan, done, epoch=0):
+    batches = plan(epoch)
+    if done < len(batches):
+        return epoch, batches[done:]
+    return counting_down(plan, done - len(batches), epoch + 1)
+
+
 def resuming(
     shift=0, once=True, move_on=1, eager=False, equal=False, late=False, endless=False, restart=False
 ):
@@ -123,6 +138,20 @@ ANSWERS = {
             "low 32 bits": seeds(lambda epoch, step, rank=0: rank << 48 | epoch << 24 | step),
             "Put the epoch": seeds(lambda epoch, *rest: hash(rest)),
             "Put the step": seeds(lambda epoch, step, *rest: hash((epoch, *rest))),
+        },
+    ),
+    "ranks-position": (
+        counting_down,
+        {
+            "starts over": position(lambda used: 0),
+            "comes again": position(lambda used: used - 1),
+            "too many": position(lambda used: used + 1),
+            "earlier epochs too": lambda plan, done: (done // 4, plan(done // 4)[done:]),
+            "from epoch 0": lambda plan, done: (done // 4, plan(0)[done % 4 :]),
+            "not the batches to come": lambda plan, done: (done // 4, plan(done // 4)[: done % 4]),
+            "in epoch 2, not 1": lambda plan, done: ((done - 1) // 4, plan(done // 4)[done % 4 :]),
+            "length from the plan": lambda plan, done: (done // 4, plan(done // 4)[done % 4 :]),
+            "a list of batches": lambda plan, done: divmod(done, len(plan(0))),
         },
     ),
     "ranks-resume": (
