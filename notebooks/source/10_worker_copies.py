@@ -9,7 +9,7 @@
 #
 # - load data with workers, on any operating system;
 # - send a new value to running workers, and work out when it arrives;
-# - stop workers from repeating each other's random numbers and samples.
+# - stop workers from repeating each other's random numbers.
 #
 # In a hurry? Go to the [take-home cell](#Take-home).
 
@@ -89,7 +89,8 @@ assert np.median(waits["two workers"]) < np.median(waits["no workers"]) / 2
 #
 # A spawned worker receives the dataset as a [pickle](../docs/glossary.md#pickling), an object turned into
 # bytes. A pickle holds only the *name* of a class, so the worker must import its code. We therefore put our
-# dataset into a *module*, the file `squares.py`. `run` saves it beside a script, and runs the script.
+# dataset into a *module*, the file `squares.py`. You need not read the code of `run`. It saves that file
+# beside a script, runs the script, and prints the output.
 
 # %%
 MODULE = """
@@ -204,9 +205,8 @@ first_images = [batch["image"][0] for batch in without_workers + with_workers]
 lab.show(first_images, "The first image of each batch", rows=["no workers", "two workers"], same_scale=True)
 
 # %% [markdown]
-# With workers, every batch has the scale that the dataset had at the start.
-#
-# > **Predict.** The epoch with two workers returned 12 samples. What is `dataset.reads` now?
+# With workers, every batch has the scale that the dataset had at the start. The counter shows why. The epoch
+# returned 12 samples, so let us see which process has counted them.
 
 # %%
 print(f"the loop runs in process {os.getpid()}, where dataset.reads is {dataset.reads}")
@@ -301,7 +301,7 @@ is_shared = lab.check("workers-shared", LiveScale)
 
 # %% [markdown]
 # > **Predict.** Two workers make ten batches from your class. We change the scale after using batch 2. Which
-# > is the first batch that has the new scale?
+# > is the first batch that has the new scale? The figure appears once you have solved Exercise 1.
 
 # %%
 if is_shared:
@@ -315,7 +315,7 @@ if is_shared:
             live.set_scale(0.5)
     # ALT: The scale that the loop has set falls from 1 to 0.5 at batch 3. The scale that it receives stays at
     #   1 up to batch 6, and is 0.5 from batch 7 on.
-    lab.curves(scales, "A shared value arrives late", "batch", "scale", joined=False)
+    lab.curves(scales, "The scale of each batch", "batch", "scale", joined=False)
 
 # %% tags=["test", "needs-answers"]
 assert scales["received"][:5] == [1.0] * 5 and scales["received"][7:] == [0.5] * 3
@@ -324,11 +324,10 @@ assert scales["received"][:5] == [1.0] * 5 and scales["received"][7:] == [0.5] *
 # The workers see the change at once, but they have already made the next batches. This running ahead is
 # called [prefetching](../docs/glossary.md#prefetching), and it is why the loop did not have to wait. The
 # loader requests `prefetch_factor` batches in advance from each worker, two by default. So up to
-# **`prefetch_factor × num_workers`** batches still have the old value, here batches 3 to 6.
+# **`prefetch_factor × num_workers`** batches still have the old value. In our run those are batches 3 to 6.
 #
-# > **Change this.** The next cell simulates two workers, and a training step of 100 ms. Can any
-# > `prefetch_factor` get rid of the late batches? Then raise `making_ms`, the time to make a batch. When does
-# > the loop start to wait, and does more prefetching help?
+# > **Change this.** The next cell simulates that run, and you need not read its code. `making_ms` is the time
+# > to make a batch. Can any setting of the sliders get rid of the late batches?
 
 
 # %%
@@ -360,6 +359,44 @@ with mock.patch.object(lab.diagrams, "timeline") as _timeline:
             draw_prefetching(_factor, _making_ms)
             _late = sum(batch["stale"] for batch in _timeline.call_args.args[1][3:])
             assert _late == 2 * _factor if _making_ms == 40 else 0 < _late <= 2 * _factor
+
+# %% [markdown]
+# ### Exercise 2 · When does a change arrive?
+#
+# Your loop changes a shared value just after it has used batch number `used`. Return the number of the first
+# batch that is *sure* to have the new value. One line is enough.
+#
+# <details><summary>Hint 1</summary>
+#
+# Any batch that the loader has already requested may have the old value. How many are there?
+#
+# <details><summary>Hint 2</summary>
+#
+# In our run, `used` was 2, and batches 3 to 6 had been requested. You want the batch after those.
+#
+# </details>
+# </details>
+
+
+# %% tags=["exercise"]
+def first_sure_batch(used, num_workers, prefetch_factor):
+    # BEGIN SOLUTION
+    last_requested = used + prefetch_factor * num_workers
+    return last_requested + 1
+    # END SOLUTION
+
+
+# %%
+lab.check("workers-late", first_sure_batch)
+
+# %% tags=["test", "needs-answers"]
+# A real loader has taken from its sampler exactly the batches before the first sure one.
+for _workers, _factor in [(0, None), (1, 3), (2, 2)]:
+    _indices = iter(range(30))
+    _batches = iter(DataLoader(range(30), sampler=_indices, num_workers=_workers, prefetch_factor=_factor))
+    assert [next(_batches).item() for _ in range(3)] == [0, 1, 2]
+    assert next(_indices) == first_sure_batch(2, _workers, _factor or 2)
+del _batches
 
 # %% [markdown]
 # A worker reads a batch sample by sample, so a change can even arrive in the middle of one. Images of two
@@ -406,8 +443,9 @@ assert angles[0:2] == angles[2:4] and angles[4:6] == angles[6:8] and angles[:8] 
 # %% [markdown]
 # The loader gives the global generators a new seed in each worker. But `self.rng` is copied with the dataset,
 # so both workers draw the same numbers. The original is never used, so the next epoch repeats them again.
+# The simplest fix is to draw from a global generator. If you need a stored one, give it a new seed too.
 #
-# ### Exercise 2 · Reseed the stored generator
+# ### Exercise 3 · Reseed the stored generator
 #
 # A function that you give the loader as `worker_init_fn` runs once in each worker, when it starts. There,
 # `get_worker_info()` returns the worker's `.id`, its `.seed` and its own `.dataset`.
@@ -440,67 +478,6 @@ def reseed(worker_id):
 # %%
 if lab.check("workers-reseed", reseed):
     two_epochs(make_loader(Draws(), worker_init_fn=cu.portable(reseed)))
-
-# %% [markdown]
-# ## A stream of samples
-#
-# Some data has no indices, such as a video that you can only read from the start. For such a *stream* you
-# write an [`IterableDataset`](../docs/glossary.md#iterable-dataset), whose `__iter__` yields the samples.
-#
-# > **Predict.** This stream has six items, and the loader has two workers. Which batches arrive?
-
-
-# %%
-class Stream(IterableDataset):
-    def __iter__(self):
-        yield from range(6)
-
-
-print([batch.tolist() for batch in make_loader(Stream())])
-
-# %% [markdown]
-# Every item arrives twice. With no indices, the loader cannot divide the work, so each worker reads its whole
-# copy. The dataset must give each worker its own part, called a [shard](../docs/glossary.md#shard).
-#
-# ### Exercise 3 · Shard the stream
-#
-# `self.items` is a list. Complete `__iter__` so that each item arrives exactly once, for any number of
-# workers. With no workers, yield all items in order. The result of `get_worker_info()` also has
-# `.num_workers`, and is `None` in the main process.
-#
-# <details><summary>Hint 1</summary>
-#
-# Treat the main process as a case of its own. Then think of three workers: which of them should take items 0,
-# 3 and 6?
-#
-# <details><summary>Hint 2</summary>
-#
-# A slice can have a step: `items[1::3]` is every third item, starting at position 1. Unlike chunks of equal
-# length, such slices leave no items over.
-#
-# </details>
-# </details>
-
-
-# %% tags=["exercise"]
-class ShardedStream(IterableDataset):
-    def __init__(self, items):
-        self.items = items
-
-    def __iter__(self):
-        # BEGIN SOLUTION
-        worker = get_worker_info()
-        if worker is None:
-            # There are no workers, so the main process reads everything.
-            yield from self.items
-        else:
-            # Of three workers, worker 1 takes the items at positions 1, 4, 7 and so on.
-            yield from self.items[worker.id :: worker.num_workers]
-        # END SOLUTION
-
-
-# %%
-lab.check("workers-shard", ShardedStream)
 
 # %% [markdown]
 # ## Take-home
@@ -551,6 +528,7 @@ def main():
 
 
 if __name__ == "__main__":  # a spawned worker imports this file, and must not run main() again
+    # The test below is only for notebooks. In a script, just call main() here.
     if "__file__" in globals() or multiprocessing.get_start_method() == "fork":
         main()
     else:
@@ -571,7 +549,8 @@ del _loader
 # - Workers prepare batches while the model trains. Spawned workers need importable classes and a main guard.
 # - Each worker copies the dataset when it starts. Later changes reach it only through shared memory, up to
 #   `prefetch_factor × num_workers` batches late.
-# - Copies repeat each other, so reseed a stored generator, and shard a stream.
+# - Copies of a stored generator repeat each other. Draw from a global one, or reseed it in a
+#   `worker_init_fn`.
 #
 # ## Questions
 #
@@ -586,13 +565,13 @@ del _loader
 #
 # </details>
 #
-# **2.** With four workers and `prefetch_factor=3`, you change a shared value just after using batch 10.
-# Which batch is the first that is sure to have it?
+# **2.** Your script trains on Linux. On a colleague's Mac, it prints its first line several times and then
+# fails. What is missing?
 #
 # <details><summary>Answer</summary>
 #
-# Batch 23. The loader has already requested 4 × 3 = 12 batches, numbers 11 to 22, and any of them may be
-# finished or half done.
+# The main guard. macOS spawns its workers, so each of them imports the script and runs it from the top. A
+# forked worker imports nothing, which hid the mistake.
 #
 # </details>
 #
@@ -613,7 +592,7 @@ del _loader
 #
 # ### What `course_utils` adds
 #
-# `cu.seed_worker` is exercise 2 for any dataset. It finds stored generators by itself, also inside a
+# `cu.seed_worker` is exercise 3 for any dataset. It finds stored generators by itself, also inside a
 # transform or a wrapped dataset. `cu.SharedSettings` is exercise 1 for any numbers and flags: store
 # `cu.SharedSettings(scale=1.0)` in the dataset, and an assignment to its `.scale` writes into shared memory.
 
@@ -653,6 +632,68 @@ for count in (0, 1, 2):
     my_waits[f"num_workers={count}"] = waiting_times(my_loader)
 # ALT: Three bars of the median wait for a batch, with no worker, one and two. All three waits are short.
 lab.bars(my_waits, "How long the loop waits for a batch of your data", "milliseconds")
+
+# %% [markdown]
+# ### A stream of samples
+#
+# Some data has no indices, such as a video that you can only read from the start. For such a *stream* you
+# write an [`IterableDataset`](../docs/glossary.md#iterable-dataset), whose `__iter__` hands out the samples.
+# A function with `yield` hands out one value at a time, and `yield from items` does so for each of the items.
+#
+# > **Predict.** This stream has six items, and the loader has two workers. Which batches arrive?
+
+
+# %%
+class Stream(IterableDataset):
+    def __iter__(self):
+        yield from range(6)
+
+
+print([batch.tolist() for batch in make_loader(Stream())])
+
+# %% [markdown]
+# Every item arrives twice. With no indices, the loader cannot divide the work, so each worker reads its whole
+# copy. The dataset must give each worker its own part, called a [shard](../docs/glossary.md#shard).
+#
+# ### Optional exercise · Shard the stream
+#
+# `self.items` is a list. Complete `__iter__` so that each item arrives exactly once, for any number of
+# workers. With no workers, yield all items in order. The result of `get_worker_info()` also has
+# `.num_workers`, and is `None` in the main process.
+#
+# <details><summary>Hint 1</summary>
+#
+# Treat the main process as a case of its own. Then think of three workers: which of them should take items 0,
+# 3 and 6?
+#
+# <details><summary>Hint 2</summary>
+#
+# A slice can have a step: `items[1::3]` is every third item, starting at position 1. Unlike chunks of equal
+# length, such slices leave no items over.
+#
+# </details>
+# </details>
+
+
+# %% tags=["exercise"]
+class ShardedStream(IterableDataset):
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        # BEGIN SOLUTION
+        worker = get_worker_info()
+        if worker is None:
+            # There are no workers, so the main process reads everything.
+            yield from self.items
+        else:
+            # Of three workers, worker 1 takes the items at positions 1, 4, 7 and so on.
+            yield from self.items[worker.id :: worker.num_workers]
+        # END SOLUTION
+
+
+# %%
+lab.check("workers-shard", ShardedStream)
 
 # %% [markdown]
 # ### The memory of a worker

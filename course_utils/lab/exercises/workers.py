@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from ..._core.tree import leaves
 from ...workers import portable
-from ._judging import explain_error, is_close, report_exits, require
+from ._judging import compare, explain_error, is_close, report_exits, require
 
 
 def _loader(dataset: Any, workers: int, **options: Any) -> DataLoader[Any]:
@@ -49,6 +49,23 @@ def shared(answer: Any) -> str:
         "assigning to the attribute changes only your own copy.",
     )
     return "A running worker saw the new value."
+
+
+def late(answer: Any) -> str:
+    rule = "The prefetch_factor × num_workers batches after `used` are already requested. Which comes next?"
+    wrong = {
+        "That is the last batch that may have the old value. The one after it is sure.": 22,
+        "The next batch was requested before the change, since workers run ahead.": 11,
+        "Each worker runs ahead by prefetch_factor batches, so multiply the two.": 18,
+        "Every one of the num_workers workers has prefetch_factor batches.": 14,
+        "The check's prefetch_factor is not the default of 2. Use the argument.": 19,
+        "That is the number of late batches. Count on from batch `used`.": 12,
+        "Count on from batch `used`, and not from batch 0.": 13,
+    }
+    compare(answer(10, 4, 3), 23, wrong, rule)
+    compare(answer(0, 1, 5), 6, {}, rule)
+    compare(answer(7, 0, 2), 8, {}, "With no workers nothing is prefetched, so the next batch is sure.")
+    return "The first batch that is requested after the change is sure to have it."
 
 
 class _Draws(Dataset[float]):
@@ -154,4 +171,10 @@ def pack(answer: Any) -> str:
     return "A handful of objects, however many strings."
 
 
-EXERCISES = {"workers-shared": shared, "workers-reseed": reseed, "workers-shard": shard, "workers-pack": pack}
+EXERCISES = {
+    "workers-shared": shared,
+    "workers-late": late,
+    "workers-reseed": reseed,
+    "workers-shard": shard,
+    "workers-pack": pack,
+}

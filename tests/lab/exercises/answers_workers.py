@@ -74,6 +74,19 @@ ANSWERS = {
             "not in shared memory": live(torch.tensor, lambda d, s: d.store.fill_(s), float),
         },
     ),
+    "workers-late": (
+        lambda used, workers, factor: sum([factor] * workers, start=used + 1),
+        {
+            "last batch that may": lambda used, workers, factor: used + workers * factor,
+            "workers run ahead": lambda used, workers, factor: used + 1,
+            "multiply the two": lambda used, workers, factor: used + workers + factor + 1,
+            "Every one of": lambda used, workers, factor: used + factor + 1,
+            "default of 2": lambda used, workers, factor: used + workers * 2 + 1,
+            "number of late batches": lambda used, workers, factor: workers * factor,
+            "not from batch 0": lambda used, workers, factor: workers * factor + 1,
+            "no workers": lambda used, workers, factor: used + max(workers, 1) * factor + 1,
+        },
+    ),
     "workers-reseed": (
         seeder(lambda _: torch.initial_seed()),
         {
