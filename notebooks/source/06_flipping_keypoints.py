@@ -8,7 +8,7 @@
 # After this lesson you can:
 #
 # - write all three parts of a keypoint flip;
-# - mirror coordinates exactly, in pixels and after normalising;
+# - mirror coordinates without an error of one pixel;
 # - make one random draw for an image and its labels;
 # - train on faces whose labels are partly missing.
 #
@@ -35,7 +35,8 @@ lab.setup()
 
 # %%
 NAMES = cu.KeypointLayout.preset("kaggle15").names
-print(*(f"{index:2} {name}" for index, name in enumerate(NAMES)), sep="\n")
+for index, name in enumerate(NAMES):
+    print(f"{index:2} {name}")
 
 images, points = lab.faces(350)  # points has the shape (350, 15, 2)
 rows = points.flatten(1)  # as in Kaggle's file: x0, y0, x1, y1, ...
@@ -78,13 +79,16 @@ lab.show(
 #
 # ### Exercise 1 · Mirror the coordinates
 #
-# `points` has shape `(..., K, 2)`: `K` keypoints with x first, for one face or for a batch. Return the points
-# of the flipped image, in the same order. Do not change the tensor that you are given, because it may be a
-# view of the dataset, as in lesson 02.
+# `points` holds `K` keypoints with x first. Its shape is `(K, 2)` for one face, or `(B, K, 2)` for a batch.
+# In an index, `...` stands for all the dimensions that you leave out, so `points[..., 0]` selects every x in
+# both cases.
+#
+# Return the points of the flipped image, in the same order. Do not change the tensor that you are given,
+# because it may be a view of the dataset, as in lesson 02.
 #
 # <details><summary>Hint 1</summary>
 #
-# Only x changes. `points[..., 0]` selects it, however many dimensions come before.
+# Only x changes. Where must column 0 go?
 #
 # <details><summary>Hint 2</summary>
 #
@@ -108,30 +112,12 @@ def mirror(points, width):
 lab.check("keypoints-mirror", mirror)
 
 # %% [markdown]
-# ### Labels in [-1, 1]
-#
-# Many tutorials normalise these labels with `(x - 48) / 48`, and flip them by changing the sign. We follow
-# three columns through these steps and back to pixels, and then try again with 47.5.
-
-# %%
-x = torch.tensor([0.0, 30.0, 95.0])
-print("correct:            ", (95 - x).tolist())
-
-for centre in (48.0, 47.5):
-    normalised = (x - centre) / centre
-    in_pixels = -normalised * centre + centre
-    print(f"negated around {centre}:", in_pixels.round(decimals=3).tolist())
-
-# %% [markdown]
-# Changing the sign mirrors a point around the number that you subtracted. The middle of the columns 0 to 95
-# is 47.5, so 48 makes the same mistake as `W - x`. Subtract `(W - 1) / 2`, and negating is exact. If you must
-# keep `(x - 48) / 48`, negate and then subtract one pixel, which is `1 / 48`.
-#
 # ## The third part: the names
 #
 # torchvision can mirror coordinates for us. Its `tv_tensors` are tensors whose type says what they hold, and
 # `KeyPoints` also remembers the size of its image. The functions in `v2.functional` read that type, so
-# `horizontal_flip` works on images and on points. We try it on a photograph with model-labelled points.
+# `horizontal_flip` works on images and on points. We try it on a photograph whose points are
+# model-labelled: an AI model placed them.
 #
 # > **Predict.** In the flipped image, on which side will the orange triangles be? On which side *should*
 # > they be?
@@ -257,7 +243,8 @@ random_flip = v2.RandomHorizontalFlip(p=0.5)
 disagreements = 0
 for _ in range(200):
     new_face, new_keypoints = random_flip(face), random_flip(keypoints)
-    disagreements += torch.equal(new_face, face) != torch.equal(new_keypoints, keypoints)
+    if torch.equal(new_face, face) != torch.equal(new_keypoints, keypoints):
+        disagreements += 1
 print(f"image and points disagree in {disagreements} of 200 samples")
 
 # %% tags=["test"]
@@ -273,8 +260,7 @@ with torch.random.fork_rng(devices=[]):
 # flipped.
 #
 # So make the draw yourself, in the dataset. Then call functions that draw nothing, such as your flip or those
-# in `v2.functional`. The same pattern works for a random angle or a random crop. (To swap `KeyPoints`, write
-# `tv_tensors.wrap(keypoints[order], like=keypoints)`, because indexing returns a plain tensor.)
+# in `v2.functional`. The same pattern works for a random angle or a random crop.
 
 
 # %%
@@ -293,51 +279,41 @@ class Faces(Dataset):
         return image, row.reshape(-1, 2)  # our network predicts the shape (15, 2)
 
 
-if flip_is_solved:
-    copies = Faces([face] * 6, [marks.flatten()] * 6, flip_sample, partners)
-    torch.manual_seed(0)
-    face_batch, point_batch = next(iter(DataLoader(copies, batch_size=6)))
-    # ALT: Six reads of the portrait, some of them flipped. In each, the points lie on their features and the
-    #   orange triangles are on the right.
-    lab.show(face_batch, "Six reads of one face: flipped or not, the labels fit", points=point_batch)
-
 # %% [markdown]
 # ## A loss for missing points
 #
 # Before we train, we must deal with the NaNs. Filling them with zeros would teach the network that eyebrows
-# are in the top left corner. To skip them, we could multiply their errors by zero, or use `nanmean`, a mean
-# that leaves out NaN.
+# are in the top left corner. To skip them, we could use `nanmean`, a mean that leaves out NaN.
 #
-# > **Predict.** Which of these two losses can you train with?
+# > **Predict.** One of these two targets is missing. Will the loss be a number? Will both gradients be?
 
 # %%
 target = torch.tensor([3.0, torch.nan])
 guess = torch.zeros(2, requires_grad=True)
-squares = (guess - target).square()
 
-for name, loss in {"times zero": (squares * target.isfinite()).mean(), "nanmean": squares.nanmean()}.items():
-    guess.grad = None
-    loss.backward(retain_graph=True)  # allows a second backward pass through `squares`
-    print(f"{name:10}  loss: {loss.item()}  gradient: {guess.grad.tolist()}")
+loss = (guess - target).square().nanmean()
+loss.backward()
+print("loss:", loss.item(), " gradient:", guess.grad.tolist())
 
 # %% [markdown]
-# Neither works, because zero times NaN is NaN. The loss from `nanmean` looks healthy, but its backward pass
-# makes that same multiplication, and the optimiser would write NaN into the weights. Remove the missing
-# values *before* you compute with them.
+# The loss looks healthy, but the optimiser would write NaN into the weights. The backward pass multiplies the
+# missing error by zero, and zero times NaN is NaN. So remove the missing values *before* you compute with
+# them. `~target.isnan()` is `True` where a value is known, and as an index it selects those values.
 #
 # ### Exercise 4 · Skip what is missing
 #
 # `prediction` and `target` have the same shape, which can be any shape. Return the mean squared error over
 # the coordinates of `target` that are not NaN, with a finite gradient. If no coordinate is known, return a
-# zero on which `backward()` still works.
+# zero on which `backward()` still works. For that case, it helps to know that the mean of an empty selection
+# is NaN, but its sum is such a zero.
 #
 # <details><summary>Hint 1</summary>
 #
-# Make a boolean tensor from the target, and use it as an index into both tensors before you subtract.
+# Use the same boolean tensor as an index into both tensors, and only then subtract.
 #
 # <details><summary>Hint 2</summary>
 #
-# The mean of an empty tensor is NaN, but its sum is 0. What can you divide that sum by?
+# A mean is a sum divided by a count. What can you divide by when the count is 0?
 #
 # </details>
 # </details>
@@ -362,9 +338,8 @@ loss_is_solved = lab.check("keypoints-loss", masked_mse)
 # %% [markdown]
 # ## What does the wrong flip cost?
 #
-# We train a small network with your flip and your loss. Until they pass their checks, two fallbacks take
-# their places. The fallback loss gives a missing point an error of zero, but still counts it in the mean, so
-# it is no answer to exercise 4.
+# We train a small network with your flip and your loss. Until they pass their checks, the next cell puts two
+# fallbacks in their places. They are not answers to the exercises, and you need not read them.
 
 
 # %%
@@ -395,20 +370,21 @@ torch.testing.assert_close(fallback_flip(face, marks.flatten(), partners), (your
 orders = {"no flip": None, "flip without the swap": list(range(15)), "correct flip": partners}
 
 
-def train(images, rows, order, seed):
-    torch.manual_seed(seed)
-    loader = DataLoader(Faces(images, rows, flip, order), batch_size=32, shuffle=True, drop_last=True)
-    return lab.fit(lab.landmark_net(), loader, loss_function, steps=250)
-
-
 def compare_flips(images, rows, test_images, test_points):
     guesses, errors = {}, {}
     for name, order in orders.items():
-        nets = [train(images, rows, order, seed) for seed in lab.progress(range(3), name)]
-        with torch.no_grad():
-            guesses[name] = [net(test_images) for net in nets]
-        errors[name] = [(each - test_points).norm(dim=-1).mean().item() for each in guesses[name]]
-    lab.spread({"one seed": errors}, "Error on held-out faces", "mean distance from the true point (px)")
+        loader = DataLoader(Faces(images, rows, flip, order), batch_size=32, shuffle=True, drop_last=True)
+        errors[name] = []
+        for seed in lab.progress(range(3), name):
+            torch.manual_seed(seed)
+            net = lab.fit(lab.landmark_net(), loader, loss_function, steps=250)
+            with torch.no_grad():
+                predicted = net(test_images)
+            distances = (predicted - test_points).norm(dim=-1)  # norm is the length of each (x, y)
+            errors[name].append(distances.mean().item())
+            if seed == 0:
+                guesses[name] = predicted  # for the next figure
+    lab.spread({"one seed": errors}, "Error on the test faces", "mean distance from the true point (px)")
     return guesses, errors
 
 
@@ -427,7 +403,7 @@ assert max(errors["correct flip"]) < min(errors["no flip"])
 # show why.
 
 # %%
-with_swap, without_swap = guesses["correct flip"][0], guesses["flip without the swap"][0]
+with_swap, without_swap = guesses["correct flip"], guesses["flip without the swap"]
 
 # ALT: Predictions for four test faces. After training with the correct flip, the points lie near their
 #   features. Without the swap, the left and right points gather near the middle line.
@@ -472,9 +448,9 @@ lab.explore(draw, p=(0.0, 1.0, 0.05))
 # ## Take-home
 #
 # **How do I flip faces whose labels are a flat row of 30 numbers in [-1, 1]?** On a copy of the sample, flip
-# the pixels, negate x and swap each point with its partner, and leave the NaN labels out of the loss.
-# Negating is exact if your labels are `(x - 47.5) / 47.5`. If they are the common `(x - 48) / 48`, set
-# `CENTRE = 48`, so that the program also subtracts `1 / 48` from each negated x.
+# the pixels, mirror x and swap each point with its partner, and leave the NaN labels out of the loss. Such
+# labels are usually made with `(x - 48) / 48`. Only changing their sign would miss by one pixel, like
+# `W - x`, so the program mirrors them in pixels.
 
 # %% tags=["take-home"]
 import torch
@@ -483,8 +459,15 @@ from torch.utils.data import DataLoader, Dataset
 # In Kaggle's order: 2 eye centres, 4 eye corners, 4 eyebrow ends, the nose, 2 mouth corners and 2 lips.
 KAGGLE_PARTNERS = [1, 0, 4, 5, 2, 3, 8, 9, 6, 7, 10, 12, 11, 13, 14]
 WIDTH = 96
-CENTRE = 47.5  # the labels are (x - CENTRE) / CENTRE. Write 48 if yours are (x - 48) / 48.
-SHIFT = (WIDTH - 1) / CENTRE - 2  # 0 for 47.5, and -1 / 48 for 48
+CENTRE = 48  # change it if your labels were normalised with another number
+
+
+def to_labels(pixels):
+    return (pixels - CENTRE) / CENTRE
+
+
+def to_pixels(labels):
+    return labels * CENTRE + CENTRE
 
 
 class FlippedFaces(Dataset):
@@ -499,22 +482,22 @@ class FlippedFaces(Dataset):
         xy = self.rows[index].clone().reshape(15, 2)
         if torch.rand(()) < self.p:  # one draw for all three parts
             image = image.flip(-1)  # 1. the pixels
-            xy[:, 0] = -xy[:, 0] + SHIFT  # 2. the coordinates; NaN stays NaN
+            xy[:, 0] = to_labels(WIDTH - 1 - to_pixels(xy[:, 0]))  # 2. the coordinates; NaN stays NaN
             xy = xy[KAGGLE_PARTNERS]  # 3. the names
         return image, xy.flatten()
 
 
 def loss_without_nan(prediction, target):
     labelled = ~target.isnan()  # select first: a NaN in the arithmetic would reach the gradient
-    return (prediction[labelled] - target[labelled]).square().sum() / labelled.sum().clamp(min=1)
+    differences = prediction[labelled] - target[labelled]
+    return differences.square().sum() / max(len(differences), 1)
 
 
 # Stand-in data: two bright pixels as eyes. Put your float tensors (N, 1, 96, 96) and (N, 30) here.
 my_images = torch.zeros(64, 1, WIDTH, WIDTH)
 my_images[:, 0, 38, 70] = my_images[:, 0, 40, 30] = 1
 my_rows = torch.full((64, 30), torch.nan)  # NaN marks a missing label
-my_rows[:, :4] = (torch.tensor([70, 38, 30, 40]) - CENTRE) / CENTRE  # left eye x, y, right eye x, y
-rows_before = my_rows.clone()
+my_rows[:, :4] = to_labels(torch.tensor([70, 38, 30, 40]))  # left eye x, y, right eye x, y
 
 torch.manual_seed(0)
 for image_batch, row_batch in DataLoader(FlippedFaces(my_images, my_rows), batch_size=64, shuffle=True):
@@ -522,23 +505,27 @@ for image_batch, row_batch in DataLoader(FlippedFaces(my_images, my_rows), batch
     loss_without_nan(output, row_batch).backward()
 
 # These lines only check the stand-in data.
-left_x, left_y, right_x, _ = (row_batch[:, :4] * CENTRE + CENTRE).round().long().T
-print("faces flipped:", int((image_batch != my_images).flatten(1).any(dim=1).sum()), "of 64")
-print("the left eye's label is on an eye:", bool(image_batch[range(64), 0, left_y, left_x].all()))
-print("that eye is on the right of the image:", bool((left_x > right_x).all()))
-print("the gradient is finite:", bool(output.grad.isfinite().all()))
-print("the stored rows are unchanged:", torch.allclose(my_rows, rows_before, equal_nan=True))
+flipped = correct = 0
+for new_image, new_row in zip(image_batch, row_batch, strict=True):
+    if not torch.equal(new_image, my_images[0]):
+        flipped += 1
+    left_x, left_y, right_x, _ = to_pixels(new_row[:4]).tolist()
+    on_a_bright_pixel = new_image[0, round(left_y), round(left_x)] == 1
+    if on_a_bright_pixel and left_x > right_x:  # the left eye is on the right of the image
+        correct += 1
+print(f"of 64 faces, {flipped} were flipped, and {correct} have the correct label for the left eye")
+print("the gradient holds NaN:", output.grad.isnan().any().item())
 
 # %% tags=["test"]
-assert partners == KAGGLE_PARTNERS and SHIFT == 0
-assert torch.allclose(-(x - 48) / 48 - 1 / 48, (95 - x - 48) / 48)
+assert partners == KAGGLE_PARTNERS and 0 < flipped < correct == 64
+assert (to_pixels(my_rows[:, :4]).round() == torch.tensor([70, 38, 30, 40])).all()
 
 # %% [markdown]
 # ## Key points
 #
 # - A flip has three parts: the pixels, the coordinates and the names. Plot left and right differently, or
 #   you cannot see the third.
-# - Pixel indices flip as `W - 1 - x`. To flip by negating, centre them on `(W - 1) / 2`.
+# - Pixel indices flip as `W - 1 - x`.
 # - Make each random draw once for the whole sample.
 # - Remove missing targets before the arithmetic.
 #
@@ -581,7 +568,8 @@ assert torch.allclose(-(x - 48) / 48 - 1 / 48, (95 - x - 48) / 48)
 # A `KeypointLayout` finds the partners from the names. It understands the common spellings, such as `l_eye`,
 # `eye_L` and `leftEye`, and it refuses a name whose partner is missing. The transforms in
 # `course_utils.augment` take a layout and do all three parts, on a sample or on a batch. Without a layout
-# they refuse to flip keypoints, so you cannot forget the swap.
+# they refuse to flip keypoints, so you cannot forget the swap. (To swap `KeyPoints` by hand, write
+# `tv_tensors.wrap(keypoints[order], like=keypoints)`, because indexing returns a plain tensor.)
 
 # %%
 from course_utils import augment as T
@@ -593,6 +581,29 @@ except ValueError as error:
 
 _, swapped = T.RandomHorizontalFlip(p=1, layout=cu.KeypointLayout(NAMES))(face, keypoints)
 print("\nwith a layout, mirrored and swapped:", torch.equal(swapped, moved_marks[partners]))
+
+# %% [markdown]
+# ### Labels in [-1, 1]
+#
+# Many tutorials normalise these labels with `(x - 48) / 48`, and flip them by changing the sign. We follow
+# three columns through these steps and back to pixels, and then try again with 47.5.
+
+# %%
+x = torch.tensor([0.0, 30.0, 95.0])
+print("correct:            ", (95 - x).tolist())
+
+for centre in (48.0, 47.5):
+    normalised = (x - centre) / centre
+    in_pixels = -normalised * centre + centre
+    print(f"negated around {centre}:", in_pixels.round(decimals=3).tolist())
+
+# %% [markdown]
+# Changing the sign mirrors a point around the number that you subtracted. The middle of the columns 0 to 95
+# is 47.5, so 48 makes the same mistake as `W - x`. Subtract `(W - 1) / 2`, and negating is exact. If you must
+# keep `(x - 48) / 48`, negate and then subtract one pixel, which is `1 / 48`.
+
+# %% tags=["test"]
+assert torch.allclose(-(x - 48) / 48 - 1 / 48, (95 - x - 48) / 48)
 
 # %% [markdown]
 # ### Let the audit look
