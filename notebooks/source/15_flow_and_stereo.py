@@ -30,8 +30,9 @@ lab.setup()
 
 # %%
 scene = lab.scene(seed=3)
-panels = {key: scene[key] for key in ("left", "right", "next")}
-panels |= {"disparity d": scene["disparity"][0], "flow u": scene["flow"][0], "flow v": scene["flow"][1]}
+panels = {"left": scene["left"], "right": scene["right"], "next": scene["next"]}
+panels["disparity d"] = scene["disparity"][0]
+panels["flow u"], panels["flow v"] = scene["flow"]
 # ALT: Three shapes, in slightly different places in the left view, the right view and the next frame. Below
 #   are three maps, in which each shape has one value. The disparity is positive, and the flow has both signs.
 lab.show(panels, "Three images, and the labels of the left one", columns=3, scale=("pixels", -9, 9))
@@ -69,7 +70,7 @@ def warp(source, flow):
     grid = torch.stack([grid_x, grid_y], dim=-1).nan_to_num()
     values = grid_sample(source[None].float(), grid[None], padding_mode="border", align_corners=False)[0]
     inside = (grid_x.abs() < 1) & (grid_y.abs() < 1)  # false for NaN too
-    return torch.where(inside, values, torch.nan)
+    return torch.where(inside, values, torch.nan)  # the values inside, and NaN elsewhere
 
 
 def as_flow(disparity):
@@ -385,7 +386,7 @@ lab.check("flow-stereo-flip", flip_stereo)
 #
 # How do you resize and flip samples that have optical flow or disparity? Move the labels with their pixels,
 # and scale each component by the factor of its own axis. In a horizontal flip, flow negates `u`, while a
-# stereo pair exchanges its views and their disparities.
+# stereo pair exchanges its views and their disparities. You need only one of the two `prepare` functions.
 
 # %% tags=["take-home"]
 import torch
@@ -393,49 +394,92 @@ import torch.nn.functional as F
 from torch.utils.data import DataLoader, Dataset
 
 
-class ImagePairs(Dataset):
-    """A sample has two float images and either "flow", or "disparity" and "disparity_right"."""
+def resize_image(image, size):
+    return F.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
 
-    def __init__(self, samples, size, flip_chance=0.5):
-        self.samples = samples
-        self.size = size
-        self.flip_chance = flip_chance
+
+def resize_label(label, size):
+    old_height, old_width = label.shape[-2:]
+    new_height, new_width = size
+    resized = F.interpolate(label[None], size, mode="nearest-exact")[0]
+    resized[0] *= new_width / old_width  # a disparity, or the u of a flow
+    if len(resized) == 2:
+        resized[1] *= new_height / old_height  # the v of a flow
+    return resized
+
+
+def prepare_flow(sample, size, flip):
+    first = resize_image(sample["first"], size)
+    second = resize_image(sample["second"], size)
+    flow = resize_label(sample["flow"], size)
+    if flip:
+        first, second, flow = first.flip(-1), second.flip(-1), flow.flip(-1)
+        flow[0] = -flow[0]  # what moved right moves left
+    return {"first": first, "second": second, "flow": flow}
+
+
+def prepare_stereo(sample, size, flip):
+    left = resize_image(sample["left"], size)
+    right = resize_image(sample["right"], size)
+    disparity = resize_label(sample["disparity"], size)
+    disparity_right = resize_label(sample["disparity_right"], size)
+    if flip:  # the views change places, and each disparity goes with its view
+        left, right = right.flip(-1), left.flip(-1)
+        disparity, disparity_right = disparity_right.flip(-1), disparity.flip(-1)
+    return {"left": left, "right": right, "disparity": disparity, "disparity_right": disparity_right}
+
+
+class ImagePairs(Dataset):
+    def __init__(self, samples, prepare, size, flip_chance=0.5):  # use flip_chance=0 for validation
+        self.samples, self.prepare = samples, prepare
+        self.size, self.flip_chance = size, flip_chance
 
     def __len__(self):
         return len(self.samples)
 
     def __getitem__(self, index):
-        sample = {}
-        for key, planes in self.samples[index].items():
-            if key in ("first", "second"):
-                sample[key] = F.interpolate(planes[None], self.size, mode="bilinear", antialias=True)[0]
-            else:
-                ratios = torch.tensor([self.size[1] / planes.shape[2], self.size[0] / planes.shape[1]])
-                ratios = ratios[: len(planes)].view(-1, 1, 1)  # x, then y; a disparity has only x
-                sample[key] = ratios * F.interpolate(planes[None], self.size, mode="nearest-exact")[0]
-        if torch.rand(()) < self.flip_chance:
-            sample = {key: planes.flip(-1) for key, planes in sample.items()}
-            if "flow" in sample:
-                sample["flow"][0] *= -1  # flip made a copy, so the stored flow is safe
-            else:
-                for one, other in (("first", "second"), ("disparity", "disparity_right")):
-                    sample[one], sample[other] = sample[other], sample[one]
-        return sample
+        flip = torch.rand(()) < self.flip_chance  # one draw for the whole sample
+        return self.prepare(self.samples[index], self.size, flip)
 
 
-# Stand-in data: noise that is shifted as a whole. Put your own samples here, with the left view first.
-noise = torch.rand(3, 64, 96)
+# Stand-in data: one bright dot. Put your own samples here, as dicts of float tensors (C, H, W).
+def dot_at(x, y):
+    image = torch.zeros(3, 64, 96)
+    image[:, y, x] = 1
+    return image
+
+
 ones = torch.ones(1, 64, 96)
-video = {"first": noise, "second": noise.roll((6, 8), (1, 2)), "flow": torch.cat([8 * ones, 6 * ones])}
-views = {"first": noise, "second": noise.roll(-8, 2), "disparity": 8 * ones, "disparity_right": 8 * ones}
+video = {"first": dot_at(41, 20), "second": dot_at(49, 26), "flow": torch.cat([8 * ones, 6 * ones])}
+views = {"left": dot_at(41, 20), "right": dot_at(33, 20), "disparity": 8 * ones, "disparity_right": 8 * ones}
 
-for kind, stand_in in {"flow": video, "disparity": views}.items():
-    batch = next(iter(DataLoader(ImagePairs([stand_in] * 4, (32, 24), flip_chance=1), batch_size=4)))
-    label = batch[kind][0, :, 0, 0].int().tolist()
-    x, y = label if kind == "flow" else (-label[0], 0)
-    difference = batch["first"].roll((y, x), (2, 3)) - batch["second"]
-    fits = bool(difference[..., 5:-5, 5:-5].abs().max() < 0.001)
-    print(f"{kind} {stand_in[kind][:, 0, 0].int().tolist()} became {label}, and fits the images: {fits}")
+flow_set = ImagePairs([video] * 4, prepare_flow, size=(32, 24), flip_chance=1)
+stereo_set = ImagePairs([views] * 4, prepare_stereo, size=(32, 24), flip_chance=1)
+flow_batch = next(iter(DataLoader(flow_set, batch_size=4)))
+stereo_batch = next(iter(DataLoader(stereo_set, batch_size=4)))
+
+
+# These lines only check the stand-in data.
+def find_dot(image):
+    brightest_column = image.sum(dim=(0, 1)).argmax().item()
+    brightest_row = image.sum(dim=(0, 2)).argmax().item()
+    return brightest_column, brightest_row
+
+
+x, y = find_dot(flow_batch["first"][0])
+next_x, next_y = find_dot(flow_batch["second"][0])
+u, v = flow_batch["flow"][0, :, y, x].tolist()
+print(f"the dot moves by ({next_x - x}, {next_y - y}), and its flow is ({u}, {v})")
+
+x, y = find_dot(stereo_batch["left"][0])
+right_x, _ = find_dot(stereo_batch["right"][0])
+d = stereo_batch["disparity"][0, 0, y, x].item()
+print(f"the dot is {x - right_x} px further left in the right view, and its disparity is {d}")
+
+# %% tags=["test"]
+_pair = {"left": left / 1, "right": right / 1, "disparity": disparity, "disparity_right": disparity_right}
+_pair = prepare_stereo(_pair, half, flip=True)
+assert share_bad(mismatch(_pair["left"], _pair["right"], as_flow(_pair["disparity"]))) < share_bad(original)
 
 # %% [markdown]
 # ## Key points
@@ -501,7 +545,8 @@ import course_utils as cu
 from course_utils import augment as T
 
 stereo = {"left": tv_tensors.Image(left), "right": tv_tensors.Image(right)}
-stereo |= {"disparity": cu.Disparity(disparity), "disparity_right": cu.Disparity(disparity_right)}
+stereo["disparity"] = cu.Disparity(disparity)
+stereo["disparity_right"] = cu.Disparity(disparity_right)
 pipeline = T.Compose(
     [
         T.RandomResizedCrop((200, 300), scale=(0.4, 1)),
