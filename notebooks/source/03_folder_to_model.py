@@ -43,7 +43,7 @@ SIZE = 64 if MY_FOLDER else 28  # every image is brought to this width and heigh
 # The usual way to store a classification dataset is one subfolder for each class. We make the colleague's
 # folder from 1,000 real digits of the MNIST dataset. Real folders are seldom clean, so ours also gets a text
 # file, a download that stopped halfway, and two of the backup copies that Jupyter hides in folders named
-# `.ipynb_checkpoints`.
+# `.ipynb_checkpoints`. Run the next cell; you need not read it.
 
 # %%
 scratch = tempfile.TemporaryDirectory()
@@ -127,7 +127,7 @@ lab.show(named, "Samples from the first to the last, with their classes", column
 # %% [markdown]
 # ## Splitting the data
 #
-# Of the digits we train on only 30%, so that overfitting is easy to see and a training takes seconds. The
+# We train on only 30% of the digits, so that overfitting is easy to see and a training takes seconds. The
 # rest is the [validation set](../docs/glossary.md#validation-set). For your own folder, we train on 80%.
 #
 # > **Predict.** We could train on the first samples, or choose as many at random. Will every class get its
@@ -136,12 +136,13 @@ lab.show(named, "Samples from the first to the last, with their classes", column
 # %%
 FRACTION = 0.8 if MY_FOLDER else 0.3
 train_size = round(FRACTION * len(labels))
-for name, order in {"the first ones": labels, "at random": labels[torch.randperm(len(labels))]}.items():
-    print(f"{name}:", order[:train_size].bincount(minlength=len(files.classes)).tolist())
+order = torch.randperm(len(labels))
+print("the first ones:", labels[:train_size].bincount(minlength=len(files.classes)).tolist())
+print("at random:", labels[order[:train_size]].bincount(minlength=len(files.classes)).tolist())
 
 # %% [markdown]
-# The files are sorted by class, so the first samples neglect the last classes. A random choice leaves the
-# shares to chance, and a rare class can miss one part altogether. A
+# The files are sorted by class, so the first 300 digits hold only three classes. A random choice leaves the
+# shares to chance, and a rare class may be missing from one of the two parts. A
 # [stratified split](../docs/glossary.md#stratified-split) divides each class separately, so both parts have
 # the same mix of classes as the whole.
 #
@@ -151,14 +152,16 @@ for name, order in {"the first ones": labels, "at random": labels[torch.randperm
 # `round(fraction * its size)` samples at random for training, anew at each call. The others are for
 # validation. The check has other classes than the lesson, of different sizes, and its labels are not sorted.
 #
+# `labels.unique()` gives each class once, and `torch.where(labels == 3)[0]` gives the indices of class 3.
+#
 # <details><summary>Hint 1</summary>
 #
-# Loop over `labels.unique()`. `torch.where(labels == label)[0]` gives the indices of one class.
+# Loop over the classes. Split the indices of each, and collect the pieces in two lists.
 #
 # <details><summary>Hint 2</summary>
 #
-# Put those indices in a random order with `torch.randperm`, and cut them in two. `torch.cat` joins the pieces
-# of all classes.
+# Put a class's indices in a random order with `torch.randperm`, and cut them in two. `torch.cat` joins the
+# pieces of all classes.
 #
 # </details>
 # </details>
@@ -179,8 +182,7 @@ def stratified_split(labels, fraction):
 
 
 # %%
-for_training = torch.arange(len(labels)) % 10 < 10 * FRACTION  # a stand-in, until your answer passes
-parts = torch.where(for_training)[0], torch.where(~for_training)[0]
+parts = order[:train_size], order[train_size:]  # the random split, until your answer passes
 if lab.check("folder-stratify", stratified_split):
     torch.manual_seed(0)  # the same split at every run
     parts = stratified_split(labels, FRACTION)
@@ -197,48 +199,11 @@ print(f"training: {train_labels.bincount().tolist()}\nvalidation: {valid_labels.
 # Compute them from the **training part alone**, and use the same numbers for every other image. The
 # validation set stands for future data, so nothing may be fitted to it.
 #
-# A large dataset does not fit in one tensor. A popular shortcut is to average the standard deviations of the
-# single images. Its result is too small, because it misses that some images are brighter than others.
-#
-# ### Exercise 2 · Statistics, one batch at a time
-#
-# The loader yields `(images, labels)`, with `uint8` images of shape `(B, C, H, W)`. Return the mean and the
-# standard deviation of all pixels, on the scale from 0 to 1, as two tensors of shape `(C,)`. Do not keep the
-# batches: imagine that they would not fit in memory together.
-#
-# <details><summary>Hint 1</summary>
-#
-# The variance is the mean of the squares minus the square of the mean. So three running totals are enough:
-# the values, their squares, and the number of pixels.
-#
-# <details><summary>Hint 2</summary>
-#
-# Divide by 255 before you square, since a `uint8` would wrap round. `sum(dim=(0, 2, 3))` leaves one number
-# for each channel.
-#
-# </details>
-# </details>
-
-
-# %% tags=["exercise"]
-def channel_statistics(loader):
-    # BEGIN SOLUTION
-    total, total_of_squares, pixel_count = 0, 0, 0
-    for batch, _ in loader:
-        values = batch.double() / 255  # long sums need the precision of float64
-        total += values.sum(dim=(0, 2, 3))
-        total_of_squares += values.square().sum(dim=(0, 2, 3))
-        pixel_count += values[:, 0].numel()
-    mean = total / pixel_count
-    variance = total_of_squares / pixel_count - mean.square()
-    return mean.float(), variance.sqrt().float()
-    # END SOLUTION
-
+# `torch.std_mean` computes both. With `dim=(0, 2, 3)` it goes over the samples, the rows and the columns,
+# which leaves one number for each channel.
 
 # %%
-std, mean = torch.std_mean(train_images / 255, dim=(0, 2, 3))  # a stand-in, for data that fits in memory
-if lab.check("folder-statistics", channel_statistics):
-    mean, std = channel_statistics(DataLoader(TensorDataset(train_images, train_labels), batch_size=64))
+std, mean = torch.std_mean(train_images / 255, dim=(0, 2, 3))
 MEAN, STD = mean.tolist(), std.tolist()
 to_input = v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)])
 print(f"first channel: mean {MEAN[0]:.2f}, standard deviation {STD[0]:.2f}")
@@ -246,7 +211,8 @@ print(f"first channel: mean {MEAN[0]:.2f}, standard deviation {STD[0]:.2f}")
 # %% [markdown]
 # ## The training loop
 #
-# Our network returns one logit for each class. The loss, `cross_entropy`, takes these with no softmax.
+# Our network returns one logit for each class. The loss, `cross_entropy`, takes the logits as they are, so do
+# not turn them into probabilities first.
 #
 # The [device](../docs/glossary.md#device) is the hardware that holds a tensor and computes with it. A model
 # and its batch must be on the same one. `cu.default_device()` returns `torch.device("cuda")` if you have a
@@ -286,7 +252,7 @@ lab.diagrams.stages(
 # A *gradient* says how the loss changes with a weight, and the *optimiser* uses it to change that weight. The
 # backward pass **adds** to the gradients that are there already, which is why each step clears them first.
 #
-# ### Exercise 3 · Write the loop
+# ### Exercise 2 · Write the loop
 #
 # In each epoch, call `model.train()`, and take one step for every batch of `train_loader`. Then measure the
 # loss on `valid_loader`, in [evaluation mode](../docs/glossary.md#evaluation-mode) and with no gradients.
@@ -394,10 +360,45 @@ lab.curves(losses, "The two losses, as a mean of three seeds", "epoch", "loss", 
 # %% [markdown]
 # When the training loss goes on falling while the validation loss rises, the network is
 # [overfitting](../docs/glossary.md#overfitting). It memorises its training images, and learns nothing more
-# about new ones. The best remedy is more data. Augmentation makes variations of the data that you have.
+# about new ones. One remedy is *early stopping*: use the weights with the lowest validation loss.
 #
+# ### Exercise 3 · Keep the best weights
+#
+# Write a function to call after each epoch, with that epoch's validation `loss`. Return a pair: the lowest
+# loss so far, and the `model.state_dict()` of that epoch, which is a dict of tensors. `best` is `None` at
+# first, and later the pair that you returned the last time. The training goes on afterwards, and it changes
+# the model's tensors in place.
+#
+# <details><summary>Hint 1</summary>
+#
+# The tensors in `model.state_dict()` share their memory with the model, like the views of lesson 02. What
+# will your saved weights be one epoch later?
+#
+# <details><summary>Hint 2</summary>
+#
+# A copy of the dict alone still holds the same tensors. Clone each of them, or use `copy.deepcopy`.
+#
+# </details>
+# </details>
+
+
+# %% tags=["exercise"]
+def keep_best(best, model, loss):
+    # BEGIN SOLUTION
+    if best is not None and best[0] <= loss:
+        return best
+    weights = copy.deepcopy(model.state_dict())  # without a copy, they would follow the training
+    return loss, weights
+    # END SOLUTION
+
+
+# %%
+lab.check("folder-best-weights", keep_best)
+
+# %% [markdown]
 # ## Choosing an augmentation
 #
+# The best remedy for overfitting is more data, and augmentation makes variations of the data that you have.
 # Here are two candidates. Flips worked well in your last project, which was about satellite images. An
 # *affine* transform rotates, shifts and scales the image, and we let one number set how strongly. Always look
 # at what an augmentation makes, and ask whether you would still give each image its label.
@@ -431,40 +432,34 @@ lab.explore(draw, strength=(0.0, 10.0, 0.5))
 # of validation images whose largest logit belongs to the right class. Another seed gives another accuracy, so
 # we trust a difference only if all three seeds of one recipe beat those of the other.
 #
-# > **Predict.** Will each candidate help or harm? Which classes will the flips affect most?
+# > **Predict.** Will each candidate help or harm?
 
 # %% tags=["nbval-ignore-output"]
 train_three("affine", TrainingSet([affine(2)]))
 train_three("flips", TrainingSet(flips))
 
 
-def accuracy(model, chosen=slice(None)):  # by default, on all validation images
+def accuracy(model):
     with torch.no_grad():
-        predicted = model(valid_inputs[chosen]).argmax(dim=1)
-    return 100 * (predicted == valid_labels[chosen]).float().mean().item()
+        predicted = model(valid_inputs).argmax(dim=1)
+    return 100 * (predicted == valid_labels).float().mean().item()
 
 
 results = {name: [accuracy(model) for model in trained] for name, trained in models.items()}
 baseline = results["no augmentation"]
 for name in ("affine", "flips"):
-    verdict = "helps" if min(results[name]) > max(baseline) else "makes no clear difference"
-    print(f"{name}: this augmentation", "harms" if max(results[name]) < min(baseline) else verdict)
+    if min(results[name]) > max(baseline):
+        print(f"{name}: this augmentation helps")
+    elif max(results[name]) < min(baseline):
+        print(f"{name}: this augmentation harms")
+    else:
+        print(f"{name}: this augmentation makes no clear difference")
 # ALT: The affine transform is several points more accurate than no augmentation, and flips are far worse.
 lab.spread({"each dot is one seed": results}, "Three recipes", "validation accuracy (%)")
-
-# %% tags=["nbval-ignore-output"]
-lost = {}
-for label, name in enumerate(files.classes):
-    pairs = zip(models["no augmentation"], models["flips"], strict=True)
-    lost[name] = [accuracy(a, valid_labels == label) - accuracy(b, valid_labels == label) for a, b in pairs]
-print("over 15 points lost with every seed:", [name for name in lost if min(lost[name]) > 15] or "no class")
-# ALT: Accuracy lost by each digit. One loses nothing, while two, three and six lose the most.
-lab.bars(lost, "What the flips cost each class", "points of accuracy lost")
 
 # %% tags=["test", "needs-training"]
 assert overfits and training[-1] < 0.05 and validation.index(min(validation)) < len(validation) / 2
 assert min(results["affine"]) > max(baseline) + 2 and min(baseline) > max(results["flips"]) + 5
-assert sum(lost["one"]) / 3 < 5 and sum(lost["two"] + lost["six"]) / 6 > 15
 
 # %% [markdown]
 # **An augmentation must keep the label true**, and that depends on the task. A satellite image has no top or
@@ -475,15 +470,17 @@ assert sum(lost["one"]) / 3 < 5 and sum(lost["two"] + lost["six"]) / 6 > 15
 # ## Take-home
 #
 # How do I train a classifier on a folder of images, and save it so that I can use it later? This program
-# skips hidden folders, splits each class, and reads the files as it needs them, so they need not fit in
-# memory. It saves the weights with the lowest validation loss, along with the size, classes and statistics.
+# skips hidden and broken files, splits each class, and reads the files as it needs them, so they need not fit
+# in memory. It saves the weights with the lowest validation loss, and the size, classes and statistics.
 
-# %% tags=["take-home"]
+# %% tags=["take-home", "nbval-ignore-output"]
+import random
 import tempfile
 from pathlib import Path
 
 import torch
 from torch import nn
+from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, Subset
 from torchvision.datasets import ImageFolder, folder
 from torchvision.transforms import v2
@@ -502,69 +499,88 @@ class VisibleImageFolder(ImageFolder):  # ImageFolder(root, transform=...), with
         return names, {name: number for number, name in enumerate(names)}
 
 
-def split_each_class(dataset, fraction=0.8):
-    order = torch.randperm(len(dataset)).tolist()
+def readable_indices(dataset):
+    readable = []
+    for index, (path, _) in enumerate(dataset.samples):
+        try:
+            dataset.loader(path)  # opens and decodes the file
+            readable.append(index)
+        except (OSError, SyntaxError):
+            print("skipped, because it cannot be read:", Path(path).relative_to(dataset.root).as_posix())
+    return readable
+
+
+def split_each_class(dataset, indices, fraction=0.8):
     train_ids, valid_ids = [], []
     for label in range(len(dataset.classes)):
-        ids = [index for index in order if dataset.targets[index] == label]
+        ids = [index for index in indices if dataset.targets[index] == label]
+        random.shuffle(ids)  # safe for a list, though not for a tensor
         cut = round(fraction * len(ids))
         train_ids += ids[:cut]
         valid_ids += ids[cut:]
     return train_ids, valid_ids
 
 
-def mean_and_std(dataset):  # for float images of one size
-    mean, mean_square = 0, 0
-    for image, _ in dataset:
-        mean += image.double().mean(dim=(1, 2)) / len(dataset)
-        mean_square += image.double().square().mean(dim=(1, 2)) / len(dataset)
-    return mean.tolist(), (mean_square - mean**2).sqrt().tolist()
-
-
-def train_on_folder(root, model_path, size=32, epochs=5):
+def make_loaders(root, size):
     square = [v2.Resize(size), v2.CenterCrop(size), v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True)]
     plain = VisibleImageFolder(root, transform=v2.Compose(square))
-    train_ids, valid_ids = split_each_class(plain)
-    mean, std = mean_and_std(Subset(plain, train_ids))
+    train_ids, valid_ids = split_each_class(plain, readable_indices(plain))
     print(f"{plain.classes}: {len(train_ids)} training and {len(valid_ids)} validation images")
 
+    # Estimate the statistics from at most 256 random training images.
+    sample, _ = next(iter(DataLoader(Subset(plain, train_ids), batch_size=256, shuffle=True)))
+    std, mean = torch.std_mean(sample, dim=(0, 2, 3))
+    facts = {"size": size, "classes": plain.classes, "mean": mean.tolist(), "std": std.tolist()}
+
     # Each part gets its own dataset, so that only the training part is augmented.
-    prepare = v2.Compose([*square, v2.Normalize(mean, std)])
+    prepare = v2.Compose([*square, v2.Normalize(facts["mean"], facts["std"])])
     augment = v2.RandomAffine(degrees=10, translate=(0.05, 0.05))  # choose one that keeps your labels true
     train_set = Subset(VisibleImageFolder(root, transform=v2.Compose([augment, prepare])), train_ids)
     valid_set = Subset(VisibleImageFolder(root, transform=prepare), valid_ids)
+    return DataLoader(train_set, batch_size=32, shuffle=True), DataLoader(valid_set, batch_size=32), facts
 
+
+def validate(model, loader, device):
+    model.eval()
+    loss_sum, correct = 0, 0
+    with torch.no_grad():
+        for inputs, targets in loader:
+            logits = model(inputs.to(device)).cpu()
+            loss_sum += cross_entropy(logits, targets).item() * len(targets)
+            correct += (logits.argmax(dim=1) == targets).sum().item()
+    return loss_sum / len(loader.dataset), correct / len(loader.dataset)
+
+
+def train_on_folder(root, model_path, size=32, epochs=5):
+    train_loader, valid_loader, facts = make_loaders(root, size)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     layers = [nn.Conv2d(3, 16, 3, stride=2), nn.ReLU(), nn.AdaptiveAvgPool2d(4), nn.Flatten()]
-    model = nn.Sequential(*layers, nn.Linear(16 * 4 * 4, len(plain.classes))).to(device)  # or your network
+    model = nn.Sequential(*layers, nn.Linear(16 * 4 * 4, len(facts["classes"]))).to(device)  # or your network
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.003)
-    loss_function = nn.CrossEntropyLoss()
 
     lowest_loss = float("inf")
-    for _ in range(epochs):
+    for epoch in range(1, epochs + 1):
         model.train()
-        for inputs, targets in DataLoader(train_set, batch_size=32, shuffle=True):
+        for inputs, targets in train_loader:
             optimizer.zero_grad()
-            loss_function(model(inputs.to(device)), targets.to(device)).backward()
+            cross_entropy(model(inputs.to(device)), targets.to(device)).backward()
             optimizer.step()
 
-        model.eval()
-        valid_loss = 0
-        with torch.no_grad():
-            for inputs, targets in DataLoader(valid_set, batch_size=32):
-                loss = loss_function(model(inputs.to(device)), targets.to(device))
-                valid_loss += loss.item() * len(targets) / len(valid_set)
+        valid_loss, valid_accuracy = validate(model, valid_loader, device)
+        print(f"epoch {epoch}: validation loss {valid_loss:.3f}, accuracy {valid_accuracy:.0%}")
         if valid_loss < lowest_loss:
             lowest_loss = valid_loss
-            facts = {"size": size, "classes": plain.classes, "mean": mean, "std": std}
-            torch.save({"weights": model.state_dict(), **facts}, model_path)
+            torch.save({"weights": model.state_dict(), **facts}, model_path)  # a file is a copy too
 
 
+random.seed(0)  # the same split at every run
+torch.manual_seed(0)
 with tempfile.TemporaryDirectory() as demo:  # stand-in data: call train_on_folder with your own two paths
     for class_name, darkest in {"dark": 0, "light": 128, ".ipynb_checkpoints": 0}.items():
         Path(demo, class_name).mkdir()
         for number, noise in enumerate(torch.randint(darkest, darkest + 128, (20, 3, 40, 48)).byte()):
             v2.functional.to_pil_image(noise).save(Path(demo, class_name, f"{number}.png"))
+    Path(demo, "dark", "broken.png").write_text("not an image")
     train_on_folder(Path(demo), Path(demo, "model.pt"))
     print("saved:", list(torch.load(Path(demo, "model.pt"), map_location="cpu")))
 
@@ -573,7 +589,7 @@ with tempfile.TemporaryDirectory() as demo:  # stand-in data: call train_on_fold
 #
 # - `ImageFolder` numbers the classes alphabetically, includes hidden folders, and checks no file in advance.
 # - Split each class separately. Take the mean and the standard deviation from the training part alone.
-# - Each epoch is `train()`, the steps, `eval()` and the validation. Each step clears the gradients first.
+# - Each epoch is `train()`, the steps, `eval()` and the validation. Keep a *copy* of the best weights.
 # - An augmentation must keep the label true. Look at it, and then test it with several seeds.
 #
 # ## Questions
@@ -610,6 +626,27 @@ with tempfile.TemporaryDirectory() as demo:  # stand-in data: call train_on_fold
 #
 # ## Going further
 #
+# ### What the flips cost each class
+#
+# > **Predict.** One accuracy hides which classes suffer. Which digits do the flips harm most and least?
+
+
+# %% tags=["nbval-ignore-output"]
+def class_accuracy(model, label):
+    with torch.no_grad():
+        predicted = model(valid_inputs[valid_labels == label]).argmax(dim=1)
+    return 100 * (predicted == label).float().mean().item()
+
+
+pairs = list(zip(models["no augmentation"], models["flips"], strict=True))  # one pair for each seed
+lost = {}
+for label in valid_labels.unique():
+    lost[files.classes[label]] = [class_accuracy(a, label) - class_accuracy(b, label) for a, b in pairs]
+print("over 15 points lost with every seed:", [name for name in lost if min(lost[name]) > 15] or "no class")
+# ALT: Accuracy lost by each digit. One loses nothing, while two, three and six lose the most.
+lab.bars(lost, "What the flips cost each class", "points of accuracy lost")
+
+# %% [markdown]
 # ### What `course_utils` adds
 #
 # `course_utils.augment`, imported as `T`, has torchvision's transforms under the same names. Give a
@@ -653,8 +690,10 @@ for letter, index in zip("ABCDE", worst, strict=False):
 lab.show(dict(zip("ABCDE", valid_images[worst], strict=False)), "The validation images with the highest loss")
 
 # %% tags=["test", "needs-training"]
+assert sum(lost["one"]) / 3 < 5 and sum(lost["two"] + lost["six"]) / 6 > 15
 assert sum(sweep["strength 2"]) > sum(sweep["strength 4"]) > sum(sweep["strength 6"])
 assert all(accuracy(final_model) >= max(runs) for runs in [*results.values(), *sweep.values()])
+train_on_folder(digit_folder, Path(scratch.name, "digits.pt"), epochs=1)  # the take-home skips cut.png
 
 # %% [markdown]
 # ### Optional exercise · Mix a batch
@@ -721,33 +760,49 @@ print([finding.title for finding in report.findings])
 #   `PIL.ImageOps.exif_transpose` turns them upright. Put it first in `to_square`.
 # - Grey 16-bit images come out white, since the conversion to RGB cuts values off at 255. Scale them first.
 #
-# ### Stretch · Keep the best weights
+# ### Stretch · Statistics, one batch at a time
 #
-# Another remedy for overfitting is *early stopping*: use the weights from the epoch with the lowest
-# validation loss. Write a function to call after each epoch. `best` is `None` at first, and later whatever
-# you returned the last time. Return a pair: the lowest loss so far, and the `state_dict` that the model had
-# then. The training goes on afterwards.
+# A large dataset does not fit in one tensor, so the take-home cell estimates its statistics from a sample.
+# Here you compute them exactly. Do not average the standard deviations of the single images: that result is
+# too small, because it misses that some images are brighter than others. Use this fact instead: the
+# *variance* is the mean of the squares minus the square of the mean, and the standard deviation is its root.
+#
+# The loader yields `(images, labels)`, with `uint8` images of shape `(B, C, H, W)`. Return the mean and the
+# standard deviation of all pixels, on the scale from 0 to 1, as two tensors of shape `(C,)`. Do not keep the
+# batches: imagine that they would not fit in memory together.
 #
 # <details><summary>Hint 1</summary>
 #
-# The tensors in `model.state_dict()` share their memory with the model, and the optimiser changes them in
-# place. What will your saved weights be one epoch later? Look at the `copy` module.
+# Three running totals are enough: the values, their squares, and the number of pixels.
 #
+# <details><summary>Hint 2</summary>
+#
+# Divide by 255 before you square, since a `uint8` would wrap round. `sum(dim=(0, 2, 3))` leaves one number
+# for each channel.
+#
+# </details>
 # </details>
 
 
 # %% tags=["exercise"]
-def keep_best(best, model, loss):
+def channel_statistics(loader):
     # BEGIN SOLUTION
-    if best is not None and best[0] <= loss:
-        return best
-    weights = copy.deepcopy(model.state_dict())  # without a copy, they would follow the training
-    return loss, weights
+    total, total_of_squares, pixel_count = 0, 0, 0
+    for batch, _ in loader:
+        values = batch.double() / 255  # long sums need the precision of float64
+        total += values.sum(dim=(0, 2, 3))
+        total_of_squares += values.square().sum(dim=(0, 2, 3))
+        pixel_count += values[:, 0].numel()
+    mean = total / pixel_count
+    variance = total_of_squares / pixel_count - mean.square()
+    return mean.float(), variance.sqrt().float()
     # END SOLUTION
 
 
 # %%
-lab.check("folder-best-weights", keep_best)
+if lab.check("folder-statistics", channel_statistics):
+    mean, std = channel_statistics(DataLoader(TensorDataset(train_images, train_labels), batch_size=64))
+    print(f"first channel: mean {mean[0]:.2f}, standard deviation {std[0]:.2f}")
 
 # %% [markdown]
 # ## Your progress

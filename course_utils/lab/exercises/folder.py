@@ -368,8 +368,8 @@ def best_weights(answer: Any) -> str:
 
 EXERCISES = {
     "folder-stratify": stratify,
-    "folder-statistics": statistics,
     "folder-loop": loop,
-    "folder-mixup": mixup,
     "folder-best-weights": best_weights,
+    "folder-mixup": mixup,
+    "folder-statistics": statistics,
 }
