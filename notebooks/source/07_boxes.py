@@ -39,8 +39,8 @@ lab.setup()
 # | XYWH | left, top, width, height | the COCO dataset |
 # | CXCYWH | x and y of the centre, width, height | YOLO detectors, as fractions of the image's size |
 #
-# Here are three boxes, which are model-labelled: an AI model placed them. `box_convert` turns each format
-# into XYXY, which is what `lab.show` draws.
+# Here are three model-labelled boxes. `box_convert` turns each format into XYXY, which is what `lab.show`
+# draws.
 #
 # > **Predict.** The first box is `[132, 347, 76, 78]`. Which format can you rule out from these numbers?
 
@@ -183,9 +183,10 @@ if lab.check("boxes-collate", collate_objects):
 # 1, and name the first and the last one: here 2 and 4. To get edges, subtract 1 from `x0` and `y0` only.
 
 # %%
-chequers = (torch.arange(5)[:, None] + torch.arange(8)) % 2  # so that you can count the pixels
-tiny = 0.2 + 0.1 * chequers
-tiny[1:4, 1:4] += 0.7
+row_numbers = torch.arange(5)[:, None]  # None adds a dimension of size 1, so the shape is (5, 1)
+chequers = (row_numbers + torch.arange(8)) % 2  # (5, 8), so that you can count the pixels
+tiny = 0.2 + 0.1 * chequers[None]  # (1, 5, 8): an image with one channel
+tiny[..., 1:4, 1:4] += 0.7
 
 voc = torch.tensor([[2, 2, 4, 4]])
 edges = voc - torch.tensor([1, 1, 0, 0])
@@ -193,7 +194,7 @@ edges = voc - torch.tensor([1, 1, 0, 0])
 # ALT: A bright square of three by three pixels, twice. VOC's numbers, read as edges, leave out its first row
 #   and column. The converted box holds all nine pixels.
 lab.show(
-    {f"VOC, unconverted: {voc[0].tolist()}": tiny[None], f"edges: {edges[0].tolist()}": tiny[None]},
+    {f"VOC, unconverted: {voc[0].tolist()}": tiny, f"edges: {edges[0].tolist()}": tiny},
     f"The two boxes have an IoU of {box_iou(voc, edges).item():.2f}",
     named_boxes=[(voc, [""]), (edges, [""])],
 )
@@ -247,7 +248,8 @@ assert torch.equal(v2.functional.horizontal_flip(_typed), flipped) and box_iou(v
 # moves each number into that range, which cuts a box off at the crop's edge. A box that lies outside is
 # clamped to an area of zero, and we remove it.
 #
-# > **Predict.** The boxes of this function will fit their objects. What can still be wrong with its result?
+# > **Predict.** The next cell does this. Its boxes will fit their objects. What can still be wrong with the
+# > cropped sample?
 
 # %%
 scene = lab.objects(count=7, seed=24)
@@ -266,7 +268,7 @@ def draw(left=96):
     crop_names = names_of(scene["labels"][row] for row in range(len(remaining)))
     lab.show(
         {"the scene, and the crop in yellow": scene["image"], "the crop": crop},
-        f"After the crop: {len(remaining)} boxes and {len(scene['labels'])} labels",
+        "Before and after the crop",
         boxes=[[(left, TOP, SIDE, SIDE)]],
         named_boxes=[(scene["boxes"], names_of(scene["labels"])), (remaining, crop_names)],
     )
@@ -297,9 +299,11 @@ for _left in range(0, 129, 16):
 # ### Exercise 3 · Crop the objects
 #
 # `boxes` is `(N, 4)`, `labels` is `(N,)` and `masks` is `(N, H, W)`. The crop starts at `top` and `left`, and
-# has the given `height` and `width`. Return its boxes, labels and masks, in this order. Clamp the boxes, and
-# keep an object only if its clamped box has a width and a height above zero. Leave the arguments unchanged.
-# The check's crop is not square, and it also tries a crop with no object in it.
+# has the given `height` and `width`. Return three tensors, in this order: the boxes in the crop's
+# coordinates, their labels, and their masks cut to the crop.
+#
+# Clamp the boxes, and keep an object only if its clamped box has a width and a height above zero. Leave the
+# arguments unchanged. The check's crop is not square, and it also tries a crop with no object in it.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -397,8 +401,9 @@ class Detection(Dataset):
 
 
 def collate_detection(samples):
-    images, targets = zip(*samples, strict=True)
-    return torch.stack(images), list(targets)
+    images = [image for image, _ in samples]
+    targets = [target for _, target in samples]
+    return torch.stack(images), targets
 
 
 # Stand-in data: an object's pixels have its label as their value. Put your own uint8 images here, each with
@@ -417,6 +422,7 @@ train_set = Detection(records, augment)
 train_loader = DataLoader(train_set, batch_size=4, shuffle=True, collate_fn=collate_detection)
 
 for images, targets in train_loader:  # a model needs floats: images / 255
+    # These lines only check the stand-in data.
     fits = []
     for image, target in zip(images, targets, strict=True):
         for (x0, y0, x1, y1), label in zip(target["boxes"].int(), target["labels"], strict=True):

@@ -74,9 +74,9 @@ with Image.open(mask_path) as opened:
 print('convert("L"):    ', grey.unique().tolist())
 print("ToTensor:        ", [round(value, 3) for value in floats.unique().tolist()])
 print("ToTensor, long():", floats.long().unique().tolist())
-panels = {"the file in a viewer": colours, "after ToTensor and long()": floats.long()}
+panels = {"the file in a viewer": colours, "read in the second way": floats.long()}
 # ALT: In a viewer the file shows three coloured shapes. After ToTensor and long the mask is all background.
-lab.show(panels, "A mask that is lost in reading", classes=CLASSES)
+lab.show(panels, "The file, and what we read", classes=CLASSES)
 
 # %% [markdown]
 # Neither does. `convert("L")` looks up each id's colour, and returns the *brightness* of that colour.
@@ -155,7 +155,7 @@ for mode in ("bilinear", "nearest", "nearest-exact"):
 # The first new pixel covers the old columns 0 to 3. Their middle is 1.5, and that is where bilinear
 # interpolation reads the image. `"nearest-exact"` copies a column next to the middle. But `"nearest"` copies
 # the *first* column of each group, so the mask slides right and down against its image. To see the shift,
-# we enlarge the small masks again, and draw their outlines on the image.
+# we enlarge the small masks again, and draw their outlines on the image. You need not read `outlined`.
 
 
 # %%
@@ -320,8 +320,8 @@ np.testing.assert_raises(IndexError, cross_entropy, logits, target[None])
 #
 # The samples of a batch need one size, so segmentation usually trains on random crops. Given an image
 # `(C, H, W)` and a mask `(H, W)`, return the same random crop of both, as `(image, mask)`. `size` is
-# `(height, width)`, and every position must be possible. If the image is too small in either direction, pad
-# it with 0 first, and give the new pixels the ignore label 255.
+# `(height, width)`, and every position must be possible. If the image is too small in either direction, first
+# pad the image with 0, and the mask with the ignore label 255.
 #
 # `torch.nn.functional.pad(x, (left, right, top, bottom), value=...)` pads a tensor. You may use v2 instead.
 #

@@ -216,7 +216,8 @@ assert (repeated != labels.repeat_interleave(4)).nonzero().flatten().tolist() ==
 
 # %% [markdown]
 # Only half of them do. Folding keeps the patches of one image together, but `repeat` repeats the whole list,
-# so the labels alternate. The shapes are right, and nothing raises an error.
+# so the labels alternate. The shapes are right, and nothing raises an error. `repeat(2)` turns `[a, b]` into
+# `[a, b, a, b]`, whereas `repeat_interleave(2)` turns it into `[a, a, b, b]`.
 #
 # ### Exercise 2 · Fold patches, masks and labels
 #
@@ -230,8 +231,8 @@ assert (repeated != labels.repeat_interleave(4)).nonzero().flatten().tolist() ==
 #
 # <details><summary>Hint 2</summary>
 #
-# Each label must be repeated `P` times *before* the next one starts. Tensors have a second method whose name
-# starts with `repeat`.
+# Each label must be repeated `P` times *before* the next one starts. That is what `repeat_interleave` does.
+# Which argument's shape tells you `P`?
 #
 # </details>
 # </details>
@@ -259,7 +260,8 @@ lab.check("crops-fold", fold)
 # The patches of one image share its colours and its label, so they tell the network less than patches of
 # different images would. This matters most for [BatchNorm](../docs/glossary.md#batchnorm), a layer in many
 # networks. During training, it subtracts the mean of the *batch* from each channel, and divides by the
-# batch's standard deviation. Its output is centred on zero, which we draw as grey.
+# batch's standard deviation. Its output is centred on zero, which we draw as grey. You need not read the
+# next cell, which only makes the figure.
 #
 # > **Change this.** The same 16 patches of the retina pass through BatchNorm alone, and together with
 # > `others` patches of the other photographs. How many others do they need to keep their red?
@@ -268,15 +270,19 @@ lab.check("crops-fold", fold)
 small = torch.stack(list(previews.values())) / 255  # the photographs at 256 px
 torch.manual_seed(0)
 retina = cut_patches(v2.CenterCrop(160)(small[0]), 32, 16)  # away from the black corners
-rest = torch.stack([cut_patches(photo, 32, 32) for photo in small[1:]], dim=1).flatten(0, 1)
+other_stacks = [cut_patches(photo, 32, 32) for photo in small[1:]]
+rest = torch.stack(other_stacks, dim=1).flatten(0, 1)  # the three other photographs take turns
 batch_norm = nn.BatchNorm2d(3, affine=False)  # no learnt scale or shift
 
 
 def draw(others=48):
+    alone = batch_norm(retina)
+    mixed_batch = torch.cat([retina, rest[:others]])
+    with_others = batch_norm(mixed_batch)[:16]  # the retina's patches come first
     groups = {
         "before BatchNorm": retina,
-        "after, in a batch of their own": 0.5 + batch_norm(retina) / 4,
-        f"after, with {others} other patches": 0.5 + batch_norm(torch.cat([retina, rest[:others]]))[:16] / 4,
+        "after, in a batch of their own": 0.5 + alone / 4,  # so that 0 is grey
+        f"after, with {others} other patches": 0.5 + with_others / 4,
     }
     grids = {name: make_grid(group, nrow=4, pad_value=1) for name, group in groups.items()}
     lab.show(grids, "What the next layer receives depends on the rest of the batch")
@@ -318,7 +324,7 @@ test_labels = torch.arange(400) // 100
 def make_batch(reads):
     chosen = torch.randint(4, (reads,))
     patches = torch.cat([cut_patches(left_halves[photo], 16, 32 // reads) for photo in chosen])
-    return patches, torch.tensor([photo for photo in chosen.tolist() for _ in range(32 // reads)])
+    return patches, chosen.repeat_interleave(32 // reads)
 
 
 def train(norm, reads, seed):
@@ -377,10 +383,11 @@ assert _batch == sorted(_batch) and _group == sorted(_group)
 #
 # ### Exercise 3 · Average over crops
 #
-# `crops` has shape `(B, P, C, h, w)`. `model` maps a batch `(N, C, h, w)` to logits `(N, classes)`, which a
-# softmax turns into probabilities. Return a tensor `(B, classes)` that holds, for each image, the mean of its
-# crops' *probabilities*. Call the model only once. When you pass, the next cell tries your function on the
-# BatchNorm networks with 32 reads.
+# `crops` has shape `(B, P, C, h, w)`. `model` maps a batch `(N, C, h, w)` to logits `(N, classes)`.
+# `logits.softmax(dim=1)` turns them into probabilities: each row becomes positive numbers that add up to 1.
+#
+# Return a tensor `(B, classes)` that holds, for each image, the mean of its crops' *probabilities*. Call the
+# model only once. When you pass, the next cell tries your function on the BatchNorm networks with 32 reads.
 #
 # <details><summary>Hint 1</summary>
 #
