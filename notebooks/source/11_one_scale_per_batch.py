@@ -70,9 +70,10 @@ lab.show([RandomScale()[index] for index in range(6)], "Six samples, six sizes",
 # A typical network halves the resolution five times, so its deepest layer has sides 32 times shorter than the
 # image. That factor is the network's [stride](../docs/glossary.md#stride). A segmentation network then
 # doubles the resolution five times. Halving an odd side drops a pixel, so 150 px go down to 4 and come back
-# as 128, which no longer fits the mask. We therefore round each side to a multiple of 32.
+# as 128, which no longer fits the mask. We therefore round each side to a multiple of the stride.
 #
-# > **Predict.** Here is the usual first try. What does it give for 96 px at scale 0.99? And at scale 0.3?
+# > **Predict.** Here is the usual first try, for a stride of 32. What does it give for 96 px at scale 0.99?
+# > And at scale 0.3?
 
 
 # %%
@@ -164,7 +165,8 @@ lab.diagrams.stages(
 # makes for itself: `RandomSampler` shuffles the indices, and `BatchSampler` groups them. The loader's
 # `batch_sampler` option therefore replaces `batch_size`, `shuffle` and `drop_last`.
 #
-# > **Predict.** Two workers prefetch four batches. How many batches late does each scale arrive?
+# > **Predict.** The next cell builds such a list, `draft`, and runs two epochs with it. Does the second epoch
+# > get new scales?
 
 
 # %%
@@ -186,22 +188,26 @@ for indices in BatchSampler(RandomSampler(images), batch_size=8, drop_last=False
     draft.append([(index, scale) for index in indices])
 
 loader = DataLoader(cu.portable(Keyed(images)), batch_sampler=draft, num_workers=2)
-scales = {"sent": [keys[0][1] for keys in draft], "received": [batch.shape[-1] / 128 for batch in loader]}
+first_epoch = [batch.shape[-1] / 128 for batch in loader]
+second_epoch = [batch.shape[-1] / 128 for batch in loader]
+print("the second epoch repeats the scales of the first:", second_epoch == first_epoch)
+
+scales = {"sent": [keys[0][1] for keys in draft], "received": first_epoch}
 # ALT: The scale that was sent and the scale that was received, for sixteen batches. The scale jumps from
 #   batch to batch, and the two markers always coincide.
 lab.curves(scales, "Scales through two workers", "batch", "scale", joined=False)
 
 # %% tags=["test"]
-assert scales["sent"] == scales["received"] and len(set(scales["sent"])) > 2
+assert scales["sent"] == first_epoch == second_epoch and len(set(scales["sent"])) > 2
 
 # %% [markdown]
-# None is late. The scale is part of the request for a batch, so it does not matter when that batch is made,
-# or by which worker.
+# No scale is late. It is part of the request for a batch, so it does not matter when that batch is made, or
+# by which worker. But the list was drawn only once, so every epoch repeats it. Exercise 3 fixes that.
 #
 # ### Keys and `Subset`
 #
-# Every wrapper between the loader and your dataset receives these keys too. But torch's `Subset` and
-# `ConcatDataset` expect integers.
+# Every wrapper between the loader and your dataset receives these keys too. But torch's `Subset` expects
+# integers, and so does `ConcatDataset`, which joins several datasets into one.
 
 # %%
 try:
@@ -261,9 +267,31 @@ class KeyedSubset(Dataset):
 lab.check("scales-subset", KeyedSubset)
 
 # %% [markdown]
+# ### New scales in every epoch
+#
+# At the start of each epoch, the loader calls the batch sampler's method `__iter__`, as any `for` loop does.
+# The easiest way to write that method is with `yield`. Unlike `return`, `yield` hands out one value and only
+# pauses the function, which goes on from there when the next value is needed.
+
+
+# %%
+class ThreeScales:
+    def __iter__(self):
+        for _ in range(3):
+            yield random.choice([0.5, 0.75, 1.0, 1.25, 1.5])
+
+
+three_scales = ThreeScales()
+for epoch in range(2):
+    print(f"epoch {epoch}:", list(three_scales))  # list() loops over it, which calls __iter__ again
+
+# %% [markdown]
+# Python calls a function with `yield` a *generator function*. That has nothing to do with a *random*
+# generator, such as `self.generator` below.
+#
 # ### Exercise 3 · A batch sampler
 #
-# Our list `draft` would repeat its batches in every epoch. Turn it into a class that draws new ones.
+# Turn the loop that built `draft` into a class that draws new batches in every epoch.
 #
 # - `__iter__` groups the indices from `self.sampler`, in their order, into batches of `self.batch_size`. If
 #   `self.drop_last` is true, it leaves out a short last batch.
@@ -339,9 +367,9 @@ lab.show(train_images[:8], "Training scenes of 64 × 64 pixels, each at its own 
 
 # %% [markdown]
 # The dataset resizes the mask with nearest-neighbour interpolation, as in lesson 08. The score is the
-# intersection over union, or [IoU](../docs/glossary.md#iou): the pixels that have a class in both the
-# prediction and the mask, divided by those that have it in either. We average it over the three shapes, at
-# the original size.
+# intersection over union, or [IoU](../docs/glossary.md#iou). For one class, it counts the pixels that have
+# this class in both the prediction and the mask, and divides by those that have it in either. We average it
+# over the three shapes, at the original size.
 
 
 # %%
@@ -369,6 +397,9 @@ def mean_iou(network, scenes, masks):
 # it needs no batch sampler: you can set it between epochs, as in lesson 10. Real epochs are long, so ours
 # read every scene five times, which makes 20 batches. All runs have 16 epochs, and we repeat each with
 # three seeds.
+#
+# Our small network halves the resolution only twice. Its stride is 4, so the sides need not be multiples of
+# 32, and we use multiples of 8.
 #
 # > **Predict.** Does random scale raise or lower the training score? And the validation score? Is one scale
 # > for each epoch as good as one for each batch?
@@ -410,6 +441,7 @@ lab.spread({"training": train_ious, "validation": valid_ious}, "Does random scal
 _train, _valid = (torch.tensor(list(ious.values())) for ious in (train_ious, valid_ious))
 assert (_train.mean(1)[1:] < _train[0].mean()).all() and (_valid.mean(1)[1:] > _valid[0].mean() + 3).all()
 assert abs(_valid[1].mean() - _valid[2].mean()) < (_valid[1:].amax(1) - _valid[1:].amin(1)).max()
+assert network.coarse(network.fine(torch.zeros(1, 3, 64, 64))).shape[-1] == 64 // 4
 assert _train[2].std() + _valid[2].std() > _train[1].std() + _valid[1].std()
 
 # %% [markdown]
@@ -488,6 +520,7 @@ def main():
 
 
 if __name__ == "__main__":  # a spawned worker imports this file, and must not run main() again
+    # The test below is only for notebooks. In a script, just call main() here.
     if "__file__" in globals() or multiprocessing.get_start_method() == "fork":
         main()
     else:
