@@ -111,7 +111,7 @@ def accuracy(model, images):
 
 # %% [markdown]
 # Our augmentation multiplies the brightness by a random factor from 0.4 to 1.6. We train with it, and then
-# validate in two lights. Both lie within that range.
+# validate at two levels of brightness. Both lie within that range.
 
 # %%
 v2_brightness = v2.ColorJitter(brightness=0.6)
@@ -220,8 +220,8 @@ assert torch.allclose(after_batch_norm(0.4 * photos), after_batch_norm(photos), 
 #
 # Make the parameter a tensor of shape `(B, 1, 1, 1)`, where `B` is the batch size.
 # [Broadcasting](../docs/glossary.md#broadcasting) lines two shapes up from the right, and repeats a tensor
-# along each dimension of size 1. So each value reaches all the pixels of its own image. Here each image is
-# raised to its own power, which is called its gamma:
+# along each dimension of size 1. So each value reaches all the pixels of its own image. Here each image gets
+# its own exponent, which is called its gamma:
 
 
 # %%
@@ -277,10 +277,12 @@ if brightness_solved:
 # segmentation mask `(B, H, W)`. Return `(images, masks)`, and leave the inputs as they were. Again, use no
 # loop, and make it work on any device.
 #
+# `torch.where(condition, a, b)` can help. It takes its values from `a` where the condition is true, and from
+# `b` elsewhere. The condition is broadcast, like `gamma` above.
+#
 # <details><summary>Hint 1</summary>
 #
-# Make `B` random decisions, once. `torch.where(condition, a, b)` chooses between the flipped batch and the
-# original.
+# Make `B` random decisions, once. Let them choose between the flipped batch and the original.
 #
 # <details><summary>Hint 2</summary>
 #
@@ -311,9 +313,8 @@ lab.check("gpu-flip", random_flip)
 # as modules, which `nn.Sequential` chains. They work on any device, and take float batches from 0 to 1.
 # There are two kinds:
 #
-# - Those in `kornia.augmentation`, which we import as `K`, are random and vectorised like yours.
-# - Those in `kornia.enhance` apply an amount that you choose. Old code imports `AdjustBrightness`,
-#   `AdjustGamma` and `AdjustContrast` from `kornia.color`, and fails: they have moved to `kornia.enhance`.
+# - Those in `kornia.augmentation`, which we import as `K`, are random, and work on whole batches like yours.
+# - Those in `kornia.enhance` apply an amount that you choose.
 
 # %%
 kornia_brightness = K.ColorJitter(brightness=0.6)
@@ -328,7 +329,9 @@ with torch.random.fork_rng():
     assert count_distinct(K.ColorJitter(brightness=0.6).eval()) > 1
 
 # %% [markdown]
-# Run this test on any transform that is new to you. In lesson 13, a random transform of kornia's fails it.
+# Run this test on any transform that is new to you.
+#
+# If you follow older code, note that `kornia.color.Adjust*` moved to `kornia.enhance`.
 #
 # A batch for segmentation is often a dict, with images and masks. It is tempting to apply the chain to each
 # of its values. We try that on drawn scenes.
@@ -337,10 +340,10 @@ with torch.random.fork_rng():
 
 # %%
 scene_images, scene_masks = lab.scenes(4)
-before = {"image": scene_images / 255, "mask": scene_masks.unsqueeze(1).float()}
+before = {"image": scene_images / 255, "mask": scene_masks[:, None].float()}
 after = {key: fixed_colour(value.to(device)) for key, value in before.items()}
 
-new_masks = after["mask"].squeeze(1).long()
+new_masks = after["mask"][:, 0].long()
 # ALT: Four scenes and their masks, before and after. The images are lighter afterwards, and in the masks
 #   every object has become class 1.
 lab.show(
@@ -407,7 +410,11 @@ def own_draws(images):
     return random_brightness(images, 0.6) if brightness_solved else kornia_brightness(images)
 
 
-augmentations = {"none": nn.Identity(), "one draw a batch": v2_brightness, "a draw a sample": own_draws}
+augmentations = {
+    "none": nn.Identity(),
+    "one draw for each batch": v2_brightness,
+    "one draw for each sample": own_draws,
+}
 in_any_light = v2_in_a_loop(valid_images)
 
 results = {}
@@ -418,7 +425,7 @@ for network, batch_norm in {"with BatchNorm": True, "without BatchNorm": False}.
             torch.manual_seed(seed)
             trained = train(make_model(batch_norm), augment)
             results[network][name].append(accuracy(trained, in_any_light))
-# ALT: Validation accuracy for three seeds. With BatchNorm, one draw a batch is far below a draw for each
+# ALT: Validation accuracy for three seeds. With BatchNorm, one draw for each batch is far below one for each
 #   sample, as is no augmentation. Without BatchNorm, the two kinds of draw are close.
 lab.spread(results, "Three augmentations and two networks, three seeds each", "validation accuracy (%)")
 
@@ -503,9 +510,10 @@ if __name__ == "__main__":
 # ## Key points
 #
 # - The dataset decodes and resizes. Send `uint8` to the device, and convert to floats there.
-# - torchvision draws once a call, so a batch shares one draw. BatchNorm can then cancel the augmentation.
-# - Parameters of shape `(B, 1, 1, 1)` give each sample its own draw, and so do most of kornia's random
-#   modules. To test for that, feed identical inputs and count the different outputs.
+# - torchvision draws once for each call, so a batch shares one draw. BatchNorm can then cancel the
+#   augmentation.
+# - Parameters of shape `(B, 1, 1, 1)` give each sample its own draw, and so does kornia's `ColorJitter`.
+#   To test a transform, feed identical inputs and count the different outputs.
 # - Colour transforms are for images only, and random transforms are for training only.
 #
 # ## Questions

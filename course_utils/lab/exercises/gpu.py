@@ -91,6 +91,11 @@ def flip(answer: Any) -> str:
     new_images, new_masks = require_tuple(result, "images", "masks")
     require_tensor(new_images, images.shape, "The batch of images")
     require(
+        getattr(new_masks, "shape", None) != (len(masks), *masks.shape),
+        "Your masks came out as (B, B, H, W). They have one dimension fewer than the images, so their "
+        "decisions need the shape (B, 1, 1).",
+    )
+    require(
         require_tensor(new_masks, masks.shape, "The batch of masks").dtype == masks.dtype,
         "The masks lost their dtype.",
     )
