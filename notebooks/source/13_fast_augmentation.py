@@ -2,8 +2,8 @@
 # # 13 · Fast augmentation
 #
 # You add RandAugment, a popular recipe that gives each image two operations chosen at random, and your epochs
-# take several times as long. A faster GPU changes nothing. Lesson 12 suggests augmenting whole batches. But
-# how can one call rotate this image and sharpen the next?
+# get slower. A faster GPU changes nothing. Lesson 12 suggests augmenting whole batches. But how can one
+# call rotate this image and sharpen the next?
 #
 # After this lesson you can:
 #
@@ -52,7 +52,7 @@ print("device:", device)
 # [warm-up](../docs/glossary.md#warm-up), which also loads code. A GPU works on after a call has returned, so
 # it also [synchronises](../docs/glossary.md#synchronisation): it waits for the GPU before it reads the clock.
 #
-# > **Predict.** Which of the four stages takes longest?
+# > **Predict.** What share of the time does RandAugment take: a quarter, half, or more?
 
 # %%
 small, labels = lab.tiles(256, size=32)
@@ -86,11 +86,11 @@ _read, _augment, _collate, _step = map(min, stage_times.values())
 assert _augment > 2 * (_read + _collate + _step), stage_times
 
 # %% [markdown]
-# RandAugment takes longer than all the rest together, so it is our bottleneck. Yours may be another: with
+# RandAugment takes far more than half of the time, so it is our bottleneck. Yours may be another: with
 # large JPEG files, decoding can take longer than augmenting.
 #
 # The first remedy is [workers](../docs/glossary.md#worker), which make new batches while the loop trains on
-# an earlier one. The next cell simulates this, with one core for each worker.
+# an earlier one. The next cell simulates this, with one core for each worker. You need not read its code.
 #
 # > **Change this.** Imagine a faster GPU, and lower `step_ms` from 60 to 20. Does the time in the title
 # > change? Then find out how many `workers` you need before it does.
@@ -196,7 +196,7 @@ with torch.random.fork_rng():
 # ignore the sign. The strength is not random. It is set by one **magnitude** from 0 to 30, by default 9.
 #
 # Here are the operations, made from `v2.functional` (`F`) with torchvision's strengths. Each takes a `uint8`
-# batch `x` and a sign. You need not study the numbers, since the figure shows what each one does.
+# batch `x` and a sign. You need not read this cell, since the figure shows what each one does.
 
 
 # %%
@@ -241,61 +241,47 @@ lab.show(gallery, "The fourteen operations, at magnitude 20 and with the sign 1"
 
 
 # %%
-def every_result(images):
-    """Return a tensor (28, B, C, H, W)."""
-    return torch.stack([operation(images, sign) for operation in operations for sign in (-1, 1)])
+def almost_equal(first, second):
+    difference = first.int() - second.int()  # uint8 cannot hold a negative number
+    return difference.abs().max() <= 1
 
 
-ours = every_result(cats[:1]).int()
-theirs = [v2.RandAugment(num_ops=1)(cat) for _ in range(100)]
-matches = [(ours - image).abs().flatten(1).amax(dim=1).min() <= 1 for image in theirs]
-print(int(sum(matches)), "of 100 results of torchvision are among ours")
+ours = []
+for operation in operations:
+    ours.append(operation(cat, -1))
+    ours.append(operation(cat, 1))
 
-# %% [markdown]
-# ## Vectorise
-#
-# In lesson 12 you [vectorised](../docs/glossary.md#vectorisation) a brightness with a tensor of factors, one
-# for each image. That works when the images differ by a *number*. Ours differ by an *operation*, like the
-# flip, where you flipped the whole batch and then chose for each image. Let us try that idea here: compute
-# all 28 results for the whole batch, and let each image pick one by indexing.
-#
-# > **Predict.** The loop makes 512 calls, two for each image. This makes 56. How much faster is it?
+matches = 0
+for _ in range(100):
+    theirs = v2.RandAugment(num_ops=1)(cat)
+    if any(almost_equal(theirs, image) for image in ours):
+        matches += 1
+print(matches, "of 100 results of torchvision are among ours")
 
-
-# %%
-def compute_all_and_pick(images, num_ops=2):
-    for _ in range(num_ops):
-        picks = torch.randint(28, (len(images),))
-        images = every_result(images)[picks, torch.arange(len(images))]  # image i takes result picks[i]
-    return images
-
-
-in_a_loop = partial(one_by_one, v2_rand_augment)  # partial fills in arguments ahead of the call
-jobs = {
-    "v2 in a loop": partial(in_a_loop, small),
-    "compute all and pick": partial(compute_all_and_pick, small),
-}
-pick_times = lab.timings(jobs, rounds=7)
-# ALT: Two bars of time. Computing all results and picking is no shorter than the loop.
-lab.bars(pick_times, "RandAugment for each of 256 small images, on the CPU", "milliseconds")
-
-# %% tags=["test", "needs-training"]
-assert min(pick_times["compute all and pick"]) > 0.7 * min(pick_times["v2 in a loop"]), pick_times
+# %% tags=["test"]
+assert matches == 100
 
 # %% [markdown]
-# It gains nothing, and on our CPU it even loses. A call has two costs: a fixed time to start, and a time for
-# each pixel. We saved most of the first, but we pay the second 28 times, and throw 27 results away.
-#
 # ## Group by operation
 #
-# We need few calls *and* no waste. So draw first. Collect the images that drew the same operation into a
-# smaller batch, call the operation once on it, and put the results back in their places. The loop runs over
-# the operations, however large the batch is. Here are twelve images and three operations:
+# In lesson 12 you [vectorised](../docs/glossary.md#vectorisation) a brightness with a tensor of factors, one
+# for each image. That works when the images differ by a *number*, but ours differ by an *operation*.
+#
+# A call has two costs: a fixed time to start, and a time for each pixel. The loop pays the first for every
+# image. Running every operation on the whole batch would pay the second 28 times. We need few calls *and* no
+# waste.
+#
+# So draw first. Collect the images that drew the same operation into a smaller batch, call the operation once
+# on it, and put the results back in their places. The loop runs over the operations, however large the batch
+# is. Here are twelve images and three operations:
 
 # %%
 drawn = torch.tensor([2, 0, 0, 2, 1, 0, 2, 2, 1, 0, 1, 2])
 print("the operation of each image:", drawn.tolist())
-groups = {f"one call of operation {k}": torch.where(drawn == k)[0].tolist() for k in range(3)}
+groups = {}
+for number in range(3):
+    chosen = drawn == number  # true for each image that drew this operation
+    groups[f"one call of operation {number}"] = torch.arange(12)[chosen].tolist()
 # ALT: Three rows of numbered cells. Operation 0 gets images 1, 2, 5 and 9, operation 1 gets 4, 8 and 10, and
 #   operation 2 gets 0, 3, 6, 7 and 11.
 lab.diagrams.number_grid("Which images each call gets", groups, "place in the smaller batch")
@@ -343,7 +329,10 @@ lab.check("speed-by-operation", by_operation)
 # Now put it together. Here each of the `operations` is called as `operation(images, sign)`, like our
 # fourteen, and `sign` must be the plain number -1 or 1. In each of `num_ops` rounds, every image draws its
 # own operation and its own sign, all equally likely. Return the new batch, with no loop over the images and
-# no wasted work. You may use `by_operation`.
+# no wasted work.
+#
+# You may use `by_operation`, whose functions take only a batch. `partial(operation, sign=-1)` makes such a
+# function: it is `operation` with the sign already filled in.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -352,8 +341,8 @@ lab.check("speed-by-operation", by_operation)
 #
 # <details><summary>Hint 2</summary>
 #
-# `partial(f, sign=-1)` is a function that takes only a batch, as `by_operation` needs. Draw new choices in
-# every round, and give each round the result of the one before.
+# Put all those functions into one list, and draw positions in it with `torch.randint`. Draw anew in every
+# round, and give each round the result of the one before.
 #
 # </details>
 # </details>
@@ -387,20 +376,26 @@ if solved:
 # > **Predict.** Which of the three gains most? Does each one gain?
 
 # %%
-batches = {"256 images of 32 px": small, "16 images of 32 px": small[:16]}
-batches["64 images of 224 px"] = lab.tiles(64, size=224)[0]
+in_a_loop = partial(one_by_one, v2_rand_augment)
+batches = {
+    "256 images of 32 px": small,
+    "16 images of 32 px": small[:16],
+    "64 images of 224 px": lab.tiles(64, size=224)[0],
+}
 
 
 def speed_up(images):
-    loop = partial(in_a_loop, images)
-    times = lab.timings({"loop": loop, "grouped": partial(rand_augment, images, operations, 2)})
+    jobs = {"loop": lambda: in_a_loop(images), "grouped": lambda: rand_augment(images, operations, 2)}
+    times = lab.timings(jobs)
     return np.array(times["loop"]) / np.array(times["grouped"])
 
 
 if solved:
-    gains = {f"cpu: {name}": speed_up(batch) for name, batch in batches.items()}
-    if device.type != "cpu":
-        gains |= {f"{device.type}: {name}": speed_up(batch.to(device)) for name, batch in batches.items()}
+    gains = {}
+    for name, batch in batches.items():
+        gains[f"cpu: {name}"] = speed_up(batch)
+        if device.type != "cpu":
+            gains[f"{device.type}: {name}"] = speed_up(batch.to(device))
     # ALT: Three bars of speed-up. It is about 5 for 256 small images, and near 1 for 16 and for large ones.
     lab.bars(gains, "Grouping by operation, against the v2 loop", "times as fast")
 
@@ -484,19 +479,23 @@ def main():
 if __name__ == "__main__":
     main()
 
+
 # %% tags=["test"]
-# Each image gets a result that torchvision gives it alone, and each of torchvision's results comes up.
-with torch.random.fork_rng():
-    _pair = torch.stack([torch.randint(_low, _low + 150, (3, 24, 40)) for _low in (50, 100)]).byte()
-    _versions = [partial(batch_rand_augment, num_ops=1), partial(compute_all_and_pick, num_ops=1)]
-    _versions += [partial(rand_augment, operations=operations, num_ops=1)] if solved else []
-    _theirs = [one_by_one(v2.RandAugment(1), _one.expand(500, -1, -1, -1)).unique(dim=0) for _one in _pair]
-    for _version in _versions:
-        _mixed = _version(_pair.repeat(500, 1, 1, 1))
-        for _k in range(2):
-            _gaps = (_mixed[_k::2].unique(dim=0)[:, None].int() - _theirs[_k]).abs().flatten(2).amax(2)
-            assert _gaps.amin(0).max() <= 1 and _gaps.amin(1).max() <= 1 and len(_theirs[_k]) == 23
-    assert all(len(_operation(small[:0], 1)) == 0 for _operation in operations)  # a group may be empty
+def _agrees_with_torchvision(version):
+    """Each image gets a result that torchvision gives it alone, and each of those results comes up."""
+    with torch.random.fork_rng():
+        pair = torch.stack([torch.randint(low, low + 150, (3, 24, 40)) for low in (50, 100)]).byte()
+        mixed = version(pair.repeat(500, 1, 1, 1), num_ops=1)
+        for k, image in enumerate(pair):
+            theirs = one_by_one(v2.RandAugment(1), image.expand(500, -1, -1, -1)).unique(dim=0)
+            gaps = (mixed[k::2].unique(dim=0)[:, None].int() - theirs).abs().flatten(2).amax(2)
+            assert gaps.amin(0).max() <= 1 and gaps.amin(1).max() <= 1 and len(theirs) == 23
+
+
+_agrees_with_torchvision(batch_rand_augment)
+if solved:
+    _agrees_with_torchvision(partial(rand_augment, operations=operations))
+assert all(len(_operation(small[:0], 1)) == 0 for _operation in operations)  # a group may be empty
 
 # %% [markdown]
 # ## Key points
@@ -539,6 +538,37 @@ with torch.random.fork_rng():
 # The core ends here. Read on, or go to the next lesson, [14 Capstone](14_capstone.ipynb).
 #
 # ## Going further
+#
+# ### Why not compute everything?
+#
+# One way to flip only some images is to flip the whole batch, and then choose for each image. We try that
+# idea here: compute all 28 results, and let each image pick one. Indexing with two tensors pairs them up, so
+# `results[picks, positions]` takes `results[picks[i], positions[i]]` for each `i`.
+#
+# > **Predict.** The loop makes 512 calls, two for each image. This makes 56. How much faster is it?
+
+
+# %%
+def compute_all_and_pick(images, num_ops=2):
+    positions = torch.arange(len(images))
+    for _ in range(num_ops):
+        results = torch.stack([operation(images, sign) for operation in operations for sign in (-1, 1)])
+        picks = torch.randint(28, (len(images),))
+        images = results[picks, positions]
+    return images
+
+
+jobs = {"v2 in a loop": lambda: in_a_loop(small), "compute all and pick": lambda: compute_all_and_pick(small)}
+pick_times = lab.timings(jobs, rounds=7)
+# ALT: Two bars of time. Computing all results and picking is no shorter than the loop.
+lab.bars(pick_times, "RandAugment for each of 256 small images, on the CPU", "milliseconds")
+
+# %% tags=["test", "needs-training"]
+assert min(pick_times["compute all and pick"]) > 0.7 * min(pick_times["v2 in a loop"]), pick_times
+_agrees_with_torchvision(compute_all_and_pick)
+
+# %% [markdown]
+# It gains nothing, and on our CPU it even loses. It saves calls, but throws 27 of 28 results away.
 #
 # ### What `course_utils` adds
 #
@@ -634,7 +664,8 @@ normalisers = {f"{kind}, three passes": partial(normalise, batch) for kind, batc
 try:
     compiled = torch.compile(normalise)
     print("the same pixels:", torch.allclose(compiled(medium), normalise(medium), atol=1e-4))
-    normalisers |= {f"{kind}, compiled": partial(compiled, batch) for kind, batch in inputs.items()}
+    for kind, batch in inputs.items():
+        normalisers[f"{kind}, compiled"] = partial(compiled, batch)
 except RuntimeError:
     print("torch.compile does not work here, so we leave it out. Usually a C++ compiler is missing.")
 # ALT: Four bars of time. Compiling shortens the bar for float32 input, and lengthens that for uint8.

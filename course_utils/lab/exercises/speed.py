@@ -205,7 +205,10 @@ def rand_augment(answer: Any) -> str:
         chained = len(marks) == 600 and all(len(digits) == rounds for digits in marks)
         require(chained, "Give each image num_ops operations, each on the result of the one before.")
         firsts = {int(digits[0]) - 1 for digits in marks}
-        shared = "All images got one operation. Draw for each, and bind loop values with partial, not lambda."
+        shared = (
+            "All images got one operation. Draw one for each image. If you made lambdas in a loop, they all "
+            "use the loop's last values. Use partial(operation, sign=sign) instead."
+        )
         require(len({k // 2 for k in firsts}) > 1, shared)
         require(len({k // 2 for k in firsts}) == 3, "One of the operations never comes up.")
         require(len(firsts) == 6, "Images with the same operation share a sign. Draw a sign for each image.")
