@@ -76,7 +76,7 @@ def accuracy_with(transform):
     batches = []
     for _ in range(100):
         changed = [transform(digit) for digit in train_digits]
-        batches.append((torch.stack(changed), train_labels))
+        batches.append((torch.stack(changed), train_labels))  # stack joins the images into one tensor
     network = lab.fit(network, batches, nn.CrossEntropyLoss(), steps=100, lr=0.03)
     with torch.no_grad():
         is_right = network(test_digits).argmax(dim=1) == test_labels
@@ -84,9 +84,10 @@ def accuracy_with(transform):
 
 
 small_moves = v2.RandomAffine(degrees=15, translate=(0.1, 0.1), scale=(0.85, 1.15))
-results = {"no augmentation": [], "turn, shift and zoom": []}
+transforms = {"no augmentation": v2.Identity(), "turn, shift and zoom": small_moves}
+results = {name: [] for name in transforms}
 for seed in lab.progress(range(3), "training"):
-    for name, transform in zip(results, [v2.Identity(), small_moves], strict=True):
+    for name, transform in transforms.items():
         torch.manual_seed(seed)
         results[name].append(accuracy_with(transform))
 
@@ -206,7 +207,7 @@ images = stored.permute(0, 3, 1, 2)  # (N, H, W, C) to (N, C, H, W); reshape wou
 augment = v2.Compose([v2.RandomResizedCrop(32, scale=(0.5, 1)), v2.RandomHorizontalFlip()])
 loader = DataLoader(AugmentedImages(images, augment), batch_size=8)
 
-batch = next(iter(loader))
+batch = next(iter(loader))  # takes just the first batch
 to_plot = batch[0].permute(1, 2, 0)  # look at it with matplotlib's imshow
 print("a batch:", tuple(batch.shape), " one image to plot:", tuple(to_plot.shape))
 print("a second pass gives other versions:", not torch.equal(batch, next(iter(loader))))
@@ -221,8 +222,8 @@ print("a second pass gives other versions:", not torch.equal(batch, next(iter(lo
 # ## Your progress
 #
 # Take the lessons in the order of their numbers (05 and 16 are unused). Each has a *core*, which is planned
-# for about an hour, and then an optional part called "Going further". If you came with a problem, the
-# [cheat sheet](../docs/cheat-sheet.md) leads from each symptom to its lesson. The
+# for about an hour (lesson 14 takes longer), and then an optional part called "Going further". If you came
+# with a problem, the [cheat sheet](../docs/cheat-sheet.md) leads from each symptom to its lesson. The
 # [glossary](../docs/glossary.md) explains the terms.
 #
 # The outcome of each check is saved in the course folder. Your code is in the notebook, so save that too.

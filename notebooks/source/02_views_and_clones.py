@@ -123,7 +123,7 @@ print(array)
 # name. But `+=` writes into the memory that the tensor already uses. Such a write is an
 # [in-place operation](../docs/glossary.md#in-place-operation). These are the usual ones:
 #
-# - an assignment to an index, such as `x[0] = 5` or `x[x < 0] = 0`;
+# - an assignment to an index, such as `x[0] = 5` or `x[:, :2] = 0`;
 # - `+=`, `-=`, `*=` and `/=`;
 # - a method whose name ends in an underscore, such as `x.mul_(2)`;
 # - anything with `inplace=True`, such as `v2.Normalize(mean, std, inplace=True)`.
@@ -166,6 +166,9 @@ lab.explore(draw, epochs=(1, 200, 1))
 # | an integer or a slice as the index, `permute`, `view`, `detach`, `from_numpy`, `numpy` | shares memory |
 # | `to`, `float`, `double`, `cpu`, `reshape`, `contiguous`, `as_tensor` | **a copy only if needed** |
 # | reading with a list or a boolean index, arithmetic, `flip`, `torch.tensor`, `clone` | always a copy |
+#
+# A *boolean index* selects where a condition is true: `x[x > 0]` gives the positive values, and
+# `images[labels == 3]` the images of class 3. Like any index, it writes in place on the left of `=`.
 #
 # `detach` separates a tensor from its gradients, but not from its memory. The middle row is the dangerous
 # one. `float` converts to `float32` and `double` to `float64`, and they copy only if the dtype changes.
@@ -289,7 +292,7 @@ print(len(shuffled.unique(dim=0)), "of", len(photos), "photographs are left")
 # ### Exercise 3 · Swap two rows
 #
 # Exchange `tensor[i]` and `tensor[j]` **in place**, for a tensor of any shape, and return nothing. If `i`
-# equals `j`, nothing should change. Lesson 06 needs such a swap for a left and a right eye.
+# equals `j`, nothing should change. Lesson 06 exchanges a left and a right eye, where the same trap waits.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -392,7 +395,7 @@ class ErasedImages(Dataset):
 
     def __getitem__(self, index):
         image = self.images[index].clone()  # pick first, then copy, then write
-        top = torch.randint(image.shape[1] - 8 + 1, ()).item()
+        top = torch.randint(image.shape[1] - 8 + 1, ()).item()  # the shape () gives a single number
         left = torch.randint(image.shape[2] - 8 + 1, ()).item()
         image[:, top : top + 8, left : left + 8] = 0  # erase a random square of 8 × 8 pixels
         return image, self.labels[index]  # clone the label too, if you ever write to it

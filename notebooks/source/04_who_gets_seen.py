@@ -39,16 +39,20 @@ lab.setup()
 # models, has 100 others of each.
 #
 # To measure the cost of a bug, we train a small network from three seeds. Its *true accuracy* comes from the
-# whole test tensor, so no loader can falsify it.
+# whole test tensor, so a bug in a loader cannot change it.
+#
+# `lab.digits` returns the digits in the order 0 to 9, 0 to 9, and so on. We give each such round of ten a
+# random `place` from 0 to 499, so `place < 200` picks 200 of each digit. `repeat_interleave` repeats each
+# value: with 2, it turns `[a, b]` into `[a, a, b, b]`.
 
 # %%
 all_images, all_labels = lab.digits(5000)
-place = torch.randperm(500).repeat_interleave(10)  # numbers the 500 samples of each digit at random
+place = torch.randperm(500).repeat_interleave(10)
 
 
 def select(chosen):
     images, labels = all_images[chosen] / 255, all_labels[chosen]
-    by_class = labels.argsort(stable=True)
+    by_class = labels.argsort(stable=True)  # the indices that put the labels in order
     return TensorDataset(images[by_class], labels[by_class])
 
 
@@ -147,8 +151,7 @@ for name, counts in seen.items():
 # %% [markdown]
 # `drop_last` shuffles and *then* cuts, so other samples are left out in each epoch. Our sampler cuts and
 # *then* shuffles: it never draws an index above 1,791. The data is sorted, so the lost tail is every nine
-# that we have. The same mistake hides in samplers that group samples by size or by class, and that trim
-# each group once, in `__init__`.
+# that we have.
 #
 # ### Exercise 1 · Full batches that reach every sample
 #
@@ -249,6 +252,7 @@ lab.explore(draw, batch_size=(10, 512, 2))
 # that you give it, and takes the place of `shuffle=True`. We give each class the inverse of its size.
 
 # %%
+# With three arguments, torch.where takes the second where the first is true, and the third elsewhere.
 uneven_set = select(torch.where(all_labels < 5, place < 400, place < 10))
 uneven_labels = uneven_set.tensors[1]
 class_sizes = uneven_labels.bincount()
@@ -280,6 +284,7 @@ assert uneven_labels[counts > 0].tolist() == 10 * [0]
 #
 # Return a float tensor with one weight for each of the `labels`, so that every class is drawn equally often.
 # Samples of one class get equal weights. The check's labels are not sorted, and one class number is unused.
+# A tensor can be an index: `table[labels]` looks up one entry of `table` for every label.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -287,7 +292,7 @@ assert uneven_labels[counts > 0].tolist() == 10 * [0]
 #
 # <details><summary>Hint 2</summary>
 #
-# `table[labels]` looks up one entry of `table` for every label.
+# `labels.bincount()` is a table of the sizes of the classes.
 #
 # </details>
 # </details>
@@ -386,6 +391,7 @@ print(leaked.sum().item(), "of", len(leaked), "validation samples have a copy in
 # `groups` is a tensor with a group number for each sample. Choose `round(fraction * the number of groups)` of
 # the groups at random for training, anew at each call. Return the indices of the training samples and of the
 # validation samples. The check's groups differ in size and are not sorted, and their numbers have gaps.
+# You may need `~`, which exchanges true and false in a boolean tensor.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -477,7 +483,8 @@ valid_ids = torch.where(~is_training)[0].tolist()
 
 # The sampler draws positions in the Subset, so the weights must be in the Subset's order.
 subset_labels = scans.labels[train_ids]
-scan_weights = 1 / subset_labels.bincount()[subset_labels]
+scans_per_class = subset_labels.bincount()
+scan_weights = 1 / scans_per_class[subset_labels]  # looks up the size of each sample's class
 balanced = WeightedRandomSampler(scan_weights, num_samples=len(train_ids))
 
 # A sampler takes the place of shuffle=True. The validation gets no weights and no drop_last.

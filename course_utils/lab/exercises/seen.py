@@ -167,8 +167,8 @@ def groups(answer: Any) -> str:
         require(
             len(chosen) == wanted,
             f"round({fraction} * 10 groups) is {wanted}, but training got {len(chosen)}. Choose "
-            "among the group numbers that occur, which groups.unique() gives. Shuffle them "
-            "with torch.randperm, since random.shuffle repeats values of a tensor.",
+            "among the group numbers that occur, which groups.unique() gives. If you used "
+            "random.shuffle, change to torch.randperm: random.shuffle repeats values of a tensor.",
         )
         return chosen
 
