@@ -86,22 +86,8 @@ print(rows[:2])
 
 # %% [markdown]
 # `csv.DictReader` makes a dict of each row, and takes the keys from the first line. Every value is a string.
-#
-# > **Predict.** We list the files in sorted order, and take the labels from the rows in turn. How many of the
-# > first eight images get the right label?
-
-# %%
-paths = sorted(folder.glob("*.png"))
-panels = {f"{paths[i].name}\nlabel {rows[i]['label']}": Image.open(paths[i]).convert("RGB") for i in range(8)}
-# ALT: The files 0, 1, 10, 100, 101 and so on, labelled 0 to 7. Only the first two digits match their labels.
-lab.show(panels, "Sorted files, with the labels in the order of the table")
-
-# %% tags=["test"]
-assert [int(labels[int(paths[i].stem)]) == int(rows[i]["label"]) for i in range(8)] == [1, 1] + 6 * [0]
-
-# %% [markdown]
-# Only two are right, and there is no error. Names are sorted as text, so `10.png` comes before `2.png`. Never
-# pair two separate lists by position. Take the file name and the label from the *same row*.
+# Always take a file's name and its label from the *same row*, because a folder lists its files in another
+# order than the table.
 #
 # ### Exercise 1 · A dataset over files and a table
 #
@@ -180,16 +166,13 @@ normalise = v2.Normalize(MEAN.tolist(), STD.tolist())
 prepare = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True), normalise])
 
 cat = to_pil(lab.photo("cat"))
-values = cat
-for step in prepare.transforms:
-    values = step(values)
-    print(f"after {type(step).__name__:<9}  {values.dtype!s:<13}  {values.min():.1f} to {values.max():.1f}")
+normalised = prepare(cat)
+print(f"{normalised.dtype}, with values from {normalised.min():.1f} to {normalised.max():.1f}")
 
 # %% [markdown]
 # > **Predict.** We show the normalised cat as a PIL image. Will it be too dark, too bright, or neither?
 
 # %%
-normalised = prepare(cat)
 # ALT: The photograph of a cat, and the normalised cat, which is covered in bands of false colours.
 lab.show({"original": cat, "normalised": to_pil(normalised)}, "A normalised image through ToPILImage")
 print("1.2 becomes", to_pil(torch.full((1, 1, 1), 1.2)).getpixel((0, 0)))
@@ -199,11 +182,16 @@ print("1.2 becomes", to_pil(torch.full((1, 1, 1), 1.2)).getpixel((0, 0)))
 # `uint8`. The value 1.2 becomes 306, which does not fit and wraps round to 50. The tensor is fine, and only
 # the display is wrong.
 #
+# You need two tools to fix it. `x.clamp(low, high)` limits the values to a range. And arithmetic on tensors
+# of different shapes lines the shapes up from the right, which is called
+# [broadcasting](../docs/glossary.md#broadcasting). So an image `(H, W, 3)` times a tensor `(3,)` multiplies
+# each channel by its own number, but with an image `(3, H, W)` that does not work.
+#
 # ### Exercise 2 · Look at what the network sees
 #
 # Write `to_picture`, which takes a normalised `(3, H, W)` tensor and returns the original colours as a
-# `uint8` tensor `(H, W, 3)`. Values that are out of range should become 0 or 255. `mean` and `std` are
-# tensors of shape `(3,)`. The check uses other values for them, and a smaller image.
+# `uint8` tensor `(H, W, 3)`; `x.to(torch.uint8)` converts. Values that are out of range should become 0 or
+# 255. `mean` and `std` are tensors of shape `(3,)`. The check uses other values, and a smaller image.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -211,8 +199,8 @@ print("1.2 becomes", to_pil(torch.full((1, 1, 1), 1.2)).getpixel((0, 0)))
 #
 # <details><summary>Hint 2</summary>
 #
-# Start with `permute`, so that `mean` and `std` line up with the last dimension. `clamp(low, high)` limits
-# the values to a range. Use it before you convert with `.to(torch.uint8)`.
+# Start with `permute`, so that `mean` and `std` line up with the channels. Limit the values *before* you
+# convert them.
 #
 # </details>
 # </details>
@@ -250,13 +238,15 @@ lab.diagrams.stages(
 )
 
 # %% [markdown]
-# All four run in the main process, which is your notebook. The usual
-# [collate function](../docs/glossary.md#collate-function), `default_collate`, stacks the images into one
-# tensor and the labels into another, so all images must have one size. If samples are dicts, the batch is a
-# dict with the same keys.
+# The usual [collate function](../docs/glossary.md#collate-function), `default_collate`, stacks the images
+# into one tensor and the labels into another. If samples are dicts, the batch is a dict with the same keys.
+# It uses `torch.stack`, which joins tensors of one shape along a *new* first dimension, so all images must
+# have one size. In contrast, `torch.cat` joins tensors along a dimension that they already have, so it makes
+# one long batch out of several.
 #
-# One loop over a loader is an *epoch*: it visits every sample once. With `shuffle=True`, each epoch has a new
-# order. Use that for training, in case your table is sorted by class. The last batch holds what is left.
+# One loop over a loader is an *epoch*: it visits every sample once, and the last batch holds what is left.
+# With `shuffle=True`, each epoch has a new order. Use that for training, in case your table is sorted by
+# class. `next(iter(loader))` takes just the first batch.
 
 # %%
 prepared = Digits(images, labels, prepare)
@@ -264,9 +254,10 @@ inputs, targets = default_collate([prepared[index] for index in [31, 4, 17, 9]])
 print("one batch by hand:", tuple(inputs.shape), targets)
 
 loader = DataLoader(prepared, batch_size=128, shuffle=True)
+print("batch sizes:", [len(targets) for _, targets in loader])
 for epoch in range(2):
-    seen = [targets.tolist() for _, targets in loader]
-    print(f"epoch {epoch}: batch sizes {[len(batch) for batch in seen]}, first labels {seen[0][:6]}")
+    inputs, targets = next(iter(loader))
+    print(f"epoch {epoch} starts with the labels", targets[:6].tolist())
 
 # %% [markdown]
 # ## A transform for each split
@@ -336,7 +327,8 @@ valid_x, valid_y = next(iter(DataLoader(valid_set, batch_size=100)))  # all of i
 
 def validation_loss(network, batch_size=100):
     with torch.no_grad():
-        logits = torch.cat([network(batch) for batch in valid_x.split(batch_size)])
+        pieces = valid_x.split(batch_size)  # cuts the images into batches
+        logits = torch.cat([network(batch) for batch in pieces])
     return cross_entropy(logits, valid_y).item()
 
 
@@ -406,7 +398,8 @@ with torch.random.fork_rng():
 #
 # Write `evaluate`, which returns the *accuracy*: the fraction of all samples whose largest logit is at the
 # right class, as a Python float from 0 to 1. The loader yields `(inputs, targets)`, and its last batch may be
-# short. The logits have the shape `(samples, classes)`. The check has its own model and data. You must:
+# short. `logits.argmax(dim=1)` gives each sample's predicted class, and `.item()` turns a tensor with one
+# value into a Python number. The check has its own model and data. You must:
 #
 # - run the model in evaluation mode;
 # - keep nothing for gradients;
@@ -414,13 +407,13 @@ with torch.random.fork_rng():
 #
 # <details><summary>Hint 1</summary>
 #
-# The mode and the gradients are separate switches, and you need both. `logits.argmax(dim=1)` gives the
-# predicted classes. Count over all batches, and divide once at the end.
+# The mode and the gradients are separate switches, and you need both. Count the right predictions over all
+# batches, and divide once at the end.
 #
 # <details><summary>Hint 2</summary>
 #
 # `model.training` is `True` or `False`. Keep it in a variable first, and pass that to `model.train(...)` at
-# the end. `.item()` turns a tensor with one value into a Python number.
+# the end.
 #
 # </details>
 # </details>
@@ -490,10 +483,13 @@ class CsvImages(Dataset):
 def main(folder, table):
     normalise = v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
     prepare = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True), normalise])
-    augmented = CsvImages(folder, table, v2.Compose([v2.RandomResizedCrop(32, scale=(0.5, 1)), prepare]))
-    plain = CsvImages(folder, table, v2.Compose([v2.Resize(32), v2.CenterCrop(32), prepare]))
+    random_crop = v2.RandomResizedCrop(32, scale=(0.5, 1))
+    centre_crop = v2.Compose([v2.Resize(32), v2.CenterCrop(32)])  # shorter side to 32, then cut out a square
+    augmented = CsvImages(folder, table, v2.Compose([random_crop, prepare]))
+    plain = CsvImages(folder, table, v2.Compose([centre_crop, prepare]))
 
-    order = torch.randperm(len(plain), generator=torch.Generator().manual_seed(0)).tolist()
+    torch.manual_seed(0)  # the same split at every run
+    order = torch.randperm(len(plain)).tolist()
     cut = int(0.8 * len(order))
     train_loader = DataLoader(Subset(augmented, order[:cut]), batch_size=8, shuffle=True)
     valid_loader = DataLoader(Subset(plain, order[cut:]), batch_size=8)
@@ -572,6 +568,26 @@ import course_utils as cu
 figure = cu.show(next(iter(train_loader)), max_images=8)
 
 # %% [markdown]
+# ### Labels in the wrong order
+#
+# Why must the name and the label come from one row? Here is what happens without that rule.
+#
+# > **Predict.** We list the files in sorted order, and take the labels from the rows in turn. How many of the
+# > first eight images get the right label?
+
+# %%
+paths = sorted(folder.glob("*.png"))
+panels = {f"{paths[i].name}\nlabel {rows[i]['label']}": Image.open(paths[i]).convert("RGB") for i in range(8)}
+# ALT: The files 0, 1, 10, 100, 101 and so on, labelled 0 to 7. Only the first two digits match their labels.
+lab.show(panels, "Sorted files, with the labels in the order of the table")
+
+# %% tags=["test"]
+assert [int(labels[int(paths[i].stem)]) == int(rows[i]["label"]) for i in range(8)] == [1, 1] + 6 * [0]
+
+# %% [markdown]
+# Only two are right, and there is no error. Names are sorted as text, so `10.png` comes before `2.png`. Never
+# pair two separate lists by position.
+#
 # ### Optional exercise · Write a loader
 #
 # Write a generator, a function with `yield`, that gives one epoch of batches without using `DataLoader`. Here
@@ -585,7 +601,7 @@ figure = cu.show(next(iter(train_loader)), max_images=8)
 #
 # <details><summary>Hint 2</summary>
 #
-# `torch.stack` joins images along a new first dimension, and `torch.tensor` makes a tensor of a list.
+# Join the images with `torch.stack`. `torch.tensor` makes a tensor of a list of labels.
 #
 # </details>
 # </details>
@@ -673,7 +689,7 @@ for name, megabytes in graphs.items():
 lab.curves(graphs, "Memory that the graphs keep alive", "batches added", "megabytes", x=range(1, 11))
 
 # %% tags=["test"]
-assert graphs["total += loss"][-1] > 9 * max(graphs["total += loss.item()"]) > 0
+assert graphs["total += loss"][-1] > 5 * max(graphs["total += loss.item()"]) > 0  # the weights count once
 
 # %% [markdown]
 # Return the mean loss over all *samples* as a Python float, and collect no graphs. The loader yields
