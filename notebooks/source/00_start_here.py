@@ -222,8 +222,8 @@ print("a second pass gives other versions:", not torch.equal(batch, next(iter(lo
 # ## Your progress
 #
 # Take the lessons in the order of their numbers (05 and 16 are unused). Each has a *core*, which is planned
-# for about an hour (lesson 14 takes longer), and then an optional part called "Going further". If you came
-# with a problem, the [cheat sheet](../docs/cheat-sheet.md) leads from each symptom to its lesson. The
+# for about an hour, and then an optional part called "Going further". If you came with a problem, the
+# [cheat sheet](../docs/cheat-sheet.md) leads from each symptom to its lesson. The
 # [glossary](../docs/glossary.md) explains the terms.
 #
 # The outcome of each check is saved in the course folder. Your code is in the notebook, so save that too.

@@ -3,8 +3,8 @@
 #
 # A colleague has left, and you inherit their detector of facial keypoints. "It works," says the note, "it
 # just needs more data." The code is tidy, and it raises no error. It also holds six bugs of the kinds that
-# you have met in this course, and this time nobody has labelled them. We find three of them in
-# the core of the lesson. The other three are left for "Going further".
+# you have met in this course, and this time nobody has labelled them. We find three of them in the core of
+# the lesson. The other three are left for "Going further".
 #
 # After this lesson you can:
 #
