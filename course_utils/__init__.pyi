@@ -18,6 +18,7 @@ from .scaling import ScaledBatchSampler as ScaledBatchSampler
 from .scaling import ScaledDataset as ScaledDataset
 from .targets import Disparity as Disparity
 from .targets import Flow as Flow
+from .targets import Label as Label
 from .targets import Visibility as Visibility
 from .tiling import predict_tiled as predict_tiled
 from .viewing import show as show

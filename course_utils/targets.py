@@ -1,4 +1,4 @@
-"""Typed tensors for flow, disparity and visibility, and how each kind of target follows a matrix.
+"""Typed tensors for flow, disparity, visibility and labels, and how each kind of target follows a matrix.
 
 A matrix has shape (B, 3, 3) and maps input to output in *edge* coordinates. In those, an image of width W
 spans 0 to W, and the centre of its first pixel is at 0.5.
@@ -15,7 +15,7 @@ from torchvision import tv_tensors
 from torchvision.ops import box_convert
 from torchvision.transforms.v2 import functional as F
 
-__all__ = ["Disparity", "Flow", "Visibility"]
+__all__ = ["Disparity", "Flow", "Label", "Visibility"]
 
 _GEOMETRIC_OPERATIONS = (
     "affine",
@@ -116,6 +116,28 @@ class Visibility(tv_tensors.TVTensor):
         if tensor.ndim == 0:
             raise ValueError("Visibility must have shape (..., K), one flag a keypoint; got a single number.")
         return tensor.as_subclass(cls)
+
+
+class Label(tv_tensors.TVTensor):
+    """Numbers that do not depend on where things are, such as a patient's age and weight, or an embedding.
+
+    A transform that moves the image refuses a plain array that could hold positions. This one it passes on.
+
+    Args:
+        data: Anything that `torch.as_tensor` takes.
+        dtype: The dtype of the result. By default it is that of `data`.
+        device: The device of the result. By default it is that of `data`.
+
+    Example:
+        >>> import torch
+        >>> import course_utils as cu
+        >>> image, patient = cu.augment.RandomHorizontalFlip(p=1)(torch.zeros(3, 8, 8), cu.Label([37.5, 72]))
+        >>> patient.tolist()
+        [37.5, 72.0]
+    """
+
+    def __new__(cls, data: Any, *, dtype: torch.dtype | None = None, device: Any = None) -> Self:
+        return _as_tensor(data, dtype, device).as_subclass(cls)
 
 
 def _as_tensor(data: Any, dtype: torch.dtype | None, device: Any) -> Tensor:
