@@ -129,6 +129,7 @@ def show(
             xyxy, names = named_boxes[index]
             colours = [PALETTE[all_names.index(name) % len(PALETTE)] for name in names]
             draw_boxes(panel, box_corners(xyxy), names, colours)
+            _keep_names_inside(panel)
         if axes:
             panel.set(xlabel="x (px)", ylabel="y (px)" if column == 0 else "")
             panel.locator_params(integer=True, nbins=6)
@@ -195,3 +196,11 @@ def _draw_field(panel: Axes, field: np.ndarray, scale: tuple[str, float, float] 
 def _draw_frames(panel: Axes, boxes: Any) -> None:
     for x, y, width, height in boxes:
         panel.add_patch(Rectangle((x - 0.5, y - 0.5), width, height, fill=False, color=YELLOW, lw=1.3))
+
+
+def _keep_names_inside(panel: Axes) -> None:
+    """End a name at the panel's right edge if its box starts so near it that the name would be cut off."""
+    left, right = panel.get_xlim()
+    for text in panel.texts:
+        if text.get_position()[0] > left + 0.85 * (right - left):
+            text.set(x=right, horizontalalignment="right")
