@@ -21,6 +21,7 @@ from .targets import Flow as Flow
 from .targets import Label as Label
 from .targets import Visibility as Visibility
 from .tiling import predict_tiled as predict_tiled
+from .unbatching import unbatch as unbatch
 from .viewing import show as show
 from .workers import SharedSettings as SharedSettings
 from .workers import portable as portable

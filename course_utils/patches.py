@@ -13,8 +13,8 @@ from torchvision.tv_tensors import Mask
 from ._core import validation
 from ._core.calling import call
 from ._core.sample import Sample, inspect_sample
-from ._core.stacks import unstack
-from ._core.untyped import warn_of_untyped
+from ._core.stacks import mark_as_stack, unstack
+from ._core.untyped import refuse_untyped
 from .augment._engine.repeating import apply_to_repeats
 from .augment.steps import Gather
 from .batches import collate
@@ -89,7 +89,7 @@ class PatchDataset(Dataset[Any]):
                 f"A patch of size {self.size} is larger than the image of sample {index}, which is "
                 f"{sample.size}. Use a smaller size, or pad the image first."
             )
-        warn_of_untyped(sample, moves=True)
+        refuse_untyped(sample, moves=True)
         lefts = torch.randint(spare_columns + 1, (self.patches,), device="cpu")
         tops = torch.randint(spare_rows + 1, (self.patches,), device="cpu")
         if self.foreground:
@@ -97,7 +97,7 @@ class PatchDataset(Dataset[Any]):
             tops[: len(rows)] = _draw_starts_around(rows, self.size[0], spare_rows)
             lefts[: len(columns)] = _draw_starts_around(columns, self.size[1], spare_columns)
         crop = Gather(size=self.size, top=tops.numpy(), left=lefts.numpy())
-        return call(self.transform, apply_to_repeats(tree, sample, [crop], self.patches))
+        return mark_as_stack(call(self.transform, apply_to_repeats(tree, sample, [crop], self.patches)))
 
     def _draw_foreground_pixels(self, sample: Sample, index: int) -> tuple[Tensor, Tensor]:
         """Return the row and the column of a foreground pixel for each patch that is to hold one."""
