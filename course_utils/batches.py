@@ -1,7 +1,6 @@
 """Making batches and moving them, without losing the types of their targets."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,9 +13,10 @@ from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask, TVTensor
 
 from ._core.defaults import cpu_by_default
 from ._core.devices import VARIABLE, choose_device
+from ._core.pixels import native_order
 from ._core.sample import channel_advice, could_be_batches
 from ._core.tree import Attribute, BatchList, Path, attributes, children, leaves, map_leaves, rebuild, show
-from .targets import Visibility, own_copy, unwrap, wrap
+from .targets import Label, Visibility, own_copy, unwrap, wrap
 
 __all__ = ["collate", "default_device", "to_device"]
 
@@ -162,8 +162,8 @@ def _collate_arrays(arrays: Sequence[Any], path: Path, samples: Sequence[Any]) -
         return [own_copy(array) for array in arrays]
     mismatches = [index for index, array in enumerate(arrays) if array.shape != first.shape]
     if not mismatches:
-        _warn_of_mixed_ranges(arrays, path)
-        stacked = default_collate([unwrap(array) for array in arrays])
+        _require_one_range(arrays, path)
+        stacked = default_collate([native_order(unwrap(array)) for array in arrays])
         return wrap(stacked, first)
     if _is_ragged(arrays, samples):
         return [own_copy(array) for array in arrays]
@@ -188,23 +188,21 @@ def _require_one_type(nodes: Sequence[Any], path: Path) -> None:
             )
 
 
-def _warn_of_mixed_ranges(arrays: Sequence[Any], path: Path) -> None:
+def _require_one_range(arrays: Sequence[Any], path: Path) -> None:
     """Stacking converts pictures to one dtype without scaling them, so 255 would sit beside 1.0."""
     first = arrays[0]
-    if len({array.dtype for array in arrays}) == 1 or first.ndim < 2 or isinstance(first, KeyPoints):
+    if len({array.dtype for array in arrays}) == 1 or first.ndim < 2 or isinstance(first, KeyPoints | Label):
         return
-    dtypes = [str(array.dtype).removeprefix("torch.") for array in arrays]
+    dtypes = [getattr(array.dtype, "name", str(array.dtype).removeprefix("torch.")) for array in arrays]
     ranges = ["float" if "float" in dtype else dtype for dtype in dtypes]
     if isinstance(first, Mask):  # an id is the same in every integer dtype
         ranges = ["int" if "int" in dtype else dtype for dtype in ranges]
     for index, own_range in enumerate(ranges):
         if own_range != ranges[0]:
-            warnings.warn(
-                f"{show(path)} is {dtypes[0]} in sample 0, but {dtypes[index]} in sample {index}. They are "
-                "stacked without scaling. Convert every sample first, for images with ToDtype(scale=True).",
-                stacklevel=2,
+            raise TypeError(
+                f"{show(path)} is {dtypes[0]} in sample 0, but {dtypes[index]} in sample {index}. Give every "
+                "sample one dtype first, for images with ToDtype(torch.float32, scale=True)."
             )
-            return
 
 
 def _structure(node: Any) -> str:
@@ -229,7 +227,7 @@ def _is_ragged(arrays: Sequence[Any], samples: Sequence[Any]) -> bool:
     row_shapes = {array.shape[1:] for array in arrays}
     if len(row_shapes) > 1 or any(array.ndim == 0 for array in arrays):
         return False
-    if isinstance(arrays[0], TVTensor):
+    if isinstance(arrays[0], TVTensor) and not isinstance(arrays[0], Label):
         return _has_row_per_object(arrays[0])
     # A plain array, such as the classes of the boxes, must have as many rows as its sample has objects.
     return all(len(array) in _object_counts(sample) for array, sample in zip(arrays, samples, strict=True))

@@ -1,6 +1,5 @@
 """Which keypoint is the mirror image of which, and the flip that uses it."""
 
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
@@ -19,7 +18,7 @@ class KeypointLayout:
 
     Pairs are found from the names, in spellings such as `left_eye`, `l_eye`, `eye_L`, `leftEye`, `LEye`,
     `lefteye` and `paw_FL`. A name with no side is its own partner, and a side with no partner is a
-    `ValueError`. Names that only look sided, such as `ear1` and `ear2`, stay unpaired with a warning. With no
+    `ValueError`. So are names that only look sided, such as `ear1` and `ear2`. With no
     pairs, a flip only mirrors the points. A layout cannot be changed, and `len` gives K.
 
     Args:
@@ -43,11 +42,10 @@ class KeypointLayout:
             )
         self._flip_index = pairing.find_partners(self._names)
         if doubtful := pairing.doubtful_names(self._names, self._flip_index):
-            warnings.warn(
+            raise ValueError(
                 f"The points {', '.join(doubtful)} look as if they have sides, but their names do not say "
-                "which are partners, so a flip will not exchange them. Put left and right in their names, or "
-                "give all the pairs with KeypointLayout.from_pairs.",
-                stacklevel=2,
+                "which are partners. Put left and right in their names, or give all the pairs, if there are "
+                "any, with KeypointLayout.from_pairs."
             )
 
     @classmethod

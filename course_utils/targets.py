@@ -12,7 +12,6 @@ import PIL.Image
 import torch
 from torch import Tensor
 from torchvision import tv_tensors
-from torchvision.ops import box_convert
 from torchvision.transforms.v2 import functional as F
 
 __all__ = ["Disparity", "Flow", "Label", "Visibility"]
@@ -197,24 +196,6 @@ def move_points(points: Tensor, matrix: Tensor) -> Tensor:
     shifted = matrix.clone()
     shifted[:, :2, 2] += 0.5 * matrix[:, :2, :2].sum(-1) - 0.5
     return _apply_matrix(_as_floating(points), shifted)
-
-
-def move_boxes(
-    boxes: Tensor, matrix: Tensor, box_format: str, canvas: tuple[int, int] | None = None
-) -> Tensor:
-    """Move boxes of shape (B, N, 4). Each becomes the upright box around its four moved corners.
-
-    With `canvas`, which is (height, width), that box is then cut off at the edges.
-    """
-    xyxy = box_convert(_as_floating(boxes), box_format.lower(), "xyxy")
-    left, top, right, bottom = xyxy.unbind(-1)
-    corners = torch.stack([left, top, right, top, right, bottom, left, bottom], -1)
-    corners = _apply_matrix(corners.unflatten(-1, (4, 2)), matrix)
-    if canvas is not None:
-        x, y = corners.unbind(-1)
-        corners = torch.stack([x.clamp(0, canvas[1]), y.clamp(0, canvas[0])], -1)
-    enclosing = torch.cat([corners.amin(-2), corners.amax(-2)], -1)
-    return box_convert(enclosing, "xyxy", box_format.lower())
 
 
 def move_flow(flow: Tensor, matrix: Tensor) -> Tensor:

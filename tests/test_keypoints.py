@@ -74,15 +74,13 @@ def test_the_face_of_coco_whole_body_is_paired_as_in_ibug68():
         (COCO.names, ["pawl", "rhoof"]),
     ],
 )
-def test_names_that_look_sided_are_named(others, doubtful):
-    with pytest.warns(UserWarning, match=f"The points {', '.join(doubtful)} look .*from_pairs") as caught:
-        layout = KeypointLayout(others + doubtful)
-    assert caught[0].filename == __file__
-    assert layout.flip_index[len(others) :] == list(range(len(others), len(layout)))
+def test_names_that_look_sided_are_refused(others, doubtful):
+    with pytest.raises(ValueError, match=f"The points {', '.join(doubtful)} look .*from_pairs"):
+        KeypointLayout(others + doubtful)
 
 
 @pytest.mark.parametrize("pair", [[], ["left_eye", "right_eye"]])
-def test_ordinary_names_give_no_warning(pair):
+def test_ordinary_names_are_accepted(pair):
     names = ["tail", "collar", "ear", "heel", "shoulder", "rear", "lip", "leg", "root", "lumbar", "MidHip"]
     names += ["upper_lip", "lower_lip", "dorsal_fin", *numbered("tail", 12), *numbered("thumb", 4)]
     assert KeypointLayout(names + pair).flip_index[: len(names)] == list(range(len(names)))

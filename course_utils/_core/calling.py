@@ -17,7 +17,7 @@ def call(transform: Callable[..., Any] | None, sample: Any) -> Any:
     """
     if transform is None:
         return sample
-    if isinstance(sample, tuple | list) and _needs_items(transform, len(sample)):
+    if isinstance(sample, tuple | list) and needs_items(transform, len(sample)):
         return transform(*sample)
     return transform(sample)
 
@@ -35,7 +35,8 @@ def call_with_items(module: nn.Module, sample: Any) -> Any:
     return call(module, sample)
 
 
-def _needs_items(transform: Callable[..., Any], count: int) -> bool:
+def needs_items(transform: Callable[..., Any], count: int) -> bool:
+    """Tell whether the transform is to be called with `count` arguments, and not with one."""
     function = transform.forward if isinstance(transform, nn.Module) else transform
     try:
         signature = inspect.signature(function)

@@ -18,7 +18,7 @@ from .tree import Path, leaves
 
 
 class Heatmap:
-    """The kind of a leaf with a measurement at each pixel, such as a score or a depth. No type stands for it."""
+    """The kind of a leaf with a measurement at each pixel, such as a depth. No tensor has this type."""
 
 
 TYPES = (Image, Mask, Flow, Disparity, KeyPoints, BoundingBoxes, Visibility, Label)
@@ -38,7 +38,7 @@ KEY_WORDS: dict[Any, str] = {
     Image: "image img pixel rgb photo picture frame video",
     "annotation": "label annotation gt",
     "class": "label class classes category categories cls tag id idx index indices",
-    "token": "token id attention caption text",
+    "token": "token input attention caption text",
     "count": "num n has is",
     "measure": "area iscrowd score logit prob weight",
     "size": "size shape",
@@ -62,7 +62,7 @@ class Leaf:
 def describe(tree: Any) -> dict[Path, Leaf]:
     """Say what each leaf is, in the order of the leaves. This reads no values and refuses nothing."""
     found = {path: _by_type_or_key(path, value) for path, value in leaves(tree)}
-    candidates = [leaf for leaf in found.values() if leaf.kind in (Image, None) and _has_pixels(leaf.value)]
+    candidates = [leaf for leaf in found.values() if leaf.kind in (Image, None) and shape_of(leaf.value)[1:]]
     image = min(candidates, key=_unlikeliness, default=None)
     for leaf in candidates:
         if leaf is image and isinstance(leaf.value, PIL.Image.Image):
@@ -80,8 +80,11 @@ def main_image(found: dict[Path, Leaf]) -> Leaf | None:
 
 def key_words(path: Path) -> list[str]:
     """Split the last key of a path, such as "gt_boxes" or "gtBoxes", into words in lower case."""
-    key = next((key for key in reversed(path) if isinstance(key, str)), "")
-    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key)]
+    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", _last_key(path))]
+
+
+def _last_key(path: Path) -> str:
+    return next((key for key in reversed(path) if isinstance(key, str)), "")
 
 
 def says(words: list[str], meaning: Any) -> bool:
@@ -128,37 +131,34 @@ def _by_type_or_key(path: Path, value: Any) -> Leaf:
         return Leaf(path, value, Image, "type")
     if isinstance(value, TYPES):
         return Leaf(path, value, next(kind for kind in TYPES if isinstance(value, kind)), "type")
-    words = key_words(path)
     if isinstance(value, PIL.Image.Image):
+        words = key_words(path)
         kind = Mask if says(words, "annotation") else _first_said(words, (Mask, Disparity, Heatmap, Image))
         if kind is Image or (kind is None and len(value.getbands()) > 1):
             return Leaf(path, value, Image, "type")
     else:
-        kind = _by_key(words, value)
+        kind = _by_key(_last_key(path), shape_of(value))
     return Leaf(path, value, kind, "key" if kind else None)
 
 
-def _by_key(words: list[str], value: Any) -> Any:
-    shape = shape_of(value)
+@lru_cache(maxsize=1024)  # a batch may list thousands of names under one key
+def _by_key(key: str, shape: tuple[int, ...]) -> Any:
+    words = key_words((key,))
     last = words[-1:]
     if len(words) > 1 and (last in (["label"], ["labels"]) or says(words[:1], "count")):
         return Label
-    if (says(last, "measure") and len(shape) < 3) or (says(last, "size") and shape[-1:] <= (4,)):
+    if says(last, "measure") or (says(last, "size") and len(shape) <= 2):
         return Label
-    if says(last, "class") or says(words, "token"):
+    if says(last, "class") or "attention" in words:
         return None  # what these are depends on their values
     kind = _first_said(words, (Visibility, BoundingBoxes, KeyPoints)) if shape else None
-    if kind is None and _has_pixels(value) and (len(shape) > 2 or min(shape) >= MIN_SIDE):
+    if kind is None and (len(shape) > 2 or (len(shape) == 2 and min(shape) >= MIN_SIDE)):
         return _first_said(words, (Mask, Flow, Disparity, Heatmap, Image))
     return kind
 
 
 def _first_said(words: list[str], kinds: tuple[Any, ...]) -> Any:
     return next((kind for kind in kinds if says(words, kind)), None)
-
-
-def _has_pixels(value: Any) -> bool:
-    return len(shape_of(value)) >= 2
 
 
 def _unlikeliness(leaf: Leaf) -> tuple[Any, ...]:

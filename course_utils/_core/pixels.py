@@ -1,6 +1,7 @@
 """The pixels of a PIL image as an array, without the two copies that ``np.asarray`` makes."""
 
 import ctypes
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -48,16 +49,18 @@ class _ImageMemory:
 
 
 def pixels_of(image: PIL.Image.Image) -> np.ndarray:
-    """The pixels of an L, LA, RGB or RGBA image as an ``(H, W, C)`` uint8 array.
+    """The pixels of a grey, LA, RGB or RGBA image as an ``(H, W, C)`` array.
 
     Where Pillow allows it, this is a view of the image's own memory, which outlives the image. Do not write
     to it: it is marked writeable only so that ``torch.from_numpy`` accepts it. A view of an LA or RGB image
     is not contiguous, since Pillow stores four bytes a pixel.
     """
     image.load()  # which can change the mode and the size
+    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
+        return native_order(np.array(image))[..., None]
     if image.mode not in _LAYOUTS:
         raise ValueError(
-            f"The image has mode {image.mode!r}, not L, LA, RGB or RGBA. Use image.convert('RGB') first."
+            f"The image has mode {image.mode!r}, not grey, LA, RGB or RGBA. Use image.convert('RGB') first."
         )
     pixel_bytes, channels = _LAYOUTS[image.mode]
     if _can_lend(image):
@@ -66,6 +69,12 @@ def pixels_of(image: PIL.Image.Image) -> np.ndarray:
         except ValueError:  # an image of over 16 MB lies in several blocks
             pass
     return np.atleast_3d(np.array(image))
+
+
+def native_order(array: Any) -> Any:
+    """Return a NumPy array with its bytes in the order that torch needs. Anything else stays as it is."""
+    is_swapped = isinstance(array, np.ndarray) and not array.dtype.isnative
+    return array.astype(array.dtype.newbyteorder("=")) if is_swapped else array
 
 
 def _can_lend(image: PIL.Image.Image) -> bool:

@@ -1,24 +1,28 @@
 """Finding the image and the targets in a sample or a batch, and checking that they belong together."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import PIL.Image
 from torch import Tensor
-from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor, Video
+from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, Video
 
-from ..targets import Disparity, Flow, Visibility
-from .tree import Attribute, BatchList, Path, SampleList, leaves, node_at, show
+from ..targets import Disparity, Flow, Label, Visibility
+from .leaves import Leaf, batch_size_of, describe, has_channels_last, main_image, shape_of
+from .tree import BatchList, Path, SampleList, leaves, node_at, show
 
 # The fewest dimensions that one sample of each kind can have.
 RANK = {Image: 3, Mask: 2, Flow: 3, Disparity: 3, KeyPoints: 2, BoundingBoxes: 2, Visibility: 1}
 # The kinds that have a value at each pixel.
 DENSE = (Image, Mask, Flow, Disparity)
-# The kinds of the targets and the size, for each signature of a single sample that has passed the checks.
-_KNOWN_SAMPLES: dict[Any, tuple[dict[Path, Any], tuple[int, int]]] = {}
+# The modes of PIL images whose numbers are a picture's values as they stand.
+PIL_MODES = ("L", "LA", "RGB", "RGBA", "I;16", "I;16L", "I;16B", "I", "F")
+# For each signature of a single sample that has passed the checks: its targets' kinds, its size, and
+# what the other leaves look like.
+_KNOWN_SAMPLES: dict[Any, tuple[dict[Path, Any], tuple[int, int], dict[Path, Leaf]]] = {}
 MAX_KNOWN_SAMPLES = 256
 
 
@@ -48,6 +52,10 @@ class Sample:
     """The leaves that are not targets."""
     other_size: str = ""
     """If a target has another size than the image, the message that says so."""
+    suggested: dict[Path, Leaf] = field(default_factory=dict)
+    """What `describe` says of the leaves that are not targets, without their values."""
+    clamps_boxes: bool = True
+    """If False, as in what version 0.2.0 stored, only boxes whose mode is "hard" are clamped."""
 
     def require_one_size(self) -> None:
         if self.other_size:
@@ -59,22 +67,38 @@ def inspect_sample(tree: Any, any_sizes: bool = False) -> Sample:
 
     With `any_sizes`, the caller decides whether a target may have another size than the image.
     """
+    refuse_rows(tree)
     found = dict(leaves(tree))
     signature = tuple([(path, *map(type, path), _signature(leaf)) for path, leaf in found.items()])
     known = _KNOWN_SAMPLES.get(signature)
     if known is None:
-        sample = _inspect(tree, found)
+        sample = _inspect(tree)
         if not any_sizes:
             sample.require_one_size()
         if not sample.batched and not sample.other_size:  # how a batch is read depends on its containers too
             if len(_KNOWN_SAMPLES) >= MAX_KNOWN_SAMPLES:
                 _KNOWN_SAMPLES.clear()
             kinds = {path: target.kind for path, target in sample.targets.items()}
-            _KNOWN_SAMPLES[signature] = kinds, sample.size
+            _KNOWN_SAMPLES[signature] = kinds, sample.size, sample.suggested
         return sample
-    kinds, size = known
+    kinds, size, suggested = known
     targets = {path: Target(path, found.pop(path), kind) for path, kind in kinds.items()}
-    return Sample(targets, size, False, 1, found)
+    return Sample(targets, size, False, 1, found, "", suggested)
+
+
+def refuse_rows(tree: Any) -> None:
+    """Refuse a dict that holds only equally long lists, since it could be one sample or several."""
+    if not isinstance(tree, Mapping) or not all(isinstance(value, list) for value in tree.values()):
+        return
+    lengths = {len(value) for value in tree.values()}
+    firsts = [value[0] for value in tree.values() if value]
+    if len(lengths) == 1 and any(shape_of(first) for first in firsts) and not any(map(batch_size_of, firsts)):
+        raise ValueError(
+            f"The keys {list(tree)} all hold lists of length {min(lengths)}. If those are rows, as Hugging "
+            "Face's with_transform passes them, each needs its own draw: leave with_transform out, and give "
+            "the pipeline's collate to the DataLoader or the Trainer. If they are the frames of one sample, "
+            "which share a draw, make them a tuple or a tv_tensors.Video."
+        )
 
 
 def _signature(leaf: Any) -> Any:
@@ -83,103 +107,72 @@ def _signature(leaf: Any) -> Any:
     if isinstance(leaf, (BoundingBoxes, KeyPoints)):
         return kind, leaf.shape, tuple(leaf.canvas_size), getattr(leaf, "format", None)
     if isinstance(leaf, (Tensor, np.ndarray)):
-        return kind, leaf.shape
+        return kind, leaf.shape, leaf.dtype
     if isinstance(leaf, PIL.Image.Image):
         return kind, leaf.size, leaf.mode
     return kind
 
 
-def _inspect(tree: Any, found: dict[Path, Any]) -> Sample:
-    metadata = _take_metadata(found)
-    kinds = {path: kind for path, leaf in found.items() if (kind := _kind(path, leaf))}
-    if Image not in kinds.values():
-        kinds[_first_plain_image(found)] = Image
-    first, *others = (path for path, kind in kinds.items() if kind is Image)
-    if others:
-        _refuse_possible_masks({path: found[path] for path in (*others, first)})
-    shape = _shape(found[first])
-    rank = _rank(found[first], Image)
+def _inspect(tree: Any) -> Sample:
+    found = describe(tree)
+    image = _require_image(found)
+    shape = shape_of(image.value)
+    rank = _rank(image.value, Image)
+    found[image.path] = Leaf(image.path, image.value, Image, "type")
     if len(shape) not in (rank, rank + 1) or 0 in shape[-rank:]:
-        sides = "T, C, H, W" if isinstance(found[first], Video) else "C, H, W"
+        sides = "T, C, H, W" if isinstance(image.value, Video) else "C, H, W"
         raise ValueError(
-            f"The image {show(first)} must have shape ({sides}) or (B, {sides}), with no side of zero; "
+            f"The image {show(image.path)} must have shape ({sides}) or (B, {sides}), with no side of zero; "
             f"got {shape}."
         )
-    if shape[-1] in (3, 4) and min(shape[-3], shape[-2]) > 16:
+    if has_channels_last(image.value) or (shape[-1] in (3, 4) and min(shape[-3:-1]) > 16):
         raise ValueError(
-            f"The image {show(first)} has shape {shape}, which looks like (H, W, C). "
+            f"The image {show(image.path)} has shape {shape}, which looks like (H, W, C). "
             "Put the channels first with .movedim(-1, -3)."
         )
     batched = len(shape) > rank
-    sample = _describe(tree, found, kinds, (shape[-2], shape[-1]), shape[0] if batched else 1, batched)
-    sample.untyped |= metadata
-    return sample
+    return _gather(tree, found, (shape[-2], shape[-1]), shape[0] if batched else 1, batched)
 
 
 def inspect_targets(tree: Any, size: tuple[int, int], count: int) -> Sample:
     """Find the typed targets of `count` pictures of `size`, where `tree` need not hold the pictures."""
-    found = dict(leaves(tree))
-    kinds = {path: kind for path, leaf in found.items() if (kind := _kind(path, leaf))}
-    images = [found[path] for path, kind in kinds.items() if kind is Image]
+    found = describe(tree)
+    images = [leaf.value for leaf in found.values() if leaf.kind is Image and leaf.known]
     batched = count != 1 or any(map(batch_size_of, images))
-    sample = _describe(tree, found, kinds, size, count, batched)
+    sample = _gather(tree, found, size, count, batched)
     sample.require_one_size()
     return sample
 
 
-def _describe(
-    tree: Any,
-    found: dict[Path, Any],
-    kinds: dict[Path, Any],
-    size: tuple[int, int],
-    count: int,
-    batched: bool,
-) -> Sample:
+def _gather(tree: Any, found: dict[Path, Leaf], size: tuple[int, int], count: int, batched: bool) -> Sample:
+    kinds = {path: leaf.kind for path, leaf in found.items() if leaf.known and leaf.kind is not Label}
     lists = _per_sample_lists(tree, kinds, count) if batched else set()
     targets = {}
     for path, kind in kinds.items():
         row = path[-1] if path and path[:-1] in lists else None
-        targets[path] = Target(path, found[path], kind, row)
-    untyped = {path: leaf for path, leaf in found.items() if path not in targets}
+        targets[path] = Target(path, found[path].value, kind, row)
+    untyped = {path: leaf.value for path, leaf in found.items() if path not in targets}
     sample = Sample(targets, size, batched, count, untyped)
     for path, leaf in found.items():
+        if isinstance(leaf.value, PIL.Image.Image):
+            _check_pil_image(leaf)
         if path in targets:
             _check_target(targets[path], sample)
-        elif isinstance(leaf, Tensor | np.ndarray) and _covers_image(tuple(leaf.shape), sample):
+            continue
+        sample.suggested[path] = Leaf(path, None, leaf.kind, leaf.basis)
+        if not leaf.known and _covers_image(shape_of(leaf.value), sample):
             raise TypeError(
                 f"{show(path)} has the image's height and width, {size}, but no type, so it would be left "
-                "behind. Wrap it in tv_tensors.Mask or tv_tensors.Image (and then the image too), or in "
-                "course_utils.Flow or Disparity. If it had a type: torch's default collate, indexing and "
-                "methods such as .long() drop it, while course_utils.collate and .to() keep it."
+                "behind. Wrap it in tv_tensors.Mask or tv_tensors.Image (and then the image too), in "
+                "course_utils.Flow or Disparity or, if it is to stay, in course_utils.Label. If it had a "
+                "type: torch's default collate, indexing and methods such as .long() drop it, while "
+                "course_utils.collate and .to() keep it."
             )
     return sample
 
 
-def _take_metadata(found: dict[Path, Any]) -> dict[Path, Any]:
-    """Remove and return the leaves of each dataclass without a typed target, if the image is elsewhere."""
-    groups: dict[Path, list[Path]] = defaultdict(list)
-    for path in found:
-        depth = next((depth for depth, key in enumerate(path) if isinstance(key, Attribute)), None)
-        if depth is not None:
-            groups[path[:depth]].append(path)
-    untyped = [
-        path
-        for paths in groups.values()
-        if not any(isinstance(found[path], TVTensor) for path in paths)
-        for path in paths
-    ]
-    if not untyped or not any(could_be_image(found[path]) for path in found.keys() - untyped):
-        return {}
-    return {path: found.pop(path) for path in untyped}
-
-
 def could_be_image(leaf: Any) -> bool:
     return isinstance(leaf, Image | Video | PIL.Image.Image) or (type(leaf) is Tensor and leaf.ndim >= 3)
-
-
-def batch_size_of(image: Any) -> int | None:
-    """Return the number of samples if the image or video is a batch, and otherwise None."""
-    return len(image) if len(_shape(image)) == _rank(image, Image) + 1 else None
 
 
 def _rank(leaf: Any, kind: Any) -> int:
@@ -198,18 +191,24 @@ def could_be_batches(entries: Sequence[Any]) -> bool:
 def channel_advice(*counts: int) -> str:
     """Return a sentence for an error message if these channel counts suggest a mix of grey, RGB and RGBA."""
     if 3 in counts and any(count in (1, 2, 4) for count in counts):
-        return " Read grey and RGBA files with .convert('RGB'), or with read_image(path, mode='RGB')."
+        return " Read grey and RGBA files with read_image(path, mode='RGB')."
     return ""
 
 
-def _refuse_possible_masks(images: dict[Path, Any]) -> None:
-    """Refuse grey PIL images. Most mask files open as one, and treating it as a picture would blend ids."""
-    for path, image in images.items():
-        if isinstance(image, PIL.Image.Image) and image.mode == "L":
-            raise TypeError(
-                f"{show(path)} is a grey PIL image beside another image, so it could be a mask or a picture. "
-                "Wrap it in tv_tensors.Mask, so that its ids are never blended, or in tv_tensors.Image."
-            )
+def _check_pil_image(leaf: Leaf) -> None:
+    """Refuse a PIL image that could be a mask, whose ids would be blended, or whose values need decoding."""
+    mode = leaf.value.mode
+    if not leaf.known:
+        why = "PIL image under a target's key" if leaf.basis == "key" else "grey PIL image beside another"
+        raise TypeError(
+            f"{show(leaf.path)} is a {why}, so it could be a mask or a picture. Wrap it in "
+            "tv_tensors.Mask, so that its values are never blended, or in tv_tensors.Image."
+        )
+    if mode not in PIL_MODES:
+        raise TypeError(
+            f"{show(leaf.path)} is a PIL image in mode {mode!r}. Wrap a mask in tv_tensors.Mask, and "
+            "convert a picture with .convert('RGB')."
+        )
 
 
 def _covers_image(shape: tuple[int, ...], sample: Sample) -> bool:
@@ -221,56 +220,19 @@ def _covers_image(shape: tuple[int, ...], sample: Sample) -> bool:
     return channels_first or channels_last
 
 
-def _kind(path: Path, leaf: Any) -> Any:
-    """Return the type in `RANK` that a leaf counts as, or None if it has no such type."""
-    if isinstance(leaf, PIL.Image.Image):
-        if leaf.mode not in ("L", "LA", "RGB", "RGBA"):
-            raise TypeError(
-                f"{show(path)} is a PIL image in mode {leaf.mode!r}. Wrap a mask in tv_tensors.Mask; "
-                "convert a picture with .convert('RGB'), or wrap it in tv_tensors.Image."
-            )
-        return Image
-    if not isinstance(leaf, TVTensor):
-        return None
-    if isinstance(leaf, Video):
-        return Image
-    for kind in RANK:
-        if isinstance(leaf, kind):
-            return kind
-    known = ", ".join(kind.__name__ for kind in (*RANK, Video))
-    raise TypeError(f"{show(path)} is a {type(leaf).__name__}. The supported types are {known}.")
-
-
-def _first_plain_image(found: dict[Path, Any]) -> Path:
-    """Choose the image where no leaf is typed as one: the first plain tensor of three or more dimensions."""
-    arrays = {path: leaf for path, leaf in found.items() if isinstance(leaf, Tensor | np.ndarray)}
-    plain = [
-        path
-        for path, leaf in arrays.items()
-        if not isinstance(leaf, TVTensor | np.ndarray) and leaf.ndim >= 3
-    ]
-    if not plain:
-        seen = ", ".join(
-            f"{show(path)}: {type(leaf).__name__} {tuple(leaf.shape)}" for path, leaf in arrays.items()
-        )
-        typed = any(isinstance(leaf, TVTensor) for leaf in arrays.values())
-        advice = "Pass a target and its image in one call, so that both get the same draw. " if typed else ""
-        raise TypeError(
-            f"Found no image ({seen or 'no tensor at all'}). {advice}An image is a PIL image or a tensor of "
-            "shape (C, H, W) or (B, C, H, W). ToImage converts a NumPy array of shape (H, W, C)."
-        )
-    for path in plain[1:]:
-        if found[path].ndim > found[plain[0]].ndim:
-            raise TypeError(
-                f"Either {show(plain[0])} or {show(path)} could be the image. Wrap it in tv_tensors.Image."
-            )
-    return plain[0]
-
-
-def _shape(leaf: Any) -> tuple[int, ...]:
-    if isinstance(leaf, PIL.Image.Image):
-        return len(leaf.getbands()), leaf.height, leaf.width
-    return tuple(leaf.shape)
+def _require_image(found: dict[Path, Leaf]) -> Leaf:
+    """Return the main image, which must be a PIL image or a tensor with channels."""
+    image = main_image(found)
+    if image and not isinstance(image.value, np.ndarray) and len(shape_of(image.value)) >= 3:
+        return image
+    arrays = [leaf for leaf in found.values() if shape_of(leaf.value)]
+    seen = ", ".join(f"{show(x.path)}: {type(x.value).__name__} {shape_of(x.value)}" for x in arrays)
+    has_target = any(leaf.kind not in (None, Image, Label) for leaf in arrays)
+    advice = "Pass a target and its image in one call, so that both get the same draw. " if has_target else ""
+    raise TypeError(
+        f"Found no image ({seen or 'no tensor at all'}). {advice}An image is a PIL image or a tensor of "
+        "shape (C, H, W) or (B, C, H, W). ToImage converts a NumPy array of shape (H, W, C)."
+    )
 
 
 def _per_sample_lists(tree: Any, kinds: dict[Path, Any], count: int) -> set[Path]:
@@ -305,7 +267,7 @@ def _check_target(target: Target, sample: Sample) -> None:
     """Raise an error unless the target fits the image's size and the number of samples."""
     value = target.value
     kind = target.kind
-    shape = _shape(value)
+    shape = shape_of(value)
     stacked = sample.batched and target.row is None
     if kind is BoundingBoxes:
         if stacked:

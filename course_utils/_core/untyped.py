@@ -1,109 +1,175 @@
-"""Warning of leaves that look like targets, but have no type that would make them follow the image."""
+"""The rule for what may stay as it is while the image moves: only a leaf that cannot be a position."""
 
+import math
 import re
-import warnings
-from collections import deque
-from numbers import Number
-from typing import Any
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any, NoReturn
 
 import numpy as np
-import PIL.Image
 from torch import Tensor
-from torchvision.tv_tensors import TVTensor
+from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask
 
+from ..targets import Disparity, Flow, Label, Visibility, unwrap
 from .introspection import members
-from .sample import Sample
-from .tree import Path, leaves, show
+from .leaves import MIN_SIDE, Leaf, describe, key_words, says, shape_of
+from .sample import Sample, Target
+from .tree import Path, show
 
-MAX_NAMED = 4
-_BOX_WORD = re.compile("b?box(es)?")
-_POINT_WORD = re.compile("(keypoint|point|landmark|joint|corner|polygon|kpt|kp|pt)s?")
-_PICTURE_WORD = re.compile("(mask|depth|flow|disparity|heatmap|seg|segmentation|image|img)s?")
-# Keys that say that a leaf does not depend on where things are, such as "box_scores" or "num_keypoints".
-_LABEL_KEY = re.compile(
-    r"^(num|n|has|is|attention) .*|.* labels?$"
-    r"|.*\b(class|classes|(id|area|score|logit|prob|weight|size|shape|action|[ie][nx]trinsic)s?|matrix)$"
-)
-_BOXES = "boxes, which need tv_tensors.BoundingBoxes"
-_POINTS = "keypoints, which need tv_tensors.KeyPoints"
-_PICTURE = "a picture or a mask, which needs tv_tensors.Image or Mask, and the image's size"
-_HOLDER = "an object that holds targets, which must be a dict or a dataclass instead"
-
-
-def warn_of_untyped(sample: Sample, moves: bool) -> None:
-    """Name the leaves that stay as they are although they seem to belong to the image.
-
-    Coordinates count only if the image `moves`. Only shapes and keys are looked at, since reading a value
-    would wait for the GPU.
-    """
-    suspects: dict[str, str] = {}
-    for path, leaf in sample.untyped.items():
-        if type(leaf) in (int, float, str) and (len(path) == 1 or isinstance(path[-1], str)):
-            continue  # the usual label
-        guess = _guess(path, leaf, sample)
-        if guess in (_PICTURE, _HOLDER) or (guess and moves):
-            suspects.setdefault(show(_up_to_last_key(path)), guess)
-    if suspects:
-        named = [f"{name} looks like {guess}" for name, guess in list(suspects.items())[:MAX_NAMED]]
-        warnings.warn(
-            f"The image is transformed, but not everything that seems to belong to it: {'; '.join(named)}. "
-            "If it had a type: torch's default collate, arithmetic and indexing drop it. Use "
-            "course_utils.collate, and wrap the result of arithmetic again. If it is only a label, give it a "
-            "key that ends in '_label'.",
-            stacklevel=2,
-        )
+MAX_ROWS_READ = 16  # of a batch
+_NUMBERS_AS_TEXT = re.compile(r"[-+.,;\s]*\d[-+.,;\s\d]*")
+_CURES = {
+    KeyPoints: "tv_tensors.KeyPoints, as (x, y) in pixels",
+    BoundingBoxes: "tv_tensors.BoundingBoxes",
+    Visibility: "course_utils.Visibility",
+    Image: "tv_tensors.Image, at the image's size",
+    Mask: "tv_tensors.Mask, at the image's size",
+    Flow: "course_utils.Flow",
+    Disparity: "course_utils.Disparity",
+}
+# The signatures of the leaves whose values have passed, where looking again would cost or could mislead.
+_PASSED: set[Any] = set()
 
 
-def _guess(path: Path, leaf: Any, sample: Sample) -> str:
-    """Say what the leaf looks like, or return an empty string if it is an ordinary label."""
-    if isinstance(leaf, Tensor | np.ndarray):
-        shape = tuple(leaf.shape)
+def refuse_untyped(sample: Sample, moves: bool) -> None:
+    """Raise an error for a second picture without a type and, if the image `moves`, for any position."""
+    for path, leaf in sample.suggested.items():
+        if leaf.kind is Image and len(shape_of(sample.untyped[path])) > 2:
+            _refuse(path, Image)
+    if not moves:
+        return
+    for target in sample.targets.values():
+        if target.kind in (KeyPoints, BoundingBoxes) and not target.row:
+            _refuse_normalised(target, sample.size)
+    for leaf in _positions(sample, depth=3):
+        _refuse(leaf.path, leaf.kind)
+
+
+def untyped_values(sample: Sample) -> Iterator[tuple[Leaf, tuple[int, ...]]]:
+    """Yield each untyped leaf with its shape in one sample. The numbers in one list count as one vector."""
+    lists = defaultdict(list)
+    records = {path[:-1] for path in sample.targets}  # as (image, label, index) is
+    for path, value in sample.untyped.items():
+        leaf = sample.suggested[path]
+        if leaf.known or value is None:
+            continue
+        shape = shape_of(value)
         if sample.batched and shape[:1] == (sample.count,):
             shape = shape[1:]
-    elif isinstance(leaf, PIL.Image.Image):
-        shape = (len(leaf.getbands()), leaf.height, leaf.width)
-    elif isinstance(leaf, Number):
-        shape = ()
-    else:
-        return _HOLDER if _holds_target(leaf, depth=3) else ""
-    if not shape and _up_to_last_key(path) == path:  # one number, and not in a list under a key
-        return ""
-    words = key_words(path)
-    if _LABEL_KEY.fullmatch(" ".join(words)):
-        return ""
-    if any(map(_BOX_WORD.fullmatch, words)):
-        return _BOXES
-    if any(map(_POINT_WORD.fullmatch, words)):
-        return _POINTS
-    if len(shape) < 2:
-        return ""
-    if words and _PICTURE_WORD.fullmatch(words[-1]):
-        return _PICTURE
-    if shape[-1] == 2:
-        return _POINTS
-    if len(shape) > 2:
-        return _PICTURE
-    return _BOXES if shape[-1] == 4 and "pose" not in words else ""  # a camera's pose is 4 by 4
+        is_number = isinstance(value, Real | Tensor) and not shape
+        if is_number and len(path) > 1 and isinstance(path[-1], int) and path[:-1] not in records:
+            lists[path[:-1]].append(Leaf(path[:-1], value, leaf.kind, leaf.basis))
+        else:
+            yield Leaf(path, value, leaf.kind, leaf.basis), shape
+    for path, entries in lists.items():
+        values = [entry.value for entry in entries]
+        lists_samples = sample.batched and len(values) == sample.count and not shape_of(values[0])
+        shape = () if lists_samples else (len(values),)
+        yield Leaf(path, values, entries[0].kind, entries[0].basis), shape
 
 
-def key_words(path: Path) -> list[str]:
-    """Split the last key of a path, such as "gt_boxes" or "gtBoxes", into words in lower case."""
-    key = next((key for key in reversed(path) if isinstance(key, str)), "")
-    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key)]
+def _positions(sample: Sample, depth: int) -> Iterator[Leaf]:
+    """Yield the untyped leaves that could hold a position. The rule goes `depth` objects deep."""
+    for leaf, shape in untyped_values(sample):
+        if isinstance(leaf.value, str | Real | Tensor | list) or shape_of(leaf.value):
+            if not _passes(leaf, shape):
+                yield leaf
+        elif depth and leaf.kind is not Label and not callable(leaf.value):
+            inside = {name[1:]: value for name, value in members(leaf.value) if name[1:2].isalpha()}
+            found = describe({"": list(leaf.value)} if isinstance(leaf.value, deque | set) else inside)
+            values = {path: each.value for path, each in found.items()}
+            held = Sample({}, sample.size, False, 1, values, suggested=found)
+            has_target = any(each.known and each.kind is not Label for each in found.values())
+            if has_target or any(_positions(held, depth - 1)):
+                yield Leaf(leaf.path, leaf.value, object)
 
 
-def _up_to_last_key(path: Path) -> Path:
-    """Drop the list indices that follow the last key. A path without a key stays whole."""
-    for end in range(len(path), 0, -1):
-        if isinstance(path[end - 1], str):
-            return path[:end]
-    return path
-
-
-def _holds_target(node: Any, depth: int) -> bool:
-    if isinstance(node, TVTensor):
+def _passes(leaf: Leaf, shape: tuple[int, ...]) -> bool:
+    words = key_words(leaf.path)
+    if not words and not shape:
+        return True  # the usual class
+    is_vector = sum(side != 1 for side in shape) <= 1
+    if leaf.kind is Label:
+        return is_vector or not says(words[-1:], "size")
+    if isinstance(leaf.value, str) and not _NUMBERS_AS_TEXT.fullmatch(leaf.value):
         return True
-    if depth == 0 or node is None or isinstance(node, str | bytes | Number | Tensor | np.ndarray | type):
+    if says(words[-1:], "coordinate") and words != ["y"]:
         return False
-    inside = list(node) if isinstance(node, deque | set) else [value for _, value in members(node)]
-    return any(_holds_target(value, depth - 1) for _, value in leaves(inside))
+    counts = says(words[-1:], "class")
+    is_named_target = not counts and (says(words, KeyPoints) or says(words, BoundingBoxes))
+    if isinstance(leaf.value, str):
+        return not is_named_target or (leaf.value.isdigit() and isinstance(leaf.path[-1], str))
+    if math.prod(shape) == 1:
+        return True
+    holds_tokens = says(words, "token") and leaf.basis != "key"
+    if is_named_target or not (is_vector or holds_tokens):
+        return False
+    return _holds_labels(leaf, shape, may_count=counts or holds_tokens)
+
+
+def _holds_labels(leaf: Leaf, shape: tuple[int, ...], may_count: bool) -> bool:
+    """Tell whether the values are 0 and 1, shares that sum to 1 or, if they `may_count`, whole numbers."""
+    first = leaf.value[0] if isinstance(leaf.value, list) else leaf.value
+    signature = leaf.path, shape, getattr(first, "device", None)
+    if (may_count and "int" in str(getattr(first, "dtype", ""))) or _skips_values(first, signature):
+        return True
+    if isinstance(leaf.value, list):  # in a batch, each entry has a row for each sample
+        values = np.array([_read(entry).flat[0] for entry in leaf.value])
+    else:
+        values = _read(leaf.value if leaf.value.shape == shape else leaf.value[:MAX_ROWS_READ])
+    rows = values.reshape(-1, math.prod(shape) or 1)
+    are_whole = (rows == rows.round()).all() if may_count else ((rows == 0) | (rows == 1)).all()
+    if not are_whole and not ((rows >= 0).all() and (abs(rows.sum(1) - 1) < 0.01).all()):
+        return False
+    _PASSED.add(signature)
+    return True
+
+
+def _refuse_normalised(target: Target, size: tuple[int, int]) -> None:
+    """Refuse coordinates that are fractions and all lie within a pixel or so of the corner."""
+    data = unwrap(target.value)
+    signature = target.path, data.shape, data.device
+    # A lone point may well lie in the corner once in a while, so only the first one counts.
+    if (
+        min(size) <= MIN_SIDE
+        or _skips_values(data, signature)
+        or (data.numel() == 2 and signature in _PASSED)
+    ):
+        return
+    values = _read(data)
+    if not (abs(values) > 1.5).any():
+        corners = values.reshape(-1, values.shape[-1])[:, :2]
+        fractions = np.unique(corners[(corners % 1 > 0).any(1)], axis=0)
+        # Missing points that are written as (0, 0) all move to one place.
+        if len(fractions) >= (2 if target.kind is KeyPoints and values.shape[-2] > 1 else 1):
+            raise ValueError(
+                f"{target} has values from {np.nanmin(values):.2f} to {np.nanmax(values):.2f} on an image of "
+                f"{size}, so it seems to be normalised. Give it in pixels, and normalise it afterwards."
+            )
+    _PASSED.add(signature)
+
+
+def _skips_values(value: Any, signature: Any) -> bool:
+    """Values on a GPU are read once for each signature, since reading them waits for the device."""
+    return isinstance(value, Tensor) and not value.is_cpu and (value.is_meta or signature in _PASSED)
+
+
+def _read(value: Any) -> np.ndarray:
+    if isinstance(value, Tensor):
+        return unwrap(value).float().numpy(force=True)
+    return np.asarray(value, np.float32)
+
+
+def _refuse(path: Path, kind: Any) -> NoReturn:
+    if kind is object:
+        raise TypeError(
+            f"{show(path)} is an object that seems to hold positions, which would be left behind. Make it a "
+            "dict or a dataclass of typed targets. If it is only a label, end its key in '_label'."
+        )
+    cure = _CURES.get(kind, "tv_tensors.KeyPoints, BoundingBoxes or Mask")
+    raise TypeError(
+        f"{show(path)} has no type, so it would be left behind. If it depends on where things are, wrap it "
+        f"in {cure}. If not, wrap it in course_utils.Label, or end its key in '_label'. If it had a type: "
+        "torch's default collate, arithmetic and indexing drop it, while course_utils.collate keeps it."
+    )

@@ -274,7 +274,7 @@ def _resolve_layout(path: File, labels: Labels, given: KeypointLayout | None) ->
         return given
     try:
         partners = pairing.find_partners(labels.names)
+        has_pairs = partners != tuple(range(len(partners)))
+        return KeypointLayout(labels.names) if has_pairs else None
     except ValueError as error:
         raise ValueError(f"{path}: {error} Pass the result as layout=.") from None
-    has_pairs = partners != tuple(range(len(partners)))
-    return KeypointLayout(labels.names) if has_pairs else None

@@ -12,7 +12,7 @@ from torchvision.tv_tensors import Image, Video
 from ..._core.defaults import cpu_by_default
 from ..._core.sample import DENSE, Sample, Target
 from ..._core.tree import Path, map_leaves
-from ..._core.untyped import warn_of_untyped
+from ..._core.untyped import refuse_untyped
 from ...targets import Disparity, Flow, move_disparity, move_flow, own_copy, wrap
 from .. import backends
 from ..backends.staging import StagingBuffer
@@ -30,7 +30,7 @@ from ..steps import (
     walk,
 )
 from .inputs import as_pil_image, as_tensor
-from .relabel import SIDED, prepare_relabel
+from .relabel import prepare_relabel
 from .sparse import prepare_sparse
 from .specialise import check_geometry, for_frames, specialise
 
@@ -47,8 +47,8 @@ def apply_steps(
     for target in sample.targets.values():
         if target.kind is not Image:
             check_geometry(steps, target)
-    if sample.untyped:
-        warn_of_untyped(sample, moves=bool(geometric_steps(steps)))
+    if sample.untyped or len(sample.targets) > 1:
+        refuse_untyped(sample, moves=bool(geometric_steps(steps)))
     with cpu_by_default():
         outputs = _run_targets(sample, steps, backend, rows)
     results = _restore_types(outputs, sample, steps)
@@ -65,7 +65,8 @@ def _run_targets(
     relabel_jobs = [
         prepare_relabel(sample, step, staging)
         for step in steps
-        if isinstance(step, Relabel) and (step.swap or not kinds.isdisjoint(SIDED))
+        if isinstance(step, Relabel)
+        and (step.swap or step.layout or len(sample.targets) > 1 or Image not in kinds)
     ]
     sparse_jobs = [] if kinds.issubset(DENSE) else prepare_sparse(sample, steps, staging)
     dense_jobs = {}

@@ -15,16 +15,16 @@ from torch import Tensor
 from torchvision.tv_tensors import Image, Video
 
 from ..._core.sample import DENSE
-from ..._core.stacks import unstack
+from ..._core.stacks import is_stack, unstack
 from ..._core.tree import Path, map_leaves
 from ...batches import collate, collate_around
 from ..steps import AsImage, Size
-from . import foreign
+from . import sanitising
 from .contract import Context, Part, joins_steps, mixes_samples
 from .draws import DrawLog
-from .inputs import as_tensor, typed_like, with_array_as_image
+from .inputs import as_tensor, typed_like
 from .outline import display_name
-from .runner import Runner, bind, split_at_views
+from .runner import Runner, split_at_views
 
 
 def collate_samples(pipeline: Part, samples: Sequence[Any], backend: str) -> Any:
@@ -32,6 +32,9 @@ def collate_samples(pipeline: Part, samples: Sequence[Any], backend: str) -> Any
     parts: list[Any] = [pipeline] if pipeline._is_customised() else pipeline._parts()
     log = DrawLog(None)
     log.collating = True
+    log.clamps_boxes = sanitising.clamps_boxes(pipeline, None)
+    if is_stack(samples[0]):
+        samples = unstack(samples)
     runners = [Runner(pipeline, sample, log, backend) for sample in samples]
     return _collate(runners, parts)
 
@@ -42,18 +45,15 @@ def _collate_views(runners: list[Runner], before: list[Any], views: list[list[An
     only_steps = all(joins_steps(part) for view in views for part in view)
 
     def prepare(runner: Runner) -> None:
-        if joins_steps(before[0]) if before else only_steps:
-            runner.tree = with_array_as_image(runner.tree)
         runner.follow(before)
         if runner.context:
             runner.apply()
         if only_steps:  # no view needs the PIL images themselves, so their pixels are found only once
-            images = {
-                each.path: typed_like(as_tensor(each.value), each.value) for each in runner.inspect().images()
-            }
+            context = runner.inspect()
+            images = {each.path: typed_like(as_tensor(each.value), each.value) for each in context.images()}
             runner.tree = map_leaves(lambda path, leaf: images.get(path, leaf), runner.tree)
             runner.context = None
-            runner.inspect()
+            runner.inspect().were_pil_images = context.holds_pil_images()
 
     _for_each(runners, prepare)
     return [_collate([runner.fork() for runner in runners], view) for view in views]
@@ -63,44 +63,43 @@ def _collate(runners: list[Runner], parts: list[Any]) -> Any:
     others = [part for part in parts if not joins_steps(part)]
     # A part that mixes samples needs the batch. Before it, any other part without steps gets single samples.
     end = next((parts.index(part) for part in others if mixes_samples(part)), len(parts))
-    with bind(foreign.RUNNING, (*foreign.RUNNING.get(), *others)):
-        before, views, after = split_at_views(parts, None)
-        if views and not after and not any(map(mixes_samples, before)):
-            return _collate_views(runners, before, views)
-        position = 0
-        if views and len(before) < end:  # something from elsewhere takes the list of each sample's views
-            _for_each(runners, partial(Runner.follow, parts=parts[:end]))
-            position = end
-        while position < end:
-            part = parts[position]
-            if part in others:
-                _for_each(runners, partial(Runner.call, part=part))
-            else:
-                runners = _inspected(runners)
-                if _can_join(runners, parts[position:end]):
-                    break
-                _for_each(runners, partial(Runner.plan, part=part))
-            position += 1
-        remaining = parts[position:]
-        try:
-            runners = _inspected(runners)
-        except (TypeError, ValueError):
-            if remaining:
-                raise
-            return collate([runner.tree for runner in runners])  # the last part made something else of them
-
-        if len(_sizes(runners)) == 1:
-            batch = _join(runners)
-        elif position < end:
-            batch = _join_by_resizing(runners, remaining.pop(0))
+    before, views, after = split_at_views(parts, None)
+    if views and not after and not any(map(mixes_samples, before)):
+        return _collate_views(runners, before, views)
+    position = 0
+    if views and len(before) < end:  # something from elsewhere takes the list of each sample's views
+        _for_each(runners, partial(Runner.follow, parts=parts[:end]))
+        position = end
+    while position < end:
+        part = parts[position]
+        if part in others:
+            _for_each(runners, partial(Runner.call, part=part))
         else:
-            raise _sizes_differ(runners, remaining)
-        for part in remaining:
-            if part in others:
-                batch.call(part)
-            else:
-                batch.plan(part)
-        return batch.apply()
+            _for_each(runners, _inspect_single)
+            if _can_join(runners, parts[position:end]):
+                break
+            _for_each(runners, partial(Runner.plan, part=part))
+        position += 1
+    remaining = parts[position:]
+    try:
+        _for_each(runners, _inspect_single)
+    except (TypeError, ValueError):
+        if remaining:
+            raise
+        return collate([runner.tree for runner in runners])  # the last part made something else of them
+
+    if len(_sizes(runners)) == 1:
+        batch = _join(runners)
+    elif position < end:
+        batch = _join_by_resizing(runners, remaining.pop(0))
+    else:
+        raise _sizes_differ(runners, remaining)
+    for part in remaining:
+        if part in others:
+            batch.call(part)
+        else:
+            batch.plan(part)
+    return batch.apply()
 
 
 def _for_each(runners: list[Runner], work: Callable[[Runner], Any]) -> None:
@@ -112,19 +111,13 @@ def _for_each(runners: list[Runner], work: Callable[[Runner], Any]) -> None:
             raise
 
 
-def _inspected(runners: list[Runner]) -> list[Runner]:
-    """Find the targets of each sample. A stack from `PatchDataset` becomes one sample for each patch."""
-
-    def inspect(runner: Runner) -> None:
-        if runner.context is None:
-            runner.tree = with_array_as_image(runner.tree)
-            runner.inspect()
-
-    _for_each(runners, inspect)
-    if not any(runner.sample.batched for runner in runners):
-        return runners
-    patches = unstack([runner.tree for runner in runners])
-    return _inspected([runners[0].on(patch) for patch in patches])
+def _inspect_single(runner: Runner) -> None:
+    if runner.sample.batched:
+        raise ValueError(
+            "collate takes single samples, but the image has a dimension more. Wrap frames or slices "
+            "(T, C, H, W) in tv_tensors.Video, so that they share a draw. For a stack of patches, call the "
+            "pipeline on what course_utils.collate_patches returns."
+        )
 
 
 def _sizes(runners: list[Runner]) -> set[Size]:
@@ -161,21 +154,23 @@ def _join(runners: list[Runner]) -> Runner:
                 runner.add([AsImage()])
             runner.apply()
 
+    were_pil_images = runners[0].inspect().holds_pil_images()
     _for_each(runners, finish)
-    return _batch_of(runners, _stackable(runners), runners[0].inspect().size)
+    return _batch_of(runners, _stackable(runners), runners[0].inspect().size, were_pil_images)
 
 
 def _join_by_resizing(runners: list[Runner], part: Part) -> Runner:
     """Make a batch of samples of several sizes, by a part that resizes each to the same one."""
     sizes = np.array([runner.inspect().size for runner in runners])
     height, width = sizes.max(0).tolist()
-    context = Context(len(runners), (height, width), own_sizes=sizes)
+    were_pil_images = runners[0].inspect().holds_pil_images()
+    context = Context(len(runners), (height, width), own_sizes=sizes, were_pil_images=were_pil_images)
     steps = part._steps(part._draw(context), context)
     rows = _stackable(runners)
     only_rows = all(len(each.sample.targets) == len(rows) and not each.inspect().pending for each in runners)
     # The engine can merge warps, and move points and boxes, only for one size at a time.
     if only_rows and not getattr(runners[0].pipeline, "merge_warps", False):
-        batch = _batch_of(runners, rows, context.size)
+        batch = _batch_of(runners, rows, context.size, were_pil_images)
         batch.add(steps)
         return batch
     for index, runner in enumerate(runners):
@@ -199,7 +194,9 @@ def _stackable(runners: list[Runner]) -> dict[Path, list[Tensor]]:
     return found
 
 
-def _batch_of(runners: list[Runner], rows: dict[Path, list[Tensor]], size: Size) -> Runner:
+def _batch_of(
+    runners: list[Runner], rows: dict[Path, list[Tensor]], size: Size, were_pil_images: bool
+) -> Runner:
     """Collate the samples, with a placeholder of `size`, which takes no memory, for each entry of `rows`."""
     placeholders = {}
     for path, (row, *_) in rows.items():
@@ -207,7 +204,7 @@ def _batch_of(runners: list[Runner], rows: dict[Path, list[Tensor]], size: Size)
         placeholders[path] = typed_like(placeholder, runners[0].sample.targets[path].value)
     batch = runners[0].on(collate_around([runner.tree for runner in runners], placeholders))
     batch.rows = rows
-    batch.inspect()
+    batch.inspect().were_pil_images = were_pil_images
     return batch
 
 

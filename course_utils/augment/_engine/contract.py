@@ -39,6 +39,8 @@ class Context:
     own_sizes: np.ndarray | None = None
     collating: bool = False
     """Whether the samples came through `collate`, which has made tensors of their PIL images and arrays."""
+    were_pil_images: bool = False
+    """Whether the images would still be PIL images, had `collate` not joined them."""
 
     @property
     def sizes(self) -> np.ndarray:
@@ -60,14 +62,22 @@ class Context:
         """Tell whether torchvision would be working on PIL images at this point."""
         converted = any(isinstance(step, (AsImage, AsTensor, Convert)) for step in self.pending)
         kinds = {isinstance(target.value, PIL.Image.Image) for target in self.images()}
-        return kinds == {True} and not converted and not self.collating
+        return (kinds == {True} or self.were_pil_images) and not converted
 
     def after(self, steps: Sequence[Step]) -> "Context":
         """Return the context of the transform that follows these steps."""
         size = output_size(steps, self.size)
         pending = (*self.pending, *steps)
         return Context(
-            self.count, size, self.generator, self.replaying, self.sample, pending, None, self.collating
+            self.count,
+            size,
+            self.generator,
+            self.replaying,
+            self.sample,
+            pending,
+            None,
+            self.collating,
+            self.were_pil_images,
         )
 
     def uniform(self, bounds: tuple[float, float], *shape: int) -> np.ndarray:
@@ -96,6 +106,9 @@ class Context:
 
 class Part(nn.Module):
     """One of this package's transforms, as the engine sees it. Most need only `_draw` and `_steps`."""
+
+    _takes_arrays = False
+    """Whether a NumPy picture reaches `_apply_directly` as it is. If not, `collate` makes it a tensor."""
 
     def _draw(self, context: Context) -> Draws:
         """Draw the random parameters of every sample."""

@@ -1,7 +1,6 @@
 """Where the random parameters of one call come from, and the form in which they are stored."""
 
 import pickle
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -33,6 +32,7 @@ class DrawLog:
         self.keeps_draws = record or self.replaying
         """Whether anything will ask for the entries. If not, a transform may draw without the log."""
         self.collating = False
+        self.clamps_boxes = True
         self._saved = saved
         self._entries: list[tuple[str, Draws]] = []
         self._first: Context | None = None
@@ -62,6 +62,9 @@ class DrawLog:
     def skip(self, name: str) -> None:
         """Note a part of the pipeline that takes no draws from here."""
         if self._saved is not None:
+            # Earlier versions stored torchvision's random transforms under the name of their wrapper.
+            if _names(self._saved["transforms"][len(self._entries) :])[:1] == ["Outside"]:
+                name = "Outside"
             self._next_saved(name)
         self._entries.append((name, {}))
 
@@ -76,19 +79,20 @@ class DrawLog:
                 for name, draws in self._entries
             ],
             "pipeline": outline,
+            "clamps_boxes": self.clamps_boxes,
         }
 
     def check_pipeline(self, outline: Outline) -> None:
-        """Refuse a replay on other transforms, and warn of one on other settings."""
+        """Refuse a replay on other transforms or other settings."""
         saved = self._saved.get("pipeline", outline)  # the first release did not store it
-        _require_same("transforms", _names(saved), _names(outline))
+        _require_same("transforms", _own_names(saved), _own_names(outline))
         for old, new in zip(saved, outline, strict=True):
             for key, value in new["settings"].items():
                 if old["settings"].get(key, value) != value:
-                    warnings.warn(
+                    raise ValueError(
                         f"params was drawn for {new['name']} with {key}={old['settings'][key]}, but this "
-                        f"one has {key}={value}, so the results may not line up. Call make_params again.",
-                        stacklevel=2,
+                        f"one has {key}={value}, so the results would not line up. Call make_params again, "
+                        "or delete params['pipeline'] if you mean to replay on other settings."
                     )
 
     def check_all_replayed(self) -> None:
@@ -104,15 +108,14 @@ class DrawLog:
 
 @contextmanager
 def watch_global_generators(part: nn.Module, replaying: bool) -> Iterator[None]:
-    """In a replay, warn if the block draws from a global generator, which the saved draws cannot undo."""
+    """In a replay, refuse a block that draws from a global generator, which no saved draw can repeat."""
     before = _global_states() if replaying else None
     yield
     if replaying and before != _global_states():
-        warnings.warn(
-            f"params does not reach {display_name(part)}, which draws random numbers of its own, so this "
-            "replay may differ from the last. Use a transform from course_utils.augment in its place, or "
-            "seed the global generators before each call.",
-            stacklevel=2,
+        raise ValueError(
+            f"params does not reach {display_name(part)}, which draws random numbers of its own, so no "
+            "replay would equal the last. Use a transform from course_utils.augment in its place, or run it "
+            "apart from the pipeline that you replay."
         )
 
 
@@ -150,6 +153,11 @@ def _read_draws(entry: Mapping[str, Any], example: Draws) -> Draws:
 
 def _names(entries: Any) -> list[str]:
     return [entry.get("name") for entry in entries]
+
+
+def _own_names(outline: Outline) -> list[str]:
+    """A part from elsewhere is told by its setting "function", since earlier versions named it otherwise."""
+    return ["Outside" if "function" in entry["settings"] else entry["name"] for entry in outline]
 
 
 def _require_same(what: str, drawn_for: Any, given: Any) -> None:

@@ -1,34 +1,31 @@
 """Running the modules and functions of a pipeline that are not from this package."""
 
-import re
-import types
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
-from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torchvision.transforms import v2
-from torchvision.tv_tensors import TVTensor, Video
+from torchvision.tv_tensors import Image, TVTensor
 
 from ..._core.callables import nested_callables
-from ..._core.calling import call
-from ..._core.sample import could_be_image
-from ..._core.tree import Attribute, Path, leaves, map_leaves, show
-from ...targets import unwrap, wrap
+from ..._core.calling import call, needs_items
+from ..._core.leaves import batch_size_of, describe, main_image, shape_of
+from ..._core.sample import refuse_rows
+from ..._core.tree import Attribute, leaves, map_leaves, rebuild, show
+from ...targets import Label, unwrap, wrap
 from . import sanitising
+from .choosing import batch_size, for_each_sample
+from .contract import mixes_samples
 
-# The parts without steps of every pipeline that is running now, the outer ones included.
-RUNNING: ContextVar[tuple[nn.Module, ...]] = ContextVar("RUNNING", default=())
-# How the names of torchvision's random transforms begin.
-_RANDOM_NAME = re.compile("Rand|ColorJitter|GaussianBlur|Elastic|AutoAug|AugMix|Trivial|ScaleJitter|JPEG")
-_MOVING_NAME = re.compile("Crop|Flip|Resize|Pad|Rotation|Affine|Perspective|Elastic|Zoom|Scale|Shortest|Aug")
-_DRAWING_NAME = re.compile("rand|uniform|normal_|bernoulli|choice")
-_CLAMPING_NAME = re.compile("(sanitize|clamp)_?bounding_?boxes", re.IGNORECASE)
-# torchvision's sanitisers give a whole batch the first sample's verdict, and none of these four looks inside
-# a dataclass. So this package's own code runs in their place.
+# torchvision's sanitisers leave some of an object's values behind, and its Lambda changes labels. So this
+# package's own code runs in their place.
 _REPLACEMENTS: dict[type, Callable[[Any, Any], Any]] = {
+    v2.Lambda: lambda step, tree: call_lambda(
+        step.lambd, () if step.types == (object,) else step.types, tree
+    ),
     v2.ClampBoundingBoxes: lambda step, tree: sanitising.clamp_boxes(tree, step.clamping_mode),
     v2.ClampKeyPoints: lambda step, tree: sanitising.clamp_points(tree),
     v2.SanitizeKeyPoints: lambda step, tree: sanitising.sanitize_points(tree, step.labels_getter),
@@ -39,7 +36,7 @@ _REPLACEMENTS: dict[type, Callable[[Any, Any], Any]] = {
 
 
 class Outside(nn.Module):
-    """Wraps a plain function, or a random torchvision transform, so that it can be a part of a `Compose`.
+    """Wraps a plain function, so that it can be a part of a `Compose`.
 
     Stored parameters and pickles hold the name of this class, so it cannot change.
     """
@@ -52,88 +49,123 @@ class Outside(nn.Module):
         return call(self.function, tree)
 
 
-def is_random_torchvision(kind: type) -> bool:
-    return kind.__module__.startswith("torchvision.") and bool(_RANDOM_NAME.match(kind.__name__))
-
-
-def pipeline_clamps_boxes() -> bool:
-    """Tell whether anything in the running pipeline clamps or sanitises boxes."""
-    for inner in nested_callables(*RUNNING.get()):
-        names = [kind.__name__ for kind in type(inner).__mro__]
-        if isinstance(inner, types.FunctionType):
-            names += [inner.__name__, *inner.__code__.co_names]
-        if any(map(_CLAMPING_NAME.fullmatch, names)):
-            return True
-    return False
-
-
 def call_on_leaves(transform: v2.Transform, tree: Any) -> Any:
     """Call a torchvision transform on any nesting, dataclasses included. No result is an overlapping view."""
-    # Of the plain tensors, torchvision transforms only the first.
-    found = dict(sorted(leaves(tree), key=lambda item: not could_be_image(item[1])))
+    image = main_image(describe(tree))  # of the plain tensors, torchvision transforms only the first
+    found = dict(sorted(leaves(tree), key=lambda item: image is not None and item[0] != image.path))
     results = dict(zip(found, transform(list(found.values())), strict=True))
     tree = map_leaves(lambda path, _: results[path], tree)
     return map_leaves(lambda _, x: wrap(unwrap(x).contiguous(), x) if isinstance(x, Tensor) else x, tree)
 
 
+def call_lambda(function: Callable[[Any], Any], types: tuple[type, ...], tree: Any) -> Any:
+    """Call a function on the leaves of each sample that have one of the types, or on all but its labels."""
+
+    def on_sample(sample: Any) -> Any:
+        found = describe(sample)
+        image = main_image(found) or next(iter(found.values()), None)
+        results = {}
+        for path, leaf in found.items():
+            is_named = type(leaf.value) in types and type(leaf.value) is not Tensor
+            is_target = leaf is image or (leaf.known and leaf.kind is not Label)
+            if not is_named and not (is_target and isinstance(leaf.value, types or object)):
+                continue
+            is_watched = not types and leaf is not image and leaf.kind is not Image
+            before = leaf.value.clone() if is_watched else None
+            results[path] = function(leaf.value)
+            if before is not None and not _only_rearranges(before, results[path]):
+                raise ValueError(
+                    f"Lambda's function changes the values of {show(path)} ({leaf.kind.__name__}). Name the "
+                    "types that it is for, as in Lambda(function, tv_tensors.Image)."
+                )
+        return map_leaves(lambda path, leaf: results.get(path, leaf), sample)
+
+    return for_each_sample(on_sample, tree)
+
+
+def _only_rearranges(before: Tensor, after: Any) -> bool:
+    if not isinstance(after, Tensor):
+        return False
+    return bool((torch.isin(after.float(), before.float()) | after.isnan()).all())
+
+
 def call_foreign(part: Any, tree: Any) -> Any:
-    """Call the part, and warn where a torchvision transform in it would give a wrong result."""
+    """Call a module or a function. One from torchvision runs once for each sample, unless it mixes them."""
+    part = part.function if isinstance(part, Outside) else part
     if type(part) in _REPLACEMENTS:
         return _REPLACEMENTS[type(part)](part, tree)
-    is_sequence = type(part) in (v2.Compose, nn.Sequential)
-    if is_sequence and any(type(inner) in _REPLACEMENTS for inner in nested_callables(part)):
+    if type(part) in (v2.Compose, nn.Sequential) and any(map(_is_torchvision, nested_callables(part))):
         for child in part.transforms if isinstance(part, v2.Compose) else part:
             tree = call_foreign(child, tree)
         return tree
-    found = dict(leaves(tree))
-    if not _is_batch(found) and not _targets_in_dataclasses(found):
+    batched = batch_size(tree)
+    if batched and mixes_samples(part):
         return call(part, tree)
+    if _is_torchvision(part):
+        refuse_rows(tree)
+        return for_each_sample(partial(_call_on_sample, part), tree)
     with ExitStack() as hooks:
-        for inner in nested_callables(part):
-            # A hook sees what the transform is really given, which may be one sample at a time.
-            if isinstance(inner, v2.Transform) or (isinstance(inner, nn.Module) and _draws_once(inner)):
-                hooks.enter_context(inner.register_forward_pre_hook(_check_input))
-            elif _draws_once(inner):  # the containers of torchvision's first API are not modules
-                _check_input(inner, (tree,))
-        return call(part, tree)
+        for inner in nested_callables(part) if batched else ():
+            if _is_torchvision(inner) and isinstance(inner, nn.Module):
+                _refuse_one_draw(inner, hooks)
+        return _call_on_sample(part, tree)
 
 
-def _check_input(transform: Any, inputs: tuple[Any, ...]) -> None:
-    name = type(transform).__name__
-    found = dict(leaves(inputs[0] if len(inputs) == 1 else inputs))
-    is_batch = _is_batch(found)
-    if is_batch and _draws_once(transform):
-        warnings.warn(
-            f"torchvision's {name} draws once for the whole batch. Take it, or its base class, from "
-            "course_utils.augment, or apply it in the dataset.",
-            stacklevel=2,
-        )
-    if is_batch and isinstance(transform, v2.SanitizeBoundingBoxes | v2.SanitizeKeyPoints):
-        warnings.warn(
-            f"torchvision's {name} does not tell the samples of a batch apart. Put its namesake from "
-            "course_utils.augment into the outermost Compose, or apply it in the dataset.",
-            stacklevel=2,
-        )
-    for path in _targets_in_dataclasses(found) if _MOVING_NAME.search(name) else ():
-        warnings.warn(
-            f"torchvision's {name} does not look inside a dataclass, so it leaves {show(path)} as it is. "
-            "Use a dict, or a transform from course_utils.augment.",
-            stacklevel=2,
-        )
+def _call_on_sample(part: Any, tree: Any) -> Any:
+    """Of (image, label), a function of one argument gets the image, as a dataset's `transform` would."""
+    is_sequence = isinstance(tree, tuple | list) and len(tree) > 1
+    if is_sequence and _holds_only_labels(tree) and not needs_items(part, len(tree)):
+        return rebuild(tree, [_call_on_image(part, tree), *tree[1:]])
+    if isinstance(part, v2.Transform) and any(Attribute in map(type, path) for path, _ in leaves(tree)):
+        return call_on_leaves(part, tree)  # torchvision does not look inside a dataclass
+    return call(part, tree)
 
 
-def _is_batch(found: dict[Path, Any]) -> bool:
-    tensors = [leaf for leaf in found.values() if isinstance(leaf, Tensor) and not isinstance(leaf, Video)]
-    return any(tensor.ndim == 4 for tensor in tensors)
+def _holds_only_labels(items: Any) -> bool:
+    """Tell whether no target or picture follows the first item. No value decides, so all samples agree."""
+    most_dims = 2 if batch_size_of(items[0]) else 1
+    return all(
+        isinstance(leaf, Label) or (not isinstance(leaf, TVTensor) and len(shape_of(leaf)) <= most_dims)
+        for _, leaf in leaves(list(items[1:]))
+    )
 
 
-def _targets_in_dataclasses(found: dict[Path, Any]) -> list[Path]:
-    typed = [path for path, leaf in found.items() if isinstance(leaf, TVTensor)]
-    return [path for path in typed if any(isinstance(key, Attribute) for key in path)]
+def _call_on_image(part: Any, tree: Any) -> Any:
+    advice = (
+        "Of (image, label), a function of one argument gets only the image. For both, take two arguments."
+    )
+    try:
+        result = part(tree[0])
+    except Exception as error:
+        error.add_note(advice)
+        raise
+    is_like_sample = isinstance(result, tuple | list) and len(result) == len(tree)
+    if is_like_sample and len(shape_of(result[-1])) == len(shape_of(tree[0])) - 1:
+        raise TypeError(f"A function returned slices of the image, as if that were the sample. {advice}")
+    return result
 
 
-def _draws_once(transform: Any) -> bool:
-    """Tell whether this is a random torchvision transform, or a user's that draws in `make_params`."""
-    if isinstance(transform, v2.Transform) and not transform.make_params.__module__.startswith("torchvision"):
-        return any(map(_DRAWING_NAME.search, transform.make_params.__code__.co_names))
-    return any(map(is_random_torchvision, type(transform).__mro__))
+def _is_torchvision(part: Any) -> bool:
+    if isinstance(part, v2.Transform):
+        return True
+    return any(kind.__module__.startswith("torchvision.transforms") for kind in type(part).__mro__)
+
+
+def _refuse_one_draw(transform: nn.Module, hooks: ExitStack) -> None:
+    """While `hooks` is open, raise an error if the transform is given a batch and draws."""
+    before = torch.empty(0)
+
+    def remember(*_: Any) -> None:
+        nonlocal before
+        before = torch.get_rng_state()
+
+    def compare(_: Any, inputs: Any, result: Any) -> None:
+        if batch_size(inputs) and not torch.equal(before, torch.get_rng_state()):
+            raise ValueError(
+                f"torchvision's {type(transform).__name__} drew once for a whole batch, inside a function or "
+                "a module. Put it into the Compose itself, which runs it for each sample, or take it from "
+                "course_utils.augment."
+            )
+
+    hooks.enter_context(transform.register_forward_pre_hook(remember))
+    hooks.enter_context(transform.register_forward_hook(compare))

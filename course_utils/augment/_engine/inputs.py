@@ -6,11 +6,11 @@ import numpy as np
 import PIL.Image
 import torch
 from torch import Tensor
-from torchvision.tv_tensors import Image, Video
+from torchvision.tv_tensors import Image
 
-from ..._core.pixels import pixels_of
-from ..._core.sample import could_be_image
-from ..._core.tree import leaves, map_leaves
+from ..._core.leaves import describe, has_channels_last, main_image
+from ..._core.pixels import native_order, pixels_of
+from ..._core.tree import leaves, map_leaves, show
 from ...targets import unwrap, wrap
 
 
@@ -27,7 +27,9 @@ def typed_like(tensor: Tensor, like: Tensor | PIL.Image.Image) -> Tensor:
 
 
 def as_pil_image(image: Tensor, mode: str) -> PIL.Image.Image:
-    """Return a contiguous uint8 image (C, H, W) as a PIL image."""
+    """Return a contiguous image (C, H, W) as a PIL image."""
+    if image.dtype != torch.uint8:
+        return PIL.Image.fromarray(image[0].numpy())
     channels, height, width = image.shape
     lines = image.numpy().transpose(1, 0, 2).tobytes()
     layout = mode if channels == 1 else f"{mode};L"  # a line of each channel in turn
@@ -35,29 +37,17 @@ def as_pil_image(image: Tensor, mode: str) -> PIL.Image.Image:
 
 
 def with_array_as_image(tree: Any) -> Any:
-    """Turn the first NumPy picture into an `Image`, unless something else is already the image."""
-    found = dict(leaves(tree))
-    if any(isinstance(leaf, (Image, Video, PIL.Image.Image)) for leaf in found.values()):
+    """Turn the main image into an `Image` if it is a NumPy array (H, W, C) or (H, W)."""
+    if not any(isinstance(leaf, np.ndarray) for _, leaf in leaves(tree)):
         return tree
-    for path, leaf in sorted(found.items(), key=lambda item: _looks_like_coordinates(item[1])):
-        if could_be_image(leaf):
-            return tree
-        if isinstance(leaf, np.ndarray) and leaf.ndim in (2, 3):
-            found[path] = _image_from_array(leaf)
-            return map_leaves(lambda where, _: found[where], tree)
-    return tree
-
-
-def _looks_like_coordinates(leaf: Any) -> bool:
-    """Such an array, as of boxes or points, is the picture only if nothing else can be."""
-    return isinstance(leaf, np.ndarray) and leaf.ndim == 2 and leaf.shape[1] <= 4
-
-
-def _image_from_array(array: np.ndarray) -> Image:
-    if array.ndim == 3 and array.shape[0] <= 4 and array.shape[2] > 4:
+    image = main_image(describe(tree))
+    if image is None or not isinstance(image.value, np.ndarray) or image.value.ndim > 3:
+        return tree
+    if image.value.ndim == 3 and not has_channels_last(image.value):
         raise ValueError(
-            f"A NumPy image must be (H, W, C), got {array.shape}. "
-            "If the channels already come first, wrap it in tv_tensors.Image."
+            f"A NumPy image must be (H, W, C), but {show(image.path)} has shape {image.value.shape}. Wrap it "
+            "in tv_tensors.Image if its channels come first, and otherwise wrap array.transpose(2, 0, 1)."
         )
-    accepted = np.require(array, requirements=["C_CONTIGUOUS", "WRITEABLE"])  # by `torch.from_numpy`
-    return torch.from_numpy(np.atleast_3d(accepted).transpose(2, 0, 1)).as_subclass(Image)
+    array = np.require(native_order(image.value), requirements=["C_CONTIGUOUS", "WRITEABLE"])  # for torch
+    tensor = torch.from_numpy(np.atleast_3d(array).transpose(2, 0, 1)).as_subclass(Image)
+    return map_leaves(lambda path, leaf: tensor if path == image.path else leaf, tree)

@@ -1,22 +1,18 @@
 """Exchanging left and right keypoints, and paired views, in the samples that were flipped."""
 
-import warnings
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torchvision.tv_tensors import Image, KeyPoints
+from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask
 
+from ..._core.leaves import Heatmap, key_words, says, shape_of
 from ..._core.sample import Sample, Target
 from ..._core.tree import Path, show
-from ..._core.untyped import key_words
+from ..._core.untyped import untyped_values
 from ...targets import Disparity, Visibility
 from ..backends.staging import PendingTensor, StagingBuffer
 from ..steps import Relabel
-
-# The kinds of target that have a left and a right.
-SIDED = (KeyPoints, Visibility, Disparity)
-_OBJECT_LABELS = {"class", "classes", "label", "labels"}
 
 
 def prepare_relabel(
@@ -35,11 +31,13 @@ def prepare_relabel(
     reordered = [
         target
         for target in sample.targets.values()
-        if target.kind in (KeyPoints, Visibility) and _needs_reordering(target, step)
+        if _has_entry_per_point(target, sample, step) and _needs_reordering(target, step)
     ]
     pairs = [pair for keys in step.swap for pair in _paired_targets(sample, *keys)]
-    _warn_of_unpaired(sample, pairs)
-    _warn_of_untyped_flags(sample, reordered)
+    if not reordered and not pairs:
+        return lambda data: None
+    _refuse_unpaired(sample, pairs)
+    _refuse_untyped_flags(sample, reordered)
 
     flip_index = torch.tensor(step.layout.flip_index) if reordered and step.layout else torch.empty(0)
     chosen_on: dict[torch.device, PendingTensor] = {}
@@ -70,29 +68,57 @@ def prepare_relabel(
     return relabel
 
 
-def _warn_of_unpaired(sample: Sample, pairs: list[tuple[Target, Target]]) -> None:
+def _has_entry_per_point(target: Target, sample: Sample, step: Relabel) -> bool:
+    """Tell keypoints, visibility and heatmaps from other targets, and refuse what could be heatmaps."""
+    if target.kind not in (Image, Mask):
+        return target.kind in (KeyPoints, Visibility)
+    shape = _own_shape(target, sample)
+    if len(shape) < 3 or shape[-3] < 2:
+        return False
+    words = key_words(target.path)
+    if says(words, Heatmap) and "depth" not in words:
+        return True
+    order = step.layout.flip_index if step.layout else []
+    if shape[-3] != len(order) or order == sorted(order) or says(words, target.kind):
+        return False
+    objects = [each for each in sample.targets.values() if each.kind in (BoundingBoxes, KeyPoints)]
+    counts = {_own_shape(each, sample)[: -1 if each.kind is BoundingBoxes else -2] for each in objects}
+    if len(order) <= 4 if target.kind is Image else shape[:-2] in counts:
+        return False
+    raise ValueError(
+        f"{target} has a channel for each of the layout's {len(order)} points. If it holds their heatmaps, "
+        "put it under a key such as 'heatmaps', so that left and right change places. If not, put it under "
+        f"a key such as '{target.kind.__name__.lower()}'."
+    )
+
+
+def _own_shape(target: Target, sample: Sample) -> tuple[int, ...]:
+    shape = shape_of(target.value)
+    return shape[1:] if sample.batched and target.row is None else shape
+
+
+def _refuse_unpaired(sample: Sample, pairs: list[tuple[Target, Target]]) -> None:
     paired = {target.path for pair in pairs for target in pair}
-    if any(first.kind is Image for first, _ in pairs):
-        alone = [str(target) for target in _named_once(sample) if target.path not in paired]
-        if alone:
-            warnings.warn(
-                f"swap exchanges the views but has no partner for {', '.join(alone)}. In flipped samples "
-                "these stay with their picture, which is then under the other view's key. Give each view "
-                "its own targets and list them in swap.",
-                stacklevel=2,
-            )
+    alone = [str(target) for target in _named_once(sample) if target.path not in paired]
+    if alone and any(first.kind is Image and first is not second for first, second in pairs):
+        raise ValueError(
+            f"swap exchanges the views but has no partner for {', '.join(alone)}, which in a flipped sample "
+            "would describe the other view. Give each view its own targets and list them in swap. Pair a "
+            "key with itself if it belongs to neither view."
+        )
 
 
-def _warn_of_untyped_flags(sample: Sample, reordered: list[Target]) -> None:
-    shapes = {tuple(target.value.shape[:-1]) for target in reordered if target.kind is KeyPoints}
-    for path, leaf in sample.untyped.items():
-        if getattr(leaf, "shape", None) in shapes and _OBJECT_LABELS.isdisjoint(key_words(path)):
-            warnings.warn(
-                f"{show(path)} has one value for each keypoint, but a flip exchanges left and right points "
-                "and leaves it as it is. Wrap it in course_utils.Visibility, so that it is reordered too.",
-                stacklevel=2,
+def _refuse_untyped_flags(sample: Sample, reordered: list[Target]) -> None:
+    shapes = {_own_shape(target, sample)[: _points_dim(target) + 1 or None] for target in reordered}
+    for leaf, shape in untyped_values(sample):
+        last = key_words(leaf.path)[-1:]
+        fits = shape in shapes or (shape[-1:] == (1,) and shape[:-1] in shapes)
+        if fits and not says(last, "class") and not says(last, "size"):
+            raise TypeError(
+                f"{show(leaf.path)} has one value for each keypoint, and a flip exchanges left and right "
+                "points. Wrap it in course_utils.Visibility, so that it is reordered with them, or in "
+                "course_utils.Label if it says nothing about them."
             )
-            return
 
 
 def _named_once(sample: Sample) -> list[Target]:
@@ -101,8 +127,8 @@ def _named_once(sample: Sample) -> list[Target]:
 
 
 def _points_dim(target: Target) -> int:
-    """Return the dimension that runs over the points of keypoints or of their visibility."""
-    return -2 if target.kind is KeyPoints else -1
+    """Return the dimension that runs over the points of keypoints, their visibility or their heatmaps."""
+    return {Visibility: -1, KeyPoints: -2}.get(target.kind, -3)
 
 
 def _needs_reordering(target: Target, step: Relabel) -> bool:

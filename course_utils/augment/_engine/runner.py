@@ -17,6 +17,7 @@ from . import foreign
 from .applying import apply_steps
 from .contract import Context, Part, joins_steps
 from .draws import DrawLog, watch_global_generators
+from .inputs import with_array_as_image
 
 # The log and the backend of the pipeline that is calling a subclass's own `forward`. That method need not
 # take a generator or parameters, so this is how they reach the `super().forward` inside it.
@@ -32,19 +33,15 @@ def run(
     to be changed.
     """
     parts = pipeline._parts()
-    # A transform that is its own only part has come here through its `forward` already.
-    others = [
-        part for part in parts if not (pipeline._has_steps() if part is pipeline else joins_steps(part))
-    ]
     runner = Runner(pipeline, tree, log, backend)
     runner._is_copy = is_copy
-    if not others:
+    # A transform that is its own only part has come here through its `forward` already.
+    if all(pipeline._has_steps() if part is pipeline else joins_steps(part) for part in parts):
         for part in parts:
             runner.plan(part)
-        return None if draw_only else runner.apply()
-    with bind(foreign.RUNNING, (*foreign.RUNNING.get(), *others)):
+    else:
         runner.follow(parts)
-        return None if draw_only else runner.apply()
+    return None if draw_only else runner.apply()
 
 
 def split_at_views(parts: list[Any], pipeline: Part | None) -> tuple[list[Any], list[list[Any]], list[Any]]:
@@ -93,7 +90,10 @@ class Runner:
     def inspect(self) -> Context:
         """Return the context of the next part."""
         if self.context is None:
+            if self.log.collating:
+                self.tree = with_array_as_image(self.tree)
             sample = inspect_sample(self.tree, any_sizes=True)
+            sample.clamps_boxes = self.log.clamps_boxes
             self.context = Context(sample.count, sample.size, self.log.generator, self.log.replaying, sample)
             self.context.collating = self.log.collating
         return self.context
@@ -153,6 +153,8 @@ class Runner:
             with bind(CALLER, (self.log, self.backend)), watch_global_generators(part, self.log.replaying):
                 self.tree = call_with_items(part, tree)
         else:
+            if self.log.collating and not part._takes_arrays:
+                tree = with_array_as_image(tree)
             self.tree = part._apply_directly(tree, self.log, self.backend)
 
     def apply(self) -> Any:

@@ -1,7 +1,6 @@
 """The base of all transforms."""
 
 import inspect
-import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
@@ -11,13 +10,12 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 from ..._core.rng import SeededSamples, seeded
-from ..._core.sample import batch_size_of, could_be_image
-from .._engine import foreign, inverting
+from .._engine import inverting, sanitising
 from .._engine.collating import collate_samples
 from .._engine.contract import Context, Draws, Part
 from .._engine.draws import DrawLog, watch_global_generators
 from .._engine.outline import outline
-from .._engine.runner import CALLER, bind, run
+from .._engine.runner import CALLER, run
 from ..steps import Step, total_matrix
 from .arguments import check_fill
 
@@ -42,17 +40,21 @@ class BaseTransform(Part):
     """
 
     backend = "auto"
+    _clamps_boxes = False  # what a pickle from version 0.2.0 or before has
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._clamps_boxes = True
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__module__.startswith("course_utils."):
             if hasattr(getattr(v2, cls.__name__, None), "get_params"):
                 cls.get_params = staticmethod(getattr(v2, cls.__name__).get_params)  # type: ignore[attr-defined]
-        elif _has_hooks_of_v2(cls):
-            warnings.warn(
+        elif _has_hooks_of_v2(cls) and cls.forward is BaseTransform.forward:
+            raise TypeError(
                 f"{cls.__name__} has torchvision's make_params or transform, which its base class never "
-                "calls. Derive it from T.Transform or from torchvision's own class, or override forward.",
-                stacklevel=2,
+                "calls. Derive it from T.Transform or from torchvision's own class, or override forward."
             )
 
     def collate(self, samples: Sequence[Any]) -> Any:
@@ -96,6 +98,7 @@ class BaseTransform(Part):
             A dict of plain data and tensors, which loads with `torch.load(..., weights_only=True)`.
         """
         log = DrawLog(generator, record=True)
+        log.clamps_boxes = sanitising.clamps_boxes(self, None)
         run(self, batch, log, self.backend, draw_only=True)
         return log.params(outline(self._parts()))
 
@@ -151,13 +154,12 @@ class BaseTransform(Part):
 
         Args:
             *inputs: An image, or nested dicts, tuples, lists or dataclasses with one. Several arguments
-                count as one tuple, except that the second of two is `generator` if it is a generator. So is
-                None, unless it follows a single image, where it is the image's target as in v2.
+                count as one tuple, except that the second of two is `generator` if it is a generator.
             generator: A generator on the CPU to draw from. The default is torch's global generator.
             params: Parameters from `make_params`, to replay instead of drawing. Give either this or
                 `generator`.
         """
-        if len(inputs) == 2 and generator is None and self._second_is_generator(*inputs):
+        if len(inputs) == 2 and generator is None and isinstance(inputs[1], torch.Generator):
             generator = inputs[-1]
             inputs = inputs[:-1]
         tree = inputs[0] if len(inputs) == 1 else inputs
@@ -165,6 +167,7 @@ class BaseTransform(Part):
         if caller is not None and generator is None and params is None:
             return run(self, tree, *caller)
         log = DrawLog(generator, params)
+        log.clamps_boxes = sanitising.clamps_boxes(self, params)
         if params is None:
             return run(self, tree, log, self.backend)
         log.check_pipeline(outline(self._parts()))
@@ -172,20 +175,10 @@ class BaseTransform(Part):
         log.check_all_replayed()
         return result
 
-    def _second_is_generator(self, first: Any, second: Any) -> bool:
-        if second is not None:
-            return isinstance(second, torch.Generator)
-        if not could_be_image(first) or batch_size_of(first) is not None:
-            return True
-        forward = type(self).forward  # a subclass's own may be passing its generator on
-        return forward is not BaseTransform.forward and "generator" in inspect.signature(forward).parameters
-
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         if not self._is_customised():
             return super().__call__(*inputs, **options)
-        # The user's `forward` may call other transforms, which are then part of this pipeline.
-        replaying = options.get("params") is not None
-        with bind(foreign.RUNNING, (*foreign.RUNNING.get(), self)), watch_global_generators(self, replaying):
+        with watch_global_generators(self, replaying=options.get("params") is not None):
             return super().__call__(*inputs, **options)
 
     def _is_customised(self) -> bool:

@@ -1,6 +1,6 @@
 """Transforms that hold other transforms."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,45 @@ from .. import backends
 from .._engine.choosing import select_samples
 from .._engine.contract import Context, Draws, joins_steps, mixes_samples
 from .._engine.draws import DrawLog
-from .._engine.foreign import Outside, is_random_torchvision
+from .._engine.foreign import Outside
 from .._engine.inverting import retrace
 from .._engine.merging import merge_warps
 from .._engine.params import require
 from .._engine.runner import Runner, run
 from ..steps import AsImage, AsTensor, Branch, Convert, Relabel, Size, Step, output_size
 from .base import BaseTransform
-from .boxes import ClampBoundingBoxes, ClampKeyPoints, SanitizeBoundingBoxes, SanitizeKeyPoints
+from .boxes import SanitizeBoundingBoxes, SanitizeKeyPoints
 from .distributions import permutations
 
 
+class TransformList(nn.ModuleList, MutableSequence[Any]):  # type: ignore[misc]
+    """A container's `transforms`. It is changed and joined as a list is, and takes functions too."""
+
+    def add_module(self, name: str, module: Any) -> None:
+        super().add_module(name, _as_module(module))
+
+    def insert(self, index: int, module: Any) -> None:
+        parts = list(self)
+        parts.insert(index, module)
+        self._modules.clear()
+        self.extend(parts)
+
+    def __setitem__(self, index: Any, module: Any) -> None:
+        super().__setitem__(index, _as_module(module))
+
+    def __add__(self, other: Iterable[Any]) -> Any:
+        return [*self, *other]
+
+    def __radd__(self, other: Iterable[Any]) -> list[Any]:
+        return [*other, *self]
+
+
 class _Container(BaseTransform):
+    _takes_arrays = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, check_transforms(value, self.backend) if name == "transforms" else value)
+
     def _has_steps(self) -> bool:
         return all(map(joins_steps, self._inner_parts()))
 
@@ -30,9 +57,9 @@ class _Container(BaseTransform):
 class Compose(_Container):
     """Run transforms in order, joining neighbouring steps into one pass where that changes no pixel.
 
-    Any other module or function may be among them. It is called with the whole sample or batch or, if it
-    requires several arguments, with the items of a tuple or list. Its own randomness is neither seeded by
-    `generator` nor replayed by `params`.
+    Any other module or function may be among them. Of (image, label) it gets the image, unless it requires
+    an argument for each item, and otherwise the whole sample or batch. One from torchvision runs once for
+    each sample. Its own randomness is neither seeded by `generator` nor replayed by `params`.
 
     Args:
         transforms: The transforms, modules and functions to run.
@@ -57,7 +84,7 @@ class Compose(_Container):
         super().__init__()
         self.merge_warps = validation.flag("merge_warps", merge_warps)
         self.backend = backends.check_name(backend)
-        self.transforms = check_transforms(transforms, self.backend)
+        self.transforms: Any = transforms
 
     def _parts(self) -> list[nn.Module]:
         """Flatten each inner `Compose`, unless it has its own `forward`, or it alone merges its warps."""
@@ -105,7 +132,7 @@ class Chooser(_Container):
 
     def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
         super().__init__()
-        self.transforms = check_transforms(transforms, "auto")
+        self.transforms: Any = transforms
         for child in self.transforms:
             for part in child._parts() if isinstance(child, Compose) else [child]:
                 if isinstance(part, SanitizeBoundingBoxes | SanitizeKeyPoints):
@@ -183,8 +210,6 @@ class Chooser(_Container):
                     results[number] = (
                         run(Compose(chain), tree, log, backend, is_copy=is_alone) if chain else tree
                     )
-                elif not log.replaying and _is_drawn_ahead(chain):
-                    draw_chain("", chain, context)  # so that a seed gives later transforms the same draws
             tree = select_samples(results, choice, name) if results else tree
         return tree
 
@@ -326,7 +351,7 @@ class RandomOrder(Chooser):
 def check_transforms(transforms: Any, backend: str) -> nn.ModuleList:
     if not isinstance(transforms, Iterable):
         raise TypeError(f"transforms must be a list of transforms, got {transforms!r}.")
-    modules = nn.ModuleList()
+    modules = TransformList()
     for position, part in enumerate(transforms):
         if not callable(part) or isinstance(part, type):
             raise TypeError(
@@ -336,13 +361,14 @@ def check_transforms(transforms: Any, backend: str) -> nn.ModuleList:
             raise ValueError(
                 f"transforms[{position}] asks for backend {part.backend!r}. Set it on the outermost Compose."
             )
-        if isinstance(part, nn.Module) and not is_random_torchvision(type(part)):
-            modules.append(part)
-        else:
-            modules.append(Outside(part))
+        modules.append(part)
     if not modules:
         raise ValueError("transforms is empty. Pass at least one transform.")
     return modules
+
+
+def _as_module(part: Any) -> nn.Module:
+    return part if isinstance(part, nn.Module) else Outside(part)
 
 
 def _flatten(chain: list[nn.Module]) -> list[nn.Module]:
@@ -352,16 +378,6 @@ def _flatten(chain: list[nn.Module]) -> list[nn.Module]:
 def _columns(choices: np.ndarray) -> np.ndarray:
     """Return the choices (B,) or (B, n) as one row (B,) for each time that the samples choose."""
     return choices[None] if choices.ndim == 1 else choices.T
-
-
-def _is_drawn_ahead(chain: list[nn.Module]) -> bool:
-    """Tell whether the chain can draw without running: all of it has steps, or merely clamps."""
-    return all(
-        isinstance(part, ClampBoundingBoxes | ClampKeyPoints)
-        or (isinstance(part, _Container) and _is_drawn_ahead(part._inner_parts()))
-        or (isinstance(part, BaseTransform) and part._has_steps())
-        for part in chain
-    )
 
 
 def draw_chain(prefix: str, parts: list[Any], context: Context) -> Draws:

@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import PIL.Image
 import torch
 from torchvision.transforms import v2
 from torchvision.transforms.functional import to_tensor
+from torchvision.tv_tensors import Image
 
 from ..._core import validation
+from ..._core.leaves import DENSE, describe
+from ..._core.pixels import native_order
 from ..._core.tree import map_leaves
 from .._engine.contract import Context, Draws
 from .._engine.foreign import call_on_leaves
@@ -176,14 +178,14 @@ class ToTensor(Identity):
         converts = context.collating or any(isinstance(image, PIL.Image.Image) for image in images)
         if converts and any(as_tensor(image).dtype == torch.uint8 for image in images):
             return [AsTensor(typed=False), Convert(dtype=torch.float32, scale=True)]
-        return []
+        return [AsTensor(typed=False)] if converts else []
 
     def _without_an_image(self, tree: Any) -> Any:
-        def convert(_: Any, leaf: Any) -> Any:
-            is_picture = isinstance(leaf, PIL.Image.Image) or (isinstance(leaf, np.ndarray) and leaf.ndim > 1)
-            return to_tensor(leaf) if is_picture else leaf
-
-        return map_leaves(convert, tree)
+        found = describe(tree)
+        arrays = {path: x for path, x in found.items() if x.kind in DENSE and not torch.is_tensor(x.value)}
+        if any(leaf.kind is not Image for leaf in arrays.values()):
+            return NotImplemented  # a mask's ids would be divided by 255
+        return map_leaves(lambda path, x: to_tensor(native_order(x)) if path in arrays else x, tree)
 
 
 class ToPureTensor(Identity):
@@ -216,6 +218,8 @@ class ToPILImage(Edit):
         >>> T.ToPILImage()(torch.rand(3, 20, 30)).size
         (30, 20)
     """
+
+    _takes_arrays = True
 
     def __init__(self, mode: str | None = None) -> None:
         super().__init__()

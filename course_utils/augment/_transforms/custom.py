@@ -1,6 +1,5 @@
 """The ways to write a transform of one's own."""
 
-import warnings
 from abc import ABC
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -13,7 +12,7 @@ from torchvision.tv_tensors import KeyPoints
 from .._engine.choosing import for_each_sample
 from .._engine.contract import Context, Draws
 from .._engine.draws import DrawLog, watch_global_generators
-from .._engine.foreign import call_on_leaves
+from .._engine.foreign import call_lambda
 from .._engine.inverting import refuse
 from ..steps import Affine, Gather, Relabel, Step, Warp, total_matrix, walk
 from .base import BaseTransform, Edit
@@ -117,19 +116,18 @@ class StepTransform(BaseTransform):
             size = getattr(step, "size", size)
         for step in walk(steps):
             _check_step(f"{name}'s {type(step).__name__}", step, context.count)
-        _warn_of_mirrors(name, steps, context)
+        _refuse_bare_mirror(name, steps, context)
         return list(steps)
 
 
 class Lambda(Edit):
-    """Call a function on each leaf of a sample, or of each sample of a batch.
+    """Call a function on each image and typed target of a sample, or of each sample of a batch.
 
-    As in v2, it gets labels too, but of the plain tensors only the image. A function that is put into
-    `Compose` as it is gets the whole sample or batch instead.
+    Labels stay as they are. The function may change a target's values only if `types` names its type.
 
     Args:
         lambd: The function.
-        *types: The types of the leaves that it gets. The default is all.
+        *types: The types of the leaves that it gets.
 
     Example:
         >>> import torch
@@ -137,6 +135,8 @@ class Lambda(Edit):
         >>> T.Lambda(lambda image: image.repeat(3, 1, 1), torch.Tensor)(torch.rand(8, 1, 4, 4)).shape
         torch.Size([8, 3, 4, 4])
     """
+
+    _takes_arrays = True
 
     def __init__(self, lambd: Callable[[Any], Any], *types: type) -> None:
         super().__init__()
@@ -148,7 +148,7 @@ class Lambda(Edit):
     def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
         log.skip("Lambda")
         with watch_global_generators(self, log.replaying):
-            return for_each_sample(partial(call_on_leaves, v2.Lambda(self.lambd, *self.types)), tree)
+            return call_lambda(self.lambd, self.types, tree)
 
     def _retrace(self, log: DrawLog, context: Context) -> list[Step]:
         refuse(self, "params does not say whether or how its function moved the pixels")
@@ -184,7 +184,7 @@ def _check_step(what: str, step: Step, count: int) -> None:
             raise ValueError(f"{what} takes nearest-exact, bilinear or bicubic, got {step.interpolation!r}.")
 
 
-def _warn_of_mirrors(name: str, steps: Sequence[Step], context: Context) -> None:
+def _refuse_bare_mirror(name: str, steps: Sequence[Step], context: Context) -> None:
     targets = context.sample.targets.values() if context.sample else ()
     has_points = any(target.kind is KeyPoints for target in targets)
     if not has_points or any(isinstance(step, Relabel) for step in steps):
@@ -192,8 +192,7 @@ def _warn_of_mirrors(name: str, steps: Sequence[Step], context: Context) -> None
     if any(isinstance(step, Warp) and step.bends for step in walk(steps)):
         return
     if (np.linalg.det(total_matrix(steps, context.count)) < 0).any():
-        warnings.warn(
+        raise ValueError(
             f"{name} mirrors the picture, but its left and right keypoints do not change places. Add "
-            "T.steps.Relabel(chosen=mirrored, layout=layout) to its steps.",
-            stacklevel=2,
+            "T.steps.Relabel(chosen=mirrored, layout=layout) to its steps."
         )

@@ -30,9 +30,9 @@ class _Flip(BaseTransform):
         height, width = context.size
         mirrors = compact(chosen.astype(np.int64))  # 1 for a sample that is flipped, and otherwise 0
         if self._horizontal:
-            flip = Gather(size=context.size, left=mirrors * (width - 1), x_step=1 - 2 * mirrors)
+            flip = Gather(size=context.size, left=mirrors * (width - 1), x_step=1 - 2 * mirrors, clamps=False)
         else:
-            flip = Gather(size=context.size, top=mirrors * (height - 1), y_step=1 - 2 * mirrors)
+            flip = Gather(size=context.size, top=mirrors * (height - 1), y_step=1 - 2 * mirrors, clamps=False)
         relabel = Relabel(
             chosen=chosen, horizontal=self._horizontal, layout=self.layout, swap=self.swap or ()
         )
@@ -44,11 +44,11 @@ class RandomHorizontalFlip(_Flip):
 
     Args:
         p: The probability that a sample is mirrored.
-        layout: A `KeypointLayout`. Keypoints need it, so that left and right points and their visibility
-            change places.
+        layout: A `KeypointLayout`. Keypoints need it, so that left and right points change places,
+            with their visibility and with the channels of a target under a key such as `heatmaps`.
         swap: Pairs of keys that change places in a mirrored sample, such as
             `[("left", "right"), ("disparity", "disparity_right")]`. A disparity needs it. A tuple names a
-            nested key.
+            nested key. If images change places, every target needs a partner, which may be itself.
 
     Example:
         >>> import torch
@@ -103,7 +103,7 @@ def _check_swap(swap: Any) -> tuple[tuple[Path, Path], ...]:
         raise ValueError(f"swap must hold pairs of keys, such as [('left', 'right')]; got {swap!r}.")
     paths = [key if isinstance(key, tuple) else (key,) for pair in pairs for key in pair]
     for position, path in enumerate(paths):
-        if any(_overlap(path, earlier) for earlier in paths[:position]):
+        if any(_overlap(path, earlier) for earlier in paths[: position - position % 2]):
             raise ValueError(f"swap names {show(path)} twice. A key can have only one partner.")
     return tuple(zip(paths[::2], paths[1::2], strict=True))
 

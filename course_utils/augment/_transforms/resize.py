@@ -25,16 +25,20 @@ class Resampler(BaseTransform):
         )
         self.antialias = False if antialias is None else validation.flag("antialias", antialias)
 
-    def _resample(self, context: Context, boxes: np.ndarray, size: Size) -> list[Step]:
+    def _resample(self, context: Context, boxes: np.ndarray, size: Size, clamps: bool = True) -> list[Step]:
         interpolation = self.interpolation
         if interpolation == "nearest" and context.holds_pil_images():  # Pillow's nearest has no shift
             interpolation = "nearest-exact"
-        return [Resample(size=size, boxes=boxes, interpolation=interpolation, antialias=self.antialias)]
+        return [
+            Resample(
+                size=size, boxes=boxes, interpolation=interpolation, antialias=self.antialias, clamps=clamps
+            )
+        ]
 
     def _resample_whole(self, context: Context, size: Size) -> list[Step]:
         whole_images = np.zeros((context.count, 4), np.int64)
         whole_images[:, 2:] = context.sizes
-        return self._resample(context, whole_images, size)
+        return self._resample(context, whole_images, size, clamps=False)
 
 
 class Resize(Resampler):

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torchvision.tv_tensors import Mask
 
+from ..._core.leaves import key_words
 from ..._core.tree import Path, leaves, show
-from ..._core.untyped import key_words
 from ...targets import unwrap
 from ._keys import NamedMasks, by_position
 from ._report import Skip

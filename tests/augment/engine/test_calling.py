@@ -70,7 +70,7 @@ def test_saved_parameters_replay():
 def test_a_seed_gives_the_same_result_on_any_device(device):
     batch = {
         "image": photos() / 255,
-        "points": tv_tensors.KeyPoints(torch.rand(4, 3, 2), canvas_size=(45, 61)),
+        "points": tv_tensors.KeyPoints(torch.rand(4, 3, 2) * 40, canvas_size=(45, 61)),
     }
     # On the CPU the second run takes the torch backend, or it would only repeat the first.
     on_numba = T.Compose([EVERYTHING], backend="numba")
@@ -224,10 +224,10 @@ def test_a_bad_argument_is_named(make, message):
         (T.Pad(1), {"image": IMAGE, "depth": torch.zeros(8, 9)}, r"\['depth'\].*no type"),
         (T.Pad(1), (BATCH, np.zeros((2, 8, 9))), r"\[1\].*no type"),
         (T.Pad(1), (IMAGE, torch.zeros(8, 9, 2)), "no type"),
-        (T.Pad(1), (torch.zeros(2, 5, 2), BATCH), "could be the image"),
+        (T.Pad(1), (torch.zeros(2, 5, 2), BATCH), r"\[0\] has no type.*KeyPoints"),
         (T.Pad(1), torch.zeros(8, 9), r"no image.*\(8, 9\)"),
         (T.Pad(1), np.zeros((8, 9, 3)), "ToImage"),
-        (T.ToImage(), np.zeros((3, 8, 9)), "already come first"),
+        (T.ToImage(), np.zeros((3, 8, 9)), "channels come first"),
         (T.Pad(1), torch.zeros(32, 32, 3), r"looks like \(H, W, C\)"),
         (T.Pad(1), torch.zeros(1, 2, 3, 8, 9), r"\(B, C, H, W\)"),
         (T.Pad(1), torch.zeros(3, 0, 9), "no side of zero"),

@@ -82,7 +82,9 @@ def test_each_resized_crop_is_its_own_and_lies_in_its_own_picture(form, name):
     tensors = TENSORS * 8
     pictures = [FORMS[form](array) for array in ARRAYS * 8]
     frames = [
-        tv_tensors.BoundingBoxes([[0.0, 0, x.shape[2], x.shape[1]]], format="XYWH", canvas_size=x.shape[1:])
+        tv_tensors.BoundingBoxes(
+            [[0.0, 0, x.shape[2], x.shape[1]]], format="XYWH", canvas_size=x.shape[1:], clamping_mode=None
+        )
         for x in tensors
     ]
     images, moved = with_seed(crop.collate, list(zip(pictures, frames, strict=True)))
@@ -258,7 +260,7 @@ GREY = PIL.Image.new("L", (20, 30))
             [T.Resize((8, 8))],
             [PIL.Image.fromarray(ARRAYS[0]), GREY],
             ValueError,
-            r"sample 1.*convert\('RGB'\)",
+            r"sample 1.*mode='RGB'",
         ),
         ([T.Resize((8, 8))], [GREY, GREY.convert("P")], TypeError, "(?s)mode 'P'.*sample 1 of the batch"),
         ([T.Resize((8, 8))], [(ARRAYS[0], ARRAYS[0][..., 0])], TypeError, "Wrap it in tv_tensors.Mask"),
@@ -275,7 +277,7 @@ def test_an_error_names_the_cause(steps, samples, error, message):
 
 def test_an_untyped_target_is_not_left_behind_in_silence():
     samples = [{"image": image, "boxes": torch.ones(2, 4)} for image in TENSORS]
-    with pytest.warns(UserWarning, match="looks like boxes"):
+    with pytest.raises(TypeError, match="BoundingBoxes"):
         T.RandomResizedCrop(8).collate(samples)
 
 

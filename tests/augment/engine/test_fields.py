@@ -63,10 +63,11 @@ def test_disparity_still_warps_one_view_onto_the_other(stereo, chain):
 
 
 @on_each_backend
-def test_a_lone_disparity_stays_with_its_picture_and_says_so(stereo):
+def test_a_lone_disparity_stays_with_its_picture_only_if_told_to(stereo):
     sample = {key: stereo[key] for key in ("left", "right", "disparity")}
-    with pytest.warns(UserWarning, match=r"no partner for sample\['disparity'\]"):
-        out = T.RandomHorizontalFlip(1, swap=("left", "right"))(sample)
+    with pytest.raises(ValueError, match=r"no partner for sample\['disparity'\]"):
+        T.RandomHorizontalFlip(1, swap=("left", "right"))(sample)
+    out = T.RandomHorizontalFlip(1, swap=[("left", "right"), ("disparity", "disparity")])(sample)
     assert mismatch(out["right"], out["left"], out["disparity"][0]) < 3
 
 

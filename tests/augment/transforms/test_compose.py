@@ -71,12 +71,17 @@ def test_a_replay_reaches_past_other_modules():
     )
 
 
-def test_a_random_torchvision_transform_warns_on_a_batch_only(recwarn):
-    pipeline = T.Compose([v2.RandomInvert()])
-    pipeline(photos()[0])
-    assert not recwarn
-    with pytest.warns(UserWarning, match="RandomInvert draws once"):
-        pipeline(photos())
+def test_transforms_are_changed_and_joined_as_a_list():
+    image = torch.ones(1, 2, 2)
+    pipeline = T.Compose([T.Pad(1)])
+    pipeline.transforms.append(lambda x: x + 1)
+    pipeline.transforms.insert(0, lambda x: x * 3)
+    assert pipeline(image).unique().tolist() == [1, 4]
+    pipeline.transforms[-1] = torch.neg
+    assert T.Compose([torch.neg, *pipeline.transforms[:1]] + pipeline.transforms)(image).max() == 9
+    pipeline.transforms = pipeline.transforms[1:] + [nn.PReLU(init=0.5)]  # noqa: RUF005
+    pipeline.transforms.remove(pipeline.transforms[0])
+    assert pipeline(image).tolist() == [[[-0.5] * 2] * 2] and len(list(pipeline.parameters())) == 1
 
 
 @on_each_backend

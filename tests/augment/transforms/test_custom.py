@@ -56,8 +56,19 @@ def test_lambda_draws_for_each_sample():
     assert len(T.Lambda(lambda image: image + torch.rand(()))(torch.zeros(6, 1, 2, 2)).unique()) == 6
 
 
+@pytest.mark.parametrize("module", [T, v2])
+def test_lambda_changes_no_label_and_no_ids(module):
+    image, mask = torch.rand(3, 9, 9), tv_tensors.Mask(torch.randint(3, (9, 9)))
+    shift = T.Compose([module.Lambda(lambda x: x * 2 - 1)])
+    labels = {"label": 0, "weight": torch.tensor(0.0), "age": cu.Label([3.0]), "name": "a"}
+    assert_same(shift(labels | {"image": image}), labels | {"image": image * 2 - 1})
+    with pytest.raises(ValueError, match=r"changes the values of sample\[1\].*tv_tensors.Image"):
+        shift(image, mask)
+    assert torch.equal(T.Compose([module.Lambda(lambda x: x.flip(-1))])(image, mask)[1], mask.flip(-1))
+
+
 def test_the_hooks_of_v2_on_another_base_are_not_ignored_in_silence():
-    with pytest.warns(UserWarning, match="SlidingCrop has torchvision's"):
+    with pytest.raises(TypeError, match="SlidingCrop has torchvision's"):
         sliding_crop(T.Identity)
 
 
@@ -73,6 +84,8 @@ class RandomShift(T.StepTransform):
 
 def test_a_step_transform_moves_every_target_and_is_seeded_replayed_and_inverted(backend):
     batch = cu.collate([full_sample(boxes=k) for k in range(4)])
+    for boxes in batch["boxes"]:
+        boxes.clamping_mode = None
     pipeline = T.Compose([T.RandomApply([RandomShift()], 1), T.Pad(0)])
     params = pipeline.make_params(batch, torch.Generator().manual_seed(0))
     result = pipeline(batch, params=params)
@@ -117,10 +130,10 @@ def test_a_mistake_in_a_step_transform_is_named(transform, message):
         transform(photos())
 
 
-def test_a_mirror_without_the_swap_warns():
+def test_a_mirror_without_the_swap_is_refused():
     mirror = T.steps.Gather(size=(45, 61), left=60, x_step=-1)
     sample = photos()[0], tv_tensors.KeyPoints([[0, 0], [9, 0], [5, 5]], canvas_size=(45, 61))
-    with pytest.warns(UserWarning, match="Relabel"):
+    with pytest.raises(ValueError, match="Relabel"):
         saying(mirror)(sample)
     mended = written(steps=lambda *_: [mirror, T.steps.Relabel(chosen=np.array([True]), layout=LAYOUT)])
     assert_same(mended(sample), T.RandomHorizontalFlip(1, LAYOUT)(sample))

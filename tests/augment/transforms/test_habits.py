@@ -101,14 +101,9 @@ def test_an_argument_without_effect_is_named():
         T.RandomRotation(5, expand=True, center=(0, 0))
 
 
-def test_none_after_a_batch_or_a_whole_sample_is_still_the_generator():
-    class PassesItOn(T.Pad):
-        def forward(self, image, generator=None):
-            return super().forward(image, generator)
-
-    assert T.Pad(1)(photos(), None).shape == (4, 3, 47, 63)
-    assert list(T.Pad(1)({"image": IMAGE}, None)) == ["image"]
-    assert PassesItOn(1)(IMAGE).shape == (3, 47, 63)
+def test_none_is_a_target_as_in_v2():
+    for first in (IMAGE, photos(), {"image": IMAGE}):
+        assert_same(T.Pad(1)(first, None), v2.Pad(1)(first, None))
 
 
 @pytest.mark.parametrize("transform", [T.RandomHorizontalFlip(0), T.RandomErasing(), T.RandAugment()])
@@ -140,7 +135,13 @@ def test_a_step_with_several_arguments_gets_the_items_as_in_v2(step):
 
 def test_a_step_that_can_take_the_whole_sample_gets_it():
     pipeline = T.Compose([T.Pad(1), lambda sample, extra="default": (*sample, extra), itemgetter(1, 2)])
-    assert pipeline(photos()[0], 3) == (3, "default")
+    assert pipeline(photos()[0], MASK)[1] == "default"
+
+
+@pytest.mark.parametrize("step", [lambda sample: (sample[0] + 1, sample[1]), lambda sample: sample.keys()])
+def test_a_function_that_takes_the_image_for_the_sample_is_told_to_take_two_arguments(step):
+    with pytest.raises((TypeError, AttributeError), match="take two arguments"):
+        T.Compose([step])(photos()[0], 3)
 
 
 def test_datasets_pass_the_items_too():
@@ -193,10 +194,10 @@ def test_a_bad_fill_fails_before_the_first_picture_that_needs_padding(fill):
     [
         (lambda: T.Resize(9)(tv_tensors.Mask(IDS)), "target and its image in one call"),
         (lambda: T.Resize(9)(PICTURE, tv_tensors.Mask(IDS).long()), r"\.long\(\) drop it"),
-        (lambda: T.RandAugment()(PICTURE.convert("RGBA")), r"convert\('RGB'\)"),
-        (lambda: T.Normalize([0] * 3, [1] * 3)(torch.rand(1, 8, 8)), r"convert\('RGB'\)"),
+        (lambda: T.RandAugment()(PICTURE.convert("RGBA")), "mode='RGB'"),
+        (lambda: T.Normalize([0] * 3, [1] * 3)(torch.rand(1, 8, 8)), "mode='RGB'"),
         (lambda: T.Normalize([0] * 3, [1] * 3)(torch.rand(6, 8, 8)), r"6 channels\.$"),
-        (lambda: cu.collate([torch.rand(3, 8, 8), torch.rand(1, 8, 8)]), r"convert\('RGB'\)"),
+        (lambda: cu.collate([torch.rand(3, 8, 8), torch.rand(1, 8, 8)]), "mode='RGB'"),
         (lambda: cu.collate([torch.rand(3, 8, 8), torch.rand(3, 8, 9)]), "Crop, pad or resize"),
     ],
 )

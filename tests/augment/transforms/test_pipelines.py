@@ -108,14 +108,6 @@ def test_a_subclass_gets_the_items_of_a_tuple_and_changes_only_the_labels_of_its
     assert [bool(each.all()) for each in result] == flipped and len(set(flipped)) == 2
 
 
-def test_a_hook_that_does_nothing_changes_no_draw():
-    flip = T.RandomHorizontalFlip()
-    pipeline = T.Compose([T.RandomChoice([T.ColorJitter(0.5), flip], [0, 1]), T.RandomCrop(9)])
-    expected = pipeline(photos()[0], seeded())
-    flip.register_forward_hook(lambda *_: None)
-    assert torch.equal(pipeline(photos()[0], seeded()), expected)
-
-
 @pytest.mark.parametrize(
     ("drawn_for", "other"),
     [
@@ -147,18 +139,28 @@ def test_parameters_of_the_first_release_are_still_checked_by_their_names(count)
         T.Compose([T.Pad(1)] * count)(photos(), params=params)
 
 
-def test_a_replay_warns_of_other_geometry_but_not_of_other_sampling():
+def test_a_replay_refuses_other_geometry_but_not_other_sampling():
     params = T.RandomResizedCrop(8).make_params(photos())
     T.Compose([T.RandomResizedCrop(8, interpolation="nearest-exact")], backend="torch")(
         photos(), params=params
     )
-    with pytest.warns(UserWarning, match=r"size=\(8, 8\), but this one has size=\(4, 4\)"):
+    with pytest.raises(ValueError, match=r"size=\(8, 8\), but this one has size=\(4, 4\)"):
         T.RandomResizedCrop(4)(photos(), params=params)
+    del params["pipeline"]
+    assert T.RandomResizedCrop(4)(photos(), params=params).shape[-1] == 4
 
 
-def test_a_replay_warns_when_a_torchvision_step_has_other_settings():
+def test_parameters_that_name_a_torchvision_step_by_its_wrapper_still_replay():
+    pipeline = T.Compose([v2.RandomCrop((45, 61)), T.RandomCrop(8)])
+    params = pipeline.make_params(photos())
+    expected = pipeline(photos(), params=params)
+    params["transforms"][0]["name"] = params["pipeline"][0]["name"] = "Outside"
+    assert torch.equal(pipeline(photos(), params=params), expected)
+
+
+def test_a_replay_is_refused_when_a_torchvision_step_has_other_settings():
     small, large = (T.Compose([T.Pad(0), v2.Resize(side), T.RandomCrop(8)]) for side in (20, 40))
-    with pytest.warns(UserWarning, match=r"Resize\(size=\[20\].*Resize\(size=\[40\]"):
+    with pytest.raises(ValueError, match=r"Resize\(size=\[20\].*Resize\(size=\[40\]"):
         large(photos(), params=small.make_params(photos()))
 
 
@@ -167,8 +169,8 @@ class Noisy(T.Pad):
         return super().forward(image, **options) + torch.randint(2, ())
 
 
-def test_a_replay_on_a_subclass_alone_warns_of_its_own_draws():
-    with pytest.warns(UserWarning, match="params does not reach Noisy"):
+def test_a_replay_on_a_subclass_alone_refuses_its_own_draws():
+    with pytest.raises(ValueError, match="params does not reach Noisy"):
         Noisy(1)(photos(), params=Noisy(1).make_params(photos()))
 
 
@@ -183,10 +185,10 @@ def test_a_replay_on_a_subclass_alone_warns_of_its_own_draws():
         Noisy(1),
     ],
 )
-def test_a_replay_warns_of_a_random_step_that_it_cannot_reach(step):
+def test_a_replay_refuses_a_random_step_that_it_cannot_reach(step):
     pipeline = T.Compose([T.Pad(1), step])
     params = pipeline.make_params(photos()[0])
-    with pytest.warns(UserWarning, match="params does not reach"):
+    with pytest.raises(ValueError, match="params does not reach"):
         pipeline(photos()[0], params=params)
 
 
@@ -228,25 +230,36 @@ class Shift(v2.Transform):
 @pytest.mark.parametrize(
     "step",
     [
+        CROP,
         v2.Compose([v2.Identity(), v2.Compose([CROP])]),
         nn.Sequential(nn.Sequential(CROP)),
         v1.Compose([v1.RandomCrop(8)]),
-        v1.RandomChoice([v1.CenterCrop(8), v1.Pad(1)]),
-        T.Compose([v2.Compose([CROP])]),
+        v1.RandomChoice([v1.RandomCrop(8)]),
+        T.RandomApply([v2.Compose([CROP])], 1),
         v2.Lambda(CROP),
+        MyCrop(8),
+        Shift(),
+    ],
+)
+def test_a_torchvision_transform_draws_for_each_sample(step):
+    images, labels = T.Compose([step])(photos()[:1].repeat(12, 1, 1, 1), torch.arange(12))
+    assert len(images.unique(dim=0)) > 3 and labels.tolist() == list(range(12))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
         functools.partial(lambda step, images: step(images), CROP),
         lambda images: CROP(images),
         Holder(),
         Data().augment,
         lambda images: crop_by_name(images),
-        MyCrop(8),
-        Shift(),
     ],
 )
-def test_one_draw_for_a_batch_is_noticed_at_any_depth(step):
+def test_one_draw_for_a_batch_is_refused_at_any_depth(step):
     pipeline = T.Compose([step])
     pipeline(photos()[0])
-    with pytest.warns(UserWarning, match="draws once for the whole batch"):
+    with pytest.raises(ValueError, match="drew once for a whole batch"):
         pipeline(photos())
     CROP(photos())  # on its own it is not watched
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...._core.leaves import key_words
 from ...._core.tree import Path
-from ...._core.untyped import key_words
 from .._report import Finding, Severity, Skip
 from . import proof
 from .following import pairs_of, tallies

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...._core.untyped import key_words
+from ...._core.leaves import key_words
 from .._report import Finding, Severity, Skip
 from . import proof, sides
 from .following import Pair

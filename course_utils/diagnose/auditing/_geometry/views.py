@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 from torchvision import tv_tensors
 
+from ...._core.leaves import key_words
 from ...._core.tree import Path, children, leaves
-from ...._core.untyped import key_words
 from ....targets import Disparity, Flow, Visibility, unwrap
 
 Kind = Literal["mask", "map", "keypoints", "boxes", "flow", "disparity"]  # a map is continuous, as depth is
