@@ -14,13 +14,6 @@ _MOVES = {
     **{f"augment._{family}": f"augment._transforms.{family}" for family in _FAMILIES},
     "diagnose._report": "diagnose.auditing._report",
     "diagnose._timings": "diagnose.profiling._profile",
-    "lab.charts": "lab.plots.charts",
-    "lab.diagrams": "lab.plots.diagrams",
-    "lab.drawn_faces": "lab.samples.faces",
-    "lab.drawn_scenes": "lab.samples.scenes",
-    "lab.photos": "lab.samples.photos",
-    "lab.pictures": "lab.plots.pictures",
-    "lab.style": "lab.plots.style",
 }
 NEW_PATHS = {f"course_utils.{old}": f"course_utils.{new}" for old, new in _MOVES.items()}
 

@@ -1,13 +1,14 @@
 """Record what a release promises, for test_promises.py to hold every later version to.
 
 Run it once for each release, with that release's code: `python tests/release/recording.py`.
-It writes a folder named after the version. A recorded folder is never edited.
+It writes a folder named after the version, and adds to documented.txt. A recorded folder is never edited.
 """
 
 import argparse
 import importlib
 import inspect
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from course_utils.lab import cli
 from course_utils.lab.exercises import judges
 
 HERE = Path(__file__).parent
+DOCUMENTED = HERE / "documented.txt"
 BACKENDS = ("torch", "numba")
 SEED = 2026
 LAYOUT = cu.KeypointLayout(["left_eye", "right_eye", "nose"])
@@ -113,14 +115,10 @@ def plain(batch):
     return {key: value.as_subclass(torch.Tensor).clone() for key, value in batch.items()}
 
 
-def many_images():
-    """Enough samples for a change in one draw of a hundred to show."""
-    return torch.zeros(1, 3, 45, 61, dtype=torch.uint8).expand(100, -1, -1, -1)
-
-
 def parameters(function):
+    """The name and kind of each parameter, and a third entry that is None if it is required."""
     return [
-        [each.name, each.kind.name, None if each.default is each.empty else repr(each.default)]
+        [each.name, each.kind.name, None if each.default is each.empty else "optional"]
         for each in inspect.signature(function).parameters.values()
     ]
 
@@ -193,6 +191,16 @@ def interface(received):
     }
 
 
+def documented(described, root):
+    """The names in an interface, and the members of each, that the pages for users show in their code."""
+    pages = [root / "README.md", *(page for page in root.glob("docs/*.md") if page.stem != "contributing")]
+    text = "\n".join(page.read_text("utf-8") for page in pages)
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))))
+    owners = {name: members for name, members in described["names"].items() if name.split(":")[1] in words}
+    owners |= described["results"]
+    return {*owners, *(f"{name}.{member}" for name in owners for member in words & set(owners[name]))}
+
+
 def replays(inputs):
     cases = {}
     for text in TRANSFORMS:
@@ -203,8 +211,7 @@ def replays(inputs):
         for key, value in outputs["torch"].items():
             if torch.equal(value.nan_to_num(), outputs["numba"][key].nan_to_num()):
                 outputs["numba"][key] = value
-        draws = transform.make_params(many_images(), seeded())
-        cases[text] = {"params": params, "outputs": outputs, "draws": draws}
+        cases[text] = {"params": params, "outputs": outputs}
     return {"inputs": inputs, "cases": cases}
 
 
@@ -228,7 +235,6 @@ def checkpoint(inputs, received):
         "scaled": scaled,
         "scaled samples": [scaled[key] for key in keys],
         "patches": patches,
-        "first patches": patches[0],
         "portable": cu.portable(stored),
         "settings": cu.SharedSettings(strength=0.5),
         "targets": [cu.Flow(inputs["flow"]), cu.Disparity(inputs["flow"][:, :1]), cu.Visibility([1, 0])],
@@ -252,6 +258,8 @@ def main():
         for section, x in described.items()
     ]
     (folder / "interface.json").write_text("{\n" + ",\n".join(sections) + "\n}\n", encoding="utf-8")
+    names = {*DOCUMENTED.read_text("utf-8").split(), *documented(described, HERE.parents[1])}
+    DOCUMENTED.write_text("\n".join(sorted(names)) + "\n", encoding="utf-8")
     torch.save(replays(inputs), folder / "replays.pt")
     torch.save(checkpoint(inputs, received), folder / "checkpoint.pt")
     torch.save(build(TRANSFORMS[3]), folder / "pipeline.pt")

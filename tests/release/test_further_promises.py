@@ -23,16 +23,16 @@ def inputs_of(release):
 
 
 @each_release
-def test_later_transforms_keep_their_draws_and_their_pickles(release):
+def test_later_transforms_replay_their_parameters_and_keep_their_pickles(release):
     inputs = inputs_of(release)
     for text, case in torch.load(release / "further.pt", weights_only=False).items():
         sample = further_recording.input_for(text, inputs)
-        for transform in (recording.build(text), case["pickled"]):
-            draws = further_recording.draws(transform, sample, recording.seeded())
-            for actual, stored in zip(draws, case["draws"], strict=True):
-                assert_same(actual["transforms"], stored["transforms"], atol=1e-5)
-            replayed = transform(sample, params=case["draws"][0])
-            assert_same(replayed, transform(sample, generator=recording.seeded()), atol=1e-4)
+        new, pickled = recording.build(text), case["pickled"]
+        for params in case["draws"]:
+            assert_same(pickled(sample, params=params), new(sample, params=params), atol=1e-4)
+        draws = [further_recording.draws(each, sample, recording.seeded()) for each in (pickled, new)]
+        for actual, expected in zip(*draws, strict=True):
+            assert_same(actual["transforms"], expected["transforms"], atol=1e-5)
 
 
 @each_release

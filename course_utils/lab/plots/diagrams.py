@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .style import BLUE, GREEN, GREY, ORANGE
 
-__all__ = ["ddp_step", "deal", "number_grid", "processes", "stages", "storage", "timeline"]
+__all__ = ["ddp_step", "number_grid", "processes", "stages", "storage", "timeline"]
 
 _LOCATIONS = {"main": ("main process", BLUE), "worker": ("worker process", ORANGE), "device": ("GPU", GREEN)}
 _STORAGE_COLOURS = [BLUE, ORANGE, GREEN]
@@ -222,9 +222,6 @@ def number_grid(title: str, rows: Mapping[str, Sequence[int]], xlabel: str) -> N
     panel.spines[:].set_visible(False)
     figure.suptitle(title)
     plt.show()
-
-
-deal = number_grid  # its name in version 0.1
 
 
 def _canvas(title: str, width: float, height: float) -> Axes:
