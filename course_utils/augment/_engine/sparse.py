@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,9 @@ from torchvision.tv_tensors import BoundingBoxes, KeyPoints
 
 from ..._core.sample import DENSE, Sample, Target
 from ..._core.tree import Path
-from ...targets import Visibility, move_boxes, move_points, unwrap
+from ...targets import Visibility, move_points, unwrap
 from ..backends.staging import PendingTensor, StagingBuffer
-from ..steps import Branch, Convert, KeepBoxes, Size, Step, Warp, walk
-from .foreign import pipeline_clamps_boxes
+from ..steps import Branch, Convert, KeepBoxes, Step, Warp, walk
 from .specialise import dtype_for
 
 Job = Callable[[], dict[Path, Tensor]]
@@ -32,9 +32,7 @@ def prepare_sparse(sample: Sample, steps: Sequence[Step], staging: StagingBuffer
     for target in sample.targets.values():
         if target.kind not in DENSE:
             groups[_group_key(target)].append(target)
-    has_boxes = any(target.kind is BoundingBoxes for target in sample.targets.values())
-    clamps = has_boxes and pipeline_clamps_boxes()
-    return [_prepare_group(group, sample, steps, clamps, staging) for group in groups.values()]
+    return [_prepare_group(group, sample, steps, staging) for group in groups.values()]
 
 
 def _moves_alone(target: Target) -> bool:
@@ -53,14 +51,12 @@ def _clamping_mode(target: Target) -> str | None:
     return getattr(target.value, "clamping_mode", None)
 
 
-def _prepare_group(
-    group: list[Target], sample: Sample, steps: Sequence[Step], clamps: bool, staging: StagingBuffer
-) -> Job:
+def _prepare_group(group: list[Target], sample: Sample, steps: Sequence[Step], staging: StagingBuffer) -> Job:
     first = group[0]
     pieces = [unwrap(target.value) for target in group]
     device = pieces[0].device
-    clamped = _clamping_mode(first) == "hard" or (clamps and _clamping_mode(first) is not None)
-    operations = list(_operations(steps, sample.count, first, clamped, device, staging))
+    clamped = _clamping_mode(first) in (("soft", "hard") if sample.clamps_boxes else ("hard",))
+    operations = list(_operations(steps, sample.count, first, clamped, staging))
 
     def move(data: Tensor, rows: Tensor | slice) -> Tensor:
         for operation in operations:
@@ -87,89 +83,110 @@ def _prepare_group(
 
 
 def _operations(
-    steps: Sequence[Step],
-    count: int,
-    target: Target,
-    clamped: bool,
-    device: torch.device,
-    staging: StagingBuffer,
+    steps: Sequence[Step], count: int, target: Target, clamped: bool, staging: StagingBuffer
 ) -> Iterator[Operation]:
+    def stage(array: np.ndarray) -> PendingTensor:
+        return staging.add(array, target.value.device)
+
+    is_boxes = target.kind is BoundingBoxes
     for step in steps:
-        if isinstance(step, Branch) and (clamped or any(map(_needs_more_than_a_matrix, walk([step])))):
+        bends = any(isinstance(inner, Warp) and inner.bends for inner in walk([step]))
+        if isinstance(step, Branch) and (is_boxes or bends):
             for number, option in enumerate(step.options):
-                for operation in _operations(option, count, target, clamped, device, staging):
-                    yield _only_where(staging.add(step.choice == number, device), operation)
-        elif isinstance(step, KeepBoxes) and target.kind is BoundingBoxes:
-            yield _only_where(
-                staging.add(step.chosen, device), _keep(target, staging.add(step.windows, device))
-            )
-        elif isinstance(step, Warp) and step.bends and target.kind is not Visibility:
-            yield _bend(target, step, count, clamped)
-        elif isinstance(step, Warp | Branch) and target.kind is not Visibility:
-            yield _move(target, staging.add(step.matrix(count), device), step.size if clamped else None)
+                for operation in _operations(option, count, target, clamped, staging):
+                    yield _only_where(stage(step.choice == number), operation)
+        elif isinstance(step, KeepBoxes) and is_boxes:
+            yield _only_where(stage(step.chosen), _on_boxes(target, _keep(target, stage(step.windows)), None))
+        elif isinstance(step, Warp) and is_boxes:
+            move = _bend_boxes(step, count) if bends else _move_boxes(stage(step.matrix(count)))
+            canvas = stage(np.array(step.size[::-1])) if clamped and step.clamps else None
+            yield _on_boxes(target, move, canvas)
+        elif isinstance(step, Warp | Branch) and target.kind is KeyPoints:
+            yield _bend_points(step, count) if bends else _move_points(stage(step.matrix(count)))
         elif isinstance(step, Convert) and (dtype := dtype_for(step, target)):
-            yield _convert(dtype)
+            yield partial(_convert, dtype)
 
 
-def _needs_more_than_a_matrix(step: Step) -> bool:
-    return isinstance(step, KeepBoxes) or (isinstance(step, Warp) and step.bends)
+def _on_boxes(target: Target, move: Operation, canvas: PendingTensor | None) -> Operation:
+    """Make an operation on boxes from one on their low and high corners (..., 2, 2).
+
+    The result is cut off at the (width, height) of `canvas`. A box without an area never gains one.
+    """
+    box_format = target.value.format.name.lower()
+
+    def has_area(corners: Tensor) -> Tensor:
+        return (corners.diff(dim=-2) > 0).all(-1, keepdim=True)
+
+    def run(boxes: Tensor, rows: Tensor | slice) -> Tensor:
+        before = box_convert(_precise(boxes), box_format, "xyxy").unflatten(-1, (2, 2))
+        after = move(before, rows)
+        if canvas is not None:
+            after = after.clamp(min=0).minimum(canvas())
+        after = torch.where(has_area(after) & ~has_area(before), after[..., :1, :], after)
+        return _rounded_like(box_convert(after.flatten(-2), "xyxy", box_format), boxes)
+
+    return run
 
 
-def _bend(target: Target, step: Warp, count: int, clamped: bool) -> Operation:
+def _move_boxes(matrix: PendingTensor) -> Operation:
+    def move(corners: Tensor, rows: Tensor | slice) -> Tensor:
+        entries = matrix()[rows].to(corners).view(-1, *[1] * (corners.ndim - 2), 3, 3)
+        # Each new coordinate is a sum of two terms, so it is least where both are.
+        terms = (corners[..., None, :] * entries[..., :2, :2]).sort(-3).values
+        return terms.sum(-1) + entries[..., :2, 2]
+
+    return move
+
+
+def _move_points(matrix: PendingTensor) -> Operation:
+    return lambda points, rows: move_points(points, matrix()[rows])
+
+
+def _bend(step: Any, count: int, edges: Tensor, rows: Tensor | slice) -> Tensor:
     """Follow a warp that is not affine. The step works on the CPU, so on a GPU this waits for the device."""
+    samples = np.arange(count) if isinstance(rows, slice) else rows.cpu().numpy()
+    points = edges.detach().cpu().double().reshape(-1, 2).numpy()
+    moved = step.move(points, count, np.repeat(samples, edges.shape[1:-1].numel()))
+    return torch.from_numpy(moved).to(edges).view(edges.shape)
 
-    def move(edges: Tensor, rows: Tensor | slice) -> Tensor:
-        samples = np.arange(count) if isinstance(rows, slice) else rows.cpu().numpy()
-        points = edges.detach().cpu().double().reshape(-1, 2).numpy()
-        moved = step.move(points, count, np.repeat(samples, edges.shape[1:-1].numel()))
-        return torch.from_numpy(moved).to(edges).view(edges.shape)
 
-    def move_target(data: Tensor, rows: Tensor | slice) -> Tensor:
-        precise = data.to(torch.promote_types(data.dtype, torch.float32))
-        dtype = data.dtype if data.is_floating_point() else torch.float32
-        if target.kind is KeyPoints:
-            return (move(precise + 0.5, rows) - 0.5).to(dtype)
-        box_format = target.value.format.name.lower()
-        corners = box_convert(precise, box_format, "xyxy")[..., [0, 1, 2, 1, 2, 3, 0, 3]].unflatten(
-            -1, (4, 2)
-        )
+def _bend_points(step: Step, count: int) -> Operation:
+    return lambda points, rows: _rounded_like(_bend(step, count, _precise(points) + 0.5, rows) - 0.5, points)
+
+
+def _bend_boxes(step: Warp, count: int) -> Operation:
+    def move(corners: Tensor, rows: Tensor | slice) -> Tensor:
+        starts = corners.flatten(-2)[..., [0, 1, 2, 1, 2, 3, 0, 3]].unflatten(-1, (4, 1, 2))
         # A side may bulge, so points all along it are moved.
-        shares = torch.linspace(0, 1, 2 + max(step.size) // 4).to(precise)[:, None]
-        outline = move(
-            corners[..., None, :].lerp(corners.roll(1, -2)[..., None, :], shares).flatten(-3, -2), rows
-        )
-        if clamped:
-            outline = outline.clamp(min=0).minimum(outline.new_tensor(step.size[::-1]))
-        return box_convert(torch.cat([outline.amin(-2), outline.amax(-2)], -1), "xyxy", box_format).to(dtype)
+        shares = torch.linspace(0, 1, 2 + max(step.size) // 4).to(corners)[:, None]
+        outline = _bend(step, count, starts.lerp(starts.roll(1, -3), shares).flatten(-3, -2), rows)
+        return torch.stack([outline.amin(-2), outline.amax(-2)], -2)
 
-    return move_target
+    return move
 
 
 def _keep(target: Target, windows: PendingTensor) -> Operation:
-    box_format = target.value.format.name.lower()
-
-    def keep(boxes: Tensor, rows: Tensor | slice) -> Tensor:
-        corners = box_convert(boxes if boxes.is_floating_point() else boxes.float(), box_format, "xyxy")
-        corners = corners.unflatten(-1, (2, 2))
-        window = windows()[rows].to(corners).view(-1, *[1] * (boxes.ndim - 2), 2, 2).flip(-1)
+    def keep(corners: Tensor, rows: Tensor | slice) -> Tensor:
+        window = windows()[rows].to(corners).view(-1, *[1] * (corners.ndim - 3), 2, 2).flip(-1)
         low, high = window[..., :1, :], window.sum(-2, keepdim=True)
         centres = corners.mean(-2, keepdim=True)
         inside = ((low < centres) & (centres < high)).all(-1, keepdim=True)
-        if _clamping_mode(target) is not None:
-            corners = corners.clamp(low, high)
-        return box_convert(torch.where(inside, corners, low).flatten(-2), "xyxy", box_format)
+        return torch.where(inside, corners.clamp(low, high) if _clamping_mode(target) else corners, low)
 
     return keep
 
 
-def _move(target: Target, matrix: PendingTensor, canvas: Size | None) -> Operation:
-    if target.kind is KeyPoints:
-        return lambda points, rows: move_points(points, matrix()[rows])
-    return lambda boxes, rows: move_boxes(boxes, matrix()[rows], target.value.format.name, canvas)
+def _precise(data: Tensor) -> Tensor:
+    return data.to(torch.promote_types(data.dtype, torch.float32))
 
 
-def _convert(dtype: torch.dtype) -> Operation:
-    return lambda data, rows: data.to(dtype)
+def _rounded_like(moved: Tensor, data: Tensor) -> Tensor:
+    """Return to the dtype of `data`, unless that holds only whole numbers."""
+    return moved.to(data.dtype) if data.is_floating_point() else moved
+
+
+def _convert(dtype: torch.dtype, data: Tensor, rows: Tensor | slice) -> Tensor:
+    return data.to(dtype)
 
 
 def _only_where(chosen: PendingTensor, operation: Operation) -> Operation:

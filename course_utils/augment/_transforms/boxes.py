@@ -16,8 +16,6 @@ from .base import Edit
 class ClampBoundingBoxes(Edit):
     """Cut boxes off at the edges of the picture.
 
-    In a `Compose` that holds this transform, boxes are also clamped after every other step.
-
     Args:
         clamping_mode: With "auto", boxes whose own `clamping_mode` is None stay as they are. "soft" and
             "hard" clamp all boxes, and None clamps none.
@@ -29,6 +27,8 @@ class ClampBoundingBoxes(Edit):
         >>> T.ClampBoundingBoxes()(boxes).tolist()
         [[0, 2, 5, 8]]
     """
+
+    _cuts_boxes = True
 
     def __init__(self, clamping_mode: str | None = "auto") -> None:
         super().__init__()
@@ -43,16 +43,15 @@ class ClampBoundingBoxes(Edit):
 class SanitizeBoundingBoxes(Edit):
     """Clamp boxes, and remove the objects whose box is then too small. Each sample loses its own.
 
-    An object's labels, instance mask, keypoints and visibility go with its box. In a batch, what is left is
-    listed by sample where the numbers differ. In a `Compose` that holds this transform, boxes are also
-    clamped after every other step.
+    An object's labels, `area`, `iscrowd`, instance mask, keypoints and visibility go with its box. Anything
+    else with as many rows is an error, unless its key says that it belongs to the whole image. In a batch,
+    what is left is listed by sample where the numbers differ.
 
     Args:
         min_size: The least width and height of a box that stays, in pixels.
         min_area: The least area of a box that stays.
-        labels_getter: A function that takes the sample or batch and returns its labels, or a tuple of
-            everything that has a row for each box. "default" looks for a key with "label" in it, and None
-            says that there are no labels.
+        labels_getter: A function that takes one sample and returns its labels, or a tuple of everything that
+            has a row for each box. "default" needs a key with "label" in it, and None needs none.
 
     Example:
         The crop cuts the first object off, and half of the second.
@@ -66,6 +65,8 @@ class SanitizeBoundingBoxes(Edit):
         >>> target["boxes"].tolist(), target["labels"].tolist()
         ([[4.0, 4.0, 8.0, 8.0]], [7])
     """
+
+    _cuts_boxes = True
 
     def __init__(
         self, min_size: float = 1.0, min_area: float = 1.0, labels_getter: LabelsGetter = "default"
@@ -99,12 +100,12 @@ class ClampKeyPoints(Edit):
 class SanitizeKeyPoints(Edit):
     """Remove the keypoints that are outside the picture. Each sample loses its own.
 
-    Of points (K, 2), single points go, with their visibility. Of objects (N, K, 2), each object with a point
-    outside goes, with its visibility, box and instance mask. A missing point, which is NaN, is not outside.
+    Of points (K, 2), single points go. Of objects (N, K, 2), each object with a point outside goes. What
+    describes them follows, as in `SanitizeBoundingBoxes`. A missing point, which is NaN, is not outside.
 
     Args:
-        labels_getter: A function that takes the sample or batch and returns what else has a row for each
-            point or object. "default" looks for a key with "label" in it.
+        labels_getter: A function that takes one sample and returns what else has a row for each point or
+            object. "default" needs a key with "label" in it.
 
     Example:
         >>> from torchvision.tv_tensors import KeyPoints
@@ -150,8 +151,7 @@ class SetClampingMode(Edit):
     """Set the `clamping_mode` of boxes, which decides how later transforms clamp them.
 
     Args:
-        clamping_mode: "hard" clamps after every step, "soft" does so in a pipeline that clamps or sanitises,
-            and None never clamps.
+        clamping_mode: "soft" and "hard" cut boxes off at the picture's edges, and None leaves them whole.
 
     Example:
         >>> from torchvision.tv_tensors import BoundingBoxes

@@ -1,23 +1,28 @@
 """Several views of one sample, and the separate images and frames within one."""
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import torch
 from torch import nn
 from torchvision.transforms import v2
-from torchvision.tv_tensors import Image, TVTensor, Video
+from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, TVTensor, Video
 
 from ..._core import validation
-from ..._core.sample import inspect_sample
-from ..._core.tree import leaves, map_leaves, show
+from ..._core.leaves import describe, key_words, shape_of
+from ..._core.sample import RANK, inspect_sample
+from ..._core.tree import Path, map_leaves, show
+from ...targets import Flow
+from .._engine.choosing import for_each_sample
 from .._engine.contract import Context, Draws, joins_steps
 from .._engine.draws import DrawLog
 from .._engine.foreign import call_on_leaves
 from .._engine.inverting import refuse
 from .._engine.outline import display_name
 from .._engine.runner import Runner, run
+from .._engine.sanitising import select_rows
 from ..steps import Blend, Step, Warp, walk
 from .arguments import check_size
 from .base import BaseTransform, Edit
@@ -193,6 +198,9 @@ class TenCrop(FiveCrop):
 class UniformTemporalSubsample(Edit):
     """Keep evenly spaced frames of each video. As in v2, a plain tensor (T, C, H, W) counts as one here.
 
+    Masks (T, H, W), keypoints (T, K, 2) and the like stay with their frames, and so does whatever has a row
+    for each frame under a key with "frame" in it. Anything else of that length is an error, and so is flow.
+
     Args:
         num_samples: The number of frames to keep. Frames repeat if the video has fewer.
 
@@ -209,14 +217,40 @@ class UniformTemporalSubsample(Edit):
         self.num_samples = validation.integer("num_samples", num_samples)
 
     def _edit(self, tree: Any) -> Any:
-        found = dict(leaves(tree))
-        lengths = {leaf.shape[:-3] for leaf in found.values() if isinstance(leaf, Video)}
-        for path, leaf in found.items():
-            is_target = isinstance(leaf, TVTensor) and not isinstance(leaf, Video)
-            if is_target and any(leaf.shape[:-2][: len(length)] == length for length in lengths):
-                warnings.warn(
-                    f"UniformTemporalSubsample leaves {show(path)} as it is, though it seems to have an "
-                    "entry for each frame. Choose the frames and their targets together, in the dataset.",
-                    stacklevel=2,
-                )
+        found = describe(tree)
+        clips = [leaf for leaf in found.values() if isinstance(leaf.value, Video)]
+        if clips and clips[0].value.ndim == 5 and len(found) > 1:
+            return for_each_sample(self._edit, tree)
+        clips = clips or [
+            leaf for leaf in found.values() if len(shape_of(leaf.value)) > 3 and leaf.kind is Image
+        ]
+        if len(found) > len(clips) > 0:
+            count = clips[0].value.shape[-4]
+            for path, leaf in found.items():
+                is_inner = leaf.kind in (Mask, KeyPoints) and count in shape_of(leaf.value)[1:-2]
+                if leaf.kind is Flow or (is_inner and len(leaf.value) != count):
+                    raise ValueError(
+                        f"UniformTemporalSubsample cannot keep {show(path)} with its frames. Choose the "
+                        "frames and their targets together, in the dataset."
+                    )
+            rows = torch.linspace(0, count - 1, self.num_samples).long().tolist()
+            paths = [clip.path for clip in clips]
+            tree = select_rows(tree, count, rows, partial(_has_frames, paths), paths)
         return call_on_leaves(v2.UniformTemporalSubsample(self.num_samples), tree)
+
+
+def _has_frames(clips: list[Path], node: Any, path: Path) -> bool:
+    """Tell whether the rows of something that is as long as the video are its frames."""
+    if path in clips:  # torchvision takes their frames
+        return False
+    words = key_words(path)
+    if "frame" in words or (isinstance(node, list | tuple) and isinstance(node[0], TVTensor)):
+        return True
+    if type(node) in RANK and not isinstance(node, BoundingBoxes):
+        return node.ndim > RANK[type(node)]
+    if "video" not in words:
+        raise ValueError(
+            f"{show(path)} is as long as the video, so it may have a row for each frame. Give it a key with "
+            "'frame' in it if it has, and with 'video' if it has not."
+        )
+    return False

@@ -50,6 +50,8 @@ class Warp(Step):
     """Whether some draw could reach outside the picture."""
     bends: bool = False
     """Whether some draw could be other than affine. Points and boxes then follow `move`."""
+    clamps: bool = True
+    """Whether boxes are cut off at the edges afterwards. As in v2, a flip and a plain resize leave them."""
 
     def matrix(self, count: int) -> np.ndarray:
         """Return the matrices (count, 3, 3) that map input to output edge coordinates."""
@@ -57,8 +59,10 @@ class Warp(Step):
 
     def move(self, points: np.ndarray, count: int, rows: np.ndarray) -> np.ndarray:
         """Take points (N, 2), in edge coordinates, to the output. `rows` (N,) names the sample of each."""
-        entries = self.matrix(count)[rows].transpose(1, 2, 0)
-        return np.stack(project(entries, *points.T), 1)
+        matrices = self.matrix(count)[rows]
+        moved = (matrices[..., :2] * points[:, None]).sum(2) + matrices[..., 2]
+        # A point beyond the horizon would come back from the other side. It stays far away instead.
+        return moved[:, :2] / moved[:, 2:].clip(min=1e-6)
 
 
 @dataclass(kw_only=True)

@@ -38,6 +38,8 @@ class Branch(Step):
         results = []
         for number, option in enumerate(self.options):
             (rows,) = np.nonzero(self.choice == number)
+            if len(rows) == len(planes) > 0:  # nothing needs to be copied out and back
+                return backend(planes, option)
             if len(rows):
                 chosen = planes[tensor(rows).to(planes.device)]
                 results.append(backend(chosen, [step.select(rows) for step in option]))

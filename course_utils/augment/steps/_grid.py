@@ -9,26 +9,33 @@ from torch import Tensor
 from ._base import Warp, project
 from ._tensors import restore, sample_at, tensor
 
+_BAND = 2**20  # pixels of a picture that are worked on at once, since each needs some 60 bytes meanwhile
 _NEWTON_STEPS = 20
 _TOLERANCE = 1e-3  # in pixels
 
 
 @dataclass(kw_only=True)
 class Grid(Warp):
-    """A warp that says for each output pixel where in the input it comes from."""
+    """A warp that says for each output pixel where in the input it comes from, in edge coordinates."""
 
     pads: bool = True
     bends: bool = True
 
-    def sources(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the sources (B, H, W) of the pixel centres `x` (W,) and `y` (H, 1), in edge coordinates."""
+    def sources(self, x: Tensor, y: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
+        """Return the sources (B, H, W) of the pixel centres `x` (W,) and `y` (H, 1) in some output `rows`."""
         raise NotImplementedError
 
     def run(self, planes: Tensor) -> Tensor:
         dtype = torch.float64 if planes.dtype == torch.float64 else torch.float32
         y, x = (torch.arange(side, device=planes.device, dtype=dtype) + 0.5 for side in self.size)
-        x, y = self.sources(x, y[:, None])
-        return restore(sample_at(planes, x, y, self.interpolation, self.fill), planes.dtype)
+        source = planes if self.interpolation == "nearest-exact" else planes.to(dtype)
+        result = planes.new_empty(*planes.shape[:2], *self.size)
+        height = max(1, _BAND // self.size[1])
+        for top in range(0, self.size[0], height):
+            rows = slice(top, top + height)
+            band = sample_at(source, *self.sources(x, y[rows, None], rows), self.interpolation, self.fill)
+            result[:, :, rows] = restore(band, planes.dtype)
+        return result
 
 
 @dataclass(kw_only=True)
@@ -38,9 +45,9 @@ class Perspective(Grid):
     matrices: np.ndarray
 
     def matrix(self, count: int) -> np.ndarray:
-        return self.matrices
+        return np.where(self.matrices[:, 2:, 2:] < 0, -self.matrices, self.matrices)  # as `move` needs them
 
-    def sources(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    def sources(self, x: Tensor, y: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
         entries = tensor(np.linalg.inv(self.matrices).transpose(1, 2, 0)).to(x)
         x, y = project(entries[..., None, None], x, y)
         return x.nan_to_num(-9, -9, -9), y.nan_to_num(-9, -9, -9)  # the horizon shows nothing
@@ -57,8 +64,8 @@ class Displace(Grid):
             "ElasticTransform has no inverse and no matrix: it may fold the picture over itself."
         )
 
-    def sources(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        shifts = tensor(self.shifts).to(x)
+    def sources(self, x: Tensor, y: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
+        shifts = tensor(self.shifts[:, rows]).to(x)
         return x + shifts[..., 0], y + shifts[..., 1]
 
     def move(self, points: np.ndarray, count: int, rows: np.ndarray) -> np.ndarray:

@@ -101,8 +101,8 @@ def test_a_draw_sees_each_samples_size_and_boxes_as_the_earlier_steps_leave_them
     assert [(size, boxes) for size, boxes in seen if boxes] == [  # collate's trial draws have no targets
         ((20, 40), [[2, 4, 8, 12]]),
         ((60, 20), [[2, 4, 8, 12]]),
-        ((22, 22), [[-7, 5, -1, 13]]),
-        ((22, 22), [[3, -15, 9, -7]]),
+        ((22, 22), [[1, 5, 1, 13]]),
+        ((22, 22), [[3, 1, 9, 1]]),
     ]
 
 

@@ -50,7 +50,13 @@ def fixed_steps(package):
 @pytest.mark.parametrize("box_format", ["XYXY", "XYWH", "CXCYWH"])
 @pytest.mark.parametrize(
     ("mode", "last"),
-    [("hard", None), ("soft", "ClampBoundingBoxes"), ("soft", "SanitizeBoundingBoxes")],
+    [
+        ("hard", None),
+        ("soft", None),
+        (None, None),
+        ("soft", "ClampBoundingBoxes"),
+        ("soft", "SanitizeBoundingBoxes"),
+    ],
 )
 def test_boxes_are_clamped_after_every_step_as_in_v2(box_format, mode, last):
     sample = objects([CUT, INSIDE, [30, 20, 48, 40]], box_format, clamping_mode=mode)
@@ -61,9 +67,69 @@ def test_boxes_are_clamped_after_every_step_as_in_v2(box_format, mode, last):
     assert_same([ours["boxes"], ours["labels"]], [theirs["boxes"], theirs["labels"]], atol=1e-3)
 
 
-def test_boxes_stay_whole_by_default_even_after_a_call_that_clamped():
-    T.Compose([T.CenterCrop(20), T.ClampBoundingBoxes()])(objects([CUT]))
-    assert T.CenterCrop(20)(objects([CUT]))[1]["boxes"].tolist() == [[-12, -7, 16, 15]]
+@pytest.mark.parametrize("mode", ["soft", "hard", None])
+@pytest.mark.parametrize(
+    ("name", "argument"),
+    [
+        ("RandomHorizontalFlip", 1),
+        ("RandomVerticalFlip", 0),
+        ("Resize", (20, 30)),
+        ("Pad", 2),
+        ("CenterCrop", 20),
+    ],
+)
+def test_a_box_that_reaches_outside_is_clamped_by_the_same_transforms_as_in_v2(name, argument, mode):
+    boxes = BoundingBoxes([[-5.0, 3, 60, 30]], format="XYXY", canvas_size=SIZE, clamping_mode=mode)
+    ours, theirs = (getattr(package, name)(argument)(torch.rand(3, *SIZE), boxes)[1] for package in (T, v2))
+    assert_same(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("box_format", ["XYXY", "XYWH", "CXCYWH"])
+@pytest.mark.parametrize(
+    "warp",
+    [
+        T.RandomRotation(180),
+        T.RandomAffine(0, shear=30),
+        T.RandomPerspective(0.6, 1),
+        T.ElasticTransform(80, 2),
+        T.RandAugment(3, 20),
+        T.Compose([T.Pad(9), T.RandomRotation(50), T.RandomResizedCrop(20)], merge_warps=True),
+    ],
+    ids=lambda warp: type(warp).__name__,
+)
+def test_an_object_that_has_left_the_picture_stays_gone_also_in_a_later_call(warp, box_format):
+    around = [[0, 15, 9, 25], [40, 15, 48, 25], [20, 0, 30, 8], [20, 33, 30, 40], GONE]
+    batch = cu.collate([objects(around, box_format)] * 16)
+    for result in (T.Compose([T.CenterCrop(20), warp])(batch), warp(T.CenterCrop(20)(batch))):
+        assert result[1]["masks"].sum() == 0
+        assert T.SanitizeBoundingBoxes()(result)[1]["labels"].numel() == 0
+
+
+def test_a_box_with_a_negative_side_is_not_made_valid():
+    boxes = BoundingBoxes([[9, 9, -4, 5], [9, 9, -4, -4]], format="XYWH", canvas_size=SIZE)
+    pipeline = T.Compose([T.RandomHorizontalFlip(1), T.SanitizeBoundingBoxes(labels_getter=None)])
+    assert len(pipeline(torch.rand(3, *SIZE), boxes)[1]) == 0
+
+
+def test_what_lies_beyond_the_horizon_of_a_perspective_does_not_come_back():
+    size = (480, 640)
+    box = BoundingBoxes([[20, 200, 120, 330]], format="XYXY", canvas_size=size, clamping_mode=None)
+    batch = cu.collate([(torch.zeros(1, *size, dtype=torch.uint8), box)] * 100)
+    _, boxes = T.Compose([T.CenterCrop(64), T.RandomPerspective(p=1)])(batch)
+    left, top, right, bottom = torch.cat(boxes).T
+    assert not ((left < 32) & (right > 32) & (top < 32) & (bottom > 32)).any()
+
+
+def test_parameters_and_pickles_from_before_boxes_were_clamped_replay_as_they_did():
+    sample = objects([CUT])
+    for after, expected in (([], [-12, -7, 16, 15]), ([T.ClampBoundingBoxes()], [0, 0, 16, 15])):
+        pipeline = T.Compose([T.CenterCrop(20), T.Pad(0), *after])
+        params = pipeline.make_params(sample)
+        assert pipeline(sample, params=params)[1]["boxes"].tolist() == [[0, 0, 16, 15]]
+        del params["clamps_boxes"]
+        assert pipeline(sample, params=params)[1]["boxes"].tolist() == [expected]
+        del pipeline._clamps_boxes
+        assert pickle.loads(pickle.dumps(pipeline)).collate([sample])[1]["boxes"][0].tolist() == [expected]
 
 
 def test_boxes_without_a_clamping_mode_are_treated_as_in_v2():
@@ -98,17 +164,13 @@ def test_padding_brings_back_nothing_that_was_cropped_wherever_the_sanitiser_sit
     assert target["masks"].amax((1, 2, 3)).tolist() == [2, 1]
 
 
-def test_a_sanitiser_inside_a_function_finds_clamped_boxes_and_warns_of_a_batch():
-    sanitise = v2.SanitizeBoundingBoxes(labels_getter=None)
-    for function in (lambda x: sanitise(x), lambda x: v2.SanitizeBoundingBoxes()(x)):
-        _, target = T.Compose([T.CenterCrop(20), function])(objects([CUT, GONE]))
-        assert target["boxes"].tolist() == [[0, 0, 16, 15]]
-    with pytest.warns(UserWarning, match="does not tell the samples of a batch apart"):
-        T.Compose([lambda x: sanitise(x)])(cu.collate([objects([CUT])] * 2))
+def test_a_sanitiser_inside_a_function_finds_clamped_boxes():
+    pipeline = T.Compose([T.CenterCrop(20), lambda x: v2.SanitizeBoundingBoxes()(x)])
+    assert pipeline(objects([CUT, GONE]))[1]["boxes"].tolist() == [[0, 0, 16, 15]]
 
 
-def test_a_sanitiser_on_its_own_clamps_what_an_earlier_call_left_outside():
-    cropped = T.CenterCrop(20)(objects([GONE, CUT]))
+def test_a_sanitiser_on_its_own_clamps_what_reaches_outside():
+    cropped = T.SetClampingMode("soft")(T.CenterCrop(20)(objects([GONE, CUT], clamping_mode=None)))
     result = T.SanitizeBoundingBoxes()(cropped)
     assert result[1]["boxes"].tolist() == [[0, 0, 16, 15]]
     assert len(cropped[1]["boxes"]) == 2 and not storages(result) & storages(cropped)
@@ -168,22 +230,63 @@ def test_keypoints_and_named_columns_go_with_their_box_and_a_semantic_mask_stays
     assert result["semantic"].shape == SIZE
 
 
-def test_a_column_that_is_left_out_of_step_is_named():
+@either_package
+@pytest.mark.parametrize("getter", ["default", None, lambda x: x[1]["labels"]])
+def test_the_values_of_each_object_follow_and_those_of_the_picture_stay(package, getter):
     image, target = objects([GONE, INSIDE])
-    target |= {"iscrowd": torch.tensor([1, 0]), "orig_size": torch.tensor(SIZE)}
-    T.SanitizeBoundingBoxes()(image, target)  # nothing is removed, so nothing is out of step
-    with pytest.warns(UserWarning, match=r"not from sample\[1\]\['iscrowd'\].*labels_getter") as caught:
-        T.SanitizeBoundingBoxes(6)(image, target)
-    assert len(caught) == 1
+    following = {
+        "iscrowd": torch.tensor([1, 0]),
+        "area": [25.0, 49.0],
+        "track_ids": torch.tensor([7, 8]).numpy(),
+    }
+    staying = {
+        "orig_size": torch.tensor(SIZE),
+        "image_info": {"scores": [0.5, 1]},
+        "input_ids": torch.tensor([101, 102]),
+        "ignored": objects([INSIDE, CUT])[1],
+        "semantic_mask": Mask(torch.ones(2, *SIZE)),
+        "flow": cu.Flow(torch.ones(2, *SIZE)),
+        "captions": ["one", "two", "three"],
+    }
+    _, result = T.Compose([package.SanitizeBoundingBoxes(6, 1, getter)])(image, target | following | staying)
+    for key in (*following, "labels"):
+        assert list(result[key]) == list((target | following)[key][1:])
+    assert_same({key: result[key] for key in staying}, staying)
 
 
-@pytest.mark.parametrize("column", [["cat", "dog"], [1, 0], [{"id": 1}, {"id": 2}], torch.rand(2, 3, 3)])
-def test_a_list_or_a_stack_is_named_too_and_follows_once_it_is_a_label(column):
+def test_a_mask_beside_the_only_box_is_filtered_or_kept_only_if_that_is_certain():
+    image, target = objects([GONE])
+    mask = target.pop("masks")
+    sanitise = T.SanitizeBoundingBoxes(6)
+    assert len(sanitise(image, target | {"masks": mask})[1]["masks"]) == 0
+    assert len(sanitise(image, target | {"semantic": mask})[1]["semantic"]) == 1
+    for sample in ((image, target | {"mask": mask}), (image, target, mask)):
+        with pytest.raises(ValueError, match=r"labels_getter.*'semantic'"):
+            sanitise(sample)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        ["cat", "dog"],
+        [1, 0],
+        [{"id": 1}, {"id": 2}],
+        torch.rand(2, 3, 3),
+        cu.Label([1.5, 2.5]),
+        objects([CUT, INSIDE])[1]["boxes"],
+        KeyPoints(torch.ones(2, 2), canvas_size=SIZE),
+        Mask(torch.ones(2, *SIZE)),
+    ],
+)
+def test_what_may_describe_the_objects_is_refused_and_follows_once_it_is_a_label(column):
     image, target = objects([GONE, INSIDE])
-    with pytest.warns(UserWarning, match=r"not from sample\[1\]\['extra'\]"):
+    T.SanitizeBoundingBoxes()(image, target | {"extra": column})  # nothing is removed, so all stays in step
+    with pytest.raises(ValueError, match=r"sample\[1\]\['extra'\] has as many.*labels_getter"):
         T.SanitizeBoundingBoxes(6)(image, target | {"extra": column})
     sanitise = T.SanitizeBoundingBoxes(6, labels_getter=lambda x: (x[1]["labels"], x[1]["extra"]))
-    assert_same(sanitise(image, target | {"extra": column})[1]["extra"], column[1:])
+    result = sanitise(image, target | {"extra": column})[1]["extra"]
+    assert type(result) is type(column)
+    assert_same(result[:], column[1:])
 
 
 def test_two_columns_of_two_objects_in_a_batch_of_two_are_not_mixed_up():
@@ -194,13 +297,6 @@ def test_two_columns_of_two_objects_in_a_batch_of_two_are_not_mixed_up():
     sanitise = T.SanitizeBoundingBoxes(6, labels_getter=lambda x: x[2])
     assert [each.tolist() for each in sanitise(samples[0])[2]] == [[2], [40]]
     assert [each.tolist() for each in sanitise(cu.collate(samples))[2]] == [[[2], [1]], [[40], [30]]]
-
-
-def test_a_second_set_of_boxes_follows_the_first_as_in_v2_but_not_in_silence():
-    image, target = objects([GONE, INSIDE])
-    target["visible_boxes"] = objects([CUT, INSIDE])[1]["boxes"]
-    with pytest.warns(UserWarning, match=r"also from sample\[1\]\['visible_boxes'\]"):
-        assert T.SanitizeBoundingBoxes(6)(image, target)[1]["visible_boxes"].tolist() == [INSIDE]
 
 
 def test_a_list_of_samples_never_shares_one_verdict():
@@ -291,6 +387,16 @@ def test_keypoints_are_clamped_and_sanitised_for_each_sample(package):
     assert [each.tolist() for each in result["points"]] == [[[2, 3], [4, 5]], [[6, 7]]]
     assert [each.tolist() for each in result["visible"]] == [[0, 2], [4]]
     assert [each.tolist() for each in result["labels"]] == [[10, 12], [14]]
+
+
+@pytest.mark.parametrize("shape", [(3, *SIZE), (1, 3, *SIZE)])
+def test_labels_follow_keypoints_by_default_also_beside_a_batch_of_one(shape):
+    for points in ([[-4.0, 2], [5, 6]], [[[-4.0, 2]], [[5, 6]]]):
+        target = {"points": KeyPoints(points, canvas_size=SIZE), "labels": torch.tensor([1, 2])}
+        _, result = T.SanitizeKeyPoints()(torch.rand(shape), target)
+        assert result["points"].tolist() == points[1:] and result["labels"].tolist() == [2]
+        _, result = T.SanitizeKeyPoints()(cu.collate([(torch.rand(3, *SIZE), target)]))
+        assert result["points"][0].tolist() == points[1:] and result["labels"][0].tolist() == [2]
 
 
 def test_an_object_goes_if_a_point_is_outside_but_not_if_one_is_missing_or_on_the_first_pixel():

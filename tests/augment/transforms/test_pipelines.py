@@ -297,7 +297,7 @@ def other_default(request):
 
 @pytest.mark.parametrize("name", recording.BACKENDS)
 def test_torchs_defaults_change_no_transform(other_default, name):
-    batch = cu.collate([full_sample(boxes=count) for count in range(4)])
+    batch = cu.collate([full_sample(boxes=count) for count in (0, 1, 2, 4)])
     for text in [*recording.TRANSFORMS, "T.Compose([T.RandomCrop(9), T.SanitizeBoundingBoxes(1, 1, None)])"]:
 
         def run(text=text):

@@ -55,8 +55,47 @@ def test_a_clip_is_one_sample_with_its_targets_and_noise_of_its_own_in_each_fram
         assert torch.equal(batch["clip"][:, :, 0], batch["masks"])
         assert len(batch["clip"].flatten(0, 1).unique(dim=0)) == 3
     assert len(T.RandomApply([T.GaussianNoise()], 1)(sample)["clip"].unique(dim=0)) == 5
-    with pytest.warns(UserWarning, match=r"leaves sample\['masks'\]"):
-        assert len(T.UniformTemporalSubsample(2)(sample)["clip"]) == 2
+
+
+def numbered_clip(count=5):
+    """Everything in it holds the number of its frame."""
+    numbers = torch.arange(count)
+    planes = numbers.view(-1, 1, 1).repeat(1, 8, 8)
+    return {
+        "clip": tv_tensors.Video(planes[:, None].float()),
+        "masks": tv_tensors.Mask(planes),
+        "points": tv_tensors.KeyPoints(planes[:, :3, :2], canvas_size=(8, 8)),
+        "visible": cu.Visibility(planes[:, 0, :3]),
+        "frame_labels": numbers,
+    }
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 8])
+def test_what_has_a_row_for_each_frame_stays_with_its_frame(count):
+    sample = numbered_clip() | {"video_labels": torch.ones(5), "area": tv_tensors.Mask(torch.ones(8, 8))}
+    subsample = T.UniformTemporalSubsample(count)
+    frames = v2.UniformTemporalSubsample(count)(sample["clip"]).flatten(1)[:, 0].tolist()
+    batches = subsample(cu.collate([sample] * 5)), subsample.collate([sample] * 5)
+    for result in (subsample(sample), *({key: batch[key][1] for key in sample} for batch in batches)):
+        for key in numbered_clip():
+            assert result[key].reshape(count, -1)[:, 0].tolist() == frames
+        assert len(result["video_labels"]) == 5 and result["area"].shape == (8, 8)
+    boxes = [tv_tensors.BoundingBoxes([[k, 0, 8, 8]], format="XYXY", canvas_size=(8, 8)) for k in range(5)]
+    assert [each[0, 0] for each in subsample(sample["clip"], boxes)[1]] == frames
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        torch.arange(5),
+        cu.Flow(torch.zeros(4, 2, 8, 8)),
+        tv_tensors.Mask(torch.zeros(2, 5, 8, 8)),
+        tv_tensors.BoundingBoxes(torch.ones(5, 4), format="XYWH", canvas_size=(8, 8)),
+    ],
+)
+def test_what_may_belong_to_the_frames_and_cannot_follow_them_is_refused(extra):
+    with pytest.raises(ValueError, match=r"sample\['extra'\]"):
+        T.UniformTemporalSubsample(2)(numbered_clip() | {"extra": extra})
 
 
 def dino(*after):
