@@ -1,6 +1,7 @@
 """Helpers for a DataLoader's worker processes: sending them code, changing settings, and seeding them."""
 
 import ctypes
+import hashlib
 import io
 import linecache
 import marshal
@@ -16,7 +17,8 @@ import torch
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 from ._core import validation
-from ._core.rng import reseed, stored_generators
+from ._core.generators import stored_generators
+from ._core.rng import reseed, state_bytes
 
 __all__ = ["SharedSettings", "portable", "seed_worker"]
 
@@ -132,12 +134,12 @@ class SharedSettings:
 
 
 def seed_worker(worker_id: int) -> None:
-    """Give every random generator that is stored in a worker's dataset a stream of its own.
+    """Seed every random generator that a worker's dataset uses, so that workers do not repeat each other.
 
-    Pass it to a DataLoader as `worker_init_fn`. It finds torch, NumPy and `random` generators at any depth,
-    but not those at module level. A collection of more than 1,000 items is searched to its end only if the
-    first 1,000 hold a generator. The seeds come from the worker's seed, so they differ between workers and
-    between starts, and `torch.manual_seed` reproduces them.
+    Pass it to a DataLoader as `worker_init_fn`. It finds the torch, NumPy and `random` generators that the
+    dataset holds at any depth, and those at module level that its code names. The seeds come from the
+    worker's seed, so they differ between workers and between starts, and `torch.manual_seed` reproduces them.
+    Two generators that agreed, such as one for the images and one for the masks, still agree in each worker.
 
     Args:
         worker_id: The worker's number, which the DataLoader passes. It is not used.
@@ -163,8 +165,10 @@ def seed_worker(worker_id: int) -> None:
     info = get_worker_info()
     if info is None:
         raise RuntimeError("seed_worker runs in a worker. Pass it as DataLoader(worker_init_fn=seed_worker).")
-    for position, generator in enumerate(stored_generators(info.dataset)):
-        reseed(generator, np.random.SeedSequence(info.seed, spawn_key=[position]))
+    streams: dict[bytes, int] = {}
+    for generator in stored_generators(info.dataset):
+        stream = streams.setdefault(hashlib.sha256(state_bytes(generator)).digest(), len(streams))
+        reseed(generator, np.random.SeedSequence(info.seed, spawn_key=[stream]))
 
 
 class _Portable:

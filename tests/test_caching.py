@@ -10,6 +10,7 @@ import os
 import pathlib
 import pickle
 import types
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ from torchvision.transforms.v2 import functional as F
 
 import course_utils as cu
 from course_utils import augment as T
-from course_utils._cache import files, records
+from course_utils._cache import files, records, source
 
 
 class Pair(NamedTuple):
@@ -229,12 +230,12 @@ def test_max_side_shrinks_every_target_as_resize_does_and_never_enlarges(tmp_pat
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
 def test_max_side_shrinks_a_numpy_picture_as_pillow_does(mode, tmp_path):
-    sample = {"pose": np.eye(3), "image": np.asarray(picture(mode))}
+    sample = {"pose_label": np.eye(3), "image": np.asarray(picture(mode))}
     stored = cu.CachedDataset([sample], tmp_path, max_side=30)[0]
     expected = np.asarray(picture(mode).resize((30, 22), PIL.Image.Resampling.BILINEAR))
     assert stored["image"].dtype == expected.dtype
     np.testing.assert_allclose(stored["image"].astype(float), expected, atol=1)
-    assert_identical(stored["pose"], sample["pose"])
+    assert_identical(stored["pose_label"], sample["pose_label"])
 
 
 @pytest.mark.parametrize(
@@ -242,8 +243,9 @@ def test_max_side_shrinks_a_numpy_picture_as_pillow_does(mode, tmp_path):
     [
         ((picture(), torch.zeros(45, 61)), r"sample\[1\] has the image's height and width"),
         ((np.asarray(picture()), np.zeros((45, 61))), r"sample\[1\] has the image's height and width"),
-        ((picture(), picture("L")), r"sample\[1\] is a grey PIL image"),
-        ((picture(), picture("P")), r"sample\[1\] is a PIL image in mode 'P'"),
+        ((picture(), picture("L")), r"sample\[1\] is a .*PIL image"),
+        ((picture(), picture("P")), r"sample\[1\] is a .*PIL image"),
+        ((picture(), [{"bbox": [1, 2, 3, 4]}]), r"\['bbox'\] has no type"),
         (("text", 1), "Found no image"),
         ({"points": np.ones((68, 2))}, "Found no image"),
         (np.ones((45, 61), np.int64), "Found no image"),
@@ -254,10 +256,21 @@ def test_max_side_refuses_what_it_would_leave_behind(sample, message, tmp_path):
         cu.CachedDataset([sample], tmp_path, max_side=30)
 
 
-def test_max_side_warns_of_untyped_boxes_at_every_use(tmp_path):
-    for _ in ("building", "opening"):
-        with pytest.warns(UserWarning, match="bbox.* looks like boxes"):
-            cu.CachedDataset([(picture(), [{"bbox": [1, 2, 3, 4]}])], tmp_path, max_side=30)
+def test_a_label_keeps_its_type_and_its_values_under_max_side(tmp_path):
+    _, stored = cu.CachedDataset([(picture(), cu.Label([37.5, 180.0]))], tmp_path, max_side=30)[0]
+    assert type(stored) is cu.Label and stored.tolist() == [37.5, 180]
+
+
+def test_keys_tell_a_picture_from_a_mask_and_a_cache_that_went_by_modes_still_opens(tmp_path, monkeypatch):
+    samples = [{"image": picture("L"), "mask": picture()}]
+    stored = cu.CachedDataset(samples, tmp_path / "new")[0]
+    assert type(stored["image"]) is tv_tensors.Image and stored["mask"].mode == "RGB"
+    with monkeypatch.context() as earlier:
+        earlier.setattr(source, "decode_pictures", partial(source.decode_pictures, modes=("RGB",)))
+        cu.CachedDataset(samples, tmp_path / "old")
+    assert cu.CachedDataset(samples, tmp_path / "old")[0]["image"].mode == "L"
+    with pytest.raises(ValueError, match="has changed"):
+        cu.CachedDataset([{"image": picture("L").rotate(90), "mask": picture()}], tmp_path / "old")
 
 
 @pytest.mark.parametrize("side", [4, 200], ids=["copied", "mapped"])

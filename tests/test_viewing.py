@@ -246,6 +246,8 @@ def test_a_grey_batch_with_soft_labels():
         ({"keypoints": torch.tensor([[30.0, 2]])}, "outside the picture"),
         ({"points": tv_tensors.KeyPoints([[1, 1]], canvas_size=(30, 20))}, "canvas_size of points"),
         ({"mask": tv_tensors.Mask(torch.ones(10, 10))}, "mask does not have the size"),
+        ({"y": torch.ones(SIZE).long()}, "y has no type. By its shape, it is drawn as mask."),
+        ({"joints": torch.ones(5, 2)}, "joints has no type. By its key, it is drawn as keypoints."),
         ({"heatmaps": torch.rand(17, *SIZE)}, "17 channels"),
         ({"intrinsics": torch.eye(3), "pose": torch.eye(4)}, "Not shown: intrinsics, pose."),
     ],

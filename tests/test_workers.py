@@ -2,9 +2,12 @@
 
 import copy
 import functools
+import importlib
 import multiprocessing
 import pickle
 import random
+import sys
+import threading
 
 import numpy as np
 import pytest
@@ -12,7 +15,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset, get_worker_info
 
 import course_utils as cu
-from course_utils._core.rng import stored_generators
+from course_utils._core.generators import stored_generators
 
 
 def test_a_local_dataset_collate_and_init_function_run_in_a_worker(start_method):
@@ -132,9 +135,9 @@ def noisy_dataset():
             self.draws = {
                 "closure": lambda: hidden.random(),
                 "slot": lambda: slotted.rng.rand(),
-                "method": np.random.default_rng(0).random,
+                "method": np.random.default_rng(1).random,
                 "philox": np.random.RandomState(np.random.Philox(0)).rand,
-                "python": random.Random(0).random,
+                "python": random.Random(1).random,
                 "partial": functools.partial(torch.rand, (), generator=torch.Generator().manual_seed(0)),
             }
 
@@ -169,10 +172,90 @@ def test_torchs_seed_reproduces_seed_worker_and_without_it_workers_repeat():
     assert unseeded[:7] == unseeded[7:]
 
 
-def test_long_collections_are_searched_to_the_end_only_if_their_start_holds_a_generator():
-    generators = [random.Random(0) for _ in range(1500)]
-    assert len(stored_generators({"each": [(rng,) for rng in generators]})) == 1500
-    assert stored_generators([("path", i) for i in range(1500)] + generators[:1]) == []
+class Holder:
+    def __init__(self, value):
+        self.value = value
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: ("path", x), lambda x: {"rng": x}, Holder])
+@pytest.mark.parametrize("make", [random.Random, np.random.default_rng, lambda _: torch.Generator()])
+def test_a_generator_is_found_anywhere_in_a_long_collection(wrap, make):
+    assert len(stored_generators({"each": [wrap(make(seed)) for seed in range(600)]})) == 600
+    rows = [wrap(make(0) if index == 1234 else index) for index in range(1500)]
+    assert len(stored_generators(rows)) == len(stored_generators(dict(enumerate(rows)))) == 1
+
+
+def test_generators_in_unusual_places_are_found():
+    def stream(rng):
+        while True:
+            yield rng.random()
+
+    local = threading.local()
+    local.rng = random.Random(0)
+    places = [stream(random.Random(0)), {random.Random(0)}, map(random.Random(0).randrange, [9]), local]
+    places += [np.array([[None, random.Random(0)]]), DataLoader(Subset([random.Random(0)], [0]))]
+    assert [len(stored_generators(Holder(place))) for place in places] == [1] * 6
+    assert stored_generators([random.random, np.random.rand, torch.default_generator]) == []
+
+
+HELPERS = """
+import numpy as np
+a, b, c, d, unused = (np.random.default_rng(seed) for seed in range(5))
+def jitter():
+    return a.random()
+"""
+MODULE = """
+import functools, random
+import noise_helpers
+from noise_helpers import jitter
+a, b, c, d, e, f, g = (random.Random(seed) for seed in range(7))
+settings = {"rng": e}
+class Base:
+    def __getitem__(self, index):
+        return f.random()
+class Noise(Base):
+    def __len__(self):
+        return 2
+    @property
+    def one(self):
+        return b.random()
+    @staticmethod
+    def two():
+        return [c.random() for _ in range(1)][0]
+    @classmethod
+    def three(cls):
+        return d.random()
+    def __getitem__(self, index):
+        from noise_helpers import c as late
+        own = [a.random(), self.one, self.two(), self.three(), settings["rng"].random(), cached().random()]
+        return [*own, super().__getitem__(index), jitter(), noise_helpers.b.random(), late.random()]
+@functools.cache
+def cached():
+    return g
+"""
+
+
+@pytest.fixture
+def noise_module(tmp_path, monkeypatch):
+    (tmp_path / "noise_helpers.py").write_text(HELPERS)
+    (tmp_path / "noise_module.py").write_text(MODULE)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield importlib.import_module("noise_module")
+    del sys.modules["noise_module"], sys.modules["noise_helpers"]
+
+
+def test_seed_worker_finds_the_globals_that_the_datasets_code_names(noise_module, start_method):
+    options = {"num_workers": 2, "multiprocessing_context": start_method}
+    first, second = DataLoader(noise_module.Noise(), None, worker_init_fn=cu.seed_worker, **options)
+    assert len({*first, *second}) == 20
+    assert noise_module.noise_helpers.unused.bit_generator not in stored_generators(noise_module.Noise())
+
+
+def test_two_generators_that_agreed_still_agree_in_each_worker():
+    for_images, for_masks = random.Random(5), random.Random(5)
+    dataset = cu.InMemoryDataset([0, 1], lambda _: (for_images.random(), for_masks.random()))
+    first, second = DataLoader(cu.portable(dataset), None, num_workers=2, worker_init_fn=cu.seed_worker)
+    assert first[0] == first[1] != second[0] == second[1]
 
 
 def test_seed_worker_outside_a_worker_says_where_it_belongs():

@@ -23,7 +23,6 @@ from .files import Writer
 from .manifest import BUILD_ID, MANIFEST_NAME, PARTS, PREFIX, Manifest, data_path, read_manifest
 from .records import Record, decode, encode
 from .source import Source
-from .state import Snapshot
 from .threads import count_threads
 
 CHUNK = 128  # samples between two checks
@@ -100,7 +99,7 @@ def _write(source: Source, folder: Path, listing: str, threads: int) -> Manifest
 
 def _records(source: Source, threads: int) -> Generator[Record, None, None]:
     """Yield every record in order. After each chunk, check that the dataset is still sound."""
-    snapshot = Snapshot(source.dataset)
+    state = source.state() if threads > 1 else None
     for start in range(0, source.length, CHUNK):
         chunk = range(start, min(start + CHUNK, source.length))
         witness = chunk[len(chunk) // 2]
@@ -112,7 +111,7 @@ def _records(source: Source, threads: int) -> Generator[Record, None, None]:
                 raise _RaceError
             source.check_repeatable(chunk)
         source.digests = {index: source.digests[index] for index in source.probes}
-    if threads > 1 and snapshot.has_changed():  # a sample outside the probes has used shared state
+    if threads > 1 and source.state() != state:  # a sample outside the probes has used shared state
         raise _RaceError
 
 

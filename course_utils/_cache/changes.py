@@ -40,10 +40,10 @@ def _find_change(source: Source, manifest: Manifest) -> str:
     random_state = source.random_state()
     for index, digest in zip(source.probes, manifest.probes, strict=True):
         if index not in source.digests:
-            source.record(index, watch=True)  # this also repeats any warning of a target that was left behind
+            source.record(index, watch=True)
         if source.random_state() != random_state:
             source.check_repeatable([index])
-        if source.digests[index] != digest:
+        if source.digests[index] != digest and digest not in source.earlier_digests(index):
             return f"dataset[{index}] has changed"
     for name, index in manifest.classes.items():
         if name not in source.classes:

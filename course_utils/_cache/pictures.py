@@ -7,25 +7,32 @@ import PIL.Image
 import torch
 from torchvision.tv_tensors import Image
 
+from .._core.leaves import describe, has_channels_last, main_image
 from .._core.pixels import pixels_of
-from .._core.sample import could_be_image, inspect_sample
-from .._core.tree import Path, leaves, map_leaves
+from .._core.sample import inspect_sample
+from .._core.tree import Path, leaves, map_leaves, node_at
 from ..augment import Resize, ToImage
 from ..targets import unwrap
 
+COLOUR_MODES = ("LA", "RGB", "RGBA")
+PICTURE_MODES = ("L", *COLOUR_MODES)
 
-def decode_pictures(sample: Any) -> Any:
-    """Turn PIL pictures into `Image` tensors. One that could be a mask is loaded, but stays a PIL image."""
-    pictures = [leaf for _, leaf in leaves(sample) if could_be_image(leaf) or _is_array(leaf, ndim=3)]
-    if not any(isinstance(leaf, PIL.Image.Image) for leaf in pictures):
+
+def decode_pictures(sample: Any, modes: tuple[str, ...] = ()) -> Any:
+    """Turn PIL pictures into `Image` tensors. One that could be a mask is loaded, but stays a PIL image.
+
+    With `modes`, every PIL image in one of those modes counts as a picture, and no other.
+    """
+    if not any(isinstance(leaf, PIL.Image.Image) for _, leaf in leaves(sample)):
         return sample
-    modes = ("L", "LA", "RGB", "RGBA") if len(pictures) == 1 else ("LA", "RGB", "RGBA")
+    found = describe(sample)
 
-    def convert(_: Path, leaf: Any) -> Any:
+    def convert(path: Path, leaf: Any) -> Any:
         if not isinstance(leaf, PIL.Image.Image):
             return leaf
         leaf.load()
-        if leaf.mode not in modes:
+        is_picture = leaf.mode in modes if modes else found[path].known and leaf.mode in PICTURE_MODES
+        if not is_picture:
             return leaf
         return torch.from_numpy(pixels_of(leaf).transpose(2, 0, 1).copy()).as_subclass(Image)
 
@@ -34,31 +41,22 @@ def decode_pictures(sample: Any) -> Any:
 
 def shrink(sample: Any, max_side: int) -> Any:
     """Resize a sample whose picture has a side over `max_side`. A NumPy picture stays a NumPy picture."""
-    found = dict(leaves(sample))
-    where = _numpy_picture(found)
+    image = main_image(describe(sample))
+    where = image.path if image and _is_numpy_picture(image.value) else None
     typed = map_leaves(lambda path, leaf: ToImage()(leaf) if path == where else leaf, sample)
     if max(inspect_sample(typed).size) <= max_side:
         return sample
     resized = Resize(None, max_size=max_side)(typed)
-    return map_leaves(lambda path, leaf: _as_array(leaf, found[path]) if path == where else leaf, resized)
+    return map_leaves(lambda path, x: _as_array(x, node_at(sample, path)) if path == where else x, resized)
 
 
-def _numpy_picture(found: dict[Path, Any]) -> Path | None:
-    """Return the path of the largest array, if it could be a picture and nothing else is the image."""
-    if any(map(could_be_image, found.values())):
-        return None
-    arrays = [path for path, leaf in found.items() if _is_array(leaf, ndim=3) or _is_array(leaf, ndim=2)]
-    largest = max(arrays, key=lambda path: found[path].size, default=None)
-    # An (H, W) array of floats or signed integers is as likely to hold points, depths or ids.
-    if largest is not None and found[largest].ndim == 2 and found[largest].dtype not in (np.uint8, np.uint16):
-        return None
-    return largest
-
-
-def _is_array(leaf: Any, ndim: int) -> bool:
-    return isinstance(leaf, np.ndarray) and leaf.ndim == ndim
+def _is_numpy_picture(leaf: Any) -> bool:
+    """An (H, W) array of floats or signed integers is as likely to hold points, depths or ids."""
+    return isinstance(leaf, np.ndarray) and (leaf.ndim == 3 or leaf.dtype in (np.uint8, np.uint16))
 
 
 def _as_array(image: torch.Tensor, like: np.ndarray) -> np.ndarray:
-    channels_last = unwrap(image).permute(1, 2, 0).numpy()
-    return channels_last if like.ndim == 3 else channels_last[..., 0]
+    planes = unwrap(image).numpy()
+    if like.ndim == 2:
+        return planes[0]
+    return planes.transpose(1, 2, 0) if has_channels_last(like) else planes

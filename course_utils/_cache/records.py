@@ -18,7 +18,7 @@ import torch
 from torchvision import tv_tensors
 
 from .._core.tree import Attribute, Path, attributes, show
-from ..targets import Disparity, Flow, Visibility, unwrap
+from ..targets import Disparity, Flow, Label, Visibility, unwrap
 
 # Every array starts at a multiple of this many bytes, which suits any dtype and vector instruction.
 ALIGNMENT = 64
@@ -39,6 +39,7 @@ _KNOWN_CLASSES: Classes = {
         Flow,
         Disparity,
         Visibility,
+        Label,
         torch.Tensor,
         tuple,
         dict,

@@ -1,16 +1,15 @@
 """Reading the user's dataset, and refusing it if a sample is not always the same."""
 
-import pickle
 from collections.abc import Sequence
 from typing import Any
 
-import torch
-
-from .._core.rng import state_of
+from .._core.fingerprints import fingerprint
+from .._core.generators import stored_generators
+from .._core.rng import global_generators, state_bytes
+from .._core.state import roots, walk
 from .manifest import PROBES
-from .pictures import decode_pictures, shrink
+from .pictures import COLOUR_MODES, PICTURE_MODES, decode_pictures, shrink
 from .records import Classes, Record, encode
-from .state import reachable_generators
 
 _ADVICE = (
     "A cached random crop would be the same crop for ever. Cache the dataset without its random transforms, "
@@ -31,7 +30,7 @@ class Source:
         # The digest of the first read of each sample that is watched.
         self.digests: dict[int, str] = {}
         self.classes: Classes = {}
-        self.generators = reachable_generators(dataset)
+        self._find_generators()
 
     def read(self, index: int) -> Any:
         """Return a sample with its pictures decoded."""
@@ -59,16 +58,28 @@ class Source:
         for index in indices:
             self.record(index, watch=True)
             if index == indices[0]:  # the dataset may make its generator on first use
-                self.generators = reachable_generators(self.dataset)
+                self._find_generators()
             before = self.random_state()
             self.record(index)
             if self.random_state() != before:
                 raise ValueError(f"Reading dataset[{index}] draws random numbers. {_ADVICE}")
 
-    def random_state(self) -> bytes:
+    def earlier_digests(self, index: int) -> list[str]:
+        """Return the digests that version 0.2.0 may have stored, which told pictures by their mode alone."""
+        forms = (decode_pictures(self.dataset[index], modes) for modes in (COLOUR_MODES, PICTURE_MODES))
+        return [encode(sample, f"dataset[{index}]").digest() for sample in forms]
+
+    def random_state(self) -> list[bytes]:
         """Return the states of the global generators and the dataset's own, in a form that compares."""
-        states = map(state_of, self.generators)
-        return pickle.dumps([state.numpy() if isinstance(state, torch.Tensor) else state for state in states])
+        return list(map(state_bytes, self.generators))
+
+    def state(self) -> list[Any]:
+        """Return a summary of all that the dataset holds, which differs once a read has changed any of it."""
+        found = ((node.value, fingerprint(node)) for node in walk(roots(dataset=self.dataset)))
+        return [(each.content, each.kind == "object" and id(value)) for value, each in found]
+
+    def _find_generators(self) -> None:
+        self.generators = [*global_generators().values(), *stored_generators(self.dataset)]
 
     def _shrink(self, index: int, sample: Any) -> Any:
         try:

@@ -16,9 +16,10 @@ from typing import Any
 
 import torch
 
+from .._core.introspection import is_library_file
+from .._core.state import roots, walk
 from .._core.system import usable_cores
 from .source import Source
-from .state import Snapshot, is_from_library
 
 MAX_THREADS = 16
 # About this much of each read is Python, which runs in one thread at a time. So quick reads need few threads.
@@ -32,9 +33,9 @@ def count_threads(source: Source) -> int:
     cores = min(usable_cores(), MAX_THREADS)
     if cores == 1 or source.length <= len(source.probes):
         return 1
-    snapshot = Snapshot(source.dataset)
-    if any(map(_is_handle, snapshot.nodes)):
+    if any(_is_handle(node.value) for node in walk(roots(dataset=source.dataset))):
         return 1
+    state = source.state()
     random_state = source.random_state()
     seconds = []
     for index in source.probes[:-1:4]:
@@ -42,7 +43,7 @@ def count_threads(source: Source) -> int:
         source.record(index)
         seconds.append(time.perf_counter() - start)
     threads = min(cores, int(statistics.median(seconds) / PYTHON_SECONDS))
-    if threads < 2 or snapshot.has_changed() or source.random_state() != random_state:
+    if threads < 2 or source.state() != state or source.random_state() != random_state:
         return 1
     patience = 0.5 + 2 * max(seconds)
     pairs = [(source.probes[1], source.probes[-2]), (source.probes[-3], source.probes[2])]
@@ -65,7 +66,7 @@ def _survives_lockstep(source: Source, pair: tuple[int, int], patience: float) -
             code = frame.f_code
             if code.co_name == "__getitem__":
                 dataset_files.add(code.co_filename)
-            if code.co_filename not in dataset_files and is_from_library(code, frame.f_globals):
+            if code.co_filename not in dataset_files and is_library_file(code.co_filename):
                 return None
             visits[code, frame.f_lasti] += 1
             if visits[code, frame.f_lasti] <= _MAX_VISITS:

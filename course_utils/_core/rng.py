@@ -1,62 +1,16 @@
-"""Finding, saving and seeding the random generators of torch, NumPy and Python."""
+"""Saving and seeding the random generators of torch, NumPy and Python."""
 
 import hashlib
-import itertools
+import pickle
 import random
-import types
-from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
-from .introspection import members
-
 GENERATORS = (torch.Generator, random.Random, np.random.RandomState, np.random.BitGenerator)
-_LEAF_TYPES = (str, bytes, int, float, type(None), torch.Tensor, np.generic, types.ModuleType)
-MAX_PROBED_ITEMS = 1000
-
-
-def stored_generators(root: Any) -> list[Any]:
-    """List each generator that is reachable from `root`, once, in a repeatable order."""
-    return list(_walk(root, {}))
-
-
-def _walk(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
-    """Search breadth first. `seen` keeps the visited objects alive, so that their ids are not reused."""
-    queue = deque([root])
-    while queue:
-        node = queue.popleft()
-        if isinstance(node, _LEAF_TYPES) or id(node) in seen:
-            continue
-        seen[id(node)] = node
-        if isinstance(node, GENERATORS):
-            yield node
-            continue
-        queue.extend(value for _, value in members(node))
-        items = _items(node)
-        # Touching each of a million records would make a forked worker copy them all. So the rest of a
-        # long collection is searched only if its start holds a generator.
-        if len(items) > MAX_PROBED_ITEMS:
-            start = list(itertools.islice(items, MAX_PROBED_ITEMS))
-            found = list(_walk(start, seen))
-            yield from found
-            if not found:
-                continue
-        queue.extend(items)
-
-
-def _items(node: Any) -> Collection[Any]:
-    """Return the Python objects in a container. Anything else has none."""
-    if isinstance(node, dict):
-        return node.values()
-    if isinstance(node, np.ndarray) and node.dtype == object:
-        return node.ravel()
-    if isinstance(node, list | tuple | set | frozenset | deque):
-        return node
-    return ()
 
 
 def global_generators() -> dict[str, Any]:
@@ -79,6 +33,12 @@ def state_of(generator: Any) -> Any:
     if isinstance(generator, np.random.RandomState):
         return generator.get_state(legacy=False)
     return generator.state
+
+
+def state_bytes(generator: Any) -> bytes:
+    """Return the state of any of the `GENERATORS` in a form that compares."""
+    state = state_of(generator)
+    return state.numpy().tobytes() if isinstance(state, torch.Tensor) else pickle.dumps(state)
 
 
 def set_state(generator: Any, state: Any) -> None:

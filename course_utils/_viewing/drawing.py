@@ -1,6 +1,7 @@
 """Drawing boxes and keypoints on matplotlib axes, where the centre of the first pixel is at (0, 0)."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -24,42 +25,61 @@ _MARKERS = {
 }
 
 
-def draw_boxes(axes: Axes, corners: np.ndarray, texts: Sequence[str], colours: Sequence[str]) -> None:
-    """Draw boxes from their (N, 4, 2) corners in edge coordinates, each with its text and colour."""
-    left, right = axes.get_xlim()
-    bottom, top = axes.get_ylim()
-    for box, text, colour in zip(corners - 0.5, texts, colours, strict=True):
-        if not np.isfinite(box).all():
-            continue
-        outline = withStroke(linewidth=3, foreground="black")  # for a picture of the box's own colour
-        axes.add_patch(Polygon(box, fill=False, edgecolor=colour, linewidth=1.6, path_effects=[outline]))
-        if text:
-            # A box that is partly outside keeps its text in view.
+@dataclass
+class Boxes:
+    """The corners of N boxes as (N, 4, 2) in edge coordinates, with a text and a colour for each."""
+
+    corners: np.ndarray
+    texts: Sequence[str]
+    colours: Sequence[str]
+
+    def draw(self, axes: Axes) -> None:
+        left, right = axes.get_xlim()
+        bottom, top = axes.get_ylim()
+        for box, text, colour in zip(self.corners - 0.5, self.texts, self.colours, strict=True):
+            if not np.isfinite(box).all():
+                continue
+            outline = withStroke(linewidth=3, foreground="black")  # for a picture of the box's own colour
+            axes.add_patch(Polygon(box, fill=False, edgecolor=colour, linewidth=1.6, path_effects=[outline]))
+            if not text:
+                continue
+            # A box that is partly outside keeps its text in view, and so does one at the right edge.
             x, y = np.clip(box[box.sum(1).argmin()], (left, top), (right, bottom))
+            x, side = (right, "right") if x > left + 0.85 * (right - left) else (x, "left")
             background = {"facecolor": colour, "edgecolor": "none", "pad": 1}
             # Above its box, a text does not hide a small object.
             anchor = "bottom" if y - top > 0.08 * (bottom - top) else "top"
-            axes.text(x, y, text, size=8, color="black", va=anchor, bbox=background, clip_on=True)
+            axes.text(x, y, text, size=8, color="black", ha=side, va=anchor, bbox=background, clip_on=True)
 
 
-def draw_points(
-    axes: Axes, points: np.ndarray, layout: KeypointLayout | None, size: float, prefix: str = ""
-) -> None:
-    """Draw (..., K, 2) points, with a colour, a shape and a legend entry for each side."""
-    count = points.shape[-2]
-    if layout is None and count in PRESET_BY_LENGTH:
-        layout = KeypointLayout.preset(PRESET_BY_LENGTH[count])
-    if layout is not None and len(layout) != count:
-        raise ValueError(f"layout has {len(layout)} points, but the keypoints have {count}.")
-    sides = np.array(["point"] * count if layout is None else _sides(layout))
-    for side, (colour, marker) in _MARKERS.items():
-        if side in sides.tolist():
-            x, y = points[..., sides == side, :].reshape(-1, 2).T
-            axes.scatter(x, y, size, colour, marker=marker, edgecolors="black", lw=0.6, label=prefix + side)
+@dataclass
+class Points:
+    """Points (..., K, 2), with a colour, a shape and a legend entry for each side, or else in `colour`."""
+
+    xy: np.ndarray
+    size: float
+    layout: KeypointLayout | None = None
+    prefix: str = ""
+    colour: str = ""
+
+    def draw(self, axes: Axes) -> None:
+        count = self.xy.shape[-2]
+        layout = self.layout
+        if layout is None and count in PRESET_BY_LENGTH and not self.colour:
+            layout = KeypointLayout.preset(PRESET_BY_LENGTH[count])
+        if layout is not None and len(layout) != count:
+            raise ValueError(f"layout has {len(layout)} points, but the keypoints have {count}.")
+        sides = np.array(["point"] * count if layout is None else _sides(layout))
+        for side, (own, marker) in _MARKERS.items():
+            if side in sides.tolist():
+                x, y = self.xy[..., sides == side, :].reshape(-1, 2).T
+                colour = self.colour or own
+                label = self.prefix + side
+                axes.scatter(x, y, self.size, colour, marker=marker, edgecolors="black", lw=0.6, label=label)
 
 
 def legend_markers(figure: Figure) -> dict[str, Artist]:
-    """Return one marker of each kind that `draw_points` has put into the figure, by its label."""
+    """Return one marker of each kind that `Points` have put into the figure, by its label."""
     found: dict[str, Artist] = {}
     for axes in figure.axes:
         markers, labels = axes.get_legend_handles_labels()

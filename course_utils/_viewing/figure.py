@@ -7,15 +7,16 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from ..keypoints import KeypointLayout
-from .drawing import PRESET_BY_LENGTH, draw_boxes, draw_points, legend_markers
-from .painting import PALETTE, Painter
+from .colours import PALETTE
+from .drawing import PRESET_BY_LENGTH, Points, legend_markers
+from .grid import Cell, draw_grid
+from .painting import Painter
 from .panels import Panel, make_panels
-from .splitting import split_batch
+from .splitting import split_pictures
 
 # These sizes are in inches.
 FIGURE_WIDTH = 10
@@ -34,7 +35,7 @@ class BatchFigure(Figure):
 
 def draw_batch(batch: Any, layout: KeypointLayout | None, max_images: int, title: str = "") -> Figure:
     """Draw the first `max_images` samples, and display the figure."""
-    samples = split_batch(batch)
+    samples = split_pictures(batch)
     notes = (
         [f"These are the first {max_images} of {len(samples)} pictures."] if len(samples) > max_images else []
     )
@@ -47,7 +48,7 @@ def draw_batch(batch: Any, layout: KeypointLayout | None, max_images: int, title
     figure = plt.figure(FigureClass=BatchFigure, layout="constrained")
     try:
         with plt.rc_context({"text.parse_math": False, "text.usetex": False}):  # a label may hold a "$"
-            _draw_grid(figure, groups, painter, layout)
+            _arrange(figure, groups, painter, layout)
             _add_key(figure, painter, notes, title)
     except BaseException:
         plt.close(figure)
@@ -78,7 +79,7 @@ def _coordinate_notes(panel: Panel, layout: KeypointLayout | None) -> list[str]:
     return notes
 
 
-def _draw_grid(
+def _arrange(
     figure: Figure, groups: list[list[Panel]], painter: Painter, layout: KeypointLayout | None
 ) -> None:
     """Draw the samples row by row, with the panels of each side by side, and give the figure its size."""
@@ -101,28 +102,15 @@ def _draw_grid(
         max(columns * width, MIN_FIGURE_WIDTH), rows * (width * aspect + caption_height + 0.1)
     )
 
-    grid = figure.add_gridspec(rows, columns)
-    for index, group in enumerate(groups):
-        for offset, panel in enumerate(group):
-            axes = figure.add_subplot(grid[index * per_sample + offset])
-            _draw_panel(axes, panel, painter, layout, width)
-
-
-def _draw_panel(
-    axes: Axes, panel: Panel, painter: Painter, layout: KeypointLayout | None, inches: float
-) -> None:
-    height, width = panel.pixels.shape[-2:]
-    picture = (painter.paint(panel) * 255).round().astype(np.uint8)
-    axes.imshow(picture, origin="upper", extent=(-0.5, width - 0.5, height - 0.5, -0.5))
-    axes.autoscale(False)
-    axes.set(xticks=[], yticks=[], frame_on=False)
-    axes.set_title("\n".join(panel.caption), size=9 if inches > 2 else 7)
-    for boxes in panel.boxes:
-        colours = [PALETTE[index % len(PALETTE)] for index in range(len(boxes.corners))]
-        draw_boxes(axes, boxes.corners, boxes.texts, colours)
-    for points in panel.points:
-        is_crowded = points[..., 0].size > 30
-        draw_points(axes, points, layout, size=inches * (6 if is_crowded else 12))
+    cells: list[Cell | None] = []
+    for group in groups:
+        for panel in group:
+            picture = (painter.paint(panel) * 255).round().astype(np.uint8)
+            points = [Points(xy, width * (6 if xy[..., 0].size > 30 else 12), layout) for xy in panel.points]
+            title = "\n".join(panel.caption)
+            cells.append(Cell(picture, title, [*panel.boxes, *points], panel.pixels.shape[1:]))
+        cells += [None] * (per_sample - len(group))
+    draw_grid(figure, cells, columns, size=9 if width > 2 else 7)
 
 
 def _add_key(figure: Figure, painter: Painter, notes: list[str], title: str) -> None:

@@ -7,18 +7,17 @@ from collections.abc import Iterable
 import matplotlib as mpl
 import numpy as np
 import torch
-from matplotlib.colors import hsv_to_rgb, to_hex, to_rgb
+from matplotlib.colors import hsv_to_rgb, to_rgb
 from torch import Tensor
+from torchvision.tv_tensors import Image, Mask
 
-from .colours import BLUE, GREEN, ORANGE, PINK, RED, SKY, YELLOW
+from .._core.leaves import Heatmap
+from ..targets import Flow
+from .colours import PALETTE
 from .panels import Panel
 
-# Red and blue come late: over a photograph red looks like orange, and black text is hard to read on blue.
-PALETTE = [ORANGE, GREEN, SKY, PINK, YELLOW, RED, BLUE]
-PALETTE += [to_hex(mpl.colormaps["tab20b"](index)) for index in (2, 6, 10, 14, 18)]
-PALETTE += [to_hex(mpl.colormaps["Set3"](index)) for index in range(8)]
 IGNORED = "white"
-NOT_FINITE = {"image": "magenta", "flow": "black", "field": "silver"}
+NOT_FINITE = {Image: "magenta", Flow: "black", Heatmap: "silver"}
 MASK_OPACITY = 0.5
 MAX_SIDE = 1024  # a picture of twice this size or more is thinned out, as no panel could show its pixels
 
@@ -29,10 +28,10 @@ class Painter:
     def __init__(self, panels: list[Panel], notes: list[str]) -> None:
         groups = defaultdict(list)
         for panel in panels:
-            if panel.kind != "mask":
+            if panel.kind is not Mask:
                 groups[_group(panel)].append(panel)
         self._ranges = {key: _choose_range(members, notes) for key, members in groups.items()}
-        masks = [panel.pixels if panel.kind == "mask" else panel.mask for panel in panels]
+        masks = [panel.pixels if panel.kind is Mask else panel.mask for panel in panels]
         ids = {
             value for mask in masks if mask is not None and len(mask) == 1 for value in mask.unique().tolist()
         }
@@ -43,15 +42,15 @@ class Painter:
     def paint(self, panel: Panel) -> np.ndarray:
         """Return the panel's picture as (H, W, 3) floats from 0 to 1."""
         pixels = _thin_out(panel.pixels)
-        if panel.kind == "mask":
+        if panel.kind is Mask:
             return self._overlay(np.zeros((*pixels.shape[1:], 3)), pixels, opacity=1)
         low, high = self._ranges[_group(panel)]
         values = pixels.double().numpy()
         known = np.isfinite(values).all(0)
         scaled = (np.where(known, values, 0) - low) / (high - low or 1)
-        if panel.kind == "flow":
+        if panel.kind is Flow:
             picture = _flow_colours(*scaled)
-        elif panel.kind == "field":
+        elif panel.kind is Heatmap:
             picture = mpl.colormaps["viridis"](scaled[0])[..., :3]
         else:
             picture = np.broadcast_to(scaled, (3, *known.shape)).transpose(1, 2, 0).clip(0, 1)
@@ -72,7 +71,7 @@ class Painter:
         return picture
 
 
-def _group(panel: Panel) -> tuple[str, str, torch.dtype]:
+def _group(panel: Panel) -> tuple[str, type, torch.dtype]:
     return panel.name, panel.kind, panel.pixels.dtype
 
 
@@ -89,7 +88,7 @@ def _choose_range(panels: list[Panel], notes: list[str]) -> tuple[float, float]:
     high = -math.inf
     all_finite = True
     for panel in panels:
-        values = panel.pixels.double().norm(dim=0) if kind == "flow" else panel.pixels
+        values = panel.pixels.double().norm(dim=0) if kind is Flow else panel.pixels
         if not values.isfinite().all():
             all_finite = False
             values = values[values.isfinite()]
@@ -100,13 +99,13 @@ def _choose_range(panels: list[Panel], notes: list[str]) -> tuple[float, float]:
         notes.append(f"{name} is {NOT_FINITE[kind]} where it is NaN or infinite.")
     if low > high:
         return 0, 1
-    if kind == "flow":
+    if kind is Flow:
         notes.append(
             f"{name} is red to the right, yellow-green down, cyan to the left and violet up. "
             f"White is 0 px, and the full colour is {high:.3g} px."
         )
         return 0, high
-    if kind == "field":
+    if kind is Heatmap:
         notes.append(f"{name} runs from {low:.4g} (purple) to {high:.4g} (yellow).")
         return low, high
     white = 255 if dtype == torch.uint8 else 1

@@ -9,33 +9,17 @@ import PIL.Image
 import torch
 from torch import Tensor
 from torchvision.transforms.v2.functional import convert_bounding_box_format
-from torchvision.tv_tensors import BoundingBoxes, BoundingBoxFormat, is_rotated_bounding_format
+from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, is_rotated_bounding_format
 
-from .._core.tree import Path, leaves, show
-from ..targets import Disparity
-from .kinds import (
-    DENSE,
-    declared_kind,
-    find_image,
-    has_channels_last,
-    kind_beside,
-    shape_of,
-    to_pixels,
-    to_tensor,
-    words_of,
-)
+from .._core.leaves import DENSE, Heatmap, Leaf, describe, has_channels_last, key_words, says, shape_of
+from .._core.tree import Path, show
+from ..targets import Disparity, Flow, Label, Visibility
+from .colours import PALETTE
+from .drawing import Boxes
+from .kinds import checked, main_picture, to_pixels, to_tensor
 
 MAX_CAPTION_LINES = 3
 MAX_LABEL_LENGTH = 30
-_CLASS_WORDS = {"label", "clas", "classe", "category", "categorie", "name", "cl"}
-
-
-@dataclass
-class Boxes:
-    """The corners of N boxes as (N, 4, 2) in edge coordinates, and a text for each."""
-
-    corners: np.ndarray
-    texts: list[str]
 
 
 @dataclass
@@ -43,7 +27,7 @@ class Panel:
     """One picture, with what is drawn on it."""
 
     name: str
-    kind: str
+    kind: type
     pixels: Tensor
     """(C, H, W)"""
     caption: list[str] = field(default_factory=list)
@@ -56,108 +40,115 @@ class Panel:
 
 def make_panels(sample: Any, notes: list[str]) -> list[Panel]:
     """Return the panels of a sample, the main image first. Append to `notes` what the viewer must know."""
-    found = find_image(sample)
-    if found is None:
-        seen = [f"{type(leaf).__name__} {shape_of(leaf) or ''}".strip() for _, leaf in leaves(sample)]
+    found = describe(sample)
+    image = main_picture(found)
+    if image is None:
+        seen = [f"{type(x.value).__name__} {shape_of(x.value) or ''}".strip() for x in found.values()]
         raise TypeError(
             f"show found no image in what it got ({', '.join(seen[:6]) or 'nothing'}). Pass a sample or a "
             "batch, such as dataset[0] or next(iter(loader)), with an image of shape (C, H, W)."
         )
-    image_path, image = found
-    rest = {path: leaf for path, leaf in leaves(sample) if path != image_path}
-    kinds = {path: kind_beside(path, leaf, image) for path, leaf in rest.items()}
-    labels = {path: leaf for path, leaf in rest.items() if kinds[path] is None}
-    flags = [to_tensor(leaf) for path, leaf in rest.items() if kinds[path] == "visibility"]
+    rest = [checked(leaf) for leaf in found.values() if leaf is not image]
+    has_points = any(leaf.kind is KeyPoints for leaf in rest)
+    label_kinds = (None, Label) if has_points else (None, Label, Visibility)
+    labels = {leaf.path: leaf.value for leaf in rest if leaf.kind in label_kinds}
+    flags = [to_tensor(leaf.value) for leaf in rest if leaf.kind is Visibility]
 
-    main_kind = declared_kind(image_path, image) or "image"
-    noun = "disparity" if isinstance(image, Disparity) else main_kind
-    main_name = _name(image_path) if words_of(image_path) else f"The {noun}"
-    main = _dense_panel(main_name, image, main_kind, notes)
+    has_name = bool(key_words(image.path))
+    main = _dense_panel(_name(image.path) if has_name else f"The {_noun(image.kind)}", image, notes)
     panels = [main]
-    for path, leaf in rest.items():
-        kind = kinds[path]
-        if kind in DENSE and 0 not in shape_of(leaf):
-            _add_dense(panels, _dense_panel(_name(path), leaf, kind, notes), notes)
-        elif kind == "boxes":
-            corners = box_corners(leaf)
-            main.boxes.append(Boxes(corners, _take_box_texts(path, len(corners), labels)))
-            notes += _box_notes(path, leaf, corners)
-        elif kind == "points":
-            main.points.append(point_sets(leaf, flags))
+    for leaf in rest:
+        name = _name(leaf.path)
+        if not leaf.known and leaf.kind not in (*label_kinds, Image):
+            notes.append(f"{name} has no type. By its {leaf.basis}, it is drawn as {_noun(leaf.kind)}.")
+        if leaf.kind in DENSE and all(shape_of(leaf.value)):
+            _add_dense(panels, _dense_panel(name, leaf, notes), notes)
+        elif leaf.kind is BoundingBoxes:
+            corners = box_corners(leaf.value)
+            colours = [PALETTE[index % len(PALETTE)] for index in range(len(corners))]
+            main.boxes.append(Boxes(corners, _take_box_texts(leaf.path, len(corners), labels), colours))
+            notes += _box_notes(name, leaf.value, corners)
+        elif leaf.kind is KeyPoints:
+            main.points.append(point_sets(leaf.value, flags))
         size = tuple(main.pixels.shape[-2:])
-        if tuple(getattr(leaf, "canvas_size", size)) != size:
-            notes.append(f"The canvas_size of {_name(path)} is not the size of the image.")
-    if main.kind != "image" or (len(panels) > 1 and words_of(image_path)):
+        if tuple(getattr(leaf.value, "canvas_size", size)) != size:
+            notes.append(f"The canvas_size of {name} is not the size of the image.")
+    if main.kind is not Image or (len(panels) > 1 and has_name):
         main.caption.append(main.name)
     main.caption += _caption(labels, notes)
     return panels
+
+
+def _noun(kind: type) -> str:
+    return {BoundingBoxes: "XYXY boxes in pixels", Heatmap: "values"}.get(kind, kind.__name__.lower())
 
 
 def _name(path: Path) -> str:
     return path[-1] if path and isinstance(path[-1], str) else show(path)
 
 
-def _dense_panel(name: str, leaf: Any, kind: str, notes: list[str]) -> Panel:
-    if kind == "image" and isinstance(leaf, PIL.Image.Image) and leaf.mode[0] not in "IF":
-        leaf = leaf.convert("RGBA").convert("RGB")  # a palette with transparency warns on the direct way
-    pixels = to_pixels(leaf)
+def _dense_panel(name: str, leaf: Leaf, notes: list[str]) -> Panel:
+    kind = Heatmap if leaf.kind is Disparity else leaf.kind
+    value = leaf.value
+    is_pil = isinstance(value, PIL.Image.Image)
+    if kind is Image and is_pil and value.mode[0] not in "IF":
+        value = value.convert("RGBA").convert("RGB")  # a palette with transparency warns on the direct way
+    pixels = to_pixels(value)
     channels = len(pixels)
-    if kind == "flow" and channels != 2:
-        kind = "image" if channels == 3 else "field"
-    if kind == "mask" and has_channels_last(leaf) and channels == 3:
-        kind = "image"  # its classes are coded as colours
-    if kind == "mask" and pixels.is_floating_point() and not torch.equal(pixels, pixels.round()):
+    if kind is Flow and channels != 2:
+        kind = Image if channels == 3 else Heatmap
+    if kind is Mask and (is_pil or has_channels_last(value)) and channels == 3:
+        kind = Image  # its classes are coded as colours
+    if kind is Mask and pixels.is_floating_point() and not torch.equal(pixels, pixels.round()):
         if channels == 1:
-            kind = "field"
+            kind = Heatmap
         else:
             notes.append(f"{name} holds fractions, and is drawn where it is above 0.5.")
             pixels = pixels > 0.5
-    if kind == "image" and channels not in (1, 3):
+    if kind is Image and channels not in (1, 3):
         pixels = pixels[:3] if channels > 3 else pixels[:1]
         notes.append(f"{name} has {channels} channels. The picture shows the first {len(pixels)}.")
-    if kind == "field" and channels > 1:
+    if kind is Heatmap and channels > 1:
         pixels = pixels.amax(0, keepdim=True)
         notes.append(f"{name} has {channels} channels. The picture shows the largest value at each pixel.")
-    return Panel(name, kind, pixels.long() if kind == "mask" else pixels)
+    return Panel(name, kind, pixels.long() if kind is Mask else pixels)
 
 
 def _add_dense(panels: list[Panel], new: Panel, notes: list[str]) -> None:
     """Lay the first mask over the image, and a further one over a copy. Anything else goes beside it."""
     main = panels[0]
     fits = new.pixels.shape[-2:] == main.pixels.shape[-2:]
-    if not fits and new.kind != "image":
+    if not fits and new.kind is not Image:
         notes.append(f"{new.name} does not have the size of the image.")
-    if new.kind != "mask" or main.kind != "image" or not fits:
+    if new.kind is not Mask or main.kind is not Image or not fits:
         new.caption = [new.name]
         panels.append(new)
     elif main.mask is None and "valid" not in new.name.lower():  # that one belongs to a flow or a depth
         main.mask = new.pixels
     else:
-        panels.append(Panel(main.name, "image", main.pixels, [new.name], new.pixels))
+        panels.append(Panel(main.name, Image, main.pixels, [new.name], new.pixels))
 
 
 def box_corners(boxes: Any) -> np.ndarray:
     """Return the four corners of each box, starting from (x0, y0). Untyped boxes are taken as XYXY."""
     values = to_tensor(boxes).double()
-    box_format = boxes.format if isinstance(boxes, BoundingBoxes) else BoundingBoxFormat.XYXY
+    box_format = boxes.format if isinstance(boxes, BoundingBoxes) else "XYXY"
     if is_rotated_bounding_format(box_format):
-        corners = convert_bounding_box_format(values, box_format, BoundingBoxFormat.XYXYXYXY)
+        corners = convert_bounding_box_format(values, box_format, "XYXYXYXY")
     else:
-        xyxy = convert_bounding_box_format(values.reshape(-1, 4), box_format, BoundingBoxFormat.XYXY)
+        xyxy = convert_bounding_box_format(values.reshape(-1, 4), box_format, "XYXY")
         corners = xyxy[:, [0, 1, 2, 1, 2, 3, 0, 3]]
     return corners.reshape(-1, 4, 2).numpy()
 
 
-def _box_notes(path: Path, boxes: Any, corners: np.ndarray) -> list[str]:
-    notes = []
-    if not isinstance(boxes, BoundingBoxes):
-        notes.append(f"{_name(path)} has no type, and is drawn as XYXY boxes in pixels.")
-    elif is_rotated_bounding_format(boxes.format):
+def _box_notes(name: str, boxes: Any, corners: np.ndarray) -> list[str]:
+    notes: list[str] = []
+    if isinstance(boxes, BoundingBoxes) and is_rotated_bounding_format(boxes.format):
         return notes
     if (corners[:, 2] < corners[:, 0]).any():
-        notes.append(f"Some of {_name(path)} have a negative width or height.")
+        notes.append(f"Some of {name} have a negative width or height.")
     if corners.size and 0 < corners.max() <= 1:
-        notes.append(f"No value of {_name(path)} is above 1. They may be fractions of the image's size.")
+        notes.append(f"No value of {name} is above 1. They may be fractions of the image's size.")
     return notes
 
 
@@ -167,10 +158,10 @@ def _take_box_texts(box_path: Path, count: int, labels: dict[Path, Any]) -> list
     for path, leaf in list(labels.items()):
         if path[:-1] == box_path[:-1] and isinstance(leaf, Tensor | np.ndarray) and leaf.shape == (count,):
             del labels[path]
-            words = words_of(path)
-            if words & {"score", "confidence", "conf"}:
+            words = key_words(path)
+            if says(words, "score"):
                 columns["score"] = [f"{score:.2f}" for score in leaf.tolist()]
-            elif words & _CLASS_WORDS or not isinstance(path[-1], str):
+            elif says(words, "class name") or not isinstance(path[-1], str):
                 columns.setdefault("class", [_text(value) for value in leaf.tolist()])
     chosen = [columns[key] for key in ("class", "score") if key in columns]
     return [" ".join(column[index] for column in chosen) for index in range(count)]
@@ -191,7 +182,7 @@ def point_sets(points: Any, flags: list[Tensor]) -> np.ndarray:
 def _caption(labels: dict[Path, Any], notes: list[str]) -> list[str]:
     """Write the first few labels as lines of text, classes first, and name the rest in a note."""
     lines: list[str] = []
-    for path, leaf in sorted(labels.items(), key=lambda item: not words_of(item[0]) & _CLASS_WORDS):
+    for path, leaf in sorted(labels.items(), key=lambda item: not says(key_words(item[0]), "class name")):
         text = _label_text(leaf)
         if text is not None and len(lines) < MAX_CAPTION_LINES:
             lines.append(f"{path[-1]}: {text}" if isinstance(path[-1], str) else text)

@@ -1,19 +1,20 @@
-"""Taking a batch apart into samples, however it was collated."""
+"""Finding the pictures in a batch, however it was collated."""
 
 from numbers import Number
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+import PIL.Image
 from torchvision.tv_tensors import Image
 
-from .._core.sample import RANK
-from .._core.tree import BatchList, Path, children, leaves, node_at
-from ..targets import unwrap, wrap
-from .kinds import CHANNELS, DENSE, channels_first_shape, declared_kind, find_image, kind_beside, shape_of
+from .._core.leaves import DENSE, Leaf, channels_first_shape, describe, shape_of
+from .._core.stacks import split_batch
+from .._core.tree import BatchList, Path, SampleList, children, node_at
+from ..targets import Flow, unwrap, wrap
+from .kinds import CHANNELS, checked, main_picture
 
 
-def split_batch(batch: Any) -> list[Any]:
+def split_pictures(batch: Any) -> list[Any]:
     """Return the samples of a batch, as views. Each frame of a video and each patch of a stack is one."""
     return _split(_simplify(batch))
 
@@ -39,80 +40,66 @@ def _simplify(node: Any) -> Any:
 
 
 def _split(tree: Any) -> list[Any]:
-    found = find_image(tree)
-    if found is None:
+    found = describe(tree)
+    image = main_picture(found)
+    if image is None:
         return [tree]
-    path, image = found
-    if _is_stack(path, image):
-        count = len(image)
-        samples = [_take(tree, row, count, path) for row in range(count)]
-    elif (depth := _depth_of_sample_list(tree, path, image)) is not None:
-        count = len(node_at(tree, path[:depth]))
-        samples = [_take(tree, row, count, path[:depth]) for row in range(count)]
+    if _is_stack(image):
+        samples = split_batch(_marked(tree, image.path, None), len(image.value))
+    elif (path := _list_of_samples(tree, found, image)) is not None:
+        count = len(node_at(tree, path))
+        samples = split_batch(_marked(tree, path, count), count)
     else:
         return [tree]
     return [part for sample in samples for part in _split(sample)]
 
 
-def _is_stack(path: Path, image: Any) -> bool:
+def _is_stack(image: Leaf) -> bool:
     """Tell whether the first dimension counts pictures. Untyped (B, H, W) is a batch of grey ones."""
-    shape = channels_first_shape(image)
-    if len(shape) != 3 or shape != shape_of(image):
+    shape = channels_first_shape(image.value)
+    if len(shape) != 3 or shape != shape_of(image.value) or isinstance(image.value, PIL.Image.Image):
         return len(shape) > 3
-    kind = declared_kind(path, image)
-    if kind == "flow" or isinstance(image, Image):
-        return False
-    return shape[0] > 1 if kind in ("mask", "field") else shape[0] not in CHANNELS
+    if image.kind is Image:
+        return not image.known and shape[0] not in CHANNELS
+    return image.kind is not Flow and shape[0] > 1
 
 
-def _depth_of_sample_list(tree: Any, path: Path, image: Any) -> int | None:
+def _list_of_samples(tree: Any, found: dict[Path, Leaf], image: Leaf) -> Path | None:
     """Find the list on the way to the image in which every entry holds an image at the same place."""
-    for depth in range(len(path)):
-        node = node_at(tree, path[:depth])
-        if not isinstance(node, list) or path[depth] != 0:
+    size = channels_first_shape(image.value)[-2:]
+    for depth in range(len(image.path)):
+        path, below = image.path[:depth], image.path[depth + 1 :]
+        node = node_at(tree, path)
+        if not isinstance(node, list):
             continue
-        found = [find_image(entry) for entry in node]
-        if any(each is None or each[0] != path[depth + 1 :] for each in found):
+        entries = [found.get((*path, row, *below), Leaf((), None)) for row in range(len(node))]
+        if any(entry.kind not in DENSE for entry in entries):
             continue
-        if depth < len(path) - 1:
-            return depth
+        if below:
+            return path
         # A list of bare arrays may also be one sample, such as (image, mask), or its two frames.
-        others = [entry for entry in node[1:] if channels_first_shape(entry)[-2:] == _size(image)]
-        if any(kind_beside(path, entry, image) != "image" for entry in others):
-            continue
-        if any(declared_kind(path, entry) not in (None, "image") for entry in node[1:]):
-            continue
-        if not any(_is_shared_target(place, leaf, len(node)) for place, leaf in leaves(tree)):
-            return depth
+        beside = [each for each in entries if each.known or channels_first_shape(each.value)[-2:] == size]
+        is_one_kind = all(checked(entry).kind is image.kind for entry in beside)
+        if is_one_kind and not any(_is_shared_target(leaf, len(node)) for leaf in found.values()):
+            return path
     return None
 
 
-def _size(image: Any) -> tuple[int, ...]:
-    return channels_first_shape(image)[-2:]
-
-
-def _is_shared_target(path: Path, leaf: Any, count: int) -> bool:
+def _is_shared_target(leaf: Leaf, count: int) -> bool:
     """Tell whether a leaf is one dense target for all `count` images, as the flow between two frames is."""
-    kind = declared_kind(path, leaf)
-    if kind not in DENSE or kind == "image" or any(isinstance(key, int) for key in path):
+    if leaf.kind not in DENSE or leaf.kind is Image or any(isinstance(key, int) for key in leaf.path):
         return False
-    shape = shape_of(leaf)
-    return shape[0] != count or len(shape) < (4 if kind == "flow" else 3)
+    shape = shape_of(leaf.value)
+    return shape[0] != count or len(shape) < (4 if leaf.kind is Flow else 3)
 
 
-def _take(node: Any, row: int, count: int, to_images: Path | None) -> Any:
-    """Return what belongs to sample `row`. `to_images` leads to the images, if they are inside `node`."""
+def _marked(node: Any, to_images: Path, count: int | None) -> Any:
+    """Mark the lists on the way to the images as holding batches, and others of length `count` as samples."""
+    if not to_images and isinstance(node, list) and len(node) == count:
+        return SampleList(node)
     items = children(node)
-    if items is None:
-        if not isinstance(node, Tensor | np.ndarray) or node.shape[:1] != (count,):
-            return node
-        if to_images is None and node.ndim <= RANK.get(type(node), 0):
-            return node
-        return wrap(unwrap(node)[row], node) if isinstance(node, Tensor) else node[row]
-    if type(node) is list and len(node) == count and not to_images:
-        return node[row]
-    taken = {
-        key: _take(child, row, count, to_images[1:] if to_images and key == to_images[0] else None)
-        for key, child in items.items()
-    }
-    return taken if isinstance(node, dict) else list(taken.values())
+    if items is None or not (to_images or count):
+        return node
+    ways = {to_images[0]: to_images[1:]} if to_images else {}
+    marked = {key: _marked(child, ways.get(key, ()), count) for key, child in items.items()}
+    return marked if isinstance(node, dict) else BatchList(marked.values())

@@ -41,7 +41,6 @@ KEPT_APART = {
     "diagnose.auditing": ["diagnose.profiling"],
     "diagnose.profiling": ["diagnose.auditing"],
     "diagnose._isolation": ["diagnose.auditing", "diagnose.profiling"],
-    "diagnose._state": ["diagnose.auditing", "diagnose.profiling"],
 }
 PACKAGE = ROOT / "course_utils"
 MODULES = {".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}

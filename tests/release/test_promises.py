@@ -38,7 +38,7 @@ def checkpoints():
 
 
 def accepts_the_same_calls(old, new):
-    """Whether every old parameter is in its place, no more required than it was, and new ones are optional."""
+    """Whether every old parameter is in its place, still optional if it was, and new ones are optional."""
     # Every transform without arguments shows the *args and **kwargs of nn.Module, which refuses them.
     old = [[name, kind, default and "optional"] for name, kind, default in old if not kind.startswith("VAR")]
     required = {name for name, _, default in old if default is None}

@@ -3,18 +3,11 @@
 import multiprocessing
 import multiprocessing.util
 from collections.abc import Iterable
-from multiprocessing.managers import BaseProxy
 from typing import Any
 
-_MAX_ENTRIES = 1000  # a longer dict or list is taken for a cache, and is too large to copy
+from ..._core.fingerprints import is_managed
+
 _alive: list[Any] = []  # the manager drops a value once its last proxy is collected
-
-
-def is_managed(value: Any) -> bool:
-    """Return whether the value is the proxy of a Value, a Namespace, or a short dict or list."""
-    proxy: Any = value
-    kind = proxy._token.typeid if isinstance(value, BaseProxy) else None
-    return kind in ("Value", "Namespace") or (kind in ("dict", "list") and len(proxy) <= _MAX_ENTRIES)
 
 
 def move_to_own_manager(values: Iterable[Any], start_method: str) -> None:

@@ -5,8 +5,9 @@ import re
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
+from ..._core.introspection import is_library
+from ..._core.state import length, walk
 from .._clock import within
-from .._state.nodes import is_library, length, walk
 from ._parts import PIXELS, channels_first
 from ._reader import Reader
 from ._sources import DATA_SUFFIXES, as_index

@@ -10,14 +10,14 @@ import numpy as np
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from ..._core.fingerprints import Snapshot, digest, snapshot
 from ..._core.rng import preserve_rng_state, reseed
 from ..._core.tree import Path, map_leaves
 from .._isolation import sandbox
 from .._isolation.errors import describe
-from .._state.fingerprints import Snapshot, digest, snapshot
-from .._state.tracing import ReadTracer
 from ._parts import nodes
 from ._reader import MAX_SAMPLES, Reader
+from ._tracing import ReadTracer
 
 _MAX_KEPT_BYTES = 2**25
 

@@ -15,9 +15,9 @@ from torch.utils.data import (
 )
 
 from ..._core.rng import GENERATORS, global_generators
+from ..._core.state import Node, roots, walk
 from .._clock import own_seconds
 from .._isolation.sandbox import report_activity
-from .._state.nodes import Node, roots, walk
 from ._sources import as_index
 
 MAX_SAMPLES = 32  # read singly in one pass; as many again are read in batches

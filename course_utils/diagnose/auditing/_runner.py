@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import DataLoader
 
+from ..._core.fingerprints import addresses
 from ..._core.progress import Progress
+from ..._core.state import Node, roots
 from ..._core.validation import callable_or_none, number
 from .._isolation import sandbox
 from .._isolation.errors import PicklingError, SandboxError, SandboxStopped, TaskError, describe
 from .._isolation.main_script import calling_script
-from .._state.fingerprints import addresses
-from .._state.nodes import Node, roots
 from ._fields import objects_to_dicts
 from ._keys import named_keypoints, named_masks
 from ._observation import Observation

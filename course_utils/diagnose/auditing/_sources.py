@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from .._state.nodes import COLLECTIONS, is_library, is_library_file, length
+from ..._core.introspection import is_library, is_library_file
+from ..._core.state import COLLECTIONS, length
 from ._parts import PIXELS, as_tensor
 
 DATA_SUFFIXES = (

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-from .._state.nodes import Node, walk
+from ..._core.state import Node, walk
 
 Handler = Callable[[str, Callable[[], Any], Any], Any]
 _LIBRARIES = ("torchvision.transforms", "albumentations", "kornia.augmentation", "timm.data", "course_utils")

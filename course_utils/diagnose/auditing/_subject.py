@@ -10,13 +10,13 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch.utils.data import DataLoader
 
+from ..._core.state import ARRAYS, roots, walk
 from ..._core.tree import Path
 from .._isolation import managers, pickling, sandbox
 from .._isolation.errors import TaskError, describe
 from .._isolation.main_script import Script
 from .._isolation.private_memory import MAX_COPIED_BYTES, file_positions
 from .._isolation.worker_pool import WorkerPool, run_task
-from .._state.nodes import ARRAYS, roots, walk
 from ._catalogue import MAX_KEYS, Entry, catalogue
 from ._epochs import Epochs, run_sampler
 from ._keys import NamedMasks

@@ -17,9 +17,9 @@ from torch import Tensor
 from torch.utils.data import default_collate, default_convert
 
 from ..._core.rng import GENERATORS, global_generators, state_of
+from ..._core.state import walk
 from ..._core.tree import Path, leaves
 from .._clock import within
-from .._state.nodes import walk
 from ._fields import objects_to_dicts
 from ._parts import channels_first, content_hash, find_class, find_image, name_of, numeric_leaves
 from ._reader import MAX_SAMPLES, Reader

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..._core.rng import preserve_rng_state, stored_generators
+from ..._core.generators import stored_generators
+from ..._core.rng import preserve_rng_state
 from ..._core.tree import map_leaves
 from ...batches import default_device, to_device
 from ...targets import own_copy, unwrap

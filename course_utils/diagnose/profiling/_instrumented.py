@@ -8,9 +8,9 @@ from typing import Any
 
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
+from ..._core.state import roots, walk
 from .._isolation.errors import describe
 from .._isolation.worker_init import init_worker
-from .._state.nodes import roots, walk
 
 Seconds = dict[str, float]
 _COPIED_SETTINGS = (

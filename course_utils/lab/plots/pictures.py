@@ -6,16 +6,17 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
-import PIL.Image
-from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
-from matplotlib.image import AxesImage
 from matplotlib.patches import Patch, Rectangle
+from matplotlib.ticker import MaxNLocator
+from torchvision.tv_tensors import BoundingBoxes, KeyPoints
 
-from ..._viewing.drawing import draw_boxes, draw_points, legend_markers
+from ..._core.leaves import channels_first_shape, describe
+from ..._viewing.colours import PALETTE
+from ..._viewing.drawing import Boxes, Points, legend_markers
 from ..._viewing.figure import draw_batch
-from ..._viewing.kinds import CHANNELS, channels_first_shape, declared_kind, to_tensor
-from ..._viewing.painting import PALETTE
+from ..._viewing.grid import Cell, draw_grid
+from ..._viewing.kinds import CHANNELS, checked, to_pixels, to_tensor
 from ..._viewing.panels import box_corners
 from ...keypoints import KeypointLayout
 from .style import COLOURS, YELLOW
@@ -73,73 +74,50 @@ def show(
         draw_batch(panels, layout, max_images=16, title=title)
         plt.show()
         return
-    if isinstance(panels, Mapping):
-        headings = list(panels)
-        pictures = [_to_array(picture) for picture in panels.values()]
-    else:
-        headings = [""] * len(panels)
-        pictures = [_to_array(picture) for picture in panels]
+    pairs = panels.items() if isinstance(panels, Mapping) else (("", picture) for picture in panels)
+    cells = [_cell(picture, heading, scale) for heading, picture in pairs]
     if not columns:
-        columns = len(pictures) // len(rows) if rows else min(len(pictures), 8)
-    row_count = math.ceil(len(pictures) / columns)
-    height, width = np.max([picture.shape[:2] for picture in pictures], axis=0)
+        columns = len(cells) // len(rows) if rows else min(len(cells), 8)
+    height, width = np.max([cell.picture.shape[:2] for cell in cells], axis=0)
+    aspect = (window[3] - window[2]) / (window[1] - window[0]) if window else height / width
 
     # These sizes are in inches.
     panel_width = min(3.3, 9.6 / columns)
-    heading_lines = max(len(heading.splitlines()) for heading in headings)
-    row_height = panel_width * _aspect_ratio(height, width, window) + 0.2 * heading_lines
+    heading_lines = max(len(cell.title.splitlines()) for cell in cells)
+    row_height = panel_width * aspect + 0.2 * heading_lines
     if axes:
         row_height += 0.35
-    figure_height = row_count * row_height + 0.5
+    figure_height = math.ceil(len(cells) / columns) * row_height + 0.5
     if any(each is not None for each in points) or classes:
         figure_height += 0.3  # for the legend
-    figure_width = panel_width * columns + 0.4
-    figure, grid = plt.subplots(row_count, columns, figsize=(figure_width, figure_height), squeeze=False)
+    figure = plt.figure(figsize=(panel_width * columns + 0.4, figure_height))
 
+    prefix = "predicted " if predicted else "labelled "
+    for cell, each in zip(cells, points, strict=False):
+        if each is not None:
+            xy = to_tensor(each).numpy()
+            xy = xy if xy.ndim > 1 and xy.shape[-1] == 2 else xy.reshape(-1, 2)
+            cell.targets.append(Points(xy, 46 if panel_width > 2.5 else 20, layout, prefix))
+    all_names = sorted({name for _, names in named_boxes for name in names})
+    for cell, (xyxy, names) in zip(cells, named_boxes, strict=False):
+        colours = [PALETTE[all_names.index(name) % len(PALETTE)] for name in names]
+        cell.targets.append(Boxes(box_corners(xyxy), names, colours))
     if same_scale:
         window = (-0.5, width - 0.5, -0.5, height - 0.5)
-    marker_size = 46 if panel_width > 2.5 else 20
-    point_kind = "predicted" if predicted else "labelled"
-    all_names = sorted({name for _, names in named_boxes for name in names})
-    field = None
-    for index, panel in enumerate(grid.flat):
-        if index >= len(pictures):
-            panel.set_axis_off()
-            continue
-        row, column = divmod(index, columns)
-        picture = pictures[index]
-        if picture.ndim == 3:
-            _draw_image(panel, picture)
-        elif picture.dtype.kind == "f":
-            field = _draw_field(panel, picture, scale)
-        else:
-            _draw_mask(panel, picture)
-        panel.set_title(headings[index])
-        if window:
-            left, right, top, bottom = window
-            panel.set(xlim=(left, right), ylim=(bottom, top))
-        panel.autoscale(False)
-        if index < len(points) and points[index] is not None:
-            xy = to_tensor(np.array(points[index]) if isinstance(points[index], list) else points[index])
-            xy = xy if xy.ndim > 1 and xy.shape[-1] == 2 else xy.reshape(-1, 2)
-            draw_points(panel, xy.numpy(), layout, marker_size, prefix=f"{point_kind} ")
-        if index < len(boxes):
-            _draw_frames(panel, boxes[index])
-        if index < len(named_boxes):
-            xyxy, names = named_boxes[index]
-            colours = [PALETTE[all_names.index(name) % len(PALETTE)] for name in names]
-            draw_boxes(panel, box_corners(xyxy), names, colours)
-            _keep_names_inside(panel)
-        if axes:
-            panel.set(xlabel="x (px)", ylabel="y (px)" if column == 0 else "")
-            panel.locator_params(integer=True, nbins=6)
-        else:
-            panel.set(xticks=[], yticks=[], frame_on=False)
-        if rows and column == 0:
-            panel.set_ylabel(rows[row])
+    grid = draw_grid(figure, cells, columns, window)
 
-    if field is not None and scale:
-        figure.colorbar(field, ax=grid, label=scale[0], shrink=0.8, pad=0.02)
+    for panel, frames in zip(grid, boxes, strict=False):
+        for x, y, *sides in frames:
+            panel.add_patch(Rectangle((x - 0.5, y - 0.5), *sides, fill=False, color=YELLOW, lw=1.3))
+    for index, panel in enumerate(grid if axes else ()):
+        panel.set(xlabel="x (px)", ylabel="" if index % columns else "y (px)", frame_on=True)
+        for axis in (panel.xaxis, panel.yaxis):
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=True))
+    for panel, name in zip(grid[::columns], rows, strict=False):
+        panel.set_ylabel(name)
+    fields = [panel.images[0] for panel, cell in zip(grid, cells, strict=True) if _is_field(cell.picture)]
+    if fields and scale:
+        figure.colorbar(fields[-1], ax=grid, label=scale[0], shrink=0.8, pad=0.02)
     handles: list[Any] = [
         Patch(color=_CLASS_COLOURS[class_id], label=f"{class_id}: {name}")
         for class_id, name in enumerate(classes)
@@ -153,54 +131,26 @@ def show(
 
 def _is_picture(key: Any, value: Any) -> bool:
     shape = channels_first_shape(value)
-    if declared_kind((key,), value) in ("points", "boxes", "visibility"):
+    if len(shape) != 2 and not (len(shape) == 3 and shape[0] in CHANNELS):
         return False
-    return len(shape) == 2 or (len(shape) == 3 and shape[0] in CHANNELS)
+    return checked(describe({key: value})[key,]).kind not in (KeyPoints, BoundingBoxes)
 
 
-def _aspect_ratio(height: float, width: float, window: tuple[float, float, float, float] | None) -> float:
-    if not window:
-        return height / width
-    left, right, top, bottom = window
-    return (bottom - top) / (right - left)
+def _is_field(picture: np.ndarray) -> bool:
+    return picture.ndim == 2 and picture.dtype.kind == "f"
 
 
-def _to_array(picture: Any) -> np.ndarray:
-    """Convert a picture to an array that has its channels last, if it has any."""
-    if isinstance(picture, PIL.Image.Image | np.ndarray):
-        return np.asarray(picture)
-    array = to_tensor(picture).numpy()
-    return array.transpose(1, 2, 0) if array.ndim == 3 else array
-
-
-def _draw_image(panel: Axes, image: np.ndarray) -> None:
-    if image.dtype.kind == "f":
-        panel.imshow(image.clip(0, 1), cmap="gray", vmin=0, vmax=1)
-    else:
-        panel.imshow(image, cmap="gray", vmin=0, vmax=255)
-
-
-def _draw_mask(panel: Axes, mask: np.ndarray) -> None:
+def _cell(picture: Any, heading: str, scale: tuple[str, float, float] | None) -> Cell:
+    """Return the cell of an image, of a mask, or of a float field, which has NaN in grey."""
+    values = to_pixels(picture).permute(1, 2, 0).numpy()
+    if np.ndim(picture) == 3:
+        white = 1 if values.dtype.kind == "f" else 255
+        return Cell(values.clip(0, white), heading, colouring={"cmap": "gray", "vmin": 0, "vmax": white})
+    if values.dtype.kind == "f":
+        _, low, high = scale or ("", None, None)
+        is_signed = low is not None and low < 0
+        colours = plt.get_cmap("PuOr_r" if is_signed else "viridis").with_extremes(bad="0.8")
+        return Cell(values[..., 0], heading, colouring={"cmap": colours, "vmin": low, "vmax": high})
     colours = ListedColormap(_CLASS_COLOURS)
-    panel.imshow(mask, cmap=colours, vmin=-0.5, vmax=colours.N - 0.5, interpolation="nearest")
-
-
-def _draw_field(panel: Axes, field: np.ndarray, scale: tuple[str, float, float] | None) -> AxesImage:
-    """Draw a float field with NaN in grey, and return the drawn image for the colour bar."""
-    _, low, high = scale or ("", None, None)
-    signed = low is not None and low < 0
-    colours = plt.get_cmap("PuOr_r" if signed else "viridis").with_extremes(bad="0.8")
-    return panel.imshow(field, cmap=colours, vmin=low, vmax=high)
-
-
-def _draw_frames(panel: Axes, boxes: Any) -> None:
-    for x, y, width, height in boxes:
-        panel.add_patch(Rectangle((x - 0.5, y - 0.5), width, height, fill=False, color=YELLOW, lw=1.3))
-
-
-def _keep_names_inside(panel: Axes) -> None:
-    """End a name at the panel's right edge if its box starts so near it that the name would be cut off."""
-    left, right = panel.get_xlim()
-    for text in panel.texts:
-        if text.get_position()[0] > left + 0.85 * (right - left):
-            text.set(x=right, horizontalalignment="right")
+    colouring = {"cmap": colours, "vmin": -0.5, "vmax": colours.N - 0.5, "interpolation": "nearest"}
+    return Cell(values[..., 0], heading, colouring=colouring)

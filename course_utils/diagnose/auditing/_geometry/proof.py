@@ -1,15 +1,16 @@
 """The pictures that prove the findings, as PNG files."""
 
 import io
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import to_rgba
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 from scipy import ndimage
 
+from ...._viewing.drawing import Boxes, Points
+from ...._viewing.grid import Cell, draw_grid
 from . import coordinates, dense
 from .coordinates import Convention
 from .following import Pair
@@ -17,21 +18,27 @@ from .registration import from_grid, move, pull
 from .views import Picture, Target, resampled
 from .warping import Trial, warped
 
-_GIVEN = "#FF8C1A"
-_EXPECTED = "#33C3FF"
+GIVEN = "#FF8C1A"
+EXPECTED = "#33C3FF"
 
 
-@dataclass
-class Panel:
-    """A picture, with shapes to draw on it: ids (h, w), or coordinates (N, K, 2) in its pixels."""
-
-    title: str
-    picture: Picture
-    kind: str = ""
-    given: np.ndarray | None = None
-    expected: np.ndarray | None = None
-    numbered: list[int] = field(default_factory=list)
-    """The keypoints to write the index of. The first is drawn in the other colour."""
+def cell(title: str, picture: Picture, kind: str = "", shapes: Any = None, ink: str = GIVEN) -> Cell:
+    """Return a picture with shapes to draw on it: ids (h, w), or coordinates (N, K, 2) in its pixels."""
+    width, height = picture.size
+    colour = np.nan_to_num(picture.colour, nan=0.4).clip(0, 1) * np.ones(3)
+    result = Cell(colour, title, size=(height, width))
+    if kind == "boxes":
+        corners = shapes.reshape(-1, 4)[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
+        result.targets.append(Boxes(corners, [""] * len(corners), [ink] * len(corners)))
+    elif kind == "keypoints":
+        result.targets.append(Points(shapes - 0.5, 20, colour=ink))
+    elif kind:
+        shape = (round(240 * height / max(width, height)), round(240 * width / max(width, height)))
+        is_edge = ndimage.morphological_gradient(resampled(np.ma.getdata(shapes), shape), 3) != 0
+        is_edge &= ~resampled(np.ma.getmaskarray(shapes), shape)
+        enlarged = resampled(colour.transpose(2, 0, 1), shape).transpose(1, 2, 0)
+        result.picture = np.where(is_edge[..., None], to_rgb(ink), enlarged)
+    return result
 
 
 def shapes_of(target: Target, convention: Convention, size: tuple[int, int]) -> np.ndarray:
@@ -59,17 +66,18 @@ def not_following(pair: Pair, convention: Convention) -> bytes:
         values, inside = pull(one, first.size, back, two.shape, order=0)
         expected = np.ma.masked_array(values, ~inside)
     return draw(
-        Panel("One read", first, kind, one),
-        Panel("Another read of that sample", second, kind, two),
-        Panel("If it had moved with the image", second, kind, expected=expected),
+        cell("One read", first, kind, one),
+        cell("Another read of that sample", second, kind, two),
+        cell("If it had moved with the image", second, kind, expected, EXPECTED),
     )
 
 
 def sides(pair: Pair, convention: Convention, numbered: list[int]) -> bytes:
     one, two = pair.pixels(convention)
     return draw(
-        Panel("One read", pair.pictures[0], "keypoints", one, numbered=numbered),
-        Panel("A mirrored read of that sample", pair.pictures[1], "keypoints", two, numbered=numbered),
+        cell("One read", pair.pictures[0], "keypoints", one),
+        cell("A mirrored read of that sample", pair.pictures[1], "keypoints", two),
+        numbered=numbered,
     )
 
 
@@ -77,48 +85,27 @@ def warp_test(trial: Trial) -> bytes:
     """Draw the first frame, and how the warped second one differs from it."""
     first, second = trial.frames
     size = (first.shape[1], first.shape[0])
-    panels = [Panel("The first image", Picture(first[..., None], size))]
+    cells = [cell("The first image", Picture(first[..., None], size))]
     fixed, moving = (second, first) if trial.is_for_second else (first, second)
     errors = {"Mismatch as given (white is bad)": warped(second, trial.vectors) - first}
     if trial.is_wrong:
         errors["Mismatch once corrected"] = warped(moving, trial.mended) - fixed
     for title, error in errors.items():
-        panels.append(Panel(title, Picture(np.abs(error)[..., None] * 4, size)))
-    return draw(*panels)
+        cells.append(cell(title, Picture(np.abs(error)[..., None] * 4, size)))
+    return draw(*cells)
 
 
-def draw(*panels: Panel) -> bytes:
-    aspect = np.clip(max(panel.picture.size[1] / panel.picture.size[0] for panel in panels), 0.3, 1.4)
-    figure = Figure((2.7 * len(panels), 2.6 * aspect + 0.4), dpi=90, layout="constrained", facecolor="white")
-    for axes, panel in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
-        width, height = panel.picture.size
-        colour = np.nan_to_num(panel.picture.colour, nan=0.4).clip(0, 1) * np.ones(3)
-        axes.imshow(colour, extent=(0, width, height, 0))
-        for shapes, ink in ((panel.given, _GIVEN), (panel.expected, _EXPECTED)):
-            if shapes is not None:
-                _draw_shapes(axes, panel, shapes, ink)
-        axes.set_title(panel.title, fontsize=10, color="black")
-        axes.set_axis_off()
+def draw(*cells: Cell, numbered: Sequence[int] = ()) -> bytes:
+    """`numbered` lists the keypoints to write the index of. The first is drawn in the other colour."""
+    aspect = np.clip(max(each.picture.shape[0] / each.picture.shape[1] for each in cells), 0.3, 1.4)
+    figure = Figure((2.7 * len(cells), 2.6 * aspect + 0.4), dpi=90, layout="constrained", facecolor="white")
+    for axes in draw_grid(figure, cells, len(cells), fontsize=10, color="black"):
+        axes.autoscale()  # this widens the axes for targets outside the picture
+        for index in numbered:
+            colour = EXPECTED if index == numbered[0] else "white"
+            box = {"boxstyle": "circle,pad=0.2", "facecolor": colour, "linewidth": 0.5}
+            point = np.ma.filled(axes.collections[0].get_offsets(), np.nan)[index]
+            axes.annotate(str(index), point, ha="center", va="center", color="black", bbox=box)
     file = io.BytesIO()
     figure.savefig(file, format="png", metadata={"Software": None})
     return file.getvalue()
-
-
-def _draw_shapes(axes: Axes, panel: Panel, shapes: np.ndarray, ink: str) -> None:
-    width, height = panel.picture.size
-    if panel.kind == "boxes":
-        for start, end in shapes:
-            axes.add_patch(Rectangle(start, *(end - start), fill=False, color=ink, linewidth=2))
-        axes.plot(*shapes.reshape(-1, 2).T, linestyle="none")  # this widens the axes for boxes outside
-    elif panel.kind == "keypoints":
-        x, y = shapes.reshape(-1, 2).T
-        axes.scatter(x, y, s=20, color=ink, edgecolors="black", linewidths=0.5)
-        for index in panel.numbered:
-            colour = _EXPECTED if index == panel.numbered[0] else "white"
-            box = {"boxstyle": "circle,pad=0.2", "facecolor": colour, "linewidth": 0.5}
-            axes.annotate(str(index), shapes[0, index], ha="center", va="center", color="black", bbox=box)
-    else:
-        shape = (round(240 * height / max(width, height)), round(240 * width / max(width, height)))
-        is_edge = ndimage.morphological_gradient(resampled(np.ma.getdata(shapes), shape), 3) != 0
-        is_edge &= ~resampled(np.ma.getmaskarray(shapes), shape)
-        axes.imshow(np.where(is_edge[..., None], to_rgba(ink), 0), extent=(0, width, height, 0))

@@ -2,19 +2,19 @@
 
 import itertools
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 from torch.utils.data import default_collate
 
 from ...._core.rng import preserve_rng_state, reseed
-from ...._core.tree import Path, children, leaves, map_leaves, rebuild
+from ...._core.stacks import split_batch
+from ...._core.tree import Path, leaves, map_leaves
 from ....batches import collate
-from ....targets import own_copy, unwrap, wrap
+from ....targets import own_copy
 from ..._isolation import sandbox
 from .._fields import objects_to_dicts
 from .._keys import by_position
@@ -56,29 +56,7 @@ class Viewer:
 
     def split(self, batch: Any, count: int, most: int = _SAMPLES) -> list[View]:
         """Return the views of the first few samples in a batch of `count`."""
-        batch = objects_to_dicts(batch)
-        if isinstance(batch, list) and len(batch) == count and isinstance(batch[0], Mapping | tuple):
-            return [self(sample) for sample in batch[:most]]
-        return [self(_sample_of(batch, index, count)) for index in range(min(count, most))]
-
-
-def _sample_of(node: Any, index: int, count: int, depth: int = 0) -> Any:
-    """Take one sample out of a batch. What does not have an entry for each sample is left out."""
-    if isinstance(node, Tensor | np.ndarray):
-        if node.shape[:1] != (count,):
-            return None
-        return wrap(unwrap(node)[index], node) if isinstance(node, Tensor) else node[index]
-    below = children(node)
-    if below is None:
-        return None
-    if depth and isinstance(node, list | tuple) and len(node) == count and not _is_transposed(node):
-        return node[index]
-    return rebuild(node, [_sample_of(child, index, count, depth + 1) for child in below.values()])
-
-
-def _is_transposed(items: list[Any] | tuple[Any, ...]) -> bool:
-    """Whether this could be a list of numbers in each sample, which collating turns into a list of rows."""
-    return all(getattr(item, "shape", None) == (len(items),) for item in items)
+        return [self(sample) for sample in split_batch(objects_to_dicts(batch), count)[:most]]
 
 
 def read_loader(viewer: Viewer, reader: Reader) -> list[Reads]:

@@ -209,13 +209,13 @@ class TargetCheck:
         worst = int(np.argmax([points.max(initial=0) for points in self._outlines(convention)]))
         picture, target = self.firsts[worst]
         shapes = proof.shapes_of(target, convention, picture.size)
-        panels = [proof.Panel("As given", picture, target.kind, shapes)]
+        panels = [proof.cell("As given", picture, target.kind, shapes)]
         doubt = ""
         if self.reads.views[0][0].recalls_original:
             doubt = "That is fine if it is kept at the original size for scoring."
         if found.matrix is not None:
             changed = _changed(shapes, target, picture, found.matrix)
-            panels.append(proof.Panel("Once corrected", picture, target.kind, expected=changed))
+            panels.append(proof.cell("Once corrected", picture, target.kind, changed, proof.EXPECTED))
             evidence = (
                 f"At every read, {self.where} lies on its image's edges only once it is {found.change}."
             )

@@ -11,8 +11,8 @@ import numpy as np
 from torch.utils.data import Subset
 
 from ...._core.rng import reseed
+from ...._core.state import walk
 from ..._clock import within
-from ..._state.nodes import walk
 from .._fields import objects_to_dicts
 from .._parts import content_hash, numeric_leaves
 from .._reader import Reader

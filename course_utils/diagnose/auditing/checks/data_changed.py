@@ -2,8 +2,8 @@
 
 import itertools
 
+from ...._core.fingerprints import Fingerprint, Snapshot, differences
 from ..._isolation.errors import TaskError
-from ..._state.fingerprints import Fingerprint, Snapshot, differences
 from .._observation import Observation
 from .._report import Finding
 from .._subject import Subject

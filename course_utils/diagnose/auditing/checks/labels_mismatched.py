@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from contextlib import suppress
 
-from ..._state.nodes import walk
+from ...._core.state import walk
 from .._report import Finding, Severity, Skip
 from .._subject import Subject
 

@@ -1,6 +1,6 @@
 """Finds attributes that change in a worker, where the main process never sees it."""
 
-from ..._state.fingerprints import differences, snapshot
+from ...._core.fingerprints import differences, snapshot
 from .._report import Finding, Skip
 from .._subject import Subject
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from ...._core.state import COLLECTIONS, length, walk
 from ..._isolation.sandbox import report_activity
-from ..._state.nodes import COLLECTIONS, length, walk
 from .._reader import Reader
 from .._report import Finding, Skip
 from .._subject import Subject

@@ -14,11 +14,12 @@ from torch.nn.functional import adaptive_avg_pool2d
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.utils.data import default_collate
 
+from ...._core.introspection import is_library
+from ...._core.state import roots, walk
 from ...._core.tree import children, rebuild
 from ....targets import unwrap, wrap
 from ..._images import find_images
 from ..._isolation.sandbox import report_activity
-from ..._state.nodes import is_library, roots, walk
 from .._fields import objects_to_dicts
 from .._reader import Reader
 from .._report import Finding, Skip

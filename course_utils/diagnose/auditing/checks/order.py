@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
+from ...._core.state import walk
 from ..._clock import within
-from ..._state.nodes import walk
 from .._epochs import samplers
 from .._fields import objects_to_dicts
 from .._parts import find_class

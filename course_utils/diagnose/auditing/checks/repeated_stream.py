@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...._core.fingerprints import digest
 from ...._core.rng import reseed
-from ..._state.fingerprints import digest
 from .._reader import Reader
 from .._report import Finding, Skip
 from .._subject import Subject

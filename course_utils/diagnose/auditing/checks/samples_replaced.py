@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sized
 from typing import Any
 
-from ..._state.nodes import length, walk
+from ...._core.state import length, walk
 from .._lookups import Lookups
 from .._parts import as_tensor, content_hash
 from .._report import Finding, Severity, Skip

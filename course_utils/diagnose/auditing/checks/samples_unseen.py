@@ -14,8 +14,8 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
+from ...._core.state import COLLECTIONS
 from ..._clock import within
-from ..._state.nodes import COLLECTIONS
 from .._epochs import Epochs, rank_count, samplers
 from .._reader import Reader
 from .._report import Finding, Severity, Skip

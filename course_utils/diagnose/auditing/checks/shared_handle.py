@@ -4,8 +4,8 @@ import io
 import os
 from multiprocessing import synchronize
 
+from ...._core.state import walk
 from ..._isolation.private_memory import file_positions
-from ..._state.nodes import walk
 from .._report import Finding, Skip
 from .._subject import Subject
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
+from ...._core.fingerprints import digest
 from ...._core.tree import Path, show
 from ..._images import find_images
-from ..._state.fingerprints import digest
 from .._parts import PIXELS, nodes
 from .._reader import Reader
 from .._report import Finding, Skip

@@ -1,8 +1,8 @@
 """Finds what would stop a worker from starting under spawn, by spawning a real one."""
 
+from ...._core.state import roots, walk
 from ..._isolation.errors import PicklingError, TaskError
 from ..._isolation.main_script import use_main_script
-from ..._state.nodes import roots, walk
 from .._reader import Reader
 from .._report import Finding, Severity, Skip
 from .._subject import Subject

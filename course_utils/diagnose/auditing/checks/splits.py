@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset, Subset
 
+from ...._core.state import walk
 from ...._core.tree import show
-from ..._state.nodes import walk
 from .._colours import are_channels_reversed
 from .._report import Finding, Severity
 from .._subject import Subject

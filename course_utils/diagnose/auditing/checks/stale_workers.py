@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ...._core.fingerprints import Fingerprint, Snapshot, differences, snapshot
 from ..._isolation.errors import TaskError, describe
 from ..._isolation.sandbox import report_activity
-from ..._state.fingerprints import Fingerprint, Snapshot, differences, snapshot
 from .._reader import Reader
 from .._report import Finding, Skip
 from .._subject import Subject

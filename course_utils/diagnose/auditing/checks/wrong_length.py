@@ -8,8 +8,9 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
+from ...._core.introspection import is_library
+from ...._core.state import walk
 from ..._isolation.sandbox import report_activity
-from ..._state.nodes import is_library, walk
 from .._epochs import rank_count
 from .._fields import objects_to_dicts
 from .._parts import numeric_leaves

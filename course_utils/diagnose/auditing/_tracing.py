@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .fingerprints import fingerprint
-from .nodes import ARRAYS, Node, length, row, walk
+from ..._core.fingerprints import fingerprint
+from ..._core.state import ARRAYS, Node, length, row, walk
 
 _MAX_KEYS = 800
 _MAX_KEY_PARTS = 64  # of a key that is a tuple or a list
 _MAX_REFERENCES = 6  # values inside a row that are tried as keys of other rows
 # What these packages look up is not data. A first read may import modules and compile kernels.
-_UNTRACED_PACKAGES = ("course_utils.diagnose.", "importlib.", "numba.", "llvmlite.")
+_UNTRACED_PACKAGES = ("course_utils.diagnose.", "course_utils._core.", "importlib.", "numba.", "llvmlite.")
 
 
 class ReadTracer:

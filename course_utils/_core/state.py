@@ -1,17 +1,14 @@
-"""Walking everything that a dataset holds. Of a long collection, only some rows are visited."""
+"""The walk over all that an object holds or names. Of a long collection, it visits only some rows."""
 
-import dis
 import functools
 import gc
-import inspect
 import itertools
 import logging
 import os
-import sys
-import sysconfig
+import pathlib
 import types
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from multiprocessing.managers import BaseManager, BaseProxy
 from typing import Any, NamedTuple
 
@@ -20,25 +17,21 @@ import PIL.Image
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ..._core.introspection import members
-from ..._core.rng import GENERATORS
+from .introspection import is_library, is_library_file, members, named_by
+from .rng import GENERATORS
 
 SCALARS = (str, bytes, int, float, complex, type(None), np.generic)
 COLLECTIONS = (list, tuple, deque, dict)
 ARRAYS = (Tensor, np.ndarray)
 _MACHINERY = (types.ModuleType, logging.Logger, DataLoader, BaseManager, BaseProxy)
-_OPAQUE = (*SCALARS, *ARRAYS, *GENERATORS, *_MACHINERY, PIL.Image.Image)
+_OPAQUE = (*SCALARS, *ARRAYS, *GENERATORS, *_MACHINERY, PIL.Image.Image, pathlib.PurePath)
 _MAX_NODES = 100_000
 _MAX_FULLY_VISITED_ROWS = 256  # of one collection
 _MAX_FULLY_VISITED_NESTED_ROWS = 4096  # of a collection and its siblings together
 _SAMPLED_ROWS = 16  # of a collection that is not visited in full
 _MAX_COLUMNS = 16
-_OWN_PACKAGE_FOLDER = __file__.rpartition("diagnose")[0]  # the path of course_utils/
-_LIBRARY_PREFIXES = (
-    *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")},
-    _OWN_PACKAGE_FOLDER,
-    "<frozen",
-)
+
+Skip = Callable[[Any], bool]
 
 
 class Node(NamedTuple):
@@ -72,13 +65,28 @@ def roots(**values: Any) -> list[Node]:
     return [Node(name, value, owner_path=name, name="") for name, value in values.items()]
 
 
-def walk(start: Iterable[Node], keys: Iterable[Any] = ()) -> Iterator[Node]:
-    """Yield each reachable object once, breadth first. The rows `keys` are visited wherever they exist."""
+def walk(
+    start: Iterable[Node],
+    keys: Iterable[Any] = (),
+    *,
+    skip: Skip = lambda _: False,
+    more: Callable[[Any], Iterable[Any]] | None = None,
+    seen: dict[int, Any] | None = None,
+) -> Iterator[Node]:
+    """Yield each reachable object once, breadth first.
+
+    Args:
+        start: The nodes to start from.
+        keys: The rows to visit wherever they exist.
+        skip: Says which values to leave out, with all that they hold unless some code names it.
+        more: Gives a value's rows, and whatever else to visit, in place of a sample. It lifts every limit.
+        seen: The objects to pass over, by id, to which the walk adds. Holding them keeps their ids unique.
+    """
     queue = deque(start)
     keys = list(keys)
-    seen: dict[int, Any] = {}  # it holds the objects too, so that their ids are not reused
+    seen = {} if seen is None else seen
     paths: set[str] = set()
-    for _ in range(_MAX_NODES):
+    for _ in itertools.count() if more else range(_MAX_NODES):
         if not queue:
             return
         node = queue.popleft()
@@ -89,14 +97,17 @@ def walk(start: Iterable[Node], keys: Iterable[Any] = ()) -> Iterator[Node]:
             seen[id(value)] = value
         if isinstance(value, type):
             # A class's attributes get the paths of the instance's, unless the instance overrides them.
-            queue.extend(one for one in _member_nodes(node) if one.path == node.path or one.path not in paths)
+            found = _member_nodes(node, skip)
+            queue.extend(one for one in found if more or one.path == node.path or one.path not in paths)
             continue
         paths.add(node.path)
         yield node
         if not isinstance(value, _OPAQUE) and type(value) not in COLLECTIONS:
-            queue.extend(_member_nodes(node))
-        if length(value):
-            queue.extend(_row_nodes(node, keys))
+            queue.extend(_member_nodes(node, skip))
+        if more:
+            queue.extend(Node(node.path, each, node.path, "") for each in more(value) if not skip(each))
+        elif length(value):
+            queue.extend(_row_nodes(node, keys, skip))
 
 
 def length(value: Any) -> int:
@@ -105,7 +116,7 @@ def length(value: Any) -> int:
     return len(value) if has_rows else 0
 
 
-def row(node: Node, key: Any, weight: float = 1) -> Node | None:
+def row(node: Node, key: Any, weight: float = 1, skip: Skip | None = None) -> Node | None:
     """Return the node of `node.value[key]`, or None if there is no such row."""
     value = node.value
     if isinstance(value, dict):
@@ -116,6 +127,8 @@ def row(node: Node, key: Any, weight: float = 1) -> Node | None:
         item = value[key]
     else:
         return None
+    if skip and skip(item):
+        return None
     child = node._replace(path=f"{node.path}[{key!r}]", value=item, weight=node.weight * weight)
     # A few columns, as in {"images": ..., "labels": ...} or (images, labels), count as attributes.
     could_be_column = isinstance(key, str) or isinstance(value, tuple)
@@ -124,13 +137,13 @@ def row(node: Node, key: Any, weight: float = 1) -> Node | None:
     return child._replace(siblings=node.siblings * len(value))
 
 
-def _row_nodes(node: Node, keys: list[Any]) -> Iterator[Node]:
+def _row_nodes(node: Node, keys: list[Any], skip: Skip) -> Iterator[Node]:
     """Return the rows to visit: a sample that stands for them all, and in an attribute the rows `keys`."""
     count = len(node.value)
     weights = dict.fromkeys(keys, 0.0) if node.is_attribute else {}
     sampled = _sampled_keys(node)
     weights |= {key: count / len(sampled) for key in sampled}
-    return (found for key, weight in weights.items() if (found := row(node, key, weight)))
+    return (found for key, weight in weights.items() if (found := row(node, key, weight, skip)))
 
 
 def _sampled_keys(node: Node) -> list[Any]:
@@ -146,29 +159,30 @@ def _sampled_keys(node: Node) -> list[Any]:
     return [count * k // visited for k in range(visited)]
 
 
-def _member_nodes(node: Node) -> Iterator[Node]:
+def _member_nodes(node: Node, skip: Skip) -> Iterator[Node]:
     """Yield an object's attributes, and the globals, closure or cache of a function."""
     value = node.value
     internal = node.internal
     if isinstance(value, types.FunctionType):
         internal = is_library_file(value.__code__.co_filename)
-        if not internal:
-            for name in _global_names(value.__code__):
-                if name in value.__globals__:
-                    yield Node(name, value.__globals__[name], owner_path=name, name=name)
+        for path, named in () if internal else named_by(value, skip):
+            if not skip(named):
+                yield Node(path, named, owner_path=path, name=path.rpartition(".")[2])
     elif isinstance(value, functools._lru_cache_wrapper):
-        if not is_library_file(_file_of(value)):
+        if not is_library(value):
             path = f"{node.path}.<cache>"
             yield Node(path, _cached_results(value), owner_path=path, name="<cache>")
     elif isinstance(value, types.MethodType):
         yield node._replace(value=value.__func__)
     elif not isinstance(value, type | types.SimpleNamespace):
-        internal = is_library_file(_file_of(type(value))) and (callable(value) or internal)
+        internal = is_library(type(value)) and (callable(value) or internal)
     # A dataset has attributes of its own even when it is a row, as in `ConcatDataset.datasets[0]`.
     gives_items = hasattr(type(value), "__getitem__") or hasattr(type(value), "__iter__")
     has_attributes = node.is_attribute or (gives_items and not isinstance(value, Mapping))
     for suffix, member in members(value):
         if isinstance(value, type) and suffix.startswith(".__") and not callable(member):  # such as __doc__
+            continue
+        if suffix != ".__self__" and skip(member):  # a method cannot be followed without its object
             continue
         path = node.path + suffix
         yield node._replace(
@@ -195,30 +209,3 @@ def _cached_results(function: Any) -> dict[Any, Any]:
         plain = tuple(part for part in parts if isinstance(part, (*SCALARS, os.PathLike)))
         results[plain[0] if len(plain) == 1 else plain] = result
     return results
-
-
-def _file_of(definition: Any) -> str:
-    return getattr(sys.modules.get(getattr(definition, "__module__", "")), "__file__", None) or ""
-
-
-def is_library(value: Any) -> bool:
-    """Return whether a function, or an object's class, comes from a library rather than from the user."""
-    return is_library_file(_file_of(value if inspect.isroutine(value) else type(value)))
-
-
-@functools.cache
-def is_library_file(file: str) -> bool:
-    """Return whether a source file belongs to an installed package or to Python itself."""
-    # Packages may also be installed outside this environment's folders, as with `pip install --user`.
-    in_packages_folder = any(f"{os.sep}{kind}-packages{os.sep}" in file for kind in ("site", "dist"))
-    return in_packages_folder or file.startswith(_LIBRARY_PREFIXES)
-
-
-@functools.cache
-def _global_names(code: types.CodeType) -> list[str]:
-    """Return the global variables that the code, or any function nested in it, reads or assigns."""
-    names = [
-        one.argval for one in dis.get_instructions(code) if one.opname in ("LOAD_GLOBAL", "STORE_GLOBAL")
-    ]
-    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return names + [name for nested in inner for name in _global_names(nested)]

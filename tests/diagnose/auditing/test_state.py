@@ -3,9 +3,10 @@
 from cases import Rows, index_of
 
 import course_utils as cu
-from course_utils.diagnose._state.fingerprints import digest
-from course_utils.diagnose._state.nodes import is_library, roots
-from course_utils.diagnose._state.tracing import ReadTracer
+from course_utils._core.fingerprints import digest
+from course_utils._core.introspection import is_library
+from course_utils._core.state import roots
+from course_utils.diagnose.auditing._tracing import ReadTracer
 
 
 def test_this_package_counts_as_a_library_and_the_users_code_does_not():

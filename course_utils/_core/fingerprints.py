@@ -9,19 +9,20 @@ import types
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from multiprocessing.managers import BaseProxy
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import PIL.Image
 import torch
 
-from .._isolation.managers import is_managed
-from .nodes import COLLECTIONS, SCALARS, Node, length, roots, walk
+from .state import COLLECTIONS, SCALARS, Node, length, roots, walk
 
 # An array is hashed in full if it is small or its whole attribute is within the limit, and otherwise sampled.
 _SMALL_ARRAY_BYTES = 2**20
 _MAX_ATTRIBUTE_BYTES = 2**25
 _MAX_TEXT_LENGTH = 60  # a longer repr is hashed
+_MAX_MANAGED_ENTRIES = 1000  # a longer dict or list is taken for a cache, and is too large to copy
 _BLANK_VALUES = ("None", "False", "0", "0.0", "-1", "-1.0", "nan", "''")
 _BUFFERS = (bytearray, array.array, ctypes.Array, ctypes._SimpleCData)
 
@@ -84,6 +85,13 @@ def fingerprint(node: Node) -> Fingerprint:
     if isinstance(value, types.FunctionType):
         return Fingerprint("object", (value.__name__, value.__code__.co_firstlineno), False, location)
     return Fingerprint("object", type(value).__name__, False, location)
+
+
+def is_managed(value: Any) -> bool:
+    """Return whether the value is a manager's proxy of a Value, a Namespace, or a short dict or list."""
+    proxy: Any = value
+    kind = proxy._token.typeid if isinstance(value, BaseProxy) else None
+    return kind in ("Value", "Namespace") or (kind in ("dict", "list") and len(proxy) <= _MAX_MANAGED_ENTRIES)
 
 
 def addresses(start: Iterable[Node]) -> set[int]:

@@ -1,1 +1,0 @@
-"""Walking what an object holds, and taking fingerprints of it."""
