@@ -20,7 +20,10 @@ from .targets import Label, Visibility, own_copy, unwrap, wrap
 
 __all__ = ["collate", "default_device", "to_device"]
 
-_LIST_ADVICE = " If it lists objects, make the boxes tv_tensors.BoundingBoxes and their labels a tensor."
+_LIST_ADVICE = (
+    " If it lists objects, make the boxes tv_tensors.BoundingBoxes and their labels a tensor. Of captions, "
+    "take one, or as many in every sample."
+)
 
 
 def collate(samples: Sequence[Any]) -> Any:

@@ -42,11 +42,13 @@ KEY_WORDS: dict[Any, str] = {
     "count": "num n has is",
     "measure": "area iscrowd score logit prob weight",
     "size": "size shape",
+    "class name": "label class classes category categories name cls",
+    "score": "score confidence conf",
     "coordinate": "x y xmin ymin xmax ymax cx cy xc yc xcenter ycenter xcentre ycentre",
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Leaf:
     path: Path
     value: Any
@@ -80,11 +82,19 @@ def main_image(found: dict[Path, Leaf]) -> Leaf | None:
 
 def key_words(path: Path) -> list[str]:
     """Split the last key of a path, such as "gt_boxes" or "gtBoxes", into words in lower case."""
-    return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", _last_key(path))]
+    return list(_split(_last_key(path)))
 
 
 def _last_key(path: Path) -> str:
-    return next((key for key in reversed(path) if isinstance(key, str)), "")
+    for key in reversed(path):
+        if isinstance(key, str):
+            return key
+    return ""
+
+
+@lru_cache(maxsize=1024)
+def _split(key: str) -> tuple[str, ...]:
+    return tuple(word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key))
 
 
 def says(words: list[str], meaning: Any) -> bool:
@@ -99,10 +109,12 @@ def _spellings(meaning: Any) -> set[str]:
 
 def shape_of(value: Any) -> tuple[int, ...]:
     """Return the shape of an array of numbers, or (C, H, W) of a PIL image. Any other leaf has none."""
-    if isinstance(value, PIL.Image.Image):
-        return len(value.getbands()), value.height, value.width
+    if isinstance(value, (str, int, float)):  # a batch may list thousands of these
+        return ()
     if isinstance(value, Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
         return tuple(value.shape)
+    if isinstance(value, PIL.Image.Image):
+        return len(value.getbands()), value.height, value.width
     return ()
 
 
@@ -127,10 +139,8 @@ def batch_size_of(image: Any) -> int | None:
 
 
 def _by_type_or_key(path: Path, value: Any) -> Leaf:
-    if isinstance(value, Video):
-        return Leaf(path, value, Image, "type")
-    if isinstance(value, TYPES):
-        return Leaf(path, value, next(kind for kind in TYPES if isinstance(value, kind)), "type")
+    if kind := _by_type(type(value)):  # type: ignore[arg-type]
+        return Leaf(path, value, kind, "type")
     if isinstance(value, PIL.Image.Image):
         words = key_words(path)
         kind = Mask if says(words, "annotation") else _first_said(words, (Mask, Disparity, Heatmap, Image))
@@ -139,6 +149,11 @@ def _by_type_or_key(path: Path, value: Any) -> Leaf:
     else:
         kind = _by_key(_last_key(path), shape_of(value))
     return Leaf(path, value, kind, "key" if kind else None)
+
+
+@lru_cache(maxsize=256)
+def _by_type(cls: type) -> Any:
+    return Image if issubclass(cls, Video) else next((kind for kind in TYPES if issubclass(cls, kind)), None)
 
 
 @lru_cache(maxsize=1024)  # a batch may list thousands of names under one key

@@ -11,7 +11,7 @@ from torch import Tensor
 from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask, Video
 
 from ..targets import Disparity, Flow, Label, Visibility
-from .leaves import Leaf, batch_size_of, describe, has_channels_last, main_image, shape_of
+from .leaves import Leaf, batch_size_of, describe, has_channels_last, key_words, main_image, says, shape_of
 from .tree import BatchList, Path, SampleList, leaves, node_at, show
 
 # The fewest dimensions that one sample of each kind can have.
@@ -20,10 +20,10 @@ RANK = {Image: 3, Mask: 2, Flow: 3, Disparity: 3, KeyPoints: 2, BoundingBoxes: 2
 DENSE = (Image, Mask, Flow, Disparity)
 # The modes of PIL images whose numbers are a picture's values as they stand.
 PIL_MODES = ("L", "LA", "RGB", "RGBA", "I;16", "I;16L", "I;16B", "I", "F")
-# For each signature of a single sample that has passed the checks: its targets' kinds, its size, and
-# what the other leaves look like.
-_KNOWN_SAMPLES: dict[Any, tuple[dict[Path, Any], tuple[int, int], dict[Path, Leaf]]] = {}
+# For each signature that has passed the checks: the kinds of its targets, and the other fields of `Sample`.
+_KNOWN_SAMPLES: dict[Any, tuple[Any, ...]] = {}
 MAX_KNOWN_SAMPLES = 256
+MAX_MASK_COLOURS = 32
 
 
 @dataclass(slots=True)
@@ -70,20 +70,24 @@ def inspect_sample(tree: Any, any_sizes: bool = False) -> Sample:
     refuse_rows(tree)
     found = dict(leaves(tree))
     signature = tuple([(path, *map(type, path), _signature(leaf)) for path, leaf in found.items()])
-    known = _KNOWN_SAMPLES.get(signature)
-    if known is None:
+    if known := _KNOWN_SAMPLES.get(signature):
+        kinds, size, batched, count, suggested = known
+        targets = {path: Target(path, found.pop(path), kind) for path, kind in kinds.items()}
+        sample = Sample(targets, size, batched, count, found, "", suggested)
+    else:
         sample = _inspect(tree)
-        if not any_sizes:
-            sample.require_one_size()
-        if not sample.batched and not sample.other_size:  # how a batch is read depends on its containers too
+        # How a list of targets in a batch is read depends on the list's own type too.
+        has_lists = sample.batched and any(path[1:] and isinstance(path[-1], int) for path in sample.targets)
+        if not has_lists and not sample.other_size:
             if len(_KNOWN_SAMPLES) >= MAX_KNOWN_SAMPLES:
                 _KNOWN_SAMPLES.clear()
             kinds = {path: target.kind for path, target in sample.targets.items()}
-            _KNOWN_SAMPLES[signature] = kinds, sample.size, sample.suggested
-        return sample
-    kinds, size, suggested = known
-    targets = {path: Target(path, found.pop(path), kind) for path, kind in kinds.items()}
-    return Sample(targets, size, False, 1, found, "", suggested)
+            _KNOWN_SAMPLES[signature] = kinds, sample.size, sample.batched, sample.count, sample.suggested
+    if not any_sizes:
+        sample.require_one_size()
+    if len(sample.targets) > 1 and not sample.batched:
+        _refuse_colour_coded(sample)
+    return sample
 
 
 def refuse_rows(tree: Any) -> None:
@@ -159,8 +163,10 @@ def _gather(tree: Any, found: dict[Path, Leaf], size: tuple[int, int], count: in
         if path in targets:
             _check_target(targets[path], sample)
             continue
-        sample.suggested[path] = Leaf(path, None, leaf.kind, leaf.basis)
-        if not leaf.known and _covers_image(shape_of(leaf.value), sample):
+        shape = shape_of(leaf.value)
+        sample.suggested[path] = leaf
+        leaf.value = None  # this may be remembered, and must keep no data alive
+        if shape and not leaf.known and _covers_image(shape, sample):
             raise TypeError(
                 f"{show(path)} has the image's height and width, {size}, but no type, so it would be left "
                 "behind. Wrap it in tv_tensors.Mask or tv_tensors.Image (and then the image too), in "
@@ -169,10 +175,6 @@ def _gather(tree: Any, found: dict[Path, Leaf], size: tuple[int, int], count: in
                 "course_utils.collate and .to() keep it."
             )
     return sample
-
-
-def could_be_image(leaf: Any) -> bool:
-    return isinstance(leaf, Image | Video | PIL.Image.Image) or (type(leaf) is Tensor and leaf.ndim >= 3)
 
 
 def _rank(leaf: Any, kind: Any) -> int:
@@ -193,6 +195,20 @@ def channel_advice(*counts: int) -> str:
     if 3 in counts and any(count in (1, 2, 4) for count in counts):
         return " Read grey and RGBA files with read_image(path, mode='RGB')."
     return ""
+
+
+def _refuse_colour_coded(sample: Sample) -> None:
+    """Refuse a PIL image of a few colours beside a photograph, unless its key says that it is a picture."""
+    values = {path: target.value for path, target in sample.targets.items() if target.kind is Image}
+    pictures = {path: value for path, value in values.items() if isinstance(value, PIL.Image.Image)}
+    if len(pictures) > 1:
+        counts = {path: len(picture.getcolors(MAX_MASK_COLOURS) or ()) for path, picture in pictures.items()}
+        for path, count in counts.items():
+            if count > 1 and 0 in counts.values() and not says(key_words(path), Image):
+                raise TypeError(
+                    f"{show(path)} has only {count} colours, so it could be a mask or a picture. Wrap it in "
+                    "tv_tensors.Mask, so that its values are never blended, or in tv_tensors.Image."
+                )
 
 
 def _check_pil_image(leaf: Leaf) -> None:

@@ -17,7 +17,7 @@ from .leaves import MIN_SIDE, Leaf, describe, key_words, says, shape_of
 from .sample import Sample, Target
 from .tree import Path, show
 
-MAX_ROWS_READ = 16  # of a batch
+MAX_ROWS_READ = 4  # of a batch
 _NUMBERS_AS_TEXT = re.compile(r"[-+.,;\s]*\d[-+.,;\s\d]*")
 _CURES = {
     KeyPoints: "tv_tensors.KeyPoints, as (x, y) in pixels",
@@ -34,31 +34,33 @@ _PASSED: set[Any] = set()
 
 def refuse_untyped(sample: Sample, moves: bool) -> None:
     """Raise an error for a second picture without a type and, if the image `moves`, for any position."""
-    for path, leaf in sample.suggested.items():
-        if leaf.kind is Image and len(shape_of(sample.untyped[path])) > 2:
+    for path, value in sample.untyped.items():
+        if sample.suggested[path].kind is Image and len(shape_of(value)) > 2:
             _refuse(path, Image)
     if not moves:
         return
     for target in sample.targets.values():
         if target.kind in (KeyPoints, BoundingBoxes) and not target.row:
             _refuse_normalised(target, sample.size)
-    for leaf in _positions(sample, depth=3):
-        _refuse(leaf.path, leaf.kind)
+    if not all(leaf.known for leaf in sample.suggested.values()):
+        for leaf in _positions(sample, depth=3):
+            _refuse(leaf.path, leaf.kind)
 
 
 def untyped_values(sample: Sample) -> Iterator[tuple[Leaf, tuple[int, ...]]]:
-    """Yield each untyped leaf with its shape in one sample. The numbers in one list count as one vector."""
+    """Yield each leaf that may hold numbers, with its shape in one sample. A list of them is one vector."""
     lists = defaultdict(list)
-    records = {path[:-1] for path in sample.targets}  # as (image, label, index) is
     for path, value in sample.untyped.items():
         leaf = sample.suggested[path]
-        if leaf.known or value is None:
+        if leaf.known or value is None or (isinstance(value, str) and not _NUMBERS_AS_TEXT.fullmatch(value)):
             continue
         shape = shape_of(value)
         if sample.batched and shape[:1] == (sample.count,):
             shape = shape[1:]
         is_number = isinstance(value, Real | Tensor) and not shape
-        if is_number and len(path) > 1 and isinstance(path[-1], int) and path[:-1] not in records:
+        is_listed = is_number and len(path) > 1 and isinstance(path[-1], int)
+        # Beside a target, as in (image, label, index), each number stands for itself.
+        if is_listed and (path[:-1] in lists or all(other[:-1] != path[:-1] for other in sample.targets)):
             lists[path[:-1]].append(Leaf(path[:-1], value, leaf.kind, leaf.basis))
         else:
             yield Leaf(path, value, leaf.kind, leaf.basis), shape
@@ -75,6 +77,9 @@ def _positions(sample: Sample, depth: int) -> Iterator[Leaf]:
         if isinstance(leaf.value, str | Real | Tensor | list) or shape_of(leaf.value):
             if not _passes(leaf, shape):
                 yield leaf
+            elif not shape and not isinstance(leaf.value, str | list):
+                # No value had a say, so this holds for every sample with the same signature.
+                sample.suggested[leaf.path] = Leaf(leaf.path, None, Label, "type")
         elif depth and leaf.kind is not Label and not callable(leaf.value):
             inside = {name[1:]: value for name, value in members(leaf.value) if name[1:2].isalpha()}
             found = describe({"": list(leaf.value)} if isinstance(leaf.value, deque | set) else inside)
@@ -92,8 +97,6 @@ def _passes(leaf: Leaf, shape: tuple[int, ...]) -> bool:
     is_vector = sum(side != 1 for side in shape) <= 1
     if leaf.kind is Label:
         return is_vector or not says(words[-1:], "size")
-    if isinstance(leaf.value, str) and not _NUMBERS_AS_TEXT.fullmatch(leaf.value):
-        return True
     if says(words[-1:], "coordinate") and words != ["y"]:
         return False
     counts = says(words[-1:], "class")
@@ -115,12 +118,13 @@ def _holds_labels(leaf: Leaf, shape: tuple[int, ...], may_count: bool) -> bool:
     if (may_count and "int" in str(getattr(first, "dtype", ""))) or _skips_values(first, signature):
         return True
     if isinstance(leaf.value, list):  # in a batch, each entry has a row for each sample
-        values = np.array([_read(entry).flat[0] for entry in leaf.value])
+        rows = [[float(entry[0] if shape_of(entry) else entry) for entry in leaf.value]]
     else:
-        values = _read(leaf.value if leaf.value.shape == shape else leaf.value[:MAX_ROWS_READ])
-    rows = values.reshape(-1, math.prod(shape) or 1)
-    are_whole = (rows == rows.round()).all() if may_count else ((rows == 0) | (rows == 1)).all()
-    if not are_whole and not ((rows >= 0).all() and (abs(rows.sum(1) - 1) < 0.01).all()):
+        rows = (first[None] if first.shape == shape else first[:MAX_ROWS_READ]).tolist()
+        rows = [np.ravel(row).tolist() for row in rows] if len(shape) > 1 else rows
+    others = {value for value in set().union(*rows) - {0, 1} if not math.isnan(value)}  # NaN is missing
+    are_whole = all(value % 1 == 0 for value in others) if may_count else not others
+    if not are_whole and not all(min(row) >= 0 and abs(sum(row) - 1) < 0.01 for row in rows):
         return False
     _PASSED.add(signature)
     return True
@@ -137,7 +141,7 @@ def _refuse_normalised(target: Target, size: tuple[int, int]) -> None:
         or (data.numel() == 2 and signature in _PASSED)
     ):
         return
-    values = _read(data)
+    values = data.float().numpy(force=True)
     if not (abs(values) > 1.5).any():
         corners = values.reshape(-1, values.shape[-1])[:, :2]
         fractions = np.unique(corners[(corners % 1 > 0).any(1)], axis=0)
@@ -153,12 +157,6 @@ def _refuse_normalised(target: Target, size: tuple[int, int]) -> None:
 def _skips_values(value: Any, signature: Any) -> bool:
     """Values on a GPU are read once for each signature, since reading them waits for the device."""
     return isinstance(value, Tensor) and not value.is_cpu and (value.is_meta or signature in _PASSED)
-
-
-def _read(value: Any) -> np.ndarray:
-    if isinstance(value, Tensor):
-        return unwrap(value).float().numpy(force=True)
-    return np.asarray(value, np.float32)
 
 
 def _refuse(path: Path, kind: Any) -> NoReturn:

@@ -7,6 +7,7 @@ from torch import Tensor
 from torchvision.tv_tensors import BoundingBoxes, Image, Video
 
 from ..._core.leaves import batch_size_of, describe, main_image, shape_of
+from ..._core.sample import could_be_batches
 from ..._core.stacks import lists_samples, split_batch
 from ..._core.tree import BatchList, SampleList, children, leaves, node_at, rebuild
 from ...batches import collate
@@ -46,7 +47,7 @@ def _join(nodes: list[Any], before: Any) -> Any:
     """Join what the samples hold at one place, in the form that their batch had there `before`."""
     first = nodes[0]
     if lists_samples(before, len(nodes)):
-        return rebuild(before, nodes)
+        return SampleList(nodes) if could_be_batches(nodes) else rebuild(before, nodes)
     items = children(first)
     if items is not None and all(list(children(node) or ()) == list(items) for node in nodes):
         earlier = children(before) or {}

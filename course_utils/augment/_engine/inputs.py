@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torchvision.tv_tensors import Image
 
-from ..._core.leaves import describe, has_channels_last, main_image
+from ..._core.leaves import Leaf, describe, has_channels_last, key_words, main_image, shape_of
 from ..._core.pixels import native_order, pixels_of
 from ..._core.tree import leaves, map_leaves, show
 from ...targets import unwrap, wrap
@@ -38,9 +38,12 @@ def as_pil_image(image: Tensor, mode: str) -> PIL.Image.Image:
 
 def with_array_as_image(tree: Any) -> Any:
     """Turn the main image into an `Image` if it is a NumPy array (H, W, C) or (H, W)."""
-    if not any(isinstance(leaf, np.ndarray) for _, leaf in leaves(tree)):
+    found = dict(leaves(tree))
+    if not any(isinstance(leaf, np.ndarray) for leaf in found.values()):
         return tree
-    image = main_image(describe(tree))
+    arrays = [Leaf(path, leaf) for path, leaf in found.items() if len(shape_of(leaf)) > 1]
+    is_alone = len(arrays) == 1 and not key_words(arrays[0].path)
+    image = arrays[0] if is_alone else main_image(describe(tree))
     if image is None or not isinstance(image.value, np.ndarray) or image.value.ndim > 3:
         return tree
     if image.value.ndim == 3 and not has_channels_last(image.value):

@@ -72,13 +72,14 @@ def _has_entry_per_point(target: Target, sample: Sample, step: Relabel) -> bool:
     """Tell keypoints, visibility and heatmaps from other targets, and refuse what could be heatmaps."""
     if target.kind not in (Image, Mask):
         return target.kind in (KeyPoints, Visibility)
-    shape = _own_shape(target, sample)
+    words = key_words(target.path)
+    is_named = says(words, Heatmap) and "depth" not in words
+    shape = _own_shape(target, sample) if is_named or step.layout else ()
     if len(shape) < 3 or shape[-3] < 2:
         return False
-    words = key_words(target.path)
-    if says(words, Heatmap) and "depth" not in words:
+    if is_named or step.layout is None:
         return True
-    order = step.layout.flip_index if step.layout else []
+    order = step.layout.flip_index
     if shape[-3] != len(order) or order == sorted(order) or says(words, target.kind):
         return False
     objects = [each for each in sample.targets.values() if each.kind in (BoundingBoxes, KeyPoints)]

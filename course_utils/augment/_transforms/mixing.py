@@ -1,5 +1,6 @@
 """Mixing each sample of a batch with the one before it, labels included."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torchvision.tv_tensors import Image
 from ..._core import validation
 from ..._core.sample import Sample, inspect_sample
 from ..._core.tree import Path, map_leaves, show
+from ..._core.untyped import refuse_untyped
 from ...targets import unwrap, wrap
 from .._engine.contract import Context, Draws
 from .._engine.draws import DrawLog
@@ -70,6 +72,8 @@ class _Mixer(Edit):
                     f"{name} cannot mix {target}, only images and class labels. Take it out first."
                 )
         labels_path = self._find_labels(tree, sample)
+        others = {path: leaf for path, leaf in sample.untyped.items() if path != labels_path}
+        refuse_untyped(replace(sample, untyped=others), moves=True)
         context = Context(sample.count, sample.size, log.generator, log.replaying, sample)
         draws = log.draw(name, context, self._draw)
         shares = self._own_shares(draws, context)

@@ -162,7 +162,7 @@ def test_an_untyped_target_is_refused_with_both_cures(extra, cure):
 
 def test_a_label_that_has_passed_does_not_let_coordinates_of_its_shape_pass():
     FLIP(IMAGE, torch.tensor([0.0, 1, 1, 0]))
-    with pytest.raises(TypeError, match="course_utils.Label"):
+    with pytest.raises(TypeError, match=r"course_utils.Label"):
         FLIP(IMAGE, torch.tensor([2.0, 3, 10, 12]))
 
 
@@ -204,7 +204,7 @@ def test_heatmaps_change_channels_with_their_points(kind):
 
 def test_what_could_be_heatmaps_is_refused_unless_its_key_or_its_boxes_say_otherwise():
     layers = Mask(torch.rand(3, 24, 32) > 0.5)
-    with pytest.raises(ValueError, match="channel for each.*'heatmaps'.*'mask'"):
+    with pytest.raises(ValueError, match=r"channel for each.*'heatmaps'.*'mask'"):
         FLIP(IMAGE, layers)
     assert torch.equal(FLIP({"image": IMAGE, "masks": layers})["masks"], layers.flip(-1))
     assert torch.equal(FLIP(IMAGE, layers, full_sample(boxes=3)["boxes"])[1], layers.flip(-1))
@@ -219,7 +219,7 @@ def test_what_could_be_heatmaps_is_refused_unless_its_key_or_its_boxes_say_other
     ],
 )
 def test_normalised_coordinates_are_refused(target):
-    with pytest.raises(ValueError, match="normalised.*in pixels"):
+    with pytest.raises(ValueError, match=r"normalised.*in pixels"):
         FLIP(IMAGE, target)
 
 
@@ -258,7 +258,7 @@ def test_ordinary_labels_pass_in_silence(count):
 @pytest.mark.parametrize("count", [1, 3])
 def test_a_dict_of_equally_long_lists_is_refused_and_both_ways_out_work(step, count):
     pipeline = T.Compose([step])
-    with pytest.raises(ValueError, match="with_transform.*collate.*tuple or a tv_tensors.Video"):
+    with pytest.raises(ValueError, match=r"with_transform.*collate.*tuple or a tv_tensors.Video"):
         pipeline({"image": [IMAGE] * count, "label": [0] * count})
     assert len(pipeline.collate([{"image": IMAGE, "label": 0}] * 4)["image"].unique(dim=0)) > 1
     first, second = T.Compose([step, T.Pad(1)]).collate([{"frames": (IMAGE, IMAGE)}] * count)["frames"]
@@ -272,6 +272,22 @@ def test_a_colour_coded_mask_is_refused(key):
         for step in (T.Resize((8, 8)), T.ToTensor()):
             with pytest.raises(TypeError, match=f"{key}.*tv_tensors.Mask"):
                 step.collate([{key: picture, "image": image}])
+
+
+def test_a_picture_of_few_colours_beside_a_photograph_is_refused_unless_its_key_says_so():
+    photograph = v2.functional.to_pil_image(IMAGE)
+    drawing = v2.functional.to_pil_image((IMAGE > 0.5).float())
+    FLIP(photograph, photograph)
+    with pytest.raises(TypeError, match=r"sample\[1\] has only 8 colours"):
+        FLIP(photograph, drawing)
+    flipped = FLIP({"photo": photograph, "sketch_image": drawing})["sketch_image"]
+    assert np.array_equal(flipped, np.array(drawing)[:, ::-1])
+
+
+def test_a_mixer_leaves_no_coordinates_unmixed():
+    batch = {"image": torch.rand(4, 3, 9, 9), "label": torch.arange(4), "centre": torch.rand(4, 2) + 3}
+    with pytest.raises(TypeError, match=r"\['centre'\] has no type"):
+        T.MixUp(num_classes=4)(batch)
 
 
 @pytest.mark.parametrize("dtype", ["<u2", ">u2", "i4", "f4"])
@@ -297,7 +313,7 @@ def test_the_channels_of_an_array_come_last_or_it_is_refused(shape, channels):
 
 
 def test_a_volume_is_not_taken_for_patches_and_crops_may_be_stacked_last():
-    with pytest.raises(ValueError, match="tv_tensors.Video"):
+    with pytest.raises(ValueError, match=r"tv_tensors.Video"):
         FLIP.collate([(torch.rand(4, 16, 24, 24), 0)] * 2)
     crops, labels = T.Compose([T.FiveCrop(8), torch.stack]).collate([(IMAGE, 0), (IMAGE, 1)])
     assert crops.shape == (2, 5, 3, 8, 8) and labels.tolist() == [0, 1]

@@ -78,7 +78,8 @@ def test_transforms_are_changed_and_joined_as_a_list():
     pipeline.transforms.insert(0, lambda x: x * 3)
     assert pipeline(image).unique().tolist() == [1, 4]
     pipeline.transforms[-1] = torch.neg
-    assert T.Compose([torch.neg, *pipeline.transforms[:1]] + pipeline.transforms)(image).max() == 9
+    before = [torch.neg, *pipeline.transforms[:1]]
+    assert T.Compose(before + pipeline.transforms)(image).max() == 9
     pipeline.transforms = pipeline.transforms[1:] + [nn.PReLU(init=0.5)]  # noqa: RUF005
     pipeline.transforms.remove(pipeline.transforms[0])
     assert pipeline(image).tolist() == [[[-0.5] * 2] * 2] and len(list(pipeline.parameters())) == 1
