@@ -141,7 +141,7 @@ def _refuse_normalised(target: Target, size: tuple[int, int]) -> None:
         or (data.numel() == 2 and signature in _PASSED)
     ):
         return
-    values = data.float().numpy(force=True)
+    values = data.detach().cpu().float().numpy()
     if not (abs(values) > 1.5).any():
         corners = values.reshape(-1, values.shape[-1])[:, :2]
         fractions = np.unique(corners[(corners % 1 > 0).any(1)], axis=0)

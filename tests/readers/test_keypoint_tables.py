@@ -322,11 +322,11 @@ def test_a_plain_name_gets_no_advice_on_encodings(load):
 # The dataset
 
 
-def test_names_that_look_sided_give_a_warning_or_no_layout(load):
+def test_names_that_look_sided_are_refused_or_give_no_layout(load):
     ears = "ear1_x,ear1_y,ear2_x,ear2_y"
     assert load(counted(ears)).layout is None
-    with pytest.warns(UserWarning, match="ear1, ear2"):
-        assert load(counted(f"{ears},hipl_x,hipl_y,hipr_x,hipr_y")).layout.flip_index == [0, 1, 3, 2]
+    with pytest.raises(ValueError, match=r"ear1, ear2.*from_pairs.*layout="):
+        load(counted(f"{ears},hipl_x,hipl_y,hipr_x,hipr_y"))
 
 
 def test_torch_defaults_and_pickling_change_nothing(load):
