@@ -1,8 +1,7 @@
 """Many random crops from one read of a large sample."""
 
-import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -38,7 +37,8 @@ class PatchDataset(Dataset[Any]):
             for each patch.
         foreground: The share of patches that are cut round a random foreground pixel, which is one with an id
             above 0 in the sample's first mask. The others, and all from a mask without one, lie anywhere.
-        ignore_index: An id that does not count as foreground, or None.
+        ignore_index: An id that does not count as foreground, or None. With "auto" it is 255, and a mask
+            whose only id above 0 is 255 is an error, since that id may mark its objects.
 
     Example:
         >>> import torch
@@ -51,7 +51,8 @@ class PatchDataset(Dataset[Any]):
 
     # An object that was pickled without these attributes gets them from here.
     foreground = 0.0
-    ignore_index: int | None = 255
+    ignore_index: int | Literal["auto"] | None = 255
+    _clamps_boxes = False
 
     def __init__(
         self,
@@ -61,16 +62,17 @@ class PatchDataset(Dataset[Any]):
         *,
         transform: Callable[[Any], Any] | None = None,
         foreground: float = 0.0,
-        ignore_index: int | None = 255,
+        ignore_index: int | Literal["auto"] | None = "auto",
     ) -> None:
         self.dataset = validation.indexable("dataset", dataset)
         self.size = validation.size("size", size)
         self.patches = validation.integer("patches", patches)
         self.transform = validation.callable_or_none("transform", transform)
         self.foreground = validation.number("foreground", foreground, 0, 1)
-        if ignore_index is not None:
+        if ignore_index not in (None, "auto"):
             ignore_index = validation.integer("ignore_index", ignore_index, low=None)
         self.ignore_index = ignore_index
+        self._clamps_boxes = True
 
     def __len__(self) -> int:
         """Return the number of samples in `dataset`, not the number of patches."""
@@ -90,6 +92,7 @@ class PatchDataset(Dataset[Any]):
                 f"{sample.size}. Use a smaller size, or pad the image first."
             )
         refuse_untyped(sample, moves=True)
+        sample.clamps_boxes = self._clamps_boxes
         lefts = torch.randint(spare_columns + 1, (self.patches,), device="cpu")
         tops = torch.randint(spare_rows + 1, (self.patches,), device="cpu")
         if self.foreground:
@@ -128,12 +131,12 @@ class PatchDataset(Dataset[Any]):
         is_positive = ids > 0
         if self.ignore_index is None:
             return np.any(is_positive, axis=0)
-        is_foreground = (is_positive & (ids != self.ignore_index)).any(0)
-        if not is_foreground.any() and is_positive.any():
-            warnings.warn(
-                f"A mask has no foreground, because its only id above 0 is ignore_index={self.ignore_index}. "
-                "If that id marks the objects, pass ignore_index=None.",
-                stacklevel=2,
+        is_auto = self.ignore_index == "auto"
+        is_foreground = (is_positive & (ids != (255 if is_auto else self.ignore_index))).any(0)
+        if is_auto and not is_foreground.any() and is_positive.any():
+            raise ValueError(
+                f"The only id above 0 in the mask of sample {index} is 255. If it marks the objects, pass "
+                "ignore_index=None. If it marks pixels to ignore, pass ignore_index=255."
             )
         return is_foreground
 

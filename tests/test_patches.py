@@ -6,6 +6,7 @@ import torch
 from support import full_sample, storages
 from torch.utils.data import DataLoader
 from torchvision import tv_tensors
+from torchvision.transforms.v2 import functional as F
 
 import course_utils as cu
 from course_utils import augment as T
@@ -21,7 +22,7 @@ def test_every_target_is_cut_at_the_images_place():
         assert torch.equal(stack["mask"][p], sample["mask"][y : y + 5, x : x + 7])
         assert torch.equal(stack["flow"][p], sample["flow"][:, y : y + 5, x : x + 7])
         assert torch.allclose(stack["points"][p], sample["points"] - torch.tensor([x, y]))
-        assert torch.allclose(stack["boxes"][p].data, sample["boxes"] - torch.tensor([x, y, x, y]))
+        assert torch.allclose(stack["boxes"][p].data, F.crop(sample["boxes"], y, x, 5, 7).data)
     assert stack["visible"].tolist() == [[2, 0, 1]] * 6
     assert stack["points"].canvas_size == stack["boxes"][0].canvas_size == (5, 7)
     assert not storages(stack) & storages(sample)
@@ -129,10 +130,12 @@ def test_a_seed_keeps_its_draws_by_default_in_an_old_pickle_and_on_an_empty_mask
 def test_a_mask_of_0_and_255_is_not_taken_for_empty_in_silence():
     mask = torch.zeros(50, 50, dtype=torch.uint8)
     mask[9, 9] = 255
-    with pytest.warns(UserWarning, match="ignore_index=None"):
+    with pytest.raises(ValueError, match=r"sample 0 is 255.*ignore_index=None.*ignore_index=255"):
         cu.PatchDataset(with_mask(mask), 4, 5, foreground=1)[0]
     _, pieces = cu.PatchDataset(with_mask(mask), 4, 5, foreground=1, ignore_index=None)[0]
     assert pieces.flatten(1).any(1).all()
+    _, pieces = cu.PatchDataset(with_mask(mask), 4, 5, foreground=1, ignore_index=255)[0]
+    assert not pieces.flatten(1).any(1).all()
 
 
 @pytest.mark.parametrize(
@@ -162,3 +165,16 @@ def test_a_mask_of_0_and_255_is_not_taken_for_empty_in_silence():
 def test_bad_input_is_named(action, message):
     with pytest.raises((TypeError, ValueError), match=message):
         action()
+
+
+@pytest.mark.parametrize("patches", [1, 2, 3])
+def test_sanitised_patches_keep_the_labels_of_their_own_boxes(patches):
+    image = torch.zeros(1, 8, 24)
+    image[0, :, 2], image[0, :, 20] = 5, 9
+    boxes = tv_tensors.BoundingBoxes([[2, 0, 3, 8], [20, 0, 21, 8]], format="XYXY", canvas_size=(8, 24))
+    dataset = cu.PatchDataset([{"image": image, "boxes": boxes, "labels": torch.tensor([5, 9])}], 8, patches)
+    torch.manual_seed(0)
+    for _ in range(20):
+        for patch in cu.unbatch(T.SanitizeBoundingBoxes()(cu.collate_patches([dataset[0]]))):
+            assert patch["labels"].tolist() == patch["image"][patch["image"] > 0].unique().tolist()
+            assert len(patch["boxes"]) == len(patch["labels"])

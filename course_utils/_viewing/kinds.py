@@ -50,9 +50,9 @@ def checked(leaf: Leaf) -> Leaf:
 def to_tensor(leaf: Any) -> Tensor:
     """Return a leaf's values as a plain tensor on the CPU: uint8, int64, or floats of at least 32 bits."""
     if not isinstance(leaf, Tensor):
-        array = (
-            np.atleast_3d(leaf).transpose(2, 0, 1) if isinstance(leaf, PIL.Image.Image) else np.array(leaf)
-        )
+        array = np.asarray(leaf)
+        if isinstance(leaf, PIL.Image.Image):
+            array = np.atleast_3d(array).transpose(2, 0, 1)
         leaf = torch.from_numpy(np.array(array, array.dtype.newbyteorder("=")))
     tensor = unwrap(leaf).detach().cpu()
     if tensor.is_floating_point():

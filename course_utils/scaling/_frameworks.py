@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch.distributed as dist
+from torch.utils.data import DistributedSampler, RandomSampler, SequentialSampler
 
 
 class WithEpoch:
@@ -60,6 +61,9 @@ def record_arguments_for_lightning(sampler: Any, **arguments: Any) -> None:
 
     Lightning records the arguments only of classes that exist when its dataloader hook starts. Ours are
     imported on first use, which may be inside the hook. It then sees only the arguments of `BatchSampler`.
+
+    It drops the inner sampler for one of its own. Where that would change which samples are seen, the record
+    gets an error in place of the seed, which the new sampler raises.
     """
     saved = vars(sampler)
     if "__pl_saved_kwargs" not in saved:
@@ -67,6 +71,20 @@ def record_arguments_for_lightning(sampler: Any, **arguments: Any) -> None:
     recorded = [*saved["__pl_saved_arg_names"], *saved["__pl_saved_kwargs"]]
     if "scale_range" not in recorded:
         saved["__pl_saved_kwargs"].update(arguments)
+    inner = getattr(sampler.sampler, "inner", sampler.sampler)
+    if not _reads_each_sample_once(inner):
+        saved["__pl_saved_kwargs"]["seed"] = ValueError(
+            f"Lightning would drop the {type(inner).__name__} inside ScaledBatchSampler, and read every "
+            "sample once instead. Give each rank its own sampler, and pass use_distributed_sampler=False."
+        )
+
+
+def _reads_each_sample_once(sampler: Any) -> bool:
+    if type(sampler) is RandomSampler:
+        return not sampler.replacement and len(sampler) == len(sampler.data_source)
+    if isinstance(sampler, range):
+        return sampler == range(len(sampler))
+    return type(sampler) in (SequentialSampler, DistributedSampler)
 
 
 def refuse_second_sharding(sampler: Any) -> None:

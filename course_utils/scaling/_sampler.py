@@ -66,6 +66,8 @@ class ScaledBatchSampler(BatchSampler):
                 f"sampler must give single indices afresh each epoch, got a {type(sampler).__name__}. "
                 "Use RandomSampler(dataset) or range(len(dataset))."
             )
+        if isinstance(seed, ValueError):  # from `record_arguments_for_lightning`
+            raise seed
         self.scale_range = validation.positive_interval("scale_range", scale_range)
         self.constant_pixels = validation.flag("constant_pixels", constant_pixels)
         self._base_size = validation.integer("batch_size", batch_size)

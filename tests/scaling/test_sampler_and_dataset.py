@@ -130,3 +130,27 @@ def test_pil_images_come_out_as_tensors_before_the_transform():
 def test_bad_input_is_named(action, message):
     with pytest.raises((TypeError, ValueError), match=message):
         action()
+
+
+@pytest.mark.slow
+def test_lightning_may_not_drop_a_sampler_that_chooses_the_samples():
+    pytest.importorskip("lightning")
+    from lightning.fabric.utilities.data import _replace_dunder_methods
+    from lightning.pytorch.utilities.data import _update_dataloader
+
+    data = torch.utils.data
+    dataset = cu.ScaledDataset(torch.rand(8, 3, 8, 8), 8)
+
+    def sharded(inner):
+        with (
+            _replace_dunder_methods(data.DataLoader, "dataset"),
+            _replace_dunder_methods(data.BatchSampler),
+        ):
+            loader = data.DataLoader(dataset, batch_sampler=cu.ScaledBatchSampler(inner, 2, False, (1, 2)))
+        return _update_dataloader(loader, data.DistributedSampler(dataset, 2, 0))
+
+    for inner in (range(8), data.RandomSampler(dataset), data.SequentialSampler(dataset)):
+        assert len(sharded(inner)) == 2
+    for inner in (data.WeightedRandomSampler([1] * 8, 8), data.SubsetRandomSampler([1, 2]), range(4, 8)):
+        with pytest.raises(ValueError, match=f"drop the {type(inner).__name__}.*use_distributed_sampler"):
+            sharded(inner)
