@@ -11,7 +11,7 @@ import numpy as np
 from torch.utils.data import default_collate
 
 from ...._core.rng import preserve_rng_state, reseed
-from ...._core.stacks import split_batch
+from ...._core.stacks import is_stack, mark_as_stack, split_batch
 from ...._core.tree import Path, leaves, map_leaves
 from ....batches import collate
 from ....targets import own_copy
@@ -74,7 +74,8 @@ def read_loader(viewer: Viewer, reader: Reader) -> list[Reads]:
         for sample in source:
             sample_rounds[-1].append(viewer(sample))
             if has_own_collate:
-                waiting.append(map_leaves(lambda _, leaf: own_copy(leaf), sample))
+                copy = map_leaves(lambda _, leaf: own_copy(leaf), sample)
+                waiting.append(mark_as_stack(copy) if is_stack(sample) else copy)
             if len(waiting) == min(_BATCH, len(keys) or _BATCH):
                 with suppress(Exception):  # it may insist on the loader's own batch size
                     batch_rounds[-1] += viewer.split(reader.collate_fn(waiting), len(waiting))
