@@ -5,6 +5,8 @@ delete __pycache__.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, wraps
 from typing import Any
 
 import numba
@@ -12,18 +14,31 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from .caching import enable_caching
-
 f32: Any = np.float32
 intp: Any = np.intp  # A literal number has a type of its own, for which a helper would be compiled again.
 index: Any = np.uintp  # unsigned, so that numba does not test for a negative index
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], signature: Any = None) -> Callable[..., Any]:
     """Compile a function that Python calls, on first use and for each dtype, and cache it on disk."""
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
-    enable_caching(dispatcher, function)
-    return dispatcher
+    uses_disk = True
+
+    @cache
+    def compiled(cached: bool) -> Callable[..., Any]:
+        return numba.njit(signature, nogil=True, error_model="numpy", cache=cached)(function)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal uses_disk
+        if uses_disk:
+            with suppress(Exception):  # a damaged cache can raise any error, and the kernel's own comes again
+                return compiled(True)(*arguments)
+            uses_disk = False
+            with suppress(OSError, RuntimeError):  # a full disk, or no writable folder
+                numba.njit(cache=True)(function).recompile()  # empties the cache for the next process to fill
+        return compiled(False)(*arguments)
+
+    return call
 
 
 def helper(function: Callable[..., Any], inline: bool = False) -> Callable[..., Any]:

@@ -23,11 +23,8 @@ def strided_kernel(function: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(function)
     def call(source: ndarray, target: ndarray, *others: Any) -> None:
         if source.dtype not in dispatchers:
-            dispatcher: Any = kernel(function)
-            arguments = (_input_type(other, "C") for other in others)
-            dispatcher.compile((_input_type(source, "A"), numba.typeof(target).copy(layout="C"), *arguments))
-            dispatcher.disable_compile()
-            dispatchers[source.dtype] = dispatcher
+            images = _input_type(source, "A"), numba.typeof(target).copy(layout="C")
+            dispatchers[source.dtype] = kernel(function, (*images, *(_input_type(x, "C") for x in others)))
         dispatchers[source.dtype](source, target, *others)
 
     return call
