@@ -20,6 +20,7 @@ from .applying import apply_steps
 from .contract import Context, Part
 from .draws import DrawLog
 from .outline import display_name, outline
+from .sanitising import clamps_boxes
 from .specialise import check_geometry
 
 
@@ -67,6 +68,7 @@ def invert(pipeline: Part, targets: Any, params: Any, fill: Any) -> Any:
             "predicts at another resolution, bring its result to that size first."
         )
         raise
+    sample.clamps_boxes = clamps_boxes(pipeline, params)
     if not sample.targets:
         raise TypeError(
             "invert found no typed target. Wrap a prediction in tv_tensors.KeyPoints, BoundingBoxes or Mask, "

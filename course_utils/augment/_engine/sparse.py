@@ -15,7 +15,7 @@ from ..._core.sample import DENSE, Sample, Target
 from ..._core.tree import Path
 from ...targets import Visibility, move_points, unwrap
 from ..backends.staging import PendingTensor, StagingBuffer
-from ..steps import Branch, Convert, KeepBoxes, Step, Warp, walk
+from ..steps import Branch, Convert, Gather, KeepBoxes, Resample, Step, Warp, walk
 from .specialise import dtype_for
 
 Job = Callable[[], dict[Path, Tensor]]
@@ -95,22 +95,24 @@ def _operations(
             for number, option in enumerate(step.options):
                 for operation in _operations(option, count, target, clamped, staging):
                     yield _only_where(stage(step.choice == number), operation)
-        elif isinstance(step, KeepBoxes) and is_boxes:
-            yield _only_where(stage(step.chosen), _on_boxes(target, _keep(target, stage(step.windows)), None))
+        elif isinstance(step, KeepBoxes) and is_boxes and step.chosen.any():
+            keep = _on_boxes(target, _keep(target, stage(step.windows)), None, tilts=False)
+            yield keep if step.chosen.all() else _only_where(stage(step.chosen), keep)
         elif isinstance(step, Warp) and is_boxes:
             move = _bend_boxes(step, count) if bends else _move_boxes(stage(step.matrix(count)))
-            canvas = stage(np.array(step.size[::-1])) if clamped and step.clamps else None
-            yield _on_boxes(target, move, canvas)
+            canvas = stage(np.array(step.size[::-1], np.float32)) if clamped and step.clamps else None
+            yield _on_boxes(target, move, canvas, tilts=type(step) not in (Gather, Resample))
         elif isinstance(step, Warp | Branch) and target.kind is KeyPoints:
             yield _bend_points(step, count) if bends else _move_points(stage(step.matrix(count)))
         elif isinstance(step, Convert) and (dtype := dtype_for(step, target)):
             yield partial(_convert, dtype)
 
 
-def _on_boxes(target: Target, move: Operation, canvas: PendingTensor | None) -> Operation:
+def _on_boxes(target: Target, move: Operation, canvas: PendingTensor | None, tilts: bool) -> Operation:
     """Make an operation on boxes from one on their low and high corners (..., 2, 2).
 
-    The result is cut off at the (width, height) of `canvas`. A box without an area never gains one.
+    The result is cut off at the (width, height) of `canvas`. A box without an area never gains one: a
+    negative side counts as zero, and a line that a move `tilts` becomes a point.
     """
     box_format = target.value.format.name.lower()
 
@@ -119,10 +121,11 @@ def _on_boxes(target: Target, move: Operation, canvas: PendingTensor | None) -> 
 
     def run(boxes: Tensor, rows: Tensor | slice) -> Tensor:
         before = box_convert(_precise(boxes), box_format, "xyxy").unflatten(-1, (2, 2))
-        after = move(before, rows)
+        after = move(before.maximum(before[..., :1, :]), rows)
         if canvas is not None:
             after = after.clamp(min=0).minimum(canvas())
-        after = torch.where(has_area(after) & ~has_area(before), after[..., :1, :], after)
+        if tilts:
+            after = torch.where(has_area(after) & ~has_area(before), after[..., :1, :], after)
         return _rounded_like(box_convert(after.flatten(-2), "xyxy", box_format), boxes)
 
     return run

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import PIL.Image
 import torch
 from torch import Tensor
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
 from ..._core import validation
+from ..._core.leaves import describe
+from ..._core.tree import show
 from .._engine.contract import Context, Draws
 from .._engine.foreign import call_on_leaves
 from .._engine.inputs import as_pil_image, as_tensor
@@ -144,11 +147,11 @@ class Grayscale(Edit):
         self.num_output_channels = num_output_channels
 
     def _edit(self, tree: Any) -> Any:
-        return call_on_leaves(v2.Grayscale(self.num_output_channels), tree)
+        return _convert_mode(v2.Grayscale(self.num_output_channels), tree)
 
 
 class RGB(Edit):
-    """Give grey images three equal channels, and convert PIL images of any mode to RGB.
+    """Give grey images three equal channels, and convert PIL images of up to 8 bits a channel to RGB.
 
     Example:
         >>> import torch
@@ -161,7 +164,7 @@ class RGB(Edit):
         super().__init__()
 
     def _edit(self, tree: Any) -> Any:
-        return call_on_leaves(v2.RGB(), tree)
+        return _convert_mode(v2.RGB(), tree)
 
 
 class LinearTransformation(Edit):
@@ -186,6 +189,17 @@ class LinearTransformation(Edit):
 
     def _edit(self, tree: Any) -> Any:
         return call_on_leaves(v2.LinearTransformation(self.transformation_matrix, self.mean_vector), tree)
+
+
+def _convert_mode(transform: v2.Transform, tree: Any) -> Any:
+    """Call a transform that uses Pillow's `convert`, which clips values at 255 and destroys a mask's ids."""
+    for path, leaf in describe(tree).items():
+        if isinstance(leaf.value, PIL.Image.Image) and (leaf.value.mode[0] in "IF" or not leaf.known):
+            raise TypeError(
+                f"{type(transform).__name__} would lose the values of {show(path)}, a PIL image in mode "
+                f"{leaf.value.mode!r}. Wrap a mask in tv_tensors.Mask, or convert a picture with ToImage."
+            )
+    return call_on_leaves(transform, tree)
 
 
 def _shuffle(order: np.ndarray, context: Context, name: str) -> list[Step]:

@@ -130,7 +130,7 @@ class RandomIoUCrop(BaseTransform):
         windows = drawn_boxes(draws, context, "RandomIoUCrop", min_side=1)
         top, left, height, width = windows[0].tolist()
         keep = KeepBoxes(windows=windows, chosen=draws["crop"])
-        return [keep, Gather(size=(height, width), top=top, left=left)]
+        return [keep, Gather(size=(height, width), top=top, left=left, clamps=False)]  # `keep` has clamped
 
 
 class CropAroundBox(BaseTransform):

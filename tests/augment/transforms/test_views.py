@@ -189,3 +189,23 @@ def test_a_key_names_the_view_as_it_is_after_a_swap():
 def test_per_image_refuses_what_would_part_the_frames(use, message):
     with pytest.raises((TypeError, ValueError), match=message):
         use()
+
+
+@pytest.mark.parametrize("transform", [T.RGB(), T.Grayscale()])
+def test_pillow_converts_no_16_bit_picture_and_no_mask(transform):
+    deep = PIL.Image.new("I;16", (4, 4), 694)
+    for sample in (deep, (PIL.Image.new("RGB", (4, 4)), PIL.Image.new("P", (4, 4), 3))):
+        with pytest.raises(TypeError, match="would lose the values"):
+            transform(sample)
+    assert T.Compose([T.ToImage(), transform])(deep).flatten()[0].item() == 694
+    assert transform(PIL.Image.new("P", (4, 4))).mode in ("L", "RGB")
+
+
+@pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic"])
+def test_a_warp_in_bands_gives_the_pixels_of_one_that_is_done_at_once(monkeypatch, interpolation):
+    pipeline = T.Compose([T.RandomPerspective(p=0.8, interpolation=interpolation), T.ElasticTransform(9, 2)])
+    images = photos()
+    params = pipeline.make_params(images)
+    whole = pipeline(images, params=params)
+    monkeypatch.setattr("course_utils.augment.steps._grid._BAND", 7 * images.shape[-1])
+    assert (pipeline(images, params=params).int() - whole).abs().max() <= 1
