@@ -13,6 +13,7 @@ dependencies:
   - numba>=0.60
   - lazy-loader>=0.4
   - tifffile>=2024.8.30
+  - imagecodecs>=2024.9.22
   - charset-normalizer>=3.3
   - filelock>=3.12
   - tqdm>=4.66

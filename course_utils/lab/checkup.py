@@ -29,6 +29,7 @@ PACKAGES = {
     "cloudpickle": ("cloudpickle", "3.0"),
     "numba": ("numba", "0.60"),
     "tifffile": ("tifffile", "2024.8.30"),
+    "imagecodecs": ("imagecodecs", "2024.9.22"),
     "charset_normalizer": ("charset-normalizer", "3.3"),
     "filelock": ("filelock", "3.12"),
     "tqdm": ("tqdm", "4.66"),

@@ -4,6 +4,7 @@ import io
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import PIL.Image
 import PIL.ImageFile
@@ -224,7 +225,7 @@ def test_the_caller_sets_the_limit_not_pillow(file, monkeypatch):
     assert PIL.Image.MAX_IMAGE_PIXELS == 9
 
 
-@given(st.sampled_from(["PNG", "JPEG", "BMP", "WEBP"]), st.floats(0, 0.99))
+@given(st.sampled_from(["PNG", "JPEG", "BMP", "WEBP", "JPEG2000"]), st.floats(0, 0.99))
 def test_any_cut_off_picture_is_refused(file, kind, share):
     content = file(PHOTO, kind).read_bytes()
     with pytest.raises(ValueError, match=r"some\.file"):
@@ -356,26 +357,31 @@ def test_a_lossy_mask_is_refused(file, mode, kind, options):
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
+@pytest.mark.parametrize("options", [{}, {"xmp": b"odd"}])
+def test_a_lossless_webp_mask_is_read(file, mode, options):
+    assert same(read_mask(file(MASK.convert(mode), "WEBP", lossless=True, **options)), IDS)
+
+
+def converted_as_advised(path):
+    with pytest.raises(ValueError, match=r"some\.file.*imwrite\('mask.png', imagecodecs.imread\(path\)\)"):
+        read_mask(path)
+    imagecodecs.imwrite(path.with_name("mask.png"), imagecodecs.imread(path))
+    return read_mask(path.with_name("mask.png"))
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
 @pytest.mark.parametrize(
     ("kind", "options"),
     [
-        ("WEBP", {"lossless": True}),
-        ("WEBP", {"lossless": True, "xmp": b"odd"}),
         ("AVIF", {"quality": 100}),
         ("JPEG2000", {}),
         ("JPEG2000", {"no_jp2": True, "tile_size": (32, 32), "num_resolutions": 3}),
     ],
 )
-def test_a_lossless_mask_is_read(file, mode, kind, options):
-    assert same(read_mask(file(MASK.convert(mode), kind, **options)), IDS)
-
-
-def test_an_avif_in_tiles_is_judged_by_its_quantiser(file):
-    ids = np.tile(IDS, (4, 5))
-    tiles = {"tile_rows": 1, "tile_cols": 1, "autotiling": False, "speed": 10}
-    assert same(read_mask(file(PIL.Image.fromarray(ids), "AVIF", quality=100, **tiles)), ids)
-    with pytest.raises(ValueError, match="changed the ids"):
-        read_mask(file(PIL.Image.fromarray(ids), "AVIF", quality=95, **tiles))
+def test_a_mask_that_may_be_lossy_is_refused_with_a_way_to_convert_it(file, mode, kind, options):
+    path = file(MASK.convert(mode), kind, **options)
+    assert same(converted_as_advised(path), IDS)
+    assert same(read_image(path)[0], IDS)
 
 
 def test_an_avif_of_the_best_quality_still_rounds_its_colours(file):
@@ -384,18 +390,11 @@ def test_an_avif_of_the_best_quality_still_rounds_its_colours(file):
         read_mask(path, colours={(128, 0, 0): 1})
 
 
-def test_a_jpeg_2000_that_may_be_lossy_is_mentioned(file):
-    for layers in ([20, 0], [1.5]):
-        with pytest.warns(UserWarning, match="whether it is lossless"):
-            assert same(read_mask(file(MASK, "JPEG2000", quality_layers=layers)), IDS)
-
-
 def test_a_jpeg_2000_of_twelve_bits(file):
     """Samples are stored as their distance from the middle of the range, so a changed depth shifts them."""
     content = bytearray(saved(PIL.Image.fromarray(IDS + np.uint16(2**15 - 2**11)), "JPEG2000", no_jp2=True))
     content[42] = 12 - 1
-    with pytest.warns(UserWarning, match="whether it is lossless"):
-        assert same(read_mask(file(bytes(content))), IDS)
+    assert same(converted_as_advised(file(bytes(content))), IDS)
     assert same(read_image(file(bytes(content)))[0], IDS.astype(np.uint16) * 16)
 
 

@@ -1,16 +1,19 @@
 """Checking that a file can hold the picture that its header claims, before memory is allocated for that."""
 
+import math
+import re
 import struct
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from . import avif, jpeg2000
 from .decoding import File, cut_off
 
 # The fewest bits that an uncompressed pixel of each mode takes in a file.
 _MIN_BITS = {"RGB": 16, "RGBA": 16, "CMYK": 32, "I": 16, "F": 32}
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by the colour type in the header
+# The type and the length of the AV1 sequence header of a still. An animation has a longer one.
+_AV1_STILL = re.compile(rb"\x0a([\x04-\x10])(?=[\x18-\x1f\x38-\x3f\x58-\x5f])")
 
 
 def check_length(path: File, image: Any, content: bytes) -> None:
@@ -29,14 +32,32 @@ def check_length(path: File, image: Any, content: bytes) -> None:
         # A frame need not fill a small canvas. A code of 12 bits stands for at most 4,096 pixels.
         complete = pixels <= max(2**20, 4096 * 8 * len(content) // 12)
     elif image.format == "JPEG2000":
-        complete = content.count(jpeg2000.START_OF_TILE) >= jpeg2000.read_codestream(content).tiles
+        start_of_tile = b"\xff\x90\x00\x0a"
+        complete = content.count(start_of_tile) >= jpeg2000_tiles_and_bits(content)[0]
     elif image.format == "AVIF":  # its decoder would enlarge a smaller frame to the claimed size
-        frames = [still.pixels for still in avif.find_stills(content)]
-        complete = not frames or pixels <= max(frames) or b"grid" in content
+        complete = pixels <= max(_avif_frame_sizes(content), default=pixels) or b"grid" in content
     elif image.tile and all(tile[0] in ("raw", "ppm", "ppm_plain") for tile in image.tile):
         complete = pixels * _MIN_BITS.get(image.mode, 1) <= 8 * len(content)
     if not complete:
         raise cut_off(path, *image.size)
+
+
+def jpeg2000_tiles_and_bits(content: bytes) -> tuple[int, int]:
+    """Return the count of tiles and the bits of a sample, from a bare codestream or one inside a JP2 file."""
+    box = 0 if content.startswith(b"\xff\x4f") else content.index(b"jp2c")
+    start = content.index(b"\xff\x4f\xff\x51", box)
+    right, bottom, width, height, left, top, depth = struct.unpack_from(">8x2I8x4I2xB", content, start)
+    return math.ceil((right - left) / width) * math.ceil((bottom - top) / height), (depth & 127) + 1
+
+
+def _avif_frame_sizes(content: bytes) -> Iterator[int]:
+    """Yield the count of pixels in each still of an AVIF: its colour, its alpha, or a cell of its grid."""
+    for header in _AV1_STILL.finditer(content, content.find(b"mdat")):
+        if content.startswith(b"\x32", header.end() + header[1][0]):  # a frame follows
+            bits = "".join(f"{byte:08b}" for byte in content[header.end() : header.end() + 7])
+            middle = 19 + int(bits[10:14], 2)  # two fields say how many bits the width and the height take
+            end = middle + 1 + int(bits[14:18], 2)
+            yield (int(bits[18:middle], 2) + 1) * (int(bits[middle:end], 2) + 1)
 
 
 def _png_chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -7,7 +7,6 @@ import numpy as np
 import PIL.Image
 
 from ..._core.pixels import pixels_of
-from . import avif, jpeg2000
 from .decoding import (
     ORIENTATION_TAG,
     File,
@@ -20,7 +19,7 @@ from .decoding import (
     naming_errors,
     opened,
 )
-from .lengths import check_length, check_png_rows
+from .lengths import check_length, check_png_rows, jpeg2000_tiles_and_bits
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "GIF", "PPM", "JPEG2000", "AVIF")
 
@@ -32,10 +31,10 @@ def decode_with_pillow(path: File, content: bytes, max_pixels: int, *, exif: boo
             with opened(content, _FORMATS) as image:
                 check_pixels(path, image.width, image.height, max_pixels)
                 check_length(path, image, content)
+                if exact:
+                    _check_lossless(path, image, content)
                 has_more_frames = _has_more_frames(image, content)
                 picture = _DECODERS.get(image.format, _decode_plain)(path, image, content)
-                if exact:
-                    _check_lossless(path, image, content, picture)
                 if exif:
                     picture.orientation = image.getexif().get(ORIENTATION_TAG, 1)
         except PIL.UnidentifiedImageError:
@@ -85,27 +84,17 @@ def _has_more_frames(image: Any, content: bytes) -> bool:
     return getattr(image, "is_animated", False)
 
 
-def _check_lossless(path: File, image: Any, content: bytes, picture: Picture) -> None:
+def _check_lossless(path: File, image: Any, content: bytes) -> None:
     if image.format in ("JPEG", "MPO"):
         raise inexact(path, "a JPEG")
     if image.format == "WEBP" and not _is_lossless_webp(content):
         raise inexact(path, "a lossy WebP")
-    if image.format == "AVIF" and not avif.is_lossless(content, picture.bands):
-        raise inexact(path, "an AVIF other than a lossless 8-bit still")
-    if image.format == "JPEG2000":
-        stream = jpeg2000.read_codestream(content)
-        if stream.bits > 8 * picture.bands.itemsize:
-            raise Refused(
-                f"{path} has {stream.bits}-bit ids, which Pillow would cut short. Convert it to TIFF."
-            )
-        is_lossless = jpeg2000.is_lossless(image, stream)
-        if is_lossless is None:
-            picture.notes.append(
-                f"{path} is a JPEG 2000 that does not show whether it is lossless. If it was saved with a "
-                "limit on its size or quality, its ids have changed. Export the mask from its source as PNG."
-            )
-        elif not is_lossless:
-            raise inexact(path, "a lossy JPEG 2000")
+    if image.format in ("AVIF", "JPEG2000"):
+        raise Refused(
+            f"{path} is in the format {image.format}, whose compression may have changed the ids. Export the "
+            "mask from its source as PNG. If you know that it was saved without loss, convert it with "
+            "imagecodecs.imwrite('mask.png', imagecodecs.imread(path)). An image editor may rescale the ids."
+        )
 
 
 def _is_lossless_webp(content: bytes) -> bool:
@@ -211,21 +200,12 @@ def _decode_ppm(path: File, image: Any, content: bytes) -> Picture:
 
 def _decode_jpeg2000(path: File, image: Any, content: bytes) -> Picture:
     picture = from_image(image)
-    stream = jpeg2000.read_codestream(content)
-    spare_bits = 8 * picture.bands.itemsize - stream.bits
-    if spare_bits < 0:
+    _, bits = jpeg2000_tiles_and_bits(content)
+    if bits > (kept := 8 * picture.bands.itemsize):
         picture.notes.append(
-            f"{path} holds {stream.bits} bits a sample, of which only the highest {stream.bits + spare_bits} "
-            "were read. Convert it to TIFF to keep them all."
+            f"{path} holds {bits} bits a sample, of which only the highest {kept} were read. Convert it to "
+            "TIFF to keep them all."
         )
-    elif spare_bits or stream.is_signed:  # Pillow has made the values unsigned, and filled the high bits
-        shown = picture.bands
-        display = picture.display
-        offset = 2 ** (stream.bits - 1) if stream.is_signed else 0
-        picture.bands = shown >> spare_bits
-        if stream.is_signed:
-            picture.bands = (picture.bands - offset).view(f"i{shown.itemsize}")
-        picture.display = lambda bands: display((bands.view(shown.dtype) + offset) << spare_bits)
     return picture
 
 
