@@ -1,20 +1,24 @@
 """Running the modules and functions of a pipeline that are not from this package."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+from PIL.Image import Image as PILImage
 from torch import Tensor, nn
 from torchvision.transforms import v2
-from torchvision.tv_tensors import Image, TVTensor
+from torchvision.tv_tensors import Image, Mask, TVTensor
 
 from ..._core.callables import nested_callables
 from ..._core.calling import call, needs_items
 from ..._core.leaves import batch_size_of, describe, main_image, shape_of
-from ..._core.sample import refuse_rows
+from ..._core.rng import preserve_rng_state
+from ..._core.sample import inspect_sample, refuse_rows
 from ..._core.tree import Attribute, leaves, map_leaves, rebuild, show
+from ..._core.untyped import refuse_untyped
 from ...targets import Label, unwrap, wrap
 from . import sanitising
 from .choosing import batch_size, for_each_sample
@@ -113,12 +117,37 @@ def call_foreign(part: Any, tree: Any) -> Any:
 
 def _call_on_sample(part: Any, tree: Any) -> Any:
     """Of (image, label), a function of one argument gets the image, as a dataset's `transform` would."""
+    if isinstance(part, v2.Transform):
+        _refuse_left_behind(part, tree)
     is_sequence = isinstance(tree, tuple | list) and len(tree) > 1
     if is_sequence and _holds_only_labels(tree) and not needs_items(part, len(tree)):
         return rebuild(tree, [_call_on_image(part, tree), *tree[1:]])
     if isinstance(part, v2.Transform) and any(Attribute in map(type, path) for path, _ in leaves(tree)):
         return call_on_leaves(part, tree)  # torchvision does not look inside a dataclass
     return call(part, tree)
+
+
+def _refuse_left_behind(transform: v2.Transform, tree: Any) -> None:
+    """Refuse an untyped position if the transform's next draw moves the image, which a mask shows."""
+    image = main_image(describe(tree))
+    if image is None or isinstance(image.value, np.ndarray):
+        return
+    # torchvision moves every TVTensor that has a kernel, also of a type that this package does not know.
+    rest = map_leaves(
+        lambda path, x: None if path != image.path and isinstance(x, TVTensor | PILImage) else x, tree
+    )
+    try:
+        refuse_untyped(inspect_sample(rest), moves=True)
+    except ValueError:  # a shape that only torchvision takes, so its rules hold
+        return
+    except TypeError as refusal:
+        height, width = shape_of(image.value)[-2:]
+        places = Mask(torch.arange(height * width, dtype=torch.int32).view(height, width))
+        # A transform that takes no mask, such as RandAugment, cannot move a target either.
+        with preserve_rng_state(), suppress(TypeError):
+            if torch.equal(transform(image.value, places)[1], places):
+                return
+        raise refusal from None
 
 
 def _holds_only_labels(items: Any) -> bool:

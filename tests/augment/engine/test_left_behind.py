@@ -350,3 +350,20 @@ def test_collate_joins_dtypes_that_mean_the_same_in_silence():
 def test_collate_names_a_value_that_is_missing_from_one_sample(present, order):
     with pytest.raises((TypeError, ValueError), match=r"\['depth'\].* in sample 0, but .* in sample 1"):
         cu.collate([{"depth": present}, {"depth": None}][::order])
+
+
+@pytest.mark.parametrize("step", [v2.RandomHorizontalFlip(1), v2.CenterCrop(16), v2.RandAugment()])
+def test_a_torchvision_transform_that_moves_the_image_leaves_no_position_behind(step):
+    sample = IMAGE.byte(), torch.linspace(2, 20, 30)
+    for run in (T.Compose([step]), lambda sample: T.Compose([step]).collate([sample] * 2)):
+        with pytest.raises(TypeError, match=r"sample\[1\] has no type"):
+            run(sample)
+    assert T.Compose([step])(sample[0], cu.Label(sample[1]))[1].tolist() == sample[1].tolist()
+
+
+def test_a_torchvision_transform_of_colours_takes_untyped_positions_and_keeps_its_draw():
+    jitter, row = v2.ColorJitter(0.5), torch.linspace(2, 20, 30)
+    torch.manual_seed(0)
+    expected = jitter(IMAGE)
+    torch.manual_seed(0)
+    assert_same(T.Compose([jitter])(IMAGE, row), (expected, row))
