@@ -137,6 +137,16 @@ def test_sixteen_bits_are_kept(file):
     assert image.dtype == torch.uint16 and same(image, [grey])
 
 
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_pillow_does_not_decode_a_png_that_it_would_cut_to_eight_bits(file, monkeypatch, channels):
+    values = np.arange(300, 300 + 2 * channels).reshape(1, 2, channels)
+    monkeypatch.setattr(PIL.ImageFile.ImageFile, "load", lambda _: pytest.fail("Pillow decoded the file."))
+    image = read_image(file(png16(values)), mode="RGB" if channels == 3 else "RGBA")
+    assert same(image.permute(1, 2, 0), values[..., [0, 0, 0, 1]] if channels == 2 else values)
+    with pytest.raises(ValueError, match=r"some\.file is cut off"):
+        read_image(file(png16(values, height=3)))
+
+
 def test_a_palette_keeps_its_ids_and_colours_need_a_table(file):
     mask = PIL.Image.frombytes("P", (3, 1), bytes([0, 15, 255]))
     mask.putpalette([part for index in range(256) for part in (index, 0, 9)])

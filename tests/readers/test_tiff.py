@@ -1,6 +1,4 @@
-"""TIFF files, written by tifffile and by Pillow. None of them needs imagecodecs."""
-
-import io
+"""TIFF files, written by tifffile and by Pillow."""
 
 import numpy as np
 import PIL.Image
@@ -40,30 +38,6 @@ def overwrite(path, **values):
             tiff.pages[0].tags[name].overwrite(value)
 
 
-def recompress_as_lzw(path):
-    """Replace each strip or tile of a Deflate file. tifffile writes any layout, but only Pillow has LZW."""
-    content = bytearray(path.read_bytes())
-    changes = []
-    with tifffile.TiffFile(path) as tiff:
-        for page in tiff.pages:
-            offsets, counts = [], []
-            for start, count in zip(page.dataoffsets, page.databytecounts, strict=True):
-                plain = tifffile.TIFF.DECOMPRESSORS[8](content[start : start + count])
-                row = PIL.Image.frombytes("L", (len(plain), 1), bytes(plain))
-                row.save(file := io.BytesIO(), "TIFF", compression="tiff_lzw")
-                tags = PIL.Image.open(file).tag_v2
-                offsets.append(len(content))
-                counts.append(tags[279][0])
-                content += file.getvalue()[tags[273][0] :][: counts[-1]]
-            chunk = "Tile" if page.is_tiled else "Strip"
-            changes.append({"Compression": 5, f"{chunk}Offsets": offsets, f"{chunk}ByteCounts": counts})
-    path.write_bytes(content)
-    with tifffile.TiffFile(path, mode="r+") as tiff:
-        for page, values in zip(list(tiff.pages), changes, strict=True):
-            for name, value in values.items():
-                page.tags[name].overwrite(value)
-
-
 @pytest.mark.parametrize("codec", [None, "zlib", "lzw"])
 @pytest.mark.parametrize(
     ("stored", "given"),
@@ -82,14 +56,12 @@ def recompress_as_lzw(path):
 def test_every_sample_type_in_both_byte_orders(path, stored, given, codec):
     values = numbers((5, 7), stored)
     for order in "<>":
-        tifffile.imwrite(path, values, byteorder=order, compression=codec and "zlib")
-        if codec == "lzw":
-            recompress_as_lzw(path)
+        tifffile.imwrite(path, values, byteorder=order, compression=codec)
         image = read_image(path)
         assert image.dtype == given and same(image, values[None])
 
 
-@pytest.mark.parametrize("lzw", [False, True])
+@pytest.mark.parametrize("codec", ["zlib", "lzw"])
 @pytest.mark.parametrize("chunks", [{"rowsperstrip": 8}, {"tile": (16, 32), "bigtiff": True}])
 @pytest.mark.parametrize(
     ("count", "options"),
@@ -102,12 +74,10 @@ def test_every_sample_type_in_both_byte_orders(path, stored, given, codec):
         (4, {"photometric": "rgb", "planarconfig": "contig", "extrasamples": ["unspecified"]}),
     ],
 )
-def test_every_band_and_page_in_every_layout(path, count, options, chunks, lzw):
+def test_every_band_and_page_in_every_layout(path, count, options, chunks, codec):
     bands = numbers((count, 21, 37))
     written = bands.transpose(1, 2, 0) if options.get("planarconfig") == "contig" else bands
-    tifffile.imwrite(path, written, byteorder=">", compression="zlib", predictor=True, **options, **chunks)
-    if lzw:
-        recompress_as_lzw(path)
+    tifffile.imwrite(path, written, byteorder=">", compression=codec, predictor=True, **options, **chunks)
     assert same(read_image(path), bands)
 
 
@@ -140,6 +110,21 @@ def test_ordinary_files_look_as_they_do_in_pillow(path, mode, compression):
             assert same(
                 read_image(path, mode=wanted).permute(1, 2, 0), np.atleast_3d(expected.convert(wanted))
             )
+
+
+@pytest.mark.parametrize("tags", [{}, {262: 0}, {274: 6}])
+def test_a_stack_of_fax_pages_gives_the_stored_bits(path, tags):
+    bits = numbers((3, 9, 13)) > 2**15
+    first, *others = map(PIL.Image.fromarray, bits)
+    first.save(path, "TIFF", compression="group4", save_all=True, append_images=others, tiffinfo=tags)
+    assert same(read_mask(path, exif=False), ~bits if 262 in tags else bits)
+
+
+def test_a_strip_that_has_lost_its_length_is_not_filled_with_zeros(path):
+    tifffile.imwrite(path, numbers((5, 7)), compression="lzw")
+    overwrite(path, StripByteCounts=0)
+    with pytest.raises(ValueError, match=r"some\.file is cut off or damaged"):
+        read_image(path)
 
 
 def test_colours_that_were_multiplied_by_alpha(path):
@@ -248,6 +233,10 @@ def test_planes_that_the_metadata_lists_but_the_file_lacks_are_not_made_up(path)
 def test_what_is_unsupported_is_named(path):
     tifffile.imwrite(path, np.ones((2, 2), np.complex64))
     with pytest.raises(ValueError, match=r"some\.file.*complex64.*not supported"):
+        read_image(path)
+    tifffile.imwrite(path, numbers((2, 2)))
+    overwrite(path, BitsPerSample=24, ImageLength=1)
+    with pytest.raises(ValueError, match=r"some\.file.*24-bit.*not supported"):
         read_image(path)
     tifffile.imwrite(path, numbers((2, 2)))
     overwrite(path, Compression=32766)

@@ -21,7 +21,7 @@ def check_length(path: File, image: Any, content: bytes) -> None:
     pixels = image.width * image.height
     complete = True
     if image.format == "PNG":
-        complete = b"IEND" in content[-12:] or any(kind == b"IEND" for kind, _ in _png_chunks(content))
+        complete = content.rfind(b"\0\0\0\0IEND") >= image.fp.tell()
         # Counting the rows of a small file costs little, and may avoid allocating a very large picture.
         if pixels > 2**22 and pixels > 4 * len(content):
             check_png_rows(path, content)
@@ -60,15 +60,6 @@ def _avif_frame_sizes(content: bytes) -> Iterator[int]:
             yield (int(bits[18:middle], 2) + 1) * (int(bits[middle:end], 2) + 1)
 
 
-def _png_chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Yield the type and the data of each chunk of a PNG."""
-    start = 8  # after the signature
-    while start + 8 <= len(content):
-        length, kind = struct.unpack_from(">I4s", content, start)
-        yield kind, content[start + 8 : start + 8 + length]
-        start += length + 12  # the length, the type and the checksum take four bytes each
-
-
 def check_png_rows(path: File, content: bytes) -> None:
     """Raise an error unless the PNG's data decompresses to all its rows. None of it is kept."""
     width, height, depth, colour = struct.unpack_from(">IIBB", content, 16)
@@ -76,7 +67,11 @@ def check_png_rows(path: File, content: bytes) -> None:
     row_bytes = 1 + (row_bits + 7) // 8  # each row begins with a byte that names its filter
     missing = height * row_bytes
     stream = zlib.decompressobj()
-    for kind, data in _png_chunks(content):
+    start = 8  # after the signature
+    while start + 8 <= len(content):
+        length, kind = struct.unpack_from(">I4s", content, start)
+        data = content[start + 8 : start + 8 + length]
+        start += length + 12  # the length, the type and the checksum take four bytes each
         while kind == b"IDAT" and missing > 0 and (piece := stream.decompress(data, 2**20)):
             missing -= len(piece)
             data = stream.unconsumed_tail

@@ -34,7 +34,8 @@ def decode_with_pillow(path: File, content: bytes, max_pixels: int, *, exif: boo
                 if exact:
                     _check_lossless(path, image, content)
                 has_more_frames = _has_more_frames(image, content)
-                picture = _DECODERS.get(image.format, _decode_plain)(path, image, content)
+                decode = _DECODERS.get(image.format)
+                picture = decode(path, image, content) if decode else from_image(image)
                 if exif:
                     picture.orientation = image.getexif().get(ORIENTATION_TAG, 1)
         except PIL.UnidentifiedImageError:
@@ -107,35 +108,25 @@ def _is_lossless_webp(content: bytes) -> bool:
         start += 8 + (16 if kind == b"ANMF" else length + length % 2)
 
 
-def _decode_plain(path: File, image: Any, content: bytes) -> Picture:
-    return from_image(image)
-
-
 def _decode_png(path: File, image: Any, content: bytes) -> Picture:
     raw_mode = image.tile[0][3]
+    if raw_mode in ("LA;16B", "RGB;16B", "RGBA;16B"):  # of which Pillow would keep the high eight bits
+        import imagecodecs
+
+        if not any(chunk in content for chunk in (b"eXIf", b"tEXt", b"zTXt", b"iTXt")):
+            image.info["exif"] = b""  # or Pillow would decode the file again, to look for it at the end
+        values = imagecodecs.png_decode(content)  # a transparent colour comes back as alpha
+        count = 1 if raw_mode == "LA;16B" else 3
+        alpha = values[..., count:] if values.shape[2] > count else None
+        return Picture(values[..., :count], alpha, is_colour=count == 3)
     picture = from_image(image)
     if not picture.bands[-1].any():
         check_png_rows(path, content)  # Pillow leaves missing rows black, in silence
     if raw_mode in ("L;2", "L;4"):
         levels = grey_levels(3 if raw_mode == "L;2" else 15)
         picture = Picture(picture.bands // levels[1], display=lookup(levels))
-    elif raw_mode == "LA;16B":
-        values = _png_bytes(content, "RGBA").view(">u2").astype(np.uint16)
-        picture = Picture(values[..., :1], values[..., 1:])
-    elif raw_mode in ("RGB;16B", "RGBA;16B"):
-        # Pillow keeps the high eight bits. Told that the byte order is the other one, it keeps the low ones.
-        values = np.asarray(image, np.uint16) << 8 | _png_bytes(content, raw_mode.replace(";16B", ";16L"))
-        alpha = values[..., 3:] if image.mode == "RGBA" else None
-        picture = Picture(values[..., :3], alpha, is_colour=True)
     _add_transparency(picture, image)
     return picture
-
-
-def _png_bytes(content: bytes, raw_mode: str) -> np.ndarray:
-    """Decode a PNG again, with the bytes of each pixel unpacked as `raw_mode` says."""
-    with opened(content, ["PNG"]) as image:
-        image.tile = [(*image.tile[0][:3], raw_mode)]
-        return np.asarray(image)
 
 
 def _add_transparency(picture: Picture, image: Any) -> None:

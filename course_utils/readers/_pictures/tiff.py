@@ -1,14 +1,15 @@
-"""TIFF files. tifffile reads their structure and their samples, and `libtiff` what it has no codec for."""
+"""TIFF files. tifffile reads their structure and their samples, with the codecs of imagecodecs."""
 
 import io
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import PIL.ImageOps
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
-from . import libtiff
 from .decoding import (
     ORIENTATION_TAG,
     File,
@@ -21,10 +22,24 @@ from .decoding import (
     lookup,
     naming_errors,
     opaque,
+    opened,
 )
+from .pillow import from_image
 
 _COLOUR_BANDS = {PHOTOMETRIC.RGB: 3, PHOTOMETRIC.SEPARATED: 4}  # any other kind has one
-_LOSSLESS = {*libtiff.BYTE_CODECS, COMPRESSION.PNG, COMPRESSION.THUNDERSCAN}
+_FAX = {COMPRESSION.CCITTRLE, COMPRESSION.CCITT_T4, COMPRESSION.CCITT_T6, 32771}  # the last is RLE by words
+_LOSSLESS_NAMES = (
+    "NONE",
+    "LZW",
+    "DEFLATE",
+    "ADOBE_DEFLATE",
+    "PACKBITS",
+    "LZMA",
+    "ZSTD",
+    "PNG",
+    "THUNDERSCAN",
+)
+_LOSSLESS = _FAX | {COMPRESSION[name] for name in _LOSSLESS_NAMES}
 
 
 def decode_tiff(path: File, content: bytes, max_pixels: int, *, exif: bool, exact: bool) -> Picture:
@@ -35,7 +50,7 @@ def decode_tiff(path: File, content: bytes, max_pixels: int, *, exif: bool, exac
             raise Refused(f"{path} is cut off or damaged: its list of pages is missing.")
         series = tiff.series[0]
         page = series.keyframe
-        is_rendered = libtiff.must_render(page)
+        is_rendered = _must_render(page)
         if exact and (page.compression not in _LOSSLESS or page.photometric == PHOTOMETRIC.YCBCR):
             raise inexact(path, f"a TIFF with {_describe(page)}")
         # Pages become bands, unless each has several of its own or is shown in colour.
@@ -46,7 +61,7 @@ def decode_tiff(path: File, content: bytes, max_pixels: int, *, exif: bool, exac
         check_pixels(path, page.imagewidth, page.imagelength, max_pixels, source.size // page_size)
         _check_page(path, page, content)
         if is_rendered:
-            picture = _render(path, page, content)
+            (picture,) = _render(path, [page], content)
         else:
             picture = _interpret(page, _read_bands(path, source, content))
         if exif:
@@ -74,33 +89,52 @@ def _describe(page: Any) -> str:
 
 
 def _check_page(path: File, page: Any, content: bytes) -> None:
-    """Raise an error for a page that tifffile would return empty, or fill with zeros."""
+    """Raise an error for a page that tifffile would return empty, scramble, or fill with zeros."""
     keyframe = page.keyframe
-    if keyframe.dtype is None or keyframe.dtype.kind == "c" or isinstance(keyframe.bitspersample, tuple):
+    is_odd = keyframe.bitspersample == 24 or isinstance(keyframe.bitspersample, tuple)
+    if keyframe.dtype is None or keyframe.dtype.kind == "c" or is_odd:
         raise _unsupported(path, keyframe)
     complete = len(page.dataoffsets) >= math.prod(keyframe.chunked)
     if keyframe.compression == COMPRESSION.NONE and all(page.databytecounts):
         samples = keyframe.size // 3 if keyframe.is_subsampled else keyframe.size
         complete = complete and samples * keyframe.bitspersample <= 8 * len(content)
     elif keyframe.compression != COMPRESSION.OJPEG:  # whose lengths are often wrong
-        ends = [start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=False)]
-        complete = complete and max(ends) <= len(content)
+        for start, count in zip(page.dataoffsets, page.databytecounts, strict=False):
+            is_lost = start and not count and keyframe.compression != COMPRESSION.NONE  # unlike a sparse tile
+            complete = complete and start + count <= len(content) and not is_lost
     if not complete:
         raise cut_off(path, keyframe.imagewidth, keyframe.imagelength)
 
 
-def _unsupported(path: File, page: Any, advice: str = "") -> Refused:
+def _unsupported(path: File, page: Any) -> Refused:
     return Refused(
-        f"{path} is a TIFF with {_describe(page)}, which is not supported. {advice}Save it as grey or RGB "
+        f"{path} is a TIFF with {_describe(page)}, which is not supported. Save it as grey or RGB "
         "integers or floats, with Deflate or LZW compression."
     )
 
 
-def _render(path: File, page: Any, content: bytes) -> Picture:
-    picture = libtiff.render(page, content)
-    if picture is None:
-        raise _unsupported(path, page)
-    return picture
+def _must_render(page: Any) -> bool:
+    """Tell whether only a conversion to grey or RGB makes a picture of the page."""
+    has_chroma = page.photometric in (PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB) and page.samplesperpixel > 1
+    return has_chroma or page.compression in (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.THUNDERSCAN)
+
+
+def _render(path: File, pages: list[Any], content: bytes) -> Iterator[Picture]:
+    """Yield the pages as Pillow shows them."""
+    first = pages[0]
+    is_planar = first.samplesperpixel > 1 and first.planarconfig == PLANARCONFIG.SEPARATE
+    if is_planar and (first.photometric == PHOTOMETRIC.CIELAB or first.compression == COMPRESSION.NONE):
+        raise _unsupported(path, first)  # Pillow would fail, or give wrong colours
+    try:
+        with opened(content, ["TIFF"]) as image:
+            for page in pages:
+                image.seek(page.index)
+                orientation = image.getexif().get(ORIENTATION_TAG, 1)
+                image.load()  # which turns a TIFF without being asked
+                image.getexif()[ORIENTATION_TAG] = {6: 8, 8: 6}.get(orientation, orientation)
+                yield from_image(PIL.ImageOps.exif_transpose(image))
+    except PIL.UnidentifiedImageError:
+        raise _unsupported(path, first) from None
 
 
 def _read_bands(path: File, source: Any, content: bytes) -> np.ndarray:
@@ -109,17 +143,13 @@ def _read_bands(path: File, source: Any, content: bytes) -> np.ndarray:
     pages = [source] if source is keyframe else list(source)
     for page in pages[1:]:
         _check_page(path, page, content)
-    if libtiff.must_decompress(keyframe):
-        values = np.stack([libtiff.decompress(page, content) for page in pages]).reshape(source.shape)
+    if keyframe.compression in _FAX:  # for which only the newest imagecodecs has decoders
+        shown = np.reshape([picture.bands for picture in _render(path, pages, content)], source.shape)
+        values = 1 - shown if keyframe.photometric == PHOTOMETRIC.MINISWHITE else shown
+    elif keyframe.compression in tifffile.TIFF.DECOMPRESSORS:
+        values = source.asarray(maxworkers=1)  # a loader's workers are the parallelism
     else:
-        try:
-            values = source.asarray(maxworkers=1)  # a loader's workers are the parallelism
-        except (ValueError, ImportError, NotImplementedError) as error:
-            if "imagecodecs" in str(error):
-                raise _unsupported(path, keyframe, "Installing imagecodecs may help. ") from error
-            if keyframe.compression not in tifffile.TIFF.DECOMPRESSORS:
-                raise _unsupported(path, keyframe) from error
-            raise
+        raise _unsupported(path, keyframe)
     if "Y" not in source.axes or "X" not in source.axes:  # the writer gave them names of its own
         return _bands_last(values.reshape(-1, keyframe.imagelength, keyframe.imagewidth), "QYX")
     return _bands_last(values, source.axes)
