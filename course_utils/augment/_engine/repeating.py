@@ -28,4 +28,5 @@ def apply_to_repeats(tree: Any, sample: Sample, steps: Sequence[Step], count: in
         return targets[path].value
 
     batch = map_leaves(repeat, tree)
-    return apply_steps(batch, Sample(targets, sample.size, True, count, {}), steps, "auto", {})
+    repeats = Sample(targets, sample.size, True, count, {}, clamps_boxes=sample.clamps_boxes)
+    return apply_steps(batch, repeats, steps, "auto", {})

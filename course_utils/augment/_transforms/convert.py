@@ -88,10 +88,6 @@ class ToImage(BaseTransform):
     It takes PIL images and tensors. First in a pipeline, it also takes a NumPy array of shape (H, W, C) or
     (H, W).
 
-    Args:
-        *args: Passed on to `torch.nn.Module`, which takes none.
-        **kwargs: Passed on to `torch.nn.Module`, which takes none.
-
     Example:
         >>> import numpy as np
         >>> from course_utils import augment as T

@@ -456,3 +456,11 @@ def test_each_surviving_box_holds_its_mask_and_keeps_its_label(steps, rows, pack
         for number, mask in enumerate(everything["masks"][row]):
             solid = nn.functional.avg_pool2d((mask > 0)[None].float(), 5, 1).max() == 1
             assert number + 1 in labels or not solid
+
+
+def test_a_patch_dataset_pickled_before_boxes_were_clamped_leaves_them_whole():
+    whole = BoundingBoxes([[-4, -4, 30, 30]], format="XYXY", canvas_size=(20, 20))
+    patches = cu.PatchDataset([{"image": torch.zeros(3, 20, 20), "boxes": whole}], 20, 1)
+    assert patches[0]["boxes"][0].tolist() == [[0, 0, 20, 20]]
+    del patches._clamps_boxes
+    assert patches[0]["boxes"][0].tolist() == whole.tolist()
