@@ -1,4 +1,4 @@
-"""Typed tensors for flow, disparity and visibility, and how each kind of target follows a matrix.
+"""Typed tensors for flow, disparity, visibility and labels, and how each kind of target follows a matrix.
 
 A matrix has shape (B, 3, 3) and maps input to output in *edge* coordinates. In those, an image of width W
 spans 0 to W, and the centre of its first pixel is at 0.5.
@@ -12,10 +12,9 @@ import PIL.Image
 import torch
 from torch import Tensor
 from torchvision import tv_tensors
-from torchvision.ops import box_convert
 from torchvision.transforms.v2 import functional as F
 
-__all__ = ["Disparity", "Flow", "Visibility"]
+__all__ = ["Disparity", "Flow", "Label", "Visibility"]
 
 _GEOMETRIC_OPERATIONS = (
     "affine",
@@ -118,6 +117,28 @@ class Visibility(tv_tensors.TVTensor):
         return tensor.as_subclass(cls)
 
 
+class Label(tv_tensors.TVTensor):
+    """Numbers that do not depend on where things are, such as a patient's age and weight, or an embedding.
+
+    A transform that moves the image refuses a plain array that could hold positions. This one it passes on.
+
+    Args:
+        data: Anything that `torch.as_tensor` takes.
+        dtype: The dtype of the result. By default it is that of `data`.
+        device: The device of the result. By default it is that of `data`.
+
+    Example:
+        >>> import torch
+        >>> import course_utils as cu
+        >>> image, patient = cu.augment.RandomHorizontalFlip(p=1)(torch.zeros(3, 8, 8), cu.Label([37.5, 72]))
+        >>> patient.tolist()
+        [37.5, 72.0]
+    """
+
+    def __new__(cls, data: Any, *, dtype: torch.dtype | None = None, device: Any = None) -> Self:
+        return _as_tensor(data, dtype, device).as_subclass(cls)
+
+
 def _as_tensor(data: Any, dtype: torch.dtype | None, device: Any) -> Tensor:
     if device is None and isinstance(data, Tensor):
         device = data.device  # torch would move it to the default device
@@ -175,24 +196,6 @@ def move_points(points: Tensor, matrix: Tensor) -> Tensor:
     shifted = matrix.clone()
     shifted[:, :2, 2] += 0.5 * matrix[:, :2, :2].sum(-1) - 0.5
     return _apply_matrix(_as_floating(points), shifted)
-
-
-def move_boxes(
-    boxes: Tensor, matrix: Tensor, box_format: str, canvas: tuple[int, int] | None = None
-) -> Tensor:
-    """Move boxes of shape (B, N, 4). Each becomes the upright box around its four moved corners.
-
-    With `canvas`, which is (height, width), that box is then cut off at the edges.
-    """
-    xyxy = box_convert(_as_floating(boxes), box_format.lower(), "xyxy")
-    left, top, right, bottom = xyxy.unbind(-1)
-    corners = torch.stack([left, top, right, top, right, bottom, left, bottom], -1)
-    corners = _apply_matrix(corners.unflatten(-1, (4, 2)), matrix)
-    if canvas is not None:
-        x, y = corners.unbind(-1)
-        corners = torch.stack([x.clamp(0, canvas[1]), y.clamp(0, canvas[0])], -1)
-    enclosing = torch.cat([corners.amin(-2), corners.amax(-2)], -1)
-    return box_convert(enclosing, "xyxy", box_format.lower())
 
 
 def move_flow(flow: Tensor, matrix: Tensor) -> Tensor:

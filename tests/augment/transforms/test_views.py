@@ -55,8 +55,47 @@ def test_a_clip_is_one_sample_with_its_targets_and_noise_of_its_own_in_each_fram
         assert torch.equal(batch["clip"][:, :, 0], batch["masks"])
         assert len(batch["clip"].flatten(0, 1).unique(dim=0)) == 3
     assert len(T.RandomApply([T.GaussianNoise()], 1)(sample)["clip"].unique(dim=0)) == 5
-    with pytest.warns(UserWarning, match=r"leaves sample\['masks'\]"):
-        assert len(T.UniformTemporalSubsample(2)(sample)["clip"]) == 2
+
+
+def numbered_clip(count=5):
+    """Everything in it holds the number of its frame."""
+    numbers = torch.arange(count)
+    planes = numbers.view(-1, 1, 1).repeat(1, 8, 8)
+    return {
+        "clip": tv_tensors.Video(planes[:, None].float()),
+        "masks": tv_tensors.Mask(planes),
+        "points": tv_tensors.KeyPoints(planes[:, :3, :2], canvas_size=(8, 8)),
+        "visible": cu.Visibility(planes[:, 0, :3]),
+        "frame_labels": numbers,
+    }
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 8])
+def test_what_has_a_row_for_each_frame_stays_with_its_frame(count):
+    sample = numbered_clip() | {"video_labels": torch.ones(5), "area": tv_tensors.Mask(torch.ones(8, 8))}
+    subsample = T.UniformTemporalSubsample(count)
+    frames = v2.UniformTemporalSubsample(count)(sample["clip"]).flatten(1)[:, 0].tolist()
+    batches = subsample(cu.collate([sample] * 5)), subsample.collate([sample] * 5)
+    for result in (subsample(sample), *({key: batch[key][1] for key in sample} for batch in batches)):
+        for key in numbered_clip():
+            assert result[key].reshape(count, -1)[:, 0].tolist() == frames
+        assert len(result["video_labels"]) == 5 and result["area"].shape == (8, 8)
+    boxes = [tv_tensors.BoundingBoxes([[k, 0, 8, 8]], format="XYXY", canvas_size=(8, 8)) for k in range(5)]
+    assert [each[0, 0] for each in subsample(sample["clip"], boxes)[1]] == frames
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        torch.arange(5),
+        cu.Flow(torch.zeros(4, 2, 8, 8)),
+        tv_tensors.Mask(torch.zeros(2, 5, 8, 8)),
+        tv_tensors.BoundingBoxes(torch.ones(5, 4), format="XYWH", canvas_size=(8, 8)),
+    ],
+)
+def test_what_may_belong_to_the_frames_and_cannot_follow_them_is_refused(extra):
+    with pytest.raises(ValueError, match=r"sample\['extra'\]"):
+        T.UniformTemporalSubsample(2)(numbered_clip() | {"extra": extra})
 
 
 def dino(*after):
@@ -150,3 +189,23 @@ def test_a_key_names_the_view_as_it_is_after_a_swap():
 def test_per_image_refuses_what_would_part_the_frames(use, message):
     with pytest.raises((TypeError, ValueError), match=message):
         use()
+
+
+@pytest.mark.parametrize("transform", [T.RGB(), T.Grayscale()])
+def test_pillow_converts_no_16_bit_picture_and_no_mask(transform):
+    deep = PIL.Image.new("I;16", (4, 4), 694)
+    for sample in (deep, (PIL.Image.new("RGB", (4, 4)), PIL.Image.new("P", (4, 4), 3))):
+        with pytest.raises(TypeError, match="would lose the values"):
+            transform(sample)
+    assert T.Compose([T.ToImage(), transform])(deep).flatten()[0].item() == 694
+    assert transform(PIL.Image.new("P", (4, 4))).mode in ("L", "RGB")
+
+
+@pytest.mark.parametrize("interpolation", ["nearest", "bilinear", "bicubic"])
+def test_a_warp_in_bands_gives_the_pixels_of_one_that_is_done_at_once(monkeypatch, interpolation):
+    pipeline = T.Compose([T.RandomPerspective(p=0.8, interpolation=interpolation), T.ElasticTransform(9, 2)])
+    images = photos()
+    params = pipeline.make_params(images)
+    whole = pipeline(images, params=params)
+    monkeypatch.setattr("course_utils.augment.steps._grid._BAND", 7 * images.shape[-1])
+    assert (pipeline(images, params=params).int() - whole).abs().max() <= 1
