@@ -1,5 +1,6 @@
 """What InMemoryDataset saves a forked worker, and what PatchDataset saves in reads. Needs Linux."""
 
+import statistics
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -59,8 +60,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         source = Jpeg(lab.large_jpegs(folder)[0])
         one, many = (cu.PatchDataset(source, 256, count) for count in (1, 20))
-        times = lab.time_ms({"apart": lambda: [one[0] for _ in range(20)], "together": lambda: many[0]})
-    print(f"20 patches from one JPEG read: {times['apart'] / times['together']:.1f}x as fast as from 20")
+        times = lab.timings({"apart": lambda: [one[0] for _ in range(20)], "together": lambda: many[0]})
+    gain = statistics.median(times["apart"]) / statistics.median(times["together"])
+    print(f"20 patches from one JPEG read: {gain:.1f}x as fast as from 20")
 
 
 if __name__ == "__main__":

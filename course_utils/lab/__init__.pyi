@@ -11,7 +11,6 @@ from .plots.pictures import show as show
 from .plots.sliders import explore as explore
 from .running import progress as progress
 from .running import setup as setup
-from .running import time_ms as time_ms
 from .running import timings as timings
 from .samples.digits import digits as digits
 from .samples.faces import faces as faces

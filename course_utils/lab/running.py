@@ -2,7 +2,6 @@
 
 import logging
 import random
-import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -71,24 +70,6 @@ def progress(items: Iterable[Item], label: str) -> Iterator[Item]:
         yield item
         print(".", end="", flush=True)
     print(f" took {time.perf_counter() - start:.1f} s")
-
-
-def time_ms(jobs: Mapping[str, Callable[[], Any]], rounds: int = 9) -> dict[str, float]:
-    """Measure each job's median time in milliseconds. `timings` gives the time of every round.
-
-    Args:
-        jobs: For each name, a function that takes no arguments.
-        rounds: How often each job is timed, after one warm-up run that does not count.
-
-    Example:
-        >>> import time
-        >>> from course_utils import lab
-        >>> times = lab.time_ms({"nap": lambda: time.sleep(0.02)}, rounds=3)
-        timing .... took ... s
-        >>> times["nap"] > 10
-        True
-    """
-    return {name: statistics.median(times) for name, times in timings(jobs, rounds).items()}
 
 
 def timings(jobs: Mapping[str, Callable[[], Any]], rounds: int = 9) -> dict[str, list[float]]:

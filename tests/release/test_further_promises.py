@@ -11,7 +11,7 @@ import torch
 from support import assert_same
 
 import course_utils as cu
-from course_utils.lab import material
+from course_utils.lab import material, released
 from course_utils.lab.homework import key
 
 RELEASES = sorted(path.parent for path in recording.HERE.glob("*/further.pt"))
@@ -61,4 +61,4 @@ def test_the_lesson_numbers_in_a_key_of_version_0_2_0_name_todays_lessons():
     ]
     numbers = {bug.name: bug.lesson_number for bug in bugs}
     assert (numbers["piling-squares"], numbers["mirror-position"]) == ("02", "06")
-    assert numbers == {name: material.number_of(key.catalogue()[name]["lesson"]) for name in numbers}
+    assert all(released.NUMBERS[bug.lesson] == [material.find_lesson(bug.lesson_number)] for bug in bugs)

@@ -205,7 +205,7 @@ def _describes_objects(node: Any, name: str, target: Any) -> bool:
 
 
 def _rows(node: Any) -> int | None:
-    return len(node) if isinstance(node, tuple | list) or getattr(node, "ndim", 0) else None
+    return len(node) if isinstance(node, tuple | list) or getattr(node, "ndim", 0) > 0 else None
 
 
 def select_rows(

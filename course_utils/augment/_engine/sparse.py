@@ -120,15 +120,19 @@ def _on_boxes(target: Target, move: Operation, canvas: PendingTensor | None, til
         return (corners.diff(dim=-2) > 0).all(-1, keepdim=True)
 
     def run(boxes: Tensor, rows: Tensor | slice) -> Tensor:
-        before = box_convert(_precise(boxes), box_format, "xyxy").unflatten(-1, (2, 2))
+        before = _in_format(_precise(boxes), box_format, "xyxy").unflatten(-1, (2, 2))
         after = move(before.maximum(before[..., :1, :]), rows)
         if canvas is not None:
             after = after.clamp(min=0).minimum(canvas())
         if tilts:
             after = torch.where(has_area(after) & ~has_area(before), after[..., :1, :], after)
-        return _rounded_like(box_convert(after.flatten(-2), "xyxy", box_format), boxes)
+        return _rounded_like(_in_format(after.flatten(-2), "xyxy", box_format), boxes)
 
     return run
+
+
+def _in_format(boxes: Tensor, old: str, new: str) -> Tensor:
+    return boxes if old == new else box_convert(boxes, old, new)
 
 
 def _move_boxes(matrix: PendingTensor) -> Operation:

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import material, released
+from .. import material
 
 FORMAT = 1
 EPOCHS = 4
@@ -40,7 +40,7 @@ class Bug:
 
     @property
     def lesson_number(self) -> str:
-        return material.number_of(released.NUMBERS.get(self.lesson, [self.lesson])[0])
+        return material.number_of(catalogue()[self.name]["lesson"])
 
 
 @dataclass(frozen=True)
