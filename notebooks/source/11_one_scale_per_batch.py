@@ -433,8 +433,8 @@ for name, (choices, each_batch) in setups.items():
         valid_ious[name].append(mean_iou(network, valid_images, valid_masks))
 
 # ALT: Three rows of scores, with a dot for each seed. A fixed scale has the highest training score and the
-#   lowest validation score. The two kinds of random scale have about the same validation score, and the dots
-#   of a scale for each epoch lie further apart.
+#   lowest validation score. The validation scores of the two kinds of random scale overlap, and the dots of
+#   a scale for each epoch lie further apart.
 lab.spread({"training": train_ious, "validation": valid_ious}, "Does random scale help?", "IoU (%)")
 
 # %% tags=["test", "needs-training"]
@@ -448,9 +448,9 @@ assert _train[2].std() + _valid[2].std() > _train[1].std() + _valid[1].std()
 # Random scale helps. The training score falls, because memorising has become harder, and the validation score
 # rises by several points.
 #
-# One scale for each epoch helps about as much as one for each batch. Their validation means differ less than
-# the seeds do, so three seeds show neither to be better. But the scores of one scale for each epoch depend
-# more on the seed: such a run draws only 16 scales, and the other draws 320. We have not measured
+# One scale for each epoch helps too. Its validation mean and that of one scale for each batch differ less
+# than the seeds do, so three seeds show neither to be better. But the scores of one scale for each epoch
+# depend more on the seed: such a run draws only 16 scales, and the other draws 320. We have not measured
 # photographs, or objects that always have the same size.
 #
 # ## Take-home
@@ -459,9 +459,9 @@ assert _train[2].std() + _valid[2].std() > _train[1].std() + _valid[1].std()
 # worker has its own copy of the dataset, which your change never reaches, and it runs ahead of the loop, so
 # the next batches are already made. Let a batch sampler draw the scale, and send it in `(index, scale)` keys.
 #
-# In our experiment, one scale for each epoch helped about as much on average, but varied more between runs.
-# If that is enough for you, share the scale and set it between epochs, like the strength in the take-home of
-# [lesson 10](10_worker_copies.ipynb).
+# In our experiment, one scale for each epoch helped too. Three seeds could not show that one for each batch
+# is better, only that it varies less between runs. If one for each epoch is enough for you, share the scale
+# and set it between epochs, like the strength in the take-home of [lesson 10](10_worker_copies.ipynb).
 
 # %% tags=["take-home", "nbval-ignore-output"]
 import multiprocessing
