@@ -1,5 +1,6 @@
 import pickle
 
+import numpy as np
 import PIL.Image
 import pytest
 import torch
@@ -178,3 +179,23 @@ def test_sanitised_patches_keep_the_labels_of_their_own_boxes(patches):
         for patch in cu.unbatch(T.SanitizeBoundingBoxes()(cu.collate_patches([dataset[0]]))):
             assert patch["labels"].tolist() == patch["image"][patch["image"] > 0].unique().tolist()
             assert len(patch["boxes"]) == len(patch["labels"])
+
+
+@pytest.mark.parametrize("patches", [1, 2, 3, 8])
+@pytest.mark.parametrize("label", [torch.tensor(5), torch.tensor([0.0, 1.0, torch.nan]), np.array([0, 1, 1])])
+def test_a_label_appears_once_whichever_patches_a_random_choice_picks(patches, label):
+    sometimes = T.RandomApply([T.Lambda(torch.neg, tv_tensors.Image)])
+    dataset = cu.PatchDataset([(torch.rand(3, 20, 20), label)], 10, patches, transform=sometimes)
+    torch.manual_seed(0)
+    for _ in range(10):
+        _, labels = cu.collate_patches([dataset[0]])
+        expected = torch.stack([torch.as_tensor(label)] * patches)
+        torch.testing.assert_close(labels, expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("patches", [1, 2])
+def test_sanitising_a_stack_of_any_height_says_to_collate_first(patches):
+    boxes = tv_tensors.BoundingBoxes([[0, 0, 20, 20]] * 3, format="XYXY", canvas_size=(20, 20))
+    sample = {"image": torch.rand(3, 20, 20), "boxes": boxes, "labels": torch.tensor([1, 2, 3])}
+    with pytest.raises(ValueError, match="after collate_patches"):
+        cu.PatchDataset([sample], 10, patches, transform=T.SanitizeBoundingBoxes())[0]

@@ -199,8 +199,7 @@ def channel_advice(*counts: int) -> str:
 
 def _refuse_colour_coded(sample: Sample) -> None:
     """Refuse a PIL image of a few colours beside a photograph, unless its key says that it is a picture."""
-    values = {path: target.value for path, target in sample.targets.items() if target.kind is Image}
-    pictures = {path: value for path, value in values.items() if isinstance(value, PIL.Image.Image)}
+    pictures = {path: x.value for path, x in sample.targets.items() if isinstance(x.value, PIL.Image.Image)}
     if len(pictures) > 1:
         counts = {path: len(picture.getcolors(MAX_MASK_COLOURS) or ()) for path, picture in pictures.items()}
         for path, count in counts.items():

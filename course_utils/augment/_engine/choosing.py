@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 from torchvision.tv_tensors import BoundingBoxes, Image, Video
 
@@ -11,6 +12,7 @@ from ..._core.sample import could_be_batches
 from ..._core.stacks import lists_samples, split_batch
 from ..._core.tree import BatchList, SampleList, children, leaves, node_at, rebuild
 from ...batches import collate
+from ...targets import Label
 
 
 def select_samples(versions: dict[int, Any], choice: list[int], name: str) -> Any:
@@ -53,10 +55,21 @@ def _join(nodes: list[Any], before: Any) -> Any:
         earlier = children(before) or {}
         joined = [_join([node_at(node, (key,)) for node in nodes], earlier.get(key)) for key in items]
         return rebuild(before if isinstance(before, BatchList) else first, joined)
-    if all(node is before for node in nodes):  # all the samples shared it
+    if all(_is_copy(node, before) for node in nodes):  # all the samples shared it, and none changed it
         return before
+    are_arrays = all(isinstance(node, np.ndarray | np.generic) for node in [before, *nodes])
+    if are_arrays and len({node.shape for node in nodes}) == 1:
+        return np.stack(nodes)  # which `collate` would turn into a tensor
     is_ragged = isinstance(first, Tensor) and len({node.shape for node in nodes}) > 1
     is_picture = isinstance(first, Image | Video) or (type(first) is Tensor and first.ndim == 3)
     if isinstance(first, BoundingBoxes) or (is_ragged and not is_picture):
         return SampleList(nodes)
     return collate(nodes)
+
+
+def _is_copy(node: Any, leaf: Any) -> bool:
+    if node is leaf or type(leaf) not in (Tensor, Label, np.ndarray):
+        return node is leaf
+    traits = ("__class__", "shape", "dtype", "device")
+    is_alike = all(getattr(node, name, None) == getattr(leaf, name, None) for name in traits)
+    return is_alike and bool(((node == leaf) | ((node != node) & (leaf != leaf))).all())  # NaN equals NaN

@@ -13,6 +13,7 @@ from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask, is_rotated_bo
 
 from ..._core.callables import nested_callables
 from ..._core.leaves import DENSE, Leaf, describe, key_words, shape_of
+from ..._core.stacks import lists_samples
 from ..._core.tree import Path, children, leaves, map_leaves, node_at, rebuild, show
 from ...targets import Label, Visibility, unwrap, wrap
 from .choosing import batch_size, for_each_sample
@@ -84,7 +85,7 @@ def sanitize_points(tree: Any, labels_getter: LabelsGetter) -> Any:
 
 def _sanitize(tree: Any, kind: type, stays: Callable[[Any], Tensor], labels_getter: LabelsGetter) -> Any:
     """Keep the rows of each sample that `stays` chooses from its first target of a kind."""
-    previous: list[Any] = []
+    shared: list[Any] = []
 
     def sanitize(sample: Any) -> Any:
         first, *others = _paths_of(kind, sample)
@@ -96,9 +97,9 @@ def _sanitize(tree: Any, kind: type, stays: Callable[[Any], Tensor], labels_gett
                 )
         keep = stays(node_at(sample, first))
         labels = _labels(sample, first, labels_getter, len(keep))
-        if any(each is other for each in labels for other in previous):
+        if any(each is other for each in labels for other in shared):
             raise ValueError("The samples share their labels. Sanitise patches after collate_patches.")
-        previous[:] = labels
+        shared[:] = labels
         return sample if keep.all() else _remove_objects(sample, first, keep, labels)
 
     # As in v2, an image (1, C, H, W) may come with the targets of one sample.
@@ -107,6 +108,8 @@ def _sanitize(tree: Any, kind: type, stays: Callable[[Any], Tensor], labels_gett
     is_listed = isinstance(holder, tuple | list) and all(isinstance(entry, kind) for entry in holder)
     entries = holder if is_listed else node_at(tree, path)
     is_batch = (is_listed or entries.ndim > 2) and batch_size(tree) == len(entries)
+    if is_batch and len(entries) == 1:  # no second sample would show what is shared
+        shared += [x for where, x in leaves(tree) if not lists_samples(node_at(tree, where[:-1]), 1)]
     return for_each_sample(sanitize, tree) if is_batch else sanitize(tree)
 
 

@@ -12,7 +12,7 @@ from torchvision.transforms.v2 import functional as F
 
 from ..._core import validation
 from ..._core.leaves import describe
-from ..._core.tree import show
+from ..._core.tree import leaves, show
 from .._engine.contract import Context, Draws
 from .._engine.foreign import call_on_leaves
 from .._engine.inputs import as_pil_image, as_tensor
@@ -193,11 +193,11 @@ class LinearTransformation(Edit):
 
 def _convert_mode(transform: v2.Transform, tree: Any) -> Any:
     """Call a transform that uses Pillow's `convert`, which clips values at 255 and destroys a mask's ids."""
-    for path, leaf in describe(tree).items():
-        if isinstance(leaf.value, PIL.Image.Image) and (leaf.value.mode[0] in "IF" or not leaf.known):
+    for path, leaf in leaves(tree):
+        if isinstance(leaf, PIL.Image.Image) and (leaf.mode[0] in "IF" or not describe(tree)[path].known):
             raise TypeError(
                 f"{type(transform).__name__} would lose the values of {show(path)}, a PIL image in mode "
-                f"{leaf.value.mode!r}. Wrap a mask in tv_tensors.Mask, or convert a picture with ToImage."
+                f"{leaf.mode!r}. Wrap a mask in tv_tensors.Mask, or convert a picture with ToImage."
             )
     return call_on_leaves(transform, tree)
 

@@ -31,9 +31,10 @@ def kernel(function: Callable[..., Any], signature: Any = None) -> Callable[...,
     def call(*arguments: Any) -> Any:
         nonlocal uses_disk
         if uses_disk:
-            with suppress(Exception):  # a damaged cache can raise any error, and the kernel's own comes again
+            try:
                 return compiled(True)(*arguments)
-            uses_disk = False
+            except Exception:  # a damaged cache can raise any error, and the kernel's own comes again
+                uses_disk = False
             with suppress(OSError, RuntimeError):  # a full disk, or no writable folder
                 numba.njit(cache=True)(function).recompile()  # empties the cache for the next process to fill
         return compiled(False)(*arguments)
