@@ -689,7 +689,7 @@ for letter, index in zip("ABCDE", worst, strict=False):
 # ALT: Five handwritten digits that are hard to read, lettered as in the printed list.
 lab.show(dict(zip("ABCDE", valid_images[worst], strict=False)), "The validation images with the highest loss")
 
-# %% tags=["test", "needs-training"]
+# %% tags=["test", "needs-training", "nbval-ignore-output"]
 assert sum(lost["one"]) / 3 < 5 and sum(lost["two"] + lost["six"]) / 6 > 15
 assert sum(sweep["strength 2"]) > sum(sweep["strength 4"]) > sum(sweep["strength 6"])
 assert all(accuracy(final_model) >= max(runs) for runs in [*results.values(), *sweep.values()])
