@@ -118,7 +118,7 @@ def check_lesson(source, folder, page):
         assert line in page.folded and line not in page.shown
     assert page.shown.count(lessons.OPEN) == len(lessons.answers(source))
     assert "Hint 1" not in page.shown
-    for exercise in judges(source.name[:2]):
+    for exercise in judges(lessons.short_name(source)):
         assert f"✓ {exercise}: " in page.folded and f"✓ {exercise}" not in page.shown
     assert not re.search(r"^lab\.(summary|overview)\(|^Solved \d", page.shown, re.MULTILINE)
     assert "a cell here lists the lesson" in page.shown
