@@ -227,7 +227,7 @@ print("a second pass gives other versions:", not torch.equal(batch, next(iter(lo
 # [glossary](../docs/glossary.md) explains the terms.
 #
 # The outcome of each check is saved in the course folder. Your code is in the notebook, so save that too.
-# `lab.overview()` shows where you are in the whole course, and `lab.summary` does so for one lesson.
+# Here `lab.overview()` shows where you are in the whole course, and `lab.summary` does so for one lesson.
 
 # %% tags=["nbval-ignore-output"]
 from course_utils import lab

@@ -465,15 +465,15 @@ class CsvImages(Dataset):
         self.folder = Path(folder)
         self.transform = transform
         with open(table, newline="", encoding="utf-8-sig") as file:  # "-sig" also reads Excel's CSV UTF-8
-            self.rows = list(csv.DictReader(file))
+            self.table = list(csv.DictReader(file))
         # With a second table, such as a test set, reuse this list so that the numbers agree.
-        self.classes = sorted({row["label"] for row in self.rows})
+        self.classes = sorted({row["label"] for row in self.table})
 
     def __len__(self):
-        return len(self.rows)
+        return len(self.table)
 
     def __getitem__(self, index):
-        row = self.rows[index]
+        row = self.table[index]
         image = Image.open(self.folder / row["file"]).convert("RGB")
         if self.transform is not None:
             image = self.transform(image)
@@ -754,7 +754,7 @@ assert not reports["two datasets"].findings
 my_folder, my_table = folder, table
 
 mine = CsvImages(my_folder, my_table)
-names = [row["file"] for row in mine.rows]
+names = [row["file"] for row in mine.table]
 found = [index for index, name in enumerate(names) if Path(my_folder, name).is_file()]
 print(f"{len(names)} rows, {len(names) - len(found)} missing files, {len(names) - len(set(names))} repeats")
 if found:
