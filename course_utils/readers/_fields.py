@@ -10,6 +10,7 @@ import numpy as np
 from ..targets import Disparity, Flow
 from ._images import decode, to_tensor, warn
 from ._pictures.decoding import MAX_PIXELS, File, check_pixels, cut_off
+from ._sources import load
 
 # The header holds "F" for three channels or "f" for one, the width, the height and the scale.
 _PFM = re.compile(rb"P([Ff])\s+(\d+)\s+(\d+)\s+(\S+?)[ \t]*(?:\r\n|\n| )")
@@ -45,7 +46,7 @@ def read_flow(path: File, *, max_pixels: int = MAX_PIXELS) -> Flow:
     elif start.startswith(b"PF"):
         flow = _read_pfm(path, start, max_pixels)[..., :2]
     elif start.startswith(_PNG):
-        picture = decode(path, max_pixels, exif=False, exact=True)
+        picture = decode(*load(path), max_pixels, exif=False, exact=True)
         stored = picture.bands
         if stored.dtype != np.uint16 or not picture.is_colour or stored[..., 2].max() > 1:
             raise ValueError(
@@ -96,7 +97,7 @@ def read_disparity(path: File, *, encoding: str | None = None, max_pixels: int =
     if not start.startswith(_PNG):
         wanted = f"a PNG, as encoding={encoding!r} needs" if encoding else "a one-channel PFM or a PNG"
         raise ValueError(f"{path} is not {wanted}: it begins with {start[:8]!r}.")
-    picture = decode(path, max_pixels, exif=False, exact=True)
+    picture = decode(*load(path), max_pixels, exif=False, exact=True)
     if picture.bands.dtype != np.uint16 or picture.is_colour:
         raise ValueError(
             f"{path} has {_describe(picture.bands)}, but a disparity PNG is 16-bit grey. Another's scale is "

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -15,13 +14,14 @@ from .._core.pixels import pixels_of
 from ._pictures.decoding import MAX_PIXELS, File, Picture, opaque, upright
 from ._pictures.ids import find_ids
 from ._pictures.pillow import decode_with_pillow
+from ._sources import FileSource, load
 
 _MODES = ("L", "RGB", "RGBA")
 _TIFF_SIGNATURES = (b"II", b"MM")
 
 
 def read_image(
-    path: File, *, mode: str | None = None, exif: bool = True, max_pixels: int = MAX_PIXELS
+    path: FileSource, *, mode: str | None = None, exif: bool = True, max_pixels: int = MAX_PIXELS
 ) -> Image:
     """Read a picture file as a `tv_tensors.Image` of shape (C, H, W).
 
@@ -45,14 +45,19 @@ def read_image(
         >>> cu.readers.read_image("grey.png", mode="RGB").shape
         torch.Size([3, 4, 6])
     """
+    return image_from(*load(path), mode=mode, exif=exif, max_pixels=max_pixels)
+
+
+def image_from(name: str, content: bytes, *, mode: str | None, exif: bool, max_pixels: int) -> Image:
+    """Decode the content of a file as `read_image` does. Errors call the file `name`."""
     if mode is not None and mode not in _MODES:
         raise ValueError(f"mode must be None or one of {list(_MODES)}, got {mode!r}.")
-    picture = decode(path, max_pixels, exif=exif, exact=False)
+    picture = decode(name, content, max_pixels, exif=exif, exact=False)
     pixels = _common_dtype(picture.display(picture.bands))
     notes = picture.notes
     if mode is None and picture.is_alpha_doubtful:
         notes.append(
-            f"{path} marks as alpha a band that may be data, and it was left out. Pass mode='RGBA' to keep "
+            f"{name} marks as alpha a band that may be data, and it was left out. Pass mode='RGBA' to keep "
             "it, or mode='RGB' to drop it without this warning."
         )
     if mode == "L" and picture.luma is not None:
@@ -62,7 +67,7 @@ def read_image(
         count = 3 if shows_colour or (pixels.shape[2] == 3 and mode != "L") else 1
         if pixels.shape[2] > count:
             notes.append(
-                f"{path} holds {pixels.shape[2]} bands or pages, of which mode={mode!r} used the first "
+                f"{name} holds {pixels.shape[2]} bands or pages, of which mode={mode!r} used the first "
                 f"{count}. Pass mode=None for all of them."
             )
         pixels = _with_channels(pixels[..., :count], picture.alpha, mode)
@@ -98,16 +103,15 @@ def read_mask(
         >>> cu.readers.read_mask("mask.png", colours={(0, 0, 0): 0, (255, 0, 0): 7}).tolist()
         [[0, 7, 0]]
     """
-    picture = decode(path, max_pixels, exif=exif, exact=True)
+    picture = decode(*load(path), max_pixels, exif=exif, exact=True)
     ids, notes = find_ids(path, picture, colours)
     warn(picture.notes + notes)
     return Mask(to_tensor(upright(ids, picture.orientation)).squeeze(0), device="cpu")
 
 
-def decode(path: File, max_pixels: int, *, exif: bool, exact: bool) -> Picture:
+def decode(path: str, content: bytes, max_pixels: int, *, exif: bool, exact: bool) -> Picture:
     """Decode a file of any format. With `exact`, one whose values may have changed is refused."""
     validation.integer("max_pixels", max_pixels)
-    content = Path(path).read_bytes()
     if content.startswith(_TIFF_SIGNATURES):
         from ._pictures.tiff import decode_tiff  # importing tifffile takes a while
 
@@ -118,7 +122,7 @@ def decode(path: File, max_pixels: int, *, exif: bool, exact: bool) -> Picture:
 def warn(notes: list[str]) -> None:
     """Give each note as a warning, at the line that called the public reader."""
     for note in notes:
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(note, stacklevel=4)
 
 
 def to_tensor(pixels: np.ndarray) -> torch.Tensor:
