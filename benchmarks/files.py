@@ -1,6 +1,8 @@
 """The JPEG files of the loading benchmarks, and each library's way from them to augmented batches."""
 
 import argparse
+import itertools
+import random
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -51,6 +53,19 @@ def link_images(images: list[Path] | None, count: int, root: Path) -> str:
     return f"{found}, generated. Real photographs take longer to decode: pass --images FOLDER."
 
 
+def phone_photographs(images: list[Path], folder: Path, count: int = 16) -> list[Path]:
+    """Write JPEGs of 12 megapixels. Each is a mosaic of 64 of the images, so that it has their detail."""
+    folder.mkdir()
+    choose = random.Random(0).choice
+    paths = [folder / f"{number}.jpg" for number in range(count)]
+    for path in paths:
+        mosaic = PIL.Image.new("RGB", (4032, 3024))
+        for corner in itertools.product(range(0, 4032, 504), range(0, 3024, 378)):
+            mosaic.paste(open_rgb(str(choose(images))).resize((504, 378)), corner)
+        mosaic.save(path, quality=90)
+    return paths
+
+
 def open_rgb(path: str) -> PIL.Image.Image:
     """Open a picture without the copy that `ImageFolder` makes even of one that is RGB already."""
     image = PIL.Image.open(path)
@@ -60,6 +75,15 @@ def open_rgb(path: str) -> PIL.Image.Image:
 
 def read_image(path: str) -> torch.Tensor:
     return cu.readers.read_image(path, mode="RGB")
+
+
+def open_image(path: str) -> torch.Tensor:
+    return cu.readers.open_image(path, mode="RGB")
+
+
+def read_array(path: str) -> Any:
+    """Decode with this package's decoder, into the array (H, W, C) that OpenCV would give."""
+    return read_image(path).permute(1, 2, 0).numpy()
 
 
 def opencv_reader() -> Callable[[str], Any]:
@@ -95,9 +119,9 @@ def v2_on_tensors(root: Path, workers: int) -> Epoch:
     return batches(ImageFolder(root, v2.Compose(steps + finish), loader=read), workers)
 
 
-def albumentations(root: Path, workers: int) -> Epoch:
+def albumentations(root: Path, workers: int, read: Callable[[str], Any] | None = None) -> Epoch:
     pipeline = workloads.albumentations_pipeline(WORK)
-    dataset = ImageFolder(root, lambda image: pipeline(image=image)["image"], loader=opencv_reader())
+    dataset = ImageFolder(root, lambda image: pipeline(image=image)["image"], loader=read or opencv_reader())
     epoch = batches(dataset, workers)
     # Its batches stay channels last, which saves it a transposing copy.
     return lambda: ((images.permute(0, 3, 1, 2), labels) for images, labels in epoch())

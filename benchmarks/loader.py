@@ -1,6 +1,7 @@
 """Images a second from JPEG files to normalised batches, with resized crop, flip and jitter. Needs Linux."""
 
 import argparse
+import re
 import tempfile
 import time
 from collections.abc import Callable
@@ -40,18 +41,16 @@ PEERS: dict[str, Maker] = {
     "DALI on the CPU, decoding only the crop": files.dali,
 }
 OURS: dict[str, Maker] = {
+    "albumentations, decoded by `read_image`": partial(files.albumentations, read=files.read_array),
     "course_utils on single samples": partial(files.on_samples, module=T),
     "`collate`, with `ImageFolder`'s own loader": lambda root, workers: files.through_collate(
         ImageFolder(root), workers
     ),
-    "`collate`, with `PIL.Image.open`": lambda root, workers: files.through_collate(
-        ImageFolder(root, loader=files.open_rgb), workers
-    ),
     "`collate`, with `read_image`": lambda root, workers: files.through_collate(
         ImageFolder(root, loader=files.read_image), workers
     ),
-    "`collate`, decoded by OpenCV": lambda root, workers: files.through_collate(
-        ImageFolder(root, loader=files.opencv_reader()), workers
+    "`collate`, with `open_image`": lambda root, workers: files.through_collate(
+        ImageFolder(root, loader=files.open_image), workers
     ),
     "`collate`, from the cache": partial(from_cache, max_side=None),
     "`collate`, from the cache with `max_side=256`": partial(from_cache, max_side=256),
@@ -82,10 +81,12 @@ def run(epoch: Epoch) -> None:
         pass
 
 
-def rates(root: Path, count: int, workers: int, rounds: int) -> tuple[dict[str, float], float]:
+def rates(root: Path, count: int, workers: int, rounds: int, only: str) -> tuple[dict[str, float], float]:
     """Images a second for each contender that is installed, and this process's CPU time over wall time."""
     epochs = {}
     for name, make in CONTENDERS.items():
+        if not re.search(only, name):
+            continue
         try:
             epochs[name] = make(root, workers)
         except ModuleNotFoundError:
@@ -111,25 +112,34 @@ def main() -> None:
     files.add_images_option(parser)
     add_rounds_option(parser, default=3)
     parser.add_argument("--workers", type=int, default=2, help="for a second race, or 0 for none")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="race the rows whose names match")
+    parser.add_argument("--phone", action="store_true", help="make 12-megapixel mosaics of the images")
+    parser.add_argument("--batches", type=int, default=4, help="in an epoch")
     options = parser.parse_args()
     if options.workers < 0:
         parser.error("--workers must be at least 0")
     torch.set_num_threads(1)
-    count = 2 * BATCH * max(options.workers, 2)  # at least two batches for each worker
+    if options.phone and not options.images:
+        parser.error("--phone needs real photographs: pass --images FOLDER")
+    count = BATCH * options.batches
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder) / "images"
+        if options.phone:
+            options.images = files.phone_photographs(options.images, Path(folder) / "mosaics")
         print(files.link_images(options.images, count, root))
         print(f"Images a second: medians of {options.rounds} interleaved epochs of {count:,}.", flush=True)
-        alone, cores = rates(root, count, 0, options.rounds)
+        alone, cores = rates(root, count, 0, options.rounds, options.only)
         print(f"With no workers, CPU time was {cores:.2f} of wall time.", flush=True)
         assert cores < 1.03, "a contender used a second core"
         columns = {"No workers": alone}
         if options.workers:
             print("DALI has threads where the others have workers.", flush=True)
-            columns[f"Workers: {options.workers}"], _ = rates(root, count, options.workers, options.rounds)
+            columns[f"Workers: {options.workers}"], _ = rates(
+                root, count, options.workers, options.rounds, options.only
+            )
     print(f"\n| Pipeline | {' | '.join(f'{title} | Against the fastest peer' for title in columns)} |")
     print("|---" * (2 * len(columns) + 1) + "|")
-    for name in CONTENDERS:
+    for name in filter(re.compile(options.only).search, CONTENDERS):
         print(f"| {name} | {' | '.join(cells(name, found) for found in columns.values())} |")
 
 

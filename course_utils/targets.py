@@ -14,6 +14,8 @@ from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as F
 
+from ._core.encoded import EncodedImage, is_encoded
+
 __all__ = ["Disparity", "Flow", "Label", "Visibility"]
 
 _GEOMETRIC_OPERATIONS = (
@@ -171,6 +173,8 @@ def wrap(tensor: Tensor, like: Any, size: tuple[int, int] | None = None) -> Any:
     """Give `tensor` the type of `like`. For points and boxes, `size` is the new canvas."""
     if not isinstance(like, tv_tensors.TVTensor):
         return tensor
+    if type(like) is EncodedImage:
+        return tensor.as_subclass(tv_tensors.Image)
     result = tensor.as_subclass(type(like))
     result.__dict__.update(like.__dict__)
     if size is not None and hasattr(like, "canvas_size"):
@@ -181,7 +185,7 @@ def wrap(tensor: Tensor, like: Any, size: tuple[int, int] | None = None) -> Any:
 def own_copy(leaf: Any) -> Any:
     """Copy a tensor, an array or a PIL image, keeping its type. Any other leaf is returned as it is."""
     if isinstance(leaf, Tensor):
-        return wrap(unwrap(leaf).clone(), leaf)
+        return EncodedImage(leaf.file) if is_encoded(leaf) else wrap(unwrap(leaf).clone(), leaf)  # type: ignore[attr-defined]
     if isinstance(leaf, PIL.Image.Image):
         return leaf.copy()
     if isinstance(leaf, np.ndarray):

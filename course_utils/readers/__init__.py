@@ -3,5 +3,14 @@
 from ._fields import read_disparity, read_flow
 from ._images import read_image, read_mask
 from ._keypoints import KeypointDataset, load_keypoints
+from ._opening import open_image
 
-__all__ = ["KeypointDataset", "load_keypoints", "read_disparity", "read_flow", "read_image", "read_mask"]
+__all__ = [
+    "KeypointDataset",
+    "load_keypoints",
+    "open_image",
+    "read_disparity",
+    "read_flow",
+    "read_image",
+    "read_mask",
+]

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchvision.tv_tensors import Image, Video
 
 from ..._core.defaults import cpu_by_default
+from ..._core.encoded import is_encoded
 from ..._core.sample import DENSE, Sample, Target
 from ..._core.tree import Path, map_leaves
 from ..._core.untyped import refuse_untyped
@@ -29,6 +30,7 @@ from ..steps import (
     total_matrix,
     walk,
 )
+from .decoding import run_encoded
 from .inputs import as_pil_image, as_tensor
 from .relabel import prepare_relabel
 from .sparse import prepare_sparse
@@ -141,7 +143,9 @@ def _prepare_dense(
         count *= frames
     backend_steps = specialise(steps, target, data.dtype, (channels, height, width), image_index)
     job: Callable[[], Tensor]
-    if rows is None:
+    if any(map(is_encoded, rows or [data])):
+        job = partial(run_encoded, backend, rows or [data], backend_steps)
+    elif rows is None:
         job = backends.prepare(backend, data.reshape(count, channels, height, width), backend_steps, staging)
     else:
         planes = [row if row.ndim == 3 else row.reshape(channels, *row.shape[-2:]) for row in rows]

@@ -46,8 +46,7 @@ def _collate_views(runners: list[Runner], before: list[Any], views: list[list[An
 
     def prepare(runner: Runner) -> None:
         runner.follow(before)
-        if runner.context:
-            runner.apply()
+        runner.prepare_for_views()
         if only_steps:  # no view needs the PIL images themselves, so their pixels are found only once
             context = runner.inspect()
             images = {each.path: typed_like(as_tensor(each.value), each.value) for each in context.images()}
@@ -200,7 +199,8 @@ def _batch_of(
     """Collate the samples, with a placeholder of `size`, which takes no memory, for each entry of `rows`."""
     placeholders = {}
     for path, (row, *_) in rows.items():
-        placeholder = row.new_empty(()).expand(len(runners), *row.shape[:-2], *size)
+        placeholder = torch.empty((), dtype=row.dtype, device=row.device)
+        placeholder = placeholder.expand(len(runners), *row.shape[:-2], *size)
         placeholders[path] = typed_like(placeholder, runners[0].sample.targets[path].value)
     batch = runners[0].on(collate_around([runner.tree for runner in runners], placeholders))
     batch.rows = rows

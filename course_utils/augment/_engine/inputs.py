@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torchvision.tv_tensors import Image
 
+from ..._core.encoded import is_encoded
 from ..._core.leaves import Leaf, describe, has_channels_last, key_words, main_image, shape_of
 from ..._core.pixels import native_order, pixels_of
 from ..._core.tree import leaves, map_leaves, show
@@ -15,10 +16,10 @@ from ...targets import unwrap, wrap
 
 
 def as_tensor(value: Tensor | PIL.Image.Image) -> Tensor:
-    """Return a target as a plain tensor."""
+    """Return a target as a plain tensor, unless it has yet to be decoded."""
     if isinstance(value, PIL.Image.Image):
         return torch.from_numpy(pixels_of(value).transpose(2, 0, 1))
-    return unwrap(value)
+    return value if is_encoded(value) else unwrap(value)
 
 
 def typed_like(tensor: Tensor, like: Tensor | PIL.Image.Image) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..._core.calling import call_with_items
+from ..._core.encoded import decoded
 from ..._core.sample import Sample, inspect_sample
 from ..._core.tree import Path, map_leaves
 from ...targets import own_copy
@@ -109,8 +110,7 @@ class Runner:
             else:
                 self.call(part)
         if views:
-            if self.context:
-                self.apply()
+            self.prepare_for_views()
             results = []
             for view in views:
                 runner = self.fork()
@@ -119,6 +119,10 @@ class Runner:
             self.tree = results
             self._is_copy = True
             self.follow(after)
+
+    def prepare_for_views(self) -> None:
+        """Run the pending steps, and decode what is still encoded, so that no view does either again."""
+        self.tree = self.apply() if self.context else map_leaves(lambda _, leaf: decoded(leaf), self.tree)
 
     def plan(self, part: Any) -> None:
         """Draw for a part that has steps, and add those to the pending ones."""

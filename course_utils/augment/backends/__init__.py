@@ -50,15 +50,16 @@ def prepare(name: str, planes: Tensor, steps: Sequence[Step], staging: StagingBu
     return lambda: reference.run(planes, steps)
 
 
-def run_rows(name: str, rows: Sequence[Tensor], steps: Sequence[Step]) -> Tensor:
+def run_rows(name: str, rows: Sequence[Tensor], steps: Sequence[Step], is_batch: bool = True) -> Tensor:
     """Run the steps on samples (C, H, W) that have not been stacked, and return a new batch.
 
-    The samples may differ in size if the first step is a `Resample`.
+    The samples may differ in size if the first step is a `Resample`. `is_batch` says that the result is
+    the whole batch, which a worker will send as it is.
     """
     needs_gradient = any(row.requires_grad for row in rows)
     if name in ("auto", "numba") and rows[0].is_cpu and rows[0].numel() and not needs_gradient:
         backend = _load_numba(name)
-        if backend is not None and (result := backend.run_rows(rows, steps)) is not None:
+        if backend is not None and (result := backend.run_rows(rows, steps, is_batch)) is not None:
             return result
     staging = StagingBuffer()
     jobs = [

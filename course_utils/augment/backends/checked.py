@@ -102,11 +102,13 @@ def nearest_indices(step: Resample, kept: Axes, spec: TensorSpec) -> Axes:
     return rows, columns
 
 
-def boxes(step: Resample | Erase, spec: TensorSpec, sizes: Sequence[Any] | None = None) -> np.ndarray:
+def boxes(
+    step: Resample | Erase, spec: TensorSpec, sizes: Sequence[Any] | None = None, dtype: type = np.int64
+) -> np.ndarray:
     """The step's boxes, which must lie inside the image, or inside each one's own entry of `sizes`."""
-    found = array(step.boxes, spec, np.int64)
+    found = array(step.boxes, spec, dtype)
     min_side = 1 if isinstance(step, Resample) else 0  # a box to erase may be empty
-    if sizes is None and spec.count == 1:  # plain integers are far quicker than arrays
+    if sizes is None and spec.count == 1:  # plain numbers are far quicker than arrays
         top, left, height, width = found[0].tolist()
         is_large_enough = min(top, left) >= 0 and min(height, width) >= min_side
         require(is_large_enough and top + height <= spec.height and left + width <= spec.width, step)

@@ -15,7 +15,10 @@ from ._tensors import as_float, pick, restore, tensor
 
 @dataclass(kw_only=True)
 class Resample(Warp):
-    """Resize a box of whole pixels to `size`. `boxes` (B, 4) holds top, left, height and width."""
+    """Resize a box to `size`. `boxes` (B, 4) holds top, left, height and width, in whole pixels.
+
+    Only a bilinear or bicubic shrink with `antialias`, on the CPU, may have fractions there.
+    """
 
     boxes: np.ndarray
     antialias: bool
@@ -33,7 +36,8 @@ class Resample(Warp):
         if self.interpolation == "lanczos":  # only torchvision's CPU kernel knows it
             pairs = zip(planes.cpu().split(1), self.boxes, strict=True)
             return torch.cat([_resize_box(image, box, self) for image, box in pairs]).to(planes.device)
-        if self.size[1] == 1:  # torch's antialiased kernel gives wrong values, or fails, for a single column
+        # torch's antialiased kernel takes no fractions, and is wrong or fails for a single column.
+        if self.size[1] == 1 or (self.boxes % 1).any():
             return resample_at_once(planes, self)
         if (self.boxes == self.boxes[0]).all():
             return _resize_box(planes, self.boxes[0], self)
@@ -81,7 +85,7 @@ def _place_non_finite(result: Tensor, planes: Tensor, step: Resample) -> Tensor:
 
 
 def _resize_box(planes: Tensor, box: np.ndarray, step: Resample) -> Tensor:
-    top, left, height, width = box.tolist()
+    top, left, height, width = map(int, box)
     crop = planes[..., top : top + height, left : left + width]
     mode = InterpolationMode(step.interpolation)
     if planes.dtype == torch.uint8 and not planes.is_cpu:  # only the CPU kernel rounds between its two passes
@@ -106,7 +110,7 @@ def _axis_weights(step: Resample, axis: int, like: Tensor) -> Tensor:
         near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
         far = torch.where(distance < 2, a * (distance - 1) * (distance - 2) ** 2, 0)
         weights = torch.where(distance < 1, near, far)
-    inside = torch.where((source >= 0) & (source < length), weights, 0)
+    inside = torch.where((source > -1) & (source < length), weights, 0)
     if step.antialias:
         inside = inside / inside.sum(-1, keepdim=True)
     else:

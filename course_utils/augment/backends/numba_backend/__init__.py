@@ -5,6 +5,7 @@ Each pixel of the batch is read from main memory once and written once, however 
 
 from collections.abc import Sequence
 
+import numpy as np
 from torch import Tensor
 
 from ... import steps as reference
@@ -31,17 +32,17 @@ def run(planes: Tensor, steps: Sequence[Step]) -> Tensor:
     return run(planes, steps[used:]) if used < len(steps) else planes
 
 
-def run_rows(rows: Sequence[Tensor], steps: Sequence[Step]) -> Tensor | None:
+def run_rows(rows: Sequence[Tensor], steps: Sequence[Step], is_batch: bool) -> Tensor | None:
     """Do as `backends.run_rows` says, or return None if the first step has no kernel."""
     sizes = [row.shape[1:] for row in rows]
     heights, widths = zip(*sizes, strict=True)
     spec = TensorSpec(rows[0].dtype, len(rows), len(rows[0]), max(heights), max(widths))
     if len(set(sizes)) > 1:
         assert isinstance(steps[0], Resample)
-        checked.boxes(steps[0], spec, sizes)
+        checked.boxes(steps[0], spec, sizes, np.float64)
     stages, used = lower(steps, spec)
     if steps and not used:
         return None
     sources = [as_array(row)[None] for row in rows]
-    planes = execute(sources, spec, stages, is_final=used == len(steps))
+    planes = execute(sources, spec, stages, is_final=is_batch and used == len(steps))
     return run(planes, steps[used:]) if used < len(steps) else planes

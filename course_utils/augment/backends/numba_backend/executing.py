@@ -11,8 +11,9 @@ from torch.utils.data import get_worker_info
 
 from ..checked import TensorSpec
 from .lowering import Stage, array_dtype, storage_dtype
-from .outputs import LARGE, allocate, allocate_shared
+from .outputs import LARGE, allocate
 from .pixels import copy_planes, write
+from .sharing import allocate_shared
 
 _CHUNK_VALUES = 2**17  # how many values one stage writes before the next one reads them
 _MIN_THREAD_VALUES = 2**20  # a thread with fewer values than this costs more than it saves
@@ -35,8 +36,7 @@ def execute(source: Source, spec: TensorSpec, stages: list[Stage], is_final: boo
         stages = [Stage(copy_planes, spec, ()), *stages]
     out = stages[-1].spec
     if is_final and get_worker_info() is not None:
-        tensor = allocate_shared(out.shape(out.count), out.dtype)
-        result = as_array(tensor)
+        tensor, result = allocate_shared(out.shape(out.count), array_dtype(out.dtype))
     else:
         result = allocate(out.shape(out.count), array_dtype(out.dtype))
         tensor = torch.from_numpy(result)

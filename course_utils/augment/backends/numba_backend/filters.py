@@ -16,15 +16,18 @@ weights of two pixels as 16-bit integers.
 
 
 @helper
-def make_filter(length: int, size: int, cubic: bool, antialias: bool) -> tuple[ndarray, ndarray, int]:
-    """Return the filter from `length` pixels to `size`: its table, its weights, and a shift.
+def make_filter(
+    offset: float, span: float, size: int, cubic: bool, antialias: bool
+) -> tuple[ndarray, ndarray, int]:
+    """Return the filter from `span` pixels, after `offset`, to `size`: its table, its weights, and a shift.
 
     Floats use `weights[k, pixel]`. Bytes use those in the table, which count in units of `2**-shift`.
     """
-    scale = length / size
+    length = int(np.ceil(offset + span))
+    scale = span / size
     stretch = max(scale, 1.0) if antialias else 1.0
     support = (2 if cubic else 1) * stretch
-    if length == size:  # the filter is zero at every other pixel
+    if span == size:  # the filter is zero at every other pixel
         support = 1.0
     taps = round_up(int(2 * support) + 1, 2)
     padded_size = round_up(size, LANES)
@@ -33,7 +36,7 @@ def make_filter(length: int, size: int, cubic: bool, antialias: bool) -> tuple[n
     a = -0.5 if antialias else -0.75  # the parameter of the cubic filter, as in torch
     largest = doubles(0)
     for o in range(0, size, LANES):
-        centre = (doubles(minimum(ramp() + o, size - 1)) + 0.5) * scale - 0.5
+        centre = (doubles(minimum(ramp() + o, size - 1)) + 0.5) * scale - 0.5 + offset
         low = floor(centre - support) + 1
         high = 0 - floor(0 - (centre + support))
         start = minimum(maximum(low, 0), length - 1)

@@ -164,7 +164,7 @@ def _lower_warp(step: Warp, following: Any, spec: TensorSpec, active: np.ndarray
         rows, columns = checked.nearest_indices(step, (rows, columns), spec)
         return Stage(warps.gather, out, (active, rows, columns, fill, has_fill), any_layout=True)
     if isinstance(step, Resample):
-        boxes = checked.boxes(step, spec)
+        boxes = checked.boxes(step, spec, dtype=np.float64)
         settings = *step.size, step.interpolation == "bicubic", step.antialias
         return Stage(resample.resample, out, (active, rows, columns, boxes, *settings), any_layout=True)
     assert isinstance(step, Affine)

@@ -5,7 +5,6 @@ import weakref
 from collections import deque
 
 import numpy as np
-import torch
 
 # In bytes. The C library reuses smaller blocks by itself, and returns larger ones to the system.
 LARGE = 2**25
@@ -27,13 +26,6 @@ def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     finalizer = weakref.finalize(owner, _spare.append, block)
     finalizer.atexit = False
     return owner.reshape(shape)
-
-
-def allocate_shared(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    """Return an uninitialised tensor in shared memory, which a worker can send without copying it."""
-    # This private call is the one behind torch's own collate. `share_memory_` would copy a whole batch.
-    storage = torch.UntypedStorage._new_shared(math.prod(shape) * dtype.itemsize)
-    return torch.empty(0, dtype=dtype, device="cpu").set_(storage).view(shape)
 
 
 def _take_spare(size: int) -> np.ndarray | None:

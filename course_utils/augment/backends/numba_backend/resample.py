@@ -68,8 +68,9 @@ def resample(
                     for x in range(out_width):
                         target[b, c, y, x] = image[c, y, x]
             continue
-        down = make_filter(boxes[n, 2], full_height, cubic, antialias)
-        across = make_filter(boxes[n, 3], full_width, cubic, antialias)
+        first_row, first_column = intp(boxes[n, 0]), intp(boxes[n, 1])
+        down = make_filter(boxes[n, 0] - first_row, boxes[n, 2], full_height, cubic, antialias)
+        across = make_filter(boxes[n, 1] - first_column, boxes[n, 3], full_width, cubic, antialias)
         top, height = _needed(down[0], rows[n])
         left, width = _needed(across[0], columns[n])
         # `narrowed` holds the result of the pass along x, cut into tiles that are one line wide.
@@ -77,7 +78,7 @@ def resample(
         narrowed = _new_lines(target, channels * tiles * tile_lines)
         transposed = _new_lines(target, max(channels, 4) * (round_up(width, line) + 1))
         for y in range(0, height, line):
-            window = boxes[n, 0] + top + y, boxes[n, 1] + left, min(line, height - y), width
+            window = first_row + top + y, first_column + left, min(line, height - y), width
             channel_step, step = _transpose_strip(image, window, transposed)
             for c in range(channels):
                 start = c * channel_step - left * step
