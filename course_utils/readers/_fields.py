@@ -4,13 +4,14 @@ import math
 import os
 import re
 import struct
+from typing import BinaryIO
 
 import numpy as np
 
 from ..targets import Disparity, Flow
-from ._images import decode, to_tensor, warn
-from ._pictures.decoding import MAX_PIXELS, File, check_pixels, cut_off
-from ._sources import load
+from ._images import decode, to_tensor
+from ._pictures.decoding import MAX_PIXELS, check_pixels, cut_off
+from ._sources import FileSource, name_of, open_source
 
 # The header holds "F" for three channels or "f" for one, the width, the height and the scale.
 _PFM = re.compile(rb"P([Ff])\s+(\d+)\s+(\d+)\s+(\S+?)[ \t]*(?:\r\n|\n| )")
@@ -18,13 +19,13 @@ _DECIMAL = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _PNG = b"\x89PNG"
 
 
-def read_flow(path: File, *, max_pixels: int = MAX_PIXELS) -> Flow:
+def read_flow(path: FileSource, *, max_pixels: int = MAX_PIXELS) -> Flow:
     """Read a Middlebury `.flo` file, a KITTI PNG or a three-channel PFM as a `Flow` of shape (2, H, W).
 
     Values are float32 pixels, and NaN where unknown. A damaged file raises a `ValueError` that names it.
 
     Args:
-        path: The file. Its content decides the format, whatever its extension.
+        path: The file, as a path, bytes or a file object. Its content decides the format.
         max_pixels: A file with more pixels than this raises a `ValueError` that names it.
 
     Example:
@@ -37,41 +38,35 @@ def read_flow(path: File, *, max_pixels: int = MAX_PIXELS) -> Flow:
         >>> cu.readers.read_flow("tiny.flo").tolist()
         [[[1.5, nan]], [[-2.0, nan]]]
     """
-    start = _first_bytes(path)
-    if start.startswith(b"PIEH"):
-        if len(start) < 12:
-            raise ValueError(f"{path} is cut off within its header.")
-        width, height = struct.unpack_from("<ii", start, 4)
-        flow = _read_floats(path, 12, (width, height, 2), "<f4", max_pixels)
-    elif start.startswith(b"PF"):
-        flow = _read_pfm(path, start, max_pixels)[..., :2]
-    elif start.startswith(_PNG):
-        picture = decode(*load(path), max_pixels, exif=False, exact=True)
-        stored = picture.bands
-        if stored.dtype != np.uint16 or not picture.is_colour or stored[..., 2].max() > 1:
+    name = name_of(path)
+    with open_source(path) as file:
+        start = file.read(128)
+        if start.startswith(b"PIEH"):
+            if len(start) < 12:
+                raise ValueError(f"{name} is cut off within its header.")
+            width, height = struct.unpack_from("<ii", start, 4)
+            flow = _read_floats(name, file, 12, (height, width, 2), "<f4", max_pixels)
+        elif start.startswith(b"PF"):
+            flow = _read_pfm(name, file, start, max_pixels)[..., :2]
+        elif start.startswith(_PNG):
+            flow = _kitti_flow(name, start + file.read(), max_pixels)
+        else:
             raise ValueError(
-                f"{path} is not KITTI flow, which has three 16-bit channels and only 0 or 1 in the last. It "
-                f"has {_describe(stored)}. A coloured picture of flow cannot be turned back into vectors."
+                f"{name} is not a .flo, KITTI PNG or three-channel PFM file: it begins with {start[:8]!r}."
             )
-        warn(picture.notes)
-        vectors = (stored[..., :2].astype(np.float32) - 2**15) / 64
-        valid = stored[..., 2:3]
-        flow = np.where(valid, vectors, np.nan)
-    else:
-        raise ValueError(
-            f"{path} is not a .flo, KITTI PNG or three-channel PFM file: it begins with {start[:8]!r}."
-        )
     known = (np.abs(flow) < 1e9).all(2, keepdims=True)  # Middlebury marks an unknown vector by a huge value
     return Flow(to_tensor(np.where(known, flow, np.nan).astype(np.float32)), device="cpu")
 
 
-def read_disparity(path: File, *, encoding: str | None = None, max_pixels: int = MAX_PIXELS) -> Disparity:
+def read_disparity(
+    path: FileSource, *, encoding: str | None = None, max_pixels: int = MAX_PIXELS
+) -> Disparity:
     """Read a one-channel PFM or a 16-bit grey PNG as a `Disparity` of shape (1, H, W).
 
     Values are float32 pixels, and NaN where unknown. A damaged file raises a `ValueError` that names it.
 
     Args:
-        path: The file. Its content decides the format, whatever its extension.
+        path: The file, as a path, bytes or a file object. Its content decides the format.
         encoding: How a PNG stores its values: "kitti", which is assumed by default, or "cityscapes". The two
             look the same, so a file from Cityscapes needs this argument.
         max_pixels: A file with more pixels than this raises a `ValueError` that names it.
@@ -88,55 +83,68 @@ def read_disparity(path: File, *, encoding: str | None = None, max_pixels: int =
     """
     if encoding not in (None, "kitti", "cityscapes"):
         raise ValueError(f"encoding must be None, 'kitti' or 'cityscapes', got {encoding!r}.")
-    start = _first_bytes(path)
-    if start.startswith(b"Pf") and encoding is None:
-        values = _read_pfm(path, start, max_pixels)
-        return Disparity(
-            to_tensor(np.where(np.isfinite(values), values, np.nan).astype(np.float32)), device="cpu"
+    name = name_of(path)
+    with open_source(path) as file:
+        start = file.read(128)
+        if start.startswith(b"Pf") and encoding is None:
+            values = _read_pfm(name, file, start, max_pixels)
+        elif start.startswith(_PNG):
+            values = _png_disparity(name, start + file.read(), encoding, max_pixels)
+        else:
+            wanted = f"a PNG, as encoding={encoding!r} needs" if encoding else "a one-channel PFM or a PNG"
+            raise ValueError(f"{name} is not {wanted}: it begins with {start[:8]!r}.")
+    values = np.where(np.isfinite(values), values, np.nan).astype(np.float32)
+    return Disparity(to_tensor(values), device="cpu")
+
+
+def _kitti_flow(name: str, content: bytes, max_pixels: int) -> np.ndarray:
+    picture = decode(name, content, max_pixels, exif=False, exact=True)
+    stored = picture.bands
+    if stored.dtype != np.uint16 or not picture.is_colour or stored[..., 2].max() > 1:
+        raise ValueError(
+            f"{name} is not KITTI flow, which has three 16-bit channels and only 0 or 1 in the last. It has "
+            f"{_describe(stored)}. A coloured picture of flow cannot be turned back into vectors."
         )
-    if not start.startswith(_PNG):
-        wanted = f"a PNG, as encoding={encoding!r} needs" if encoding else "a one-channel PFM or a PNG"
-        raise ValueError(f"{path} is not {wanted}: it begins with {start[:8]!r}.")
-    picture = decode(*load(path), max_pixels, exif=False, exact=True)
+    return np.where(stored[..., 2:], (stored[..., :2].astype(np.float32) - 2**15) / 64, np.nan)
+
+
+def _png_disparity(name: str, content: bytes, encoding: str | None, max_pixels: int) -> np.ndarray:
+    picture = decode(name, content, max_pixels, exif=False, exact=True)
     if picture.bands.dtype != np.uint16 or picture.is_colour:
         raise ValueError(
-            f"{path} has {_describe(picture.bands)}, but a disparity PNG is 16-bit grey. Another's scale is "
+            f"{name} has {_describe(picture.bands)}, but a disparity PNG is 16-bit grey. Another's scale is "
             "known only to its dataset: use read_image, divide, and wrap the result in Disparity."
         )
-    warn(picture.notes)
     stored = picture.bands.astype(np.float32)
     offset = 1 if encoding == "cityscapes" else 0
-    values = np.where(stored > 0, (stored - offset) / 256, np.nan)
-    return Disparity(to_tensor(values.astype(np.float32)), device="cpu")
+    return np.where(stored > 0, (stored - offset) / 256, np.nan)
 
 
-def _first_bytes(path: File) -> bytes:
-    with open(os.fspath(path), "rb") as file:
-        return file.read(128)
-
-
-def _read_pfm(path: File, start: bytes, max_pixels: int) -> np.ndarray:
+def _read_pfm(name: str, file: BinaryIO, start: bytes, max_pixels: int) -> np.ndarray:
     """Read a PFM as (H, W, C). The sign of its scale gives the byte order, and the size of it is ignored."""
     header = _PFM.match(start)
     if not header or not _DECIMAL.fullmatch(header[4]) or float(header[4]) == 0:
-        raise ValueError(f"{path} has a damaged or cut-off PFM header: {start[:32]!r}.")
+        raise ValueError(f"{name} has a damaged or cut-off PFM header: {start[:32]!r}.")
     kind, width, height, scale = header.groups()
     channels = 3 if kind == b"F" else 1
     dtype = "<f4" if float(scale) < 0 else ">f4"
-    values = _read_floats(path, header.end(), (int(width), int(height), channels), dtype, max_pixels)
+    values = _read_floats(name, file, header.end(), (int(height), int(width), channels), dtype, max_pixels)
     return values[::-1]  # rows are stored from the bottom up
 
 
-def _read_floats(path: File, offset: int, shape: tuple[int, ...], dtype: str, max_pixels: int) -> np.ndarray:
-    """Read the rest of the file as (H, W, C). `shape` is (W, H, C), the order in which headers give it."""
-    width, height, channels = shape
-    spare = os.path.getsize(path) - offset - 4 * math.prod(shape)
+def _read_floats(
+    name: str, file: BinaryIO, offset: int, shape: tuple[int, ...], dtype: str, max_pixels: int
+) -> np.ndarray:
+    """Read the file from `offset` to its end, as an array whose `shape` is (H, W, C)."""
+    height, width, _ = shape
+    spare = file.seek(0, os.SEEK_END) - offset - 4 * math.prod(shape)
     if spare < 0:
-        raise cut_off(path, width, height)
-    check_pixels(path, width, height, max_pixels)
+        raise cut_off(name, width, height)
+    check_pixels(name, width, height, max_pixels)
     if spare > 2:  # more than a line ending
-        raise ValueError(f"{path} is damaged: it holds more than the {width} × {height} pixels it claims.")
-    return np.fromfile(path, dtype, math.prod(shape), offset=offset).reshape(height, width, channels)
+        raise ValueError(f"{name} is damaged: it holds more than the {width} × {height} pixels it claims.")
+    file.seek(offset)
+    return np.frombuffer(file.read(), dtype, math.prod(shape)).reshape(shape)
 
 
 def _describe(bands: np.ndarray) -> str:

@@ -1,18 +1,17 @@
 """Pictures and masks."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import PIL.Image
 import torch
-from numpy.lib.stride_tricks import as_strided
 from torchvision.tv_tensors import Image, Mask
 
 from .._core import validation
 from .._core.pixels import pixels_of
-from ._pictures.decoding import MAX_PIXELS, File, Picture, opaque, upright
+from ._pictures.decoding import MAX_PIXELS, Picture, opaque, upright
 from ._pictures.ids import find_ids
+from ._pictures.jpeg import open_jpeg
 from ._pictures.pillow import decode_with_pillow
 from ._sources import FileSource, load
 
@@ -25,14 +24,14 @@ def read_image(
 ) -> Image:
     """Read a picture file as a `tv_tensors.Image` of shape (C, H, W).
 
-    It reads PNG, JPEG, TIFF, BMP, WebP, GIF, PPM, JPEG 2000 and AVIF. The dtype is uint8, or a wider one if
-    the file holds more than eight bits. The bands or grey pages of a TIFF become channels. Frames that are
-    left out give a warning, and a damaged file raises a `ValueError` that names it.
+    It reads PNG, JPEG, TIFF, BMP, WebP, GIF, PPM, JPEG 2000 and AVIF. The dtype is uint8, or the file's own
+    if that holds more than eight bits. The bands or grey pages of a TIFF become channels. A file that is
+    damaged, or holds more than fits one picture, raises a `ValueError` that names it.
 
     Args:
-        path: The file. Its content decides the format, whatever its extension.
-        mode: "L", "RGB" or "RGBA". By default grey files give one channel, colour files three, and a TIFF as
-            many as it has, all without alpha.
+        path: The file, as a path, bytes or a file object. Its content decides the format.
+        mode: "L", "RGB" or "RGBA", for the picture that a viewer shows first. By default grey files give one
+            channel, colour files three, and a TIFF or JPEG 2000 file as many as it has.
         exif: Whether to turn the picture upright by its EXIF tag, as a viewer shows it.
         max_pixels: A file with more pixels than this raises a `ValueError` that names it.
 
@@ -52,31 +51,27 @@ def image_from(name: str, content: bytes, *, mode: str | None, exif: bool, max_p
     """Decode the content of a file as `read_image` does. Errors call the file `name`."""
     if mode is not None and mode not in _MODES:
         raise ValueError(f"mode must be None or one of {list(_MODES)}, got {mode!r}.")
-    picture = decode(name, content, max_pixels, exif=exif, exact=False)
-    pixels = _common_dtype(picture.display(picture.bands))
-    notes = picture.notes
-    if mode is None and picture.is_alpha_doubtful:
-        notes.append(
-            f"{name} marks as alpha a band that may be data, and it was left out. Pass mode='RGBA' to keep "
-            "it, or mode='RGB' to drop it without this warning."
-        )
-    if mode == "L" and picture.luma is not None:
-        pixels = picture.luma
-    elif mode is not None:
-        shows_colour = picture.is_colour or pixels.shape[2] > picture.bands.shape[2]
-        count = 3 if shows_colour or (pixels.shape[2] == 3 and mode != "L") else 1
-        if pixels.shape[2] > count:
-            notes.append(
-                f"{name} holds {pixels.shape[2]} bands or pages, of which mode={mode!r} used the first "
-                f"{count}. Pass mode=None for all of them."
+    if jpeg := open_jpeg(name, content, mode, exif, max_pixels):
+        return jpeg.decode().as_subclass(Image)
+    picture = decode(name, content, max_pixels, exif=exif, exact=False, first_frame=mode is not None)
+    pixels = picture.display(picture.bands)
+    if mode is not None:
+        fits_mode = picture.is_colour or picture.bands.shape[2] == 1 or (pixels.shape[2] == 3 and mode != "L")
+        if not fits_mode:
+            raise ValueError(
+                f"{name} holds {pixels.shape[2]} bands or pages, and does not say which of them make "
+                f"mode={mode!r}. Read it without mode, and pick the channels that you need."
             )
-        pixels = _with_channels(pixels[..., :count], picture.alpha, mode)
-    warn(notes)
+        pixels = _with_channels(pixels, picture.alpha, mode)
+    elif picture.extra is not None:
+        pixels = np.dstack([pixels, picture.extra])
+    if pixels.dtype == np.uint32:  # for which torch has few operations
+        pixels = pixels.astype(np.int32 if pixels.max().item() < 2**31 else np.int64)
     return Image(to_tensor(upright(pixels, picture.orientation)), device="cpu")
 
 
 def read_mask(
-    path: File,
+    path: FileSource,
     *,
     colours: Mapping[Sequence[int], int] | None = None,
     exif: bool = True,
@@ -85,11 +80,11 @@ def read_mask(
     """Read the ids in a grey or palette file as a `tv_tensors.Mask` of shape (H, W).
 
     The ids are the stored values, whatever a viewer shows for them. The dtype is uint8, or int32 if the ids
-    have more than eight bits, or int64 if they need it. A TIFF with N bands or pages gives (N, H, W). A lossy
-    or damaged file raises a `ValueError` that names it.
+    have more than eight bits, or int64 if they need it. A TIFF with N bands or pages gives (N, H, W). A file
+    that is lossy or damaged, or whose ids are in doubt, raises a `ValueError` that names it.
 
     Args:
-        path: The file. Its content decides the format, whatever its extension.
+        path: The file, as a path, bytes or a file object. Its content decides the format.
         colours: For a colour-coded file, the id of each (red, green, blue) or (red, green, blue, alpha).
         exif: Whether to turn the mask upright by its EXIF tag, as a viewer shows it.
         max_pixels: A file with more pixels than this raises a `ValueError` that names it.
@@ -103,54 +98,27 @@ def read_mask(
         >>> cu.readers.read_mask("mask.png", colours={(0, 0, 0): 0, (255, 0, 0): 7}).tolist()
         [[0, 7, 0]]
     """
-    picture = decode(*load(path), max_pixels, exif=exif, exact=True)
-    ids, notes = find_ids(path, picture, colours)
-    warn(picture.notes + notes)
+    name, content = load(path)
+    picture = decode(name, content, max_pixels, exif=exif, exact=True)
+    ids = find_ids(name, picture, colours)
     return Mask(to_tensor(upright(ids, picture.orientation)).squeeze(0), device="cpu")
 
 
-def decode(path: str, content: bytes, max_pixels: int, *, exif: bool, exact: bool) -> Picture:
-    """Decode a file of any format. With `exact`, one whose values may have changed is refused."""
+def decode(
+    name: str, content: bytes, max_pixels: int, *, exif: bool, exact: bool, first_frame: bool = False
+) -> Picture:
+    """Decode a file of any format. `exact` refuses a lossy file, and `first_frame` allows an animation."""
     validation.integer("max_pixels", max_pixels)
     if content.startswith(_TIFF_SIGNATURES):
         from ._pictures.tiff import decode_tiff  # importing tifffile takes a while
 
-        return decode_tiff(path, content, max_pixels, exif=exif, exact=exact)
-    return decode_with_pillow(path, content, max_pixels, exif=exif, exact=exact)
-
-
-def warn(notes: list[str]) -> None:
-    """Give each note as a warning, at the line that called the public reader."""
-    for note in notes:
-        warnings.warn(note, stacklevel=4)
+        return decode_tiff(name, content, max_pixels, exif=exif, exact=exact)
+    return decode_with_pillow(name, content, max_pixels, exif=exif, exact=exact, first_frame=first_frame)
 
 
 def to_tensor(pixels: np.ndarray) -> torch.Tensor:
     """Copy an (H, W, C) array into a (C, H, W) tensor."""
-    return torch.from_numpy(_planes(pixels))
-
-
-def _planes(pixels: np.ndarray) -> np.ndarray:
-    """Copy an (H, W, C) array into a contiguous (C, H, W) one."""
-    height, width, channels = pixels.shape
-    if pixels.dtype != np.uint8 or pixels.strides != (4 * width, 4, 1):
-        return pixels.transpose(2, 0, 1).copy()
-    # Pillow stores four bytes a pixel. Narrowing the 32-bit word that starts at each value is vectorised, and
-    # picking every fourth byte is not. The last row is left out, because its words would run past the end.
-    words = as_strided(pixels, (channels, height - 1, width, 4), (1, 4 * width, 4, 1)).view("<u4")
-    planes = np.empty((channels, height, width), np.uint8)
-    planes[:, :-1] = words[..., 0]
-    planes[:, -1] = pixels[-1].T
-    return planes
-
-
-def _common_dtype(pixels: np.ndarray) -> np.ndarray:
-    """Give int16 and uint32 as int32, and int8 as uint8, which is what Pillow does, if the values allow."""
-    if pixels.dtype == np.int8 and pixels.min() >= 0:
-        return pixels.view(np.uint8)
-    if pixels.dtype not in (np.int16, np.uint32):
-        return pixels
-    return pixels.astype(np.int32 if pixels.max().item() < 2**31 else np.int64)
+    return torch.from_numpy(pixels.transpose(2, 0, 1).copy())
 
 
 def _with_channels(pixels: np.ndarray, alpha: np.ndarray | None, mode: str) -> np.ndarray:
@@ -158,7 +126,7 @@ def _with_channels(pixels: np.ndarray, alpha: np.ndarray | None, mode: str) -> n
     if mode == "L" and pixels.shape[2] == 1:
         return pixels
     if mode == "L" and pixels.dtype == np.uint8:
-        bands = [PIL.Image.fromarray(plane) for plane in _planes(pixels)]
+        bands = [PIL.Image.fromarray(plane) for plane in pixels.transpose(2, 0, 1).copy()]
         return pixels_of(PIL.Image.merge("RGB", bands).convert("L"))
     if mode == "L":
         grey = pixels @ np.array([[0.299], [0.587], [0.114]])

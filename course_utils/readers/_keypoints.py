@@ -1,8 +1,10 @@
 """A keypoint file as a Dataset."""
 
 import math
+import os
 import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -21,17 +23,16 @@ from ._label_files.csv import read_csv
 from ._label_files.headers import plain_name
 from ._label_files.text import ENCODING_ADVICE, open_text
 from ._labels import Labels
-from ._pictures.decoding import MAX_PIXELS, File
+from ._pictures.decoding import MAX_PIXELS
+from ._sources import FileSource, name_of
 
-MAX_WARNINGS = 10  # a fault may recur in every row
-_BINARY_SIGNATURES = (b"PK\x03", b"\xd0\xcf\x11", b"\x89HDF", b"\x1f\x8b")  # zip or xlsx, xls, HDF5, gzip
 # JSON below a comment or a code fence is recognised too, so that the error is about JSON.
 _JSON_START = re.compile(r'\ufeff?((//|```).*\n)*([\s\[]*\{\s*["}]|\s*\[\s*[\]\[])')
 
 
 def load_keypoints(
-    path: File,
-    images: File | None = None,
+    path: FileSource,
+    images: str | os.PathLike[str] | None = None,
     *,
     layout: KeypointLayout | None = None,
     category: str | int | None = None,
@@ -41,6 +42,7 @@ def load_keypoints(
     missing: float | None = None,
     box: bool = False,
     image_id: bool = False,
+    keys: Sequence[str] | None = None,
 ) -> "KeypointDataset":
     """Read a keypoint table (CSV) or a COCO JSON file as a Dataset with one sample for each instance.
 
@@ -51,18 +53,19 @@ def load_keypoints(
     Image files are read only when a sample is, as RGB, by `read_image`.
 
     Args:
-        path: The label file. Its content decides the format, whatever its extension.
+        path: The label file, as a path, bytes or a file object. Its content decides the format.
         images: The folder that the file names start from. By default it is the label file's own.
         layout: The layout of the points, for names that give no sides.
         category: The name or id of the one kind of object to read from a COCO file.
         exif: Whether to turn each image upright by its EXIF tag, as a viewer shows it.
         max_pixels: An image with more pixels than this raises a `ValueError` when it is read.
         encoding: The label file's text encoding. UTF-8, UTF-16 and Windows-1252 are recognised without it.
-        missing: The number that the file gives as both x and y of a missing point, such as -1. With NaN,
-            every point is taken as it is written, and there is no warning about such numbers.
+        missing: The number that the file gives as both x and y of a missing point. By default it is -1. With
+            NaN, every point is taken as it is written.
         box: Whether a sample has its instance's "box", as `BoundingBoxes` of shape (1, 4) and format XYWH. It
             is COCO's `bbox` or, where there is none, the smallest box that holds the points.
         image_id: Whether a sample has an "image_id". A table's images are numbered from 0.
+        keys: The keys whose points are joined, for a COCO file with several, such as COCO-WholeBody.
 
     Example:
         >>> import PIL.Image
@@ -77,30 +80,29 @@ def load_keypoints(
         >>> dataset[0]["keypoints"].tolist()
         [[5.0, 2.0], [nan, nan]]
     """
-    with Path(path).open("rb") as binary:
-        if binary.read(4).startswith(_BINARY_SIGNATURES):
-            raise ValueError(
-                f"{path} is an archive, a workbook or an HDF5 file. Unpack it, or save it as CSV."
-            )
+    name = name_of(path)
     if images is not None and not Path(images).is_dir():
         raise NotADirectoryError(f"images must be a folder, but there is none at {images}.")
     box = validation.flag("box", box)
     image_id = validation.flag("image_id", image_id)
+    if keys is not None and not (isinstance(keys, list | tuple) and keys):
+        raise TypeError(f"keys must be a list such as ['keypoints', 'face_kpts'], got {keys!r}.")
     count = None if layout is None else len(check_layout(layout))
     with open_text(path, encoding) as file:
         is_json = _JSON_START.match(file.read(4096))
         file.seek(0)
-        if category is not None and not is_json:
-            raise ValueError(f"category={category!r} is for COCO files, and {path} is a table.")
-        labels = read_coco(path, file, category, box) if is_json else read_csv(path, file, count)
-    _mark_missing(labels, missing)
-    labels.boxes = _complete_boxes(labels) if box else None
+        if (category is not None or keys) and not is_json:
+            raise ValueError(f"category= and keys= are for COCO files, and {name} is a table.")
+        labels = read_coco(name, file, category, keys, box) if is_json else read_csv(name, file, count)
+    _mark_missing(name, labels, missing)
+    labels.boxes = _complete_boxes(name, labels) if box else None
     labels.image_ids = (labels.image_ids or _number_images(labels)) if image_id else None
-    for doubt in labels.doubts[:MAX_WARNINGS]:
-        warnings.warn(f"{path}: {doubt}", stacklevel=2)
-    layout = _resolve_layout(path, labels, layout)
-    folder = Path(Path(path).parent if images is None else images).absolute()
-    return KeypointDataset(str(path), labels, layout, folder, {"exif": exif, "max_pixels": max_pixels})
+    if layout is not None or set(keys or ()) <= {"keypoints"}:  # the numbers of further points give no sides
+        layout = _resolve_layout(name, labels, layout)
+    if images is None and os.path.exists(name):
+        images = Path(name).parent
+    folder = None if images is None else Path(images).absolute()
+    return KeypointDataset(name, labels, layout, folder, {"exif": exif, "max_pixels": max_pixels})
 
 
 class KeypointDataset(Dataset[dict[str, Any]]):
@@ -131,7 +133,7 @@ class KeypointDataset(Dataset[dict[str, Any]]):
         source: str,
         labels: Labels,
         layout: KeypointLayout | None,
-        folder: Path,
+        folder: Path | None,
         options: dict[str, Any],
     ) -> None:
         self.keypoints = torch.from_numpy(labels.points.astype(np.float32, order="C"))
@@ -193,6 +195,8 @@ class KeypointDataset(Dataset[dict[str, Any]]):
 
     def _candidate_paths(self, file_name: str) -> list[Path]:
         """List the paths at which an image may be, with the most literal reading of its name first."""
+        if self._folder is None:
+            raise ValueError(f"{self._source} lies in no folder. Pass the folder of its images as images=.")
         name = PurePosixPath(file_name.replace("\\", "/"))
         candidates = [self._folder / name]
         # The name may start with folders that we are already in.
@@ -206,20 +210,21 @@ class KeypointDataset(Dataset[dict[str, Any]]):
         return candidates
 
 
-def _mark_missing(labels: Labels, missing: float | None) -> None:
+def _mark_missing(path: str, labels: Labels, missing: float | None) -> None:
     """Make NaN of the points that lack x or y, or have `missing` for both, and give them the flag 0."""
     x, y = labels.points[..., 0], labels.points[..., 1]
     is_missing = np.isnan(x) | np.isnan(y)
     if missing is None:
-        labels.doubts += _placeholder_doubts(x[(x == y) & (x <= 0)], x.size)
-    elif not (isinstance(missing, float) and math.isnan(missing)):
+        _refuse_placeholders(path, x[(x == y) & (x <= 0) & (x != -1)], x.size)
+        missing = -1
+    if not (isinstance(missing, float) and math.isnan(missing)):
         is_missing |= (x == y) & (x == validation.number("missing", missing))
     labels.points[is_missing] = np.nan
     if labels.visibility is not None:
         labels.visibility[is_missing] = 0
 
 
-def _complete_boxes(labels: Labels) -> np.ndarray:
+def _complete_boxes(path: str, labels: Labels) -> np.ndarray:
     """Return the file's boxes. In place of one that it lacks comes the box round the pixels of the points."""
     first = np.fmin.reduce(labels.points, axis=1)
     last = np.fmax.reduce(labels.points, axis=1)
@@ -228,9 +233,10 @@ def _complete_boxes(labels: Labels) -> np.ndarray:
         is_absent = np.isnan(labels.boxes[:, :1])
         boxes = np.where(is_absent, boxes, labels.boxes)
         if is_absent.any():
-            labels.doubts.append(
-                f"{is_absent.sum()} of the {len(boxes)} annotations have no bbox, and get the box round "
-                "their points, which is smaller than the object."
+            warnings.warn(
+                f"{path}: {is_absent.sum()} of the {len(boxes)} annotations have no bbox, and get the "
+                "smallest box that holds their points.",
+                stacklevel=3,
             )
     return boxes.astype(np.float32)
 
@@ -241,20 +247,19 @@ def _number_images(labels: Labels) -> list[int]:
     return [numbers.setdefault(file, len(numbers)) for file in labels.files or range(len(labels.points))]
 
 
-def _placeholder_doubts(values: np.ndarray, total: int) -> list[str]:
-    """Name each value that is both x and y of so many of the `total` points that it may mean missing."""
-    doubts = []
+def _refuse_placeholders(path: str, values: np.ndarray, total: int) -> None:
+    """Refuse a value that is both x and y of so many of the `total` points that it may mean missing."""
     for value, count in zip(*np.unique(values, return_counts=True), strict=True):
-        is_common = value < 0 and count >= max(2, total / 100)  # (0, 0) is in the picture, so it may be meant
-        if is_common or count >= 20:
-            doubts.append(
-                f"{count} of the {total} points are exactly ({value:g}, {value:g}). If that marks a missing "
-                f"point, pass missing={value:g}. If they are real, pass missing=float('nan')."
+        if count >= 20 or (
+            value < 0 and count >= total / 100
+        ):  # (0, 0) is in the picture, so it may be meant
+            raise ValueError(
+                f"{path}: {count} of the {total} points are exactly ({value:g}, {value:g}). If that marks a "
+                f"missing point, pass missing={value:g}. If they are real, pass missing=-1, the usual mark."
             )
-    return doubts
 
 
-def _resolve_layout(path: File, labels: Labels, given: KeypointLayout | None) -> KeypointLayout | None:
+def _resolve_layout(path: str, labels: Labels, given: KeypointLayout | None) -> KeypointLayout | None:
     """Find the layout. If the given one or a preset has the same names, `labels` is put into its order."""
     presets = [KeypointLayout.preset("kaggle15"), KeypointLayout.preset("coco17")]
     known = presets if given is None else [given]

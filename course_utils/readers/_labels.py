@@ -1,6 +1,6 @@
 """What a keypoint file holds, whatever its format."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,8 +23,6 @@ class Labels:
     image_ids: list[int] | list[str] | None = None
     movable: bool = False
     """Whether the images may have been moved next to the file, out of the folders that it names."""
-    doubts: list[str] = field(default_factory=list)
-    """What may have been misread or was left out, each with its way out, to be given as warnings."""
 
     def set_visibility(self, flags: np.ndarray) -> None:
         """Take (N, K) flags as COCO means them: a point whose flag is not above zero is missing."""

@@ -1,19 +1,32 @@
 """What every reader takes: a path, the bytes of a file, or a file object."""
 
+import io
 import os
-from pathlib import Path
-from typing import IO
+from typing import IO, Any, BinaryIO
 
-FileSource = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
+FileSource = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[Any]
+
+
+def name_of(source: FileSource) -> str:
+    """Return what messages call the file."""
+    if isinstance(source, str | os.PathLike):
+        return os.fspath(source)
+    name = getattr(source, "name", None)
+    return name if name and isinstance(name, str) else "The unnamed file"
+
+
+def open_source(source: FileSource) -> BinaryIO:
+    """Return a stream for the caller to close. A file object is read from where it stands, and stays open."""
+    if isinstance(source, str | os.PathLike):
+        return open(source, "rb")
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+        raise TypeError(f"Expected a path, bytes or a file that was opened with 'rb', got {source!r:.80}.")
+    return io.BytesIO(source.read())
 
 
 def load(source: FileSource) -> tuple[str, bytes]:
-    """Return a name for messages, and the content. A file object is read from where it stands."""
-    if isinstance(source, str | os.PathLike):
-        return os.fspath(source), Path(source).read_bytes()
-    if isinstance(source, bytes | bytearray | memoryview):
-        return "The file given as bytes", bytes(source)
-    if not hasattr(source, "read"):
-        raise TypeError(f"Expected a path, bytes or a file object, got {source!r:.80}.")
-    name = getattr(source, "name", None)
-    return name if isinstance(name, str) else "The file object", source.read()
+    """Return a name for messages, and the content."""
+    with open_source(source) as stream:
+        return name_of(source), stream.read()

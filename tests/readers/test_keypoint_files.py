@@ -203,7 +203,6 @@ def test_what_is_wrong_is_named(load, text, words):
         load(text)
 
 
-@pytest.mark.filterwarnings("ignore:.*labels.txt")
 @settings(max_examples=400)
 @given(st.sampled_from([CLEAN, coco(), DEEPLABCUT + "a,b,c.png,1,2,3,4"]), st.data())
 def test_a_damaged_file_loads_or_is_refused_by_name(load, text, data):

@@ -1,6 +1,7 @@
-"""No row of a keypoint file is lost, no box becomes a point, and what is in doubt is said."""
+"""No row of a keypoint file is lost, no box becomes a point, and what is in doubt is refused."""
 
 import csv
+import io
 import json
 import pickle
 
@@ -54,8 +55,8 @@ def test_a_quote_that_is_left_open_is_refused_at_its_row(load, later):
         load(f'Title\nfile,x,y,note\na.png,1,2,\nb.png,3,4,"dark\nc.png,5,6,{later}\n')
 
 
-def test_rows_between_two_ditto_marks_are_mentioned(load):
-    with pytest.warns(UserWarning, match="row 3 spans lines that look like rows"):
+def test_rows_between_two_ditto_marks_are_not_lost(load):
+    with pytest.raises(ValueError, match="row 3 spans lines that look like rows"):
         load('file,x,y,note\na.png,1,2,dark\nb.png,3,4,"\nc.png,5,6,"\n')
 
 
@@ -79,19 +80,19 @@ def test_tables_that_are_only_written_differently(load, text):
 @pytest.mark.parametrize(
     "text", ["x,y\n1,2\n,\n3,4", "x,y\n1,2\n-,-\n3,4", "x\ty\tage\n1\t2\t30\n\t\t\n3\t4\t40"]
 )
-def test_an_empty_row_keeps_its_place_if_nothing_else_identifies_the_rows(load, text):
-    with pytest.warns(UserWarning, match="from row 3 on, were read as instances"):
-        assert_points(load(text), [[[1, 2]], [[nan, nan]], [[3, 4]]])
+def test_an_empty_row_is_refused_if_nothing_else_identifies_the_rows(load, text):
+    with pytest.raises(ValueError, match=r"row 3: it is empty.*write NA"):
+        load(text)
 
 
 def test_a_row_of_missing_values_is_an_instance_even_at_the_end(load):
     assert_points(load("x,y,age\n1,2,30\nNA,NA,NA"), [[[1, 2]], [[nan, nan]]])
 
 
-@pytest.mark.parametrize(("text", "words"), [("x,y\n5,6\n,\n", "at the end"), ("0,1\n5,6\n0,1", "equals")])
-def test_a_row_that_may_not_be_an_instance_is_left_out_aloud(load, text, words):
-    with pytest.warns(UserWarning, match=words):
-        assert_points(load(text), [[[5, 6]]])
+@pytest.mark.parametrize(("text", "words"), [("x,y\n5,6\n,\n", "it is empty"), ("0,1\n5,6\n0,1", "equals")])
+def test_a_row_that_may_not_be_an_instance_is_refused(load, text, words):
+    with pytest.raises(ValueError, match=words):
+        load(text)
 
 
 @pytest.mark.parametrize(
@@ -152,10 +153,10 @@ def test_a_box_is_not_a_point(load, box):
         "face_x,face_y,face_width,face_height",
     ],
 )
-def test_a_likely_box_is_left_out_aloud_unless_the_layout_settles_it(load, box):
+def test_a_likely_box_is_refused_unless_the_layout_settles_it(load, box):
     text = counted(f"{box},nose_x,nose_y")
-    with pytest.warns(UserWarning, match="taken for a box"):
-        assert_points(load(text), [[[5, 6]]])
+    with pytest.raises(ValueError, match=r"may be a box.*layout=.*bbox.*one of 1"):
+        load(text)
     assert_points(load(text, layout=cu.KeypointLayout(["nose"])), [[[5, 6]]])
 
 
@@ -165,9 +166,11 @@ def test_a_layout_can_claim_a_likely_box(load):
 
 
 @pytest.mark.parametrize("header", ["x_min,y_min,x_max,y_max", "x1,y1,x2,y2,class", "x,y,w,h"])
-def test_a_table_of_nothing_but_boxes_is_read_aloud(load, header):
-    with pytest.warns(UserWarning, match="look like a box, but were read as points"):
-        assert load(counted(header)).keypoints[0, 0].tolist() == [1, 2]
+def test_a_table_of_nothing_but_boxes_needs_a_layout(load, header):
+    with pytest.raises(ValueError, match=r"may be a box.*layout="):
+        load(counted(header))
+    layout = cu.KeypointLayout.from_pairs(header.count("y"), [])
+    assert load(counted(header), layout=layout).keypoints[0, 0].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -192,19 +195,24 @@ def test_the_size_of_the_image_makes_no_box(load):
 # Missing points and visibility
 
 
-@pytest.mark.parametrize("mark", [-1, -999])
-def test_a_number_that_marks_missing_points(load, mark):
-    text = f"x,y\n{mark},{mark}\n{mark},5\n{mark}.0,{mark}.0\n"
-    with pytest.warns(UserWarning, match=f"2 of the 3 points .* missing={mark}") as caught:
-        written = load(text).keypoints
-    assert caught[0].filename == __file__
-    assert_points(load(text, missing=mark), [[[nan, nan]], [[mark, 5]], [[nan, nan]]])
-    assert torch.equal(load(text, missing=nan).keypoints, written)
+def test_minus_one_marks_a_missing_point(load):
+    text = "file,nose_x,nose_y\na.png,-1,6\nb.png,-1,-1\n"
+    assert_points(load(text), [[[-1, 6]], [[nan, nan]]])
+    assert_points(load(text, missing=nan), [[[-1, 6]], [[-1, -1]]])
+
+
+@pytest.mark.parametrize("mark", [-2, -999])
+def test_another_number_that_may_mark_missing_points_is_asked_about(load, mark):
+    text = f"x,y\n{mark},5\n{mark}.0,{mark}.0\n-1,-1"
+    with pytest.raises(ValueError, match=f"1 of the 3 points .* missing={mark}"):
+        load(text)
+    assert_points(load(text, missing=mark), [[[mark, 5]], [[nan, nan]], [[-1, -1]]])
+    assert_points(load(text, missing=-1), [[[mark, 5]], [[mark, mark]], [[nan, nan]]])
 
 
 def test_a_few_points_in_the_corner_are_not_suspected(load):
-    assert load("x,y\n-1,-1\n0,0\n0,0\n").keypoints.isfinite().all()
-    with pytest.warns(UserWarning, match="missing=0"):
+    assert load("x,y\n-2,-2\n0,0\n0,0\n" + "5,6\n" * 100).keypoints.isfinite().all()
+    with pytest.raises(ValueError, match="missing=0"):
         load("x,y\n" + "0,0\n" * 20)
 
 
@@ -247,17 +255,15 @@ def test_other_flags(load, text, flags):
     assert dataset[0]["visibility"].tolist() == flags
 
 
-def test_flags_among_numbered_columns_are_mentioned(load):
-    with pytest.warns(UserWarning, match="every third numbered column"):
+def test_flags_among_numbered_columns_are_refused(load):
+    with pytest.raises(ValueError, match="every third numbered column"):
         load("file,0,1,2,3,4,5\na.png,10,20,2,30,40,1")
     assert load(counted("0,1,2,3,4,5")).keypoints.shape == (1, 3, 2)
 
 
 def test_a_column_of_speeds_is_no_visibility(load):
-    with pytest.warns(UserWarning, match="row 3 has '7.5' in the column 'nose_v'"):
-        dataset = load("file,nose_x,nose_y,nose_v\na.png,1,2,0\na.png,3,4,7.5")
-    assert_points(dataset, [[[1, 2]], [[3, 4]]])
-    assert "visibility" not in dataset[0]
+    with pytest.raises(ValueError, match=r"row 3, column 'nose_v': '7\.5'.*rename"):
+        load("file,nose_x,nose_y,nose_v\na.png,1,2,0\na.png,3,4,7.5")
 
 
 # DeepLabCut and COCO
@@ -273,23 +279,38 @@ def test_unique_body_parts_go_with_every_animal(load):
     assert dataset[1]["image"].shape == (3, 6, 9)
 
 
-def test_points_under_other_keys_are_mentioned(load):
+def test_points_under_several_keys_are_read_as_the_caller_says(load):
     body = [1, 2, 2, 3, 4, 2]
-    with pytest.warns(UserWarning, match="under face_kpts, lefthand_kpts were not read"):
-        load(coco(body, face_kpts=[5, 6, 1], lefthand_kpts=[7, 8, 1], foot_kpts=[0, 0, 0], num_keypoints=2))
-    load(coco(body, face_kpts=body[3:]))
+    text = coco(body, face_kpts=[5, 6, 1], lefthand_kpts=[7, 8, 0.5], foot_kpts=[0, 0, 0], num_keypoints=2)
+    with pytest.raises(ValueError, match=r"keys=\['keypoints', 'face_kpts', 'lefthand_kpts'\]"):
+        load(text)
+    assert load(text, keys=["keypoints"]).layout.flip_index == [1, 0]
+    whole = load(text, keys=["keypoints", "foot_kpts", "lefthand_kpts", "face_kpts"])
+    assert_points(whole, [[[1, 2], [3, 4], [nan, nan], [7, 8], [5, 6]]])
+    assert whole.names[1:3] == ["right_eye", "foot_kpts_0"] and whole.layout is None
+    assert whole[0]["visibility"].tolist() == [2, 2, 0, 1, 1]
+    assert_points(load(coco(body, face_kpts=body[3:])), [[[1, 2], [3, 4]]])
 
 
-def test_coco_points_without_flags_are_mentioned(load):
-    with pytest.warns(UserWarning, match="flag is 60"):
+def test_keys_are_checked(load):
+    with pytest.raises(ValueError, match="no annotation with points under 'face'"):
+        load(coco([1, 2, 2, 3, 4, 2]), keys=["face"])
+    with pytest.raises(TypeError, match="keys must be a list"):
+        load(coco([1, 2, 2, 3, 4, 2]), keys="keypoints")
+    with pytest.raises(ValueError, match="for COCO files"):
+        load("x,y\n1,2", keys=["keypoints"])
+
+
+def test_coco_points_without_flags_are_refused(load):
+    with pytest.raises(ValueError, match="flag is 60"):
         load(coco([10, 20, 30, 40, 50, 60], names=[]))
 
 
 # Encodings
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("word", ["é", "ß", "°", "€", "ÅÄÖ", "þór", "µ", "José", "½"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("word", ["é", "ß", "°", "€", "ÅÄÖ", "þór", "µ", "José", "½", "œuf", "À", "–", "×"])
 def test_a_few_accented_letters_are_enough(load, tmp_path, word, encoding):
     (tmp_path / "a.png").rename(tmp_path / f"{word}.png")
     for text in (f"f,x,y\n{word}.png,1,2", coco([1, 2, 2], ["nose"], f"{word}.png")):
@@ -314,12 +335,32 @@ def test_another_encoding_is_asked_for(load, tmp_path, text):
         load(text, encoding="russian")
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_byte_order_mark_must_be_named(load, encoding):
+    with pytest.raises(ValueError, match=r"labels\.csv .*encoding="):
+        load("é_x,é_y\n1,2", encoding)
+    assert load("é_x,é_y\n1,2", encoding, encoding=encoding).names == ["é"]
+
+
 def test_a_plain_name_gets_no_advice_on_encodings(load):
     with pytest.raises(FileNotFoundError, match=r"b\.png\. Pass the folder"):
         load("file,x,y\nb.png,1,2")[0]
 
 
 # The dataset
+
+
+@pytest.mark.parametrize("text", ["file,x,y\r\na.png,1,2\r\n", coco([1, 2, 2], ["nose"])])
+def test_labels_from_bytes_and_file_objects(load, tmp_path, text):
+    expected = load(text)[0]
+    for make in (text.encode, lambda: io.BytesIO(text.encode("utf-16")), lambda: io.StringIO(text)):
+        torch.testing.assert_close(load_keypoints(make(), tmp_path)[0], expected)
+        with pytest.raises(ValueError, match=r"unnamed file lies in no folder.*images="):
+            load_keypoints(make())[0]
+    for mode in ("r", "rb"):
+        with open(tmp_path / "labels.csv", mode) as file:
+            torch.testing.assert_close(load_keypoints(file)[0], expected)
+            assert not file.closed
 
 
 def test_names_that_look_sided_are_refused_or_give_no_layout(load):

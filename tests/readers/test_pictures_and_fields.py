@@ -2,6 +2,7 @@
 
 import io
 import struct
+import tarfile
 import zlib
 
 import imagecodecs
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 from skimage import data
 from support import photos
 from torchvision import tv_tensors
+from torchvision.datasets import ImageFolder
 
 import course_utils as cu
 from course_utils import lab
@@ -118,11 +120,11 @@ def test_exif_turns_images_and_masks_unless_told_not_to(file, orientation, turn)
 @pytest.mark.parametrize("stored, kind", [("RGB", "JPEG"), ("RGBA", "PNG"), ("LA", "PNG"), ("L", "JPEG")])
 @pytest.mark.parametrize("size", [(1, 1), (1, 5), (5, 1), (2, 2), (67, 33)])
 @pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
-def test_every_pixel_is_pillows_in_a_contiguous_tensor(file, stored, kind, size, mode):
+def test_every_pixel_is_pillows(file, stored, kind, size, mode):
     noise = np.random.default_rng(0).bytes(size[0] * size[1] * len(stored))
     path = file(PIL.Image.frombytes(stored, size, noise), kind)
     image = read_image(path, mode=mode)
-    assert image.is_contiguous()
+    assert image.is_contiguous() or kind == "JPEG"  # which is not copied after it is decoded
     with PIL.Image.open(path) as opened:
         np.testing.assert_array_equal(image.permute(1, 2, 0), np.atleast_3d(opened.convert(mode)))
 
@@ -299,20 +301,27 @@ def test_a_mask_is_what_is_stored_and_an_image_is_what_is_shown(file, content, i
     assert read_image(file(content))[0].tolist() == [shown]
 
 
-def test_a_pbm_stores_black_as_one_and_says_so(file):
+def test_a_pbm_mask_needs_colours_because_it_stores_black_as_one(file):
     path = file(b"P1 3 1 0 1 1")
-    with pytest.warns(UserWarning, match=r"some\.file.*black as 1.*colours="):
-        assert read_mask(path).tolist() == [[0, 1, 1]]
+    with pytest.raises(ValueError, match=r"some\.file stores \[0, 1\] for the greys \[255, 0\].*colours="):
+        read_mask(path)
     assert read_mask(path, colours={(0, 0, 0): 0, (255, 255, 255): 1}).tolist() == [[1, 0, 0]]
     assert read_image(path).tolist() == [[[255, 0, 0]]]
 
 
-def test_grey_ids_that_a_gif_renumbered_can_be_had_back(file):
-    path = file(MASK, "GIF")
-    with pytest.warns(UserWarning, match=r"ids \[0, 1, 2, 3\] as the greys \[0, 7, 15, 200\]"):
-        assert read_mask(path).unique().tolist() == [0, 1, 2, 3]
-    assert same(read_mask(path, colours={(grey, grey, grey): grey for grey in range(256)}), IDS)
-    assert same(read_mask(file(MASK, "GIF", optimize=False)), IDS)
+@pytest.mark.parametrize("ids", [IDS, (IDS > 0) * np.uint8(255), np.full_like(IDS, 3)])
+def test_grey_ids_that_a_gif_renumbered_are_refused_and_can_be_had_back(file, ids):
+    path = file(PIL.Image.fromarray(ids), "GIF")
+    with pytest.raises(ValueError, match=r"some\.file stores \[0.* for the greys.*colours="):
+        read_mask(path)
+    assert same(read_mask(path, colours={(grey, grey, grey): grey for grey in range(256)}), ids)
+    assert same(read_mask(file(PIL.Image.fromarray(ids), "GIF", optimize=False)), ids)
+
+
+def test_a_gif_with_a_palette_of_colours_gives_its_indices(file):
+    mask = MASK.copy()
+    mask.putpalette([part for index in range(256) for part in (index, 0, 9)])
+    assert same(read_mask(file(mask, "GIF", optimize=False)), IDS)
 
 
 def test_transparency_is_matched_with_the_stored_value(file):
@@ -335,12 +344,11 @@ def test_masks_that_are_painted_on_transparency(file):
 
     clear, black, grey = (0, 0, 0, 0), (0, 0, 0, 255), (9, 9, 9, 255)
     assert read_mask(layer(clear, grey)).tolist() == [[0, 9]]
-    with pytest.warns(UserWarning, match="alpha was read as the ids"):
-        assert read_mask(layer(clear, black)).tolist() == [[0, 255]]
+    assert read_mask(layer(clear, black)).tolist() == [[0, 255]]
     path = layer(clear, black, grey)
     for colours in (None, {black[:3]: 0, grey[:3]: 9}):
-        with pytest.warns(UserWarning, match="id 0 both to transparent pixels and to painted ones"):
-            assert read_mask(path, colours=colours).tolist() == [[0, 0, 9]]
+        with pytest.raises(ValueError, match="id 0 both to transparent pixels and to painted ones"):
+            read_mask(path, colours=colours)
     assert read_mask(path, colours={clear: 0, black: 1, grey: 2}).tolist() == [[0, 1, 2]]
 
 
@@ -405,25 +413,74 @@ def test_a_jpeg_2000_of_twelve_bits(file):
     content = bytearray(saved(PIL.Image.fromarray(IDS + np.uint16(2**15 - 2**11)), "JPEG2000", no_jp2=True))
     content[42] = 12 - 1
     assert same(converted_as_advised(file(bytes(content))), IDS)
-    assert same(read_image(file(bytes(content)))[0], IDS.astype(np.uint16) * 16)
+    assert same(read_image(file(bytes(content)))[0], IDS)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("bits", [12, 16])
+def test_a_deep_jpeg_2000_gives_its_stored_values(file, bits, channels):
+    values = np.random.default_rng(0).integers(0, 2**bits, (33, 40, channels), np.uint16)
+    image = read_image(file(imagecodecs.jpeg2k_encode(values.squeeze(), bitspersample=bits, reversible=True)))
+    assert image.dtype == torch.uint16 and same(image.permute(1, 2, 0), values)
+
+
+def test_a_fourth_band_of_a_jpeg_2000_is_kept_unless_it_is_opaque(file):
+    picture = PHOTO.convert("RGBA")
+    assert len(read_image(file(picture, "JPEG2000"))) == 3
+    picture.putalpha(PHOTO.convert("L"))
+    assert same(read_image(file(picture, "JPEG2000")).permute(1, 2, 0), picture)
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+def test_a_deep_avif_is_stretched_over_sixteen_bits(file, bits):
+    saved(PHOTO, "AVIF")  # which skips the test where Pillow cannot open one
+    values = np.random.default_rng(0).integers(0, 2**bits, (16, 16, 3), np.uint16)
+    image = read_image(file(imagecodecs.avif_encode(values, level=100, bitspersample=bits)))
+    assert image.dtype == torch.uint16
+    assert same(image.permute(1, 2, 0), (values / (2**bits - 1) * 65535).round())
 
 
 @pytest.mark.parametrize("kind", ["GIF", "PNG", "WEBP", "MPO", "AVIF", "PPM"])
-def test_frames_that_are_left_out_are_mentioned(file, kind):
+def test_several_frames_are_refused_unless_a_mode_asks_for_the_first(file, kind):
     dark, light = (PIL.Image.new("RGB", (16, 16), (grey,) * 3) for grey in (20, 220))
     if kind == "PPM":
         path = file(saved(dark, kind) + saved(light, kind))
     else:
         path = file(dark, kind, save_all=True, append_images=[light])
-    with pytest.warns(UserWarning, match=r"some\.file holds several frames") as warned:
-        assert read_image(path).max() < 30
-    assert warned[0].filename == __file__
+    with pytest.raises(ValueError, match=r"some\.file holds several frames.*ImageSequence.*mode='RGB'"):
+        read_image(path)
+    assert read_image(path, mode="RGB").max() < 30
 
 
-def test_an_animated_field_is_mentioned(file):
+@pytest.mark.parametrize("read", [read_mask, read_disparity])
+def test_an_animated_target_is_refused(file, read):
     frames = [PIL.Image.fromarray(np.array([[value]], np.uint16)) for value in (128, 64)]
-    with pytest.warns(UserWarning, match="several frames"):
-        assert read_disparity(file(frames[0], save_all=True, append_images=frames[1:])).item() == 0.5
+    with pytest.raises(ValueError, match="several frames"):
+        read(file(frames[0], save_all=True, append_images=frames[1:]))
+
+
+def test_the_smaller_pictures_that_a_phone_adds_are_no_frames(file):
+    content = saved(PHOTO, "MPO", save_all=True, append_images=[PHOTO.reduce(2)])
+    expected = read_image(file(PHOTO, "JPEG"))
+    assert torch.equal(read_image(content), expected)
+    assert torch.equal(read_image(content[: content.rindex(b"\xff\xd8\xff")]), expected)
+
+
+def test_a_folder_of_web_and_phone_pictures_reads_as_rgb(tmp_path):
+    clear = PHOTO.copy()
+    clear.putalpha(PHOTO.convert("L"))
+    frames = {"save_all": True, "append_images": [PHOTO.rotate(180)]}
+    contents = [
+        *(saved(clear, kind) for kind in ("PNG", "WEBP", "TIFF")),
+        *(saved(PHOTO, kind, **frames) for kind in ("MPO", "GIF", "PNG", "WEBP")),
+        *(saved(PHOTO.convert(mode), "JPEG") for mode in ("CMYK", "L")),
+    ]
+    (tmp_path / "cats").mkdir()
+    for number, content in enumerate(contents):
+        (tmp_path / f"cats/{number}.jpg").write_bytes(content)
+    folder = ImageFolder(tmp_path, loader=lambda path: read_image(path, mode="RGB"))
+    for (image, _), content in zip(folder, contents, strict=True):
+        assert same(image.permute(1, 2, 0), PIL.Image.open(io.BytesIO(content)).convert("RGB"))
 
 
 @pytest.mark.parametrize(
@@ -451,18 +508,50 @@ def test_a_blank_picture_may_be_a_tiny_file(file, kind):
     assert read_image(file(PIL.Image.new("L", (1100, 1000)), kind, **options)).shape[1:] == (1000, 1100)
 
 
-@pytest.mark.parametrize(
+each_reader = pytest.mark.parametrize(
     ("read", "content"),
     [
         (read_image, png16([[1, 2]])),
+        (read_image, saved(PHOTO, "JPEG")),
+        (read_image, saved(PHOTO, "TIFF")),
         (read_mask, png16([[1, 2]])),
         (read_flow, flo([[[1, 2]]])),
         (read_flow, png16([[[1, 2, 1]]])),
         (read_disparity, png16([[1, 2]])),
         (read_disparity, b"Pf\n1 1\n-1\n" + struct.pack("<f", 3)),
     ],
-    ids=range(6),
+    ids=range(8),
 )
+
+
+@each_reader
+def test_bytes_and_file_objects_read_as_paths_do(file, tmp_path, read, content):
+    path = file(content)
+    expected = read(path)
+    with tarfile.open(tmp_path / "shard.tar", "w") as archive:
+        archive.add(path, "member")
+    with open(path, "rb") as opened, tarfile.open(tmp_path / "shard.tar") as archive:
+        member = archive.extractfile("member")
+        for source in (content, bytearray(content), memoryview(content), io.BytesIO(content), opened, member):
+            assert torch.equal(read(source), expected)
+        assert not opened.closed
+
+
+@each_reader
+def test_an_error_names_the_file_where_it_has_a_name(file, read, content):
+    with (
+        open(file(content[: len(content) * 4 // 5]), "rb") as opened,
+        pytest.raises(ValueError, match=r"some\.file.*cut.off"),
+    ):
+        read(opened)
+    with pytest.raises(ValueError, match=r"unnamed file.*cut.off"):
+        read(content[: len(content) * 4 // 5])
+    for source in (io.StringIO(), 3):
+        with pytest.raises(TypeError, match="a path, bytes or a file that was opened with 'rb'"):
+            read(source)
+
+
+@each_reader
 def test_the_defaults_of_torch_change_nothing(file, read, content):
     expected = read(file(content))
     torch.set_default_dtype(torch.float64)

@@ -7,6 +7,7 @@ import tifffile
 import torch
 from skimage import data
 
+from course_utils import augment as T
 from course_utils.readers import read_image, read_mask
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # a sound file is read without a word
@@ -45,7 +46,7 @@ def overwrite(path, **values):
         ("uint8", torch.uint8),
         ("int8", torch.int8),
         ("uint16", torch.uint16),
-        ("int16", torch.int32),
+        ("int16", torch.int16),
         ("int32", torch.int32),
         ("uint32", torch.int64),
         ("float16", torch.float16),
@@ -108,7 +109,8 @@ def test_ordinary_files_look_as_they_do_in_pillow(path, mode, compression):
         assert len(read_image(path)) == (1 if mode in ("1", "L", "LA") else 3)
         for wanted in ("RGB",) if mode == "LAB" else ("L", "RGB", "RGBA"):
             assert same(
-                read_image(path, mode=wanted).permute(1, 2, 0), np.atleast_3d(expected.convert(wanted))
+                read_image(path, mode=wanted).permute(1, 2, 0),
+                np.atleast_3d(expected.convert("RGB").convert(wanted)),
             )
 
 
@@ -130,15 +132,35 @@ def test_a_strip_that_has_lost_its_length_is_not_filled_with_zeros(path):
 def test_colours_that_were_multiplied_by_alpha(path):
     pixels = np.array([[[10, 20, 51, 51], [1, 2, 3, 255], [0, 0, 0, 0]]], np.uint8)
     tifffile.imwrite(path, pixels, photometric="rgb", extrasamples=["assocalpha"])
-    assert read_image(path).permute(1, 2, 0).tolist() == [[[50, 100, 255], [1, 2, 3], [0, 0, 0]]]
+    assert read_image(path, mode="RGB").permute(1, 2, 0).tolist() == [[[50, 100, 255], [1, 2, 3], [0, 0, 0]]]
 
 
-def test_a_fourth_band_that_was_saved_as_alpha(path):
-    bands = numbers((4, 5, 6)) // 8
-    tifffile.imwrite(path, bands.transpose(1, 2, 0), photometric="rgb")
-    with pytest.warns(UserWarning, match="may be data.*mode='RGBA'"):
-        assert same(read_image(path), bands[:3])
-    assert same(read_image(path, mode="RGBA"), bands)
+def test_int16_scales_as_int16(path):
+    tifffile.imwrite(path, np.full((8, 8), 2000, np.int16))
+    assert T.ToDtype(torch.float32, scale=True)(read_image(path)).max() == pytest.approx(2000 / 32767)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize("options", [{}, {"metadata": None}, {"extrasamples": ["unspecified"]}])
+def test_a_fourth_band_is_kept_whatever_the_file_calls_it(path, dtype, options):
+    bands = numbers((4, 5, 6), dtype)
+    bands[3, 0, 0] = 255
+    tifffile.imwrite(path, bands.transpose(1, 2, 0), photometric="rgb", **options)
+    assert same(read_image(path), bands) and same(read_image(path, mode="RGBA"), bands)
+    assert same(read_image(path, mode="RGB"), bands[:3])
+
+
+def test_an_array_keeps_a_fourth_band_that_looks_opaque(path):
+    tifffile.imwrite(path, np.ones((5, 6, 4), np.float32), photometric="rgb")
+    assert read_image(path).shape == (4, 5, 6)
+
+
+def test_further_bands_follow_the_colours(path):
+    bands = numbers((6, 5, 7))
+    tifffile.imwrite(path, bands, photometric="rgb", planarconfig="separate")
+    assert same(read_image(path), bands)
+    with pytest.raises(ValueError, match=r"some\.file has several bands.*read_image"):
+        read_mask(path)
 
 
 def test_masks_are_the_stored_ids(path):
@@ -192,33 +214,38 @@ def test_the_caller_decides_on_orientation(path, orientation, compression):
 
 
 @pytest.mark.parametrize("kind", [{"imagej": True}, {"ome": True}])
-def test_a_hyperstack_gives_its_channels_and_mentions_the_rest(path, kind):
+def test_a_hyperstack_is_read_only_if_it_fits_one_picture(path, kind):
     stack = numbers((3, 2, 5, 6))
     tifffile.imwrite(path, stack[0], metadata={"axes": "CYX"}, **kind)
     assert same(read_image(path), stack[0])
     tifffile.imwrite(path, stack, metadata={"axes": "ZCYX"}, **kind)
-    with pytest.warns(UserWarning, match=r"some\.file.*4 of them were left out.*ZCYX"):
-        assert same(read_image(path), stack[0])
+    with pytest.raises(ValueError, match=r"some\.file.*ZCYX.*\(3, 2, 5, 6\).*tifffile.imread"):
+        read_image(path)
+    assert np.array_equal(tifffile.imread(path), stack)
 
 
-def test_pages_that_are_left_out_are_mentioned_but_previews_are_not(path):
-    PHOTO.save(path, "TIFF", save_all=True, append_images=[PHOTO.rotate(180)])
-    with pytest.warns(UserWarning, match="1 of them were left out"):
-        assert same(read_image(path).permute(1, 2, 0), np.asarray(PHOTO))
+@pytest.mark.parametrize("mode", ["RGB", "P"])
+def test_pages_of_colour_are_refused(path, mode):
+    PHOTO.convert(mode).save(path, "TIFF", save_all=True, append_images=[PHOTO.convert(mode).rotate(180)])
+    with pytest.raises(ValueError, match=r"some\.file.*tifffile.imread"):
+        read_image(path)
+
+
+def test_previews_are_skipped_and_other_pictures_are_refused(path):
     values = numbers((64, 64))
     tifffile.imwrite(path, values, metadata=None)
     tifffile.imwrite(path, values[::2, ::2], metadata=None, append=True, subfiletype=1)
     assert same(read_image(path)[0], values)
     tifffile.imwrite(path, values[:5], metadata=None, append=True)
-    with pytest.warns(UserWarning, match="1 of them were left out"):
-        assert same(read_mask(path), values)
+    with pytest.raises(ValueError, match=r"some\.file holds 2 separate pictures.*series="):
+        read_mask(path)
 
 
-def test_a_mode_that_leaves_bands_out_says_so(path):
+def test_a_mode_does_not_choose_among_bands(path):
     bands = numbers((5, 6, 7))
     tifffile.imwrite(path, bands)
-    with pytest.warns(UserWarning, match="5 bands or pages.*mode=None"):
-        assert same(read_image(path, mode="RGB"), bands[[0, 0, 0]])
+    with pytest.raises(ValueError, match=r"some\.file holds 5 bands or pages.*without mode"):
+        read_image(path, mode="RGB")
     tifffile.imwrite(path, bands[:3], **GREY)
     assert same(read_image(path, mode="RGB"), bands[:3])
 
@@ -264,5 +291,5 @@ def test_a_stack_that_is_cut_off_never_passes_for_whole(path, options):
     content = path.read_bytes()
     for length in range(3, 4000, 97):
         path.write_bytes(content[:length])
-        with pytest.raises((ValueError, UserWarning), match=r"some\.file"):
+        with pytest.raises(ValueError, match=r"some\.file"):
             read_image(path)

@@ -2,19 +2,20 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 import numpy as np
 
 from .._labels import Labels
-from .._pictures.decoding import File
 
 Record = dict[str, Any]
 _FURTHER_POINTS = re.compile(r".+(kpts|keypoints|landmarks)")  # such as COCO-WholeBody's face_kpts
 
 
-def read_coco(path: File, file: TextIO, category: str | int | None, with_boxes: bool) -> Labels:
+def read_coco(
+    path: str, file: TextIO, category: str | int | None, keys: Sequence[str] | None, with_boxes: bool
+) -> Labels:
     """Read every annotation that is not a crowd, from `category` or from all categories with keypoints."""
     data = _parse(path, file.read())
     images = _by_id(path, data, "images")
@@ -30,46 +31,52 @@ def read_coco(path: File, file: TextIO, category: str | int | None, with_boxes: 
         for position, annotation in annotations.items()
         if str(annotation.get("category_id")) in chosen
     }
-    names = _point_names(path, next(iter(chosen.values())), annotations.values())
+    if keys is None and (further := _further_keys(annotations.values())):
+        raise ValueError(
+            f"{path} has points under several keys. Pass keys={['keypoints', *further]} for all of them, in "
+            "the order that you want, or keys=['keypoints'] for the category's own."
+        )
+    first = next(iter(chosen.values()))
+    names = {key: _point_names(path, first, annotations.values(), key) for key in keys or ["keypoints"]}
 
-    triples = np.zeros((len(annotations), len(names), 3))
+    points = []
     files = []
     sizes = []
     image_ids: list[Any] = []
     boxes = []
-    for row, (position, annotation) in enumerate(annotations.items()):
+    for position, annotation in annotations.items():
         where = f"{path}, annotations[{position}]"
         image_id = annotation.get("image_id")
         image = images.get(str(image_id), {})
         if not isinstance(image.get("file_name"), str):
             raise ValueError(f"{where}: no entry in 'images' has its image_id {image_id!r} and a file_name.")
-        if annotation.get("keypoints"):
-            triples[row] = _triples(where, annotation["keypoints"], len(names))
+        points.append(np.vstack([_triples(where, annotation, key, len(names[key])) for key in names]))
         if with_boxes:
             boxes.append(_box(where, annotation.get("bbox")))
         files.append(image["file_name"])
         image_ids.append(image.get("id"))
         sides = (image.get("height"), image.get("width"))
         sizes.append([side if type(side) in (int, float) else 0 for side in sides])
-    labels = Labels(names, triples[..., :2], files, sizes=np.array(sizes, float))
+    triples = np.stack(points)
+    labels = Labels(
+        [name for each in names.values() for name in each],
+        triples[..., :2],
+        files,
+        sizes=np.array(sizes, float),
+    )
     labels.boxes = np.array(boxes) if with_boxes else None
     are_numbers = all(type(image_id) is int and abs(image_id) < 2**63 for image_id in image_ids)
     labels.image_ids = image_ids if are_numbers else [str(image_id) for image_id in image_ids]
     labels.set_visibility(triples[..., 2])
-    if unread := _unread_keys(annotations.values()):
-        labels.doubts.append(
-            f"the points under {', '.join(unread)} were not read. To use them, append them to each "
-            "annotation's 'keypoints', and their names to the category's."
-        )
     if (highest := np.nan_to_num(triples[..., 2]).max()) > 3:
-        labels.doubts.append(
-            f"a visibility flag is {highest:g}, where COCO has 0, 1 or 2. If the keypoints are only pairs of "
-            "x and y, they were misread: add a flag to each."
+        raise ValueError(
+            f"{path}: a visibility flag is {highest:g}, where COCO has 0, 1 or 2. If the keypoints are only "
+            "pairs of x and y, add a flag to each."
         )
     return labels
 
 
-def _unread_keys(annotations: Iterable[Record]) -> list[str]:
+def _further_keys(annotations: Iterable[Record]) -> list[str]:
     """Return the keys besides "keypoints" that hold any points which are not repeated there."""
     keys: set[str] = set()
     for annotation in annotations:
@@ -82,7 +89,7 @@ def _unread_keys(annotations: Iterable[Record]) -> list[str]:
 
 
 def _choose_categories(
-    path: File, categories: dict[str, Record], annotations: Iterable[Record], wanted: str | int | None
+    path: str, categories: dict[str, Record], annotations: Iterable[Record], wanted: str | int | None
 ) -> dict[str, Record]:
     """Return the categories to read, by id. They must all have the same keypoints."""
     ids = {str(annotation.get("category_id")) for annotation in annotations if annotation.get("keypoints")}
@@ -100,19 +107,21 @@ def _choose_categories(
     return chosen
 
 
-def _point_names(path: File, category: Record, annotations: Iterable[Record]) -> list[str]:
-    """Return the category's names for its points. If it has none, number those of the first annotation."""
-    names = category.get("keypoints")
+def _point_names(path: str, category: Record, annotations: Iterable[Record], key: str) -> list[str]:
+    """Return the category's names for the points under `key`, or else number those of an annotation."""
+    names = category.get(key)
     if not names:
-        first = next(annotation["keypoints"] for annotation in annotations if annotation.get("keypoints"))
-        count = max(1, np.array(first, object).size // 3)
-        names = list(range(count))
+        first = next((annotation[key] for annotation in annotations if annotation.get(key)), None)
+        if first is None:
+            raise ValueError(f"{path} has no annotation with points under {key!r}. Leave it out of keys=.")
+        prefix = "" if key == "keypoints" else f"{key}_"
+        names = [f"{prefix}{number}" for number in range(max(1, np.array(first, object).size // 3))]
     if not isinstance(names, list):
-        raise ValueError(f"{path}: a category's keypoints must be a list of names, got {names!r:.60}.")
+        raise ValueError(f"{path}: a category's {key} must be a list of names, got {names!r:.60}.")
     return [str(name) for name in names]
 
 
-def _parse(path: File, text: str) -> dict[str, Any]:
+def _parse(path: str, text: str) -> dict[str, Any]:
     try:
         data = json.loads(text.removeprefix("\ufeff"))
     except (ValueError, RecursionError) as error:
@@ -124,14 +133,14 @@ def _parse(path: File, text: str) -> dict[str, Any]:
     return data
 
 
-def _records(path: File, data: dict[str, Any], key: str) -> list[Record]:
+def _records(path: str, data: dict[str, Any], key: str) -> list[Record]:
     records = data.get(key)
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
         raise ValueError(f"{path} is not a COCO annotation file: {key!r} must be a list of objects.")
     return records
 
 
-def _by_id(path: File, data: dict[str, Any], key: str) -> dict[str, Record]:
+def _by_id(path: str, data: dict[str, Any], key: str) -> dict[str, Record]:
     found: dict[str, Record] = {}
     for record in _records(path, data, key):
         if found.setdefault(str(record.get("id")), record) != record:
@@ -152,12 +161,13 @@ def _box(where: str, values: Any) -> np.ndarray:
     return box
 
 
-def _triples(where: str, values: Any, count: int) -> np.ndarray:
-    """Return an annotation's keypoints as `count` rows of x, y and visibility."""
+def _triples(where: str, annotation: Record, key: str, count: int) -> np.ndarray:
+    """Return an annotation's points under `key` as `count` rows of x, y and visibility."""
+    values = annotation.get(key) or [0] * 3 * count
     try:
         triples = np.array(values, np.float64).reshape(count, 3)
     except (TypeError, ValueError, OverflowError):
         triples = None
     if triples is None or (np.abs(triples) > 1e30).any():
-        raise ValueError(f"{where}: keypoints must be {count} times x, y and visibility, got {values!r:.60}.")
+        raise ValueError(f"{where}: {key} must be {count} times x, y and visibility, got {values!r:.60}.")
     return triples

@@ -8,7 +8,6 @@ from typing import TextIO
 import numpy as np
 
 from .._labels import Labels
-from .._pictures.decoding import File
 from . import headers, image_columns, table
 from .headers import ABSENT, Header
 from .table import Row
@@ -20,19 +19,21 @@ _INDEX_TITLE = re.compile(r"|index|idx|no\.?|row|(.*[\s_])?id|unnamed.*", re.IGN
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
-def read_csv(path: File, file: TextIO, count: int | None) -> Labels:
+def read_csv(path: str, file: TextIO, count: int | None) -> Labels:
     """Read a table. `count` is the number of points that the caller's layout has, if there is one."""
     doubts: list[str] = []
     with table.long_cells():
         header, below, delimiter = _find_header(path, file, count, doubts)
-        checked = _checked_rows(path, header.titles, below, doubts)
+        checked = _checked_rows(path, header.titles, below)
         all_rows, pixels = image_columns.take_pixels(path, header, checked)
+    if doubts:
+        raise ValueError(f"{path}: {doubts[0]}")
     rows = [(line, row) for line, row in all_rows if not table.is_blank(row)]
     files = image_columns.file_names(path, header, rows) if pixels is None else None
     _refuse_summary(path, header, rows)
     has_index = 0 in header.other_columns and _INDEX_TITLE.fullmatch(header.titles[0])
     if pixels is None and not (files or has_index or header.path_columns):
-        rows = _keep_blank_rows(all_rows, doubts)
+        rows = _rows_by_position(path, all_rows)
     if not rows:
         raise ValueError(f"{path} has a header, but no rows below it.")
 
@@ -46,20 +47,20 @@ def read_csv(path: File, file: TextIO, count: int | None) -> Labels:
     cells = [row[column] for _, row in rows for column in columns]
     points = table.numbers(cells, delimiter, where).reshape(-1, len(names), 2)
     if header.titles[columns[0]].isdigit() and _holds_triples(points):
-        doubts.append(
-            "every third numbered column holds only 0, 1 or 2, but the columns were read as x, y, x, y, ... "
-            "If those are flags, title the columns x1, y1, v1, x2, ..."
+        raise ValueError(
+            f"{path}: every third numbered column holds only 0, 1 or 2, so the columns may not be pairs. "
+            "Title them x1, y1, v1, x2, ... if those are flags, and else x1, y1, x2, ..."
         )
-    labels = Labels(names, points, pixels=pixels, movable=bool(header.path_columns), doubts=doubts)
+    labels = Labels(names, points, pixels=pixels, movable=bool(header.path_columns))
     if files:
         labels.files = [name for name in files for _ in header.instances]
-    if (flags := _visibility(header, rows, doubts)) is not None:
+    if (flags := _visibility(path, header, rows)) is not None:
         labels.set_visibility(flags.reshape(-1, len(names)))
     return labels
 
 
 def _find_header(
-    path: File, file: TextIO, count: int | None, doubts: list[str]
+    path: str, file: TextIO, count: int | None, doubts: list[str]
 ) -> tuple[Header, Iterator[Row], str]:
     """Return the header, the rows below it and the delimiter."""
     start = list(itertools.islice(file, MAX_PREAMBLE_LINES))
@@ -85,7 +86,7 @@ def _find_header(
     _, titles = next(rows)
     stacked = _deeplabcut_rows(titles, rows) if headers.is_deeplabcut(titles) else None
     try:
-        header = headers.deeplabcut(stacked) if stacked else headers.wide(titles, count, doubts)
+        header = headers.deeplabcut(stacked) if stacked else headers.wide(titles, count)
     except ValueError as error:
         raise ValueError(f"{path}, row {line}: {error}.") from None
     return header, rows, delimiter
@@ -103,13 +104,15 @@ def _deeplabcut_rows(titles: list[str], rows: Iterator[Row]) -> dict[str, list[s
     return stacked
 
 
-def _checked_rows(path: File, titles: list[str], rows: Iterable[Row], doubts: list[str]) -> Iterator[Row]:
+def _checked_rows(path: str, titles: list[str], rows: Iterable[Row]) -> Iterator[Row]:
     """Yield the rows that fit the header. Each ends in a further empty cell, which is the `ABSENT` column."""
     shortest = max(column for column, title in enumerate(titles) if title) + 1
     for line, row in rows:
         if [row[0].lstrip(_COMMENT_MARKS), *row[1:]] == titles:  # two files were joined
             if all(title.isdigit() for title in titles):
-                doubts.append(f"row {line} equals the header and was left out. If it holds points, add '.0'.")
+                raise ValueError(
+                    f"{path}, row {line}: it equals the header. Remove it, or add '.0' if it holds points."
+                )
             continue
         if len(row) < shortest and table.is_blank(row):
             continue
@@ -121,21 +124,18 @@ def _checked_rows(path: File, titles: list[str], rows: Iterable[Row], doubts: li
         yield line, row[: len(titles)] + [""] * max(1, len(titles) + 1 - len(row))
 
 
-def _keep_blank_rows(rows: list[Row], doubts: list[str]) -> list[Row]:
-    """Return the rows of a table in which only its position says which image a row belongs to.
-
-    There a blank row is an instance with every point missing, since leaving it out would shift all the rest.
-    """
-    end = max((position + 1 for position, (_, row) in enumerate(rows) if any(row)), default=0)
-    advice = "Write NA in the cells of an instance without points, and delete a row that is only a gap."
-    if empty := [line for line, row in rows[:end] if not "".join(row).strip("-–—")]:
-        doubts.append(f"{len(empty)} empty rows, from row {empty[0]} on, were read as instances. {advice}")
-    if rows[end:]:
-        doubts.append(f"the empty rows at the end, from row {rows[end][0]} on, were left out. {advice}")
-    return rows[:end]
+def _rows_by_position(path: str, rows: list[Row]) -> list[Row]:
+    """Return the rows of a table in which only its position says which image a row belongs to."""
+    for line, row in rows:
+        if not "".join(row).strip("-–—"):
+            raise ValueError(
+                f"{path}, row {line}: it is empty, and the table has no file names or index to tell a gap "
+                "from an instance without points. Remove a gap, and write NA in the cells of an instance."
+            )
+    return rows
 
 
-def _refuse_summary(path: File, header: Header, rows: list[Row]) -> None:
+def _refuse_summary(path: str, header: Header, rows: list[Row]) -> None:
     """Refuse a last row that is called something like "Total" in a column that numbers the other rows."""
     for column in header.other_columns if len(rows) > 1 else []:
         line, last = rows[-1]
@@ -148,7 +148,7 @@ def _holds_triples(points: np.ndarray) -> bool:
     return points.shape[1] % 3 == 0 and bool(np.isin(points.reshape(-1, 3)[:, 2], (0, 1, 2)).all())
 
 
-def _visibility(header: Header, rows: list[Row], doubts: list[str]) -> np.ndarray | None:
+def _visibility(path: str, header: Header, rows: list[Row]) -> np.ndarray | None:
     """Return the flag of each point in each row, or None if the table has no flags."""
     columns = [point.visibility for point in header.points]
     if set(columns) == {ABSENT}:
@@ -156,11 +156,10 @@ def _visibility(header: Header, rows: list[Row], doubts: list[str]) -> np.ndarra
     flags = []
     for (line, row), column in itertools.product(rows, columns):
         if (flag := table.flag(row[column])) is None:
-            doubts.append(
-                f"no visibility was read, because row {line} has {row[column][:40]!r} in the column "
-                f"{header.titles[column]!r}. Write 0, 1 or 2 there, or rename a column that holds no flags."
+            raise ValueError(
+                f"{path}, row {line}, column {header.titles[column]!r}: {row[column][:40]!r} is no "
+                "visibility flag. Write 0, 1 or 2 there, or rename a column that holds no flags."
             )
-            return None
         flags.append(flag)
     # A point without a flag is as visible as any in the file.
     return np.nan_to_num(flags, nan=2 if 2 in flags else 1)

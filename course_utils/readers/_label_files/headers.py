@@ -80,7 +80,7 @@ def is_deeplabcut(cells: list[str]) -> bool:
     return cells[0].lower() in _DEEPLABCUT_ROWS and len(set(cells)) < len(cells)
 
 
-def wide(titles: list[str], count: int | None, doubts: list[str]) -> Header:
+def wide(titles: list[str], count: int | None) -> Header:
     """Read a header of one row. `count` is the number of points that the caller expects, if any."""
     if numbered := _numbered(titles):
         if len(numbered) % 2:
@@ -88,7 +88,7 @@ def wide(titles: list[str], count: int | None, doubts: list[str]) -> Header:
         pairs = zip(numbered[::2], numbered[1::2], strict=True)
         return Header(titles, [{str(number): Point(*pair) for number, pair in enumerate(pairs)}])
     points = _with_visibility(_pairs(titles, _coordinates(titles)), titles)
-    return Header(titles, [_ordered(_without_boxes(points, titles, count, doubts))])
+    return Header(titles, [_ordered(_without_boxes(points, titles, count))])
 
 
 def deeplabcut(rows: dict[str, list[str]]) -> Header:
@@ -187,25 +187,23 @@ def _with_visibility(points: Columns, titles: list[str], prefix: str = "") -> Co
     return found
 
 
-def _without_boxes(points: Columns, titles: list[str], count: int | None, doubts: list[str]) -> Columns:
-    """Return the points that are no part of a box. Add a doubt unless the titles or `count` settle it."""
+def _without_boxes(points: Columns, titles: list[str], count: int | None) -> Columns:
+    """Return the points that are no part of a box. The titles or `count` must settle which those are."""
     boxes = find_boxes({name: point.x for name, point in points.items()}, titles)
-    columns = ", ".join(repr(titles[column]) for name in boxes for column in points[name][:2])
     others = {name: point for name, point in points.items() if name not in boxes}
-    if count == len(points) and not any(boxes.values()):
+    if count == len(points):
         return points
-    if count == len(points) or not others:
-        doubts.append(
-            f"the columns {columns} look like a box, but were read as points. "
-            "If they are points, rename them."
+    if others and (count == len(others) or all(boxes.values())):
+        return others
+    columns = ", ".join(repr(titles[column]) for name in boxes for column in points[name][:2])
+    raise ValueError(
+        f"the columns {columns} may be a box. If they are points, pass a layout= of {len(points)} points. "
+        + (
+            f"If not, put bbox in their titles, or pass one of {len(others)}"
+            if others
+            else "It has no others"
         )
-        return points
-    if count != len(others) and not all(boxes.values()):
-        doubts.append(
-            f"the columns {columns} were taken for a box and left out. To settle it, put bbox in their "
-            "titles, or pass a layout= with the right number of points."
-        )
-    return others
+    )
 
 
 def _ordered(points: Columns) -> Columns:

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from .._pictures.decoding import File
 from . import table
 from .headers import PICTURE, Header
 from .table import Row
@@ -14,7 +13,7 @@ from .table import Row
 _FILE_TITLE = re.compile(r"(im(age|g)?|picture|photo|frame)?[\s_]*(file)?[\s_]*(name|path)?", re.IGNORECASE)
 
 
-def take_pixels(path: File, header: Header, rows: Iterable[Row]) -> tuple[list[Row], np.ndarray | None]:
+def take_pixels(path: str, header: Header, rows: Iterable[Row]) -> tuple[list[Row], np.ndarray | None]:
     """Collect the rows. If a column holds grey values, also return those as (N, 1, side, side)."""
     collected = []
     candidates = header.other_columns
@@ -34,7 +33,7 @@ def take_pixels(path: File, header: Header, rows: Iterable[Row]) -> tuple[list[R
     return collected, np.frombuffer(pixels, np.uint8).reshape(-1, 1, side, side) if area else None
 
 
-def file_names(path: File, header: Header, rows: list[Row]) -> list[str] | None:
+def file_names(path: str, header: Header, rows: list[Row]) -> list[str] | None:
     """Return the image's file name for each row, or None if no column holds such names."""
     if header.path_columns:
         files = ["/".join(filter(None, row[: header.path_columns])) for _, row in rows]
@@ -53,7 +52,7 @@ def file_names(path: File, header: Header, rows: list[Row]) -> list[str] | None:
     return files
 
 
-def _file_column(path: File, header: Header, rows: list[Row]) -> int | None:
+def _file_column(path: str, header: Header, rows: list[Row]) -> int | None:
     others = header.other_columns
     by_content = [c for c in others if any(PICTURE.fullmatch(row[c]) for _, row in rows[:100])]
     by_title = [

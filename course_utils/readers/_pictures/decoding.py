@@ -1,10 +1,9 @@
 """What the decoders of pictures share: their result, their limits and their errors."""
 
 import io
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ import PIL.Image
 
 from ..._core import validation
 
-File = str | os.PathLike[str]
 MAX_PIXELS = 250_000_000
 ORIENTATION_TAG = 274
 
@@ -24,24 +22,20 @@ class Picture:
     Attributes:
         bands: The stored values as (H, W, C), without alpha. For a palette they are its indices.
         alpha: The opacity as (H, W, 1), if the file has any.
-        is_alpha_doubtful: Whether `alpha` may be a band of data that the writer took for opacity.
-        is_colour: Whether the first three bands are red, green and blue.
-        luma: The grey picture as (H, W, 1), if a colour file stores one.
+        extra: Bands after the colours that may be data, as (H, W, C). The first may be `alpha` too.
+        is_colour: Whether `bands` are red, green and blue.
         display: Maps stored values to those that a viewer shows, such as indices to colours.
+        may_be_renumbered: Whether writers store other numbers than the greys that they are given.
         orientation: How the arrays are still to be turned, as a value of EXIF's tag.
-        notes: What every reader warns of, such as frames that were left out.
-        mask_notes: What only a reader of ids warns of.
     """
 
     bands: np.ndarray
     alpha: np.ndarray | None = None
-    is_alpha_doubtful: bool = False
+    extra: np.ndarray | None = None
     is_colour: bool = False
-    luma: np.ndarray | None = None
     display: Callable[[np.ndarray], np.ndarray] = np.asarray
+    may_be_renumbered: bool = False
     orientation: int = 1
-    notes: list[str] = field(default_factory=list)
-    mask_notes: list[str] = field(default_factory=list)
 
 
 class Refused(ValueError):
@@ -64,6 +58,13 @@ def opaque(dtype: np.dtype) -> int:
     return 1 if dtype.kind == "f" else np.iinfo(dtype).max
 
 
+def with_alpha(values: np.ndarray) -> Picture:
+    """Split (H, W, C) values into grey or three colours, and the alpha that may follow."""
+    colours = 3 if values.shape[2] >= 3 else 1
+    alpha = values[..., colours : colours + 1] if values.shape[2] > colours else None
+    return Picture(values[..., :colours], alpha, is_colour=colours == 3)
+
+
 def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """Turn an array whose first two axes are rows and columns as an EXIF orientation asks."""
     if orientation in (5, 6, 7, 8):
@@ -75,40 +76,40 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return pixels
 
 
-def check_pixels(path: File, width: int, height: int, max_pixels: int, pages: int = 1) -> None:
+def check_pixels(name: str, width: int, height: int, max_pixels: int, pages: int = 1) -> None:
     """Raise an error if the size in a file's header is impossible or over the limit."""
     if width < 1 or height < 1:
-        raise Refused(f"{path} is damaged: its header gives a size of {width} × {height}.")
+        raise Refused(f"{name} is damaged: its header gives a size of {width} × {height}.")
     if pages * width * height > validation.integer("max_pixels", max_pixels):
         count = f"{pages} pages of " if pages > 1 else ""
         raise Refused(
-            f"{path} claims {count}{width} × {height} pixels, over the limit of {max_pixels:,}. If it is "
+            f"{name} claims {count}{width} × {height} pixels, over the limit of {max_pixels:,}. If it is "
             "really that large, raise max_pixels."
         )
 
 
-def cut_off(path: File, width: int, height: int) -> Refused:
+def cut_off(name: str, width: int, height: int) -> Refused:
     """Return the error for a file that is too short for the size in its header."""
-    return Refused(f"{path} is cut off or damaged: it does not hold the {width} × {height} pixels it claims.")
+    return Refused(f"{name} is cut off or damaged: it does not hold the {width} × {height} pixels it claims.")
 
 
-def inexact(path: File, what: str) -> Refused:
+def inexact(name: str, what: str) -> Refused:
     """Return the error for a mask whose ids cannot be trusted."""
     return Refused(
-        f"{path} is {what}, whose compression may have changed the ids. Export the mask from its source as "
+        f"{name} is {what}, whose compression may have changed the ids. Export the mask from its source as "
         "PNG. To see the values as they are now, use read_image."
     )
 
 
 @contextmanager
-def naming_errors(path: File) -> Iterator[None]:
+def naming_errors(name: str) -> Iterator[None]:
     """Name the file in a decoder's error. Damage makes the libraries raise errors of nearly any type."""
     try:
         yield
     except (Refused, MemoryError, ImportError, Warning):
         raise
     except Exception as error:
-        raise Refused(f"{path} is cut off or damaged: {error}.") from error
+        raise Refused(f"{name} is cut off or damaged: {error}.") from error
 
 
 @contextmanager

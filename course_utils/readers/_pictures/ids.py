@@ -4,65 +4,78 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from .decoding import File, Picture, opaque
+from .decoding import Picture, opaque
 
 Colours = Mapping[Sequence[int], int]
-_ALPHA_ADVICE = "Pass colours={(red, green, blue, alpha): id, ...}, or use read_image(path, mode='RGBA')."
 
 
-def find_ids(path: File, picture: Picture, colours: Colours | None) -> tuple[np.ndarray, list[str]]:
-    """Return the ids as (H, W, layers), and what to warn of."""
+def find_ids(name: str, picture: Picture, colours: Colours | None) -> np.ndarray:
+    """Return the ids as (H, W, layers)."""
     bands = picture.bands
     alpha = picture.alpha
-    has_shape_in_alpha = alpha is not None and alpha.min() != alpha.max()
-    notes = []
+    if alpha is not None and alpha.min() == alpha.max():
+        alpha = None
+    if picture.extra is not None and picture.extra.shape[2] > 1:
+        raise ValueError(f"{name} has several bands beside its colours. Read them with read_image.")
     if colours is not None:
-        ids = _from_colours(path, picture, colours)
-    elif alpha is not None and has_shape_in_alpha and (bands == bands[0, 0]).all():
-        note = f"{path} has one colour throughout, so its alpha was read as the ids. {_ALPHA_ADVICE}"
-        return _as_integers(path, alpha), [note]
+        ids = _from_colours(name, picture, colours)
+    elif alpha is not None and (bands == bands[0, 0]).all():  # only the alpha has a shape
+        return _as_integers(name, alpha)
     else:
-        ids = _as_integers(path, _one_band(path, bands) if picture.is_colour else bands)
-        notes += picture.mask_notes
+        if picture.may_be_renumbered:
+            _check_greys(name, picture)
+        ids = _as_integers(name, _one_band(name, bands) if picture.is_colour else bands)
     has_alpha_keys = colours is not None and len(next(iter(colours))) == 4
-    if alpha is not None and has_shape_in_alpha and not has_alpha_keys:
+    if alpha is not None and not has_alpha_keys:
         hidden = alpha[..., 0] == 0
         if shared := np.intersect1d(ids[hidden], ids[~hidden]).tolist():
-            notes.append(
-                f"{path} gives the id {shared[0]} both to transparent pixels and to painted ones, so they "
-                f"cannot be told apart in the mask. {_ALPHA_ADVICE}"
+            raise ValueError(
+                f"{name} gives the id {shared[0]} both to transparent pixels and to painted ones. Pass "
+                "colours={(red, green, blue, alpha): id, ...}, or use read_image with mode='RGBA'."
             )
-    return ids, notes
+    return ids
 
 
-def _one_band(path: File, bands: np.ndarray) -> np.ndarray:
+def _check_greys(name: str, picture: Picture) -> None:
+    """Refuse a grey file that stores other numbers than it shows, since either could be the ids."""
+    stored = np.unique(picture.bands)
+    shown = picture.display(stored.reshape(1, -1, 1))[0]
+    if (shown == shown[:, :1]).all() and (shown[:, 0] != stored).any():
+        raise ValueError(
+            f"{name} stores {stored[:5].tolist()} for the greys {shown[:5, 0].tolist()}, and in its format "
+            "either could be the ids. Pass colours={(grey, grey, grey): id, ...}. If the greys are the ids, "
+            "that is colours={(grey, grey, grey): grey for grey in range(256)}."
+        )
+
+
+def _one_band(name: str, bands: np.ndarray) -> np.ndarray:
     """Return the grey of a colour picture, all of whose bands must be equal."""
     if (bands != bands[..., :1]).any():
         rows = bands.reshape(-1, bands.shape[2])
         step = max(1, len(rows) // 10_000)
         some = sorted({tuple(row) for row in rows[::step].tolist()})[:4]
         raise ValueError(
-            f"{path} is colour-coded, with colours such as {', '.join(map(str, some))}, and does not say "
+            f"{name} is colour-coded, with colours such as {', '.join(map(str, some))}, and does not say "
             "their ids. Pass colours={(red, green, blue): id, ...}, or use the dataset's file of ids."
         )
     return bands[..., :1]
 
 
-def _as_integers(path: File, ids: np.ndarray) -> np.ndarray:
+def _as_integers(name: str, ids: np.ndarray) -> np.ndarray:
     """Cast to uint8 if the ids are stored in a byte, and else to int32, or to int64 if they need it."""
     if ids.dtype == np.uint8:
         return ids
     if ids.dtype.kind == "f" and (ids != ids.round()).any():
-        raise ValueError(f"{path} holds fractions or NaN, which are not ids. Read it with read_image.")
+        raise ValueError(f"{name} holds fractions or NaN, which are not ids. Read it with read_image.")
     lowest = ids.min().item()
     highest = ids.max().item()
     for dtype in ("uint8", "int32") if ids.itemsize == 1 else ("int32", "int64"):
         if np.iinfo(dtype).min <= lowest and highest <= np.iinfo(dtype).max:
             return ids.astype(dtype)
-    raise ValueError(f"{path} holds values from {lowest} to {highest}, too large for ids. Use read_image.")
+    raise ValueError(f"{name} holds values from {lowest} to {highest}, too large for ids. Use read_image.")
 
 
-def _from_colours(path: File, picture: Picture, colours: Colours) -> np.ndarray:
+def _from_colours(name: str, picture: Picture, colours: Colours) -> np.ndarray:
     lengths = {len(colour) if isinstance(colour, tuple) else None for colour in colours or ()}
     if lengths not in ({3}, {4}):
         raise TypeError(
@@ -71,7 +84,7 @@ def _from_colours(path: File, picture: Picture, colours: Colours) -> np.ndarray:
     pixels = picture.display(picture.bands)
     has_fractions = pixels.dtype.kind == "f" and (pixels != pixels.round()).any()
     if pixels.shape[2] not in (1, 3) or has_fractions or pixels.min() < 0 or pixels.max().item() > 65535:
-        raise ValueError(f"{path} is not one picture of 8-bit or 16-bit colours. Read it without colours=.")
+        raise ValueError(f"{name} is not one picture of 8-bit or 16-bit colours. Read it without colours=.")
     channels = list(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).transpose(2, 0, 1))
     if lengths == {4}:
         alpha = np.full_like(pixels, opaque(pixels.dtype)) if picture.alpha is None else picture.alpha
@@ -87,7 +100,7 @@ def _from_colours(path: File, picture: Picture, colours: Colours) -> np.ndarray:
     found = [tuple(colour) for colour in distinct.tolist()]
     if unknown := sorted(colour for colour in found if colour not in colours):
         raise ValueError(
-            f"{path} holds {len(unknown)} colours that are not in colours, such as {unknown[0]}. Add them."
+            f"{name} holds {len(unknown)} colours that are not in colours, such as {unknown[0]}. Add them."
         )
     small = all(0 <= value <= 255 for value in colours.values())
     table = np.array([colours[colour] for colour in found], np.uint8 if small else np.int32)

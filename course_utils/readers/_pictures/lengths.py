@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from .decoding import File, cut_off
+from .decoding import cut_off
 
 # The fewest bits that an uncompressed pixel of each mode takes in a file.
 _MIN_BITS = {"RGB": 16, "RGBA": 16, "CMYK": 32, "I": 16, "F": 32}
@@ -16,7 +16,7 @@ _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by the colour type in the head
 _AV1_STILL = re.compile(rb"\x0a([\x04-\x10])(?=[\x18-\x1f\x38-\x3f\x58-\x5f])")
 
 
-def check_length(path: File, image: Any, content: bytes) -> None:
+def check_length(name: str, image: Any, content: bytes) -> None:
     """Raise an error if the file is too short for the PIL image that was opened from it."""
     pixels = image.width * image.height
     complete = True
@@ -24,7 +24,7 @@ def check_length(path: File, image: Any, content: bytes) -> None:
         complete = content.rfind(b"\0\0\0\0IEND") >= image.fp.tell()
         # Counting the rows of a small file costs little, and may avoid allocating a very large picture.
         if pixels > 2**22 and pixels > 4 * len(content):
-            check_png_rows(path, content)
+            check_png_rows(name, content)
     elif image.format in ("JPEG", "MPO"):
         has_end_marker = content.rfind(b"\xff\xd9") >= image.fp.tell()
         complete = has_end_marker and pixels <= 512 * len(content)  # 64 pixels take at least one bit
@@ -39,7 +39,7 @@ def check_length(path: File, image: Any, content: bytes) -> None:
     elif image.tile and all(tile[0] in ("raw", "ppm", "ppm_plain") for tile in image.tile):
         complete = pixels * _MIN_BITS.get(image.mode, 1) <= 8 * len(content)
     if not complete:
-        raise cut_off(path, *image.size)
+        raise cut_off(name, *image.size)
 
 
 def jpeg2000_tiles_and_bits(content: bytes) -> tuple[int, int]:
@@ -60,7 +60,7 @@ def _avif_frame_sizes(content: bytes) -> Iterator[int]:
             yield (int(bits[18:middle], 2) + 1) * (int(bits[middle:end], 2) + 1)
 
 
-def check_png_rows(path: File, content: bytes) -> None:
+def check_png_rows(name: str, content: bytes) -> None:
     """Raise an error unless the PNG's data decompresses to all its rows. None of it is kept."""
     width, height, depth, colour = struct.unpack_from(">IIBB", content, 16)
     row_bits = width * depth * _PNG_CHANNELS[colour]
@@ -76,4 +76,4 @@ def check_png_rows(path: File, content: bytes) -> None:
             missing -= len(piece)
             data = stream.unconsumed_tail
     if missing > 0:
-        raise cut_off(path, width, height)
+        raise cut_off(name, width, height)
