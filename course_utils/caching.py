@@ -1,5 +1,6 @@
 """A dataset that decodes each sample of another once, and from then on reads it from memory-mapped files."""
 
+import dataclasses
 import operator
 import os
 from pathlib import Path
@@ -8,10 +9,8 @@ from weakref import WeakKeyDictionary
 
 from torch.utils.data import Dataset
 
-from ._cache.building import build
-from ._cache.changes import check_unchanged
+from ._cache.building import current_manifest
 from ._cache.files import Reader
-from ._cache.manifest import read_manifest
 from ._cache.records import decode
 from ._cache.source import Source
 from ._core import validation
@@ -33,9 +32,10 @@ _DATASETS: WeakKeyDictionary[_Key, Any] = WeakKeyDictionary()
 class CachedDataset(Dataset[Any]):
     """A dataset that gives the samples of `dataset` from a cache of decoded pixels in `folder`.
 
-    The first use builds the cache. Later ones open it, and raise an error if `dataset` is seen to have
-    changed. A PIL picture comes back as a `tv_tensors.Image` of shape (C, H, W), and the rest of a sample as
-    it was. You may edit a sample freely.
+    The first use builds the cache. Later ones open it at once if the dataset's state, code and files are as
+    they were. Otherwise they compare every sample with its source, and raise an error if one differs. A PIL
+    picture comes back as a `tv_tensors.Image` of shape (C, H, W), and the rest of a sample as it was. You may
+    edit a sample freely.
 
     Augment after the cache. A dataset that reads at random is refused, since a cached random crop would be
     the same crop for ever.
@@ -44,6 +44,7 @@ class CachedDataset(Dataset[Any]):
         dataset: A dataset with a length, whose sample `i` is always the same.
         folder: Where the cache is kept. It is created if need be. Give each dataset its own.
         max_side: A picture with a longer side than this is shrunk to it, and its typed targets follow.
+        num_workers: The number of DataLoader workers that read `dataset` to build or compare the cache.
 
     Example:
         >>> import PIL.Image
@@ -54,7 +55,14 @@ class CachedDataset(Dataset[Any]):
         [(torch.Size([3, 240, 320]), 'cat'), (torch.Size([3, 80, 60]), 'dog')]
     """
 
-    def __init__(self, dataset: Any, folder: str | os.PathLike[str], *, max_side: int | None = None) -> None:
+    def __init__(
+        self,
+        dataset: Any,
+        folder: str | os.PathLike[str],
+        *,
+        max_side: int | None = None,
+        num_workers: int = 0,
+    ) -> None:
         validation.indexable("dataset", dataset)
         if not isinstance(folder, str | os.PathLike):
             raise TypeError(f"folder must be a path, got {folder!r}.")
@@ -63,10 +71,9 @@ class CachedDataset(Dataset[Any]):
         self._key = _Key()
         _DATASETS[self._key] = dataset
 
-        source = Source(dataset, self.max_side)
-        manifest = read_manifest(self.folder) or build(source, self.folder)
-        self._reader = Reader(self.folder, manifest)
-        check_unchanged(source, self.folder, manifest)
+        source = Source(dataset, self.max_side, validation.integer("num_workers", num_workers, low=0))
+        manifest = current_manifest(source, self.folder)
+        self._reader = Reader(self.folder, dataclasses.replace(manifest, fingerprints=(), opened=()))
         # The files only name a sample's classes, such as a dataclass. The dataset has supplied them.
         self._classes = source.classes
 
@@ -75,10 +82,20 @@ class CachedDataset(Dataset[Any]):
         """The dataset that was cached. Pickling leaves it out, so a spawned worker does not have it."""
         if self._key not in _DATASETS:
             raise AttributeError(
-                "A pickled CachedDataset, such as a spawned worker's, has no .dataset. "
-                "Take what you need from it before the workers start."
+                "A pickled CachedDataset, such as a spawned worker's, has no .dataset, .classes or .targets. "
+                "Take what you need from them before the workers start."
             )
         return _DATASETS[self._key]
+
+    @property
+    def classes(self) -> Any:
+        """The `classes` of the dataset that was cached, if it has any."""
+        return self.dataset.classes
+
+    @property
+    def targets(self) -> Any:
+        """The `targets` of the dataset that was cached, if it has any."""
+        return self.dataset.targets
 
     def __len__(self) -> int:
         """Return the number of samples."""
@@ -91,7 +108,7 @@ class CachedDataset(Dataset[Any]):
         except TypeError:
             advice = " Put ScaledDataset outside the cache." if isinstance(index, tuple) else ""
             raise TypeError(f"index must be one integer, got {index!r}.{advice}") from None
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"index {index} is out of range for {len(self)} samples.")
-        text, read_array = self._reader.read(index % len(self))
-        return decode(text, read_array, self._classes)
+        length = len(self._reader)
+        if not -length <= index < length:
+            raise IndexError(f"index {index} is out of range for {length} samples.")
+        return decode(self._reader.read(index % length, self._classes))

@@ -79,6 +79,8 @@ class InMemoryDataset(Dataset[Any]):
 class _Strings:
     """A list of strings, stored as two objects: all their bytes, and an array of where each one starts."""
 
+    dtype = np.dtype(str)
+
     def __init__(self, strings: Any) -> None:
         encoded = [os.fspath(string).encode("utf-8", "surrogatepass") for string in strings]
         self.starts = np.cumsum([0, *map(len, encoded)])
@@ -90,6 +92,9 @@ class _Strings:
     def __getitem__(self, index: int) -> str:
         start, end = self.starts[index], self.starts[index + 1]
         return self.text[start:end].decode("utf-8", "surrogatepass")
+
+    def tolist(self) -> list[str]:
+        return [self[index] for index in range(len(self))]
 
 
 def _pack(data: Any, path: Path) -> Any:

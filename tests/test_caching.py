@@ -17,6 +17,8 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
+import xxhash
+from caching_support import downgrade
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -28,7 +30,7 @@ from torchvision.transforms.v2 import functional as F
 
 import course_utils as cu
 from course_utils import augment as T
-from course_utils._cache import files, records, source
+from course_utils._cache import files, pictures, records, source
 
 
 class Pair(NamedTuple):
@@ -161,7 +163,7 @@ def test_a_value_comes_back_as_it_was(name, tmp_path):
 )
 def test_any_nesting_survives_encoding(sample):
     record = records.encode(sample, "sample")
-    assert_identical(records.decode(record.text, record.read_array, record.classes), sample)
+    assert_identical(records.decode(record), sample)
 
 
 def test_samples_may_differ_in_nesting_and_a_class_may_first_appear_late(tmp_path):
@@ -256,6 +258,26 @@ def test_max_side_refuses_what_it_would_leave_behind(sample, message, tmp_path):
         cu.CachedDataset([sample], tmp_path, max_side=30)
 
 
+def test_max_side_does_not_leave_untyped_points_behind(tmp_path):
+    with pytest.raises(TypeError, match=r"sample\[1\] has no type"):
+        cu.CachedDataset([(picture(), np.full((17, 3), 40.0))], tmp_path, max_side=30)
+
+
+def test_max_side_does_not_resample_across_bands(tmp_path):
+    bands = np.arange(13, dtype=np.uint16)[:, None, None].repeat(64, 1).repeat(64, 2)
+    with pytest.raises(ValueError, match=r"Wrap it in tv_tensors\.Image"):
+        cu.CachedDataset([bands], tmp_path, max_side=32)
+    stored = cu.CachedDataset([tv_tensors.Image(bands)], tmp_path, max_side=32)[0]
+    assert_identical(stored.numpy(), bands[:, :32, :32])
+
+
+def test_a_label_you_keep_does_not_keep_its_picture_mapped(tmp_path):
+    cached = cu.CachedDataset([(large_images(1)[0], torch.tensor(7))], tmp_path)
+    before = len(files._mappings)
+    label = cached[0][1]
+    assert label == 7 and len(files._mappings) <= before
+
+
 def test_a_label_keeps_its_type_and_its_values_under_max_side(tmp_path):
     _, stored = cu.CachedDataset([(picture(), cu.Label([37.5, 180.0]))], tmp_path, max_side=30)[0]
     assert type(stored) is cu.Label and stored.tolist() == [37.5, 180]
@@ -266,8 +288,11 @@ def test_keys_tell_a_picture_from_a_mask_and_a_cache_that_went_by_modes_still_op
     stored = cu.CachedDataset(samples, tmp_path / "new")[0]
     assert type(stored["image"]) is tv_tensors.Image and stored["mask"].mode == "RGB"
     with monkeypatch.context() as earlier:
-        earlier.setattr(source, "decode_pictures", partial(source.decode_pictures, modes=("RGB",)))
+        earlier.setattr(
+            source, "decode_pictures", lambda sample, _: pictures.decode_pictures(sample, ("RGB",))
+        )
         cu.CachedDataset(samples, tmp_path / "old")
+    downgrade(tmp_path / "old")
     assert cu.CachedDataset(samples, tmp_path / "old")[0]["image"].mode == "L"
     with pytest.raises(ValueError, match="has changed"):
         cu.CachedDataset([{"image": picture("L").rotate(90), "mask": picture()}], tmp_path / "old")
@@ -318,6 +343,8 @@ def test_indices_and_arguments(tmp_path, monkeypatch):
         cu.CachedDataset(["a"], None)
     with pytest.raises(ValueError, match="max_side must be at least 1, got 0"):
         cu.CachedDataset(["a"], "other", max_side=0)
+    with pytest.raises(ValueError, match="num_workers must be at least 0, got -1"):
+        cu.CachedDataset(["a"], "other", num_workers=-1)
     with pytest.raises(NotADirectoryError, match="is a file"):
         cu.CachedDataset(["a"], "new/cache/cached-dataset.json")
 
@@ -331,7 +358,25 @@ def test_an_image_folder_is_decoded_once_and_keeps_its_attributes(image_folder, 
     for path, _ in image_folder.samples:
         os.remove(path)
     assert_same(list(cached), expected)
-    assert cached.dataset.classes == ["cat", "dog"]
+    assert cached.dataset.classes == cached.classes == ["cat", "dog"]
+    assert cached.targets == [0] * 4 + [1] * 4
+    assert not hasattr(cu.CachedDataset([1], tmp_path / "other"), "targets")
+
+
+@pytest.mark.parametrize("max_side", [None, 100])
+def test_a_picture_that_is_not_yet_decoded_is_stored_decoded(max_side, image_folder, tmp_path):
+    opened, read = (
+        cu.CachedDataset(ImageFolder(image_folder.root, loader=loader), tmp_path / name, max_side=max_side)
+        for name, loader in {"opened": cu.readers.open_image, "read": cu.readers.read_image}.items()
+    )
+    assert type(opened[0][0]) is tv_tensors.Image
+    assert_identical(list(opened), list(read))
+
+
+def test_workers_build_the_same_cache(image_folder, start_method, tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "DataLoader", partial(DataLoader, multiprocessing_context=start_method))
+    cached = cu.CachedDataset(image_folder, tmp_path / "cache", num_workers=1)
+    assert_same(list(cached), [(tv_tensors.Image(image), label) for image, label in image_folder])
 
 
 def test_workers_read_the_cache_of_a_dataset_that_cannot_be_pickled(image_folder, start_method, tmp_path):
@@ -379,7 +424,7 @@ def test_the_audit_finds_a_cached_loader_sound(image_folder, tmp_path):
     assert {"data-changed", "lost-changes", "spawn-fails"} <= set(report.passed)
 
 
-def test_numpy_and_json_alone_read_the_files(tmp_path):
+def test_the_files_can_be_read_and_checked_without_the_package(tmp_path):
     images = large_images(3)
     cu.CachedDataset(images, tmp_path)
     manifest = json.loads((tmp_path / "cached-dataset.json").read_text())
@@ -389,10 +434,12 @@ def test_numpy_and_json_alone_read_the_files(tmp_path):
         )
         for part in ("index", "records", "arrays")
     )
-    assert (manifest["version"], index.shape, index[-1].tolist()) == (1, (4, 2), [len(text), len(data)])
+    assert (manifest["version"], index.shape, index[-1].tolist()) == (2, (4, 2), [len(text), len(data)])
     record = json.loads(text[index[2, 0] : index[3, 0]].tobytes())
     offset, size = record["data"]
     assert np.array_equal(data[index[2, 1] + offset :][:size].reshape(record["shape"]), images[2])
+    seed = xxhash.xxh3_64_intdigest(text[index[2, 0] :])
+    assert xxhash.xxh3_64_hexdigest(data[index[2, 1] :], seed) == manifest["checksums"][32:]
 
 
 def test_a_class_that_only_the_files_name_is_not_imported(tmp_path):

@@ -8,14 +8,13 @@ import random
 import shutil
 import subprocess
 import sys
-import threading
-import time
 import tracemalloc
 
 import numpy as np
 import PIL.Image
 import pytest
 import torch
+from caching_support import contents, forks
 from support import ROOT
 from torch.utils.data import ConcatDataset, Subset
 from torchvision.datasets import FakeData, ImageFolder
@@ -23,13 +22,10 @@ from torchvision.transforms import v2
 
 import course_utils as cu
 from course_utils import augment as T
-from course_utils._cache import building, threads
-from course_utils._cache.source import Source
 
 COUNT = 100
-UNPROBED = 3  # of COUNT samples, 0, 6, 13 and so on are read when a cache is opened
+UNPROBED = 3  # of COUNT samples, 0, 6, 13 and so on are read more than once
 MODULE_RNG = np.random.default_rng(0)
-MODULE_FILE = io.BytesIO(bytes(range(COUNT)))
 
 
 class Computed:
@@ -50,24 +46,8 @@ def image(index):
     return torch.full((3, 160, 160), index, dtype=torch.uint8)
 
 
-def pause():
-    """Let another thread run, as a decoder does."""
-    time.sleep(0.001)
-
-
 def assert_whole(cached):
     assert [torch.equal(cached[index], image(index)) for index in range(len(cached))] == [True] * COUNT
-
-
-def contents(folder):
-    return {
-        path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock"
-    }
-
-
-@pytest.fixture(autouse=True)
-def four_cores(monkeypatch):
-    monkeypatch.setattr(threads, "usable_cores", lambda: 4)
 
 
 def drawing(draw):
@@ -95,16 +75,14 @@ RANDOM_DATASETS = {
     "made on first use": lambda: LazyGenerator(None),
     "unseeded": lambda: Computed(lambda index: np.random.default_rng().random()),
     "one sample": lambda: Computed(lambda index: index == UNPROBED and random.random() < 1e-9),
-    "one slow sample": lambda: Computed(
-        lambda index: pause() or (index == UNPROBED and np.random.rand() < 0)
-    ),
 }
 
 
 @pytest.mark.parametrize("name", RANDOM_DATASETS)
-def test_a_random_dataset_is_refused(name, tmp_path):
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=forks)])
+def test_a_random_dataset_is_refused(name, workers, tmp_path):
     with pytest.raises(ValueError, match=r"dataset\[\d+\].*same crop for ever"):
-        cu.CachedDataset(RANDOM_DATASETS[name](), tmp_path)
+        cu.CachedDataset(RANDOM_DATASETS[name](), tmp_path, num_workers=workers)
     assert contents(tmp_path) == {}
 
 
@@ -118,7 +96,6 @@ def seeded_by_index(index):
     random.seed(index)
     np.random.seed(index)
     torch.manual_seed(index)
-    pause()
     return random.random(), np.random.rand(), torch.rand(1).item()
 
 
@@ -132,107 +109,35 @@ def test_seeding_by_index_is_sound_and_the_callers_random_state_is_kept(tmp_path
         assert (random.random(), np.random.rand(), torch.rand(1).item()) == next_draws
 
 
-def test_threads_share_the_build_and_read_most_samples_once(tmp_path):
-    def read(index):
-        pause()
-        with (tmp_path / "log").open("a") as log:
-            log.write(f"{threading.get_ident()}\n")
-        return index
-
-    cached = cu.CachedDataset(Computed(read, 400), tmp_path / "cache")
-    readers = (tmp_path / "log").read_text().split()
+def test_a_build_reads_most_samples_once(tmp_path):
+    reads = []
+    cached = cu.CachedDataset(Computed(lambda index: reads.append(index) or index, 400), tmp_path)
     assert list(cached) == list(range(400))
-    assert len(readers) < 460 and readers.count(str(threading.get_ident())) < 50
+    assert len(reads) < 460
 
 
-def read_byte(file, index):
-    file.seek(index)
-    pause()
-    return file.read(1)[0]
+def test_a_sample_that_depends_on_the_order_of_reading_is_refused(tmp_path):
+    reached = set()
+    with pytest.raises(ValueError, match=r"dataset\[0\] was read twice"):
+        cu.CachedDataset(Computed(lambda index: reached.add(index) or len(reached)), tmp_path)
 
 
-class Cursor(Computed):
-    def __getitem__(self, index):
-        self.current = index
-        pause()
-        return self.current
+def test_workers_never_share_an_open_file(tmp_path):
+    def read(index):
+        file.seek(index)
+        return file.read(1)[0], os.getpid()
 
-
-def through(buffer, index):
-    buffer[0] = index
-    pause()
-    return int(buffer[0])
-
-
-def holding(state, read):
-    return Computed(lambda index: read(state, index))
-
-
-UNSAFE_DATASETS = {
-    "an open file": lambda: holding(io.BytesIO(bytes(range(COUNT))), read_byte),
-    "a module's file": lambda: Computed(lambda index: read_byte(MODULE_FILE, index)),
-    "an attribute": lambda: Cursor(None),
-    "an array": lambda: holding(np.zeros(1), through),
-    "a tensor": lambda: holding(torch.zeros(1), through),
-    "a list": lambda: holding([0], through),
-}
-
-
-@pytest.mark.parametrize("name", UNSAFE_DATASETS)
-def test_a_dataset_with_shared_state_never_meets_a_thread(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(threading.Thread, "start", lambda _: pytest.fail("A thread was started."))
-    assert list(cu.CachedDataset(UNSAFE_DATASETS[name](), tmp_path)) == list(range(COUNT))
-
-
-def test_a_race_on_state_that_the_dataset_does_not_hold_is_found(tmp_path):
-    dataset = FakeData(40, (3, 200, 200))  # it seeds torch's global generator, and puts it back
-    source = Source(dataset, None)
-    source.check_repeatable(source.probes)
-    assert threads.count_threads(source) == 1
-    for index, (stored, label) in enumerate(cu.CachedDataset(dataset, tmp_path)):
-        assert (
-            torch.equal(stored, v2.functional.pil_to_tensor(dataset[index][0])) and label == dataset[index][1]
-        )
-
-
-def test_a_race_that_shows_only_during_the_build_restarts_it_in_one_thread(tmp_path, monkeypatch):
-    monkeypatch.setattr(building, "count_threads", lambda source: 4)
-    assert list(cu.CachedDataset(Cursor(None), tmp_path)) == list(range(COUNT))
-    assert len(list(tmp_path.glob("*.npy"))) == 3
-
-
-def test_the_trial_finds_a_race_that_lasts_a_microsecond(tmp_path):
     (tmp_path / "bytes").write_bytes(bytes(range(COUNT)))
-
-    def read(index):
-        pause()
-        os.lseek(descriptor, index, os.SEEK_SET)
-        return os.read(descriptor, 1)
-
-    with (tmp_path / "bytes").open("rb") as file:
-        descriptor = file.fileno()  # a mere number, which shows no sign of being a file
-        source = Source(Computed(read), None)
-        source.check_repeatable(source.probes)
-        assert threads.count_threads(source) == 1
+    with (tmp_path / "bytes").open("rb", buffering=0) as file:
+        cached = cu.CachedDataset(Computed(read), tmp_path / "cache", num_workers=2)
+    assert list(cached) == [(index, os.getpid()) for index in range(COUNT)]
 
 
-def test_a_dataset_that_guards_itself_with_a_lock_gets_threads():
-    lock = threading.Lock()
-
-    def read(index):
-        pause()
-        with lock:
-            return index
-
-    source = Source(Computed(read), None)
-    source.check_repeatable(source.probes)
-    assert threads.count_threads(source) > 1
-
-
-def test_state_that_only_a_few_samples_share_is_noticed(tmp_path):
-    buffer = [0]
-    dataset = Computed(lambda index: through(buffer, index) if 20 < index < 26 else pause() or index)
-    assert list(cu.CachedDataset(dataset, tmp_path)) == list(range(COUNT))
+def test_a_dataset_that_seeds_a_generator_and_puts_it_back_is_sound(tmp_path):
+    dataset = FakeData(40, (3, 20, 20))
+    for index, (stored, label) in enumerate(cu.CachedDataset(dataset, tmp_path)):
+        expected, expected_label = dataset[index]
+        assert torch.equal(stored, v2.functional.pil_to_tensor(expected)) and label == expected_label
 
 
 def test_a_buffer_that_the_dataset_reuses_is_copied_in_time(tmp_path):
@@ -240,15 +145,16 @@ def test_a_buffer_that_the_dataset_reuses_is_copied_in_time(tmp_path):
     assert_whole(cu.CachedDataset(Computed(lambda index: buffer.fill_(index)), tmp_path))
 
 
-def test_the_memory_of_a_build_does_not_grow_with_the_data(tmp_path):
+def test_a_build_holds_only_a_checksum_for_each_sample(tmp_path):
     def peak(length):
         tracemalloc.start()
-        cu.CachedDataset(Computed(lambda index: f"name {index}", length), tmp_path / str(length))
+        cu.CachedDataset(Computed(lambda index: f"name {index:1000}", length), tmp_path / str(length))
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most
 
-    assert peak(6000) < peak(600) + 40_000
+    peak(1)  # for what only the first build imports
+    assert peak(1100) < peak(100) + 1000 * 100
 
 
 @pytest.fixture
@@ -291,7 +197,9 @@ def test_one_edited_file_is_noticed_but_moving_the_data_is_no_change(name, photo
     running = cu.CachedDataset(WRAPPERS[name](moved), shutil.move(tmp_path / "cache", tmp_path / "elsewhere"))
     before = contents(running.folder)
     PIL.Image.new("RGB", (8, 8), "white").save(moved / "a" / f"{UNPROBED:02}.bmp")
-    with pytest.raises(ValueError, match=r"files have changed.*delete the files named cached-dataset\.\*"):
+    with pytest.raises(
+        ValueError, match=r"dataset\[3\] has changed.*delete the files named cached-dataset\.\*"
+    ):
         cu.CachedDataset(WRAPPERS[name](moved), running.folder)
     assert contents(running.folder) == before
     assert running[UNPROBED][0][:, 0, 0].tolist() == [UNPROBED, 0, 0]
@@ -302,7 +210,7 @@ def test_one_changed_label_or_index_is_noticed(photos, tmp_path):
     cu.CachedDataset(dataset, tmp_path / "cache")
     for column in (dataset.indices, dataset.dataset.labels):
         column[UNPROBED] += 1
-        with pytest.raises(ValueError, match="labels or indices"):
+        with pytest.raises(ValueError, match=r"dataset\[3\] has changed"):
             cu.CachedDataset(dataset, tmp_path / "cache")
         column[UNPROBED] -= 1
     assert cu.CachedDataset(dataset, tmp_path / "cache")[UNPROBED][1] == UNPROBED
@@ -324,12 +232,11 @@ def test_another_dataset_is_refused(dataset, max_side, message, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["ImageFolder", "own"])
-@pytest.mark.parametrize("in_threads", [False, True])
-def test_a_broken_file_is_named_by_index(name, in_threads, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(building, "count_threads", lambda source: 4 if in_threads else 1)
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=forks)])
+def test_a_broken_file_is_named_by_index(name, workers, photos, tmp_path):
     os.truncate(photos / "b/70.bmp", 100)
     with pytest.raises(RuntimeError, match=r"dataset\[70\].*truncated"):
-        cu.CachedDataset(WRAPPERS[name](photos), tmp_path / "cache")
+        cu.CachedDataset(WRAPPERS[name](photos), tmp_path / "cache", num_workers=workers)
     assert contents(tmp_path / "cache") == {}
 
 
@@ -353,8 +260,8 @@ def test_the_users_files_are_left_alone_in_the_caches_folder(photos):
         (lambda text: "[1, 2]", "is not the manifest of a cache"),
         (lambda text: text.replace('"sizes"', '"other"'), "is damaged"),
         (lambda text: text.replace('"build": "', '"build": "../'), "is damaged"),
-        (lambda text: json.dumps(json.loads(text) | {"probes": []}), "is damaged"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "format version 2.*Upgrade"),
+        (lambda text: json.dumps(json.loads(text) | {"checksums": ""}), "is damaged"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "format version 3.*Upgrade"),
     ],
 )
 def test_a_manifest_that_cannot_be_used_is_reported_and_kept(edit, message, tmp_path):
@@ -381,6 +288,25 @@ def test_a_file_that_is_cut_off_before_or_after_opening_gives_no_sample(part, sh
     path.unlink()
     with pytest.raises(FileNotFoundError, match=f"{part}.npy is missing.*To build it again"):
         cu.CachedDataset(Computed(image, 5), tmp_path)
+
+
+@pytest.mark.parametrize("part", ["index", "records", "arrays"])
+@pytest.mark.parametrize("side", [4, 160], ids=["copied", "mapped"])
+def test_no_flipped_bit_gives_a_wrong_sample(part, side, tmp_path):
+    samples = [(image(index)[:, :side, :side], index) for index in range(3)]
+    cached = cu.CachedDataset(samples, tmp_path)
+    (path,) = tmp_path.glob(f"*.{part}.npy")
+    sound = path.read_bytes()
+    choose = random.Random(0)
+    with path.open("r+b", buffering=0) as file:
+        for position in choose.sample(range(128, len(sound)), 60):
+            file.seek(position)
+            file.write(bytes([sound[position] ^ 1 << choose.randrange(8)]))
+            with pytest.raises(ValueError, match=r"damaged.*To build it again"):
+                list(cached)
+            file.seek(position)
+            file.write(sound[position : position + 1])
+    assert [label for _, label in cached] == [0, 1, 2]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows does not let an open file be deleted")
@@ -423,7 +349,6 @@ def test_a_write_that_fails_leaves_nothing_behind(limit, tmp_path):
 
 def test_an_interrupted_build_leaves_nothing_behind(tmp_path):
     def read(index):
-        pause()
         if index == 70:
             raise KeyboardInterrupt
         return image(index)

@@ -1,90 +1,100 @@
-"""Building a cache, so that it appears whole or not at all.
+"""Building or renewing a cache, so that the result appears whole or not at all.
 
 One process at a time holds the folder's lock. It leaves a marker with its build's id, writes the data files,
-puts the manifest into the marker and renames it. So a marker that the next holder finds is a dead build's.
+puts the manifest into the marker and renames it. So a marker that the next builder finds is a dead build's.
+A renewal writes only the manifest, and so disturbs no reader.
 """
 
 import os
 import sys
 import uuid
-from collections import deque
-from collections.abc import Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import filelock
-from tqdm import tqdm
 
-from .._core.progress import Progress
+from .._core.generators import stored_generators
 from .._core.rng import preserve_rng_state
-from .changes import digest_listing
-from .files import Writer
+from .files import write
 from .manifest import BUILD_ID, MANIFEST_NAME, PARTS, PREFIX, Manifest, data_path, read_manifest
-from .records import Record, decode, encode
+from .records import Record
 from .source import Source
-from .threads import count_threads
-
-CHUNK = 128  # samples between two checks
+from .trust import Evidence, compare, refuse
 
 
-class _RaceError(Exception):
-    """Threads got something else from the dataset than one thread does."""
+def current_manifest(source: Source, folder: Path) -> Manifest:
+    """Return the manifest of a cache that is shown to be current. The source is left with its classes."""
+    evidence = Evidence(source)
+    manifest = _read(source, folder)
+    with preserve_rng_state(*stored_generators(source.dataset)):
+        if manifest is None or not evidence.matches(manifest):
+            manifest = _build_or_renew(evidence, folder, manifest)
+        for name, index in manifest.classes.items():
+            if name not in source.classes and name not in source.record(index, {}).classes:
+                refuse(folder, f"dataset[{index}] no longer holds a {name}")
+    return manifest
 
 
-def build(source: Source, folder: Path) -> Manifest:
-    """Build the cache, or wait for the process that is building it."""
-    folder.mkdir(parents=True, exist_ok=True)
+def _read(source: Source, folder: Path) -> Manifest | None:
+    manifest = read_manifest(folder)
+    if manifest and manifest.length != source.length:
+        refuse(folder, f"it has {manifest.length} samples, and the dataset has {source.length}")
+    if manifest and manifest.max_side != source.max_side:
+        refuse(folder, f"it was built with max_side={manifest.max_side}, not {source.max_side}")
+    return manifest
+
+
+def _build_or_renew(evidence: Evidence, folder: Path, found: Manifest | None) -> Manifest:
     lock = filelock.FileLock(folder / f"{PREFIX}.lock")
+    can_write = all(map(_is_writable, (folder, folder / MANIFEST_NAME, Path(lock.lock_file))))
+    if found and (not can_write or (found.checksums and not evidence.states)):  # nothing will be stored
+        return compare(evidence, folder, found)
+    folder.mkdir(parents=True, exist_ok=True)
     try:
         lock.acquire(timeout=1)
     except filelock.Timeout:
-        print(f"Waiting for another process, which is building the cache in {folder}.", file=sys.stderr)
+        print(f"Waiting for another process, which is building or checking {folder}.", file=sys.stderr)
         lock.acquire()
     try:
-        with preserve_rng_state(*source.generators):
-            return read_manifest(folder) or _build_alone(source, folder)
+        manifest = _read(evidence.source, folder)  # another process may have done the work meanwhile
+        if manifest is None:
+            return _build(evidence, folder)
+        if not evidence.matches(manifest):
+            manifest = compare(evidence, folder, manifest)
+            with suppress(OSError):  # on a full disk, the next opening compares again
+                _publish(folder, manifest)
+        return manifest
     finally:
         lock.release()
 
 
-def _build_alone(source: Source, folder: Path) -> Manifest:
+def _is_writable(path: Path) -> bool:
+    """The superuser can write anywhere, but leaves alone what is marked as read-only."""
+    return not path.exists() or (os.access(path, os.W_OK) and bool(path.stat().st_mode & 0o222))
+
+
+def _build(evidence: Evidence, folder: Path) -> Manifest:
     for marker in folder.glob(f"{PREFIX}.*.unfinished"):
         if BUILD_ID.fullmatch(dead := marker.name.split(".")[1]):
             _discard(folder, dead)
-    listing = digest_listing(source.dataset)
-    source.check_repeatable(source.probes)
-    try:
-        return _write(source, folder, listing, count_threads(source))
-    except _RaceError:
-        return _write(source, folder, listing, threads=1)
-
-
-def _write(source: Source, folder: Path, listing: str, threads: int) -> Manifest:
+    source = evidence.source
     build = uuid.uuid4().hex
-    marker = _marker(folder, build)
+    classes: dict[str, int] = {}
+    checksums = bytearray()
+
+    def records() -> Iterator[Record]:
+        for index, record in source.records(evidence.opened, "Caching"):
+            classes.update({name: index for name in record.classes if name not in classes})
+            checksums.extend(record.checksum().encode())
+            yield record
+
     try:
-        marker.touch(exist_ok=False)
-        with ExitStack() as stack:
-            writer = Writer(folder, build, stack)
-            records = stack.enter_context(closing(_records(source, threads)))
-            progress = stack.enter_context(Progress(total=source.length, desc="Caching", unit=" samples"))
-            classes: dict[str, int] = {}
-            for index, record in enumerate(records):
-                if record.classes.keys() - classes.keys():
-                    _check_round_trip(record, index)
-                    classes = dict.fromkeys(record.classes, index) | classes
-                writer.append(record)
-                progress.set_postfix_str(tqdm.format_sizeof(writer.written("arrays"), "B"), refresh=False)
-                progress.update()
-            sizes = writer.finish()
-        probes = [source.digests[index] for index in source.probes]
-        manifest = Manifest(build, sizes, source.length, source.max_side, listing, probes, classes)
-        with marker.open("r+b") as file:
-            file.write(manifest.to_json().encode())
-            file.flush()
-            os.fsync(file.fileno())
-        marker.replace(folder / MANIFEST_NAME)
+        _marker(folder, build).touch(exist_ok=False)
+        sizes = write(folder, build, records())
+        manifest = Manifest(build, sizes, source.length, source.max_side, classes, checksums.decode())
+        manifest = evidence.added_to(manifest)
+        _publish(folder, manifest)
     except OSError as error:
         raise OSError(
             error.errno,
@@ -92,56 +102,17 @@ def _write(source: Source, folder: Path, listing: str, threads: int) -> Manifest
             "Make room, or pass another folder or a smaller max_side.",
         ) from error
     finally:
-        if marker.exists():
+        if _marker(folder, build).exists():
             _discard(folder, build)
     return manifest
 
 
-def _records(source: Source, threads: int) -> Generator[Record, None, None]:
-    """Yield every record in order. After each chunk, check that the dataset is still sound."""
-    state = source.state() if threads > 1 else None
-    for start in range(0, source.length, CHUNK):
-        chunk = range(start, min(start + CHUNK, source.length))
-        witness = chunk[len(chunk) // 2]
-        source.record(witness, watch=True)  # alone now, and again among the others
-        random_state = source.random_state()
-        yield from map(source.record, chunk) if threads == 1 else _in_threads(source, chunk, threads)
-        if source.random_state() != random_state:
-            if threads > 1:
-                raise _RaceError
-            source.check_repeatable(chunk)
-        source.digests = {index: source.digests[index] for index in source.probes}
-    if threads > 1 and source.state() != state:  # a sample outside the probes has used shared state
-        raise _RaceError
-
-
-def _in_threads(source: Source, indices: range, threads: int) -> Iterator[Record]:
-    """Yield records in order, with only a few in memory at a time."""
-    pending: deque[Future[Record]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for index in indices:
-            ahead = range(index + len(pending), min(index + 2 * threads, indices.stop))
-            pending.extend(pool.submit(source.record, each) for each in ahead)
-            oldest = pending.popleft()
-            if oldest.exception():
-                pool.shutdown(cancel_futures=True)
-                source.record(index)  # a sample that is really at fault fails alone too
-                raise _RaceError
-            yield oldest.result()
-
-
-def _check_round_trip(record: Record, index: int) -> None:
-    """Raise an error unless the user's classes can be made again from what is stored."""
-    refusal = TypeError(
-        f"dataset[{index}] has a class that cannot be made again from its items, among "
-        f"{', '.join(record.classes)}. Use a plain dict, list or tuple, a named tuple or a dataclass."
-    )
-    try:
-        again = encode(decode(record.text, record.read_array, record.classes), "sample")
-    except Exception as error:
-        raise refusal from error
-    if again.digest() != record.digest():
-        raise refusal
+def _publish(folder: Path, manifest: Manifest) -> None:
+    with _marker(folder, manifest.build).open("wb") as file:
+        file.write(manifest.to_json().encode())
+        file.flush()
+        os.fsync(file.fileno())
+    _marker(folder, manifest.build).replace(folder / MANIFEST_NAME)
 
 
 def _marker(folder: Path, build: str) -> Path:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,10 @@ from typing import Any
 PREFIX = "cached-dataset"
 MANIFEST_NAME = f"{PREFIX}.json"
 FORMAT = "course_utils.CachedDataset"
-VERSION = 1
+VERSION = 2
 BUILD_ID = re.compile("[0-9a-f]{32}")
 PARTS = ("index", "records", "arrays")
-PROBES = 16  # the samples that are read again whenever a cache is opened
+CHECKSUM_DIGITS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,15 +27,17 @@ class Manifest:
     """The size of each data file, in bytes."""
     length: int
     max_side: int | None
-    listing: str
-    """A digest of the files and labels that the dataset lists."""
-    probes: list[str]
-    """The digests of a few samples, before any shrinking."""
     classes: dict[str, int]
     """For each class of the user's, the index of a sample that has an instance."""
+    checksums: str = ""
+    """Those of all the records, in hexadecimal. Version 1 has only the fields above."""
+    fingerprints: Sequence[str] = ()
+    """Those with which the dataset was shown to give these samples."""
+    opened: Sequence[str] = ()
+    """The files that its reads opened, other than those under the paths that it holds."""
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, "version": VERSION, **dataclasses.asdict(self)}, indent=2) + "\n"
+        return json.dumps({"format": FORMAT, "version": VERSION, **vars(self)}, indent=2) + "\n"
 
 
 def data_path(folder: Path, build: str, part: str) -> Path:
@@ -59,12 +62,14 @@ def read_manifest(folder: Path) -> Manifest | None:
         raise ValueError(damaged) from error
     if not isinstance(fields, dict) or fields.pop("format", None) != FORMAT:
         raise ValueError(damaged)
-    version = fields.pop("version", None)
-    if version != VERSION:
+    version = fields.get("version")
+    if version not in (1, VERSION):
         raise ValueError(
-            f"The cache in {folder} has format version {version!r}, but this course_utils reads version "
-            f"{VERSION}. Upgrade course_utils, or pass another folder."
+            f"The cache in {folder} has format version {version!r}, but this course_utils reads up to "
+            f"version {VERSION}. Upgrade course_utils, or pass another folder."
         )
+    if version == 1:
+        fields |= {"checksums": "", "fingerprints": [], "opened": []}
     if not _is_complete(fields):
         raise ValueError(damaged)
     return Manifest(**{field.name: fields[field.name] for field in dataclasses.fields(Manifest)})
@@ -77,10 +82,12 @@ def _is_complete(fields: dict[str, Any]) -> bool:
             "sizes": {"index": int(), "records": int(), "arrays": int()},
             "length": int(length),
             "max_side": int() | None,
-            "listing": str(),
-            "probes": list(probes),
             "classes": dict(classes),
+            "checksums": str(checksums),
+            "fingerprints": list(),
+            "opened": list(),
         }:
             in_range = all(isinstance(index, int) and 0 <= index < length for index in classes.values())
-            return in_range and len(probes) == min(length, PROBES) and BUILD_ID.fullmatch(build) is not None
+            is_checked = fields["version"] == 1 or len(checksums) == length * CHECKSUM_DIGITS
+            return in_range and is_checked and BUILD_ID.fullmatch(build) is not None
     return False

@@ -7,6 +7,7 @@ import PIL.Image
 import torch
 from torchvision.tv_tensors import Image
 
+from .._core.encoded import EncodedImage, decoded
 from .._core.leaves import describe, has_channels_last, main_image
 from .._core.pixels import pixels_of
 from .._core.sample import inspect_sample
@@ -19,17 +20,17 @@ PICTURE_MODES = ("L", *COLOUR_MODES)
 
 
 def decode_pictures(sample: Any, modes: tuple[str, ...] = ()) -> Any:
-    """Turn PIL pictures into `Image` tensors. One that could be a mask is loaded, but stays a PIL image.
+    """Turn pictures into `Image` tensors. A PIL image that could be a mask is loaded, but stays as it is.
 
     With `modes`, every PIL image in one of those modes counts as a picture, and no other.
     """
-    if not any(isinstance(leaf, PIL.Image.Image) for _, leaf in leaves(sample)):
+    if not any(isinstance(leaf, PIL.Image.Image | EncodedImage) for _, leaf in leaves(sample)):
         return sample
     found = describe(sample)
 
     def convert(path: Path, leaf: Any) -> Any:
         if not isinstance(leaf, PIL.Image.Image):
-            return leaf
+            return decoded(leaf)
         leaf.load()
         is_picture = leaf.mode in modes if modes else found[path].known and leaf.mode in PICTURE_MODES
         if not is_picture:

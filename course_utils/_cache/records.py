@@ -3,7 +3,6 @@
 import datetime
 import enum
 import functools
-import hashlib
 import json
 import math
 import pathlib
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import PIL.Image
 import torch
+import xxhash
 from torchvision import tv_tensors
 
 from .._core.tree import Attribute, Path, attributes, show
@@ -22,8 +22,8 @@ from ..targets import Disparity, Flow, Label, Visibility, unwrap
 
 # Every array starts at a multiple of this many bytes, which suits any dtype and vector instruction.
 ALIGNMENT = 64
-# Gives the bytes of one of a sample's arrays, from their offset and their count.
-ReadArray = Callable[[int, int], np.ndarray]
+# A smaller array is copied: that is quicker than a mapping, and a label then keeps no picture alive.
+MIN_MAPPED_BYTES = 2**16
 # What makes an instance of each class, by the name that records use.
 Classes = dict[str, Any]
 
@@ -66,16 +66,11 @@ class Record(NamedTuple):
     """One sample as it is stored, with the classes that are needed to read it."""
 
     text: bytes
-    data: bytearray
+    data: Any
     classes: Classes
 
-    def digest(self) -> str:
-        hasher = hashlib.sha256(self.text)
-        hasher.update(self.data)
-        return hasher.hexdigest()
-
-    def read_array(self, offset: int, size: int) -> np.ndarray:
-        return np.frombuffer(self.data, np.uint8, size, offset).copy()
+    def checksum(self) -> str:
+        return xxhash.xxh3_64_hexdigest(self.data, xxhash.xxh3_64_intdigest(self.text))
 
 
 def encode(sample: Any, name: str) -> Record:
@@ -85,9 +80,9 @@ def encode(sample: Any, name: str) -> Record:
     return Record(f"{text}\n".encode("utf-8", "surrogatepass"), encoder.data, encoder.classes)
 
 
-def decode(text: bytes, read_array: ReadArray, classes: Classes) -> Any:
-    """Return the sample that `encode` was given."""
-    return json.loads(text, object_hook=functools.partial(_decode_node, read_array, classes))
+def decode(record: Record) -> Any:
+    """Return the sample that `encode` was given. Its large arrays are views of the record's data."""
+    return json.loads(record.text, object_hook=functools.partial(_decode_node, record))
 
 
 class _Encoder:
@@ -230,18 +225,22 @@ def _is_json_scalar(value: Any) -> bool:
     return value is None or type(value) in (str, bool)
 
 
-def _decode_node(read_array: ReadArray, classes: Classes, node: dict[str, Any]) -> Any:
+def _decode_node(record: Record, node: dict[str, Any]) -> Any:
     """Turn one JSON object into its value. Those inside it have been turned already."""
     kind = node["type"]
     if kind in _AS_TEXT:
         _, read = _AS_TEXT[kind]
         return read(node["text"])
+    if "data" in node:
+        offset, size = node["data"]
+        data = np.frombuffer(record.data, np.uint8, size, offset)
+        data = data.copy() if size < MIN_MAPPED_BYTES else data
     if "class" not in node:
-        return _decode_data(node, read_array(*node["data"]))
-    make = _KNOWN_CLASSES.get(node["class"]) or classes[node["class"]]
+        return _decode_data(node, data)
+    make = _KNOWN_CLASSES.get(node["class"]) or record.classes[node["class"]]
     match kind:
         case "tensor":
-            tensor = _decode_tensor(node, read_array(*node["data"])).as_subclass(make)
+            tensor = _decode_tensor(node, data).as_subclass(make)
             vars(tensor).update(node["fields"])
             return tensor
         case "collection":

@@ -71,6 +71,7 @@ def walk(
     *,
     skip: Skip = lambda _: False,
     more: Callable[[Any], Iterable[Any]] | None = None,
+    parts: Callable[[Any], Iterable[Any]] | None = None,
     seen: dict[int, Any] | None = None,
 ) -> Iterator[Node]:
     """Yield each reachable object once, breadth first.
@@ -80,13 +81,14 @@ def walk(
         keys: The rows to visit wherever they exist.
         skip: Says which values to leave out, with all that they hold unless some code names it.
         more: Gives a value's rows, and whatever else to visit, in place of a sample. It lifts every limit.
+        parts: Gives all that is to be visited of a value, even of a class. It lifts every limit too.
         seen: The objects to pass over, by id, to which the walk adds. Holding them keeps their ids unique.
     """
     queue = deque(start)
     keys = list(keys)
     seen = {} if seen is None else seen
     paths: set[str] = set()
-    for _ in itertools.count() if more else range(_MAX_NODES):
+    for _ in itertools.count() if more or parts else range(_MAX_NODES):
         if not queue:
             return
         node = queue.popleft()
@@ -95,6 +97,10 @@ def walk(
             if id(value) in seen:
                 continue
             seen[id(value)] = value
+        if parts:
+            yield node
+            queue.extend(Node(node.path, each, node.path, "") for each in parts(value))
+            continue
         if isinstance(value, type):
             # A class's attributes get the paths of the instance's, unless the instance overrides them.
             found = _member_nodes(node, skip)
@@ -108,6 +114,12 @@ def walk(
             queue.extend(Node(node.path, each, node.path, "") for each in more(value) if not skip(each))
         elif length(value):
             queue.extend(_row_nodes(node, keys, skip))
+
+
+def references(value: Any) -> list[tuple[str, Any]]:
+    """Return, each with its name, what an object holds or names other than its rows."""
+    (node,) = roots(value=value)
+    return [(found.path, found.value) for found in _member_nodes(node, lambda _: False)]
 
 
 def length(value: Any) -> int:
