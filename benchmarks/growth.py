@@ -22,11 +22,13 @@ from .loader import run
 
 
 def from_files(root: Path) -> None:
-    run(files.through_collate(ImageFolder(root), 0))
+    run(files.through_collate(ImageFolder(root, loader=files.open_image), 0))
 
 
 def open_cache(root: Path) -> cu.CachedDataset:
-    return cu.CachedDataset(ImageFolder(root), root.with_name(f"cache of {root.name}"))
+    return cu.CachedDataset(
+        ImageFolder(root, loader=files.open_image), root.with_name(f"cache of {root.name}")
+    )
 
 
 def build_cache(root: Path) -> None:
@@ -40,6 +42,7 @@ def from_cache(root: Path) -> None:
 JOBS = {
     "An epoch through `collate`": from_files,
     "Building the cache": build_cache,
+    "Opening the cache": build_cache,
     "Opening the cache, and an epoch from it": from_cache,
 }
 
@@ -47,7 +50,7 @@ JOBS = {
 def warm_up(root: Path) -> int:
     """Load the kernels on two pictures, and return this process's id."""
     torch.set_num_threads(1)
-    run(files.through_collate(Subset(ImageFolder(root), [0, 1]), 0))
+    run(files.through_collate(Subset(ImageFolder(root, loader=files.open_image), [0, 1]), 0))
     return psutil.Process().pid
 
 

@@ -169,8 +169,7 @@ PEERS: dict[str, Callable[[str, Path], Epoch]] = {
 }
 OURS: dict[str, Callable[[str, Path], Epoch]] = {
     "course_utils, with only the import changed": partial(on_samples, module=T),
-    "`collate`, with `PIL.Image.open`": partial(through_collate, read=files.open_rgb),
-    "`collate`, decoded by OpenCV": lambda name, root: through_collate(name, root, files.opencv_reader()),
+    "`collate`, with `open_image`": partial(through_collate, read=files.open_image),
     "`collate`, from the cache": partial(through_collate, read=files.open_rgb, cached=True),
 }
 

@@ -193,13 +193,18 @@ def own_copy(leaf: Any) -> Any:
     return leaf
 
 
-def move_points(points: Tensor, matrix: Tensor) -> Tensor:
-    """Move keypoints of shape (B, ..., 2), which are pixel indices."""
+def for_pixel_indices(matrix: np.ndarray) -> np.ndarray:
+    """Return the matrix that moves keypoints, which are pixel indices."""
     # An index is half a pixel less than its edge coordinate. So the matrix is made to add 0.5 to each point
     # before moving it, and to take 0.5 away afterwards.
-    shifted = matrix.clone()
+    shifted = matrix.copy()
     shifted[:, :2, 2] += 0.5 * matrix[:, :2, :2].sum(-1) - 0.5
-    return _apply_matrix(_as_floating(points), shifted)
+    return shifted
+
+
+def move_points(points: Tensor, matrix: Tensor) -> Tensor:
+    """Move keypoints of shape (B, ..., 2) by a matrix from `for_pixel_indices`."""
+    return _apply_matrix(_as_floating(points), matrix)
 
 
 def move_flow(flow: Tensor, matrix: Tensor) -> Tensor:

@@ -67,8 +67,9 @@ def inspect_sample(tree: Any, any_sizes: bool = False) -> Sample:
 
     With `any_sizes`, the caller decides whether a target may have another size than the image.
     """
-    refuse_rows(tree)
     found = dict(leaves(tree))
+    if len(next(iter(found), ())) > 1:
+        refuse_rows(tree)
     signature = tuple([(path, *map(type, path), _signature(leaf)) for path, leaf in found.items()])
     if known := _KNOWN_SAMPLES.get(signature):
         kinds, size, batched, count, suggested = known

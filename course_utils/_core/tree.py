@@ -29,13 +29,13 @@ class BatchList(list[Any]):
 def children(node: Any) -> dict[Any, Any] | None:
     """Return a container's children by key, or None for a leaf. A dataclass without arrays is a leaf."""
     kind = _container_kind(type(node))  # type: ignore[arg-type]
+    if kind is None:
+        return None
     if kind == "mapping":
         return dict(node)
     if kind == "sequence":
         return dict(enumerate(node))
-    if kind == "dataclass" and _holds_array(node, set()):
-        return attributes(node)
-    return None
+    return attributes(node) if _holds_array(node, set()) else None
 
 
 @lru_cache(maxsize=256)  # every transform call asks this of every node

@@ -576,23 +576,56 @@ _agrees_with_torchvision(compute_all_and_pick)
 # [kernels](../docs/glossary.md#kernel), and gives each image its own draw. As a loader's `collate_fn`,
 # `pipeline.collate` takes images of any sizes through all the steps and straight into the batch.
 #
-# That leaves decoding. `cu.CachedDataset` decodes each file once, and keeps the pixels in a
-# [cache](../docs/glossary.md#cache) on disk, which takes several times the space of the JPEG files. Cache
-# only what is not random: **a cached random crop is the same crop in every epoch**.
+# That leaves [decoding](../docs/glossary.md#decoding). The usual order is to decode every pixel of a
+# photograph, and then to shrink a crop of it to 224 pixels a side. But a JPEG decoder can itself shrink by 2,
+# 4 or 8, and so skip much of its work. For that, the crop must be drawn *before* decoding.
+# `cu.readers.open_image` reads only the file's header, which holds the size, and leaves the rest to the
+# pipeline.
+#
+# > **Predict.** At half the width and height, a quarter of the pixels are left. Is a quarter of the time?
 
 # %%
 from course_utils import augment as T
 
 folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+large_files = lab.large_jpegs(folder.name)
+
+
+def crops(read):
+    torch.manual_seed(0)  # so that both readers get the same crops
+    return T.RandomResizedCrop(224).collate([read(path) for path in large_files])
+
+
+whole, reduced = partial(crops, cu.readers.read_image), partial(crops, cu.readers.open_image)
+difference = (whole().float() - reduced().float()).abs().mean()
+print(f"on average, the crops differ by {difference:.1f} of 255 grey levels")
+decode_times = lab.timings({"read_image: decode, then crop": whole, "open_image: crop, then decode": reduced})
+# ALT: Two bars of time. That of open_image is clearly shorter, but longer than a quarter of the other.
+lab.bars(decode_times, f"A crop from each of {len(large_files)} large JPEG files", "milliseconds")
+
+# %% tags=["test", "needs-training"]
+_whole, _reduced = map(min, decode_times.values())
+assert 0 < difference < 1 and _reduced < _whole, (difference, decode_times)
+
+# %% [markdown]
+# The crops are all but the same, and more than a quarter of the time is left. The decoder must still unpack
+# every byte down to the crop's last row, because only that tells it where the next block of pixels begins.
+#
+# To be rid of that too, decode only once. `cu.CachedDataset` keeps the pixels in a
+# [cache](../docs/glossary.md#cache) on disk, which takes several times the space of the JPEG files. Cache
+# only what is not random: **a cached random crop is the same crop in every epoch**.
+
+# %%
 photos = lab.photo_folder(Path(folder.name, "photos"))
+opened = ImageFolder(photos, loader=partial(cu.readers.open_image, mode="RGB"))
 with contextlib.redirect_stderr(io.StringIO()):  # hides the progress bar
-    cached = cu.CachedDataset(ImageFolder(photos), Path(folder.name, "cache"))
+    cached = cu.CachedDataset(opened, Path(folder.name, "cache"))
 
 usual = v2.Compose([v2.ToImage(), v2.RandomResizedCrop(224), v2.RandAugment()])
 pipeline = T.Compose([T.RandomResizedCrop(224), T.RandAugment()])
 loaders = {
     "v2 in the dataset": DataLoader(ImageFolder(photos, transform=usual), 32),
-    "pipeline.collate": DataLoader(ImageFolder(photos), 32, collate_fn=pipeline.collate),
+    "open_image and pipeline.collate": DataLoader(opened, 32, collate_fn=pipeline.collate),
     "the same, with a cache": DataLoader(cached, 32, collate_fn=pipeline.collate),
 }
 epoch_times = lab.timings({name: partial(list, loader) for name, loader in loaders.items()}, rounds=5)

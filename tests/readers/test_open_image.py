@@ -251,6 +251,14 @@ def test_a_grey_picture_is_not_taken_for_a_cut_off_one():
     assert T.Resize(4)(open_image(file.getvalue())).unique().tolist() == [128]
 
 
+def test_a_phones_preview_does_not_keep_a_photograph_from_a_smaller_decode(decodes):
+    photo = PIL.Image.open(io.BytesIO(jpeg()))
+    file = io.BytesIO()
+    photo.save(file, "MPO", save_all=True, append_images=[photo.reduce(4)])
+    T.Resize(32)(open_image(file.getvalue()))
+    assert decodes == [(95, 126)]
+
+
 def test_bad_arguments_and_limits_are_refused_on_opening():
     with pytest.raises(ValueError, match="mode must be"):
         open_image(jpeg((8, 8)), mode="rgb")

@@ -143,7 +143,7 @@ def _prepare_dense(
         count *= frames
     backend_steps = specialise(steps, target, data.dtype, (channels, height, width), image_index)
     job: Callable[[], Tensor]
-    if any(map(is_encoded, rows or [data])):
+    if any(map(is_encoded, rows)) if rows else is_encoded(data):
         job = partial(run_encoded, backend, rows or [data], backend_steps)
     elif rows is None:
         job = backends.prepare(backend, data.reshape(count, channels, height, width), backend_steps, staging)

@@ -17,7 +17,7 @@ from ..._core.calling import call, needs_items
 from ..._core.leaves import batch_size_of, describe, main_image, shape_of
 from ..._core.rng import preserve_rng_state
 from ..._core.sample import inspect_sample, refuse_rows
-from ..._core.tree import Attribute, leaves, map_leaves, rebuild, show
+from ..._core.tree import Attribute, Path, leaves, map_leaves, rebuild, show
 from ..._core.untyped import refuse_untyped
 from ...targets import Label, unwrap, wrap
 from . import sanitising
@@ -55,11 +55,17 @@ class Outside(nn.Module):
 
 def call_on_leaves(transform: v2.Transform, tree: Any) -> Any:
     """Call a torchvision transform on any nesting, dataclasses included. No result is an overlapping view."""
-    image = main_image(describe(tree))  # of the plain tensors, torchvision transforms only the first
-    found = dict(sorted(leaves(tree), key=lambda item: image is not None and item[0] != image.path))
+    found = dict(leaves(tree))
+    plain = [x for x in found.values() if isinstance(x, Tensor) and not isinstance(x, TVTensor)]
+    # Of the plain tensors, torchvision transforms only the first.
+    if any(x.ndim > 1 for x in plain[1:]) and (image := main_image(describe(tree))):
+        found = {image.path: image.value} | found
     results = dict(zip(found, transform(list(found.values())), strict=True))
-    tree = map_leaves(lambda path, _: results[path], tree)
-    return map_leaves(lambda _, x: wrap(unwrap(x).contiguous(), x) if isinstance(x, Tensor) else x, tree)
+
+    def separate(_: Path, result: Any) -> Any:
+        return wrap(unwrap(result).contiguous(), result) if isinstance(result, Tensor) else result
+
+    return map_leaves(lambda path, x: x if results[path] is x else map_leaves(separate, results[path]), tree)
 
 
 def call_lambda(function: Callable[[Any], Any], types: tuple[type, ...], tree: Any) -> Any:

@@ -1,6 +1,7 @@
 """Exchanging left and right keypoints, and paired views, in the samples that were flipped."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -72,15 +73,14 @@ def _has_entry_per_point(target: Target, sample: Sample, step: Relabel) -> bool:
     """Tell keypoints, visibility and heatmaps from other targets, and refuse what could be heatmaps."""
     if target.kind not in (Image, Mask):
         return target.kind in (KeyPoints, Visibility)
-    words = key_words(target.path)
-    is_named = says(words, Heatmap) and "depth" not in words
+    is_named = _names_heatmaps(target.path)
     shape = _own_shape(target, sample) if is_named or step.layout else ()
     if len(shape) < 3 or shape[-3] < 2:
         return False
     if is_named or step.layout is None:
         return True
     order = step.layout.flip_index
-    if shape[-3] != len(order) or order == sorted(order) or says(words, target.kind):
+    if shape[-3] != len(order) or order == sorted(order) or says(key_words(target.path), target.kind):
         return False
     objects = [each for each in sample.targets.values() if each.kind in (BoundingBoxes, KeyPoints)]
     counts = {_own_shape(each, sample)[: -1 if each.kind is BoundingBoxes else -2] for each in objects}
@@ -91,6 +91,12 @@ def _has_entry_per_point(target: Target, sample: Sample, step: Relabel) -> bool:
         "put it under a key such as 'heatmaps', so that left and right change places. If not, put it under "
         f"a key such as '{target.kind.__name__.lower()}'."
     )
+
+
+@lru_cache(maxsize=256)
+def _names_heatmaps(path: Path) -> bool:
+    words = key_words(path)
+    return says(words, Heatmap) and "depth" not in words
 
 
 def _own_shape(target: Target, sample: Sample) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from torchvision.tv_tensors import BoundingBoxes, KeyPoints
 
 from ..._core.sample import DENSE, Sample, Target
 from ..._core.tree import Path
-from ...targets import Visibility, move_points, unwrap
+from ...targets import Visibility, for_pixel_indices, move_points, unwrap
 from ..backends.staging import PendingTensor, StagingBuffer
 from ..steps import Branch, Convert, Gather, KeepBoxes, Resample, Step, Warp, walk
 from .specialise import dtype_for
@@ -103,7 +103,10 @@ def _operations(
             canvas = stage(np.array(step.size[::-1], np.float32)) if clamped and step.clamps else None
             yield _on_boxes(target, move, canvas, tilts=type(step) not in (Gather, Resample))
         elif isinstance(step, Warp | Branch) and target.kind is KeyPoints:
-            yield _bend_points(step, count) if bends else _move_points(stage(step.matrix(count)))
+            if bends:
+                yield _bend_points(step, count)
+            else:
+                yield _move_points(stage(for_pixel_indices(step.matrix(count))))
         elif isinstance(step, Convert) and (dtype := dtype_for(step, target)):
             yield partial(_convert, dtype)
 

@@ -194,7 +194,9 @@ class LinearTransformation(Edit):
 def _convert_mode(transform: v2.Transform, tree: Any) -> Any:
     """Call a transform that uses Pillow's `convert`, which clips values at 255 and destroys a mask's ids."""
     for path, leaf in leaves(tree):
-        if isinstance(leaf, PIL.Image.Image) and (leaf.mode[0] in "IF" or not describe(tree)[path].known):
+        if not isinstance(leaf, PIL.Image.Image):
+            continue
+        if leaf.mode[0] in "IF" or (path and not describe(tree)[path].known):
             raise TypeError(
                 f"{type(transform).__name__} would lose the values of {show(path)}, a PIL image in mode "
                 f"{leaf.mode!r}. Wrap a mask in tv_tensors.Mask, or convert a picture with ToImage."

@@ -89,7 +89,7 @@ class Compose(_Container):
     def _parts(self) -> list[nn.Module]:
         """Flatten each inner `Compose`, unless it has its own `forward`, or it alone merges its warps."""
         parts: list[nn.Module] = []
-        for child in self.transforms:
+        for child in self._modules["transforms"]:  # type: ignore[union-attr]  # the attribute takes longer
             if isinstance(child, Compose) and self._absorbs(child):
                 parts += child._parts()
             else:

@@ -28,7 +28,7 @@ class _Flip(BaseTransform):
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         chosen = draws["flip"]
         height, width = context.size
-        mirrors = compact(chosen.astype(np.int64))  # 1 for a sample that is flipped, and otherwise 0
+        mirrors = 1 * compact(chosen)  # 1 for a sample that is flipped, and otherwise 0
         if self._horizontal:
             flip = Gather(size=context.size, left=mirrors * (width - 1), x_step=1 - 2 * mirrors, clamps=False)
         else:

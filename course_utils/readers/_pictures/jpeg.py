@@ -4,6 +4,7 @@ import io
 import math
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -13,7 +14,7 @@ import simplejpeg
 import torch
 from torch import Tensor
 
-from .decoding import ORIENTATION_TAG, Refused, check_pixels, cut_off, naming_errors, upright
+from .decoding import ORIENTATION_TAG, Refused, check_pixels, cut_off, naming_errors, opened, upright
 
 # The markers of segments. A frame is baseline, extended or progressive.
 _FRAMES = (0xC0, 0xC1, 0xC2)
@@ -114,12 +115,26 @@ def open_jpeg(name: str, source: str | bytes, mode: str | None, exif: bool, max_
             with naming_errors(name):
                 header = PIL.JpegImagePlugin.JpegImageFile(file)
                 orientation = header.getexif().get(ORIENTATION_TAG, 1) if exif else 1
-            if mode is None and "mp" in header.info:
+            file.seek(0)
+            if mode is None and "mp" in header.info and is_stereo(file.read()):
                 return None
     check_pixels(name, width, height, max_pixels)
     orientation = int(orientation) if orientation in range(1, 9) else 1
     size = (width, height) if orientation > 4 else (height, width)
     return Jpeg(name, source, (len(mode) if mode else channels, *size), orientation, frame, header_length)
+
+
+def is_stereo(content: bytes) -> bool:
+    """Tell whether a second picture of the same size follows. A phone adds only smaller ones."""
+    # An editor may have cut them off, which does the photograph no harm.
+    with suppress(Exception), opened(content, ["JPEG"]) as frames:
+        size = frames.size
+        for number in range(1, frames.n_frames):
+            frames.seek(number)  # after which an older Pillow still gives the first frame's size
+            with opened(content[frames.offset :], ["JPEG"]) as frame:
+                if frame.size == size:
+                    return True
+    return False
 
 
 def _segments(file: IO[bytes]) -> dict[int, int]:

@@ -1,6 +1,5 @@
 """Decoding with Pillow, and getting back the stored values where it gives those that a viewer shows."""
 
-import contextlib
 import struct
 from typing import Any
 
@@ -22,6 +21,7 @@ from .decoding import (
     opened,
     with_alpha,
 )
+from .jpeg import is_stereo
 from .lengths import check_length, check_png_rows, jpeg2000_tiles_and_bits
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "GIF", "PPM", "JPEG2000", "AVIF")
@@ -76,15 +76,8 @@ def from_image(image: Any) -> Picture:
 
 
 def _has_more_frames(image: Any, content: bytes) -> bool:
-    if image.format == "MPO":  # a phone adds smaller pictures, such as a preview or a gain map
-        # An editor may have cut them off, which does the photograph no harm.
-        with contextlib.suppress(Exception), opened(content, ["JPEG"]) as frames:
-            for number in range(1, frames.n_frames):
-                frames.seek(number)  # after which an older Pillow still gives the first frame's size
-                with opened(content[frames.offset :], ["JPEG"]) as frame:
-                    if frame.size == image.size:
-                        return True
-        return False
+    if image.format == "MPO":
+        return is_stereo(content)
     if image.format == "PPM":  # a file may hold one picture after another
         offset = image.tile[0][2]
         return content.find(content[:offset], offset) > 0

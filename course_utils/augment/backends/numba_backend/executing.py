@@ -44,7 +44,7 @@ def execute(source: Source, spec: TensorSpec, stages: list[Stage], is_final: boo
         stages[-1].arguments = (*stages[-1].arguments[:-1], True)  # sets `nontemporal`
 
     if spec.count == 1:
-        _run_chunks(source, stages, result, range(1))
+        _run_one(source[0] if isinstance(source, list) else source, stages, result)
     else:
         largest = max(stage.spec.values for stage in stages)
         chunk = min(spec.count, max(1, _CHUNK_VALUES // largest))
@@ -60,6 +60,20 @@ def _can_read(stage: Stage, source: Source) -> bool:
         return True
     arrays = source if isinstance(source, list) else [source]
     return not stage.in_place and all(array.flags.c_contiguous for array in arrays)
+
+
+def _run_one(current: np.ndarray, stages: list[Stage], result: np.ndarray) -> None:
+    """Do as `_run_chunks` for a single sample, which needs no slices and has no stage to skip."""
+    last = len(stages) - 1
+    while stages[last].in_place:
+        last -= 1
+    for position, stage in enumerate(stages):
+        if stage.in_place:
+            stage.kernel(current, 0, *stage.arguments)
+            continue
+        target = result if position == last else np.empty(stage.spec.shape(1), array_dtype(stage.spec.dtype))
+        stage.kernel(current, target, 0, *stage.arguments)
+        current = target
 
 
 def _run_chunks(source: Source, stages: list[Stage], result: np.ndarray, starts: range) -> None:
