@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from ..._core import validation
 from ..._core.tree import Path, show
 from ...keypoints import KeypointLayout, check_layout
