@@ -211,7 +211,7 @@ class Forgetful(Computed):
 
 def executed(code):
     """Return the dataset that some code defines, as a notebook's cell would."""
-    namespace = {"Computed": Computed}
+    namespace = {"Computed": Computed, "__name__": "__main__"}
     exec(code, namespace)
     return namespace["dataset"]
 
@@ -259,6 +259,9 @@ FROM_VALUES = {
     "what is not pickled": lambda value: Forgetful(get, labels(value)),
     "beside a lock and a pattern": lambda value: Computed(
         get, labels(value), threading.Lock(), re.compile("a")
+    ),
+    "a dict's values": lambda value: Computed(
+        lambda i, x: list(x)[i], dict(enumerate(labels(value))).values()
     ),
     "a closure": lambda value: Computed(lambda index: value * (index == 1)),
     "a default": lambda value: Computed(lambda index, value=value: value * (index == 1)),

@@ -103,6 +103,13 @@ def test_a_cache_opens_on_a_full_disk(dataset, folder, monkeypatch):
     assert version(folder) == 1
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such permissions")
+def test_the_manifest_keeps_its_permissions(dataset, folder):
+    (folder / "cached-dataset.json").chmod(0o664)
+    cu.CachedDataset(dataset, folder)
+    assert version(folder) == 2 and (folder / "cached-dataset.json").stat().st_mode & 0o777 == 0o664
+
+
 def test_of_several_ranks_one_migrates(dataset, folder, monkeypatch):
     compared = []
     compare = building.compare

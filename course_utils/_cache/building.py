@@ -6,6 +6,7 @@ A renewal writes only the manifest, and so disturbs no reader.
 """
 
 import os
+import shutil
 import sys
 import uuid
 from collections.abc import Iterator
@@ -112,6 +113,9 @@ def _publish(folder: Path, manifest: Manifest) -> None:
         file.write(manifest.to_json().encode())
         file.flush()
         os.fsync(file.fileno())
+    # Whoever could read the cache still can, whatever the umask of the process that renews it.
+    with suppress(OSError):
+        shutil.copymode(folder / MANIFEST_NAME, _marker(folder, manifest.build))
     _marker(folder, manifest.build).replace(folder / MANIFEST_NAME)
 
 

@@ -15,6 +15,7 @@ from .manifest import CHECKSUM_DIGITS, PARTS, Manifest, data_path, way_out
 from .records import MIN_MAPPED_BYTES, Classes, Record
 
 HEADER_BYTES = 128  # of a .npy file
+_BUFFER = 2**24  # Linux keeps large writes in large pages, which are quicker to map
 _ROW = struct.Struct("<2q")  # where a sample starts in the records and in the arrays
 _TWO_ROWS = struct.Struct("<4q")
 # Each mapping holds a file descriptor, so they may take only a share of those that a process can have.
@@ -25,7 +26,7 @@ _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 def write(folder: Path, build: str, records: Iterable[Record]) -> dict[str, int]:
     """Write new data files and return their sizes. Nothing is mapped, so a full disk is an ordinary error."""
     with ExitStack() as stack:
-        files = [stack.enter_context(data_path(folder, build, part).open("xb")) for part in PARTS]
+        files = [stack.enter_context(open(data_path(folder, build, part), "xb", _BUFFER)) for part in PARTS]
         index, texts, arrays = files
         for file in files:
             file.write(bytes(HEADER_BYTES))

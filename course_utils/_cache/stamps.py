@@ -14,10 +14,16 @@ from .manifest import PREFIX
 
 Stamps = dict[str, str]  # by path
 StandIns = list[tuple[dict[str, Any], str, Any, Any]]  # a namespace, a name, its value and a stand-in
-# This stamp stands for what no stamp can cover, such as a server or another program.
+# This stamp stands for what no stamp can cover, such as a database, a server or another program.
 UNSEEN = "\0"
-_FILE_EVENTS = {"open", "os.listdir", "os.scandir", "sqlite3.connect"}
-_EVENTS = _FILE_EVENTS | {"socket.connect", "subprocess.Popen", "os.system", "os.posix_spawn"}
+_FILE_EVENTS = {"open", "os.listdir", "os.scandir"}
+_EVENTS = _FILE_EVENTS | {
+    "socket.connect",
+    "sqlite3.connect",
+    "subprocess.Popen",
+    "os.system",
+    "os.posix_spawn",
+}
 # The functions that look at the file that their first argument names, and that Python does not report.
 _UNREPORTED = {
     "os": ("stat",),

@@ -20,7 +20,7 @@ import threading
 import types
 import weakref
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MappingView
 from contextlib import suppress
 from multiprocessing.managers import BaseProxy
 from typing import Any, Literal, NamedTuple
@@ -234,6 +234,8 @@ class ExactFingerprint:
             return kind, sorted(value, key=repr)
         if kind is types.MappingProxyType:
             return kind, dict(value)
+        if issubclass(kind, MappingView):
+            return kind, list(value)
         if kind is weakref.ref:
             return kind, value()
         if kind in (staticmethod, classmethod, property):
@@ -244,8 +246,9 @@ class ExactFingerprint:
             return kind, value.file
         if handle := _read_only_file(value):
             return kind, handle
-        if getattr(getattr(value, "dtype", None), "kind", "?") in ("O", "U") and hasattr(kind, "tolist"):
-            return kind, _reduced(value.dtype), value.tolist(), _reduced(getattr(value, "index", None))
+        if hasattr(kind, "tolist") and getattr(getattr(value, "dtype", None), "kind", None) in ("O", "U"):
+            column = value.ravel() if isinstance(value, np.ndarray) else value  # it may pack its strings
+            self.strings.update(row for row in column.tolist() if isinstance(row, str))
         if issubclass(kind, (torch.Tensor, np.ndarray)) and (numbers := _as_array(value)) is not None:
             attributes = None if kind is np.memmap else getattr(value, "__dict__", None)
             return kind, value.dtype, numbers.shape, _hash_array(numbers), attributes
@@ -265,12 +268,12 @@ class ExactFingerprint:
             top = sys.modules.get(value.__name__.partition(".")[0], value)
             return value.__name__.encode(), vars(value).get("__file__"), vars(top).get("__file__")
         name = value.__qualname__.encode()
-        home = sys.modules.get(value.__module__)
         if isinstance(value, types.FunctionType):
+            home = sys.modules.get(value.__globals__.get("__name__", ""))  # a decorator copies `__module__`
             package = home if is_library_file(value.__code__.co_filename) else None
             return name, package, value.__code__, vars(value), _encoded(references(value))
         if _is_installed(value):
-            return name, home
+            return name, sys.modules.get(value.__module__)
         # Python's own notes on a class, such as `__doc__`, are neither code nor settings.
         own = [
             (key, member)
@@ -319,7 +322,9 @@ def _is_separator(constant: Any) -> bool:
 
 
 def _is_installed(kind: type) -> bool:
-    return bool(kind.__flags__ & _IMMUTABLE_TYPE) or is_library(kind)
+    """A class that `exec` made, as in a script under a profiler, may name a module that does not hold it."""
+    is_at_home = getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE) or (is_at_home and is_library(kind))
 
 
 def _reduced(value: Any) -> Any:
