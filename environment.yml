@@ -14,6 +14,7 @@ dependencies:
   - lazy-loader>=0.4
   - tifffile>=2024.8.30
   - imagecodecs>=2024.9.22
+  - python-xxhash>=3.4.1
   - charset-normalizer>=3.3
   - filelock>=3.12
   - tqdm>=4.66
@@ -40,6 +41,7 @@ dependencies:
   - mypy>=1.13
   - pip
   - pip:
+      - simplejpeg>=1.8.1
       - accelerate>=1.16
       - torchdata>=0.11
       - --editable .

@@ -14,7 +14,7 @@ from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as F
 
-from ._core.encoded import EncodedImage, is_encoded
+from ._encoded import EncodedImage, is_encoded
 
 __all__ = ["Disparity", "Flow", "Label", "Visibility"]
 

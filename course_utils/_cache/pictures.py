@@ -7,11 +7,11 @@ import PIL.Image
 import torch
 from torchvision.tv_tensors import Image
 
-from .._core.encoded import EncodedImage, decoded
 from .._core.leaves import describe, has_channels_last, main_image
 from .._core.pixels import pixels_of
 from .._core.sample import inspect_sample
 from .._core.tree import Path, leaves, map_leaves, node_at
+from .._encoded import EncodedImage, decoded
 from ..augment import Resize, ToImage
 from ..targets import unwrap
 

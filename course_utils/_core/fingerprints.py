@@ -30,7 +30,7 @@ import PIL.Image
 import torch
 import xxhash
 
-from .encoded import is_encoded
+from .._encoded import is_encoded
 from .introspection import is_library, is_library_file
 from .rng import global_generators
 from .state import COLLECTIONS, SCALARS, Node, length, references, roots, walk

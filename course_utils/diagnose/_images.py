@@ -4,26 +4,43 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
-from torchvision.tv_tensors import Mask
 
-from .._core.tree import Path, leaves, map_leaves
+from .._core.leaves import describe, main_image, shape_of
+from .._core.tree import Path, children, map_leaves, node_at
 from ..targets import unwrap
 
 
-def find_images(tree: Any) -> dict[Path, Tensor]:
-    """Return the tensors that could be a batch of images, by path, with the likeliest first.
+def images_path(tree: Any) -> Path | None:
+    """Return the path of the main image if it is a tensor. A matrix of floats may be a batch of signals."""
+    image = main_image(describe(tree))
+    if image is None or not isinstance(image.value, Tensor):
+        return None
+    return image.path if image.value.ndim > 2 or image.value.is_floating_point() else None
 
-    If there are none, return the float matrices instead, which could be batches of 1-D signals.
-    """
-    tensors = [(path, x) for path, x in leaves(tree) if isinstance(x, Tensor)]
-    images = [(path, x) for path, x in tensors if x.ndim >= 3]
-    images.sort(key=lambda pair: (isinstance(pair[1], Mask), pair[1].ndim == 3))
-    signals = [(path, x) for path, x in tensors if x.ndim == 2 and x.is_floating_point()]
-    return {path: unwrap(x) for path, x in images or signals}
+
+def find_images(tree: Any) -> Tensor | None:
+    path = images_path(tree)
+    return None if path is None else unwrap(node_at(tree, path))
 
 
 def transform_images(transform: Callable[..., Any], tree: Any) -> Any:
-    """Return the batch with its likeliest images transformed and everything else as it was."""
-    path, images = next(iter(find_images(tree).items()))
-    result = transform(images)
+    """Return the batch with its images transformed and everything else as it was."""
+    path = images_path(tree)
+    result = transform(find_images(tree))
     return map_leaves(lambda where, leaf: result if where == path else leaf, tree)
+
+
+def batch_length(batch: Any) -> int:
+    """Return the number of samples, going by the main image or else the first array. Without one it is 0."""
+    found = describe(batch)
+    image = main_image(found) or next((leaf for leaf in found.values() if shape_of(leaf.value)), None)
+    if image is None:
+        return 0
+    # Single images lie in a list of their own, or each in a sample of a list of samples.
+    for depth in reversed(range(len(image.path) if len(shape_of(image.value)) == 3 else 0)):
+        holder, inner = image.path[:depth], image.path[depth + 1 :]
+        rows = range(len(children(node_at(batch, holder)) or ()))
+        others = [found.get((*holder, row, *inner)) for row in rows]
+        if all(other and len(shape_of(other.value)) == 3 for other in others):
+            return len(rows)
+    return shape_of(image.value)[0]

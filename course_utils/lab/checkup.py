@@ -30,6 +30,8 @@ PACKAGES = {
     "numba": ("numba", "0.60"),
     "tifffile": ("tifffile", "2024.8.30"),
     "imagecodecs": ("imagecodecs", "2024.9.22"),
+    "simplejpeg": ("simplejpeg", "1.8.1"),
+    "xxhash": ("xxhash", "3.4.1"),
     "charset_normalizer": ("charset-normalizer", "3.3"),
     "filelock": ("filelock", "3.12"),
     "tqdm": ("tqdm", "4.66"),

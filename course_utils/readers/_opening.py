@@ -4,7 +4,7 @@ import os
 
 from torchvision.tv_tensors import Image
 
-from .._core.encoded import EncodedImage
+from .._encoded import EncodedImage
 from ._images import image_from
 from ._pictures.decoding import MAX_PIXELS
 from ._pictures.jpeg import open_jpeg

@@ -46,6 +46,7 @@ def test_pip_conda_and_the_doctor_ask_for_the_same_versions():
     starts_the_doctor = {"lazy-loader>=0.4"}
     assert {f"{name}>={version}" for name, version in PACKAGES.values()} | starts_the_doctor == set(course)
     conda = (ROOT / "environment.yml").read_text().replace("pytorch", "torch").replace("-base", "")
+    conda = conda.replace("python-xxhash", "xxhash")
     wanted = {*course, *extras["course"][1:], *extras["dev"][1:], "python" + project["requires-python"]}
     implied = {"kornia-rs>=0.1.9"}  # pip reads this from kornia, and conda must be told
     assert set(re.findall(r"- (\S+>=\S+)", conda)) == wanted | implied

@@ -32,7 +32,7 @@ def test_the_exports_are_the_declared_ones():
 
 
 # A part may import itself and those of a lower rank. Any part not named here is a flat module.
-RANKS = {"__main__": 5, "lab": 4, "diagnose": 3, "readers": 3, "_core": 1, "targets": 0}
+RANKS = {"__main__": 5, "lab": 4, "diagnose": 3, "readers": 3, "_core": 1, "targets": 0, "_encoded": -1}
 FLAT = 2  # the flat modules, scaling and augment, which may also import one another
 # Within a part, what each of these may not import.
 KEPT_APART = {

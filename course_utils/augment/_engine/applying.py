@@ -10,10 +10,10 @@ from torch import Tensor
 from torchvision.tv_tensors import Image, Video
 
 from ..._core.defaults import cpu_by_default
-from ..._core.encoded import is_encoded
 from ..._core.sample import DENSE, Sample, Target
 from ..._core.tree import Path, map_leaves
 from ..._core.untyped import refuse_untyped
+from ..._encoded import is_encoded
 from ...targets import Disparity, Flow, move_disparity, move_flow, own_copy, wrap
 from .. import backends
 from ..backends.staging import StagingBuffer

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.encoded import decoded, is_encoded
+from ..._encoded import decoded, is_encoded
 from ...targets import unwrap
 from .. import backends
 from ..steps import Gather, Resample, Step

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torchvision.tv_tensors import Image
 
-from ..._core.encoded import is_encoded
 from ..._core.leaves import Leaf, describe, has_channels_last, key_words, main_image, shape_of
 from ..._core.pixels import native_order, pixels_of
 from ..._core.tree import leaves, map_leaves, show
+from ..._encoded import is_encoded
 from ...targets import unwrap, wrap
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..._core.calling import call_with_items
-from ..._core.encoded import decoded
 from ..._core.sample import Sample, inspect_sample
 from ..._core.tree import Path, map_leaves
+from ..._encoded import decoded
 from ...targets import own_copy
 from ..steps import Step
 from . import foreign

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torchvision.tv_tensors import Mask
 
-from ..._core.leaves import key_words
+from ..._core.leaves import channels_first_shape, describe, main_image
 from ..._core.tree import Path, leaves, show
 from ...targets import unwrap
 from ._keys import NamedMasks, by_position
@@ -29,38 +29,34 @@ def find_masks(samples: list[Any], batch: Any, named: NamedMasks) -> NamedMasks:
             known = ", ".join(show(path) for path in examples[0])
             raise Skip(f"masks names {show(path)}, but a sample holds {known}.")
     typed = [path for tree in examples for path, leaf in tree.items() if isinstance(leaf, Mask)]
-    possible = {} if named else _possible_masks(examples[0])
-    likely = [path for path, is_int64 in possible.items() if is_int64]
-    if typed or likely or named:
+    planes = {} if named else _planes(example)
+    likely = [path for path, leaf in planes.items() if "int64" in str(getattr(leaf, "dtype", ""))]
+    if (
+        typed or likely or named
+    ):  # a loss takes its classes as int64. Another dtype may be a depth or a picture.
         return dict.fromkeys(typed + likely) | named
-    unnamed = [path for path in possible if not {"depth", "disp", "disparity"} & {*key_words(path)}]
-    if unnamed:
-        path = unnamed[0]
+    for path in unnamed_planes(example):
         key = path[0] if len(path) == 1 else path
         raise Skip(f"{show(path)} looks like a mask. If it is one, pass masks=[{key!r}].")
     raise Skip("no leaf is a tv_tensors.Mask, and masks names none.")
 
 
-def _possible_masks(tree: _Leaves) -> dict[Path, bool]:
-    """Return the leaves that have the image's height and width, and whether each holds int64.
+def unnamed_planes(sample: Any) -> list[Path]:
+    """Return the leaves that could be a mask, since they have one value at each pixel of the image."""
+    planes = _planes(sample).items()
+    return [path for path, leaf in planes if math.prod(channels_first_shape(leaf)[:-2]) == 1]
 
-    A loss takes its class labels as int64. A plane of any other dtype could also be a depth or a grey image.
-    """
-    arrays: dict[Path, Any] = {
-        path: np.asarray(leaf) if isinstance(leaf, PIL.Image.Image) else leaf
-        for path, leaf in tree.items()
-        if isinstance(leaf, Tensor | np.ndarray | PIL.Image.Image)
-    }
-    is_int64 = {path: str(x.dtype).removeprefix("torch.") == "int64" for path, x in arrays.items()}
-    image = next((path for path, x in arrays.items() if x.ndim >= 3 and not is_int64[path]), None)
-    if image is None:
-        return {}
-    shape = tuple(arrays.pop(image).shape)
-    sizes = [size for size in (shape[-2:], shape[-3:-1]) if min(size) >= MIN_SIDE]  # channels first or last
+
+def _planes(tree: Any) -> _Leaves:
+    """Return the leaves with the image's height and width, unless their keys name something else."""
+    found = describe(tree)
+    image = main_image(found)
+    size = channels_first_shape(image.value)[-2:] if image else (0,)
     return {
-        path: is_int64[path]
-        for path, x in arrays.items()
-        if tuple(x.shape[-2:]) in sizes and (is_int64[path] or math.prod(x.shape[:-2]) == 1)
+        path: leaf.value
+        for path, leaf in found.items()
+        if leaf is not image and (leaf.kind is Mask or leaf.basis in ("shape", None))
+        if channels_first_shape(leaf.value)[-2:] == size and min(size) >= MIN_SIDE
     }
 
 

@@ -13,6 +13,7 @@ from torch.utils.data import default_collate
 from ..._core.fingerprints import Snapshot, digest, snapshot
 from ..._core.rng import preserve_rng_state, reseed
 from ..._core.tree import Path, map_leaves
+from ...targets import own_copy
 from .._isolation import sandbox
 from .._isolation.errors import describe
 from ._parts import nodes
@@ -124,11 +125,11 @@ def _first_pass(reader: Reader, seen: Observation) -> list[dict[str, Any]]:
 def _keep_example(seen: Observation, is_batch: bool, value: Any) -> None:
     with suppress(Exception):  # a loader without workers may give values that cannot be pickled
         if is_batch and seen.pickled_batch is None:
-            seen.pickled_batch = _pickled(value)
+            seen.pickled_batch = pickled(value)
         elif not is_batch and sum(map(len, seen.pickled_samples)) < _MAX_KEPT_BYTES:
-            seen.pickled_samples.append(_pickled(value))
+            seen.pickled_samples.append(pickled(value))
 
 
-def _pickled(value: Any) -> bytes:
-    """Pickle the value with its tensors cloned, because a view would bring all of its base along."""
-    return cloudpickle.dumps(map_leaves(lambda _, x: x.clone() if isinstance(x, Tensor) else x, value))
+def pickled(value: Any) -> bytes:
+    """Pickle the value with its tensors copied, because a view would bring all of its base along."""
+    return cloudpickle.dumps(map_leaves(lambda _, x: own_copy(x) if isinstance(x, Tensor) else x, value))

@@ -9,14 +9,12 @@ import numpy as np
 import PIL.Image
 import torch
 from torch import Tensor
-from torchvision.tv_tensors import Image, TVTensor, Video
 
+from ..._core.leaves import MIN_SIDE, describe, main_image
 from ..._core.tree import Path, children, leaves
 from ...targets import unwrap
 
 PIXELS = (Tensor, np.ndarray, PIL.Image.Image)
-_MIN_SIDE = 8
-_NOT_AN_IMAGE = re.compile(r"mask|label|target|seg|depth|flow|disp|heat|point|box|weight|normal|^gt|^y$")
 _LABEL_NAME = re.compile(r"label|target|class|categor|^cls|^y$|^gt$")
 
 
@@ -49,20 +47,16 @@ def channels_first(leaf: Any) -> Tensor | None:
         image = image[None]
     elif image.shape[-1] <= 4:
         image = image.movedim(-1, -3)
-    if min(image.shape[-2:]) < _MIN_SIDE:
+    if min(image.shape[-2:]) < MIN_SIDE:
         return None
     return image.reshape(-1, *image.shape[-3:])
 
 
 def find_image(sample: Any) -> tuple[Path, Tensor] | None:
-    """Return the path of the first image, and that image as (N, C, H, W)."""
-    for path, leaf in leaves(sample):
-        is_target = isinstance(leaf, TVTensor) or _NOT_AN_IMAGE.search(name_of(path))
-        if isinstance(leaf, Image | Video) or not is_target:
-            image = channels_first(leaf)
-            if image is not None:
-                return path, image
-    return None
+    """Return the path of the main image, and that image as (N, C, H, W)."""
+    leaf = main_image(describe(sample))
+    image = channels_first(leaf.value) if leaf else None
+    return None if leaf is None or image is None else (leaf.path, image)
 
 
 def find_class(sample: Any) -> tuple[Path, Any] | None:

@@ -18,6 +18,7 @@ from ..._core.rng import GENERATORS, global_generators
 from ..._core.state import Node, roots, walk
 from .._clock import own_seconds
 from .._isolation.sandbox import report_activity
+from ._iterables import Unbatched, samples_of
 from ._sources import as_index
 
 MAX_SAMPLES = 32  # read singly in one pass; as many again are read in batches
@@ -56,6 +57,11 @@ class Reader:
         if loader.batch_sampler is not None:
             batch_size = loader.batch_size or MAX_SAMPLES
         reader = cls(loader.dataset, loader.collate_fn, loader.worker_init_fn, batch_size)
+        if isinstance(loader.dataset, Unbatched):
+            report_activity("starting the stream")
+            reader.batch_size = sum(
+                len(samples_of(batch)) for batch in itertools.islice(loader.dataset.batches, 1)
+            )
         if reader.is_stream:
             return reader
         report_activity("asking the sampler for keys")
@@ -112,7 +118,7 @@ class Reader:
     def sample(self, key: Any) -> Any:
         """Read one sample, through `__getitems__` if the loader would."""
         if self.batch_size is not None:
-            samples = self._read_many([key])
+            samples = self.read_many([key])
             return samples[0] if isinstance(samples, list) and len(samples) == 1 else samples
         report_activity(f"reading dataset[{key!r:.40}]")
         return self.dataset[key]
@@ -159,16 +165,21 @@ class Reader:
 
     def _collate(self, keys: list[Any]) -> Any:
         """Return the collated batch, or None if a stream is empty."""
+        if isinstance(self.dataset, Unbatched):
+            return next(iter(self.dataset.batches), None)
         if self.is_stream:
             samples = list(itertools.islice(self.stream(), len(keys)))
             if not samples:
                 return None
         else:
-            samples = self._read_many(keys)
+            samples = self.read_many(keys)
+        return self.collate(samples)
+
+    def collate(self, samples: list[Any]) -> Any:
         report_activity("collating a batch")
         return self.collate_fn(samples[0] if self.batch_size is None else samples)
 
-    def _read_many(self, keys: list[Any]) -> Any:
+    def read_many(self, keys: list[Any]) -> Any:
         samples = []
         for key in keys:
             report_activity(f"reading dataset[{key!r:.40}]")

@@ -1,10 +1,13 @@
 """The result of `audit`, and how it is shown. Codes never change their meaning."""
 
 import base64
+import os
 import textwrap
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from html import escape
+from pathlib import Path
 from typing import Literal
 
 Severity = Literal["error", "warning", "note"]
@@ -54,6 +57,10 @@ CODES = {
     "boxes-misaligned": ("Boxes do not follow their image", "07 Boxes"),
     "sides-not-swapped": ("A flip does not swap left and right", "06 Flipping keypoints"),
     "flow-mismatch": ("Flow or disparity does not fit its images", "15 Flow and stereo"),
+    "collate-mismatch": ("A batch does not hold its samples", "07 Boxes"),
+    "equal-pictures": ("Two pictures of a sample are always equal", "01 Datasets and loaders"),
+    "size-swapped": ("Height and width are exchanged", "01 Datasets and loaders"),
+    "model-mismatch": ("A batch is not what the model expects", "03 From a folder to a trained model"),
 }
 
 
@@ -128,6 +135,10 @@ class Report:
     """The codes of the checks that found nothing."""
     skipped: dict[str, str]
     """The code of each check that could not run, with the reason. A skipped check has not passed."""
+    data_sheet: dict[str, str] = field(default_factory=dict)
+    """What the loader was seen to give: its epoch, its classes and each part of a sample, a line each."""
+    _draw: Callable[[], str] = field(default=str, compare=False)
+    """Makes the contact sheet, which takes a second or two."""
 
     @property
     def ok(self) -> bool:
@@ -136,6 +147,16 @@ class Report:
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the findings, the data sheet and the contact sheet as one HTML page that needs no other file.
+
+        Args:
+            path: The file to write, such as `"audit.html"`.
+        """
+        head = '<!DOCTYPE html><html lang="en"><meta charset="utf-8"><title>Audit</title>'
+        page = f'{head}<body style="font-family: sans-serif; margin: 2em">{self._repr_html_()}</body></html>'
+        Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
 
     def _headline(self) -> str:
         counts = Counter(finding.severity for finding in self.findings)
@@ -158,8 +179,12 @@ class Report:
             heading = f"{finding.severity.upper()} [{finding.code}] {finding.title}"
             details = (finding.evidence, f"Fix: {finding.fix}", f"Lesson: {finding.lesson}")
             blocks.append("\n".join([heading, *map(_wrap, details)]))
-        blocks.append("\n".join(_wrap(line, first_indent="") for line in self._remarks()))
-        return "\n\n".join(blocks)
+        blocks.append("\n".join(_wrap(f"{name}: {line}", "") for name, line in self.data_sheet.items()))
+        if self.skipped:
+            reason, count = Counter(self.skipped.values()).most_common(1)[0]
+            line = f"Not checked: {len(self.skipped)}, of which {count} because {reason} See report.skipped."
+            blocks.append(_wrap(line, ""))
+        return "\n\n".join(filter(None, blocks))
 
     def _repr_html_(self) -> str:
         cards = [
@@ -170,10 +195,16 @@ class Report:
             for one in self.findings
         ]
         remarks = "<br>".join(map(escape, self._remarks()))
+        sheet = "".join(
+            f'<tr><th style="text-align: left; padding-right: 1em">{escape(name)}</th>'
+            f'<td style="text-align: left">{escape(line)}</td></tr>'
+            for name, line in self.data_sheet.items()
+        )
         # The classes keep a dollar sign in the user's text from being typeset as a formula.
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><b>{self._headline()}</b>{"".join(cards)}'
-            f'<div style="opacity: 0.75">{remarks}</div></div>'
+            f"<details><summary>What passed, and what could not be checked</summary>{remarks}</details>"
+            f"<h4>Data sheet</h4><table>{sheet}</table>{self._draw()}</div>"
         )
 
 

@@ -4,10 +4,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from html import escape
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import DataLoader
 
 from ..._core.fingerprints import addresses
 from ..._core.progress import Progress
@@ -16,14 +16,21 @@ from ..._core.validation import callable_or_none, number
 from .._isolation import sandbox
 from .._isolation.errors import PicklingError, SandboxError, SandboxStopped, TaskError, describe
 from .._isolation.main_script import calling_script
+from ._contact_sheet import contact_sheet
+from ._data_sheet import data_sheet
+from ._expectations import Expectations, expectations_of
 from ._fields import objects_to_dicts
+from ._iterables import as_loader
 from ._keys import named_keypoints, named_masks
 from ._observation import Observation
+from ._overview import Overview, overview
 from ._report import CODES, SEVERITIES, Finding, Report, Skip
+from ._results import Results, results_of
 from ._subject import Examples, Role, Subject, start_method
 from .checks import (
     augmentation_off,
     channels,
+    collating,
     conflicting_labels,
     data_changed,
     geometry,
@@ -31,6 +38,7 @@ from .checks import (
     lost_changes,
     mask_values,
     memory_growth,
+    model_input,
     not_finite,
     one_draw,
     order,
@@ -43,6 +51,7 @@ from .checks import (
     samples_unseen,
     shared_handle,
     shared_objects,
+    sources,
     spawn_fails,
     splits,
     stale_workers,
@@ -98,6 +107,9 @@ _IN_SANDBOX: dict[str, _Check] = {
     "random-evaluation": _on_both_loaders(random_evaluation.check),
     "shared-objects": shared_objects.check,
     "one-draw": one_draw.check_collate,
+    "collate-mismatch": collating.check,
+    "equal-pictures": sources.check_copies,
+    "size-swapped": _on_both_loaders(sources.check_size),
     "value-range": _on_both_loaders(value_range.check),
     "channels-reversed": channels.check_order,
     "not-finite": _on_both_loaders(not_finite.check),
@@ -134,15 +146,16 @@ _IN_CALLER: dict[str, Callable[[Examples], list[Finding]]] = {
 
 
 def audit(
-    loader: DataLoader[Any],
+    loader: Iterable[Any],
     transform: Callable[[Any], Any] | None = None,
     between_batches: Callable[[Any], Any] | None = None,
     *,
     role: Role | None = None,
-    validation: DataLoader[Any] | None = None,
+    validation: Iterable[Any] | None = None,
     between_epochs: Callable[[Any], Any] | None = None,
     masks: Iterable[Any] | Mapping[Any, Iterable[int]] = (),
     keypoints: Iterable[Any] | None = None,
+    model: Any = None,
     timeout: float = 15,
 ) -> Report:
     """Look for silent bugs in a DataLoader, and return a `Report` of them.
@@ -153,10 +166,12 @@ def audit(
     at what workers share or lose. It cannot tell whether a label is right. A dataset that raises or hangs
     gives a finding too. What may be meant is only a note, unless `role` settles it.
 
-    Print the report, end a notebook cell with it, or write `assert report.ok, report` in a test.
+    Print the report, end a notebook cell with it, or write `assert report.ok, report` in a test. Its data
+    sheet and, in a notebook or from `report.save("audit.html")`, its pictures show what only you can judge.
 
     Args:
         loader: A DataLoader, or an object that has one as an attribute, in which case only that one is read.
+            Any other iterable of batches, such as a `webdataset.WebLoader`, is read as it is.
         transform: What your loop applies to each batch. It may take the batch, its items or just its image.
             It is called many times in your own process, so leave the training step out of it.
         between_batches: A function that does what your loop does to the dataset while the workers run. It is
@@ -172,6 +187,8 @@ def audit(
             height and width of the image counts as a mask.
         keypoints: The keys of keypoints that are not typed as `tv_tensors.KeyPoints`, written as for `masks`.
             Each has the shape (K, 2), or is a flat row of x and y in turn.
+        model: A timm model, torchvision weights or a Hugging Face image processor. The batches, after
+            `transform`, are compared with the range, mean, deviation, size and channel order that it expects.
         timeout: The number of seconds after which a read that only waits counts as hanging. A read that keeps
             the processor busy gets 10 s more, and one that compiles a kernel twenty times as long.
 
@@ -185,7 +202,7 @@ def audit(
         >>> [finding.code for finding in report.findings]
         ['one-draw']
     """
-    loader = _unwrapped("loader", loader)
+    loader = as_loader("loader", loader)
     callable_or_none("transform", transform)
     callable_or_none("between_batches", between_batches)
     callable_or_none("between_epochs", between_epochs)
@@ -194,10 +211,11 @@ def audit(
     if validation is not None:
         if role == "eval":
             raise ValueError('validation goes with a training loader, but role is "eval". Leave one out.')
-        validation = _unwrapped("validation", validation)
+        validation = as_loader("validation", validation)
         role = "train"
     if number("timeout", timeout) <= 0:
         raise ValueError(f"timeout must be above zero, got {timeout!r}.")
+    expected = None if model is None else expectations_of(model)
     subject = Subject(
         loader,
         between_batches,
@@ -213,13 +231,48 @@ def audit(
     )
     total = len(_IN_SANDBOX) + len(_IN_CALLER)
     with Progress(total=total, desc="Auditing", bar_format=_BAR, miniters=1, leave=False) as progress:
-        outcomes, seen, skip_reason = _fork_or_spawn(subject, timeout, progress)
+        outcomes, seen, overviews, skip_reason = _fork_or_spawn(subject, timeout, progress)
         if seen is not None:
             examples = _examples(subject, seen, transform)
             for code, check in _IN_CALLER.items():
                 outcomes[code] = _joined(outcomes.get(code), _outcome(partial(check, examples)))
                 progress.update()
-    return _report(outcomes, skip_reason)
+    return _with_sheets(outcomes, skip_reason, overviews, transform, expected)
+
+
+def _with_sheets(
+    outcomes: dict[str, _Outcome],
+    skip_reason: str,
+    overviews: dict[str, Overview],
+    transform: Callable[[Any], Any] | None,
+    expected: Expectations | None,
+) -> Report:
+    """Compare what the model would get with what it expects, and return the report with its sheets."""
+    sheet: dict[str, str] = {}
+    shown: dict[str, Results] = {}
+    for name, seen in overviews.items():
+        is_first = not name
+        try:
+            results = results_of(seen, transform if is_first else None)
+            sheet |= {f"{name} {title}".lstrip(): line for title, line in data_sheet(results).items()}
+        except Exception as error:
+            sheet[f"{name} batches".lstrip()] = str(_own_failure(describe(error)))
+            continue
+        shown["First batches" if is_first else "Validation"] = results
+        # What the loop does to the validation batches is unknown if it transforms those for training.
+        if is_first or transform is None:
+            outcome = _outcome(partial(model_input.check, results, expected))
+            if not is_first and not isinstance(outcome, Skip):
+                outcome = list(map(_of_validation, outcome))
+            outcomes["model-mismatch"] = _joined(outcomes.get("model-mismatch"), outcome)
+    return replace(_report(outcomes, skip_reason), data_sheet=sheet, _draw=partial(_contact_sheets, shown))
+
+
+def _contact_sheets(shown: dict[str, Results]) -> str:
+    try:
+        return "".join(contact_sheet(results, title) for title, results in shown.items())
+    except Exception as error:  # the findings matter more than the pictures
+        return f"<p>The batches could not be drawn ({escape(describe(error))}).</p>"
 
 
 def _examples(subject: Subject, seen: Observation, transform: Callable[[Any], Any] | None) -> Examples:
@@ -234,14 +287,6 @@ def _examples(subject: Subject, seen: Observation, transform: Callable[[Any], An
     return Examples(samples, batch, transform, subject.role, subject.masks, subject.keypoints, own_paths)
 
 
-def _unwrapped(name: str, loader: Any) -> DataLoader[Any]:
-    """Return the loader itself, or the one inside a wrapper such as timm's prefetcher."""
-    for candidate in (loader, *getattr(loader, "__dict__", {}).values()):
-        if isinstance(candidate, DataLoader):
-            return candidate
-    raise TypeError(f"{name} must be a DataLoader, got a {type(loader).__name__}. Write DataLoader(dataset).")
-
-
 def _roots(subject: Subject) -> list[Node]:
     """Return the nodes from which to walk all of the user's objects that the sandbox will use."""
     loaders = (loader for loader in (subject.loader, subject.validation) if loader is not None)
@@ -253,6 +298,8 @@ def _roots(subject: Subject) -> list[Node]:
 class _Run(NamedTuple):
     outcomes: dict[str, _Outcome]
     seen: Observation | None
+    overviews: dict[str, Overview]
+    """That of the loader under an empty name, and that of "validation"."""
     skip_reason: str
     """Why any check has no outcome."""
 
@@ -275,12 +322,15 @@ def _fork_or_spawn(subject: Subject, timeout: float, progress: Progress) -> _Run
 def _run_sandbox(subject: Subject, timeout: float, progress: Progress) -> _Run:
     outcomes: dict[str, _Outcome] = {}
     seen = None
+    overviews: dict[str, Overview] = {}
     skip_reason = "the data could not be read."
     progress.reset()
     try:
         for message in sandbox.run(_examine, subject, timeout, subject.can_fork, addresses(_roots(subject))):
             if isinstance(message, Observation):
                 seen = message
+            elif isinstance(message, dict):
+                overviews |= message
             elif isinstance(message, Skip):
                 skip_reason = str(message)
             else:
@@ -299,11 +349,11 @@ def _run_sandbox(subject: Subject, timeout: float, progress: Progress) -> _Run:
             outcomes["spawn-fails"] = spawn_fails.unpicklable(subject, error)
     except SandboxError as error:
         skip_reason = f"the audit's own process failed with {error}."
-    return _Run(outcomes, seen, skip_reason)
+    return _Run(outcomes, seen, overviews, skip_reason)
 
 
-def _examine(subject: Subject) -> Iterator[Observation | Skip | tuple[str, _Outcome]]:
-    """Inside the sandbox, yield the observation and then each code with its outcome.
+def _examine(subject: Subject) -> Iterator[Observation | Skip | tuple[str, _Outcome] | dict[str, Overview]]:
+    """Inside the sandbox, yield the observation and then each code with its outcome, and the overviews.
 
     A `Skip` on its own means that no check can run.
     """
@@ -332,6 +382,12 @@ def _examine(subject: Subject) -> Iterator[Observation | Skip | tuple[str, _Outc
         if not isinstance(outcome, Skip):
             subject.findings[code] = outcome
         yield code, outcome
+    loaders = {"": subject} | ({} if subject.validation is None else {"validation": subject.of_validation})
+    for name, each in loaders.items():
+        try:
+            yield {name: overview(each)}
+        except Exception as error:  # the checks have reported what the user's code raises
+            yield {name: Overview(failure=getattr(error, "description", describe(error)))}
     yield "read-fails", first_failure
     yield "read-hangs", []
 

@@ -47,6 +47,8 @@ class Source:
     """Where one read got its data, and what it did on the way."""
 
     files: list[str] = field(default_factory=list)
+    reopened: bool = False
+    """Whether one of them was opened again, other than by a reader that had looked only at its header."""
     rows: list[tuple[int, int]] = field(default_factory=list)
     """The id of each dataset that supplied data, with the index. Mere wrappers are left out."""
     stored_images: list[tuple[int, int]] = field(default_factory=list)
@@ -73,6 +75,8 @@ class Watcher:
         self.source = Source()
         self.stored: Any = None
         """The first row of an array that a dataset holds for the index that it was given."""
+        self.file_size: tuple[int, int] | None = None
+        """The height and width of the picture that was opened, once `original_image` has looked."""
         self._stop_at = stop_at
         self._rows: dict[types.FrameType, tuple[int, int]] = {}
         self._returned: tuple[Any, ...] | None = None
@@ -101,12 +105,14 @@ class Watcher:
         finally:
             sys.settrace(previous)
 
-    def on_file(self, file: Any) -> None:
+    def on_file(self, file: Any, is_ours: bool = False) -> None:
         if not isinstance(file, str | os.PathLike) or not str(file).lower().endswith(DATA_SUFFIXES):
             return
         path = os.path.abspath(file)
         if path not in self.source.files:
             self.source.files.append(path)
+        elif not is_ours:
+            self.source.reopened = True
         if self._stop_at == "file":
             raise Found
 
@@ -243,7 +249,8 @@ def _arguments(frame: types.FrameType) -> list[Any]:
 def _hook_files() -> None:
     def on_event(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open" and _watchers and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            _watchers[-1].on_file(arguments[0])
+            caller = sys._getframe(1).f_globals.get("__name__") or ""
+            _watchers[-1].on_file(arguments[0], is_ours=caller.startswith("course_utils.readers."))
 
     sys.addaudithook(on_event)
 

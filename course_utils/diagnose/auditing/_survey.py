@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import PIL.Image
+import PIL.ImageOps
 import torch
 from torch import Tensor
 from torch.utils.data import default_collate, default_convert
@@ -48,6 +49,7 @@ class Levels(NamedTuple):
     """The mean of each channel."""
     is_float: bool
     is_symmetric: bool
+    size: tuple[int, int]
 
 
 @dataclass
@@ -119,15 +121,14 @@ class Survey:
 
     def varying(self) -> list[tuple[Any, Path]]:
         """Return each key whose reads differ, with the path of a leaf that does."""
-        pairs = zip(self.keys, map(varying_leaf, self.reads), strict=True)
-        return [(key, path) for key, path in pairs if path is not None]
+        pairs = zip(self.keys, map(varying_leaves, self.reads), strict=True)
+        return [(key, paths[0]) for key, paths in pairs if paths]
 
 
-def varying_leaf(reads: list[Read]) -> Path | None:
-    """Return the path of a leaf that is not the same in all the reads."""
+def varying_leaves(reads: list[Read]) -> list[Path]:
+    """Return the paths of the leaves that are not the same in all the reads."""
     first, *later = reads
-    paths = (path for read in later for path, one in read.hashes.items() if first.hashes.get(path) != one)
-    return next(paths, None)
+    return [path for read in later for path, one in read.hashes.items() if first.hashes.get(path) != one]
 
 
 def survey(reader: Reader, most: int = _MAX_KEYS) -> Survey:
@@ -213,7 +214,8 @@ def _watch(generators: dict[str, Any], read: Callable[[], Any], measure: bool = 
     with suppress(Exception):  # a part that makes no sense to us is no fault of the dataset
         summarise(summary, objects_to_dicts(value), measure)
         if summary.levels:
-            summary.original = measure_levels(original_image(watcher))
+            original = measure_levels(original_image(watcher))
+            summary.original = original and original._replace(size=watcher.file_size or original.size)
     return summary
 
 
@@ -271,15 +273,27 @@ def measure_levels(sample: Any) -> Levels | None:
         means=tuple(values.mean((0, 2, 3)).tolist()),
         is_float=image.is_floating_point(),
         is_symmetric=torch.equal(values, values.flip(-1)) or torch.equal(values, values.flip(-2)),
+        size=(image.shape[2], image.shape[3]),
     )
 
 
 def original_image(watcher: Watcher) -> Any:
-    """Return the first 8-bit picture that a read opened, perhaps reduced, or else its stored image."""
-    for file in watcher.source.files:
+    """Return the first 8-bit picture that a read opened, upright and perhaps reduced, or its stored image."""
+    files = watcher.source.files
+    for file in sorted(files[:4], key=holds_ids) if len(files) > 1 else files:
         with suppress(OSError, ValueError), PIL.Image.open(file) as picture:
+            size = picture.height, picture.width
             picture.draft(None, (128, 128))
             if picture.mode in ("L", "RGB", "RGBA"):
-                return np.array(picture.convert("L" if picture.mode == "L" else "RGB"))
-    is_image = not watcher.source.files and channels_first(watcher.stored) is not None
+                upright = PIL.ImageOps.exif_transpose(picture.convert("L" if picture.mode == "L" else "RGB"))
+                watcher.file_size = size if upright.size == picture.size else size[::-1]
+                return np.array(upright)
+    is_image = not files and channels_first(watcher.stored) is not None
     return watcher.stored if is_image else None
+
+
+def holds_ids(file: str) -> bool:
+    """Return whether a file is a mask: it has one band and few values, and is not blank."""
+    with suppress(OSError, ValueError), PIL.Image.open(file) as picture:
+        return picture.mode in ("1", "L", "P") and len(picture.getcolors(64) or ()) > 1
+    return False

@@ -18,7 +18,7 @@ from ..._core.rng import preserve_rng_state
 from ..._core.tree import map_leaves
 from ...batches import default_device, to_device
 from ...targets import own_copy, unwrap
-from .._images import find_images, transform_images
+from .._images import find_images, images_path, transform_images
 from .._isolation.errors import describe
 from ._fields import dicts_to_objects, objects_to_dicts
 from ._report import Skip
@@ -81,10 +81,11 @@ def _try(call: CallAdapter, batch: Any) -> None:
 
     Small batches are cheap, and get further calls for the rarer steps of a chain.
     """
-    images = next(iter(find_images(batch).values()), torch.zeros(_TRIAL_PIXELS))
+    found = find_images(batch)
+    images = torch.zeros(_TRIAL_PIXELS) if found is None else found
     has_changed = False
     for count in range(1, _MAX_CALLS + 1):
-        result = next(iter(find_images(call(batch)).values()), None)
+        result = find_images(call(batch))
         has_changed = has_changed or result is None or not torch.equal(result.float(), images.float().cpu())
         if has_changed and (count >= _MAX_CALLS // 3 or count * images.numel() >= _TRIAL_PIXELS):
             return
@@ -105,9 +106,9 @@ def _call_on_copy(call: Callable[[Any], Any], device: torch.device, as_float: bo
 
 
 def _with_float_images(batch: Any) -> Any:
-    images_path = next(iter(find_images(batch)), None)
+    where = images_path(batch)
     return map_leaves(
-        lambda path, x: unwrap(x) / 255 if path == images_path and x.dtype == torch.uint8 else x, batch
+        lambda path, x: unwrap(x) / 255 if path == where and x.dtype == torch.uint8 else x, batch
     )
 
 

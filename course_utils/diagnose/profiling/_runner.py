@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from statistics import fmean
 from time import perf_counter
@@ -14,8 +14,10 @@ from torch.utils.data import DataLoader
 
 from ..._core import validation
 from ..._core.calling import call
+from ..._core.generators import stored_generators
+from ..._core.rng import preserve_rng_state
 from ...batches import default_device, to_device
-from .._images import find_images, transform_images
+from .._images import images_path, transform_images
 from ._instrumented import Seconds, instrumented_loader
 from ._profile import Profile
 
@@ -58,7 +60,7 @@ def profile(
         >>> list(result.milliseconds)
         ['loading', 'collating', 'waiting', 'copying', 'step']
     """
-    if not isinstance(loader, Iterable) or isinstance(loader, torch.utils.data.Dataset):
+    if not isinstance(loader, Iterable):
         raise TypeError(f"loader must give batches, as a DataLoader does; got a {type(loader).__name__}.")
     device = default_device() if device is None else torch.device(device)
     stages: dict[str, Callable[[Any], Any]] = {"copying": partial(to_device, device=device)}
@@ -77,7 +79,10 @@ def profile(
         count = math.ceil(count / workers) * workers
 
     timings = []
-    with closing(_timed_batches(loader, is_plain=plain_loader is not None)) as stream:
+    with (
+        _randomness_kept(loader, transform),
+        closing(_timed_batches(loader, plain_loader is not None)) as stream,
+    ):
         for batch, seconds in itertools.islice(stream, warm_up + count):
             for name, stage in stages.items():
                 start = perf_counter()
@@ -110,6 +115,14 @@ def profile(
     )
 
 
+@contextmanager
+def _randomness_kept(loader: Any, transform: Any) -> Iterator[None]:
+    """Restore the generators that reading draws from, so that profiling changes no later batch."""
+    generators = stored_generators((getattr(loader, "__dict__", {}) | {"_iterator": None}, transform))
+    with preserve_rng_state(*generators), torch.random.fork_rng(enabled=torch.cuda.is_initialized()):
+        yield
+
+
 def _call_on_batch(name: str, function: Any, batch: Any) -> Any:
     """Call the user's function. If it seems to have expected something else, say what it was given."""
     try:
@@ -137,7 +150,7 @@ class _Augment:
         except Exception:
             # This package's transforms take any valid batch, so their errors are real and are passed on.
             is_ours = type(self.transform).__module__.startswith("course_utils.")
-            if not is_ours and not torch.is_tensor(batch) and find_images(batch):
+            if not is_ours and not torch.is_tensor(batch) and images_path(batch) is not None:
                 with suppress(Exception):
                     result = transform_images(self.transform, batch)
                     self.takes_image = True

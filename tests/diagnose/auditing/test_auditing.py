@@ -63,7 +63,7 @@ def test_under_spawn_faults_are_found_and_their_mended_twins_are_not_blamed(monk
         ("lost-changes", "dataset.reads"),
     ]
     assert "dataset.sound" not in str(report) and "The same goes" not in str(report)
-    assert {"read-fails", "read-hangs", "repeated-stream", "spawn-fails"} <= set(report.passed)
+    assert {"read-fails", "read-hangs", "spawn-fails"} <= set(report.passed)
     assert (points >= 1).all() and not points.is_shared()
     assert (sound.reads.value, sound.settings.scale) == (0, 1)
 
@@ -73,7 +73,7 @@ def test_a_sound_loader_under_spawn():
     dataset = mended_dataset()
     loader = spawning_loader(dataset, worker_init_fn=cu.seed_worker)
     report = cu.audit(loader, between_batches=lambda _: setattr(dataset.settings, "scale", 2))
-    of_workers = ("repeated-randomness", "repeated-stream", "stale-workers", "lost-changes", "spawn-fails")
+    of_workers = ("repeated-randomness", "stale-workers", "lost-changes", "spawn-fails")
     assert_sound(report, "data-changed", *of_workers)
     assert {"memory-growth", "one-draw", "mask-values"} <= set(report.skipped)
     assert (dataset.reads.value, dataset.settings.scale) == (0, 1)
@@ -356,7 +356,8 @@ def test_a_transform_meets_the_same_random_numbers_in_every_audit(audit):
 
 def test_checks_that_cannot_run_are_skipped_not_passed(audit):
     report = audit(range(9), workers=0)
-    assert report.passed[:4] == ["read-fails", "read-hangs", "data-changed", "repeated-stream"]
+    assert report.passed[:3] == ["read-fails", "read-hangs", "data-changed"]
+    assert report.skipped["repeated-stream"] == "the dataset is no stream."
     assert sorted([*report.passed, *report.skipped]) == sorted(CODES)
     assert report.skipped["not-shuffled"] == 'role is not "train".'
     assert report.skipped["repeated-randomness"] == "the loader has no workers."
@@ -400,12 +401,14 @@ def test_a_notebook_shows_a_findings_picture():
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [
-        ({"loader": [1]}, TypeError, "got a list"),
+        ({"loader": Rows(abs)}, TypeError, "got a Rows"),
+        ({"loader": iter([1])}, TypeError, "only once"),
+        ({"model": torch.nn.ReLU()}, TypeError, "A ReLU does not"),
         ({"transform": [abs]}, TypeError, "transform must be callable"),
         ({"masks": {"mask": 21}}, TypeError, "range"),
         ({"role": "test"}, ValueError, '"train", "eval" or None'),
         ({"role": "eval", "validation": DataLoader([1])}, ValueError, "goes with a training loader"),
-        ({"validation": [1]}, TypeError, "validation must be a DataLoader"),
+        ({"validation": 1}, TypeError, "validation must be a DataLoader"),
         ({"between_epochs": 1}, TypeError, "between_epochs must be callable"),
         ({"keypoints": torch.zeros(5, 2)}, TypeError, "keypoints must list keys"),
         ({"timeout": 0}, ValueError, "above zero"),

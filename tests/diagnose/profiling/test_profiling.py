@@ -198,7 +198,7 @@ def test_a_device_is_waited_for(monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "error", "words"),
     [
-        ((Stream(),), TypeError, "got a Stream"),
+        ((torch.utils.data.TensorDataset(torch.ones(3)),), TypeError, "got a TensorDataset"),
         ((DataLoader([]),), ValueError, "ran dry after 0"),
         ((iter(range(5)),), ValueError, "ran dry after 5"),
         (([1], 3), TypeError, "step must be callable"),

@@ -19,7 +19,7 @@ from .._reader import Reader
 from .._report import Finding, Severity, Skip
 from .._steps import intercepting, random_steps
 from .._subject import Subject
-from .._survey import MIN_READS, Survey, varying_leaf
+from .._survey import MIN_READS, Survey, varying_leaves
 
 _DRAWING = re.compile(r"^(rand(om|n|int|range|n?_like)?|uniform|normal|choice|integers|get_params)$")
 _AUGMENTING = re.compile(r"flip|mirror|^rot|crop|jitter|noise|aug|roll|eras|affine|bright", re.IGNORECASE)
@@ -64,7 +64,7 @@ def _never_varies(subject: Subject, seen: Survey) -> list[Finding]:
     is_seeded = seen.seeds and (has_random_code or draws)
     has_random_branch = has_random_code and any(map(_AUGMENTING.search, seen.names))
     if not (draws or draws_once or is_seeded or seen.steps or (has_random_branch and subject.role)):
-        if any(map(varying_leaf, seen.batches)):
+        if any(map(varying_leaves, seen.batches)):
             return []
         raise Skip("the dataset has no random step.")
     if _varies_later(subject, seen) or subject.has_error("stale-workers"):
@@ -86,7 +86,7 @@ def _never_varies(subject: Subject, seen: Survey) -> list[Finding]:
         return _draws_in_vain(subject, seen, is_meant=has_random_code or bool(seen.calls))
     if seen.steps:
         return _unused_step(subject, seen, varies=False)
-    if subject.has_transform or any(map(varying_leaf, seen.batches)):
+    if subject.has_transform or any(map(varying_leaves, seen.batches)):
         return []
     evidence = "The dataset has code that augments at random, but no read reaches it."
     return _finding(
@@ -118,7 +118,7 @@ def _unused_step(subject: Subject, seen: Survey, varies: bool) -> list[Finding]:
             return _finding(
                 "warning", path, evidence, "Wrap the Subset in a dataset that applies the transform."
             )
-    is_augmented = varies or subject.has_transform or any(map(varying_leaf, seen.batches))
+    is_augmented = varies or subject.has_transform or any(map(varying_leaves, seen.batches))
     if is_augmented and subject.role is None:
         return []
     path = unused[0]
@@ -195,7 +195,7 @@ def _varies_later(subject: Subject, seen: Survey) -> bool:
     later = subject.later_survey
     before = dict(zip(map(repr, seen.keys), seen.first, strict=True))
     pairs = ([before.get(repr(key), read), read] for key, read in zip(later.keys, later.first, strict=True))
-    return any(varying_leaf(pair) is not None for pair in pairs) or bool(later.varying())
+    return any(map(varying_leaves, pairs)) or bool(later.varying())
 
 
 def _has_real_images(seen: Survey) -> bool:

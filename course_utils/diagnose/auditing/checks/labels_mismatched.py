@@ -107,7 +107,7 @@ def _compare_files(subject: Subject) -> list[Finding]:
     )
     common = os.path.commonpath(crossed[0])
     are_labels = any(_LABEL_FOLDER.search(file.removeprefix(common).lower()) for file in crossed[0])
-    severity: Severity = "error" if are_labels else "note"  # pictures of two domains may be unpaired
+    severity: Severity = "error" if are_labels else "warning" if len(crossed) > len(seen.keys) / 2 else "note"
     return [Finding("labels-mismatched", severity, "dataset", evidence, _FIX)]
 
 

@@ -1,6 +1,8 @@
 """Finds attributes that change in a worker, where the main process never sees it."""
 
 from ...._core.fingerprints import differences, snapshot
+from ...._core.introspection import is_library
+from ...._core.state import walk
 from .._report import Finding, Skip
 from .._subject import Subject
 
@@ -30,10 +32,13 @@ def _lost_attributes(subject: Subject) -> list[str]:
     not_shared = {old.node.path for old, _ in differences(in_main_process, end)}
     still_changing = {old.node.owner_path for old, _ in differences(after_first_pass, end)}
     reported = {finding.path for finding in subject.findings["data-changed"]}
+    libraries = tuple(f"{node.path}._" for node in walk(subject.reader.roots()) if is_library(node.value))
     paths = []
     for old, _ in differences(start, end):
         node = old.node
         if node.path not in not_shared or node.internal or node.owner_path in reported:
+            continue
+        if node.path.startswith(libraries):  # the private state of a library's own dataset
             continue
         changed_once = node.owner_path not in still_changing
         if changed_once and node.is_attribute and old.content == "None":  # a handle that opens on first use

@@ -4,16 +4,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import PIL.Image
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
 from ...._core.tree import Path, leaves, show
 from .._fields import objects_to_dicts
-from .._masks import MIN_SIDE, find_masks, masks_at
+from .._masks import MIN_SIDE, find_masks, masks_at, unnamed_planes
 from .._report import Finding, Severity, Skip
 from .._subject import Examples, Subject
+from .._survey import holds_ids
 from .._transform_calls import infer_call_adapter, isolated_copy
 
 _MIN_RIM_PIXELS = 16
@@ -51,26 +52,33 @@ def check(examples: Examples) -> list[Finding]:
 
 
 def check_files(subject: Subject) -> list[Finding]:
-    """Find a mask that is empty in every sample, although its files are not."""
+    """A plane beside the image that comes from a file of ids is a mask, whatever its dtype and its key."""
     samples, batch = objects_to_dicts(subject.observation.examples())
+    reads = [read for read in subject.survey.first[:8] if len(read.source.files) > 1]
+    if not samples or sum(any(map(holds_ids, read.source.files)) for read in reads) <= len(reads) / 2:
+        raise Skip("no leaf is a tv_tensors.Mask, and masks names none.")
     sample_leaves = [dict(leaves(sample)) for sample in samples]
-    for path in find_masks(samples, batch, subject.masks):
-        if len(samples) < 8 or _values(mask for tree in sample_leaves for mask in masks_at(tree, path)) != {
-            0
-        }:
-            continue
-        files = [read.source.files[-1] for read in subject.survey.first[:8] if len(read.source.files) > 1]
-        if sum(map(_holds_ids, files)) > 4:
-            evidence = f"{show(path)} is 0 everywhere in {len(samples)} samples, but not in its files."
-            fix = "Do not divide a mask by 255, as ToTensor() does. Use torch.from_numpy(np.array(mask))."
-            return [Finding("mask-values", "warning", show(path), evidence, fix)]
+    known: Any = {}
+    with suppress(Skip):
+        known = find_masks(samples, batch, subject.masks)
+    for path in known or unnamed_planes(samples[0])[:1]:
+        masks = [mask for tree in sample_leaves for mask in masks_at(tree, path)]
+        values = _values(masks)
+        fault = None if known else _fault(masks, None)
+        if len(samples) >= 8 and values == {0}:
+            fault = _Fault("warning", f"is 0 everywhere in {len(samples)} samples, but not in its files.")
+        elif fault and np.mean([((x == 0) | (x == 1)).double().mean() for x in masks]) > 0.5 and 1 in values:
+            fault = fault._replace(
+                severity="warning"
+            )  # a loss for two classes may be meant to get soft edges
+        if fault:
+            fix = (
+                f"{_FIX} Do not divide one by 255, as ToTensor() does: use torch.from_numpy(np.array(mask))."
+            )
+            return [
+                Finding("mask-values", fault.severity, show(path), f"{show(path)} {fault.description}", fix)
+            ]
     return []
-
-
-def _holds_ids(file: str) -> bool:
-    with suppress(OSError), PIL.Image.open(file) as picture:
-        return len(picture.getcolors(64) or ()) > 1
-    return False
 
 
 def _values(masks: Iterable[Tensor]) -> set[float]:

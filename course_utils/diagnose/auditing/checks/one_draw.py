@@ -21,10 +21,11 @@ from ....targets import unwrap, wrap
 from ..._images import find_images
 from ..._isolation.sandbox import report_activity
 from .._fields import objects_to_dicts
+from .._parts import content_hash, find_image
 from .._reader import Reader
 from .._report import Finding, Skip
 from .._subject import Examples, Subject
-from .._survey import varying_leaf
+from .._survey import varying_leaves
 from .._transform_calls import CallAdapter, infer_call_adapter, isolated_copy, preserve_transform_rng
 
 _ROWS = 12  # equal images in the test batch, and also the least number of calls
@@ -40,7 +41,7 @@ def check(examples: Examples) -> list[Finding]:
     if examples.transform is None:
         raise Skip("no transform was given.")
     images = _images(examples.batch)
-    if images.ndim < 4 and any(one.ndim == images.ndim for one in find_images(examples.samples).values()):
+    if images.ndim < 4 and getattr(find_images(examples.samples), "ndim", 0) == images.ndim:
         raise Skip("the loader does not stack its images into one tensor.")
     with isolated_copy(examples.transform) as transform:
         return _examine("transform", transform, _equal_rows(examples.batch))
@@ -48,13 +49,37 @@ def check(examples: Examples) -> list[Finding]:
 
 def check_collate(subject: Subject) -> list[Finding]:
     """Give the collate function equal samples, if it draws at all."""
+    if (
+        subject.survey.varying()
+        and hasattr(subject.loader.dataset, "__getitems__")
+        and subject.run(_reads_alike)
+    ):
+        what = f"Asked for one index {_ROWS} times in a batch, the dataset gives equal images, at random."
+        fix = (
+            "Transform each row apart. In with_transform, loop over the images, and do not stack them first."
+        )
+        return [Finding("one-draw", "error", "dataset", what, fix)]
     is_plain = subject.reader.batch_size in (None, 1) or subject.loader.collate_fn is default_collate
-    if is_plain or subject.role == "eval" or not any(map(varying_leaf, subject.survey.batches)):
+    if is_plain or subject.role == "eval" or not any(map(varying_leaves, subject.survey.batches)):
         raise Skip("no transform was given.")
     evidence = subject.run(_evidence_in_collate)
     if evidence is None:
         return []
     return [Finding("one-draw", "error", "collate_fn", f"Given {_ROWS} equal samples, it {evidence}", _FIX)]
+
+
+def _reads_alike(reader: Reader) -> bool:
+    """Return whether the rows that `__getitems__` gives always agree, while its calls do not."""
+    calls = set()
+    for _ in range(_ROWS if reader.batch_size and reader.indices else 0):
+        found = [
+            find_image(objects_to_dicts(row)) for row in reader.read_many(reader.single_keys[:1] * _ROWS)
+        ]
+        rows = {image and content_hash(image[1]) for image in found}
+        if len(rows) > 1:
+            return False
+        calls.add((rows.pop(), found[0] and found[0][1].shape))
+    return len(calls) > len({shape for _, shape in calls})  # one size for a batch is meant
 
 
 def _evidence_in_collate(reader: Reader) -> str | None:
@@ -68,7 +93,7 @@ def _evidence_in_collate(reader: Reader) -> str | None:
 
 
 def _images(batch: Any) -> Tensor:
-    images = next(iter(find_images(batch).values()), None)
+    images = find_images(batch)
     if images is None:
         raise Skip("the batch holds no images.")
     return images
@@ -126,7 +151,7 @@ def _modules_called(
     inputs: dict[nn.Module, Tensor] = {}
 
     def enter(module: nn.Module, arguments: tuple[Any, ...]) -> None:
-        images = next(iter(find_images(arguments).values()), None)
+        images = find_images(arguments)
         is_step = module is not transform and all(outer is transform for outer in running)
         if is_step and images is not None and len(images) == _ROWS and images.ndim == _images(batch).ndim:
             inputs.setdefault(module, images.to("cpu", copy=True))
@@ -154,7 +179,7 @@ def _evidence_of_one_draw(call: CallAdapter, batch: Any) -> str | None:
     while len(within) < _ROWS or (
         len(within) < (_CALLS if has_varied else _MAX_CALLS) and pixels < _MAX_PIXELS
     ):
-        images = next(iter(find_images(call(batch)).values()), None)
+        images = find_images(call(batch))
         if images is None or len(images) != _ROWS:
             raise Skip("transform does not return one image for each that it is given.")
         # Mixing an image with itself can round to the next whole number.

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
+from ...._core.fingerprints import digest
+from ...._core.rng import seeded
 from ...._core.state import walk
 from ..._clock import within
 from .._epochs import samplers
@@ -60,7 +62,7 @@ def check_epochs(subject: Subject) -> list[Finding]:
             return []
         holders = list(samplers(subject.loader))
     has_set_epoch = any(hasattr(type(holder), "set_epoch") for holder in holders)
-    if subject.between_epochs is None and has_set_epoch:
+    if subject.between_epochs is None and has_set_epoch and not subject.reader.is_stream:
         raise Skip("the order depends on set_epoch, and no between_epochs was given.")
     if subject.between_epochs is None and subject.role is None and not hasattr(holders[-1], "__dict__"):
         raise Skip("the sampler is a fixed list, and no role was given.")
@@ -68,10 +70,14 @@ def check_epochs(subject: Subject) -> list[Finding]:
         return []
     evidence = "The samples are shuffled, but they come in the same order in every epoch."
     fix = "Shuffle in each call of __iter__, and do not seed the generator again with the same number."
+    severity: Severity = "error" if subject.role or subject.between_epochs else "note"
     if has_set_epoch:
         evidence = evidence.removesuffix(".") + ", even after between_epochs."
         fix = "Call set_epoch(epoch) before each epoch, with the number of that epoch."
-    severity: Severity = "error" if subject.role or subject.between_epochs else "note"
+    if has_set_epoch and subject.between_epochs is None:
+        severity = "warning"
+        evidence = "The stream is shuffled, but in the same order in every epoch until set_epoch is called."
+        fix += " If your loop does, pass that call as between_epochs."
     return [Finding("same-order", severity, "sampler", evidence, fix)]
 
 
@@ -115,7 +121,22 @@ def _is_ascending(subject: Subject) -> bool:
 
 
 def _stream_draws(subject: Subject) -> bool:
-    return bool({"shuffle", "permutation", "randperm", "sample", "permuted"} & subject.survey.names)
+    """Return whether the stream shuffles, going by its code or by what `set_epoch` does to its order."""
+    has_code = bool({"shuffle", "permutation", "randperm", "sample", "permuted"} & subject.survey.names)
+    if has_code and _has_one_class_batches(subject):
+        return not _repeats_its_samples(subject)  # sorted classes in one order have not been shuffled
+    return has_code or subject.run(_follows_set_epoch)
+
+
+def _follows_set_epoch(reader: Reader) -> bool:
+    if not hasattr(reader.dataset, "set_epoch"):
+        return False
+    orders = []
+    for epoch in (1, 1, 0):
+        reader.dataset.set_epoch(epoch)
+        with seeded("order"):
+            orders.append([digest(sample) for sample in itertools.islice(reader.stream(), _MIN_KEYS)])
+    return orders[0] == orders[1] != orders[2]
 
 
 def _repeats_its_samples(subject: Subject) -> bool:
@@ -137,7 +158,8 @@ def _repeats_its_samples(subject: Subject) -> bool:
         return count >= _MIN_KEYS and any(
             all(one.get(part) == first[part] for one in later) for part in telling
         )
-    if subject.between_epochs is not None:  # the dataset may look the index up in a list that it shuffles
+    # The dataset may look the index up in a list that it shuffles, or pay no heed to it.
+    if subject.between_epochs is not None or "files" in telling:
         telling = [part for part in telling if part != "rows"] or telling
     return not telling or any(all(one.get(part) == first[part] for one in later) for part in telling)
 
@@ -160,7 +182,7 @@ def _has_one_class_batches(subject: Subject) -> bool | None:
     if None in labels or len(labels) < 4 * _MIN_BATCH:
         return None
     if subject.reader.is_stream:
-        size = subject.loader.batch_size or 1
+        size = subject.reader.batch_size or 1
         batches = [labels[start : start + size] for start in range(0, len(labels), size)]
     else:
         keys = _spread(subject.epochs.first[0].batches, _READ_BATCHES)

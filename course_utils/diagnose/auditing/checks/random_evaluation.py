@@ -6,7 +6,7 @@ from ...._core.tree import show
 from .._parts import content_hash, numeric_leaves
 from .._report import Finding, Skip
 from .._subject import Examples, Subject
-from .._survey import varying_leaf
+from .._survey import varying_leaves
 from .._transform_calls import infer_call_adapter, isolated_copy
 
 _FIX = "Give the evaluation data a transform of its own, without random steps."
@@ -30,7 +30,7 @@ def check(subject: Subject) -> list[Finding]:
         if ran:
             return _finding(ran[0], f"{evidence} It passes through {ran[0]} ({seen.steps[ran[0]]}).")
         return _finding("dataset", evidence)
-    for leaf in filter(None, map(varying_leaf, seen.batches)):
+    for leaf, *_ in filter(None, map(varying_leaves, seen.batches)):
         return _finding(
             "collate_fn", f"Collating the same samples again gives another {show(leaf, 'batch')}."
         )

@@ -2,12 +2,14 @@
 
 import itertools
 import time
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...._core.fingerprints import digest
 from ...._core.rng import reseed
+from .._iterables import Unbatched
 from .._reader import Reader
 from .._report import Finding, Skip
 from .._subject import Subject
@@ -37,7 +39,16 @@ class _Run(NamedTuple):
 
 def check(subject: Subject) -> list[Finding]:
     """Compare what a worker gives when it is alone with what the first and the second of two give."""
-    if not subject.reader.is_stream or subject.require_workers() == 1:
+    if not subject.reader.is_stream:
+        raise Skip("the dataset is no stream.")
+    if isinstance(subject.loader.dataset, Unbatched):  # its workers are its own, so only their sum is seen
+        copies = set(Counter(read.content for read in subject.survey.first if read.content).values())
+        if not subject.survey.ended or not copies:
+            raise Skip("the loader's workers cannot be told apart.")
+        return (
+            _finding(f"An epoch gives each sample at least {min(copies)} times.") if min(copies) > 1 else []
+        )
+    if subject.require_workers() == 1:
         return []
     running = subject.workers.submit(_take)
     (alone,) = subject.single_worker.run(_take)

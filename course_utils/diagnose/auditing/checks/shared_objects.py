@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ...._core.fingerprints import digest
 from ...._core.tree import Path, show
-from ..._images import find_images
+from ..._images import images_path
 from .._parts import PIXELS, nodes
 from .._reader import Reader
 from .._report import Finding, Skip
@@ -53,7 +53,7 @@ def check_transform(examples: Examples) -> list[Finding]:
         def watched(*arguments: Any) -> Any:
             batch = arguments[0] if len(arguments) == 1 else arguments
             is_image_alone = isinstance(batch, Tensor) and not isinstance(examples.batch, Tensor)
-            root = next(iter(find_images(examples.batch))) if is_image_alone else ()
+            root = (images_path(examples.batch) or ()) if is_image_alone else ()
             before = {path: (node, digest(node)) for path, node in nodes(batch, root)}
             result = copy(*arguments)
             after = dict(nodes(batch, root))

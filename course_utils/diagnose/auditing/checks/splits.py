@@ -14,7 +14,7 @@ from ...._core.tree import show
 from .._colours import are_channels_reversed
 from .._report import Finding, Severity
 from .._subject import Subject
-from .._survey import Levels, Read, Survey, varying_leaf
+from .._survey import Levels, Read, Survey, varying_leaves
 
 _FIX_OVERLAP = "Remove copies, draw the split once, and make both loaders from those two lists of indices."
 _FIX_MISMATCH = (
@@ -63,7 +63,7 @@ def check_transform(subject: Subject) -> list[Finding]:
     """One dataset behind both splits has one transform. If that draws, random-evaluation reports it."""
     of_validation = {id(dataset) for _, dataset in _datasets(subject.of_validation)}
     seen = subject.survey
-    if subject.has_transform or seen.varying() or any(map(varying_leaf, seen.batches)):
+    if subject.has_transform or seen.varying() or any(map(varying_leaves, seen.batches)):
         return []
     for path, dataset in _datasets(subject):
         attributes = vars(dataset)

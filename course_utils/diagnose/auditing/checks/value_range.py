@@ -9,6 +9,7 @@ from .._sources import Watcher
 from .._subject import Examples, Subject
 from .._survey import Levels, Read, measure_levels
 from .._transform_calls import infer_call_adapter, isolated_copy
+from .sources import check_holes
 
 _FIX_SCALE = (
     "Divide by 255 exactly once, as ToTensor() and ToDtype(torch.float32, scale=True) do. Then normalise."
@@ -20,6 +21,8 @@ _CALLS = 4
 
 def check(subject: Subject) -> list[Finding]:
     seen = subject.survey
+    if findings := check_holes(subject):
+        return findings
     if not any(read.levels for read in seen.first):
         raise Skip("the samples hold no images.")
     batches = [read for reads in seen.batches for read in reads]

@@ -1,0 +1,124 @@
+"""The contact sheet: pictures of what the model gets beside their sources, with all else as text in HTML."""
+
+import base64
+import io
+import os
+from contextlib import suppress
+from html import escape
+from typing import Any
+
+import numpy as np
+import PIL.Image
+
+from ..._core.tree import leaves, show
+from ._data_sheet import class_name, short_text
+from ._overview import Example
+from ._parts import as_tensor, channels_first
+from ._results import Results
+
+_SIDE = 128  # of a picture on the page, in pixels
+_MAX_ROWS = 12
+_MAX_FRAMES = 8
+_MAX_NUMBERS = 24
+_CARD = "display: inline-block; vertical-align: top; margin: 0 12px 12px 0; font: 11px monospace"
+
+
+def contact_sheet(results: Results, title: str) -> str:
+    seen = results.overview
+    rows = results.rows[:_MAX_ROWS]
+    pictures, notes = _drawn([row for row, _ in rows], _SIDE)
+    cards = [_card(row, example, drawn) for (row, example), drawn in zip(rows, pictures, strict=True)]
+    page = f"<h4>{title}: each source, and what the model gets</h4><div>{''.join(cards)}</div>"
+    if seen.by_class:
+        page += f"<h4>{title}: samples of each class, as the dataset gives them</h4>"
+        pictures, _ = _drawn([each.sample for examples in seen.by_class.values() for each in examples], 64)
+        for label, examples in seen.by_class.items():
+            own = [pictures.pop(0) + "<br>" + _lines(map(_file_name, each.files[:1])) for each in examples]
+            page += f"<div><b>{escape(class_name(label, seen))}</b><br>"
+            page += "".join(f'<div style="{_CARD}">{each}</div>' for each in own) + "</div>"
+    return page + f"<p>{_lines(dict.fromkeys(notes))}</p>"
+
+
+def _card(row: Any, example: Example | None, drawn: str) -> str:
+    lines = []
+    if example is not None:
+        source = ", ".join(map(_file_name, example.files[:4]))
+        lines = [f"dataset[{example.key!r}] {source}" if example.key is not None else source]
+        if (original := channels_first(example.original)) is not None:
+            drawn = f"{_source_picture(original[0].float().numpy())} → {drawn}"
+    for path, leaf in leaves(row):
+        if channels_first(leaf) is None:
+            lines.append(f"{show(path, '')} {_as_text(leaf)}")
+    return f'<div style="{_CARD}">{drawn}<div style="max-width: 420px">{_lines(lines[:12])}</div></div>'
+
+
+def _as_text(leaf: Any) -> str:
+    values = as_tensor(leaf)
+    if values is None:
+        return short_text(str(leaf), 200)
+    if values.numel() > _MAX_NUMBERS:
+        return f"{tuple(values.shape)} {values.flatten()[:8].double().numpy().round(2).tolist()} …"
+    return str(values.double().numpy().round(2).tolist() if values.is_floating_point() else values.tolist())
+
+
+def _lines(lines: Any) -> str:
+    return "<br>".join(map(escape, lines))
+
+
+def _file_name(path: str) -> str:
+    return "/".join(path.split(os.sep)[-2:])
+
+
+def _source_picture(planes: np.ndarray) -> str:
+    planes = np.nan_to_num(planes[: 3 if len(planes) >= 3 else 1])
+    low, high = min(planes.min(), 0), 255 if planes.max() > 3 else max(planes.max(), 1)
+    scaled = ((planes - low) / (high - low) * 255).clip(0, 255).astype(np.uint8)
+    picture = PIL.Image.fromarray(scaled.transpose(1, 2, 0).repeat(3 // len(planes), 2))
+    picture.thumbnail((2 * _SIDE, 2 * _SIDE))
+    file = io.BytesIO()
+    picture.save(file, "JPEG", quality=85)
+    return _img(file, round(_SIDE * picture.height / max(picture.size)), "The source picture")
+
+
+def _drawn(samples: list[Any], side: int) -> tuple[list[str], list[str]]:
+    """Draw each sample as `show` would, on one scale for all. Also return what a viewer must know."""
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        return [""] * len(samples), ['The pictures need matplotlib: pip install "course-utils[audit]".']
+    from ..._viewing.drawing import Points
+    from ..._viewing.grid import Cell, draw_grid
+    from ..._viewing.painting import Painter
+    from ..._viewing.panels import Panel, make_panels
+    from ..._viewing.splitting import split_pictures
+
+    notes: list[str] = []
+    groups: list[list[Panel]] = [[] for _ in samples]
+    for group, sample in zip(groups, samples, strict=True):
+        with suppress(TypeError):  # it holds no image
+            group += [
+                each for part in split_pictures(sample)[:_MAX_FRAMES] for each in make_panels(part, notes)
+            ]
+    painter = Painter([panel for group in groups for panel in group], notes)
+    pictures = []
+    for group in groups:
+        cells = [
+            Cell(painter.paint(x), "", [*x.boxes, *(Points(xy, 14) for xy in x.points)], x.pixels.shape[1:])
+            for x in group[:_MAX_FRAMES]
+        ]
+        if not cells:
+            pictures.append("")
+            continue
+        height, width = np.array(group[0].pixels.shape[1:]) / max(group[0].pixels.shape[1:]) * side
+        figure = Figure((len(cells) * width / 100, height / 100))
+        figure.subplots_adjust(0, 0, 1, 1, wspace=0.02)
+        draw_grid(figure, cells, len(cells))
+        file = io.BytesIO()
+        figure.savefig(file, format="jpeg", dpi=150, facecolor="white")
+        pictures.append(_img(file, round(height), "The sample, with its targets drawn"))
+    return pictures, [note for note in notes if not note.startswith("Not shown")]
+
+
+def _img(jpeg: io.BytesIO, height: int, description: str) -> str:
+    source = f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
+    return f'<img src="{source}" alt="{description}" style="height: {height}px; display: inline; margin: 0">'

@@ -1,0 +1,105 @@
+"""Finds a collate function that drops samples, or gives one sample's labels to another's image."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import default_collate
+
+from ...._core.stacks import split_batch
+from ...._core.tree import Path, show
+from ..._clock import within
+from ..._images import batch_length
+from .._fields import objects_to_dicts
+from .._parts import find_image, numeric_leaves
+from .._reader import Reader
+from .._report import Finding, Skip
+from .._subject import Subject
+from .._survey import varying_leaves
+
+_SIZE = 7  # of a batch: a length that few other things in a sample have
+_MAX_BATCHES = 8
+_MAX_SECONDS = 0.5
+_FIX = "Sort, filter and number whole samples, before you take their images and labels apart."
+
+
+def check(subject: Subject) -> list[Finding]:
+    """A batch must hold what its samples give when each is collated alone."""
+    if subject.reader.batch_size in (None, 1) or subject.reader.collate_fn is default_collate:
+        raise Skip("the loader has no collate function of its own.")
+    if any(map(varying_leaves, subject.survey.batches)) and not subject.survey.varying():
+        raise Skip("the collate function draws at random.")
+    evidence = subject.run(_first_fault)
+    return [Finding("collate-mismatch", "error", "collate_fn", evidence, _FIX)] if evidence else []
+
+
+def _first_fault(reader: Reader) -> str:
+    stream = (
+        reader.stream() if reader.is_stream else map(reader.sample, reader.many_keys(_SIZE * _MAX_BATCHES))
+    )
+    outcomes = []
+    for samples in within(_MAX_SECONDS, zip(*[stream] * _SIZE, strict=False), least=2, most=_MAX_BATCHES):
+        with suppress(Exception):  # it may need whole batches, or the rows may not show their samples
+            groups = (samples, *zip(samples))
+            batch, *alone = (objects_to_dicts(reader.collate(copy.deepcopy(list(each)))) for each in groups)
+            outcomes.append(next(_faults(batch, alone), ""))
+    if not outcomes:
+        raise Skip("the rows of a batch could not be traced to their samples.")
+    return max(outcomes, key=bool)
+
+
+def _faults(batch: Any, alone: list[Any]) -> Iterator[str]:
+    count = batch_length(batch) or _SIZE
+    rows = split_batch(batch, count)
+    singles = [split_batch(each, 1)[0] for each in alone]
+    images = [_image(single) for single in singles]
+    # Each row must show the image of exactly one sample.
+    order = [place for (place,) in (_places_of(_image(row), images) for row in rows)]
+    if len(set(order)) < _SIZE and all(batch_length(each) == 1 for each in alone):
+        yield f"Of {_SIZE} samples that each make a batch alone, their batch holds only {len(set(order))}."
+    parts = [dict(numeric_leaves(each)) for each in singles]
+    for number, row in enumerate(rows):
+        for path, values in numeric_leaves(row):
+            if not all(path in part and part[path].ndim == values.ndim for part in parts):
+                continue  # the samples' rows are joined, and only happen to be as many as the samples
+            owners = _places_of(values, [part[path] for part in parts])
+            if owners and order[number] not in owners and parts[order[number]][path].numel():
+                yield f"Beside the image of one sample, {show(path, 'batch')} holds the values of another."
+    for path, table in numeric_leaves(batch):
+        yield from _misnumbered(
+            path, table, [dict(numeric_leaves(alone[place])).get(path) for place in order]
+        )
+
+
+def _misnumbered(path: Path, table: Tensor, pieces: list[Tensor | None]) -> Iterator[str]:
+    """Check a table that joins all the samples' rows, with a column that numbers their images from 0."""
+    filled = [(number, piece) for number, piece in enumerate(pieces) if piece is not None and piece.numel()]
+    if table.ndim not in (1, 2) or not filled or [len(piece) for _, piece in filled] == [1] * len(pieces):
+        return
+    joined = torch.cat([piece.reshape(len(piece), -1) for _, piece in filled]).float()
+    numbers = torch.tensor([number for number, piece in filled for _ in piece])
+    table = table.reshape(len(table), -1).float()
+    for column in (table != joined).any(0).nonzero()[:, 0] if table.shape == joined.shape else ():
+        values = table[:, column]
+        is_number = not joined[:, column].any() and bool(((values % 1 == 0) & (values < len(pieces))).all())
+        if is_number and (values != numbers).any():
+            row = int((values != numbers).nonzero()[0])
+            yield f"A row of {show(path, 'batch')} from image {numbers[row]} has the number {values[row]:g}."
+
+
+def _image(sample: Any) -> Tensor:
+    found = find_image(sample)
+    return found[1] if found else next(values for _, values in numeric_leaves(sample))
+
+
+def _places_of(values: Tensor, candidates: list[Tensor]) -> list[int]:
+    """Return the places of the candidates that equal the values, apart from any padding at their ends."""
+    return [
+        place
+        for place, each in enumerate(candidates)
+        if each.numel() and each.ndim == values.ndim
+        if torch.equal(values[tuple(map(slice, each.shape))].nan_to_num(), each.nan_to_num())
+    ]
