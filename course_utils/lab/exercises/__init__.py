@@ -1,12 +1,15 @@
 """The exercise checks, with one module for each lesson.
 
-An exercise's id is its lesson's short name and its own, and never changes. Each module maps ids to judges.
-A judge is a function that tries an answer, and either returns a sentence of praise or raises `Mistake`.
+An exercise's id is its lesson's short name and its own, and never changes. A module's public functions are
+the judges, in the lesson's order and named after their exercises: `masks.crop` judges `masks-crop`, and
+`datasets.eval_` judges `datasets-eval`. A judge tries an answer, and either returns a sentence of
+praise or raises `Mistake`.
 """
 
 import builtins
 import gc
 import importlib
+import inspect
 import multiprocessing
 import sys
 import traceback
@@ -90,7 +93,10 @@ def judges(*lessons: str) -> dict[str, Callable[[Any], str]]:
     """Return the judges by exercise id, for the lessons with these short names or for all lessons."""
     found: dict[str, Callable[[Any], str]] = {}
     for lesson in lessons or material.LESSONS:
-        found |= importlib.import_module(f"{__name__}.{lesson}").EXERCISES
+        module = importlib.import_module(f"{__name__}.{lesson}")
+        for name, value in vars(module).items():
+            if inspect.isfunction(value) and value.__module__ == module.__name__ and not name.startswith("_"):
+                found[f"{lesson}-{name.rstrip('_').replace('_', '-')}"] = value
     return found
 
 

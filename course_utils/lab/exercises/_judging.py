@@ -2,14 +2,16 @@
 
 import tracemalloc
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils.data import IterableDataset, get_worker_info
 
 ASSUMED_SIZES = "You assumed the lesson's sizes, but the check uses others. Take them from the arguments."
+SIZE_ERRORS = (RuntimeError, IndexError, ValueError)  # what a wrong size leads to
 _Call = tuple[tuple[Any, ...], tuple[int, ...]]  # the arguments, and the shape that the result should have
 
 
@@ -23,27 +25,31 @@ def require(condition: Any, mistake: str) -> None:
 
 
 @contextmanager
-def explain_error(kinds: Any, words: str, mistake: str) -> Iterator[None]:
-    """Turn an error of these kinds into a `Mistake` if its text holds `words`. Other errors are re-raised."""
+def explain_if(kinds: Any, applies: Callable[[Exception], bool], mistake: str) -> Iterator[None]:
+    """Turn an error of these kinds into a `Mistake` if that `applies` to it. Other errors are re-raised."""
     try:
         yield
     except kinds as error:
-        if words in str(error):
+        if applies(error):
             raise Mistake(mistake) from error
         raise
 
 
-@contextmanager
-def explain_sizes(mistake: str, answer: Any, *lesson_arguments: Any) -> Iterator[None]:
+def explain_error(kinds: Any, words: str, mistake: str) -> AbstractContextManager[None]:
+    """Turn an error of these kinds into a `Mistake` if its text holds `words`."""
+    return explain_if(kinds, lambda error: words in str(error), mistake)
+
+
+def explain_sizes(mistake: str, answer: Any, *lesson_arguments: Any) -> AbstractContextManager[None]:
     """Turn an error into a `Mistake` if the answer raises none on arguments of the lesson's sizes."""
-    try:
-        yield
-    except (RuntimeError, IndexError, ValueError) as error:
-        try:
-            answer(*lesson_arguments)
-        except Exception:
-            raise error from None
-        raise Mistake(mistake) from error
+    return explain_if(SIZE_ERRORS, lambda _: succeeds(answer, *lesson_arguments), mistake)
+
+
+def succeeds(function: Callable[..., Any], *arguments: Any) -> bool:
+    with suppress(Exception):
+        function(*arguments)
+        return True
+    return False
 
 
 def is_close(a: Any, b: Any, tolerance: float = 1e-4) -> bool:
@@ -140,15 +146,8 @@ def result_at_any_size(answer: Any, call: _Call, in_the_lesson: _Call) -> Tensor
     def run(arguments: tuple[Any, ...], shape: tuple[int, ...]) -> Tensor:
         return require_tensor(call_on_copies(answer, *arguments), shape)
 
-    try:
+    with explain_if((Mistake, *SIZE_ERRORS), lambda _: succeeds(run, *in_the_lesson), ASSUMED_SIZES):
         return run(*call)
-    except (Mistake, RuntimeError, IndexError, ValueError):
-        works_in_the_lesson = False
-        with suppress(Exception):
-            run(*in_the_lesson)
-            works_in_the_lesson = True
-        require(not works_in_the_lesson, ASSUMED_SIZES)
-        raise
 
 
 def report_exits(worker_id: int) -> None:
@@ -180,6 +179,20 @@ def _call_in_worker(function: Callable[..., Any], *arguments: Any) -> Any:
         raise
     except BaseException as error:
         raise RuntimeError(f"a worker was stopped by {error!r}") from error
+
+
+class WatchResults(TorchFunctionMode):
+    """Passes on what each torch function returns inside a `with` block, if it is of the wanted kind."""
+
+    def __init__(self, notice: Callable[[Any], Any], kind: type = Tensor) -> None:
+        self.notice = notice
+        self.kind = kind
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, self.kind):
+            self.notice(result)
+        return result
 
 
 def peak_numpy_bytes(job: Callable[[], Any]) -> int:

@@ -60,6 +60,52 @@ def convert(answer: Any) -> str:
     return "From fractions and centres to pixels and corners."
 
 
+def collate(answer: Any) -> str:
+    def make_samples(counts: list[int]) -> list[tuple[Tensor, dict[str, Tensor]]]:
+        return [
+            (
+                torch.full((3, 4, 6), float(index)),
+                {
+                    "boxes": torch.tensor([0.0, 0, 1, 1]).repeat(count, 1) + index,
+                    "labels": torch.full((count,), index),
+                    "masks": torch.ones(count, 4, 6, dtype=torch.bool),
+                },
+            )
+            for index, count in enumerate(counts)
+        ]
+
+    stacked = "You stacked the targets, which needs the same number of objects in each image. List them."
+    for counts in ([2, 0, 3], [1, 1]):
+        with explain_error(RuntimeError, "equal size", stacked):
+            images, targets = require_tuple(answer(make_samples(counts)), "images", "targets")
+        require(
+            not isinstance(images, list | tuple), "The images have one size, so stack them into a tensor."
+        )
+        shape = require_tensor(images, what="The batch of images").shape
+        require(len(shape) != 3, "torch.cat joined the images' channels. torch.stack adds a new dimension.")
+        require(shape != (len(counts) - 1, 3, 4, 6), "The image without objects was dropped. Keep it.")
+        require_tensor(images, (len(counts), 3, 4, 6), "The batch of images")
+        require(
+            not isinstance(targets, Mapping),
+            "The targets are one dict for the whole batch. Return a list with a dict for each image.",
+        )
+        require(
+            isinstance(targets, list | tuple) and len(targets) == len(counts),
+            "The targets should be a list with one entry for each image, even for one without objects.",
+        )
+        for image, target, (own_image, own_target) in zip(images, targets, make_samples(counts), strict=True):
+            require(is_close(image, own_image), "The images should keep their order and their values.")
+            require(
+                isinstance(target, Mapping) and target.keys() == own_target.keys(),
+                "Each target should stay a dict with all its keys, or the labels and masks are lost.",
+            )
+            require(
+                all(is_close(target[key], value) for key, value in own_target.items()),
+                "Each target should hold the objects of its own image, with no padding.",
+            )
+    return "The images are stacked, and each keeps its own objects."
+
+
 def crop(answer: Any) -> str:
     boxes = torch.tensor(
         [
@@ -215,59 +261,12 @@ def unletterbox(answer: Any) -> str:
     return "Each step is undone in reverse order, for wide and for tall images."
 
 
-def collate(answer: Any) -> str:
-    def make_samples(counts: list[int]) -> list[tuple[Tensor, dict[str, Tensor]]]:
-        return [
-            (
-                torch.full((3, 4, 6), float(index)),
-                {
-                    "boxes": torch.tensor([0.0, 0, 1, 1]).repeat(count, 1) + index,
-                    "labels": torch.full((count,), index),
-                    "masks": torch.ones(count, 4, 6, dtype=torch.bool),
-                },
-            )
-            for index, count in enumerate(counts)
-        ]
-
-    stacked = "You stacked the targets, which needs the same number of objects in each image. List them."
-    for counts in ([2, 0, 3], [1, 1]):
-        with explain_error(RuntimeError, "equal size", stacked):
-            images, targets = require_tuple(answer(make_samples(counts)), "images", "targets")
-        require(
-            not isinstance(images, list | tuple), "The images have one size, so stack them into a tensor."
-        )
-        shape = require_tensor(images, what="The batch of images").shape
-        require(len(shape) != 3, "torch.cat joined the images' channels. torch.stack adds a new dimension.")
-        require(shape != (len(counts) - 1, 3, 4, 6), "The image without objects was dropped. Keep it.")
-        require_tensor(images, (len(counts), 3, 4, 6), "The batch of images")
-        require(
-            not isinstance(targets, Mapping),
-            "The targets are one dict for the whole batch. Return a list with a dict for each image.",
-        )
-        require(
-            isinstance(targets, list | tuple) and len(targets) == len(counts),
-            "The targets should be a list with one entry for each image, even for one without objects.",
-        )
-        for image, target, (own_image, own_target) in zip(images, targets, make_samples(counts), strict=True):
-            require(is_close(image, own_image), "The images should keep their order and their values.")
-            require(
-                isinstance(target, Mapping) and target.keys() == own_target.keys(),
-                "Each target should stay a dict with all its keys, or the labels and masks are lost.",
-            )
-            require(
-                all(is_close(target[key], value) for key, value in own_target.items()),
-                "Each target should hold the objects of its own image, with no padding.",
-            )
-    return "The images are stacked, and each keeps its own objects."
-
-
 def cutmix(answer: Any) -> str:
     for box, height, width in [([2, 1, 5, 3], 6, 10), ([5, 4, 13, 9], 6, 10), ([-2, -3, 3, 4], 9, 7)]:
         image = torch.rand(2, height, width)
         other = 1 + torch.rand(2, height, width)
-        mixed, share = require_tuple(
-            call_on_copies(_keeping_box(answer, box), image, other), "image", "share"
-        )
+        own_box = list(box)  # which the answer may clamp in place
+        mixed, share = require_tuple(call_on_copies(answer, image, other, own_box), "image", "share")
         x0, y0, x1, y1 = box
         rows = torch.arange(height)[:, None]
         columns = torch.arange(width)
@@ -300,17 +299,3 @@ def cutmix(answer: Any) -> str:
         }
         compare(share, right, wrong_shares, "The share is the clamped box's area, divided by the image's.")
     return "The label says what the image holds, wherever the box falls."
-
-
-def _keeping_box(answer: Any, box: list[int]) -> Any:
-    """Give the answer a list of its own, which it may clamp in place."""
-    return lambda image, other: answer(image, other, list(box))
-
-
-EXERCISES = {
-    "boxes-convert": convert,
-    "boxes-collate": collate,
-    "boxes-crop": crop,
-    "boxes-unletterbox": unletterbox,
-    "boxes-cutmix": cutmix,
-}

@@ -3,12 +3,12 @@
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader
 
 from ...keypoints import KeypointLayout
 from ...workers import portable
 from ._judging import (
+    WatchResults,
     call_on_copies,
     compare,
     explain_error,
@@ -61,6 +61,33 @@ def mirror(answer: Any) -> str:
     return "Pixels, coordinates and names."
 
 
+def colour(answer: Any) -> str:
+    images = torch.tensor([0.3, 0.5]).repeat(300, 1, 4, 2)
+    with (
+        explain_error(RuntimeError, "(32)", _ASSUMED_SIZES),
+        explain_error(RuntimeError, "[32,", _ASSUMED_SIZES),
+        explain_error(RuntimeError, "96", _ASSUMED_SIZES),
+    ):
+        result = require_tensor(call_on_copies(answer, images))
+    require(result.shape[:1] != (32,), _ASSUMED_SIZES)
+    require_tensor(result, images.shape)
+    require(not is_close(result, images), "Nothing changed.")
+    require(len(result.unique(dim=0)) > 1, "The whole batch got one draw.")
+    require(is_close(result[:, :, 0], result[:, :, 1]), "Equal pixels of one image should stay equal.")
+    brightness = result.mean((1, 2, 3)) / 0.4
+    contrast = (result[:, 0, 0, 1] - result[:, 0, 0, 0]) / 0.2 / brightness
+    for name, factors, advice in (
+        ("brightness", brightness, _BRIGHTNESS_ADVICE),
+        ("contrast", contrast, " Each face needs its own, applied around the face's mean."),
+    ):
+        low, high = factors.min().item(), factors.max().item()
+        require(
+            0.79 < low < 0.85 and 1.15 < high < 1.21,
+            f"The {name} should span the factors 0.8 to 1.2, not {low:.2f} to {high:.2f}.{advice}",
+        )
+    return "Every face has its own draw."
+
+
 class _Throws:
     """A dataset whose every sample is 150 throws of (dx, dy, flip), as one flat list."""
 
@@ -107,45 +134,6 @@ def dice(answer: Any) -> str:
     return "Each worker has its own numbers, and hears of a new reach."
 
 
-def colour(answer: Any) -> str:
-    images = torch.tensor([0.3, 0.5]).repeat(300, 1, 4, 2)
-    with (
-        explain_error(RuntimeError, "(32)", _ASSUMED_SIZES),
-        explain_error(RuntimeError, "[32,", _ASSUMED_SIZES),
-        explain_error(RuntimeError, "96", _ASSUMED_SIZES),
-    ):
-        result = require_tensor(call_on_copies(answer, images))
-    require(result.shape[:1] != (32,), _ASSUMED_SIZES)
-    require_tensor(result, images.shape)
-    require(not is_close(result, images), "Nothing changed.")
-    require(len(result.unique(dim=0)) > 1, "The whole batch got one draw.")
-    require(is_close(result[:, :, 0], result[:, :, 1]), "Equal pixels of one image should stay equal.")
-    brightness = result.mean((1, 2, 3)) / 0.4
-    contrast = (result[:, 0, 0, 1] - result[:, 0, 0, 0]) / 0.2 / brightness
-    for name, factors, advice in (
-        ("brightness", brightness, _BRIGHTNESS_ADVICE),
-        ("contrast", contrast, " Each face needs its own, applied around the face's mean."),
-    ):
-        low, high = factors.min().item(), factors.max().item()
-        require(
-            0.79 < low < 0.85 and 1.15 < high < 1.21,
-            f"The {name} should span the factors 0.8 to 1.2, not {low:.2f} to {high:.2f}.{advice}",
-        )
-    return "Every face has its own draw."
-
-
-class _LargestTensor(TorchFunctionMode):
-    """Records the number of values in the largest tensor that torch makes, not counting views."""
-
-    values = 0
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if isinstance(result, torch.Tensor) and result._base is None:
-            self.values = max(self.values, result.numel())
-        return result
-
-
 def fetch(answer: Any) -> str:
     images = torch.randint(256, (20, 1, 6, 6), dtype=torch.uint8)
     wrong = {"The face should be scaled to 0 to 1.": images[7]}
@@ -154,22 +142,14 @@ def fetch(answer: Any) -> str:
     is_lesson_face = getattr(face, "shape", ())[-2:] == (96, 96)
     require(not is_lesson_face, "That is one of the lesson's faces. Read from the argument `images` instead.")
     compare(face, images[7] / 255, wrong, "Return image number `index`, from 0 to 1.")
-    with _LargestTensor() as largest:
+    made: list[torch.Tensor] = []
+    with WatchResults(made.append):
         face = answer(images, 7)
     require(
         require_tensor(face).dtype == torch.float32, f"The network needs torch.float32, not {face.dtype}."
     )
-    small_in_torch = largest.values <= images[7].numel()
+    small_in_torch = all(each.numel() <= images[7].numel() for each in made if each._base is None)
     many = images.repeat(2000, 1, 1, 1)  # so that a conversion through NumPy stands out
     cheap = small_in_torch and peak_numpy_bytes(lambda: answer(many, 7)) < many.numel()
     require(cheap, "The result is right, but all the images are still converted.")
     return "One face costs one face."
-
-
-EXERCISES = {
-    "capstone-shift": shift,
-    "capstone-mirror": mirror,
-    "capstone-colour": colour,
-    "capstone-dice": dice,
-    "capstone-fetch": fetch,
-}

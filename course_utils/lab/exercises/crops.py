@@ -215,6 +215,3 @@ def remix(answer: Any) -> str:
         "Given a list or a DataLoader, it starts again for each group and never ends. Call iter() once.",
     )
     return "The same cheap reads, and several images in a batch."
-
-
-EXERCISES = {"crops-crops": crops, "crops-fold": fold, "crops-average": average, "crops-remix": remix}

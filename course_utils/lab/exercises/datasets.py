@@ -65,80 +65,6 @@ def files(answer: Any) -> str:
     return "Each image comes with the label of its own row, and is read only when it is needed."
 
 
-class _Samples(list[dict[str, Any]]):
-    """A dataset that allows only `len` and indexing, and explains why the usual shortcuts are mistakes."""
-
-    def __getitems__(self, indices: list[int]) -> NoReturn:
-        raise Mistake("That hands the work to DataLoader. Shuffle, group and stack the samples yourself.")
-
-    @property
-    def images(self) -> NoReturn:
-        raise Mistake(
-            "Read each sample with dataset[index]. Reaching inside the dataset skips its transform."
-        )
-
-    labels = images
-
-
-def loader(answer: Any) -> str:
-    def epoch(count: int, drop_last: bool) -> list[list[int]]:
-        dataset = _Samples({"image": torch.full((3, 2, 2), float(i)), "label": i} for i in range(count))
-        other_count = f"You asked for a sample beyond the check's {count}. Take the number from len(dataset)."
-        other_size = "The check's images are 2 × 2, not the lesson's 28 × 28. torch.stack needs no size."
-        with (
-            explain_error(IndexError, "list index out of range", other_count),
-            explain_error(RuntimeError, "28", other_size),
-            explain_error(TypeError, "but got int", "The labels are plain numbers, so use torch.tensor."),
-        ):
-            batches = answer(dataset, 4, drop_last)
-            require(
-                isinstance(batches, Iterable) and not isinstance(batches, dict),
-                "Use `yield`, once for each batch.",
-            )
-            batches = list(itertools.islice(batches, 50))
-        found = []
-        for batch in batches:
-            require(
-                isinstance(batch, dict) and {"image", "label"} <= set(batch),
-                'A batch is a dict: "image", "label".',
-            )
-            labels = require_tensor(batch["label"], what='batch["label"]')
-            images = require_tensor(
-                batch["image"], (len(labels), 3, 2, 2), 'batch["image"], made with torch.stack,'
-            )
-            require(is_close(images[:, 0, 0, 0], labels), "Images and labels are in different orders.")
-            require(
-                not labels.is_floating_point(),
-                "The labels became floats, but classes are integers. Use torch.tensor, with a small t.",
-            )
-            found.append(labels.tolist())
-        return found
-
-    first = epoch(14, False)
-    sizes = [len(batch) for batch in first]
-    order = list(itertools.chain(*first))
-    require(sizes != [4, 4, 4], "The short last batch is missing, although drop_last is false.")
-    mixes_stored_batches = any(len({index // 4 for index in batch}) > 1 for batch in first)
-    require(
-        order == sorted(order) or mixes_stored_batches,
-        "The same samples always share a batch. Shuffle all the indices first, and group them afterwards.",
-    )
-    require(
-        sizes == [4, 4, 4, 2], f"14 samples should give batches of 4, 4, 4 and 2, but yours have {sizes}."
-    )
-    require(
-        sorted(order) == list(range(14)), "Some samples came twice and others never. Draw one permutation."
-    )
-    require(order != sorted(order), "The samples come in their stored order. Shuffle the indices.")
-    require(first != epoch(14, False), "Two epochs had the same order. Draw a new one at each call.")
-    require(len(epoch(14, True)) == 3, "With drop_last, the short last batch should be left out.")
-    require(len(epoch(12, True)) == 3, "drop_last dropped a full batch. It should drop only a short one.")
-    require(
-        len(epoch(12, False)) == 3, "12 samples should give 3 batches of 4, with no empty one after them."
-    )
-    return "Every sample once, in a new order each epoch. That is the heart of a DataLoader."
-
-
 def picture(answer: Any) -> str:
     mean, std = torch.tensor([0.4, 0.5, 0.6]), torch.tensor([0.2, 0.25, 0.3])
     original = torch.linspace(-0.2, 1.2, 60).view(4, 5, 3)
@@ -172,71 +98,7 @@ def picture(answer: Any) -> str:
     return "True colours, and nothing wraps round."
 
 
-def split(answer: Any) -> str:
-    source = [{"image": torch.zeros(2), "label": 7, "name": "a"}]
-    reads = itertools.count(1)
-
-    def transform(image: Any) -> Any:
-        require(not isinstance(image, dict), 'The transform got the whole sample. Give it the "image" alone.')
-        return image + next(reads)
-
-    wrapped = answer(source, transform)
-    first = wrapped[0]
-    require(
-        isinstance(first, dict) and set(first) == set(source[0]),
-        'Return a dict with all the sample\'s keys. There may be others besides "image" and "label".',
-    )
-    require(
-        is_close(source[0]["image"], [0, 0]), "You wrote into the wrapped dataset's dict. Make a new one."
-    )
-    require(not is_close(first["image"], [0, 0]), "The image came back without the transform.")
-    require(not is_close(wrapped[0]["image"], first["image"]), "The transform should run anew at every read.")
-    require(first["label"] == 7, "The label should pass through unchanged.")
-    return "Each split can now have a transform of its own."
-
-
-def epoch_loss(answer: Any) -> str:
-    model = nn.Linear(2, 1)
-    inputs = torch.rand(9, 2)
-    targets = torch.rand(9, 1)
-    targets[-1] = 9  # an outlier, alone in the last batch, so that a wrong weight shows
-    markers: list[weakref.ref[torch.Tensor]] = []
-    graphs_alive = []  # how many earlier batches' graphs exist at each call
-
-    def loss_fn(outputs: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-        graphs_alive.append(len([marker for marker in markers if marker() is not None]))
-        loss: Any = mse_loss(outputs, wanted)
-        if loss.grad_fn is not None:
-            # Only the graph holds the marker, so the marker lives exactly as long as the graph.
-            marker = torch.empty(0)
-            loss.grad_fn.metadata["marker"] = marker
-            markers.append(weakref.ref(marker))
-        return loss
-
-    result = answer(model, DataLoader(TensorDataset(inputs, targets), 4), loss_fn)
-    require(
-        not isinstance(result, torch.Tensor), "You returned a tensor, which may hold graphs. Use .item()."
-    )
-    errors = (model(inputs) - targets).square()
-    means = torch.stack([batch.mean() for batch in errors.split(4)])
-    wrong = {
-        "That is the mean of the batch means: the short last batch counts too much.": means.mean(),
-        "You divided a sum of batch means by the number of samples. Weight each mean first.": means.sum() / 9,
-        "You weighted the last batch as if it were full. Use its real length.": means.sum() * 4 / 9,
-        "You divided by the number of batches. Divide by the number of samples.": errors.sum() / 3,
-        "That is the sum over the samples. Divide by their number.": errors.sum(),
-        _LESSONS_COUNT: errors.sum() / _VALIDATION_SIZE,
-    }
-    compare(result, errors.mean(), wrong, "That is not the mean. Sum loss × batch length, then divide.")
-    require(
-        max(graphs_alive, default=0) < 2,
-        "The number is right, but every batch's graph stays alive until the end. "
-        "Call .item() on each loss, or use torch.no_grad().",
-    )
-    return "Every sample counts once, whatever the batch size."
-
-
-def evaluation(answer: Any) -> str:
+def eval_(answer: Any) -> str:
     norm = nn.BatchNorm1d(8)
     dropout = nn.Dropout()
     model = nn.Sequential(nn.Linear(5, 8), norm, dropout, nn.Linear(8, 3))
@@ -331,6 +193,144 @@ def evaluation(answer: Any) -> str:
     return "The result is repeatable, and the model is exactly as it was before."
 
 
+class _Samples(list[dict[str, Any]]):
+    """A dataset that allows only `len` and indexing, and explains why the usual shortcuts are mistakes."""
+
+    def __getitems__(self, indices: list[int]) -> NoReturn:
+        raise Mistake("That hands the work to DataLoader. Shuffle, group and stack the samples yourself.")
+
+    @property
+    def images(self) -> NoReturn:
+        raise Mistake(
+            "Read each sample with dataset[index]. Reaching inside the dataset skips its transform."
+        )
+
+    labels = images
+
+
+def loader(answer: Any) -> str:
+    def epoch(count: int, drop_last: bool) -> list[list[int]]:
+        dataset = _Samples({"image": torch.full((3, 2, 2), float(i)), "label": i} for i in range(count))
+        other_count = f"You asked for a sample beyond the check's {count}. Take the number from len(dataset)."
+        other_size = "The check's images are 2 × 2, not the lesson's 28 × 28. torch.stack needs no size."
+        with (
+            explain_error(IndexError, "list index out of range", other_count),
+            explain_error(RuntimeError, "28", other_size),
+            explain_error(TypeError, "but got int", "The labels are plain numbers, so use torch.tensor."),
+        ):
+            batches = answer(dataset, 4, drop_last)
+            require(
+                isinstance(batches, Iterable) and not isinstance(batches, dict),
+                "Use `yield`, once for each batch.",
+            )
+            batches = list(itertools.islice(batches, 50))
+        found = []
+        for batch in batches:
+            require(
+                isinstance(batch, dict) and {"image", "label"} <= set(batch),
+                'A batch is a dict: "image", "label".',
+            )
+            labels = require_tensor(batch["label"], what='batch["label"]')
+            images = require_tensor(
+                batch["image"], (len(labels), 3, 2, 2), 'batch["image"], made with torch.stack,'
+            )
+            require(is_close(images[:, 0, 0, 0], labels), "Images and labels are in different orders.")
+            require(
+                not labels.is_floating_point(),
+                "The labels became floats, but classes are integers. Use torch.tensor, with a small t.",
+            )
+            found.append(labels.tolist())
+        return found
+
+    first = epoch(14, False)
+    sizes = [len(batch) for batch in first]
+    order = list(itertools.chain(*first))
+    require(sizes != [4, 4, 4], "The short last batch is missing, although drop_last is false.")
+    mixes_stored_batches = any(len({index // 4 for index in batch}) > 1 for batch in first)
+    require(
+        order == sorted(order) or mixes_stored_batches,
+        "The same samples always share a batch. Shuffle all the indices first, and group them afterwards.",
+    )
+    require(
+        sizes == [4, 4, 4, 2], f"14 samples should give batches of 4, 4, 4 and 2, but yours have {sizes}."
+    )
+    require(
+        sorted(order) == list(range(14)), "Some samples came twice and others never. Draw one permutation."
+    )
+    require(order != sorted(order), "The samples come in their stored order. Shuffle the indices.")
+    require(first != epoch(14, False), "Two epochs had the same order. Draw a new one at each call.")
+    require(len(epoch(14, True)) == 3, "With drop_last, the short last batch should be left out.")
+    require(len(epoch(12, True)) == 3, "drop_last dropped a full batch. It should drop only a short one.")
+    require(
+        len(epoch(12, False)) == 3, "12 samples should give 3 batches of 4, with no empty one after them."
+    )
+    return "Every sample once, in a new order each epoch. That is the heart of a DataLoader."
+
+
+def split(answer: Any) -> str:
+    source = [{"image": torch.zeros(2), "label": 7, "name": "a"}]
+    reads = itertools.count(1)
+
+    def transform(image: Any) -> Any:
+        require(not isinstance(image, dict), 'The transform got the whole sample. Give it the "image" alone.')
+        return image + next(reads)
+
+    wrapped = answer(source, transform)
+    first = wrapped[0]
+    require(
+        isinstance(first, dict) and set(first) == set(source[0]),
+        'Return a dict with all the sample\'s keys. There may be others besides "image" and "label".',
+    )
+    require(
+        is_close(source[0]["image"], [0, 0]), "You wrote into the wrapped dataset's dict. Make a new one."
+    )
+    require(not is_close(first["image"], [0, 0]), "The image came back without the transform.")
+    require(not is_close(wrapped[0]["image"], first["image"]), "The transform should run anew at every read.")
+    require(first["label"] == 7, "The label should pass through unchanged.")
+    return "Each split can now have a transform of its own."
+
+
+def epoch_loss(answer: Any) -> str:
+    model = nn.Linear(2, 1)
+    inputs = torch.rand(9, 2)
+    targets = torch.rand(9, 1)
+    targets[-1] = 9  # an outlier, alone in the last batch, so that a wrong weight shows
+    markers: list[weakref.ref[torch.Tensor]] = []
+    graphs_alive = []  # how many earlier batches' graphs exist at each call
+
+    def loss_fn(outputs: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        graphs_alive.append(len([marker for marker in markers if marker() is not None]))
+        loss: Any = mse_loss(outputs, wanted)
+        if loss.grad_fn is not None:
+            # Only the graph holds the marker, so the marker lives exactly as long as the graph.
+            marker = torch.empty(0)
+            loss.grad_fn.metadata["marker"] = marker
+            markers.append(weakref.ref(marker))
+        return loss
+
+    result = answer(model, DataLoader(TensorDataset(inputs, targets), 4), loss_fn)
+    require(
+        not isinstance(result, torch.Tensor), "You returned a tensor, which may hold graphs. Use .item()."
+    )
+    errors = (model(inputs) - targets).square()
+    means = torch.stack([batch.mean() for batch in errors.split(4)])
+    wrong = {
+        "That is the mean of the batch means: the short last batch counts too much.": means.mean(),
+        "You divided a sum of batch means by the number of samples. Weight each mean first.": means.sum() / 9,
+        "You weighted the last batch as if it were full. Use its real length.": means.sum() * 4 / 9,
+        "You divided by the number of batches. Divide by the number of samples.": errors.sum() / 3,
+        "That is the sum over the samples. Divide by their number.": errors.sum(),
+        _LESSONS_COUNT: errors.sum() / _VALIDATION_SIZE,
+    }
+    compare(result, errors.mean(), wrong, "That is not the mean. Sum loss × batch length, then divide.")
+    require(
+        max(graphs_alive, default=0) < 2,
+        "The number is right, but every batch's graph stays alive until the end. "
+        "Call .item() on each loss, or use torch.no_grad().",
+    )
+    return "Every sample counts once, whatever the batch size."
+
+
 def pad_collate(answer: Any) -> str:
     images = [torch.rand(3, 4, 2), torch.rand(3, 2, 5)]
     images[0][:, 0, 0] = 0
@@ -357,14 +357,3 @@ def pad_collate(answer: Any) -> str:
     dtype = answer([(255 * image).byte() for image in images])[0].dtype
     require(dtype == torch.uint8, f"uint8 images came back as {dtype}. Give the zeros the images' dtype.")
     return "One batch, and a record of which pixels are real."
-
-
-EXERCISES = {
-    "datasets-files": files,
-    "datasets-picture": picture,
-    "datasets-eval": evaluation,
-    "datasets-loader": loader,
-    "datasets-split": split,
-    "datasets-epoch-loss": epoch_loss,
-    "datasets-pad-collate": pad_collate,
-}

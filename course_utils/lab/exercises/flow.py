@@ -101,11 +101,3 @@ def turn_flow(answer: Any) -> str:
     result = result_at_any_size(answer, ((field,), (2, 5, 3)), in_the_lesson)
     compare(result, torch.stack([y, -x]), wrong, otherwise)
     return "The field and its vectors turn together."
-
-
-EXERCISES = {
-    "flow-flip": flip,
-    "flow-flow": flow,
-    "flow-stereo-flip": stereo_flip,
-    "flow-turn-flow": turn_flow,
-}

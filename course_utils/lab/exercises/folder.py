@@ -9,11 +9,11 @@ import torch
 from numpy import ndarray
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
-from torch.overrides import TorchFunctionMode
 from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 from ..training import reference_loop
 from ._judging import (
+    WatchResults,
     call_on_copies,
     compare,
     explain_error,
@@ -73,91 +73,6 @@ def stratify(answer: Any) -> str:
         train, _ = require_parts(answer(twelve.clone(), 0.75))
     require(len(twelve[train].unique()) == 12, fixed_count)
     return "Both parts have the same mix of classes, and no sample is in both."
-
-
-class _WatchedLoader:
-    """A loader that notices when the batches that it has yielded are kept."""
-
-    def __init__(self, images: Tensor, batch_size: int) -> None:
-        self.dataset = TensorDataset(images, torch.zeros(len(images), dtype=torch.long))
-        self.batch_size = batch_size
-        self.most_alive = 0
-
-    def __len__(self) -> int:
-        return len(DataLoader(self.dataset, self.batch_size))
-
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
-        yielded: list[weakref.ref[Tensor]] = []
-        for images, labels in DataLoader(self.dataset, self.batch_size):
-            self.most_alive = max(self.most_alive, sum(each() is not None for each in yielded))
-            yielded.append(weakref.ref(images))
-            yield images, labels
-
-
-class _Sizes(TorchFunctionMode):
-    """Records the number of values in each tensor that is made."""
-
-    def __init__(self) -> None:
-        self.seen: set[int] = set()
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if isinstance(result, Tensor):
-            self.seen.add(result.numel())
-        return result
-
-
-def statistics(answer: Any) -> str:
-    # The images grow brighter, so that every way of averaging them gives another result.
-    brightness = torch.linspace(0.1, 1, 13).view(13, 1, 1, 1) * torch.tensor([1, 0.7, 0.4]).view(3, 1, 1)
-    images = (255 * brightness * (0.5 + 0.5 * torch.rand(13, 3, 12, 10))).byte()
-    loader = _WatchedLoader(images, batch_size=4)
-    with (
-        explain_error(RuntimeError, "floating point", "The images are uint8. Divide them by 255 first."),
-        _Sizes() as sizes,
-    ):
-        mean, std = require_tuple(answer(loader), "mean", "std")
-    require_tensor(mean, (3,), "The mean, with a number for each channel,")
-    require_tensor(std, (3,), "The standard deviation, with a number for each channel,")
-
-    values = images / 255
-    pixels = (0, 2, 3)
-    batches = values.split(4)
-    right_std, right_mean = torch.std_mean(values, pixels)
-    batch_means = torch.stack([batch.mean(pixels) for batch in batches])
-    wrong_means = {
-        "The mean is on the scale from 0 to 255. Divide the images by 255.": 255 * right_mean,
-        "That is the mean of the batch means: the short last batch counts too much.": batch_means.mean(0),
-        "You divided by the number of images. Divide by the number of pixels.": 120 * right_mean,
-        "You counted the pixels of all channels together. Count those of one channel.": right_mean / 3,
-        "The short last batch was counted as a full one. Use each batch's own length.": right_mean * 13 / 16,
-        "You counted 28 × 28 pixels. Take the size from the batch's shape.": right_mean * 120 / 28**2,
-        "Return the mean first, and the standard deviation second.": right_std,
-        "That is the mean of the first batch alone. Return after the loop.": batch_means[0],
-        "That is the mean of the last batch alone. Add up the totals of all batches.": batch_means[-1],
-    }
-    compare(mean, right_mean, wrong_means, "The mean is off. Sum each channel, and count its pixels.", 1e-3)
-
-    batch_stds = torch.stack([batch.std(pixels) for batch in batches])
-    weights = torch.tensor([4, 4, 4, 1]) / 13
-    averaged = "You averaged the standard deviations of the {0}, which misses how the {0} differ{1}."
-    wrapped_variance = images.square().float().mean(pixels) / 255**2 - right_mean.square()
-    wrong_stds = {
-        "That is the variance. Take its square root.": right_std.square(),
-        "The standard deviation is on the scale from 0 to 255. Divide it by 255 too.": 255 * right_std,
-        averaged.format("images", ""): values.std((2, 3)).mean(0),
-        averaged.format("batches", ""): batch_stds.mean(0),
-        averaged.format("batches", ", even with weights"): weights @ batch_stds,
-        "Subtract the square of the mean before you take the root.": values.square().mean(pixels).sqrt(),
-        "The squares wrapped round, because they were uint8. Convert first.": wrapped_variance.sqrt(),
-    }
-    otherwise = "The standard deviation is off. The variance is the mean square minus the squared mean."
-    compare(std, right_std, wrong_stds, otherwise, 1e-3)
-    require(
-        loader.most_alive < 3 and sizes.seen.isdisjoint({images.numel(), images[:, 0].numel()}),
-        "The numbers are right, but you keep every batch. Keep only totals.",
-    )
-    return "Exact for a dataset of any size, with one batch in memory at a time."
 
 
 class _NotMoved(Tensor):
@@ -305,6 +220,30 @@ def loop(answer: Any) -> str:
     return "Clear, forward, backward, update, and each mode at its time. Every training loop is this one."
 
 
+def best_weights(answer: Any) -> str:
+    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
+    best = None
+    losses = [3.0, 1.5, 2.5, 2.0]
+    for epoch, loss in enumerate(losses):
+        for tensor in model.state_dict().values():
+            tensor.fill_(epoch)  # in place, as an optimiser does it
+        with explain_error(TypeError, "NoneType", "`best` is None in the first call, so test for that."):
+            best = answer(best, model, loss)
+        lowest, weights = require_tuple(best, "loss", "state_dict")
+        wanted = min(losses[: epoch + 1])
+        require(lowest == wanted, f"Of the losses {losses[: epoch + 1]}, the best is {wanted}, not {lowest}.")
+        require(
+            isinstance(weights, Mapping) and set(weights) == set(model.state_dict()),
+            "Keep the whole state_dict. It also holds BatchNorm's running statistics.",
+        )
+        require(
+            all((tensor == losses.index(wanted)).all() for tensor in weights.values()),
+            "The loss is the best one, but the weights are the latest. A state_dict shares its tensors with "
+            "the model, and so does a copy of the dict alone. Copy the tensors, when the loss improves.",
+        )
+    return "The best weights stay as they were, however long the training goes on."
+
+
 def mixup(answer: Any) -> str:
     inputs = torch.rand(5, 3, 4, 6)
     targets = torch.tensor([2, 0, 3, 3, 1])  # of six classes, so the last two are not in the batch
@@ -342,34 +281,74 @@ def mixup(answer: Any) -> str:
     return "Each label says exactly what its image is made of."
 
 
-def best_weights(answer: Any) -> str:
-    model = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2))
-    best = None
-    losses = [3.0, 1.5, 2.5, 2.0]
-    for epoch, loss in enumerate(losses):
-        for tensor in model.state_dict().values():
-            tensor.fill_(epoch)  # in place, as an optimiser does it
-        with explain_error(TypeError, "NoneType", "`best` is None in the first call, so test for that."):
-            best = answer(best, model, loss)
-        lowest, weights = require_tuple(best, "loss", "state_dict")
-        wanted = min(losses[: epoch + 1])
-        require(lowest == wanted, f"Of the losses {losses[: epoch + 1]}, the best is {wanted}, not {lowest}.")
-        require(
-            isinstance(weights, Mapping) and set(weights) == set(model.state_dict()),
-            "Keep the whole state_dict. It also holds BatchNorm's running statistics.",
-        )
-        require(
-            all((tensor == losses.index(wanted)).all() for tensor in weights.values()),
-            "The loss is the best one, but the weights are the latest. A state_dict shares its tensors with "
-            "the model, and so does a copy of the dict alone. Copy the tensors, when the loss improves.",
-        )
-    return "The best weights stay as they were, however long the training goes on."
+class _WatchedLoader:
+    """A loader that notices when the batches that it has yielded are kept."""
+
+    def __init__(self, images: Tensor, batch_size: int) -> None:
+        self.dataset = TensorDataset(images, torch.zeros(len(images), dtype=torch.long))
+        self.batch_size = batch_size
+        self.most_alive = 0
+
+    def __len__(self) -> int:
+        return len(DataLoader(self.dataset, self.batch_size))
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        yielded: list[weakref.ref[Tensor]] = []
+        for images, labels in DataLoader(self.dataset, self.batch_size):
+            self.most_alive = max(self.most_alive, sum(each() is not None for each in yielded))
+            yielded.append(weakref.ref(images))
+            yield images, labels
 
 
-EXERCISES = {
-    "folder-stratify": stratify,
-    "folder-loop": loop,
-    "folder-best-weights": best_weights,
-    "folder-mixup": mixup,
-    "folder-statistics": statistics,
-}
+def statistics(answer: Any) -> str:
+    # The images grow brighter, so that every way of averaging them gives another result.
+    brightness = torch.linspace(0.1, 1, 13).view(13, 1, 1, 1) * torch.tensor([1, 0.7, 0.4]).view(3, 1, 1)
+    images = (255 * brightness * (0.5 + 0.5 * torch.rand(13, 3, 12, 10))).byte()
+    loader = _WatchedLoader(images, batch_size=4)
+    sizes: set[int] = set()  # of the tensors that the answer makes
+    with (
+        explain_error(RuntimeError, "floating point", "The images are uint8. Divide them by 255 first."),
+        WatchResults(lambda tensor: sizes.add(tensor.numel())),
+    ):
+        mean, std = require_tuple(answer(loader), "mean", "std")
+    require_tensor(mean, (3,), "The mean, with a number for each channel,")
+    require_tensor(std, (3,), "The standard deviation, with a number for each channel,")
+
+    values = images / 255
+    pixels = (0, 2, 3)
+    batches = values.split(4)
+    right_std, right_mean = torch.std_mean(values, pixels)
+    batch_means = torch.stack([batch.mean(pixels) for batch in batches])
+    wrong_means = {
+        "The mean is on the scale from 0 to 255. Divide the images by 255.": 255 * right_mean,
+        "That is the mean of the batch means: the short last batch counts too much.": batch_means.mean(0),
+        "You divided by the number of images. Divide by the number of pixels.": 120 * right_mean,
+        "You counted the pixels of all channels together. Count those of one channel.": right_mean / 3,
+        "The short last batch was counted as a full one. Use each batch's own length.": right_mean * 13 / 16,
+        "You counted 28 × 28 pixels. Take the size from the batch's shape.": right_mean * 120 / 28**2,
+        "Return the mean first, and the standard deviation second.": right_std,
+        "That is the mean of the first batch alone. Return after the loop.": batch_means[0],
+        "That is the mean of the last batch alone. Add up the totals of all batches.": batch_means[-1],
+    }
+    compare(mean, right_mean, wrong_means, "The mean is off. Sum each channel, and count its pixels.", 1e-3)
+
+    batch_stds = torch.stack([batch.std(pixels) for batch in batches])
+    weights = torch.tensor([4, 4, 4, 1]) / 13
+    averaged = "You averaged the standard deviations of the {0}, which misses how the {0} differ{1}."
+    wrapped_variance = images.square().float().mean(pixels) / 255**2 - right_mean.square()
+    wrong_stds = {
+        "That is the variance. Take its square root.": right_std.square(),
+        "The standard deviation is on the scale from 0 to 255. Divide it by 255 too.": 255 * right_std,
+        averaged.format("images", ""): values.std((2, 3)).mean(0),
+        averaged.format("batches", ""): batch_stds.mean(0),
+        averaged.format("batches", ", even with weights"): weights @ batch_stds,
+        "Subtract the square of the mean before you take the root.": values.square().mean(pixels).sqrt(),
+        "The squares wrapped round, because they were uint8. Convert first.": wrapped_variance.sqrt(),
+    }
+    otherwise = "The standard deviation is off. The variance is the mean square minus the squared mean."
+    compare(std, right_std, wrong_stds, otherwise, 1e-3)
+    require(
+        loader.most_alive < 3 and sizes.isdisjoint({images.numel(), images[:, 0].numel()}),
+        "The numbers are right, but you keep every batch. Keep only totals.",
+    )
+    return "Exact for a dataset of any size, with one batch in memory at a time."

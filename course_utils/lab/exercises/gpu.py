@@ -1,15 +1,14 @@
 """Checks for "Augmentation on the GPU"."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from ._judging import (
-    Mistake,
+    WatchResults,
     call_on_copies,
     compare,
     explain_error,
@@ -21,29 +20,6 @@ from ._judging import (
 )
 
 _LESSON_SHAPES = [(8, 3, 128, 128), (64, 3, 28, 28)]
-
-
-def on_image(answer: Any) -> str:
-    image = torch.randint(256, (2, 3, 4, 4), dtype=torch.uint8)
-    mask = torch.randint(4, (2, 4, 4))
-    batch = {"image": image.clone(), "mask": mask.clone(), "label": torch.tensor([5, 2])}
-    result = answer(lambda x: x * 0.5 + 0.1)(batch)
-    require(
-        isinstance(result, dict) and set(result) == set(batch), "Return a dict with all the batch's keys."
-    )
-    require(is_close(batch["image"], image), "You wrote into the batch that you were given. Make a new dict.")
-    require(
-        is_close(result["mask"], mask) and is_close(result["label"], [5, 2]), "The labels were changed too."
-    )
-    wrong = {
-        "The transform got values up to 255. It expects 0 to 1.": image * 0.5 + 0.1,
-        "The image is converted, but not transformed.": image / 255,
-        "Convert first, and transform afterwards.": (image * 0.5 + 0.1) / 255,
-    }
-    compare(
-        result["image"], image / 255 * 0.5 + 0.1, wrong, "The image should be the transform of image / 255."
-    )
-    return "The image is augmented, and the labels are left alone."
 
 
 def brightness(answer: Any) -> str:
@@ -115,6 +91,29 @@ def flip(answer: Any) -> str:
     return "Each sample has its own decision, which its image and its mask share."
 
 
+def on_image(answer: Any) -> str:
+    image = torch.randint(256, (2, 3, 4, 4), dtype=torch.uint8)
+    mask = torch.randint(4, (2, 4, 4))
+    batch = {"image": image.clone(), "mask": mask.clone(), "label": torch.tensor([5, 2])}
+    result = answer(lambda x: x * 0.5 + 0.1)(batch)
+    require(
+        isinstance(result, dict) and set(result) == set(batch), "Return a dict with all the batch's keys."
+    )
+    require(is_close(batch["image"], image), "You wrote into the batch that you were given. Make a new dict.")
+    require(
+        is_close(result["mask"], mask) and is_close(result["label"], [5, 2]), "The labels were changed too."
+    )
+    wrong = {
+        "The transform got values up to 255. It expects 0 to 1.": image * 0.5 + 0.1,
+        "The image is converted, but not transformed.": image / 255,
+        "Convert first, and transform afterwards.": (image * 0.5 + 0.1) / 255,
+    }
+    compare(
+        result["image"], image / 255 * 0.5 + 0.1, wrong, "The image should be the transform of image / 255."
+    )
+    return "The image is augmented, and the labels are left alone."
+
+
 def crop(answer: Any) -> str:
     # Each pixel holds its position, plus 100 times the number of its image.
     image = torch.arange(70.0).view(2, 5, 7)
@@ -154,31 +153,17 @@ def _explain_assumed_sizes(run: Callable[[Tensor], Any], images: Tensor) -> Iter
         yield
 
 
-class _CallCounter(TorchFunctionMode):
-    """Counts the calls of torch functions."""
-
-    calls = 0
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.calls += 1
-        return func(*args, **(kwargs or {}))
-
-
 def _require_batched(run: Callable[[Tensor], Any], other_device: bool = True) -> None:
     """Require that `run` has no loop over the images, and with `other_device` that it runs off the CPU."""
-    with _CallCounter() as counter:
+    results: list[Any] = []
+    with WatchResults(results.append, kind=object):
         run(torch.rand(500, 3, 4, 4))
     require(
-        counter.calls < 150, "The result is right, but it takes operations for every image. Remove the loop."
+        len(results) < 150, "The result is right, but it takes operations for every image. Remove the loop."
     )
     if other_device:
-        # The meta device has shapes but no data, so it can stand in for a GPU on any machine.
-        try:
+        # The meta device has shapes but no data, so it can stand in for a GPU on any machine. Unlike a GPU,
+        # it does not implement selecting by a boolean mask.
+        cpu_only = "Right on the CPU only. Put the random numbers on images.device."
+        with explain_error(RuntimeError, "", cpu_only), suppress(NotImplementedError):
             run(torch.rand(4, 3, 4, 4, device="meta"))
-        except NotImplementedError:
-            pass  # unlike a GPU, it cannot select by a boolean mask
-        except RuntimeError as error:
-            raise Mistake("Right on the CPU only. Put the random numbers on images.device.") from error
-
-
-EXERCISES = {"gpu-brightness": brightness, "gpu-flip": flip, "gpu-on-image": on_image, "gpu-crop": crop}

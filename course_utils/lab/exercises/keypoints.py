@@ -184,12 +184,3 @@ def quarter_turn(answer: Any) -> str:
     _require_own_width(x, result[:, 1], 12)
     compare(result, torch.stack([y, 11 - x], 1), wrong, otherwise)
     return "Right, and no names change: a turn is not a mirror."
-
-
-EXERCISES = {
-    "keypoints-mirror": mirror,
-    "keypoints-partners": partners,
-    "keypoints-flip": flip,
-    "keypoints-loss": loss,
-    "keypoints-quarter-turn": quarter_turn,
-}

@@ -120,6 +120,3 @@ def vote(answer: Any) -> str:
     enlarged = small.repeat_interleave(2, dim=0).repeat_interleave(2, dim=1)
     require(torch.equal(ask(enlarged, 2), small), "The blocks are mixed up. Each is a square of the mask.")
     return "Every labelled pixel has a vote."
-
-
-EXERCISES = {"masks-read": read, "masks-mask": mask, "masks-crop": crop, "masks-vote": vote}

@@ -285,12 +285,3 @@ def _reshard_mistake(answer: Any, count: int, used: int, before: int, ranks: int
             return "Used samples come again. Count every old rank's."
         return "There is too much padding. Repeat only as many as you must."
     return None
-
-
-EXERCISES = {
-    "ranks-shard": shard,
-    "ranks-seeds": seeds,
-    "ranks-position": position,
-    "ranks-resume": resume,
-    "ranks-reshard": reshard,
-}

@@ -28,29 +28,27 @@ def size(answer: Any) -> str:
     return "The nearest multiple, and never zero."
 
 
-def _one_epoch(batches: Any) -> tuple[list[list[int]], list[float]]:
-    """Check the form of each batch, and return the indices and the scale of each."""
-    indices = []
-    scales = []
-    for batch in itertools.islice(batches, 500):
-        require(isinstance(batch, list | tuple), "Yield a list of keys for each batch.")
-        require(len(batch) > 0, "One batch is empty. It should hold at least one sample.")
-        require(
-            all(isinstance(key, tuple) and len(key) == 2 for key in batch),
-            "Each key is a tuple (index, scale).",
-        )
-        _, first_scale = batch[0]
-        require(
-            isinstance(first_scale, Real),
-            f"The scale is a {type(first_scale).__name__}, but it should be a plain number. Use .item().",
-        )
-        require(
-            len({float(scale) for _, scale in batch}) == 1,
-            "The scales within a batch differ. Draw one for the whole batch.",
-        )
-        indices.append([int(index) for index, _ in batch])
-        scales.append(float(first_scale))
-    return indices, scales
+def subset(answer: Any) -> str:
+    class Echo:
+        def __getitem__(self, key: Any) -> Any:
+            return key
+
+    wrapped = answer(Echo(), [7, 3, 5])
+    pair_as_index = (
+        "The whole pair was looked up in self.indices. Unpack it first. "
+        "If you did, is a `return` missing in that branch?"
+    )
+    with explain_error(TypeError, "not tuple", pair_as_index):
+        found = wrapped[1, 0.5]
+    require(found != (1, 0.5), "The index was passed on as it came. Look it up in self.indices.")
+    require(found != 3, "The scale was lost on the way.")
+    require(
+        found == (3, 0.5), f"Key (1, 0.5) should reach the dataset as (3, 0.5), but it came as {found!r}."
+    )
+    require(
+        wrapped[2] == 5, "A plain index should reach the dataset as a plain index, looked up in self.indices."
+    )
+    return "The index is translated, and the scale is passed on."
 
 
 def sampler(answer: Any) -> str:
@@ -127,32 +125,26 @@ def constant_pixels(answer: Any) -> str:
     return "About the same number of pixels in every batch."
 
 
-def subset(answer: Any) -> str:
-    class Echo:
-        def __getitem__(self, key: Any) -> Any:
-            return key
-
-    wrapped = answer(Echo(), [7, 3, 5])
-    pair_as_index = (
-        "The whole pair was looked up in self.indices. Unpack it first. "
-        "If you did, is a `return` missing in that branch?"
-    )
-    with explain_error(TypeError, "not tuple", pair_as_index):
-        found = wrapped[1, 0.5]
-    require(found != (1, 0.5), "The index was passed on as it came. Look it up in self.indices.")
-    require(found != 3, "The scale was lost on the way.")
-    require(
-        found == (3, 0.5), f"Key (1, 0.5) should reach the dataset as (3, 0.5), but it came as {found!r}."
-    )
-    require(
-        wrapped[2] == 5, "A plain index should reach the dataset as a plain index, looked up in self.indices."
-    )
-    return "The index is translated, and the scale is passed on."
-
-
-EXERCISES = {
-    "scales-size": size,
-    "scales-subset": subset,
-    "scales-sampler": sampler,
-    "scales-constant-pixels": constant_pixels,
-}
+def _one_epoch(batches: Any) -> tuple[list[list[int]], list[float]]:
+    """Check the form of each batch, and return the indices and the scale of each."""
+    indices = []
+    scales = []
+    for batch in itertools.islice(batches, 500):
+        require(isinstance(batch, list | tuple), "Yield a list of keys for each batch.")
+        require(len(batch) > 0, "One batch is empty. It should hold at least one sample.")
+        require(
+            all(isinstance(key, tuple) and len(key) == 2 for key in batch),
+            "Each key is a tuple (index, scale).",
+        )
+        _, first_scale = batch[0]
+        require(
+            isinstance(first_scale, Real),
+            f"The scale is a {type(first_scale).__name__}, but it should be a plain number. Use .item().",
+        )
+        require(
+            len({float(scale) for _, scale in batch}) == 1,
+            "The scales within a batch differ. Draw one for the whole batch.",
+        )
+        indices.append([int(index) for index, _ in batch])
+        scales.append(float(first_scale))
+    return indices, scales

@@ -58,58 +58,6 @@ def full_batches(answer: Any) -> str:
     return "Full batches, and the samples that one epoch leaves out come in another."
 
 
-class _BugInTheCode(ValueError):
-    pass
-
-
-class _Files:
-    """Eight samples, of which some raise an error. It counts the reads."""
-
-    def __init__(self, errors: dict[int, Exception]) -> None:
-        self.errors = errors
-        self.reads: Counter[int] = Counter()
-
-    def __len__(self) -> int:
-        return 8
-
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        index = range(len(self))[index]
-        self.reads[index] += 1
-        if index in self.errors:
-            raise self.errors[index]
-        return torch.zeros(1, 2, 2), 0
-
-
-def unreadable(answer: Any) -> str:
-    files = _Files({2: OSError("truncated"), 3: OSError("truncated"), 7: FileNotFoundError("missing")})
-    try:
-        good, bad = require_tuple(answer(files), "readable", "unreadable")
-    except OSError as error:
-        raise Mistake(
-            "An OSError got out of your function. Read dataset[index] inside a `try`, and catch OSError."
-        ) from error
-    require(files.reads, "No sample was read. A file shows its damage only when you read it.")
-    require(
-        not any(isinstance(item, tuple) for item in good),
-        "Return the indices, and not the samples themselves.",
-    )
-    good = require_indices(good, "The first result")
-    bad = require_indices(bad, "The second result")
-    require(len(files.reads) > 3, "You stopped at the first error. Put the `try` inside the loop.")
-    require(good != [2, 3, 7], "The lists have changed places. The readable samples come first.")
-    require(not set(good) & set(bad), "An unreadable sample is listed as readable too.")
-    require(
-        (sorted(good), sorted(bad)) == ([0, 1, 4, 5, 6], [2, 3, 7]),
-        f"Of eight samples, 2, 3 and 7 cannot be read, but you returned {good} and {bad}.",
-    )
-    require(max(files.reads.values()) == 1, "Some samples were read twice, which doubles the time.")
-    try:
-        answer(_Files({5: _BugInTheCode()}))
-    except _BugInTheCode:
-        return "Every damaged file is known before the training, and bugs in the code stay loud."
-    raise Mistake("A ValueError from a bug in the code was taken for a damaged file. Catch only OSError.")
-
-
 def weights(answer: Any) -> str:
     labels = torch.tensor([3, 0, 0, 1, 0, 3, 0, 0, 3, 0])  # there is no class 2
     no_entry = "Your table has no entry for the unused class, so the later ones moved. bincount() has one."
@@ -181,6 +129,55 @@ def groups(answer: Any) -> str:
     return "Each group lies on one side, so the validation samples are really new."
 
 
+class _BugInTheCode(ValueError):
+    pass
+
+
+class _Files:
+    """Eight samples, of which some raise an error. It counts the reads."""
+
+    def __init__(self, errors: dict[int, Exception]) -> None:
+        self.errors = errors
+        self.reads: Counter[int] = Counter()
+
+    def __len__(self) -> int:
+        return 8
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        index = range(len(self))[index]
+        self.reads[index] += 1
+        if index in self.errors:
+            raise self.errors[index]
+        return torch.zeros(1, 2, 2), 0
+
+
+def unreadable(answer: Any) -> str:
+    files = _Files({2: OSError("truncated"), 3: OSError("truncated"), 7: FileNotFoundError("missing")})
+    escaped = "An OSError got out of your function. Read dataset[index] inside a `try`, and catch OSError."
+    with explain_error(OSError, "", escaped):
+        good, bad = require_tuple(answer(files), "readable", "unreadable")
+    require(files.reads, "No sample was read. A file shows its damage only when you read it.")
+    require(
+        not any(isinstance(item, tuple) for item in good),
+        "Return the indices, and not the samples themselves.",
+    )
+    good = require_indices(good, "The first result")
+    bad = require_indices(bad, "The second result")
+    require(len(files.reads) > 3, "You stopped at the first error. Put the `try` inside the loop.")
+    require(good != [2, 3, 7], "The lists have changed places. The readable samples come first.")
+    require(not set(good) & set(bad), "An unreadable sample is listed as readable too.")
+    require(
+        (sorted(good), sorted(bad)) == ([0, 1, 4, 5, 6], [2, 3, 7]),
+        f"Of eight samples, 2, 3 and 7 cannot be read, but you returned {good} and {bad}.",
+    )
+    require(max(files.reads.values()) == 1, "Some samples were read twice, which doubles the time.")
+    try:
+        answer(_Files({5: _BugInTheCode()}))
+    except _BugInTheCode:
+        return "Every damaged file is known before the training, and bugs in the code stay loud."
+    raise Mistake("A ValueError from a bug in the code was taken for a damaged file. Catch only OSError.")
+
+
 def near_copies(answer: Any) -> str:
     train = torch.randint(20, 200, (7, 3, 6, 5), dtype=torch.uint8)
     valid = torch.randint(20, 200, (8, 3, 6, 5), dtype=torch.uint8)
@@ -209,12 +206,3 @@ def near_copies(answer: Any) -> str:
         f"The validation images 1, 2, 4 and 5 are within the limit, but you returned {found}.",
     )
     return "Copies are found even if they were saved again or made a little brighter."
-
-
-EXERCISES = {
-    "seen-full-batches": full_batches,
-    "seen-weights": weights,
-    "seen-groups": groups,
-    "seen-unreadable": unreadable,
-    "seen-near-copies": near_copies,
-}

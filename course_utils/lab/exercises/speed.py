@@ -7,7 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._judging import Mistake, call_on_copies, compare, is_close, require, require_tensor, require_tuple
+from ._judging import (
+    Mistake,
+    call_on_copies,
+    compare,
+    is_close,
+    require,
+    require_tensor,
+    require_tuple,
+)
 
 _LESSON_VALUES = "This uses the lesson's MEAN or STD, but the check has other values. Use the arguments."
 
@@ -28,6 +36,65 @@ def pace(answer: Any) -> str:
     except ZeroDivisionError:
         raise Mistake(alone) from None
     return "Without workers the times add up. With them, the slower side decides."
+
+
+def by_operation(answer: Any) -> str:
+    images = torch.rand(12, 3, 2, 2)
+    choices = torch.tensor([2, 0, 0, 2, 3, 0, 2, 2, 3, 0, 3, 2])
+    seen: list[int] = []
+
+    def operation(amount: int) -> Any:
+        def add(batch: Tensor) -> Tensor:
+            seen.append(len(batch))
+            return batch + amount
+
+        return add
+
+    right = images + 1 + choices.view(-1, 1, 1, 1)
+    operations = [operation(choice + 1) for choice in range(4)]
+    result = require_tensor(call_on_copies(answer, images, choices, operations), images.shape)
+    grouped = right[choices.argsort(stable=True)]
+    wrong = {"The images come back grouped by operation. Put each in its place.": grouped}
+    compare(result, right, wrong, "Image i should go through operations[choices[i]], and no other.")
+    require(
+        len(seen) <= 4, "The result is right, but an operation is called for every image. Call each once."
+    )
+    require(sum(seen) == len(images), "Every operation ran on the whole batch. Give it only its own images.")
+    return "One call for each operation, and no wasted work."
+
+
+def rand_augment(answer: Any) -> str:
+    images = torch.zeros(600, 3, 2, 2, dtype=torch.uint8)
+    images[:, 1:] = torch.randint(256, (600, 2, 2, 2))
+    sizes: list[int] = []
+
+    def mark(number: int, images: Tensor, sign: Any) -> Tensor:
+        """Append a digit to channel 0: 1 or 2 for the two signs of operation 0, then 3 or 4, then 5 or 6."""
+        require(isinstance(sign, int | float) and abs(sign) == 1, "A sign is the plain number -1 or 1.")
+        sizes.append(len(images))
+        return torch.cat([10 * images[:, :1] + 2 * number + 1 + int(sign > 0), images[:, 1:]], dim=1)
+
+    operations = [partial(mark, number) for number in range(3)]
+    for rounds in (2, 1):
+        sizes.clear()
+        result = require_tensor(call_on_copies(answer, images, operations, rounds), images.shape)
+        require(result.dtype == torch.uint8, "The images should stay uint8.")
+        require(is_close(result[:, 1:], images[:, 1:]), "The images changed places. Keep their order.")
+        marks = [str(code) for code in result[:, 0, 0, 0].tolist() if code]
+        chained = len(marks) == 600 and all(len(digits) == rounds for digits in marks)
+        require(chained, "Give each image num_ops operations, each on the result of the one before.")
+        firsts = {int(digits[0]) - 1 for digits in marks}
+        shared = (
+            "All images got one operation. Draw one for each image. If you made lambdas in a loop, they all "
+            "use the loop's last values. Use partial(operation, sign=sign) instead."
+        )
+        require(len({k // 2 for k in firsts}) > 1, shared)
+        require(len({k // 2 for k in firsts}) == 3, "One of the operations never comes up.")
+        require(len(firsts) == 6, "Images with the same operation share a sign. Draw a sign for each image.")
+        require(len(set(marks)) == 6**rounds, "The rounds repeat a draw. Draw again in every round.")
+        require(len(sizes) <= 6 * rounds, "Too many calls. In a round, call an operation once for each sign.")
+        require(sum(sizes) == 600 * rounds, "Work is thrown away. Give an operation only its own images.")
+    return "Every image has its own operations and signs, with no loop over the images."
 
 
 def fold(answer: Any) -> str:
@@ -157,71 +224,3 @@ def _try_small_sizes(answer: Any) -> None:
             f"NumPy, but no torch, and no helper without @numba.njit. It says: {reason}"
         ) from None
     require(is_close(compiled, flipped), "Compiled, the kernel gives another result than in Python.")
-
-
-def by_operation(answer: Any) -> str:
-    images = torch.rand(12, 3, 2, 2)
-    choices = torch.tensor([2, 0, 0, 2, 3, 0, 2, 2, 3, 0, 3, 2])
-    seen: list[int] = []
-
-    def operation(amount: int) -> Any:
-        def add(batch: Tensor) -> Tensor:
-            seen.append(len(batch))
-            return batch + amount
-
-        return add
-
-    right = images + 1 + choices.view(-1, 1, 1, 1)
-    operations = [operation(choice + 1) for choice in range(4)]
-    result = require_tensor(call_on_copies(answer, images, choices, operations), images.shape)
-    grouped = right[choices.argsort(stable=True)]
-    wrong = {"The images come back grouped by operation. Put each in its place.": grouped}
-    compare(result, right, wrong, "Image i should go through operations[choices[i]], and no other.")
-    require(
-        len(seen) <= 4, "The result is right, but an operation is called for every image. Call each once."
-    )
-    require(sum(seen) == len(images), "Every operation ran on the whole batch. Give it only its own images.")
-    return "One call for each operation, and no wasted work."
-
-
-def rand_augment(answer: Any) -> str:
-    images = torch.zeros(600, 3, 2, 2, dtype=torch.uint8)
-    images[:, 1:] = torch.randint(256, (600, 2, 2, 2))
-    sizes: list[int] = []
-
-    def mark(number: int, images: Tensor, sign: Any) -> Tensor:
-        """Append a digit to channel 0: 1 or 2 for the two signs of operation 0, then 3 or 4, then 5 or 6."""
-        require(isinstance(sign, int | float) and abs(sign) == 1, "A sign is the plain number -1 or 1.")
-        sizes.append(len(images))
-        return torch.cat([10 * images[:, :1] + 2 * number + 1 + int(sign > 0), images[:, 1:]], dim=1)
-
-    operations = [partial(mark, number) for number in range(3)]
-    for rounds in (2, 1):
-        sizes.clear()
-        result = require_tensor(call_on_copies(answer, images, operations, rounds), images.shape)
-        require(result.dtype == torch.uint8, "The images should stay uint8.")
-        require(is_close(result[:, 1:], images[:, 1:]), "The images changed places. Keep their order.")
-        marks = [str(code) for code in result[:, 0, 0, 0].tolist() if code]
-        chained = len(marks) == 600 and all(len(digits) == rounds for digits in marks)
-        require(chained, "Give each image num_ops operations, each on the result of the one before.")
-        firsts = {int(digits[0]) - 1 for digits in marks}
-        shared = (
-            "All images got one operation. Draw one for each image. If you made lambdas in a loop, they all "
-            "use the loop's last values. Use partial(operation, sign=sign) instead."
-        )
-        require(len({k // 2 for k in firsts}) > 1, shared)
-        require(len({k // 2 for k in firsts}) == 3, "One of the operations never comes up.")
-        require(len(firsts) == 6, "Images with the same operation share a sign. Draw a sign for each image.")
-        require(len(set(marks)) == 6**rounds, "The rounds repeat a draw. Draw again in every round.")
-        require(len(sizes) <= 6 * rounds, "Too many calls. In a round, call an operation once for each sign.")
-        require(sum(sizes) == 600 * rounds, "Work is thrown away. Give an operation only its own images.")
-    return "Every image has its own operations and signs, with no loop over the images."
-
-
-EXERCISES = {
-    "speed-pace": pace,
-    "speed-by-operation": by_operation,
-    "speed-rand-augment": rand_augment,
-    "speed-fold": fold,
-    "speed-kernel": kernel,
-}

@@ -29,6 +29,3 @@ def channels_last(answer: Any) -> str:
     with explain_error((RuntimeError, IndexError), "", only_the_cat):
         require(is_close(call_on_copies(answer, small), small.movedim(0, -1)), only_the_cat)
     return "Every value moved with its dimension, and the image is intact."
-
-
-EXERCISES = {"start-channels-last": channels_last}

@@ -6,9 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
-from ._judging import compare, explain_error, is_close, peak_numpy_bytes, require, require_tensor
+from ._judging import (
+    WatchResults,
+    compare,
+    explain_error,
+    is_close,
+    peak_numpy_bytes,
+    require,
+    require_tensor,
+)
 
 _EXPRESSIONS: dict[str, tuple[Callable[[Tensor], Tensor], str]] = {
     "a": (lambda x: x[2], "An integer index only changes where in the storage the tensor starts."),
@@ -89,7 +96,8 @@ def swap(answer: Any) -> str:
 def cheap_crop(answer: Any) -> str:
     store = torch.rand(4, 3, 16, 20)
     before = store.clone()
-    with _NewTensors() as made:
+    made: list[Tensor] = []  # they stay alive, so no address is used twice
+    with WatchResults(made.append):
         result = answer(store, 2, 3, 5, 4, 1.5)
     require(is_close(store, before), "The store changed: an in-place operation wrote through the view.")
     right = before[2, :, 3:7, 5:9] * 1.5
@@ -104,8 +112,9 @@ def cheap_crop(answer: Any) -> str:
     wrong = {"Leave the values unclamped: only multiply.": right.clamp(0, 1)}
     otherwise = "The values should be the crop at (top, left), times gain."
     compare(require_tensor(result, (3, 4, 4)), right, wrong, otherwise)
-    made.sizes.pop(_storage(store), None)  # views of the store cost nothing
-    sizes = [size for size in made.sizes.values() if size >= right.nbytes]
+    storages = {_storage(tensor): tensor.untyped_storage().nbytes() for tensor in made}
+    storages.pop(_storage(store), None)  # views of the store cost nothing
+    sizes = [size for size in storages.values() if size >= right.nbytes]
     small_in_torch = max(sizes, default=0) <= right.nbytes
     large = torch.zeros(4, 3, 300, 300)  # so that a copy made through NumPy stands out
     require(
@@ -161,28 +170,3 @@ def detector(answer: Any) -> str:
 
 def _storage(value: Tensor) -> int:
     return value.untyped_storage().data_ptr()
-
-
-class _NewTensors(TorchFunctionMode):
-    """Records the storage behind each tensor that torch returns."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.sizes: dict[int, int] = {}
-        self._alive: list[Tensor] = []  # so that no address is used twice
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if isinstance(result, Tensor):
-            self._alive.append(result)
-            self.sizes[_storage(result)] = result.untyped_storage().nbytes()
-        return result
-
-
-EXERCISES = {
-    "views-sharing": sharing,
-    "views-erase": erase,
-    "views-swap": swap,
-    "views-cheap-crop": cheap_crop,
-    "views-detector": detector,
-}

@@ -169,12 +169,3 @@ def pack(answer: Any) -> str:
             advice = "Count bytes, not characters."
         require(found == string, f"String {index} came back as {found!r}, not {string!r}. {advice}")
     return "A handful of objects, however many strings."
-
-
-EXERCISES = {
-    "workers-shared": shared,
-    "workers-late": late,
-    "workers-reseed": reseed,
-    "workers-shard": shard,
-    "workers-pack": pack,
-}
