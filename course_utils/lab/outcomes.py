@@ -8,12 +8,12 @@ import contextlib
 import json
 import os
 import sys
-import uuid
 from pathlib import Path
 from typing import Any, Literal
 
 from . import material, released
 from .console import say
+from .files import write_in_one_step
 
 Status = Literal["solved", "wrong", "open"]
 SYMBOLS: dict[Status, str] = {"solved": "✓", "wrong": "✗", "open": "○"}
@@ -115,10 +115,4 @@ def _write(path: Path, status: Status) -> None:
     version = _read(path).get("format")
     if isinstance(version, int) and version > FORMAT:
         raise OSError(f"{path.name} is from a newer version of the course")
-    path.parent.mkdir(exist_ok=True)
-    draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
-    try:
-        draft.write_text(json.dumps({"format": FORMAT, "status": status}) + "\n", encoding="utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_in_one_step(path, json.dumps({"format": FORMAT, "status": status}).encode() + b"\n")

@@ -50,7 +50,7 @@ def split(cell: str) -> list[Statement]:
 
 def _statement(node: ast.stmt) -> Statement:
     code = ast.unparse(node)
-    symbols = list(_global_symbols(code))
+    symbols = list(_global_symbols(symtable.symtable(code, "cell", "exec")))
     defined = [symbol for symbol in symbols if symbol.is_assigned() or symbol.is_imported()]
     return Statement(
         code,
@@ -62,18 +62,11 @@ def _statement(node: ast.stmt) -> Statement:
     )
 
 
-def _global_symbols(code: str) -> Iterator[symtable.Symbol]:
+def _global_symbols(scope: symtable.SymbolTable) -> Iterator[symtable.Symbol]:
     """Yield the names at the top level, and the globals that functions and classes use inside."""
-    top = symtable.symtable(code, "cell", "exec")
-    yield from top.get_symbols()
-    for scope in _nested_scopes(top):
-        yield from (symbol for symbol in scope.get_symbols() if symbol.is_global())
-
-
-def _nested_scopes(scope: symtable.SymbolTable) -> Iterator[symtable.SymbolTable]:
+    yield from (each for each in scope.get_symbols() if scope.get_type() == "module" or each.is_global())
     for child in scope.get_children():
-        yield child
-        yield from _nested_scopes(child)
+        yield from _global_symbols(child)
 
 
 def _mutated_names(node: ast.AST) -> Iterator[str]:

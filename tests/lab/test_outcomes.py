@@ -216,19 +216,18 @@ def test_a_damaged_file_costs_one_outcome_and_is_replaced(damage, course, printe
 @pytest.mark.parametrize("trouble", ["read-only", "full disk", "newer"])
 def test_a_failure_to_save_is_told_once_and_loses_nothing(trouble, course, printed, monkeypatch):
     outcomes.record(FIRST, "wrong")
-    write_text = Path.write_text
 
-    def fail(path, text, **options):
-        if trouble == "read-only":  # permissions would not stop a test that runs as root
-            raise OSError(errno.EROFS, "Read-only file system")
-        write_text(path, text[:5], **options)
-        raise OSError(errno.ENOSPC, "No space left on device")
+    def fail(*_):  # permissions would not stop a test that runs as root
+        number = errno.EROFS if trouble == "read-only" else errno.ENOSPC
+        raise OSError(number, os.strerror(number))
 
     if trouble == "newer":
         (course / outcomes.FOLDER / f"{FIRST}.json").write_text(json.dumps({"format": 2, "status": "solved"}))
         assert outcomes.saved(FIRST, course) is None
+    elif trouble == "read-only":
+        monkeypatch.setattr(Path, "touch", fail)
     else:
-        monkeypatch.setattr(Path, "write_text", fail)
+        monkeypatch.setattr(os, "fsync", fail)
     before = files(course)
     assert "could not be saved" in printed(lab.check, FIRST, right)[1]
     assert len(printed(lab.check, FIRST, right)) == 1

@@ -5,8 +5,8 @@ from collections import Counter
 from pathlib import Path
 
 from .. import handout
+from ..files import write_in_one_step
 from ..students import file_stem, spellings
-from ..updating.folder import write_in_one_step
 from . import choosing, class_list, writing
 from .class_list import Student
 from .key import Assignment, Key, load, save

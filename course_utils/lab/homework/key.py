@@ -2,8 +2,6 @@
 
 import functools
 import json
-import os
-import tempfile
 import tomllib
 import typing
 from dataclasses import asdict, dataclass, is_dataclass
@@ -11,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import material
+from ..files import write_in_one_step
 
 FORMAT = 1
 EPOCHS = 4
@@ -72,12 +71,7 @@ def catalogue() -> dict[str, dict[str, Any]]:
 def save(key: Key, path: Path) -> None:
     """Write the key in one step, so that an interruption cannot cost the earlier assignments."""
     text = json.dumps({"format": FORMAT, "about": _ABOUT, **asdict(key)}, indent=2, ensure_ascii=False)
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Only its owner can read a temporary file.
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
-        file.write(text + "\n")
-    os.replace(file.name, path)
+    write_in_one_step(path.resolve(), f"{text}\n".encode(), mode=0o600)  # only its owner can read it
 
 
 def load(path: Path) -> Key:

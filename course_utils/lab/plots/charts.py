@@ -7,7 +7,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from .style import GREY, SKY
+from ..._viewing.colours import SKY
+from .style import GREY
 
 _MARKERS = ["o", "s", "D", "^", "v", "P"]
 _LINE_STYLES = ["-", "--", ":", "-."]

@@ -9,7 +9,8 @@ from matplotlib.colors import to_rgba
 from matplotlib.patches import FancyBboxPatch, Rectangle
 from torch import Tensor
 
-from .style import BLUE, GREEN, GREY, ORANGE
+from ..._viewing.colours import BLUE, GREEN, ORANGE
+from .style import GREY
 
 __all__ = ["ddp_step", "number_grid", "processes", "stages", "storage", "timeline"]
 

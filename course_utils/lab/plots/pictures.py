@@ -12,14 +12,13 @@ from matplotlib.ticker import MaxNLocator
 from torchvision.tv_tensors import BoundingBoxes, KeyPoints
 
 from ..._core.leaves import channels_first_shape, describe
-from ..._viewing.colours import PALETTE
+from ..._viewing.colours import COLOURS, PALETTE, YELLOW
 from ..._viewing.drawing import Boxes, Points, legend_markers
 from ..._viewing.figure import draw_batch
 from ..._viewing.grid import Cell, draw_grid
 from ..._viewing.kinds import CHANNELS, checked, to_pixels, to_tensor
 from ..._viewing.panels import box_corners
 from ...keypoints import KeypointLayout
-from .style import COLOURS, YELLOW
 
 _CLASS_COLOURS = ["#222222", *COLOURS]
 

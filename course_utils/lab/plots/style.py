@@ -3,9 +3,7 @@
 import matplotlib as mpl
 from cycler import cycler
 
-from ..._viewing.colours import BLUE, COLOURS, GREEN, ORANGE, PINK, RED, SKY, YELLOW
-
-__all__ = ["BLUE", "COLOURS", "GREEN", "GREY", "ORANGE", "PINK", "RED", "SKY", "YELLOW", "use_style"]
+from ..._viewing.colours import COLOURS
 
 GREY = "#555555"
 

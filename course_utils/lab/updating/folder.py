@@ -4,15 +4,14 @@ import hashlib
 import itertools
 import json
 import os
-import uuid
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from .. import handout, material, released
+from ..files import DRAFT, write_in_one_step
 
 RECORD = ".course-files.json"
 FORMAT = 1
-_DRAFT = ".course-draft"
 
 
 def fingerprint(name: str, content: bytes) -> str:
@@ -35,20 +34,6 @@ def _essence(cell: material.Cell) -> list[object]:
 def _holds_no_work(cell: material.Cell) -> bool:
     text = material.text_of(cell)
     return not text.strip() or handout.is_install_cell(text)
-
-
-def write_in_one_step(path: Path, content: bytes) -> None:
-    """Write or replace a file, which is whole whenever the program or the machine stops."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}{_DRAFT}")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 class CourseFolder:
@@ -94,7 +79,7 @@ class CourseFolder:
     def remove_drafts(self, subfolders: Iterable[str]) -> None:
         """Remove the half-written files of an update that was killed."""
         for subfolder in subfolders:
-            for draft in (self.path / subfolder).glob(f".*{_DRAFT}"):
+            for draft in (self.path / subfolder).glob(f".*{DRAFT}"):
                 draft.unlink(missing_ok=True)
 
     def _read_record(self) -> set[str]:

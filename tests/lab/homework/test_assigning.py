@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import zipfile
 
 import nbformat
@@ -197,3 +198,9 @@ def test_a_key_that_cannot_be_used_says_why(old, new, words, assign, tmp_path):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(ValueError, match=words):
         key.load(path)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permissions")
+def test_only_its_owner_can_read_the_key(tmp_path):
+    key.save(key.Key("hw", "secret", 4, []), tmp_path / "key.json")
+    assert (tmp_path / "key.json").stat().st_mode & 0o077 == 0
