@@ -29,7 +29,6 @@ class Export:
     original: str  # the rest of it, without a copy's number
     upload: int = 0  # higher for a later one
     late: bool = False
-    is_numbered_copy: bool = False
 
 
 def recognise(path: Path) -> Export | None:
@@ -41,16 +40,14 @@ def recognise(path: Path) -> Export | None:
             return Export("Moodle", place, match["name"], match["id"], match["prefix"], match["original"])
     for place, name in names.items():
         if match := _CANVAS.fullmatch(name):
-            original = _COPY_NUMBER.sub("", match["original"])
             return Export(
                 "Canvas",
                 place,
                 match["name"],
                 match["id"],
                 label=f"{match['name']}_{match['id']}",
-                original=original,
+                original=_COPY_NUMBER.sub("", match["original"]),
                 upload=int(match["upload"]),
                 late=bool(match["late"]),
-                is_numbered_copy=original != match["original"],
             )
     return None

@@ -34,27 +34,32 @@ class Submission:
     refusal: str | None = None  # why it earns nothing without being run
 
     @property
-    def zipped(self) -> bool:
-        return any(folder.suffix.lower() == ".zip" for folder in self.path.parents)
+    def checked(self) -> set[str]:
+        return {exercise for statement in self.statements for exercise, _ in statement.checks}
+
+    @property
+    def defined(self) -> set[str]:
+        return {name for statement in self.statements for name in statement.defines}
 
 
 def read_all(listing: Listing, homeworks: Sequence[Lesson]) -> list[Submission]:
     """Read the notebooks, without naming their students. The other files are added to `listing.skipped`."""
-    modules = defaultdict(list)
+    modules: dict[tuple[Path, str | None], list[tuple[str, File]]] = defaultdict(list)
     for file in listing.files:
         if file.path.suffix == ".py":
-            modules[file.path.parent, _uploader(file)].append(file)
+            uploader, name = _uploader_and_name(file)
+            modules[file.path.parent, uploader].append((name, file))
     modules.pop((Path(), None), None)  # the class's own folder is nobody's
     found = []
     used = set()
     for file in listing.files:
         if notebook_files.is_notebook(file.content):
             submission = _read(file, homeworks)
-            folder = file.path.parent
+            uploader, _ = _uploader_and_name(file)
             # The files are sorted, so Canvas's later upload of a module replaces the earlier one.
-            for module in modules[folder, None] + modules[folder, _uploader(file)]:
+            for name, module in modules[file.path.parent, None] + modules[file.path.parent, uploader]:
                 with contextlib.suppress(OSError):  # the student's import then fails, and that is reported
-                    submission.modules[_own_name(module)] = module.content.read_bytes()
+                    submission.modules[name] = module.content.read_bytes()
                     used.add(module)
             found.append(submission)
             used.add(file)
@@ -70,7 +75,8 @@ def by_lesson(submission: Submission) -> list[Submission]:
     parts = []
     for name in next((group for group in released.LESSONS.values() if own in group), [own]):
         lesson = lessons()[name]
-        absent = _absent_exercises(submission, lesson)
+        unchecked = [each for each in lesson.exercises.values() if each.id not in submission.checked]
+        absent = [each.id for each in unchecked if each.answer not in submission.defined]
         if name == own or len(absent) < len(lesson.exercises):
             part = replace(
                 submission, lesson=lesson, notes=[*submission.notes], warnings=[*submission.warnings]
@@ -83,15 +89,10 @@ def by_lesson(submission: Submission) -> list[Submission]:
     return parts
 
 
-def _uploader(file: File) -> str | None:
-    """Return the student that a file's own name stands for, where a platform puts all files in one folder."""
+def _uploader_and_name(file: File) -> tuple[str | None, str]:
+    """Return the student that a platform has put into a file's name, if any, and the file's own name."""
     export = recognise(file.path)
-    return export.label if export and export.path == file.path else None
-
-
-def _own_name(file: File) -> str:
-    export = recognise(file.path)
-    return export.original if export and export.path == file.path else file.path.name
+    return (export.label, export.original) if export and export.path == file.path else (None, file.path.name)
 
 
 def _read(file: File, homeworks: Sequence[Lesson]) -> Submission:
@@ -106,7 +107,7 @@ def _read(file: File, homeworks: Sequence[Lesson]) -> Submission:
         except SyntaxError as error:
             line = f" in `{error.text.strip()[:80]}`" if error.text else ""
             submission.notes.append(f"Code cell {number} is not valid Python: {error.msg}{line}.")
-    submission.ticket = _ticket(cells, submission.statements)
+    submission.ticket = _ticket(cells, submission)
     if submission.ticket is not None:
         submission.lesson = _homework_of(submission.ticket, file.path, homeworks)
         if submission.lesson is None:
@@ -118,14 +119,13 @@ def _read(file: File, homeworks: Sequence[Lesson]) -> Submission:
     return submission
 
 
-def _ticket(cells: list[str], statements: list[Statement]) -> str | None:
+def _ticket(cells: list[str], submission: Submission) -> str | None:
     """Return a homework notebook's ticket, which is empty if it is lost, or None for any other notebook."""
-    if any(statement.checks for statement in statements):
+    if submission.checked:
         return None
     if match := _TICKET.search("\n".join(cells)):
         return match[1]
-    defined = {name for statement in statements for name in statement.defines}
-    return "" if defined.issuperset(PIPELINE) else None
+    return "" if submission.defined.issuperset(PIPELINE) else None
 
 
 def _homework_of(ticket: str, path: Path, homeworks: Sequence[Lesson]) -> Lesson | None:
@@ -140,26 +140,14 @@ def _is_of_another_version(submission: Submission, lesson: Lesson) -> bool:
     return any(each.code not in lesson.given for each in given)
 
 
-def _absent_exercises(submission: Submission, lesson: Lesson) -> list[str]:
-    """The exercises of which a notebook has no trace."""
-    statements = submission.statements
-    checked = {exercise for each in statements for exercise, _ in each.checks}
-    defined = {name for each in statements for name in each.defines}
-    return [
-        name for name, each in lesson.exercises.items() if name not in checked and each.answer not in defined
-    ]
-
-
 def _lesson_of(submission: Submission) -> Lesson | None:
     """Recognise the lesson by the checks that are called, then the answers defined, then the file name."""
-    checked = {exercise for statement in submission.statements for exercise, _ in statement.checks}
-    defined = {name for statement in submission.statements for name in statement.defines}
 
     def evidence(lesson: Lesson) -> tuple[int, int, bool]:
         answers = {exercise.answer for exercise in lesson.exercises.values()}
         return (
-            len(checked & set(lesson.exercises)),
-            len(defined & answers),
+            len(submission.checked & set(lesson.exercises)),
+            len(submission.defined & answers),
             lesson.name in released.lessons_named_in(submission.path.name),
         )
 

@@ -106,30 +106,38 @@ JO, AL = "Jo Doe_11_assignsubmission_file_", "Al Roe_12_assignsubmission_file"
                 f"one/{AL}/a.ipynb": A,
                 "two/Jo Doe_25_assignsubmission_file_/a.ipynb": B,
             },
-            {"Jo Doe": "02 06", "Al Roe": "02"},
+            {JO: "02", AL: "02", "Jo Doe_25_assignsubmission_file_": "06"},
         ),
         (
             {
                 "DL-Lab 2-7.zip": zipped({f"{JO}/a.ipynb": A}),
                 "DL-Lab 3-8.zip": zipped({"Jo Doe_25_assignsubmission_file/a.ipynb": B}),
             },
-            {"Jo Doe": "02 06"},
+            {JO: "02", "Jo Doe_25_assignsubmission_file": "06"},
         ),
         (
             {f"one/{JO}/a.ipynb": A, "one/Jo Doe_13_assignsubmission_file_/a.ipynb": B},
             {JO: "02", "Jo Doe_13_assignsubmission_file_": "06"},
         ),
         (
-            {"lab2/doejo_11_901_a.ipynb": A, "lab2/roeal_12_902_a.ipynb": A, "lab3/doejo_11_950_a.ipynb": B},
-            {"doejo_11": "02 06", "roeal_12": "02"},
+            {"a/doejo_11_901_a.ipynb": A, "a/roeal_12_902_a.ipynb": A}
+            | {"b/doejo_11_950_a.ipynb": B, "b/poeed_13_951_a.ipynb": B},
+            {"doejo_11": "02 06", "roeal_12": "02", "poeed_13": "06"},
         ),
         ({"jo/lab 2/a.ipynb": A, "jo/lab 3/a.ipynb": B}, {"jo": "02 06"}),
-        ({"lab2/jo/a.ipynb": A, "lab2/al.ipynb": A, "lab3/jo.ipynb": B}, {"jo": "02 06", "al": "02"}),
+        ({"jo/one/a.ipynb": A, "jo/two/more/a.ipynb": B, "al/a.pdf": ""}, {"jo": "02 06", "al": ""}),
         ({"jo.zip": zipped({"jo/a.ipynb": A, "jo/more.zip": zipped({"b.ipynb": B})})}, {"jo": "02 06"}),
-        ({"jo/a.ipynb": A, "jo/backup.zip": zipped({"old.ipynb": A, "b.ipynb": B})}, {"jo": "02 06"}),
-        # These only look like exports.
-        ({"group/jo/a.ipynb": A, "group/al/a.ipynb": B}, {"group/jo": "02", "group/al": "06"}),
+        # Two notebooks of a lesson may be two people's, and cost the classmates nothing.
+        (
+            {"lab2/jo/a.ipynb": A, "lab2/al.ipynb": A, "ed/a.ipynb": A},
+            {"lab2/jo/a.ipynb": "02", "lab2/al.ipynb": "02", "ed": "02"},
+        ),
+        (
+            {"jo/a.ipynb": A, "jo/backup.zip": zipped({"old.ipynb": A, "b.ipynb": B})},
+            {"jo": "06", "jo/a.ipynb": "02", "jo/backup.zip/old.ipynb": "02"},
+        ),
         ({"lab1/a.ipynb": A, "lab1/b.ipynb": B, "lab2/a.ipynb": B}, {"lab1": "02 06", "lab2": "06"}),
+        # These only look like exports.
         (
             {"dl_2026_101_a.ipynb": A, "dl_2026_102_a.ipynb": A},
             {"dl_2026_101_a": "02", "dl_2026_102_a": "02"},

@@ -80,7 +80,7 @@ def test_both_sides_of_a_merge_conflict_are_rescued(tmp_path):
         (["s_03.ipynb", "s.4.ipynb.txt", "no suffix"], {"s_03", "s.4", "no suffix"}),
         (["s1/work/a.ipynb", "s1/work/.ipynb_checkpoints/a.ipynb", "__MACOSX/s1/a.ipynb"], {"s1"}),
         (["group/s1.ipynb", "group/s2.ipynb"], {"group/s1.ipynb", "group/s2.ipynb"}),
-        (["group/s1/a.ipynb", "group/s2/a.ipynb"], {"group/s1", "group/s2"}),
+        (["group/s1/a.ipynb", "group/s2/a.ipynb"], {"group/s1/a.ipynb", "group/s2/a.ipynb"}),
         (["s1.ipynb", "s1/a.ipynb"], {"s1.ipynb", "s1/a.ipynb"}),
     ],
 )

@@ -85,6 +85,13 @@ def test_a_classmates_notebook_earns_nothing_and_only_the_instructor_learns_whos
     assert "assigned to another student" in feedback and "Zoë" not in feedback
 
 
+def test_a_copy_earns_nothing_when_the_whole_class_lies_in_one_folder(handouts, tmp_path):
+    files = {"all/zn/a.ipynb": handouts[0], "all/12/a.ipynb": handouts[0], "all/13/a.ipynb": handouts[2]}
+    totals, summary = grade(files, tmp_path, status=1)
+    assert totals["all/zn/a.ipynb"] == totals["all/12/a.ipynb"] == "" and totals[SECOND_LI] == "4"
+    assert f"several people handed in the notebook of {ZOE}" in summary
+
+
 def test_where_nothing_tells_two_claims_apart_neither_gets_a_mark(handouts, tmp_path):
     files = {f"Na Li_{number}_assignsubmission_file_/a.ipynb": handouts[1] for number in (6, 7)}
     totals, summary = grade(files | {"final.ipynb": handouts[0]}, tmp_path, status=1)
