@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from ..._core.tree import leaves, show
+from ..._core.leaves import shape_of
+from ..._core.tree import leaves, map_leaves, show
+from .._isolation.errors import describe
 from ._data_sheet import class_name, short_text
 from ._overview import Example
 from ._parts import as_tensor, channels_first
@@ -23,7 +25,15 @@ _MAX_NUMBERS = 24
 _CARD = "display: inline-block; vertical-align: top; margin: 0 12px 12px 0; font: 11px monospace"
 
 
-def contact_sheet(results: Results, title: str) -> str:
+def contact_sheet(results: dict[str, Results]) -> str:
+    """Return the pictures of each loader. The findings matter more, so this never raises."""
+    try:
+        return "".join(_section(each, name.capitalize() or "First batches") for name, each in results.items())
+    except Exception as error:
+        return f"<p>The batches could not be drawn ({escape(describe(error))}).</p>"
+
+
+def _section(results: Results, title: str) -> str:
     seen = results.overview
     rows = results.rows[:_MAX_ROWS]
     pictures, notes = _drawn([row for row, _ in rows], _SIDE)
@@ -47,7 +57,7 @@ def _card(row: Any, example: Example | None, drawn: str) -> str:
         if (original := channels_first(example.original)) is not None:
             drawn = f"{_source_picture(original[0].float().numpy())} → {drawn}"
     for path, leaf in leaves(row):
-        if channels_first(leaf) is None:
+        if channels_first(leaf) is None and sum(side >= 16 for side in shape_of(leaf)) < 2:
             lines.append(f"{show(path, '')} {_as_text(leaf)}")
     return f'<div style="{_CARD}">{drawn}<div style="max-width: 420px">{_lines(lines[:12])}</div></div>'
 
@@ -95,10 +105,13 @@ def _drawn(samples: list[Any], side: int) -> tuple[list[str], list[str]]:
     notes: list[str] = []
     groups: list[list[Panel]] = [[] for _ in samples]
     for group, sample in zip(groups, samples, strict=True):
+        # With a dimension for the batch, a clip of (C, T, H, W) is told from one of (T, C, H, W).
+        sample = map_leaves(lambda _, x: x[None] if len(shape_of(x)) == 4 else x, sample)
         with suppress(TypeError):  # it holds no image
             group += [
                 each for part in split_pictures(sample)[:_MAX_FRAMES] for each in make_panels(part, notes)
             ]
+    _scale_normalised([panel for group in groups for panel in group], notes)
     painter = Painter([panel for group in groups for panel in group], notes)
     pictures = []
     for group in groups:
@@ -117,6 +130,26 @@ def _drawn(samples: list[Any], side: int) -> tuple[list[str], list[str]]:
         figure.savefig(file, format="jpeg", dpi=150, facecolor="white")
         pictures.append(_img(file, round(height), "The sample, with its targets drawn"))
     return pictures, [note for note in notes if not note.startswith("Not shown")]
+
+
+def _scale_normalised(panels: list[Any], notes: list[str]) -> None:
+    """Turn boxes whose numbers all lie from 0 to 1 into pixels."""
+    sets = [(boxes.corners, panel.pixels.shape[:0:-1]) for panel in panels for boxes in panel.boxes]
+    if sets and all((abs(corners) <= 1.01).all() for corners, _ in sets):
+        are_corners = all((corners[:, 2] >= corners[:, 0]).all() for corners, _ in sets)
+        notes[:] = [note for note in notes if "boxes" not in note]
+        notes.append(
+            f"The boxes are drawn as normalised {'corners' if are_corners else 'centres and sizes'}."
+        )
+        for corners, size in sets:
+            if not are_corners:
+                corners[:] = corners[:, :1] + corners[:, 2:3] * [
+                    [-0.5, -0.5],
+                    [0.5, -0.5],
+                    [0.5, 0.5],
+                    [-0.5, 0.5],
+                ]
+            corners *= size
 
 
 def _img(jpeg: io.BytesIO, height: int, description: str) -> str:

@@ -25,7 +25,7 @@ def find_masks(samples: list[Any], batch: Any, named: NamedMasks) -> NamedMasks:
     named = {by_position(path, example): ids for path, ids in named.items()}
     examples = [dict(leaves(tree)) for tree in samples or [batch]]
     for path in named:
-        if not any(masks_at(tree, path) for tree in (*examples, dict(leaves(batch)))):
+        if not any(masks_at(tree, path) for tree in (*samples, batch)):
             known = ", ".join(show(path) for path in examples[0])
             raise Skip(f"masks names {show(path)}, but a sample holds {known}.")
     typed = [path for tree in examples for path, leaf in tree.items() if isinstance(leaf, Mask)]
@@ -60,10 +60,10 @@ def _planes(tree: Any) -> _Leaves:
     }
 
 
-def masks_at(tree: _Leaves, path: Path) -> list[Tensor]:
+def masks_at(tree: Any, path: Path) -> list[Tensor]:
     """Return the mask at `path` as float64, or the masks just below it if a batch holds them in a list."""
     masks = []
-    for where, leaf in tree.items():
+    for where, leaf in leaves(tree):
         if path in (where, where[:-1]) and isinstance(leaf, Tensor | np.ndarray | PIL.Image.Image):
             mask = unwrap(leaf) if isinstance(leaf, Tensor) else torch.from_numpy(np.array(leaf))
             if mask.ndim >= 2 and mask.numel():

@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from ..._core.fingerprints import Snapshot, digest, snapshot
-from ..._core.rng import preserve_rng_state, reseed
+from ..._core.rng import preserve_rng_state
 from ..._core.tree import Path, map_leaves
 from ...targets import own_copy
 from .._isolation import sandbox
 from .._isolation.errors import describe
+from ._fields import objects_to_dicts
 from ._parts import nodes
 from ._reader import MAX_SAMPLES, Reader
 from ._tracing import ReadTracer
@@ -47,8 +48,7 @@ class Observation:
     def examples(self) -> tuple[list[Any], Any]:
         """Return some samples and one batch. The batch is None if none could be pickled."""
         samples = [pickle.loads(sample) for sample in self.pickled_samples]
-        batch = pickle.loads(self.pickled_batch) if self.pickled_batch else None
-        return samples, batch
+        return objects_to_dicts((samples, pickle.loads(self.pickled_batch) if self.pickled_batch else None))
 
 
 def observe(reader: Reader) -> Observation:
@@ -59,8 +59,7 @@ def observe(reader: Reader) -> Observation:
         try:
             with preserve_rng_state(*reader.generators().values()):
                 if not is_replay:
-                    for generator in reader.generators().values():
-                        reseed(generator, np.random.SeedSequence(0x5EED))
+                    reader.seed(0x5EED)
                 digests = [digest(value) for _, value in reader.read(backwards=not is_replay)]
             if is_replay and digests != first_digests:
                 seen.repeatable = False

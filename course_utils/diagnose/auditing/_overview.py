@@ -76,7 +76,12 @@ def overview(subject: Subject) -> Overview:
         result.dataset_size = len(subject.loader.dataset)  # type: ignore[arg-type]
     for node in walk(subject.reader.roots()[:1]):
         is_list = node.is_attribute and isinstance(node.value, list | np.ndarray) and length(node.value) > 1
-        if not is_list or node.internal or not isinstance(node.value[0], str):
+        if (
+            not is_list
+            or not node.path.startswith("dataset")
+            or node.internal
+            or not isinstance(node.value[0], str)
+        ):
             continue
         if node.name in ("classes", "class_names", "names"):
             result.class_names = result.class_names or dict(enumerate(map(str, node.value)))
@@ -89,7 +94,8 @@ def _count(subject: Subject, seen: Survey, result: Overview) -> dict[Any, list[A
     """Fill in what the survey and the sampler show, and return a few keys of each of the first classes."""
     reads = seen.reads + seen.batches
     result.source_sizes = [read.original.size for read in seen.first if read.original]
-    result.varying = {path for of_key in reads for path in varying_leaves(of_key)}
+    if not subject.reader.is_stream:  # whose second pass may come in another order
+        result.varying = {path for of_key in reads for path in varying_leaves(of_key)}
     calls = {call[:2] for of_key in reads for call in of_key[0].source.normalisations}
     result.normalisation = calls.pop() if len(calls) == 1 else None
     result.is_bgr = are_channels_reversed(seen.first)
@@ -128,7 +134,11 @@ def _gather(keys_by_class: dict[Any, list[Any]], reader: Reader) -> bytes:
         for keys in within(_MAX_SECONDS, () if batches else reader.first_batches()):
             if (left := _MAX_SAMPLES - sum(len(examples) for _, examples in batches)) > 0:
                 pairs = [read(key) for key in (keys[:left] if reader.accepts_partial_batches else keys)]
-                batches.append((reader.collate([sample for sample, _ in pairs]), [each for _, each in pairs]))
+                samples, examples = map(list, zip(*pairs, strict=True))
+                try:
+                    batches.append((reader.collate(samples), examples))
+                except Exception:  # its `__getitems__` gives whole batches
+                    batches.append((reader.batch(keys, left), []))
     classes = within(_MAX_SECONDS, keys_by_class.items())
     by_class = {label: [read(key)[1] for key in keys] for label, keys in classes}
     return pickled((batches, by_class))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from torch.utils.data import (
     BatchSampler,
     ConcatDataset,
@@ -14,7 +15,7 @@ from torch.utils.data import (
     SequentialSampler,
 )
 
-from ..._core.rng import GENERATORS, global_generators
+from ..._core.rng import GENERATORS, global_generators, reseed
 from ..._core.state import Node, roots, walk
 from .._clock import own_seconds
 from .._isolation.sandbox import report_activity
@@ -98,6 +99,11 @@ class Reader:
             if isinstance(node.value, GENERATORS) and all(node.value is not x for x in global_ones.values())
         }
         return stored | global_ones
+
+    def seed(self, seed: int) -> None:
+        """Seed every generator that a read can reach, each in a way of its own."""
+        for position, generator in enumerate(self.generators().values()):
+            reseed(generator, np.random.SeedSequence([seed, position]))
 
     def read(self, backwards: bool = False) -> Iterator[tuple[bool, Any]]:
         """Make one pass. Yield `(False, sample)` for each single sample, and then `(True, batch)`."""

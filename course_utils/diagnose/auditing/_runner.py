@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from html import escape
 from typing import Any, NamedTuple
 
 import torch
@@ -18,8 +17,7 @@ from .._isolation.errors import PicklingError, SandboxError, SandboxStopped, Tas
 from .._isolation.main_script import calling_script
 from ._contact_sheet import contact_sheet
 from ._data_sheet import data_sheet
-from ._expectations import Expectations, expectations_of
-from ._fields import objects_to_dicts
+from ._expectations import expectations_of
 from ._iterables import as_loader
 from ._keys import named_keypoints, named_masks
 from ._observation import Observation
@@ -113,8 +111,6 @@ _IN_SANDBOX: dict[str, _Check] = {
     "value-range": _on_both_loaders(value_range.check),
     "channels-reversed": channels.check_order,
     "not-finite": _on_both_loaders(not_finite.check),
-    "mask-values": mask_values.check_files,
-    "padding-class": _on_both_loaders(padding_class.check),
     "labels-mismatched": _on_both_loaders(labels_mismatched.check),
     "shared-transform": splits.check_transform,
     "split-mismatch": splits.check_preparation,
@@ -138,7 +134,7 @@ _IN_CALLER: dict[str, Callable[[Examples], list[Finding]]] = {
     "random-evaluation": random_evaluation.check_transform,
     "value-range": value_range.check_transform,
     "pixels-scrambled": channels.check_layout,
-    "padding-class": padding_class.check_transform,
+    "padding-class": padding_class.check,
     "types-lost": types_lost.check,
     "shared-objects": shared_objects.check_transform,
     **dict(geometry.IN_CALLER),
@@ -233,58 +229,46 @@ def audit(
     with Progress(total=total, desc="Auditing", bar_format=_BAR, miniters=1, leave=False) as progress:
         outcomes, seen, overviews, skip_reason = _fork_or_spawn(subject, timeout, progress)
         if seen is not None:
-            examples = _examples(subject, seen, transform)
+            examples = _examples(subject, seen, transform, overviews or {"": Overview()})
             for code, check in _IN_CALLER.items():
                 outcomes[code] = _joined(outcomes.get(code), _outcome(partial(check, examples)))
                 progress.update()
-    return _with_sheets(outcomes, skip_reason, overviews, transform, expected)
-
-
-def _with_sheets(
-    outcomes: dict[str, _Outcome],
-    skip_reason: str,
-    overviews: dict[str, Overview],
-    transform: Callable[[Any], Any] | None,
-    expected: Expectations | None,
-) -> Report:
-    """Compare what the model would get with what it expects, and return the report with its sheets."""
-    sheet: dict[str, str] = {}
-    shown: dict[str, Results] = {}
-    for name, seen in overviews.items():
-        is_first = not name
-        try:
-            results = results_of(seen, transform if is_first else None)
-            sheet |= {f"{name} {title}".lstrip(): line for title, line in data_sheet(results).items()}
-        except Exception as error:
-            sheet[f"{name} batches".lstrip()] = str(_own_failure(describe(error)))
-            continue
-        shown["First batches" if is_first else "Validation"] = results
-        # What the loop does to the validation batches is unknown if it transforms those for training.
-        if is_first or transform is None:
-            outcome = _outcome(partial(model_input.check, results, expected))
-            if not is_first and not isinstance(outcome, Skip):
-                outcome = list(map(_of_validation, outcome))
+    results = _results(overviews, transform)
+    for name, each in results.items():
+        if not name or transform is None:  # what the loop then does to validation batches is unknown
+            outcome = _outcome(partial(model_input.check, each, expected, name))
             outcomes["model-mismatch"] = _joined(outcomes.get("model-mismatch"), outcome)
-    return replace(_report(outcomes, skip_reason), data_sheet=sheet, _draw=partial(_contact_sheets, shown))
+    sheet = {
+        f"{name} {title}".lstrip(): x for name in results for title, x in data_sheet(results[name]).items()
+    }
+    return replace(_report(outcomes, skip_reason), data_sheet=sheet, _draw=partial(contact_sheet, results))
 
 
-def _contact_sheets(shown: dict[str, Results]) -> str:
-    try:
-        return "".join(contact_sheet(results, title) for title, results in shown.items())
-    except Exception as error:  # the findings matter more than the pictures
-        return f"<p>The batches could not be drawn ({escape(describe(error))}).</p>"
+def _results(overviews: dict[str, Overview], transform: Any) -> dict[str, Results]:
+    """Return what the model would get from each loader. Only the first one's batches get `transform`."""
+    results = {}
+    for name, seen in overviews.items():
+        try:
+            results[name] = results_of(seen, None if name else transform)
+        except Exception as error:
+            results[name] = results_of(Overview(failure=describe(error)), None)
+    return results
 
 
-def _examples(subject: Subject, seen: Observation, transform: Callable[[Any], Any] | None) -> Examples:
+def _examples(
+    subject: Subject, seen: Observation, transform: Any, overviews: dict[str, Overview]
+) -> Examples:
     loader = subject.loader
-    samples, batch = objects_to_dicts(seen.examples())
+    samples, batch = seen.examples()
     # A worker sends a copy, except of a tensor, whose memory it goes on sharing with the loop.
     own_paths = {
         path
         for path, is_tensor in seen.own_objects.items()
         if not loader.num_workers or (is_tensor and loader.persistent_workers)
     }
-    return Examples(samples, batch, transform, subject.role, subject.masks, subject.keypoints, own_paths)
+    return Examples(
+        samples, batch, transform, subject.role, subject.masks, subject.keypoints, own_paths, overviews
+    )
 
 
 def _roots(subject: Subject) -> list[Node]:

@@ -24,13 +24,15 @@ from ._lookups import Lookups, lookups
 from ._observation import Observation, observe
 from ._reader import MAX_SAMPLES, Reader
 from ._report import Finding, Skip
-from ._sources import as_index
+from ._sources import Source, Watcher, as_index
 from ._survey import Survey, survey
+from ._transform_calls import infer_call_adapter, isolated_copy
 
 Role = Literal["train", "eval"]
 _Result = TypeVar("_Result")
 # A tensor costs a file descriptor, so each counts as at least this large.
 _MIN_TENSOR_BYTES = 2**19
+_TRANSFORM_CALLS = 6
 
 
 def start_method(loader: DataLoader[Any]) -> str:
@@ -53,6 +55,21 @@ class Examples:
     keypoints: list[Path]
     own_paths: set[Path]
     """The parts of the batch through which an edit would reach the dataset."""
+    overviews: dict[str, Any]
+    """The `Overview` of the loader under an empty name, and that of "validation"."""
+
+    @cached_property
+    def transformed(self) -> list[tuple[Any, Source]]:
+        """Several results of `transform` for the batch, each with what the call did."""
+        if self.transform is None:
+            raise Skip("no transform was given.")
+        results = []
+        with isolated_copy(self.transform) as copy:
+            call = infer_call_adapter(copy, self.batch)
+            for _ in range(_TRANSFORM_CALLS):
+                with Watcher().tracing() as source:
+                    results.append((call(self.batch), source))
+        return results
 
 
 @dataclass

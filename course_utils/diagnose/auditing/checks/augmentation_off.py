@@ -7,10 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 from torch.utils.data import Subset
 
-from ...._core.rng import reseed
 from ...._core.state import walk
 from ..._clock import within
 from .._fields import objects_to_dicts
@@ -150,7 +148,6 @@ def _idle_step(subject: Subject, seen: Survey) -> list[Finding]:
 def _changes_in_vain(path: str, keys: list[Any], reader: Reader) -> bool | None:
     """Return whether the step ever changed its input. Return None if it has, or may have, an effect."""
     steps = {path: random_steps(reader.roots()[:1])[path]}
-    generators = list(reader.generators().values())
     changes = []
 
     def bypass(path: str, run: Callable[[], Any], inputs: Any) -> Any:
@@ -162,8 +159,7 @@ def _changes_in_vain(path: str, keys: list[Any], reader: Reader) -> bool | None:
         return inputs
 
     def read(key: Any, seed: int) -> list[str]:
-        for position, generator in enumerate(generators):
-            reseed(generator, np.random.SeedSequence([seed, position]))
+        reader.seed(seed)
         return _hashes(reader.sample(key))
 
     for seed, key in enumerate(within(_MAX_SECONDS, itertools.cycle(keys), least=12, most=MIN_READS)):

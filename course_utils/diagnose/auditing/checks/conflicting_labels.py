@@ -4,9 +4,6 @@ from collections import defaultdict
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from ...._core.rng import reseed
 from ..._clock import within
 from .._fields import objects_to_dicts
 from .._reader import Reader
@@ -48,13 +45,11 @@ def check(subject: Subject) -> list[Finding]:
 
 def _conflicts(copies: list[list[Any]], reader: Reader) -> list[list[tuple[Any, Any]]]:
     """Read each group with equal draws. Return two keys with their labels where only the labels differ."""
-    generators = list(reader.generators().values())
     conflicts = []
     for keys in within(_MAX_SECONDS, copies, most=_MAX_GROUPS):
         alike: dict[str, dict[Any, Any]] = defaultdict(dict)
         for key in keys:
-            for position, generator in enumerate(generators):
-                reseed(generator, np.random.SeedSequence(position))
+            reader.seed(0)
             read = Read(Source())
             summarise(read, objects_to_dicts(reader.sample(key)), measure=False)
             # A question or a box beside the picture may explain its label. A name or an index does not.

@@ -2,24 +2,21 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from ...._core.tree import Path, leaves, show
-from .._fields import objects_to_dicts
+from ...._core.tree import Path, show
 from .._masks import MIN_SIDE, find_masks, masks_at, unnamed_planes
 from .._report import Finding, Severity, Skip
-from .._subject import Examples, Subject
+from .._subject import Examples
 from .._survey import holds_ids
-from .._transform_calls import infer_call_adapter, isolated_copy
 
 _MIN_RIM_PIXELS = 16
 _FILL_VALUES = {0, 255, -1, -100}
-_FIX = "Resize and warp masks with nearest-exact, and keep colour changes and scaling away from them."
+_FIX = "Resize and warp masks with nearest-exact. Keep colour changes and scaling, as by ToTensor(), away."
 
 
 class _Fault(NamedTuple):
@@ -30,55 +27,33 @@ class _Fault(NamedTuple):
 def check(examples: Examples) -> list[Finding]:
     """Report each mask at the first stage that spoils it: the dataset, collating or the transform."""
     samples = examples.samples
-    batch = examples.batch
-    transform = examples.transform
-    sample_leaves = [dict(leaves(sample)) for sample in samples]
-    batch_leaves = dict(leaves(batch))
+    sources = [each.files for _, members in examples.overviews[""].batches for each in members][:8]
+    from_ids = sum(len(files) > 1 and any(map(holds_ids, files)) for files in sources) > len(sources) / 2
+    guessed = []
+    try:
+        masks = find_masks(samples, examples.batch, examples.masks)
+    except Skip:  # A plane that comes from a file of ids is a mask, whatever its dtype and its key.
+        if examples.masks or not (guessed := unnamed_planes(samples[0])[:1] if from_ids else []):
+            raise
+        masks = dict.fromkeys(guessed)
     findings = []
-    for path, ids in find_masks(samples, batch, examples.masks).items():
-        where = show(path)
-        fault = _fault([mask for tree in sample_leaves for mask in masks_at(tree, path)], ids)
+    for path, ids in masks.items():
+        root, given = "sample", [mask for sample in samples for mask in masks_at(sample, path)]
+        fault = _fault(given, ids)
+        if from_ids and len(samples) >= 8 and _values(given) == {0}:
+            fault = _Fault("warning", f"is 0 everywhere in {len(samples)} samples, but not in its files.")
+        elif fault and guessed and max(_values(given)) > 0.99:  # a loss for two classes may take soft edges
+            fault = fault._replace(severity="warning")
         if not fault:
-            where = show(path, "batch")
-            fault = _fault(masks_at(batch_leaves, path), ids)
-        if not fault and transform is not None:
-            where = show(path, "transform(batch)")
-            fault = _fault_after_transform(transform, batch, path, ids)
+            root, fault = "batch", _fault(masks_at(examples.batch, path), ids)
+        if not fault:
+            root, fault = "transform(batch)", _fault_after_transform(examples, path, ids)
         if fault:
+            where = show(path, root)
             findings.append(
                 Finding("mask-values", fault.severity, where, f"{where} {fault.description}", _FIX)
             )
     return findings
-
-
-def check_files(subject: Subject) -> list[Finding]:
-    """A plane beside the image that comes from a file of ids is a mask, whatever its dtype and its key."""
-    samples, batch = objects_to_dicts(subject.observation.examples())
-    reads = [read for read in subject.survey.first[:8] if len(read.source.files) > 1]
-    if not samples or sum(any(map(holds_ids, read.source.files)) for read in reads) <= len(reads) / 2:
-        raise Skip("no leaf is a tv_tensors.Mask, and masks names none.")
-    sample_leaves = [dict(leaves(sample)) for sample in samples]
-    known: Any = {}
-    with suppress(Skip):
-        known = find_masks(samples, batch, subject.masks)
-    for path in known or unnamed_planes(samples[0])[:1]:
-        masks = [mask for tree in sample_leaves for mask in masks_at(tree, path)]
-        values = _values(masks)
-        fault = None if known else _fault(masks, None)
-        if len(samples) >= 8 and values == {0}:
-            fault = _Fault("warning", f"is 0 everywhere in {len(samples)} samples, but not in its files.")
-        elif fault and np.mean([((x == 0) | (x == 1)).double().mean() for x in masks]) > 0.5 and 1 in values:
-            fault = fault._replace(
-                severity="warning"
-            )  # a loss for two classes may be meant to get soft edges
-        if fault:
-            fix = (
-                f"{_FIX} Do not divide one by 255, as ToTensor() does: use torch.from_numpy(np.array(mask))."
-            )
-            return [
-                Finding("mask-values", fault.severity, show(path), f"{show(path)} {fault.description}", fix)
-            ]
-    return []
 
 
 def _values(masks: Iterable[Tensor]) -> set[float]:
@@ -129,12 +104,11 @@ def _rim_values(plane: Tensor) -> list[float] | None:
     return values[is_rim].tolist() if counts[is_rim].sum() >= _MIN_RIM_PIXELS else []
 
 
-def _fault_after_transform(transform: Any, batch: Any, path: Path, ids: set[int] | None) -> _Fault | None:
-    before = _values(masks_at(dict(leaves(batch)), path)) - _FILL_VALUES
+def _fault_after_transform(examples: Examples, path: Path, ids: set[int] | None) -> _Fault | None:
+    before = _values(masks_at(examples.batch, path)) - _FILL_VALUES
     results = []
-    with suppress(Skip), isolated_copy(transform) as copy:  # one-draw reports why a transform cannot run
-        call = infer_call_adapter(copy, batch)
-        results = [mask for _ in range(6) for mask in masks_at(dict(leaves(call(batch))), path)]
+    with suppress(Skip):  # one-draw reports why a transform cannot run
+        results = [mask for result, _ in examples.transformed for mask in masks_at(result, path)]
     after = _values(results) - _FILL_VALUES
     # A sound transform may renumber the ids and add one for its padding, but it makes no more than that.
     if ids is None and len(after) > len(before) + 1:

@@ -16,7 +16,7 @@ _Fault = tuple[Severity, str, str]
 _SAME = 0.03  # numbers that differ by less are the same ones, rounded in another way
 
 
-def check(results: Results, expected: Expectations | None) -> list[Finding]:
+def check(results: Results, expected: Expectations | None, loader_name: str) -> list[Finding]:
     if expected is None:
         raise Skip("no model was given.")
     found = [image for row, _ in results.rows if (image := find_image(row))]
@@ -31,7 +31,7 @@ def check(results: Results, expected: Expectations | None) -> list[Finding]:
         orders = ("RGB", "BGR") if expected.is_bgr else ("BGR", "RGB")
         fix = "Convert exactly once. OpenCV reads BGR, and Pillow reads RGB."
         faults.append(("error", "is in {} order, and the model expects {}.".format(*orders), fix))
-    where = show(path, "batch")
+    where = show(path, f"{loader_name}.batch" if loader_name else "batch")
     return [
         Finding("model-mismatch", severity, where, f"{where} {what}", fix) for severity, what, fix in faults
     ]

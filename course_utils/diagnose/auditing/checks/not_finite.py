@@ -5,7 +5,6 @@ import re
 from torchvision.tv_tensors import Image, TVTensor
 
 from ...._core.tree import leaves, show
-from .._fields import objects_to_dicts
 from .._keys import by_position
 from .._parts import name_of
 from .._report import Finding, Severity
@@ -16,7 +15,7 @@ _MAY_BE_MISSING = re.compile(r"point|landmark|joint|kp|flow|disp|depth")
 
 def check(subject: Subject) -> list[Finding]:
     seen = subject.survey
-    samples, _ = objects_to_dicts(subject.observation.examples())
+    samples, _ = subject.observation.examples()
     example = samples[0] if samples else None
     exempt = {
         path for path, leaf in leaves(example) if isinstance(leaf, TVTensor) and type(leaf) is not Image

@@ -1,69 +1,47 @@
 """Finds masks that give a real class to the padding around their image."""
 
 from collections import Counter
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...._core.tree import Path, leaves, show
-from ..._clock import within
+from ...._core.tree import Path, show
 from .._fields import objects_to_dicts
 from .._keys import NamedMasks
 from .._masks import find_masks, masks_at
 from .._parts import find_image
-from .._reader import Reader
 from .._report import Finding, Severity, Skip
-from .._sources import Watcher
-from .._subject import Examples, Subject
-from .._survey import original_image
-from .._transform_calls import infer_call_adapter, isolated_copy
+from .._subject import Examples
 
 _IGNORED_IDS = {255, -1, -100}
-_MAX_SAMPLES = 24
-_MAX_SECONDS = 0.5
+_MAX_CASES = 48
 _FIX = "Pad the mask with the id that the loss ignores, as in fill={tv_tensors.Mask: 255, 'others': 0}."
 _Case = tuple[Tensor, Tensor, Tensor | None]  # an image (C, H, W), its mask, and the image before padding
 
 
-def check(subject: Subject) -> list[Finding]:
-    samples, batch = objects_to_dicts(subject.observation.examples())
-    masks = find_masks(samples, batch, subject.masks)
-    return subject.run(partial(_check_reads, masks, subject.survey.keys))
-
-
-def check_transform(examples: Examples) -> list[Finding]:
-    if examples.transform is None:
-        raise Skip("no transform was given.")
+def check(examples: Examples) -> list[Finding]:
+    """Report the first stage whose padding has a class, in either loader."""
     masks = find_masks(examples.samples, examples.batch, examples.masks)
-    with isolated_copy(examples.transform) as copy:
-        call = infer_call_adapter(copy, examples.batch)
-        pairs = [(call(examples.batch), examples.batch) for _ in range(3)]
-    return _findings(masks, pairs, "transform(batch)")
-
-
-def _check_reads(masks: NamedMasks, keys: list[Any], reader: Reader) -> list[Finding]:
-    stream = reader.stream()
-    pairs = []
-    for key in within(_MAX_SECONDS, keys, least=4, most=_MAX_SAMPLES):
-        watcher = Watcher()
-        with watcher.watching():
-            sample = next(stream, None) if reader.is_stream else reader.sample(key)
-        pairs.append((objects_to_dicts(sample), original_image(watcher)))
-    findings = _findings(masks, pairs, "sample")
-    if findings or reader.is_stream or reader.batch_size is None:
-        return findings
-    batches = [(objects_to_dicts(reader.batch(keys, _MAX_SAMPLES)), None) for keys in reader.batch_keys[:2]]
-    return _findings(masks, batches, "batch")
+    findings = []
+    for name, seen in examples.overviews.items():
+        prefix = f"{name}." if name else ""
+        singles = [(each.sample, each.original) for _, members in seen.batches for each in members]
+        batches = [(objects_to_dicts(batch), None) for batch, _ in seen.batches]
+        findings += _findings(masks, singles, f"{prefix}sample") or _findings(
+            masks, batches, f"{prefix}batch"
+        )
+    with suppress(Skip):
+        results = [(result, examples.batch) for result, _ in examples.transformed]
+        findings += _findings(masks, results, "transform(batch)")
+    return findings[:1]
 
 
 def _findings(masks: NamedMasks, pairs: list[tuple[Any, Any]], root: str) -> list[Finding]:
     findings = []
     for path, allowed in masks.items():
-        cases = [case for tree, original in pairs for case in _cases(tree, original, path)][
-            : 2 * _MAX_SAMPLES
-        ]
+        cases = [case for tree, original in pairs for case in _cases(tree, original, path)][:_MAX_CASES]
         ids = set(allowed or ()) | {int(x) for _, mask, _ in cases for x in mask.unique()}
         ignored = ids & _IGNORED_IDS if len(ids) > 2 else set()
         fills = Counter(fill for fill in map(_id_of_padding, cases) if fill is not None)
@@ -84,7 +62,7 @@ def _findings(masks: NamedMasks, pairs: list[tuple[Any, Any]], root: str) -> lis
 def _cases(tree: Any, original: Any, path: Path) -> list[_Case]:
     """Pair each image of a sample or batch with its mask."""
     found = find_image(tree)
-    masks = masks_at(dict(leaves(tree)), path)
+    masks = masks_at(tree, path)
     if found is None or len(masks) != 1 or masks[0].numel() != found[1][:, 0].numel():
         return []
     images = found[1]

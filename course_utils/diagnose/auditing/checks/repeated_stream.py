@@ -5,10 +5,7 @@ import time
 from collections import Counter
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ...._core.fingerprints import digest
-from ...._core.rng import reseed
 from .._iterables import Unbatched
 from .._reader import Reader
 from .._report import Finding, Skip
@@ -136,8 +133,7 @@ def _take_seeded(reader: Reader) -> list[_Digests]:
     """Read the beginning of the stream twice, from seeds that are the same in every worker."""
     runs = []
     for _ in range(2):
-        for position, generator in enumerate(reader.generators().values()):
-            reseed(generator, np.random.SeedSequence(position))
+        reader.seed(0)
         runs.append([digest(sample) for sample in itertools.islice(reader.stream(), reader.count)])
     return runs
 

@@ -5,7 +5,6 @@ import numpy as np
 from ...._core.leaves import Heatmap, describe
 from ...._core.tree import show
 from ....targets import Disparity
-from .._fields import objects_to_dicts
 from .._parts import as_tensor, channels_first
 from .._report import Finding, Severity, Skip
 from .._subject import Subject
@@ -15,7 +14,7 @@ _SQUARE = 0.15  # sides whose logarithms are closer than this make a square
 
 def check_copies(subject: Subject) -> list[Finding]:
     """Two pictures of a sample must not always be equal. An autoencoder's are, but it reads its file once."""
-    samples, _ = objects_to_dicts(subject.observation.examples())
+    samples, _ = subject.observation.examples()
     found = describe(samples[0]) if samples else {}
     paths = [path for path, leaf in found.items() if channels_first(leaf.value) is not None]
     reads = [read for read in subject.survey.first if read.content]
@@ -50,7 +49,7 @@ def check_size(subject: Subject) -> list[Finding]:
 
 def check_holes(subject: Subject) -> list[Finding]:
     """A depth of 0 means unknown. Noise must not spread it to both sides of 0."""
-    samples, _ = objects_to_dicts(subject.observation.examples())
+    samples, _ = subject.observation.examples()
     for path, leaf in describe(samples[0]).items() if samples else ():
         values = as_tensor(leaf.value)
         if leaf.kind in (Heatmap, Disparity) and leaf.basis != "shape" and values is not None:

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from ...._core.tree import show
 from .._report import Finding, Skip
-from .._sources import Watcher
+from .._sources import Source
 from .._subject import Examples, Subject
 from .._survey import Levels, Read, measure_levels
-from .._transform_calls import infer_call_adapter, isolated_copy
 from .sources import check_holes
 
 _FIX_SCALE = (
@@ -16,7 +15,6 @@ _FIX_SCALE = (
 )
 _FIX_TWICE = "Normalise once, as the last step."
 _FIX_CLIPPED = "Change colours while the image is uint8 or from 0 to 1, and normalise afterwards."
-_CALLS = 4
 
 
 def check(subject: Subject) -> list[Finding]:
@@ -34,15 +32,9 @@ def check_transform(examples: Examples) -> list[Finding]:
     before = measure_levels(examples.batch)
     if examples.transform is None or before is None:
         raise Skip("no transform was given.")
-    if any(_faults_of_levels([Read(Watcher().source, levels=before)])):
+    if any(_faults_of_levels([Read(Source(), levels=before)])):
         return []
-    reads = []
-    with isolated_copy(examples.transform) as copy:
-        call = infer_call_adapter(copy, examples.batch)
-        for _ in range(_CALLS):
-            with Watcher().tracing() as source:
-                result = call(examples.batch)
-            reads.append(Read(source, levels=measure_levels(result), original=before))
+    reads = [Read(source, levels=measure_levels(x), original=before) for x, source in examples.transformed]
     return _findings(reads, "transform(batch)")
 
 
