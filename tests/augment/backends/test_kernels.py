@@ -5,6 +5,7 @@ import mmap
 import sys
 
 import numpy as np
+import PIL.Image
 import pytest
 import torch
 from torch.nn.functional import interpolate
@@ -54,7 +55,7 @@ def second_row(values, dtype=np.int32):
 
 def resized(image, box, size, rows, columns, mode="bilinear", antialias=True):
     target = np.empty((*image.shape[:2], len(rows), len(columns)), image.dtype)
-    arguments = second_row(rows), second_row(columns), second_row(box, np.int64)
+    arguments = second_row(rows), second_row(columns), second_row(box, np.float64)
     resample.resample(image, target, 1, ACTIVE, *arguments, *size, mode == "bicubic", antialias)
     return target
 
@@ -157,3 +158,15 @@ def test_nothing_is_read_after_the_last_value(size, step):
     assert np.array_equal(copied(image), image)
     assert np.array_equal(gathered(image, rows, columns), image)
     assert np.array_equal(resized(image, (0, 0, *size), size, rows, columns), image)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_a_box_with_fractions_is_resized_as_pillow_does(mode):
+    image = np.random.default_rng(0).integers(0, 256, (1, 1, 90, 70), np.uint8)
+    top, left, height, width = 0.375, 0.625, 89.5, 69.125
+    picture = PIL.Image.fromarray(image[0, 0])
+    expected = picture.resize(
+        (20, 30), PIL.Image.Resampling[mode.upper()], (left, top, left + width, top + height)
+    )
+    found = resized(image, (top, left, height, width), (30, 20), np.arange(30), np.arange(20), mode)
+    assert np.abs(found[0, 0].astype(int) - np.array(expected)).max() <= 1
