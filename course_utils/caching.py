@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from torch.utils.data import Dataset
 
-from ._cache.building import current_manifest
+from ._cache.building import Builder
 from ._cache.files import Reader
 from ._cache.records import decode
 from ._cache.source import Source
@@ -72,7 +72,7 @@ class CachedDataset(Dataset[Any]):
         _DATASETS[self._key] = dataset
 
         source = Source(dataset, self.max_side, validation.integer("num_workers", num_workers, low=0))
-        manifest = current_manifest(source, self.folder)
+        manifest = Builder(source, self.folder).current_manifest()
         self._reader = Reader(self.folder, dataclasses.replace(manifest, fingerprints=(), opened=()))
         # The files only name a sample's classes, such as a dataclass. The dataset has supplied them.
         self._classes = source.classes

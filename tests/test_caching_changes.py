@@ -438,6 +438,33 @@ def test_a_setting_in_a_module_counts_only_if_the_code_names_it(reads, tmp_path,
         cu.CachedDataset(dataset, tmp_path / "cache")
 
 
+def test_a_module_that_a_read_imports_from_its_own_package(reads, tmp_path, monkeypatch):
+    package = tmp_path / "cache_test_package"
+    package.mkdir()
+    (package / "settings.py").write_text("LABEL = 0\n")
+    (package / "data.py").write_text("def read(i):\n from .settings import LABEL\n return LABEL * (i == 1)")
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = importlib.import_module("cache_test_package.settings")
+    dataset = Computed(importlib.import_module("cache_test_package.data").read)
+    cu.CachedDataset(dataset, tmp_path / "cache")
+    reads.clear()
+    assert len(cu.CachedDataset(dataset, tmp_path / "cache")) == COUNT and reads == []
+    settings.LABEL = 9
+    with pytest.raises(ValueError, match=CHANGED):
+        cu.CachedDataset(dataset, tmp_path / "cache")
+
+
+def test_another_default_dtype(tmp_path):
+    dataset = Computed(lambda index: index == 1 and torch.ones(2))
+    cu.CachedDataset(dataset, tmp_path)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with pytest.raises(ValueError, match=CHANGED):
+            cu.CachedDataset(dataset, tmp_path)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_moved_data_renews_a_cache_that_lies_among_it(root, reads, tmp_path):
     def open_cache(root):
         reads.clear()

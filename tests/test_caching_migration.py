@@ -112,8 +112,8 @@ def test_the_manifest_keeps_its_permissions(dataset, folder):
 
 def test_of_several_ranks_one_migrates(dataset, folder, monkeypatch):
     compared = []
-    compare = building.compare
-    monkeypatch.setattr(building, "compare", lambda *given: compared.append(1) or compare(*given))
+    compare = building.Builder._compare
+    monkeypatch.setattr(building.Builder, "_compare", lambda *given: compared.append(1) or compare(*given))
     with ThreadPoolExecutor(3) as pool:
         for cached in pool.map(lambda _: cu.CachedDataset(dataset, folder), range(3)):
             assert_same(list(cached), dataset)

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from .manifest import CHECKSUM_DIGITS, PARTS, Manifest, data_path, way_out
+from .manifest import CHECKSUM_DIGITS, PARTS, PREFIX, Manifest, way_out
 from .records import MIN_MAPPED_BYTES, Classes, Record
 
 HEADER_BYTES = 128  # of a .npy file
 _BUFFER = 2**24  # Linux keeps large writes in large pages, which are quicker to map
 _ROW = struct.Struct("<2q")  # where a sample starts in the records and in the arrays
-_TWO_ROWS = struct.Struct("<4q")
 # Each mapping holds a file descriptor, so they may take only a share of those that a process can have.
 MAX_MAPPINGS = min(512, os.sysconf("SC_OPEN_MAX") // 4) if hasattr(os, "sysconf") else 512
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
@@ -25,9 +24,9 @@ _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 def write(folder: Path, build: str, records: Iterable[Record]) -> dict[str, int]:
     """Write new data files and return their sizes. Nothing is mapped, so a full disk is an ordinary error."""
+    paths = {part: folder / f"{PREFIX}.{build}.{part}.npy" for part in PARTS}
     with ExitStack() as stack:
-        files = [stack.enter_context(open(data_path(folder, build, part), "xb", _BUFFER)) for part in PARTS]
-        index, texts, arrays = files
+        index, texts, arrays = files = [stack.enter_context(open(x, "xb", _BUFFER)) for x in paths.values()]
         for file in files:
             file.write(bytes(HEADER_BYTES))
         index.write(_ROW.pack(0, 0))
@@ -35,16 +34,14 @@ def write(folder: Path, build: str, records: Iterable[Record]) -> dict[str, int]
             texts.write(record.text)
             arrays.write(record.data)
             index.write(_ROW.pack(texts.tell() - HEADER_BYTES, arrays.tell() - HEADER_BYTES))
-        sizes = {part: file.tell() for part, file in zip(PARTS, files, strict=True)}
         for file in files:
             size = file.tell() - HEADER_BYTES
             dtype, shape = ("<i8", (size // _ROW.size, 2)) if file is index else ("|u1", (size,))
             file.seek(0)
-            header = {"descr": dtype, "fortran_order": False, "shape": shape}
-            np.lib.format.write_array_header_1_0(file, header)
+            np.lib.format.write_array_header_1_0(file, dict(descr=dtype, fortran_order=False, shape=shape))
             file.flush()
             os.fsync(file.fileno())
-    return sizes
+    return {part: path.stat().st_size for part, path in paths.items()}
 
 
 class Reader:
@@ -63,8 +60,8 @@ class Reader:
 
     def read(self, index: int, classes: Classes) -> Record:
         """Return a record that has passed its checksum, and whose data the caller may change."""
-        rows = self._index.read(index * _ROW.size, _TWO_ROWS.size)
-        text_start, data_start, text_end, data_end = _TWO_ROWS.unpack(rows)
+        rows = self._index.read(index * _ROW.size, 2 * _ROW.size)
+        (text_start, data_start), (text_end, data_end) = _ROW.iter_unpack(rows)
         text = bytes(self._records.read(text_start, text_end - text_start))
         record = Record(text, self._arrays.read(data_start, data_end - data_start), classes)
         checksums = self._manifest.checksums
@@ -77,12 +74,11 @@ class _MappedFile:
     """One data file, open for reading only. Offsets count from the end of its header."""
 
     def __init__(self, folder: Path, manifest: Manifest, part: str) -> None:
-        self._path = data_path(folder, manifest.build, part)
+        self._path = folder / f"{PREFIX}.{manifest.build}.{part}.npy"
         self._size = manifest.sizes[part]
-        try:
-            self._descriptor = os.open(self._path, os.O_RDONLY)
-        except FileNotFoundError:
-            raise FileNotFoundError(f"The cache's file {self._path} is missing. {way_out(folder)}") from None
+        if not self._path.exists():
+            raise FileNotFoundError(f"The cache's file {self._path} is missing. {way_out(folder)}")
+        self._descriptor = os.open(self._path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
         self._check(0, 0)
         self._whole = memoryview(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ))
@@ -101,9 +97,6 @@ class _MappedFile:
 
     def _check(self, offset: int, size: int) -> None:
         """Raise an error if the bytes are not all there. Touching a missing page would kill the process."""
-        actual = os.fstat(self._descriptor).st_size
-        if actual != self._size or offset < 0 or size < 0 or HEADER_BYTES + offset + size > actual:
-            raise ValueError(
-                f"The cache's file {self._path} is cut off or damaged: it has {actual} of {self._size} "
-                f"bytes, and {size} are wanted at {offset}. {way_out(self._path.parent)}"
-            )
+        start = HEADER_BYTES + offset
+        if not HEADER_BYTES <= start <= start + size <= self._size == os.fstat(self._descriptor).st_size:
+            raise ValueError(f"{self._path} is cut off or damaged. {way_out(self._path.parent)}")

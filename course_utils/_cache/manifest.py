@@ -1,47 +1,32 @@
 """The manifest, which describes a finished cache. A folder has a cache once it has this file."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-# The name of every file of a cache starts with this.
-PREFIX = "cached-dataset"
+PREFIX = "cached-dataset"  # of the name of every file of a cache
 MANIFEST_NAME = f"{PREFIX}.json"
 FORMAT = "course_utils.CachedDataset"
 VERSION = 2
-BUILD_ID = re.compile("[0-9a-f]{32}")
 PARTS = ("index", "records", "arrays")
 CHECKSUM_DIGITS = 16
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Manifest:
-    """What a cache holds, and what its dataset was like."""
+    """What a cache holds, and what its dataset was like. Version 1 lacks the fields that have defaults."""
 
-    build: str
-    """The random id in the names of the data files."""
-    sizes: dict[str, int]
-    """The size of each data file, in bytes."""
+    build: str  # the random id in the names of the data files
+    sizes: dict[str, int]  # of each data file, in bytes
     length: int
     max_side: int | None
-    classes: dict[str, int]
-    """For each class of the user's, the index of a sample that has an instance."""
-    checksums: str = ""
-    """Those of all the records, in hexadecimal. Version 1 has only the fields above."""
-    fingerprints: Sequence[str] = ()
-    """Those with which the dataset was shown to give these samples."""
-    opened: Sequence[str] = ()
-    """The files that its reads opened, other than those under the paths that it holds."""
-
-    def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, "version": VERSION, **vars(self)}, indent=2) + "\n"
-
-
-def data_path(folder: Path, build: str, part: str) -> Path:
-    return folder / f"{PREFIX}.{build}.{part}.npy"
+    classes: dict[str, int]  # for each class of the user's, the index of a sample that has an instance
+    checksums: str = ""  # those of all the records, in hexadecimal
+    fingerprints: Sequence[str] = ()  # those with which the dataset was shown to give these samples
+    opened: Sequence[str] = ()  # the files that its reads opened, apart from those under its own paths
 
 
 def way_out(folder: Path) -> str:
@@ -51,43 +36,19 @@ def way_out(folder: Path) -> str:
 def read_manifest(folder: Path) -> Manifest | None:
     """Return the folder's manifest, or None if no build has finished there."""
     path = folder / MANIFEST_NAME
-    if folder.exists() and not folder.is_dir():
+    if folder.is_file():
         raise NotADirectoryError(f"folder must be a folder, but {folder} is a file.")
     if not path.exists():
         return None
-    damaged = f"{path} is damaged, or is not the manifest of a cache. {way_out(folder)}"
-    try:
+    problem = f"is damaged, or is not the manifest of a cache. {way_out(folder)}"
+    with suppress(ValueError, TypeError, LookupError, AttributeError):  # a field is absent or of another type
         fields = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(damaged) from error
-    if not isinstance(fields, dict) or fields.pop("format", None) != FORMAT:
-        raise ValueError(damaged)
-    version = fields.get("version")
-    if version not in (1, VERSION):
-        raise ValueError(
-            f"The cache in {folder} has format version {version!r}, but this course_utils reads up to "
-            f"version {VERSION}. Upgrade course_utils, or pass another folder."
-        )
-    if version == 1:
-        fields |= {"checksums": "", "fingerprints": [], "opened": []}
-    if not _is_complete(fields):
-        raise ValueError(damaged)
-    return Manifest(**{field.name: fields[field.name] for field in dataclasses.fields(Manifest)})
-
-
-def _is_complete(fields: dict[str, Any]) -> bool:
-    match fields:
-        case {
-            "build": str(build),
-            "sizes": {"index": int(), "records": int(), "arrays": int()},
-            "length": int(length),
-            "max_side": int() | None,
-            "classes": dict(classes),
-            "checksums": str(checksums),
-            "fingerprints": list(),
-            "opened": list(),
-        }:
-            in_range = all(isinstance(index, int) and 0 <= index < length for index in classes.values())
-            is_checked = fields["version"] == 1 or len(checksums) == length * CHECKSUM_DIGITS
-            return in_range and is_checked and BUILD_ID.fullmatch(build) is not None
-    return False
+        if (version := fields["version"]) not in (1, VERSION):
+            problem = f"has format version {version!r}. Upgrade course_utils, or pass another folder."
+        elif fields["format"] == FORMAT and re.fullmatch("[0-9a-f]{32}", fields["build"]):
+            found = Manifest(**{name: fields[name] for name in fields.keys() & Manifest.__annotations__})
+            has_checksums = version == 1 or len(found.checksums) == found.length * CHECKSUM_DIGITS
+            in_range = all(index in range(found.length) for index in found.classes.values())
+            if has_checksums and in_range and all(found.sizes[part] > 0 for part in PARTS):
+                return found
+    raise ValueError(f"{path} {problem}")

@@ -3,6 +3,7 @@
 import io
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
@@ -11,12 +12,11 @@ from .._core.generators import stored_generators
 from .._core.progress import Progress
 from .._core.rng import global_generators, state_bytes
 from .._core.state import roots, walk
+from .manifest import CHECKSUM_DIGITS
 from .pictures import decode_pictures, shrink
 from .records import Classes, Record, decode, encode
-from .stamps import Stamps, find_stand_ins, watch
+from .stamps import Stamps, unreported_globals, watch
 
-PROBES = 16  # samples that are read three times in a row, and again after all the others
-STRIDE = 128  # one sample in this many is read three times too
 _ADVICE = (
     "A cached random crop would be the same crop for ever. Cache the dataset without its random transforms, "
     "and apply them afterwards, as with DataLoader(cached, collate_fn=pipeline.collate)."
@@ -31,28 +31,30 @@ class Source(Dataset[Any]):
         self.max_side = max_side
         self.workers = workers
         self.length = len(dataset)
-        self.probes = {(self.length - 1) * step // (PROBES - 1) for step in range(PROBES)}
         self.classes: Classes = {}
+        self.holders: dict[str, int] = {}  # for each of those classes, the index of a sample that has it
+        self.checksums = bytearray()
+        self.opened: Stamps = {}
+        # These samples are read three times in a row, and again after all the others.
+        self._probes = range(0, self.length, min(128, max(1, self.length // 16)))
         self._generators: list[Any] = []
         self._state: list[bytes] = []  # of the generators, after the last read
-        self._modules = 0  # how many there were at the last search for stand-ins
+        self._modules = 0  # how many there were at the last search for unreported functions
 
-    def records(self, opened: Stamps, title: str) -> Iterator[tuple[int, Record]]:
-        """Yield every index with its record, and add to `opened` what the reads open."""
+    def records(self, title: str) -> Iterator[Record]:
+        """Yield every record, and note its checksum, its classes and the files that reading it opened."""
         # Forked workers would share the position of an open file, and get each other's samples.
-        holds_file = self.workers and any(
-            issubclass(type(node.value), io.IOBase) for node in walk(roots(dataset=self.dataset))
-        )
-        workers = 0 if holds_file else self.workers
+        held = (type(node.value) for node in walk(roots(dataset=self.dataset)))
+        workers = 0 if not self.workers or any(issubclass(kind, io.IOBase) for kind in held) else self.workers
         loader = DataLoader(self, None, sampler=range(self.length), num_workers=workers, collate_fn=tuple)
-        probed = {}
         for index, (record, stamps) in enumerate(Progress(loader, desc=title, unit=" samples")):
-            opened.update({path: stamp for path, stamp in stamps.items() if path not in opened})
-            if index in self.probes:
-                probed[index] = record.checksum()
-            yield index, record
-        for index, checksum in probed.items():
-            self._confirm(index, checksum, opened)
+            self.opened.update({path: stamp for path, stamp in stamps.items() if path not in self.opened})
+            self.holders = dict.fromkeys(record.classes, index) | self.holders
+            self.checksums += record.checksum().encode()
+            yield record
+        for index in self._probes:
+            start = index * CHECKSUM_DIGITS
+            self._confirm(index, self.checksums[start : start + CHECKSUM_DIGITS].decode(), self.opened)
 
     def __getitem__(self, index: int) -> tuple[Record, Stamps]:
         """Return a record, with only the names of its classes, and the files that reading it opened.
@@ -64,22 +66,21 @@ class Source(Dataset[Any]):
         record = self.record(index, opened)
         if not self._generators:  # the dataset may make its generator on first use
             self._generators = [*global_generators().values(), *stored_generators(self.dataset)]
-        before, self._state = self._state, self._random_state()
+        before, self._state = self._state, list(map(state_bytes, self._generators))
         has_imported = self._modules != len(sys.modules)  # so the read was not fully watched
-        is_suspect = self._state != before or has_imported or index in self.probes or index % STRIDE == 0
-        for _ in range(2 if is_suspect else 0):
+        for _ in range(2 if self._state != before or has_imported or index in self._probes else 0):
             self._confirm(index, record.checksum(), opened)
-            if self._random_state() != self._state:
+            if list(map(state_bytes, self._generators)) != self._state:
                 raise ValueError(f"Reading dataset[{index}] draws random numbers. {_ADVICE}")
-        return record._replace(classes=dict.fromkeys(record.classes)), opened
+        return Record(record.text, record.data, dict.fromkeys(record.classes)), opened
 
     def record(self, index: int, opened: Stamps, modes: tuple[str, ...] = ()) -> Record:
         """Return a sample as it is stored, and keep its classes. `modes` is for `decode_pictures`."""
         if self._modules != len(sys.modules):
             self._modules = len(sys.modules)
-            self._stand_ins = find_stand_ins()
+            self._unreported = unreported_globals()
         try:
-            with watch(opened, self._stand_ins):
+            with watch(opened, self._unreported):
                 sample = decode_pictures(self.dataset[index], modes)
         except Exception as error:
             raise RuntimeError(
@@ -92,28 +93,17 @@ class Source(Dataset[Any]):
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"max_side={self.max_side} cannot be applied to dataset[{index}]. {error}") from error
         record = encode(sample, f"dataset[{index}]")
-        if record.classes.keys() - self.classes.keys():
-            _check_round_trip(record, index)
-            self.classes.update(record.classes)
-        return record
+        if record.classes.keys() <= self.classes.keys():
+            return record
+        with suppress(Exception):  # a class of the user's may raise anything
+            if encode(decode(record), "sample").checksum() == record.checksum():
+                self.classes.update(record.classes)
+                return record
+        raise TypeError(
+            f"dataset[{index}] has a class that cannot be made again from its items, among "
+            f"{', '.join(record.classes)}. Use a plain dict, list or tuple, a named tuple or a dataclass."
+        )
 
     def _confirm(self, index: int, checksum: str, opened: Stamps) -> None:
         if self.record(index, opened).checksum() != checksum:
             raise ValueError(f"dataset[{index}] was read twice, and gave two different samples. {_ADVICE}")
-
-    def _random_state(self) -> list[bytes]:
-        return list(map(state_bytes, self._generators))
-
-
-def _check_round_trip(record: Record, index: int) -> None:
-    """Raise an error unless the user's classes can be made again from what is stored."""
-    refusal = TypeError(
-        f"dataset[{index}] has a class that cannot be made again from its items, among "
-        f"{', '.join(record.classes)}. Use a plain dict, list or tuple, a named tuple or a dataclass."
-    )
-    try:
-        again = encode(decode(record), "sample")
-    except Exception as error:
-        raise refusal from error
-    if again.checksum() != record.checksum():
-        raise refusal

@@ -13,17 +13,10 @@ from typing import Any
 from .manifest import PREFIX
 
 Stamps = dict[str, str]  # by path
-StandIns = list[tuple[dict[str, Any], str, Any, Any]]  # a namespace, a name, its value and a stand-in
-# This stamp stands for what no stamp can cover, such as a database, a server or another program.
-UNSEEN = "\0"
+UNSEEN = "\0"  # in place of a path, for what no stamp can cover: a database, a server or another program
 _FILE_EVENTS = {"open", "os.listdir", "os.scandir"}
-_EVENTS = _FILE_EVENTS | {
-    "socket.connect",
-    "sqlite3.connect",
-    "subprocess.Popen",
-    "os.system",
-    "os.posix_spawn",
-}
+_OTHER_EVENTS = {"socket.connect", "sqlite3.connect", "subprocess.Popen", "os.system", "os.posix_spawn"}
+_EVENTS = _FILE_EVENTS | _OTHER_EVENTS
 # The functions that look at the file that their first argument names, and that Python does not report.
 _UNREPORTED = {
     "os": ("stat",),
@@ -31,7 +24,7 @@ _UNREPORTED = {
     "h5py.h5f": ("open",),
     "torchvision.io": ("read_file",),
 }
-_watchers: list[Stamps] = []
+_watchers: dict[int, Stamps] = {}  # by id
 
 
 def stamp(path: str, look: Callable[[str], os.stat_result] = os.stat) -> str:
@@ -50,20 +43,15 @@ def stamp(path: str, look: Callable[[str], os.stat_result] = os.stat) -> str:
 
 def stamp_held(strings: Iterable[str], limit: int) -> Stamps:
     """Stamp the files that these strings name, and all under the folders that they name or start in."""
-    stamps: Stamps = {}
-    folders = set()
-    for string in strings:
-        path = os.path.expanduser(string) if string.startswith("~/") else string
-        found = stamp(path.rstrip(os.sep))
-        if found == "folder":
-            folders.add(path)
-        elif found:
-            stamps[path] = found
-        else:  # it may be the start or the pattern of a path, such as "data/{}.png"
-            folders.add(os.path.dirname(re.split("[{%*]", path)[0]))
+    paths = (os.path.expanduser(each) if each.startswith("~/") else each for each in strings)
+    named = {path: stamp(path.rstrip(os.sep)) for path in paths if "\0" not in path}
+    stamps = {path: found for path, found in named.items() if found not in ("", "folder")}
+    folders = {path for path, found in named.items() if found == "folder"}
+    # What names nothing may be the start or the pattern of a path, such as "data/{}.png".
+    folders |= {os.path.dirname(re.split("[{%*]", path)[0]) for path, found in named.items() if not found}
     visited = set()
     for top in sorted(folder for folder in folders if os.path.splitdrive(folder)[1].strip("/\\")):
-        for folder, inner, names in os.walk(top, followlinks=True) if "\0" not in top else ():
+        for folder, inner, names in os.walk(top, followlinks=True):
             real = os.path.realpath(folder)  # links may lead in a circle
             inner[:] = [] if real in visited else sorted(filter(_is_data, inner))
             visited.add(real)
@@ -78,8 +66,8 @@ def _is_data(path: str) -> bool:
     return not os.path.basename(path).startswith(f"{PREFIX}.") and "__pycache__" not in path
 
 
-def find_stand_ins() -> StandIns:
-    """Find every global that holds an unreported function, under whatever name it was imported."""
+def unreported_globals() -> list[tuple[dict[str, Any], str, Any, Any]]:
+    """Find every global that holds an unreported function: its namespace, name, value and a stand-in."""
     known = (getattr(sys.modules.get(home), name, None) for home in _UNREPORTED for name in _UNREPORTED[home])
     new = {id(function): _reporting(function) for function in known if function}
     modules = [module for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
@@ -90,24 +78,24 @@ def find_stand_ins() -> StandIns:
 
 
 @contextmanager
-def watch(stamps: Stamps, stand_ins: StandIns) -> Iterator[None]:
+def watch(stamps: Stamps, unreported: list[Any]) -> Iterator[None]:
     """Stamp each file just before the block opens it or asks whether it exists."""
     _listen()
-    for space, name, _, stand_in in stand_ins:
+    for space, name, _, stand_in in unreported:
         space[name] = stand_in
-    _watchers.append(stamps)
+    _watchers[id(stamps)] = stamps
     try:
         yield
     finally:
-        _watchers[:] = [each for each in _watchers if each is not stamps]
-        for space, name, original, _ in stand_ins:
+        del _watchers[id(stamps)]
+        for space, name, original, _ in unreported:
             space[name] = original
 
 
 def _note(path: Any, is_listed: bool = False) -> None:
     with suppress(TypeError):  # such as a file descriptor, whose file was noted when it was opened
         name = os.path.join(os.fsdecode(path), "") if is_listed else os.fsdecode(path)
-        for stamps in _watchers:
+        for stamps in list(_watchers.values()):
             if name not in stamps and _is_data(name):
                 stamps[name] = ""  # since listing a folder for its stamp is noted too
                 stamps[name] = stamp(name)
@@ -128,7 +116,6 @@ def _listen() -> None:
         if not _watchers or event not in _EVENTS or (event == "open" and arguments[2] & os.O_WRONLY):
             return
         if "importlib" not in sys._getframe(1).f_code.co_filename:  # it lists the folders of sys.path
-            path = (arguments[0] or os.curdir) if event in _FILE_EVENTS else UNSEEN
-            _note(path, is_listed=event.endswith("dir"))
+            _note((arguments[0] or os.curdir) if event in _FILE_EVENTS else UNSEEN, event.endswith("dir"))
 
     sys.addaudithook(on_event)

@@ -22,6 +22,7 @@ import weakref
 import zlib
 from collections.abc import Iterable, Iterator, MappingView
 from contextlib import suppress
+from importlib.util import resolve_name
 from multiprocessing.managers import BaseProxy
 from typing import Any, Literal, NamedTuple
 
@@ -270,8 +271,8 @@ class ExactFingerprint:
         name = value.__qualname__.encode()
         if isinstance(value, types.FunctionType):
             home = sys.modules.get(value.__globals__.get("__name__", ""))  # a decorator copies `__module__`
-            package = home if is_library_file(value.__code__.co_filename) else None
-            return name, package, value.__code__, vars(value), _encoded(references(value))
+            needed = home if is_library_file(value.__code__.co_filename) else list(_relative_imports(value))
+            return name, needed, value.__code__, vars(value), _encoded(references(value))
         if _is_installed(value):
             return name, sys.modules.get(value.__module__)
         # Python's own notes on a class, such as `__doc__`, are neither code nor settings.
@@ -315,6 +316,15 @@ class ExactFingerprint:
 
 def _encoded(members: list[tuple[str, Any]]) -> list[tuple[bytes, Any]]:
     return [(name.encode(), value) for name, value in members]
+
+
+def _relative_imports(function: types.FunctionType) -> Iterator[types.ModuleType | None]:
+    """Yield the modules that a function imports from its own package, which its code names only in part."""
+    steps = [step for step in dis.get_instructions(function) if step.opname != "EXTENDED_ARG"]
+    for level, step in zip(steps, steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME" and level.argval:
+            name = "." * level.argval + step.argval
+            yield sys.modules.get(resolve_name(name, function.__globals__["__package__"]))
 
 
 def _is_separator(constant: Any) -> bool:

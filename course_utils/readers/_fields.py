@@ -41,19 +41,16 @@ def read_flow(path: FileSource, *, max_pixels: int = MAX_PIXELS) -> Flow:
     name = name_of(path)
     with open_source(path) as file:
         start = file.read(128)
-        if start.startswith(b"PIEH"):
-            if len(start) < 12:
-                raise ValueError(f"{name} is cut off within its header.")
+        if start.startswith(b"PIEH") and len(start) >= 12:
             width, height = struct.unpack_from("<ii", start, 4)
             flow = _read_floats(name, file, 12, (height, width, 2), "<f4", max_pixels)
         elif start.startswith(b"PF"):
             flow = _read_pfm(name, file, start, max_pixels)[..., :2]
         elif start.startswith(_PNG):
-            flow = _kitti_flow(name, start + file.read(), max_pixels)
+            stored = _read_png(name, start + file.read(), 3, max_pixels)
+            flow = np.where(stored[..., 2:], (stored[..., :2] - 2**15) / 64, np.nan)
         else:
-            raise ValueError(
-                f"{name} is not a .flo, KITTI PNG or three-channel PFM file: it begins with {start[:8]!r}."
-            )
+            raise ValueError(f"{name} is not a .flo, PNG or three-channel PFM: it begins with {start[:8]!r}.")
     known = (np.abs(flow) < 1e9).all(2, keepdims=True)  # Middlebury marks an unknown vector by a huge value
     return Flow(to_tensor(np.where(known, flow, np.nan).astype(np.float32)), device="cpu")
 
@@ -89,7 +86,8 @@ def read_disparity(
         if start.startswith(b"Pf") and encoding is None:
             values = _read_pfm(name, file, start, max_pixels)
         elif start.startswith(_PNG):
-            values = _png_disparity(name, start + file.read(), encoding, max_pixels)
+            stored = _read_png(name, start + file.read(), 1, max_pixels)
+            values = np.where(stored > 0, (stored - 1 if encoding == "cityscapes" else stored) / 256, np.nan)
         else:
             wanted = f"a PNG, as encoding={encoding!r} needs" if encoding else "a one-channel PFM or a PNG"
             raise ValueError(f"{name} is not {wanted}: it begins with {start[:8]!r}.")
@@ -97,27 +95,17 @@ def read_disparity(
     return Disparity(to_tensor(values), device="cpu")
 
 
-def _kitti_flow(name: str, content: bytes, max_pixels: int) -> np.ndarray:
-    picture = decode(name, content, max_pixels, exif=False, exact=True)
-    stored = picture.bands
-    if stored.dtype != np.uint16 or not picture.is_colour or stored[..., 2].max() > 1:
+def _read_png(name: str, content: bytes, channels: int, max_pixels: int) -> np.ndarray:
+    """Return the numbers in a PNG of disparity, which has one channel, or of flow, which has three."""
+    stored = decode(name, content, max_pixels, exif=False, exact=True).bands
+    kind = "disparity" if channels == 1 else "flow"
+    if stored.dtype != np.uint16 or stored.shape[2] != channels or (stored[..., 2:] > 1).any():
         raise ValueError(
-            f"{name} is not KITTI flow, which has three 16-bit channels and only 0 or 1 in the last. It has "
-            f"{_describe(stored)}. A coloured picture of flow cannot be turned back into vectors."
+            f"{name} holds {stored.shape[2]} × {stored.dtype}, and is not KITTI {kind}. "
+            "Disparity is 16-bit grey, and flow has three 16-bit channels with only 0 or 1 in the last. If "
+            "you know this file's scale, use read_image, divide, and wrap the result in Disparity or Flow."
         )
-    return np.where(stored[..., 2:], (stored[..., :2].astype(np.float32) - 2**15) / 64, np.nan)
-
-
-def _png_disparity(name: str, content: bytes, encoding: str | None, max_pixels: int) -> np.ndarray:
-    picture = decode(name, content, max_pixels, exif=False, exact=True)
-    if picture.bands.dtype != np.uint16 or picture.is_colour:
-        raise ValueError(
-            f"{name} has {_describe(picture.bands)}, but a disparity PNG is 16-bit grey. Another's scale is "
-            "known only to its dataset: use read_image, divide, and wrap the result in Disparity."
-        )
-    stored = picture.bands.astype(np.float32)
-    offset = 1 if encoding == "cityscapes" else 0
-    return np.where(stored > 0, (stored - offset) / 256, np.nan)
+    return stored.astype(np.float32)
 
 
 def _read_pfm(name: str, file: BinaryIO, start: bytes, max_pixels: int) -> np.ndarray:
@@ -145,7 +133,3 @@ def _read_floats(
         raise ValueError(f"{name} is damaged: it holds more than the {width} × {height} pixels it claims.")
     file.seek(offset)
     return np.frombuffer(file.read(), dtype, math.prod(shape)).reshape(shape)
-
-
-def _describe(bands: np.ndarray) -> str:
-    return f"{'one channel' if bands.shape[2] == 1 else 'three channels'} of {bands.dtype}"

@@ -22,7 +22,6 @@ from ._label_files.coco import read_coco
 from ._label_files.csv import read_csv
 from ._label_files.headers import plain_name
 from ._label_files.text import ENCODING_ADVICE, open_text
-from ._labels import Labels
 from ._pictures.decoding import MAX_PIXELS
 from ._sources import FileSource, name_of
 
@@ -95,8 +94,8 @@ def load_keypoints(
             raise ValueError(f"category= and keys= are for COCO files, and {name} is a table.")
         labels = read_coco(name, file, category, keys, box) if is_json else read_csv(name, file, count)
     _mark_missing(name, labels, missing)
-    labels.boxes = _complete_boxes(name, labels) if box else None
-    labels.image_ids = (labels.image_ids or _number_images(labels)) if image_id else None
+    labels["box"] = _complete_boxes(name, labels["keypoints"], labels.get("box")) if box else None
+    labels["image_id"] = (labels.get("image_id") or _number_images(labels)) if image_id else None
     if layout is not None or set(keys or ()) <= {"keypoints"}:  # the numbers of further points give no sides
         layout = _resolve_layout(name, labels, layout)
     if images is None and os.path.exists(name):
@@ -128,31 +127,27 @@ class KeypointDataset(Dataset[dict[str, Any]]):
         (['left_eye', 'right_eye'], [1, 0])
     """
 
+    _shared_folders = -1  # how many lead every file name. An older pickle keeps only a name's last part.
+
     def __init__(
         self,
         source: str,
-        labels: Labels,
+        labels: dict[str, Any],
         layout: KeypointLayout | None,
         folder: Path | None,
         options: dict[str, Any],
     ) -> None:
-        self.keypoints = torch.from_numpy(labels.points.astype(np.float32, order="C"))
-        self.names = labels.names
+        self.keypoints = torch.from_numpy(labels["keypoints"].astype(np.float32, order="C"))
+        self.names = labels.pop("names")
         self.layout = layout
         self._source = source
         self._folder = folder
         self._options = options
-        self._movable = labels.movable
-        columns = {
-            "keypoints": self.keypoints,
-            "file": labels.files,
-            "image": None if labels.pixels is None else torch.from_numpy(labels.pixels),
-            "visibility": labels.visibility,
-            "size": labels.sizes,
-            "box": labels.boxes,
-            "image_id": labels.image_ids,
-        }
-        self._rows = InMemoryDataset({key: column for key, column in columns.items() if column is not None})
+        names = [name.replace("\\", "/") for name in labels.get("file", ())]
+        start = os.path.commonprefix(names)  # noqa: RUF071, since it is cut at its last slash
+        self._shared_folders = len(PurePosixPath(start[: start.rfind("/") + 1]).parts)
+        columns = {key: column for key, column in labels.items() if column is not None}
+        self._rows = InMemoryDataset(columns | {"keypoints": self.keypoints})
 
     def __len__(self) -> int:
         return len(self.keypoints)
@@ -172,9 +167,7 @@ class KeypointDataset(Dataset[dict[str, Any]]):
 
     def _read(self, index: int, row: dict[str, Any]) -> Image:
         if "file" not in row:
-            raise ValueError(
-                f"{self._source} holds labels only, with no images or file names. Use .keypoints."
-            )
+            raise ValueError(f"{self._source} holds labels only, and names no images. Use .keypoints.")
         candidates = self._candidate_paths(row["file"])
         file = next((candidate for candidate in candidates if candidate.is_file()), None)
         if file is None:
@@ -203,83 +196,64 @@ class KeypointDataset(Dataset[dict[str, Any]]):
         for overlap in range(1, len(name.parts)):
             if self._folder.parts[-overlap:] == name.parts[:overlap]:
                 candidates.append(self._folder.joinpath(*name.parts[overlap:]))
-        # An absolute name may come from another computer.
-        is_absolute = re.match(r"/|[A-Za-z]:", str(name))
-        if is_absolute or self._movable:
-            candidates.append(self._folder / name.name)
+        # An absolute name may come from another computer, and DeepLabCut's images lie beside their labels.
+        # Only the folders that all names share are dropped, or two names could lead to one image.
+        if re.match(r"/|[A-Za-z]:|labeled-data/", str(name)):
+            candidates.append(self._folder.joinpath(*name.parts[self._shared_folders :]))
         return candidates
 
 
-def _mark_missing(path: str, labels: Labels, missing: float | None) -> None:
-    """Make NaN of the points that lack x or y, or have `missing` for both, and give them the flag 0."""
-    x, y = labels.points[..., 0], labels.points[..., 1]
-    is_missing = np.isnan(x) | np.isnan(y)
+def _mark_missing(path: str, labels: dict[str, Any], missing: float | None) -> None:
+    """Make NaN of each point that lacks x, y or a flag above 0, or has `missing` for both, and flag it 0."""
+    x, y = labels["keypoints"].transpose(2, 0, 1)
+    is_missing = np.isnan(x + y) | np.logical_not(labels.get("visibility", 1) > 0)
     if missing is None:
-        _refuse_placeholders(path, x[(x == y) & (x <= 0) & (x != -1)], x.size)
         missing = -1
+        marks = x[(x == y) & (x <= 0) & (x != -1) & ~is_missing]
+        for value, count in zip(*np.unique(marks, return_counts=True), strict=True):
+            if count >= 20 or (value < 0 and count >= x.size / 100):  # (0, 0) is in the picture
+                raise ValueError(
+                    f"{path}: {count} of the {x.size} points are exactly ({value:g}, {value:g}). If that "
+                    f"marks a missing point, pass missing={value:g}. If they are real, pass missing=-1."
+                )
     if not (isinstance(missing, float) and math.isnan(missing)):
         is_missing |= (x == y) & (x == validation.number("missing", missing))
-    labels.points[is_missing] = np.nan
-    if labels.visibility is not None:
-        labels.visibility[is_missing] = 0
+    labels["keypoints"][is_missing] = np.nan
+    if "visibility" in labels:
+        labels["visibility"] = np.ceil(np.where(is_missing, 0, labels["visibility"])).astype(np.uint8)
 
 
-def _complete_boxes(path: str, labels: Labels) -> np.ndarray:
+def _complete_boxes(path: str, points: np.ndarray, given: np.ndarray | None) -> np.ndarray:
     """Return the file's boxes. In place of one that it lacks comes the box round the pixels of the points."""
-    first = np.fmin.reduce(labels.points, axis=1)
-    last = np.fmax.reduce(labels.points, axis=1)
-    boxes = np.nan_to_num(np.concatenate([first, last + 1 - first], axis=1))
-    if labels.boxes is not None:
-        is_absent = np.isnan(labels.boxes[:, :1])
-        boxes = np.where(is_absent, boxes, labels.boxes)
-        if is_absent.any():
-            warnings.warn(
-                f"{path}: {is_absent.sum()} of the {len(boxes)} annotations have no bbox, and get the "
-                "smallest box that holds their points.",
-                stacklevel=3,
-            )
-    return boxes.astype(np.float32)
+    first = np.fmin.reduce(points, axis=1)
+    boxes = np.nan_to_num(np.concatenate([first, np.fmax.reduce(points, axis=1) + 1 - first], axis=1))
+    if given is not None and (absent := np.isnan(given[:, 0]).sum()):
+        message = f"{absent} of the {len(boxes)} annotations have no bbox, and get the box round their points"
+        warnings.warn(f"{path}: {message}.", stacklevel=3)
+    return (boxes if given is None else np.where(np.isnan(given), boxes, given)).astype(np.float32)
 
 
-def _number_images(labels: Labels) -> list[int]:
+def _number_images(labels: dict[str, Any]) -> list[int]:
     """Number a table's images in the order in which they first appear."""
     numbers: dict[str | int, int] = {}
-    return [numbers.setdefault(file, len(numbers)) for file in labels.files or range(len(labels.points))]
+    files = labels.get("file", range(len(labels["keypoints"])))
+    return [numbers.setdefault(file, len(numbers)) for file in files]
 
 
-def _refuse_placeholders(path: str, values: np.ndarray, total: int) -> None:
-    """Refuse a value that is both x and y of so many of the `total` points that it may mean missing."""
-    for value, count in zip(*np.unique(values, return_counts=True), strict=True):
-        if count >= 20 or (
-            value < 0 and count >= total / 100
-        ):  # (0, 0) is in the picture, so it may be meant
-            raise ValueError(
-                f"{path}: {count} of the {total} points are exactly ({value:g}, {value:g}). If that marks a "
-                f"missing point, pass missing={value:g}. If they are real, pass missing=-1, the usual mark."
-            )
-
-
-def _resolve_layout(path: str, labels: Labels, given: KeypointLayout | None) -> KeypointLayout | None:
+def _resolve_layout(path: str, labels: dict[str, Any], given: KeypointLayout | None) -> KeypointLayout | None:
     """Find the layout. If the given one or a preset has the same names, `labels` is put into its order."""
-    presets = [KeypointLayout.preset("kaggle15"), KeypointLayout.preset("coco17")]
-    known = presets if given is None else [given]
-    own = [plain_name(name) for name in labels.names]
-    for layout in known:
+    own = [plain_name(name) for name in labels["names"]]
+    for layout in [given] if given else map(KeypointLayout.preset, ("kaggle15", "coco17")):
         wanted = [plain_name(name) for name in layout.names]
         if sorted(wanted) == sorted(own) and len(set(own)) == len(own):
-            order = [own.index(name) for name in wanted]
-            labels.names = layout.names
-            labels.points = labels.points[:, order]
-            if labels.visibility is not None:
-                labels.visibility = labels.visibility[:, order]
+            labels["names"] = layout.names
+            for key in labels.keys() & {"keypoints", "visibility"}:
+                labels[key] = labels[key][:, [own.index(name) for name in wanted]]
             return layout
-    if given is not None:
-        if len(given) != len(own):
-            raise ValueError(f"layout has {len(given)} points, but {path} has {len(own)}.")
-        return given
+    if given and len(given) != len(own):
+        raise ValueError(f"layout has {len(given)} points, but {path} has {len(own)}.")
     try:
-        partners = pairing.find_partners(labels.names)
-        has_pairs = partners != tuple(range(len(partners)))
-        return KeypointLayout(labels.names) if has_pairs else None
+        has_pairs = not given and pairing.find_partners(labels["names"]) != tuple(range(len(own)))
+        return KeypointLayout(labels["names"]) if has_pairs else given
     except ValueError as error:
         raise ValueError(f"{path}: {error} Pass the result as layout=.") from None

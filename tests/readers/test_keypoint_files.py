@@ -89,6 +89,18 @@ def test_other_spellings(load, text):
     assert_expected(load(text, where="é"))
 
 
+@pytest.mark.parametrize("start", ["labeled-data", "/home/ann/data", r"C:\data"])
+def test_frames_of_two_videos_that_share_a_name_are_told_apart(tmp_path, start):
+    for grey, video in enumerate(["one", "two"]):
+        (tmp_path / video).mkdir()
+        PIL.Image.new("L", (9, 6), grey).save(tmp_path / video / "a.png")
+    text = f"bodyparts,nose,nose\ncoords,x,y\n{start}/one/a.png,1,2\n{start}/two/a.png,3,4\n"
+    with pytest.raises(FileNotFoundError, match=r"Sample 1 .*images="):
+        load_keypoints(text.encode(), tmp_path / "one")[1]
+    assert [sample["image"].max() for sample in load_keypoints(text.encode(), tmp_path)] == [0, 1]
+    assert load_keypoints(text.replace("/two/", "/one/").encode(), tmp_path / "one")[1]["image"].max() == 0
+
+
 def test_each_animal_of_a_deeplabcut_row_is_an_instance(load):
     header = "scorer,me,me,me,me\nindividuals,m1,m1,m2,m2\nbodyparts,nose,nose,nose,nose\ncoords,x,y,x,y\n"
     dataset = load(header + "a.png,1,2,3,4", where="é")
@@ -188,7 +200,7 @@ def test_an_image_of_another_size_than_its_labels_is_refused(load):
         (CLEAN.replace("right", "the"), "layout="),
         ("a,b,x,y\n1.png,2.png,1,2", "could each name the image"),
         ("x,y,Image\n1,2,1 2 3 4 5", "row 2, column 'Image': 5 grey values do not make a square"),
-        ("x,y,Image\n1,2,1 2 3 4\n1,2,1 2 3", "row 3, column 'Image': it has 3"),
+        ("x,y,Image\n1,2,1 2 3 4\n1,2,1 2 3", "row 3, column 'Image': 3 grey values .* 2 × 2"),
         ("x,y,Image\n1,2,1 2 3 256", "from 0 to 255"),
         ("PK\x03\x04", "workbook"),
         (coco()[:-9], "cut off"),

@@ -56,7 +56,7 @@ def test_a_quote_that_is_left_open_is_refused_at_its_row(load, later):
 
 
 def test_rows_between_two_ditto_marks_are_not_lost(load):
-    with pytest.raises(ValueError, match="row 3 spans lines that look like rows"):
+    with pytest.raises(ValueError, match=r"row 3: .* spans lines that look like rows"):
         load('file,x,y,note\na.png,1,2,dark\nb.png,3,4,"\nc.png,5,6,"\n')
 
 

@@ -13,6 +13,7 @@ from course_utils.readers import read_image, read_mask
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # a sound file is read without a word
 
 PHOTO = PIL.Image.fromarray(data.chelsea()[90:135, 140:201])
+READS_FAX = tifffile.COMPRESSION.CCITT_T6 in tifffile.TIFF.DECOMPRESSORS
 GREY = {"photometric": "minisblack"}
 
 
@@ -91,29 +92,33 @@ def test_floats_with_their_predictor(path):
 @pytest.mark.parametrize(
     ("mode", "compression"),
     [
-        *[
-            (mode, "tiff_lzw")
-            for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "RGBX", "CMYK", "YCbCr", "LAB")
-        ],
+        *[(mode, "tiff_lzw") for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "RGBX", "CMYK")],
         *[(mode, "jpeg") for mode in ("L", "RGB", "CMYK", "YCbCr")],
         *[("1", compression) for compression in ("group3", "group4", "tiff_ccitt", "packbits")],
         ("RGB", "packbits"),
-        ("YCbCr", "raw"),
     ],
 )
 def test_ordinary_files_look_as_they_do_in_pillow(path, mode, compression):
-    if (mode, compression) == ("YCbCr", "raw") and int(PIL.__version__.split(".")[0]) < 13:
-        pytest.skip("An older Pillow may not read back what it wrote.")
+    if compression in ("group3", "group4", "tiff_ccitt") and not READS_FAX:
+        pytest.skip("An older imagecodecs has no decoder for faxes.")
     PHOTO.convert(mode).save(path, "TIFF", compression=compression)
     with PIL.Image.open(path) as expected:
         assert len(read_image(path)) == (1 if mode in ("1", "L", "LA") else 3)
-        for wanted in ("RGB",) if mode == "LAB" else ("L", "RGB", "RGBA"):
+        for wanted in ("L", "RGB", "RGBA"):
             assert same(
                 read_image(path, mode=wanted).permute(1, 2, 0),
                 np.atleast_3d(expected.convert("RGB").convert(wanted)),
             )
 
 
+@pytest.mark.parametrize(("mode", "codec"), [("YCbCr", "tiff_lzw"), ("YCbCr", "raw"), ("LAB", "tiff_lzw")])
+def test_bands_of_chroma_do_not_pass_for_colours(path, mode, codec):
+    PHOTO.convert(mode).save(path, "TIFF", compression=codec)
+    with pytest.raises(ValueError, match=rf"some\.file.*{mode.upper()}.*not supported\. Save it as"):
+        read_image(path)
+
+
+@pytest.mark.skipif(not READS_FAX, reason="An older imagecodecs has no decoder for faxes.")
 @pytest.mark.parametrize("tags", [{}, {262: 0}, {274: 6}])
 def test_a_stack_of_fax_pages_gives_the_stored_bits(path, tags):
     bits = numbers((3, 9, 13)) > 2**15

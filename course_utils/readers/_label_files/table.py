@@ -2,11 +2,9 @@
 
 import contextlib
 import csv
-import math
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -40,14 +38,9 @@ def long_cells() -> Iterator[None]:
 
 
 def rows(
-    path: str | Path,
-    lines: Iterable[str],
-    delimiter: str,
-    doubts: list[str],
-    first_line: int = 1,
-    strict: bool = True,
+    path: str, lines: Iterable[str], delimiter: str, first_line: int = 1, strict: bool = True
 ) -> Iterator[Row]:
-    """Yield the row of each line that is not empty, with its cells stripped. Add any doubt to `doubts`."""
+    """Yield the row of each line that is not empty, with its cells stripped."""
     # A strict reader would refuse the spaces that people type after a closing quote.
     padding = re.compile(rf'"[ \x1a]+(?=[{delimiter}]|$)')
     lines = (padding.sub('"', line.lstrip("\ufeff")) if '"' in line else line for line in lines)
@@ -56,11 +49,8 @@ def rows(
     try:
         for cells in reader:
             # Two stray quotes make valid CSV, in which one cell holds all that lies between them.
-            if any("\n" in cell and cell.count(delimiter) >= len(cells) - 1 for cell in cells):
-                doubts.append(
-                    f"a quoted cell in row {line} spans lines that look like rows. If its quote was typed by "
-                    "mistake, remove it. If not, put the cell on one line."
-                )
+            if strict and any("\n" in cell and cell.count(delimiter) >= len(cells) - 1 for cell in cells):
+                raise csv.Error("it spans lines that look like rows")
             if cells:
                 yield line, [cell.strip().strip("\ufeff\x1a") for cell in cells]
             line = first_line + reader.line_num
@@ -75,53 +65,53 @@ def is_blank(cells: list[str]) -> bool:
     return all(cell.lower() in MISSING for cell in cells)
 
 
-def flag(cell: str) -> float | None:
-    """Parse a visibility flag, with NaN for a missing one. Return None if the cell holds anything else."""
-    cell = cell.lower()
-    if cell in MISSING:
-        return math.nan
-    try:
-        value = float(_FLAG_WORDS.get(cell, cell).replace(",", "."))
-    except ValueError:
-        return None
-    return value if 0 <= value <= 1 or value in (-1, 2) else None
+def flags(path: str, titles: list[str], rows: list[Row], columns: list[int]) -> np.ndarray:
+    """Parse the visibility flags in these columns. A point without one is as visible as any in the file."""
+    cells = [row[column] for _, row in rows for column in columns]
+    words = {cell: _FLAG_WORDS.get(cell.lower(), cell.lower()).replace(",", ".") for cell in set(cells)}
+    parsed = dict(zip(words, _floats(words.values(), "."), strict=True))
+    values = np.array([parsed[cell] for cell in cells])
+    if (wrong := ((values < 0) | (values > 1)) & ~np.isin(values, (-1, 2))).any():
+        where = _place(path, titles, rows, columns, int(wrong.argmax()))
+        raise ValueError(f"{where} is no visibility flag. Write 0, 1 or 2 there, or rename the column.")
+    return np.nan_to_num(values, nan=2 if 2 in values else 1)
 
 
-def numbers(cells: list[str], delimiter: str, where: Callable[[int], str]) -> np.ndarray:
-    """Parse the cells, with NaN for a missing value. `where` names a cell by its position, for an error.
+def numbers(path: str, titles: list[str], rows: list[Row], columns: list[int], delimiter: str) -> np.ndarray:
+    """Parse the cells in these columns, with NaN for a missing value.
 
     The decimal mark is decided once for the whole file, by the first cell that leaves no doubt about it.
     """
-    cells = [cell.lower().replace("−", "-").removeprefix("'") for cell in cells]
-    with_comma = [k for k, cell in enumerate(cells) if "," in cell]
+    texts = (row[c].lower().replace("−", "-").removeprefix("'") for _, row in rows for c in columns)
+    cells = ["" if text in MISSING else text for text in texts]
     point = "."
-    if with_comma:
-        decisive = (
-            c for c in cells if c not in MISSING and ("," in c or "." in c) and not _AMBIGUOUS.fullmatch(c)
-        )
-        if (cell := next(decisive, None)) is not None:
-            point = "." if _NUMBERS["."].fullmatch(cell) else ","
-        elif delimiter == ";" and not any("." in cell for cell in cells if cell not in MISSING):
-            point = ","
-        else:
-            first = with_comma[0]
+    if with_comma := [position for position, cell in enumerate(cells) if "," in cell]:
+        decisive = next((c for c in cells if ("," in c or "." in c) and not _AMBIGUOUS.fullmatch(c)), None)
+        if not decisive and (delimiter != ";" or any("." in cell for cell in cells)):
             raise ValueError(
-                f"{where(first)}: in {cells[first]!r}, the comma could mark decimals or thousands, "
-                "and no other cell says which. Save the file with decimal points and no other separators."
+                f"{_place(path, titles, rows, columns, with_comma[0])} has a comma that could mark decimals "
+                "or thousands. Save the file with decimal points and no other separators."
             )
-    values = np.full(len(cells), np.nan)
-    pattern = _NUMBERS[point]
-    to_python = str.maketrans(point, ".", _SPACERS + _OTHER_MARK[point])  # it also drops the grouping marks
-    for position, cell in enumerate(cells):
-        if cell not in MISSING:
-            value = float(cell.translate(to_python)) if pattern.fullmatch(cell) else math.inf
-            if abs(value) > 1e30:
-                mark = f" with {point!r} as its decimal mark, like the others" if with_comma else ""
-                raise ValueError(
-                    f"{where(position)}: {cell[:40]!r} is not a number{mark}. Fix it, or empty it."
-                )
-            values[position] = value
+        point = "." if decisive and _NUMBERS["."].fullmatch(decisive) else ","
+    values = _floats(cells, point)
+    if (wrong := np.abs(values) > 1e30).any():
+        where = _place(path, titles, rows, columns, int(wrong.argmax()))
+        raise ValueError(f"{where} is not a number with the decimal mark {point!r}. Fix it, or empty it.")
     return values
+
+
+def _floats(cells: Iterable[str], point: str) -> np.ndarray:
+    """Parse cells with this decimal mark. A missing value is NaN, and what is no number is infinite."""
+    to_python = str.maketrans(point, ".", _SPACERS + _OTHER_MARK[point])  # it also drops the grouping marks
+    is_number = _NUMBERS[point].fullmatch
+    texts = (c.translate(to_python) if is_number(c) else "nan" if c in MISSING else "inf" for c in cells)
+    return np.fromiter(map(float, texts), np.float64)
+
+
+def _place(path: str, titles: list[str], rows: list[Row], columns: list[int], position: int) -> str:
+    line, row = rows[position // len(columns)]
+    column = columns[position % len(columns)]
+    return f"{path}, row {line}, column {titles[column]!r}: {row[column][:40]!r}"
 
 
 def grey_values(cell: str) -> np.ndarray | None:

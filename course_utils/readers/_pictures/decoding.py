@@ -97,7 +97,8 @@ def inexact(name: str, what: str) -> Refused:
     """Return the error for a mask whose ids cannot be trusted."""
     return Refused(
         f"{name} is {what}, whose compression may have changed the ids. Export the mask from its source as "
-        "PNG. To see the values as they are now, use read_image."
+        "PNG, or if you know that it was saved without loss, convert it with "
+        "imagecodecs.imwrite('mask.png', imagecodecs.imread(path)). An image editor may rescale the ids."
     )
 
 

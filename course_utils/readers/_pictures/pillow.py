@@ -1,5 +1,6 @@
 """Decoding with Pillow, and getting back the stored values where it gives those that a viewer shows."""
 
+import math
 import struct
 from typing import Any
 
@@ -8,21 +9,10 @@ import numpy as np
 import PIL.Image
 
 from ..._core.pixels import pixels_of
-from .decoding import (
-    ORIENTATION_TAG,
-    Picture,
-    Refused,
-    check_pixels,
-    grey_levels,
-    inexact,
-    lookup,
-    naming_errors,
-    opaque,
-    opened,
-    with_alpha,
-)
+from . import decoding
+from .decoding import Picture, Refused, grey_levels, lookup, opaque, opened, with_alpha
 from .jpeg import is_stereo
-from .lengths import check_length, check_png_rows, jpeg2000_tiles_and_bits
+from .lengths import check_length, check_png_rows
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "GIF", "PPM", "JPEG2000", "AVIF")
 
@@ -31,24 +21,21 @@ def decode_with_pillow(
     name: str, content: bytes, max_pixels: int, *, exif: bool, exact: bool, first_frame: bool
 ) -> Picture:
     """Decode any format but TIFF. `exact` refuses a lossy file, and `first_frame` allows an animation."""
-    with naming_errors(name):
+    with decoding.naming_errors(name):
         try:
             with opened(content, _FORMATS) as image:
-                check_pixels(name, image.width, image.height, max_pixels)
+                decoding.check_pixels(name, image.width, image.height, max_pixels)
                 check_length(name, image, content)
-                if exact:
-                    _check_exact(name, image, content)
+                if exact and _may_be_lossy(image, content):
+                    raise decoding.inexact(name, f"in the format {image.format}")
                 if not first_frame and _has_more_frames(image, content):
                     raise Refused(
                         f"{name} holds several frames. Save each as a file of its own, or read them all with "
                         "PIL.ImageSequence. To see only the first, use read_image with mode='RGB' or 'L'."
                     )
-                decode = _DECODERS.get(image.format)
-                picture = decode(image, content) if decode else from_image(image)
-                if image.format == "PNG" and not picture.bands[-1].any():
-                    check_png_rows(name, content)  # Pillow leaves missing rows black, in silence
+                picture = _DECODERS.get(image.format, _as_loaded)(image, content)
                 if exif:
-                    picture.orientation = image.getexif().get(ORIENTATION_TAG, 1)
+                    picture.orientation = image.getexif().get(decoding.ORIENTATION_TAG, 1)
         except PIL.UnidentifiedImageError:
             what = f"it begins with {content[:12]!r}" if content else "it is empty"
             raise Refused(
@@ -58,9 +45,9 @@ def decode_with_pillow(
     return picture
 
 
-def from_image(image: Any) -> Picture:
+def _as_loaded(image: Any, content: bytes = b"") -> Picture:
     """Load a PIL image, taking its values for the stored ones."""
-    if image.mode in ("CMYK", "LAB", "YCbCr"):
+    if image.mode in ("CMYK", "YCbCr"):
         image = image.convert("RGB")
     values = pixels_of(image) if image.mode in ("L", "LA", "RGB", "RGBA") else np.atleast_3d(image)
     picture = with_alpha(values)
@@ -84,28 +71,15 @@ def _has_more_frames(image: Any, content: bytes) -> bool:
     return getattr(image, "is_animated", False)
 
 
-def _check_exact(name: str, image: Any, content: bytes) -> None:
-    """Refuse a format in which the stored values may not be those that were saved."""
-    if image.format in ("JPEG", "MPO"):
-        raise inexact(name, "a JPEG")
-    if image.format == "WEBP" and not _is_lossless_webp(content):
-        raise inexact(name, "a lossy WebP")
-    if image.format in ("AVIF", "JPEG2000"):
-        raise Refused(
-            f"{name} is in the format {image.format}, whose compression may have changed the ids. Export the "
-            "mask from its source as PNG. If you know that it was saved without loss, convert it with "
-            "imagecodecs.imwrite('mask.png', imagecodecs.imread(path)). An image editor may rescale the ids."
-        )
-
-
-def _is_lossless_webp(content: bytes) -> bool:
-    start = 12  # after the signature
-    while True:
+def _may_be_lossy(image: Any, content: bytes) -> bool:
+    start = 12  # after a WebP's signature
+    while image.format == "WEBP":
         kind, length = struct.unpack_from("<4sI", content, start)
         if kind in (b"VP8 ", b"VP8L"):
-            return kind == b"VP8L"
+            return kind == b"VP8 "
         # A frame of an animation holds chunks of its own, after 16 bytes. Chunks are padded to even lengths.
         start += 8 + (16 if kind == b"ANMF" else length + length % 2)
+    return image.format in ("JPEG", "MPO", "AVIF", "JPEG2000")
 
 
 def _decode_png(image: Any, content: bytes) -> Picture:
@@ -114,7 +88,8 @@ def _decode_png(image: Any, content: bytes) -> Picture:
         if not any(chunk in content for chunk in (b"eXIf", b"tEXt", b"zTXt", b"iTXt")):
             image.info["exif"] = b""  # or Pillow would decode the file again, to look for it at the end
         return with_alpha(imagecodecs.png_decode(content))  # a transparent colour comes back as alpha
-    picture = from_image(image)
+    check_png_rows(image, content)
+    picture = _as_loaded(image)
     if raw_mode in ("L;2", "L;4"):
         levels = grey_levels(3 if raw_mode == "L;2" else 15)
         picture = Picture(picture.bands // levels[1], display=lookup(levels))
@@ -135,7 +110,7 @@ def _with_transparency(picture: Picture, image: Any) -> Picture:
 
 
 def _decode_gif(image: Any, content: bytes) -> Picture:
-    picture = _with_transparency(from_image(image), image)
+    picture = _with_transparency(_as_loaded(image), image)
     picture.may_be_renumbered = True
     return picture
 
@@ -144,7 +119,7 @@ def _decode_bmp(image: Any, content: bytes) -> Picture:
     (header_size,) = struct.unpack_from("<I", content, 14)
     bits = content[24 if header_size == 12 else 28]
     if image.mode not in ("1", "L") or (image.mode, bits) in (("1", 1), ("L", 8)):
-        return from_image(image)
+        return _as_loaded(image)
     # Pillow drops a grey palette, and then unpacks the wrong number of bits. A tint makes it keep them.
     tinted = bytearray(content)
     tinted[14 + header_size] = 1
@@ -155,25 +130,30 @@ def _decode_bmp(image: Any, content: bytes) -> Picture:
 def _decode_ppm(image: Any, content: bytes) -> Picture:
     decoder, _, offset, arguments = image.tile[0]
     if image.mode == "1":  # PBM stores black as 1
-        bits = 1 - from_image(image).bands
+        bits = 1 - _as_loaded(image).bands
         return Picture(bits, display=lookup(grey_levels(1)[::-1]), may_be_renumbered=True)
     if decoder == "raw" or image.mode not in ("L", "I", "RGB"):
-        return from_image(image)
+        return _as_loaded(image)
     # Pillow stretches the values, and cuts colour to eight bits. It does neither to full-range grey.
     levels = grey_levels(arguments[-1])
     magic = "P2" if decoder == "ppm_plain" else "P5"
     header = f"{magic} {image.width * len(image.getbands())} {image.height} {levels[-1]}\n"
     with opened(header.encode() + content[offset:], ["PPM"]) as grey:
-        bands = from_image(grey).bands.reshape(image.height, image.width, -1)
+        bands = _as_loaded(grey).bands.reshape(image.height, image.width, -1)
     return Picture(bands, is_colour=image.mode == "RGB", display=lookup(levels))
 
 
 def _decode_jpeg2000(image: Any, content: bytes) -> Picture:
-    _, bits = jpeg2000_tiles_and_bits(content)
+    start = content.index(b"\xff\x4f\xff\x51", 0 if content.startswith(b"\xff") else content.index(b"jp2c"))
+    right, bottom, width, height, left, top, depth = struct.unpack_from(">8x2I8x4I2xB", content, start)
+    tiles = math.ceil((right - left) / width) * math.ceil((bottom - top) / height)
+    if content.count(b"\xff\x90\x00\x0a") < tiles:  # the decoders leave missing ones black
+        raise ValueError(f"it does not hold the {image.width} × {image.height} pixels it claims")
+    bits = (depth & 127) + 1
     if bits > 8 and image.mode != "CMYK":  # Pillow would shift grey values, and cut colour to eight bits
         picture = with_alpha(np.atleast_3d(imagecodecs.jpeg2k_decode(content)))
     else:
-        picture = from_image(image)
+        picture = _as_loaded(image)
     if picture.alpha is not None and (picture.alpha != opaque(picture.alpha.dtype)).any():
         picture.extra = picture.alpha  # aerial pictures keep infrared there
     return picture
@@ -182,7 +162,7 @@ def _decode_jpeg2000(image: Any, content: bytes) -> Picture:
 def _decode_avif(image: Any, content: bytes) -> Picture:
     flags = content[content.index(b"av1C") + 6]
     if not flags & 0x40:  # the flag for more than eight bits, which Pillow would cut to eight
-        return from_image(image)
+        return _as_loaded(image)
     values = np.atleast_3d(imagecodecs.avif_decode(content, index=0))
     levels = grey_levels(4095 if flags & 0x20 else 1023)
     return with_alpha(levels[values])

@@ -5,54 +5,40 @@ import math
 from typing import Any
 
 import numpy as np
-import PIL.ImageOps
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
-from .decoding import (
-    ORIENTATION_TAG,
-    Picture,
-    Refused,
-    check_pixels,
-    cut_off,
-    grey_levels,
-    inexact,
-    lookup,
-    naming_errors,
-    opaque,
-    opened,
-)
-from .pillow import from_image
+from . import decoding
+from .decoding import Picture, Refused, grey_levels, lookup, opaque
 
-_COLOUR_BANDS = {PHOTOMETRIC.RGB: 3, PHOTOMETRIC.SEPARATED: 4}  # any other kind has one
-_FAX = {COMPRESSION.CCITTRLE, COMPRESSION.CCITT_T4, COMPRESSION.CCITT_T6, 32771}  # the last is RLE by words
-_LOSSLESS = {"NONE", "LZW", "DEFLATE", "ADOBE_DEFLATE", "PACKBITS", "LZMA", "ZSTD", "PNG", "THUNDERSCAN"}
+# The bands that make a colour. Any other kind has one, and the JPEG decoder turns YCbCr into RGB.
+_COLOUR_BANDS = {PHOTOMETRIC.RGB: 3, PHOTOMETRIC.YCBCR: 3, PHOTOMETRIC.SEPARATED: 4}
+_FAX = {COMPRESSION.CCITTRLE, COMPRESSION.CCITT_T4, COMPRESSION.CCITT_T6}
+_LOSSLESS = {"NONE", "LZW", "DEFLATE", "ADOBE_DEFLATE", "PACKBITS", "LZMA", "ZSTD", "PNG"}
 
 
 def decode_tiff(name: str, content: bytes, max_pixels: int, *, exif: bool, exact: bool) -> Picture:
     """Decode a TIFF whose bands or pages fit one array of (H, W, C). With `exact`, a lossy one is refused."""
-    with naming_errors(name):
+    with decoding.naming_errors(name):
         tiff = _open(content)
         link = tiff.pages.next_page_offset if tiff.pages else None
         if not tiff.pages or (link and any(content[link : link + tiff.tiff.offsetsize])):
             raise Refused(f"{name} is cut off or damaged: it points to a page that it lacks. Copy it again.")
         series = tiff.series[0]
         page = series.keyframe
-        is_lossless = page.compression in _FAX or getattr(page.compression, "name", None) in _LOSSLESS
-        if exact and (not is_lossless or page.photometric == PHOTOMETRIC.YCBCR):
-            raise inexact(name, f"a TIFF with {_describe(page)}")
+        _check_samples(name, page, exact)
         count = series.size // max(1, page.size)
-        check_pixels(name, page.imagewidth, page.imagelength, max_pixels, count)
-        is_rendered = _must_render(page)
-        shows_colour = page.photometric == PHOTOMETRIC.PALETTE and not exact
-        _check_one_picture(name, tiff, count, can_stack=not (is_rendered or shows_colour))
-        for each in series:
-            _check_page(name, each, content)
-        picture = (
-            _render(name, page, content) if is_rendered else _interpret(page, _read(name, series, content))
-        )
-        if exif:
-            picture.orientation = page.tags.valueof(ORIENTATION_TAG, 1)
+        decoding.check_pixels(name, page.imagewidth, page.imagelength, max_pixels, count)
+        _check_one_picture(name, tiff, count > 1 and page.photometric == PHOTOMETRIC.PALETTE and not exact)
+        if not all(_is_complete(each, content) for each in series):
+            raise decoding.cut_off(name, page.imagewidth, page.imagelength)
+        values = series.asarray(maxworkers=1)  # a loader's workers are the parallelism
+        if page.samplesperpixel > 1 and page.planarconfig == PLANARCONFIG.CONTIG:
+            values = values.reshape(page.imagelength, page.imagewidth, -1)
+        else:
+            values = values.reshape(-1, page.imagelength, page.imagewidth).transpose(1, 2, 0)
+        picture = _interpret(page, values.astype(np.uint8) if values.dtype == bool else values)
+        picture.orientation = page.tags.valueof(decoding.ORIENTATION_TAG, 1) if exif else 1
     return picture
 
 
@@ -66,7 +52,25 @@ def _open(content: bytes) -> Any:
     return tiff
 
 
-def _check_one_picture(name: str, tiff: Any, pages: int, *, can_stack: bool) -> None:
+def _check_samples(name: str, page: Any, exact: bool) -> None:
+    """Refuse what tifffile would return empty, scrambled or in other colours, and a lossy mask."""
+    colours, codec = (getattr(each, "name", each) for each in (page.photometric, page.compression))
+    what = (
+        f"a TIFF with {page.bitspersample}-bit {colours} samples of type {page.dtype} and {codec} compression"
+    )
+    is_odd = page.dtype is None or page.dtype.kind == "c" or page.bitspersample not in {*range(65)} - {24}
+    becomes_rgb = (colours, codec, page.planarconfig, page.samplesperpixel) == ("YCBCR", "JPEG", 1, 3)
+    has_chroma = colours in ("YCBCR", "CIELAB") and page.samplesperpixel > 1 and not becomes_rgb
+    if is_odd or has_chroma or codec == "OJPEG" or page.compression not in tifffile.TIFF.DECOMPRESSORS:
+        raise Refused(
+            f"{name} is {what}, which is not supported. Save it as grey or RGB integers or floats, with "
+            "Deflate or LZW compression. For a fax, upgrading imagecodecs and tifffile is enough."
+        )
+    if exact and codec not in _LOSSLESS and page.compression not in _FAX:
+        raise decoding.inexact(name, what)
+
+
+def _check_one_picture(name: str, tiff: Any, has_colour_pages: bool) -> None:
     """Raise an error unless the file, previews apart, has at most one axis besides its rows and columns."""
     first, *others = [level for series in tiff.series for level in series.levels]
     if full := [each for each in others if not (each.keyframe.is_reduced or each.keyframe.is_mask)]:
@@ -74,90 +78,29 @@ def _check_one_picture(name: str, tiff: Any, pages: int, *, can_stack: bool) -> 
             f"{name} holds {1 + len(full)} separate pictures or stacks. Read each with "
             "tifffile.imread(path, series=number), or single pages with key=number."
         )
-    page = first.keyframe
-    axes = sum(length > 1 for length in first.shape) - sum(
-        side > 1 for side in (page.imagelength, page.imagewidth)
-    )
-    if axes > 1 or (pages > 1 and not can_stack):
+    sides = sum(side > 1 for side in (first.keyframe.imagelength, first.keyframe.imagewidth))
+    if has_colour_pages or sum(length > 1 for length in first.shape) > sides + 1:
         raise Refused(
             f"{name} has the axes {first.axes} and the shape {first.shape}, which do not fit one picture of "
             "(C, H, W). Read it with tifffile.imread(path), and pick or reshape the planes that you need."
         )
 
 
-def _describe(page: Any) -> str:
-    colours = getattr(page.photometric, "name", page.photometric)
-    compression = getattr(page.compression, "name", page.compression)
-    kind = "unknown" if page.dtype is None else page.dtype
-    return f"{page.bitspersample}-bit {colours} samples of type {kind} and {compression} compression"
-
-
-def _check_page(name: str, page: Any, content: bytes) -> None:
-    """Raise an error for a page that tifffile would return empty, scramble, or fill with zeros."""
-    keyframe = page.keyframe
-    is_odd = keyframe.bitspersample == 24 or isinstance(keyframe.bitspersample, tuple)
-    if keyframe.dtype is None or keyframe.dtype.kind == "c" or is_odd:
-        raise _unsupported(name, keyframe)
-    complete = len(page.dataoffsets) >= math.prod(keyframe.chunked)
-    if keyframe.compression == COMPRESSION.NONE and all(page.databytecounts):
-        samples = keyframe.size // 3 if keyframe.is_subsampled else keyframe.size
-        complete = complete and samples * keyframe.bitspersample <= 8 * len(content)
-    elif keyframe.compression != COMPRESSION.OJPEG:  # whose lengths are often wrong
-        for start, count in zip(page.dataoffsets, page.databytecounts, strict=False):
-            is_lost = start and not count and keyframe.compression != COMPRESSION.NONE  # unlike a sparse tile
-            complete = complete and start + count <= len(content) and not is_lost
-    if not complete:
-        raise cut_off(name, keyframe.imagewidth, keyframe.imagelength)
-
-
-def _unsupported(name: str, page: Any) -> Refused:
-    return Refused(
-        f"{name} is a TIFF with {_describe(page)}, which is not supported. Save it as grey or RGB "
-        "integers or floats, with Deflate or LZW compression."
-    )
-
-
-def _must_render(page: Any) -> bool:
-    """Tell whether only a conversion to grey or RGB makes a picture of the page."""
-    has_chroma = page.photometric in (PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB) and page.samplesperpixel > 1
-    return has_chroma or page.compression in (COMPRESSION.OJPEG, COMPRESSION.THUNDERSCAN)
-
-
-def _render(name: str, page: Any, content: bytes) -> Picture:
-    """Return the page as Pillow shows it."""
-    is_planar = page.samplesperpixel > 1 and page.planarconfig == PLANARCONFIG.SEPARATE
-    if is_planar and (page.photometric == PHOTOMETRIC.CIELAB or page.compression == COMPRESSION.NONE):
-        raise _unsupported(name, page)  # Pillow would fail, or give wrong colours
-    try:
-        with opened(content, ["TIFF"]) as image:
-            image.seek(page.index)
-            orientation = image.getexif().get(ORIENTATION_TAG, 1)
-            image.load()  # which turns a TIFF without being asked
-            image.getexif()[ORIENTATION_TAG] = {6: 8, 8: 6}.get(orientation, orientation)
-            return from_image(PIL.ImageOps.exif_transpose(image))
-    except PIL.UnidentifiedImageError:
-        raise _unsupported(name, page) from None
-
-
-def _read(name: str, series: Any, content: bytes) -> np.ndarray:
-    """Read the bands of one page, or pages of one band, as (H, W, C)."""
-    page = series.keyframe
-    if page.compression in _FAX:  # which tifffile decodes only with the newest imagecodecs
-        shown = np.stack([_render(name, each.aspage(), content).bands for each in series])
-        values = 1 - shown if page.photometric == PHOTOMETRIC.MINISWHITE else shown
-    elif page.compression in tifffile.TIFF.DECOMPRESSORS:
-        values = series.asarray(maxworkers=1)  # a loader's workers are the parallelism
-    else:
-        raise _unsupported(name, page)
-    if page.samplesperpixel > 1 and page.planarconfig == PLANARCONFIG.CONTIG:
-        return values.reshape(page.imagelength, page.imagewidth, -1)
-    return values.reshape(-1, page.imagelength, page.imagewidth).transpose(1, 2, 0)
+def _is_complete(page: Any, content: bytes) -> bool:
+    """Tell whether the file has all the strips or tiles of a page. tifffile would fill others with zeros."""
+    key = page.keyframe
+    if len(page.dataoffsets) < math.prod(key.chunked):
+        return False
+    is_raw = key.compression == COMPRESSION.NONE
+    if is_raw and all(page.databytecounts):
+        return key.size * key.bitspersample <= 8 * len(content)
+    chunks = zip(page.dataoffsets, page.databytecounts, strict=False)
+    # A sparse tile has neither a start nor a length.
+    return all(start + count <= len(content) and (count or not start or is_raw) for start, count in chunks)
 
 
 def _interpret(page: Any, values: np.ndarray) -> Picture:
     """Say what the (H, W, C) samples of a page or a stack stand for."""
-    if values.dtype == bool:
-        values = values.astype(np.uint8)
     colours = min(_COLOUR_BANDS.get(page.photometric, 1), page.samplesperpixel)
     picture = Picture(values, is_colour=colours >= 3)
     if page.samplesperpixel > colours:
@@ -195,6 +138,5 @@ def _split_extra(picture: Picture, page: Any, colours: int) -> None:
     if kind == EXTRASAMPLE.ASSOCALPHA:  # the colours were multiplied by alpha
         divisor = np.where(extra[..., :1] > 0, extra[..., :1], np.inf)
         straight = picture.bands.astype(np.float64) * full / divisor
-        picture.bands = (straight if values.dtype.kind == "f" else straight.clip(0, full)).astype(
-            values.dtype
-        )
+        is_float = values.dtype.kind == "f"
+        picture.bands = (straight if is_float else straight.clip(0, full)).astype(values.dtype)
