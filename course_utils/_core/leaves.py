@@ -29,14 +29,22 @@ MIN_SIDE = 8  # an array with a shorter side is more likely a table than a pictu
 # What a word in a key says. A word may end in a plural's s.
 KEY_WORDS: dict[Any, str] = {
     BoundingBoxes: "box boxes bbox bboxes bndbox",
-    KeyPoints: "keypoint point landmark joint corner polygon kpt kp pt",
+    KeyPoints: "keypoint point landmark joint corner polygon kpt kp pt lmk ldmk",
     Visibility: "visibility visible vis",
-    Mask: "mask seg segmentation valid",
+    Mask: "mask seg segmentation segmap semseg panoptic trimap valid",
     Flow: "flow",
-    Disparity: "disparity disp",
+    Disparity: "disparity disparities disp",
     Heatmap: "heatmap depth",
     Image: "image img pixel rgb photo picture frame video",
     "annotation": "label annotation gt",
+    # These leave the kind open: a key made only of the first, or with one of the second, names a target.
+    "target": "label lbl target gt y ann annot annotation truth instance",
+    "spatial": "coord semantic parsing hm alpha matte density saliency hr",
+    "original": "ori orig original scale ratio",
+    # These are kept in another frame of reference than the image's on purpose, or drawn anew at each read.
+    "elsewhere": "ori orig original raw source meta info crop roi anchor prompt click attention attn pad "
+    "padding valid inpaint inpainting hole noise world cam camera cloud lidar num area score weight size "
+    "shape",
     "class": "label class classes category categories cls tag id idx index indices",
     "token": "token input attention caption text",
     "count": "num n has is",

@@ -232,6 +232,55 @@ def test_points_that_miss_the_crop_under_a_key_that_was_named(bug):
 
 
 @both
+def test_points_that_move_up_when_one_leaves_the_image(bug):
+    def read(image, points):
+        left, top = np.random.randint(0, 36, 2).tolist()
+        points = points - torch.tensor([left, top])
+        is_inside = ((points >= 0) & (points < 60)).all(1)
+        rows = torch.cat([points, torch.ones(15, 1)], 1) * is_inside[:, None]
+        return image[:, top : top + 60, left : left + 60], rows[
+            (~is_inside).argsort(stable=True)
+        ] if bug else rows
+
+    data = list(zip(*lab.faces(COUNT, partly_labelled=0), strict=True))
+    assert_verdict(audited(read, data), "keypoints-misaligned", bug, "warning")
+
+
+def test_a_set_of_points_of_any_size_may_lose_some():
+    rng = np.random.default_rng(0)
+    data = [(image, rng.uniform(0, 64, (4 + index, 2))) for index, (image, _) in enumerate(scenes())]
+
+    def read(image, points):
+        left, top = np.random.randint(0, 16, 2)
+        points = points - (left, top)
+        inside = points[((points >= 0) & (points < 48)).all(1)]
+        return {"image": image[:, top : top + 48, left : left + 48], "points": inside}
+
+    assert_verdict(audited(read, data, collate_fn=list), "keypoints-misaligned", bug=False)
+
+
+def test_sides_are_not_passed_if_no_read_is_mirrored():
+    assert "mirrored" in audited(lambda *sample: sample, faces()).skipped["sides-not-swapped"]
+
+
+def test_tokens_are_not_boxes():
+    data = [(image, torch.arange(3 + index % 4) * 7 + 1) for index, (image, _) in enumerate(scenes())]
+    report = audited(lambda x, tokens: (x.flip(-1) if coin() else x, tokens), data, collate_fn=list)
+    assert not report.findings and "no such target" in report.skipped["boxes-misaligned"]
+
+
+@both
+def test_each_patch_of_a_stack_has_its_own_mask(bug):
+    crop = v2.RandomCrop(48)
+
+    def read(image, mask):
+        patches, masks = zip(*(crop(image, tv_tensors.Mask(mask)) for _ in range(4)), strict=True)
+        return torch.stack(patches), torch.stack(masks[::-1] if bug else masks)
+
+    assert_verdict(audited(read, scenes()), "mask-misaligned", bug)
+
+
+@both
 def test_points_that_are_never_scaled(bug):
     report = audited(lambda x, points: (F.resize(x, [48, 48]), points if bug else points / 2), faces())
     assert_verdict(report, "keypoints-misaligned", bug, "warning")

@@ -6,50 +6,49 @@ from functools import partial
 import numpy as np
 
 from ...._core.tree import show
+from ..._isolation import sandbox
 from .._report import Finding, Skip
-from .field_findings import check_field
+from .alignment import Alignment
 from .reading import Reads
 from .registration import Registrar
-from .side_findings import check_sides
-from .target_findings import TargetCheck
+from .slots import check_sides
 from .views import CODES_BY_KIND
-
-Outcomes = dict[str, list[Finding] | Skip]
-_MAX_TARGETS = 6
-_BUDGET = 2000
+from .warping import check_field
 
 
-def judge(stages: list[Reads]) -> Outcomes:
+@np.errstate(all="ignore")
+def judge(stages: list[Reads]) -> dict[str, list[Finding] | Skip]:
     """Report each fault at the first stage that has it. A code is skipped only if nothing decided it."""
-    outcomes: Outcomes = {}
+    outcomes: dict[str, list[Finding] | Skip] = {}
     for reads in stages:
         reported = {code for code, outcome in outcomes.items() if isinstance(outcome, list) and outcome}
-        for code, check in _checks(reads, Registrar(_BUDGET)):
-            if code in reported:
-                continue
+        for code, check in _checks(reads, Registrar(budget=2000)):
+            if sandbox.channel is not None:
+                sandbox.report_activity("comparing the reads of an image")
             try:
-                with np.errstate(all="ignore"):
-                    findings = check()
-            except Skip as skip:
-                outcomes.setdefault(code, skip)
-            else:
+                findings = [] if code in reported else check()
                 earlier = outcomes.get(code)
                 outcomes[code] = earlier + findings if isinstance(earlier, list) else findings
+            except Skip as skip:
+                outcomes.setdefault(code, skip)
     return outcomes
 
 
 def _checks(reads: Reads, registrar: Registrar) -> Iterator[tuple[str, Callable[[], list[Finding]]]]:
-    firsts = [views[0] for views in reads.views]
-    targets = {path: target for view in reversed(firsts) for path, target in view.targets.items()}
-    for path, target in list(targets.items())[:_MAX_TARGETS]:
+    """Yield the checks of the first six targets."""
+    views = reads.rounds[0]
+    targets = {path: target for view in reversed(views) for path, target in view.items()}
+    for path, target in list(targets.items())[:6]:
+        is_guess = target.basis == "shape"
+        if is_guess and len(target.shape) == 1 and np.mean([path in view for view in views]) < 0.75:
+            continue  # a row whose length varies, as a caption's tokens do, fits only by chance
         where = show(path, reads.root).replace("[Ellipsis]", "[...]")
         code = CODES_BY_KIND[target.kind]
-        if code == "flow-mismatch":
-            yield code, partial(check_field, reads, path, where, registrar)
-            continue
-        if target.basis == "shape" and target.may_be_disparity and len(firsts[0].pictures) == 2:
-            yield "flow-mismatch", partial(check_field, reads, path, where, Registrar(budget=0))
-        check = TargetCheck(reads, path, where, registrar)
-        yield code, check.alignment
-        if target.kind == "keypoints":
-            yield "sides-not-swapped", partial(check_sides, check)
+        may_be_disparity = is_guess and target.is_dense and target.shape[0] == 1 and len(target.frames) == 2
+        if code == "flow-mismatch" or (may_be_disparity and np.nanmax(np.abs(target.values)) > 1):
+            yield "flow-mismatch", partial(check_field, reads, path, where, registrar)
+        if code != "flow-mismatch":
+            alignment = Alignment(reads, path, where, registrar)
+            yield code, alignment.check
+            if alignment.has_slots:
+                yield "sides-not-swapped", partial(check_sides, alignment.pairs, alignment.consensus, where)

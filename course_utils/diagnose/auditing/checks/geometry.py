@@ -6,8 +6,8 @@ from importlib.util import find_spec
 
 from ...._core.tree import show
 from ..._isolation.errors import TaskError, describe
-from .._geometry.reading import Reads, Viewer, batch_length, read_loader, read_transform
-from .._geometry.views import CODES_BY_KIND, View
+from .._geometry.reading import Reads, batch_length, read_loader, read_transform, split
+from .._geometry.views import CODES_BY_KIND, View, view_of
 from .._report import Finding, Skip
 from .._subject import Examples, Subject
 
@@ -17,9 +17,9 @@ _NO_TARGET = "no such target was found beside an image, by its type, key or shap
 
 
 def _examine_loader(subject: Subject) -> _Outcomes:
-    viewer = Viewer(tuple(subject.masks), tuple(subject.keypoints))
+    viewer = partial(view_of, masks=tuple(subject.masks), keypoints=tuple(subject.keypoints))
     samples, batch = subject.observation.examples()
-    views = [viewer(sample) for sample in samples[:4]] + viewer.split(batch, batch_length(batch), most=2)
+    views = [viewer(sample) for sample in samples[:4]] + split(viewer, batch, batch_length(batch), most=2)
     outcomes = _judge(views, lambda: subject.run(partial(read_loader, viewer)))
     if subject.has_error("data-changed"):  # labels that decay seem not to follow, but their sides still show
         decayed = Skip("reading is not repeatable until the errors are fixed.")
@@ -35,13 +35,13 @@ def _examine_transform(examples: Examples) -> _Outcomes:
     transform = examples.transform
     if transform is None:
         raise Skip(_NO_TARGET)
-    viewer = Viewer(tuple(examples.masks), tuple(examples.keypoints))
-    views = viewer.split(examples.batch, batch_length(examples.batch), most=4)
+    viewer = partial(view_of, masks=tuple(examples.masks), keypoints=tuple(examples.keypoints))
+    views = split(viewer, examples.batch, batch_length(examples.batch), most=4)
     return _judge(views, lambda: [read_transform(viewer, transform, examples.batch)])
 
 
 def _judge(views: list[View], read: Callable[[], list[Reads]]) -> _Outcomes:
-    codes = {CODES_BY_KIND[target.kind] for view in views for target in view.targets.values()}
+    codes = {CODES_BY_KIND[target.kind] for view in views for target in view.values()}
     if not codes:
         return {}
     if not (find_spec("skimage") and find_spec("matplotlib")):
