@@ -82,11 +82,11 @@ def _table(path: Path, lines: list[str], remarks: list[str]) -> tuple[list[str],
     candidates = [
         (-sum(_role(_title(cell)) is not None for cell in cells), line, -len(cells), position)
         for position, delimiter in enumerate(table.DELIMITERS)
-        for line, cells in table.rows(path, lines[:MAX_PREAMBLE_LINES], delimiter, [], strict=False)
+        for line, cells in table.rows(str(path), lines[:MAX_PREAMBLE_LINES], delimiter, strict=False)
     ]
     known, line, _, position = min(candidates, default=(0, 1, 0, 0))
     line = line if known else 1
-    rows = list(table.rows(path, lines[line - 1 :], table.DELIMITERS[position], remarks, first_line=line))
+    rows = list(table.rows(str(path), lines[line - 1 :], table.DELIMITERS[position], first_line=line))
     if not known:
         if any(any(cells[1:]) for _, cells in rows):
             raise ValueError(
