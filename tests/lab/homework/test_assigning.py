@@ -116,7 +116,9 @@ def test_the_choice_follows_from_the_secret(assign, tmp_path):
 
 def test_any_name_gets_a_file_of_its_own_inside_the_folder(assign, tmp_path):
     names = ["../up", "C:\\a", "CON", "=1+1", "ann", "Ann", "Ann", "𠮷" * 200, "a`` <b>$seed", "a\nb"]
-    assert assign("Name\n" + "\n".join(f'"{name}"' for name in names)) == 0
+    # In a list of one column, a name on two lines could as well be two students between stray quotes.
+    assert assign("Name\n" + "\n".join(f'"{name}"' for name in names)) == 2
+    assert assign("Name,Group\n" + "\n".join(f'"{name}",A' for name in names)) == 0
     assignments = key.load(tmp_path / "hw-key.json").assignments
     assert len({each.student.casefold() for each in assignments}) == len(names)
     assert len({path.name.casefold() for path in (tmp_path / "hw").iterdir()}) == len(names)
