@@ -120,7 +120,7 @@ def test_a_sample_that_is_not_active_is_copied(images):
         size = image.shape[2:]
         axes = [np.zeros((2, side), np.int32) for side in size]
         for kernel, others in (
-            (resample.resample, (np.ones((2, 4), np.int64), *size, False, True)),
+            (resample.resample, (np.ones((2, 4)), *size, False, True)),
             (warps.gather, (np.zeros(image.shape[1], image.dtype), False)),
         ):
             target = np.zeros(image.shape, image.dtype)
