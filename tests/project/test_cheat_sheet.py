@@ -10,9 +10,12 @@ import torch
 from support import ROOT
 from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, Subset, TensorDataset, get_worker_info
+from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import course_utils as cu
+from course_utils import lab
+from course_utils._encoded import is_encoded
 
 PAGE = (ROOT / "docs/cheat-sheet.md").read_text(encoding="utf-8")
 ROWS = [line.strip("| ").split(" | ") for line in PAGE.splitlines() if "](../notebooks/" in line]
@@ -210,6 +213,13 @@ def _(code):
 def _(code):
     images = value(code, images=torch.tensor([0, 255], dtype=torch.uint8), device=cu.default_device())
     assert images.dtype == torch.float32 and images.tolist() == pytest.approx([0, 1])
+
+
+@row("Large photographs load slowly")
+def _(code):
+    with tempfile.TemporaryDirectory() as folder:
+        image, _ = value(code, ImageFolder=ImageFolder, root=lab.photo_folder(folder, 4))[0]
+        assert is_encoded(image) and cu.augment.Resize((8, 8))(image).shape == (3, 8, 8)
 
 
 @row("Workers cannot keep up")
