@@ -6,9 +6,10 @@ import textwrap
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from html import escape
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")  # worst first
@@ -147,6 +148,13 @@ class Report:
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the contact sheet as finished HTML, and so names nothing of the audit's own."""
+        return vars(self) | {"_draw": partial(str, self._draw())}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"data_sheet": {}} | state)  # version 0.2.0 stored no sheet
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the findings, the data sheet and the contact sheet as one HTML page that needs no other file.

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import pickle
 import re
 
 import numpy as np
@@ -61,7 +62,7 @@ def test_the_page_shows_each_row_beside_its_own_file_and_keeps_text_as_text(audi
 
 
 def test_the_page_has_a_row_for_each_class(audit):
-    page = audit(Tiles(), workers=0)._repr_html_()
+    page = pickle.loads(pickle.dumps(audit(Tiles(), workers=0)))._repr_html_()
     assert len(pictures_in(page.partition("samples of each class")[2])) == 4 * 5
 
 
