@@ -37,7 +37,7 @@ def run(
     runner = Runner(pipeline, tree, log, backend)
     runner._is_copy = is_copy
     # A transform that is its own only part has come here through its `forward` already.
-    if pipeline._has_steps() if parts[0] is pipeline else all(map(joins_steps, parts)):
+    if pipeline._has_steps() if parts and parts[0] is pipeline else all(map(joins_steps, parts)):
         for part in parts:
             runner.plan(part)
     else:
