@@ -20,6 +20,7 @@ dependencies:
   - tqdm>=4.66
   - kornia>=0.8.2
   - kornia-rs>=0.1.9  # kornia requires it, but its conda package accepts an older one
+  - timm>=1.0.15
   - matplotlib-base>=3.8
   - jupyterlab>=4.2
   - scikit-image>=0.22

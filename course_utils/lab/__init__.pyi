@@ -14,6 +14,9 @@ from .running import setup as setup
 from .running import timings as timings
 from .samples.digits import digits as digits
 from .samples.faces import faces as faces
+from .samples.own import Scenes as Scenes
+from .samples.own import class_folder as class_folder
+from .samples.own import labelled_files as labelled_files
 from .samples.photos import large_jpegs as large_jpegs
 from .samples.photos import photo as photo
 from .samples.photos import photo_folder as photo_folder

@@ -28,6 +28,7 @@ PARTS = {
         "views": "02_views_and_clones",
         "folder": "03_folder_to_model",
         "seen": "04_who_gets_seen",
+        "pretrained": "05_pretrained_models",
     },
     "Labels": {
         "keypoints": "06_flipping_keypoints",

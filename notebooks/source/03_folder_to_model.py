@@ -34,7 +34,7 @@ from course_utils.lab.training import reference_loop
 
 lab.setup()
 
-MY_FOLDER = None  # later, run the lesson on your own images, with a path such as "photos/pets"
+MY_FOLDER = None  # later, run the lesson on "Imagenette", or on your own images, such as "photos/pets"
 SIZE = 64 if MY_FOLDER else 28  # every image is brought to this width and height
 
 # %% [markdown]
@@ -100,7 +100,8 @@ class CleanImageFolder(ImageFolder):
         return names, {name: number for number, name in enumerate(names)}
 
 
-root = Path(MY_FOLDER).expanduser() if MY_FOLDER else digit_folder
+root = lab.class_folder(MY_FOLDER) if MY_FOLDER else digit_folder
+print("data:", MY_FOLDER or "MNIST digits")
 files = CleanImageFolder(root, transform=to_square)
 print(len(files), "samples in", len(files.classes), "classes:", files.classes)
 
@@ -628,7 +629,7 @@ with tempfile.TemporaryDirectory() as demo:  # stand-in data: call train_on_fold
 #
 # ### What the flips cost each class
 #
-# > **Predict.** One accuracy hides which classes suffer. Which digits do the flips harm most and least?
+# > **Predict.** One accuracy hides which classes suffer. Which ones do the flips harm most and least?
 
 
 # %% tags=["nbval-ignore-output"]
@@ -683,11 +684,13 @@ final_model.load_state_dict(saved["weights"])
 with torch.no_grad():
     logits = final_model(v2.Normalize(saved["mean"], saved["std"])(valid_images / 255))
 worst = cross_entropy(logits, valid_labels, reduction="none").argsort(descending=True)[:5]
+hardest = {}
 for letter, index in zip("ABCDE", worst, strict=False):
+    hardest[f"{letter}: {files.classes[valid_labels[index]]}"] = valid_images[index]
     predicted_class = saved["classes"][logits[index].argmax()]
     print(f"{letter}: {file_names[valid_indices[index]]}, predicted {predicted_class}")
 # ALT: Five handwritten digits that are hard to read, lettered as in the printed list.
-lab.show(dict(zip("ABCDE", valid_images[worst], strict=False)), "The validation images with the highest loss")
+lab.show(hardest, "The validation images with the highest loss, and their labels")
 
 # %% tags=["test", "needs-training", "nbval-ignore-output"]
 assert sum(lost["one"]) / 3 < 5 and sum(lost["two"] + lost["six"]) / 6 > 15
@@ -752,6 +755,8 @@ print([finding.title for finding in report.findings])
 #
 # Set `MY_FOLDER` at the top, and run all cells again. From `CleanImageFolder` on, the lesson uses your
 # images, and prints its conclusions about them. For most photographs, take the vertical flip out of `flips`.
+# If you have no images, set it to `"Imagenette"`. That downloads about 100 MB, once, and uses 1,000
+# photographs in ten classes.
 #
 # - A relative path starts at this notebook's folder. Write a path with `/`, on Windows too.
 # - Every visible subfolder is a class, and one with no images is an error.

@@ -538,7 +538,7 @@ print("patients in both parts:", len(in_both))
 #
 # </details>
 #
-# The core ends here. Read on, or go to the next lesson, [06 Flipping keypoints](06_flipping_keypoints.ipynb).
+# The core ends here. Read on, or go to the next lesson, [05 Pretrained models](05_pretrained_models.ipynb).
 #
 # ## Going further
 #
@@ -692,4 +692,4 @@ from course_utils import lab
 lab.summary("seen")
 
 # %% [markdown]
-# Next: [06 Flipping keypoints](06_flipping_keypoints.ipynb).
+# Next: [05 Pretrained models](05_pretrained_models.ipynb).

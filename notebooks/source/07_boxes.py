@@ -27,6 +27,8 @@ from course_utils import lab
 
 lab.setup()
 
+MY_DATA = None  # later, run the lesson on "OxfordIIITPet", or on a folder of your own images and masks
+
 # %% [markdown]
 # ## Four numbers
 #
@@ -99,18 +101,21 @@ lab.check("boxes-convert", from_yolo)
 # %% [markdown]
 # ## Batches
 #
-# For exact labels, we switch to drawn scenes. Each sample is an image and a *target*, which is a dict of
-# everything that the detector must predict. Row `i` of its `boxes`, `labels` and `masks` describes object
-# `i`. Its label is the number of its class, and its [mask](../docs/glossary.md#mask) is a boolean image that
-# is `True` on the object's pixels.
+# For exact labels, we switch to drawn scenes, unless you set `MY_DATA`. Each sample is an image and a
+# *target*, which is a dict of everything that the detector must predict. Row `i` of its `boxes`, `labels` and
+# `masks` describes object `i`. Its label is the number of its class, and its [mask](../docs/glossary.md#mask)
+# is a boolean image that is `True` on the object's pixels.
 #
 # > **Predict.** Four images of one size hold 3, 3, 6 and 0 objects. With a batch size of 2, which batches can
 # > the loader make: both, the first, the second or neither?
 
 # %%
+source = lab.Scenes(MY_DATA)
+print("data:", source.name)
+
 dataset = []  # a list has a length and an index, so it can serve as a dataset
 for seed, count in enumerate([3, 3, 6, 0]):
-    target = lab.objects(count, seed)
+    target = source.objects(count, seed)
     image = target.pop("image")
     dataset.append((image, target))
 
@@ -252,8 +257,8 @@ assert torch.equal(v2.functional.horizontal_flip(_typed), flipped) and box_iou(v
 # > cropped sample?
 
 # %%
-scene = lab.objects(count=7, seed=24)
-CLASSES = ["background", "disc", "square", "triangle"]
+scene = source.objects(count=7, seed=24)
+CLASSES = source.classes
 TOP, SIDE = 64, 128
 
 
@@ -286,9 +291,9 @@ for _left in range(0, 129, 16):
     assert (_wrong == 3) if _left == 96 else (0 < _wrong < len(_right))
 
 # %% [markdown]
-# The boxes fit, but objects have the wrong names. Only the order of the rows ties a box to its label. When a
-# box is removed, the later boxes move up a row, and the labels stay where they were. Code that looks up
-# `labels[row]` raises no error. It teaches the detector the wrong classes.
+# The boxes fit, but compare their names in the two images. Only the order of the rows ties a box to its
+# label. When a box is removed, the later boxes move up a row, and the labels stay where they were. Code that
+# looks up `labels[row]` raises no error. It teaches the detector the wrong classes.
 #
 # > **Change this.** Move the crop, and count the wrong names. Some are right by chance. At which positions
 # > would a quick look miss the bug?
@@ -485,9 +490,10 @@ typed_dataset = [with_types(image, target) for image, target in dataset]
 torch.manual_seed(0)
 images, targets = next(iter(DataLoader(typed_dataset, batch_size=4, collate_fn=pipeline.collate)))
 
+legend = ", ".join(f"{number}: {name}" for number, name in enumerate(CLASSES) if number > 0)
 # ALT: Four crops. Each object that is left has a box, a mask in the same colour and the number of its class.
 #   The last crop has no object.
-lab.show((images, targets), "One augmented batch (1: disc, 2: square, 3: triangle)")
+lab.show((images, targets), f"One augmented batch ({legend})")
 
 # %% [markdown]
 # ### Rotation makes boxes grow
@@ -495,18 +501,18 @@ lab.show((images, targets), "One augmented batch (1: disc, 2: square, 3: triangl
 # A box must stay upright, so a rotation turns its four corners and takes the upright box around them.
 
 # %%
-disc = lab.objects(count=1, seed=3, size=(96, 96))
-typed_disc = with_types(disc["image"], disc)
+single = source.objects(count=1, seed=3, size=(96, 96))
+typed_single = with_types(single["image"], single)
 
 panels, turned_boxes = {}, []
 for degrees in (0, 10, 45):
-    image, target = v2.RandomRotation((degrees, degrees), v2.InterpolationMode.BILINEAR)(typed_disc)
-    growth = box_area(target["boxes"]) / box_area(disc["boxes"])
+    image, target = v2.RandomRotation((degrees, degrees), v2.InterpolationMode.BILINEAR)(typed_single)
+    growth = box_area(target["boxes"]) / box_area(single["boxes"])
     panels[f"{degrees}°: {growth.item():.1f} times the area"] = image
-    turned_boxes.append((target["boxes"], ["disc"]))
+    turned_boxes.append((target["boxes"], names_of(single["labels"])))
 
 # ALT: A striped disc, rotated by 0, 10 and 45 degrees. Its box fits at first, and then leaves a wide margin.
-lab.show(panels, "The disc keeps its size, but its box does not", named_boxes=turned_boxes)
+lab.show(panels, "The object keeps its size, but its box does not", named_boxes=turned_boxes)
 
 # %% [markdown]
 # At 45° the box of a disc doubles its area. So keep rotations small, or measure new boxes on the rotated
@@ -516,8 +522,8 @@ lab.show(panels, "The disc keeps its size, but its box does not", named_boxes=tu
 # %% tags=["test"]
 from torchvision.ops import masks_to_boxes
 
-assert disc["labels"].tolist() == [1] and abs(growth - 2) < 0.05
-assert torch.equal(masks_to_boxes(disc["masks"]) + torch.tensor([0, 0, 1, 1]), disc["boxes"])
+assert single["labels"].tolist() == [1] and abs(growth - 2) < 0.05
+assert torch.equal(masks_to_boxes(single["masks"]) + torch.tensor([0, 0, 1, 1]), single["boxes"])
 
 # %% [markdown]
 # ### Optional exercise · Undo the letterbox
@@ -597,7 +603,7 @@ class ForgetsTheBoxes(torch.utils.data.Dataset):
         return 8
 
     def __getitem__(self, index):
-        sample = lab.objects(count=3, seed=index)
+        sample = source.objects(count=3, seed=index)
         return v2.RandomHorizontalFlip()(sample["image"]), {"boxes": sample["boxes"]}
 
 
@@ -607,9 +613,15 @@ for finding in cu.audit(DataLoader(ForgetsTheBoxes(), batch_size=4)).findings:
 # %% [markdown]
 # ### Try it on your own data
 #
-# Put the path of one of your images in `MY_IMAGE`, in quotes. Copy its boxes from your label file into
-# `MY_BOXES`, in pixels, and name their format. Until you do, the cell uses the astronaut. Try `"XYXY"` on
-# these boxes too: `cu.show` writes a note under the figure when a box has a negative width.
+# Set `MY_DATA` at the top to `"OxfordIIITPet"`, and run all cells again. That downloads about 800 MB of cats
+# and dogs, once. Or give it a folder of your own, which holds pairs such as `images/a.jpg` and `masks/a.png`.
+# Lesson 08 explains such masks. The photographs are pasted side by side, and take the place of every drawn
+# scene. Each gets one box, around the largest class in its mask.
+#
+# If you have boxes and no masks, put the path of one of your images in `MY_IMAGE`, in quotes. Copy its boxes
+# from your label file into `MY_BOXES`, in pixels, and name their format. Until you do, the cell uses the
+# astronaut. Try `"XYXY"` on these boxes too: `cu.show` writes a note under the figure when a box has a
+# negative width.
 
 # %%
 MY_IMAGE = None

@@ -29,24 +29,26 @@ from course_utils import lab
 
 lab.setup()
 
+MY_DATA = None  # later, run the lesson on "OxfordIIITPet", or on a folder of your own images and masks
+
 # %% [markdown]
 # ## A class for every pixel
 #
 # Predicting a class for every pixel is called [segmentation](../docs/glossary.md#segmentation). Its label is
-# a [mask](../docs/glossary.md#mask): an integer tensor `(H, W)` that holds the id of each pixel's class. Our
-# scene is drawn by a program, so its mask is exact.
+# a [mask](../docs/glossary.md#mask): an integer tensor `(H, W)` that holds the id of each pixel's class. By
+# default our scene is drawn by a program, so its mask is exact.
 
 # %%
-CLASSES = ["background", "disc", "square", "triangle"]
-scene = lab.scene(seed=3)
-image = scene["left"]
-mask = scene["mask"]
+source = lab.Scenes(MY_DATA)
+print("data:", source.name)
+CLASSES = source.classes
+image, mask = source.example()
 # ALT: A striped disc, a chequered square and a dotted triangle. The mask gives each one flat colour.
 lab.show({"image": image, "mask": mask}, "One sample of 96 × 128 pixels", classes=CLASSES)
 
 # %% [markdown]
-# A mask looks like an image, but its numbers are **names, not amounts**. A triangle, 3, is not three times a
-# disc, 1. So no step may do arithmetic on them. `mask.unique()` lists the ids that occur, and is the quickest
+# A mask looks like an image, but its numbers are **names, not amounts**. Class 3 is not three times
+# class 1. So no step may do arithmetic on them. `mask.unique()` lists the ids that occur, and is the quickest
 # test for damage.
 #
 # ## Reading a mask file
@@ -58,13 +60,14 @@ lab.show({"image": image, "mask": mask}, "One sample of 96 × 128 pixels", class
 temporary = tempfile.TemporaryDirectory()
 mask_path = Path(temporary.name) / "mask.png"
 palette_image = Image.fromarray(mask.byte().numpy())
-palette_image.putpalette([0, 0, 0, 0, 114, 178, 230, 159, 0, 0, 158, 115])  # red, green, blue for each id
+first_colours = [0, 0, 0, 0, 114, 178, 230, 159, 0, 0, 158, 115]  # red, green, blue for the ids 0 to 3
+palette_image.putpalette(first_colours + [200, 200, 200] * 252)  # the other ids are grey
 palette_image.save(mask_path)
 
 # %% [markdown]
 # > **Predict.** Here are two common ways to read it. Pillow's `convert("L")` gives an image one grey channel.
 # > torchvision's `ToTensor` makes a float tensor, which `.long()` turns into integers. Which of them returns
-# > the ids 0 to 3: the first, the second, both or neither?
+# > the stored ids: the first, the second, both or neither?
 
 # %%
 with Image.open(mask_path) as opened:
@@ -123,8 +126,8 @@ if lab.check("masks-read", read_mask):
 # that to a float batch `(B, C, H, W)`. With `antialias=True`, the average includes all the old pixels that
 # the new one covers.
 #
-# > **Predict.** We shrink the mask like an image, and round the result to whole numbers. Which of the three
-# > shapes still consist of their own class only?
+# > **Predict.** We shrink the mask like an image, and round the result to whole numbers. Which objects
+# > still consist of their own class only?
 
 # %%
 as_batch = mask.view(1, 1, 96, 128).float()
@@ -138,8 +141,8 @@ for _class in (1, 2, 3):
     assert _alone.round().unique().tolist() == list(range(_class + 1))
 
 # %% [markdown]
-# Only the disc does, because no id lies between 0 and 1. Between the background, 0, and the triangle, 3, the
-# average passes through 1 and 2. So the triangle gets a rim of "disc" and "square". These ids are valid, so
+# On a background of 0, only class 1 does, because no id lies between 0 and 1. Between the background and
+# class 3, the average passes through 1 and 2. So class 3 gets a rim of those two. These ids are valid, so
 # `unique()` cannot find this bug. You have to look.
 #
 # A mask needs **nearest-neighbour** interpolation, in which each new pixel copies one old pixel.
@@ -222,7 +225,7 @@ lab.check("masks-mask", resize_mask)
 # a channel dimension with `mask[None]`.
 #
 # > **Predict.** Attempt A calls a random transform once for the image and once for the mask. Attempt B passes
-# > both tensors in one call. Which keeps the outlines on the shapes: A, B, both or neither?
+# > both tensors in one call. Which keeps the outlines on the objects: A, B, both or neither?
 
 # %%
 geometry = v2.Compose([v2.RandomHorizontalFlip(), v2.RandomRotation(30)])
@@ -263,7 +266,7 @@ with torch.random.fork_rng():
     assert geometry(image, mask)[1] is mask
 
 # %% [markdown]
-# The ids were multiplied by 0.6 and rounded down, so the disc is gone and the other shapes have become discs.
+# The ids were multiplied by 0.6 and rounded down, so class 1 is gone, and classes 2 and 3 turn into 1.
 # Colour transforms skip a `Mask`, and geometric ones move it with nearest-neighbour interpolation. One flaw
 # remains: `v2.Resize` uses the shifting `"nearest"` by default. So resize a mask separately, with your
 # function or with `interpolation=v2.InterpolationMode.NEAREST_EXACT`.
@@ -306,7 +309,7 @@ lab.explore(draw, angle=(0, 90, 5))
 
 # %%
 _, target = rotated(30, fill=FILL)
-logits = torch.zeros(1, 4, 96, 128, requires_grad=True)  # in place of a network's output
+logits = torch.zeros(1, len(CLASSES), 96, 128, requires_grad=True)  # in place of a network's output
 cross_entropy(logits, target[None], ignore_index=255).backward()
 has_gradient = (logits.grad[0] != 0).any(dim=0)
 print(f"corner pixels with a gradient: {has_gradient[target == 255].float().mean():.0%}")
@@ -488,18 +491,17 @@ for name, resize in {"v2.Resize": v2.Resize((24, 32)), "T.Resize": T.Resize((24,
 # %% [markdown]
 # ### What do two draws cost?
 #
-# We train a small network on 200 drawn scenes, with a random flip as the only augmentation. With two calls,
+# We train a small network on up to 200 images, with a random flip as the only augmentation. With two calls,
 # half of the masks are mirrored against their images.
 #
 # The usual score is the intersection over union, or [IoU](../docs/glossary.md#iou). For one class, it counts
 # the pixels that have this class in both the prediction and the mask, and divides by those that have it in
-# either. We average it over the three shapes, on 100 other scenes.
+# either. We average it over the classes of the objects, on up to 100 other images.
 
 # %%
 from torch.utils.data import DataLoader, Dataset
 
-train_images, train_masks = lab.scenes(200, size=48)
-valid_images, valid_masks = lab.scenes(100, seed=1, size=48)
+(train_images, train_masks), (valid_images, valid_masks) = source.split(size=48)
 flip = v2.RandomHorizontalFlip()
 
 
@@ -516,21 +518,26 @@ class Scenes(Dataset):
         return flip(train_images[index]), flip(train_masks[index])
 
 
-# %%
+# %% tags=["nbval-ignore-output"]
 def iou(predicted, true):
     return 100 * ((predicted & true).sum() / (predicted | true).sum()).item()
 
 
+loss = torch.nn.CrossEntropyLoss(ignore_index=255)
+object_ids = [k for k in range(1, len(CLASSES)) if (valid_masks == k).any()]
 loaders = {"one draw": DataLoader(Scenes(one_draw=True), batch_size=8, shuffle=True)}
 loaders["two draws"] = DataLoader(Scenes(one_draw=False), batch_size=8, shuffle=True)
 ious = {name: [] for name in loaders}
 for name, batches in loaders.items():
     for seed in lab.progress(range(3), name):
         torch.manual_seed(seed)
-        net = lab.fit(lab.segmentation_net(), batches, cross_entropy, steps=200, lr=0.01)
+        net = lab.fit(lab.segmentation_net(len(CLASSES)), batches, loss, steps=200, lr=0.01)
         with torch.no_grad():
-            predicted = net(valid_images).argmax(dim=1)
-        ious[name].append(np.mean([iou(predicted == k, valid_masks == k) for k in (1, 2, 3)]))
+            predicted = net(valid_images).argmax(dim=1).where(valid_masks != 255, 255)
+        ious[name].append(np.mean([iou(predicted == k, valid_masks == k) for k in object_ids]))
+cost = np.mean(ious["one draw"]) - np.mean(ious["two draws"])
+is_clear = min(ious["one draw"]) > max(ious["two draws"])
+print(f"The bug costs {cost:.0f} points of IoU." if is_clear else "The bug has no clear cost on this data.")
 # ALT: A dot for each of three seeds. The IoU is about 80 with one draw, and under 55 with two.
 lab.spread({"validation": ious}, "One draw against two", "mean IoU (%)")
 
@@ -538,8 +545,6 @@ lab.spread({"validation": ious}, "One draw against two", "mean IoU (%)")
 assert np.mean(ious["one draw"]) > np.mean(ious["two draws"]) + 20
 
 # %% [markdown]
-# The bug raises no error, and costs more than 20 points of IoU.
-#
 # ### Let the audit look
 #
 # [`cu.audit`](../docs/diagnose.md#audit) reads a sample several times, works out how the image moved between
@@ -552,9 +557,14 @@ for name, batches in loaders.items():
 # %% [markdown]
 # ### Try it on your own data
 #
-# Put the paths of one image and its mask below. Check that the ids are the ones that your dataset documents,
-# and that the outlines lie on the objects. If your masks are RGB files with a colour for each class, tell
-# the reader the id of each colour, as in `MY_COLOURS = {(0, 0, 0): 0, (255, 0, 0): 1}`.
+# Set `MY_DATA` at the top to `"OxfordIIITPet"`, and run all cells again. That downloads about 800 MB of cats
+# and dogs, once. Or give it a folder of your own, which holds pairs such as `images/a.jpg` and `masks/a.png`.
+# In its masks, 0 is the background and 255 is ignored. A file `classes.txt` may name the ids, one on each
+# line. The lesson takes up to 300 images, and gives their six commonest classes the ids 1 to 6.
+#
+# To look at one pair of files as it is stored, put its paths below. Check that the ids are the ones that your
+# dataset documents, and that the outlines lie on the objects. If your masks are RGB files with a colour for
+# each class, tell the reader the id of each colour, as in `MY_COLOURS = {(0, 0, 0): 0, (255, 0, 0): 1}`.
 
 # %%
 MY_IMAGE = lab.data_file("scene") / "left.png"
@@ -603,7 +613,7 @@ def shrink_by_vote(mask, factor):
 
 # %%
 if lab.check("masks-vote", shrink_by_vote):
-    noisy = torch.where(torch.rand(mask.shape) < 0.15, torch.randint(4, mask.shape), mask)
+    noisy = torch.where(torch.rand(mask.shape) < 0.15, torch.randint(len(CLASSES), mask.shape), mask)
     panels = {"noisy mask": noisy, "nearest-exact": noisy[2::4, 2::4], "your vote": shrink_by_vote(noisy, 4)}
     # ALT: A speckled mask and two small copies. Nearest-exact keeps speckles, and the vote removes them.
     lab.show(panels, "Shrinking a mask with labelling mistakes", classes=CLASSES)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from support import ROOT
 from torch import nn
 from torch.utils.data import DataLoader, DistributedSampler, Subset, TensorDataset, get_worker_info
@@ -106,6 +107,21 @@ def _(swap, shuffle):
     assert run(swap, a=a.clone(), i=0, j=1).a[:2].tolist() == [[2, 3], [0, 1]]
     shuffled = value(shuffle, a=a).tolist()
     assert shuffled != a.tolist() and sorted(shuffled) == a.tolist()
+
+
+@row("A pretrained model does badly")
+def _(code):
+    import timm
+
+    model = timm.create_model("test_vit")  # its size is 160, and its mean and deviation are 0.5
+    result = value(code, timm=timm, model=model)(Image.new("RGB", (60, 40), "white"))
+    assert torch.equal(result, torch.ones(3, 160, 160))
+
+
+@row("A model is worse behind a camera")
+def _(code):
+    frame = np.array([[[1, 2, 3], [4, 5, 6]]], dtype=np.uint8)
+    assert value(code, Image=Image, frame=frame).getpixel((0, 0)) == (3, 2, 1)
 
 
 @row("Flips make keypoints worse")

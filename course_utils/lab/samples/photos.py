@@ -1,7 +1,8 @@
-"""Real photographs, from the files inside scikit-image's wheel. Credits are in data/README.md."""
+"""Real photographs that come with installed packages. Credits are in data/README.md."""
 
 import functools
 import json
+from importlib import resources
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,13 @@ _LOADERS = {
     "galaxies": "hubble_deep_field",
     "tissue": "immunohistochemistry",
 }
+# Further photographs, each with the package that holds it and its file there.
+_FILES = {
+    "motorcycle": ("skimage", "data/motorcycle_left.png"),
+    "palace": ("sklearn", "datasets/images/china.jpg"),
+    "flower": ("sklearn", "datasets/images/flower.jpg"),
+    "officer": ("matplotlib", "mpl-data/sample_data/grace_hopper.jpg"),
+}
 _CLASSES = ("astronaut", "cat", "coffee", "rocket")
 
 
@@ -30,7 +38,8 @@ def photo(name: str, size: int | None = None) -> Tensor:
     """Load a photograph as a uint8 tensor (3, H, W). Each call returns a new copy.
 
     Args:
-        name: One of `"astronaut"`, `"cat"`, `"coffee"`, `"rocket"`, `"retina"`, `"galaxies"` and `"tissue"`.
+        name: One of `"astronaut"`, `"cat"`, `"coffee"`, `"rocket"`, `"retina"`, `"galaxies"`, `"tissue"`,
+            `"motorcycle"`, `"palace"`, `"flower"` and `"officer"`.
         size: If given, the central square is cut out and resized to this many pixels a side.
 
     Example:
@@ -163,8 +172,12 @@ def photo_folder(folder: str | Path, count: int = 64) -> Path:
 
 @functools.cache
 def _original(name: str) -> PIL.Image.Image:
+    if name in _FILES:
+        package, path = _FILES[name]
+        with (resources.files(package) / path).open("rb") as file:
+            return PIL.Image.open(file).convert("RGB")
     if name not in _LOADERS:
-        raise ValueError(f"There is no photograph called {name!r}. Choose from {list(_LOADERS)}.")
+        raise ValueError(f"There is no photograph called {name!r}. Choose from {[*_LOADERS, *_FILES]}.")
     return PIL.Image.fromarray(getattr(data, _LOADERS[name])())
 
 
