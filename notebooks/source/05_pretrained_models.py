@@ -49,7 +49,7 @@ MY_FOLDER = None  # later, run the lesson on "Imagenette", or on your own images
 # The weights fit only inputs that are prepared as in the model's own evaluation. These steps are its
 # [preprocessing](../docs/glossary.md#preprocessing), and timm keeps their settings in a dict, the *config*.
 
-# %%
+# %% tags=["nbval-ignore-output"]
 MODEL_NAME = "resnet18.a1_in1k"
 model = timm.create_model(MODEL_NAME, pretrained=True).eval()
 config = timm.data.resolve_model_data_config(model)

@@ -123,7 +123,8 @@ def show(
     ]
     handles += legend_markers(figure).values()
     if handles:
-        figure.legend(handles=handles, loc="outside lower center", ncols=len(handles))
+        in_a_row = 4 if len(classes) > 4 else len(handles)  # more names than that are wider than two panels
+        figure.legend(handles=handles, loc="outside lower center", ncols=in_a_row)
     figure.suptitle(title)
     plt.show()
 
