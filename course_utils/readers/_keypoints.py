@@ -18,7 +18,7 @@ from ..datasets import InMemoryDataset
 from ..keypoints import KeypointLayout, check_layout
 from ..targets import Visibility
 from ._images import read_image
-from ._label_files.coco import read_coco
+from ._label_files.coco import read_coco, require_size
 from ._label_files.csv import read_csv
 from ._label_files.headers import plain_name
 from ._label_files.text import ENCODING_ADVICE, open_text
@@ -179,11 +179,8 @@ class KeypointDataset(Dataset[dict[str, Any]]):
                 f"{candidates[0]}. {advice}"
             )
         image = read_image(file, mode="RGB", **self._options)
-        if "size" in row and row["size"].all() and tuple(row["size"]) != image.shape[-2:]:
-            raise ValueError(
-                f"{file} has (height, width) {tuple(image.shape[-2:])}, but its labels are for "
-                f"{tuple(map(int, row['size']))}. It was resized, or exif= must be the other way."
-            )
+        if "size" in row:
+            require_size(file, tuple(image.shape[-2:]), row["size"])
         return image
 
     def _candidate_paths(self, file_name: str) -> list[Path]:

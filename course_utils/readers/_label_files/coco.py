@@ -1,4 +1,4 @@
-"""Keypoints from a COCO annotation file."""
+"""Keypoints and boxes from a COCO annotation file."""
 
 import json
 import re
@@ -16,11 +16,7 @@ def read_coco(
     path: str, file: TextIO, category: str | int | None, keys: Sequence[str] | None, with_boxes: bool
 ) -> dict[str, Any]:
     """Read every annotation that is not a crowd, from `category` or from all categories with keypoints."""
-    text = file.read().removeprefix("\ufeff")
-    try:
-        data = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is cut off, or is not valid JSON: {error}.") from None
+    data = _parse(path, file)
     images = _by_id(path, data, "images")
     annotations, kind = _choose(path, data, category)
     if keys is None and (further := _further_keys(list(annotations.values()))):
@@ -39,28 +35,76 @@ def read_coco(
     triples = np.stack(points)
     if (highest := np.nan_to_num(triples[..., 2]).max()) > 3:
         raise ValueError(f"{path}: a visibility flag is {highest:g}. Add 0, 1 or 2 after each x and y.")
-    ids: list[Any] = [image.get("id") for image in owners]
-    sizes = [(image.get("height"), image.get("width")) for image in owners]
-    return {
+    return _image_columns(path, owners) | {
         "names": [name for each in names.values() for name in each],
         "keypoints": triples[..., :2],
         "visibility": triples[..., 2],
-        "file": [image["file_name"] for image in owners],
+        "box": np.array(boxes) if with_boxes else None,
+    }
+
+
+def read_coco_boxes(path: str, file: TextIO) -> dict[str, Any]:
+    """Read each object as a row of x, y, width, height and label, and each image with its span of rows."""
+    data = _parse(path, file)
+    images, categories = _by_id(path, data, "images"), _by_id(path, data, "categories")
+    labels = {key: label for label, key in enumerate(categories, start=1)}
+    objects: dict[str, list[list[float]]] = {key: [] for key in images}
+    for where, annotation in _without_crowds(path, data).items():
+        image, category = str(annotation.get("image_id")), str(annotation.get("category_id"))
+        if image not in images or category not in labels or not annotation.get("bbox"):
+            raise ValueError(f"{where} needs a bbox, and an image_id and a category_id that the file lists.")
+        objects[image].append([*_numbers(where, annotation, "bbox"), labels[category]])
+    edges = np.cumsum([0, *map(len, objects.values())])
+    return {
+        "categories": list(categories.values()),
+        "images": _image_columns(path, list(images.values())) | {"span": np.c_[edges[:-1], edges[1:]]},
+        "objects": np.array([row for rows in objects.values() for row in rows], np.float32).reshape(-1, 5),
+    }
+
+
+def require_size(file: object, size: tuple[int, ...], labelled: np.ndarray) -> None:
+    """Refuse an image whose (height, width) is not the one in the label file, if that gives any."""
+    if labelled.all() and tuple(labelled) != size:
+        raise ValueError(
+            f"{file} has (height, width) {size}, but its labels are for {tuple(map(int, labelled))}. It was "
+            "resized, or exif= must be the other way."
+        )
+
+
+def _parse(path: str, file: TextIO) -> Any:
+    text = file.read().removeprefix("\ufeff")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is cut off, or is not valid JSON: {error}.") from None
+
+
+def _image_columns(path: str, images: list[Record]) -> dict[str, Any]:
+    if not all(isinstance(image.get("file_name"), str) for image in images):
+        raise ValueError(f"{path}: each entry of 'images' needs a file_name.")
+    ids: list[Any] = [image.get("id") for image in images]
+    sizes = [(image.get("height"), image.get("width")) for image in images]
+    return {
+        "file": [image["file_name"] for image in images],
         "size": np.array(
             [[side if type(side) in (int, float) else 0 for side in size] for size in sizes], float
         ),
-        "box": np.array(boxes) if with_boxes else None,
         "image_id": ids
         if all(type(each) is int and abs(each) < 2**63 for each in ids)
         else list(map(str, ids)),
     }
 
 
+def _without_crowds(path: str, data: Any) -> dict[str, Record]:
+    """Return the annotations of single objects, each under its place in the file."""
+    found = enumerate(_records(path, data, "annotations"))
+    return {f"{path}, annotations[{k}]": each for k, each in found if each.get("iscrowd") not in (1, "1")}
+
+
 def _choose(path: str, data: Record, wanted: str | int | None) -> tuple[dict[str, Record], Record]:
     """Return the annotations to read, each under its place in the file, and the category of their points."""
     categories = _by_id(path, data, "categories") if data.get("categories") else {}
-    found = enumerate(_records(path, data, "annotations"))
-    single = {f"{path}, annotations[{k}]": each for k, each in found if each.get("iscrowd") not in (1, "1")}
+    single = _without_crowds(path, data)
     ids = sorted({str(each.get("category_id")) for each in single.values() if each.get("keypoints")})
     available = {key: categories.get(key, {}).get("name", key) for key in ids}
     chosen = [key for key, name in available.items() if wanted is None or str(wanted) in (key, name)]
