@@ -36,6 +36,7 @@ _LIBRARY = [
     "images",
     "augment",
     "torchvision",
+    "albumentations",
     "custom",
     "distributed",
     "diagnose",

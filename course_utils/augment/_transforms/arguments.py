@@ -2,7 +2,7 @@
 
 import numbers
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..._core import validation
@@ -81,3 +81,14 @@ def check_alpha(alpha: Any) -> float:
     if validation.number("alpha", alpha) <= 0:
         raise ValueError(f"alpha must be above zero, got {alpha!r}.")
     return float(alpha)
+
+
+def refuse_named_inputs(names: Collection[str]) -> None:
+    """Refuse a call in the style of albumentations, `transform(image=..., mask=...)`."""
+    if names:
+        given = ", ".join(f"{name}=" for name in sorted(names))
+        raise TypeError(
+            f"A transform takes no {given}. Pass a sample by position, with typed targets, as in "
+            "transform(image, tv_tensors.Mask(mask)). To convert a pipeline from albumentations, see "
+            "docs/albumentations.md."
+        )

@@ -17,7 +17,7 @@ from .._engine.draws import DrawLog, watch_global_generators
 from .._engine.outline import outline
 from .._engine.runner import CALLER, run
 from ..steps import Step, total_matrix
-from .arguments import check_fill
+from .arguments import check_fill, refuse_named_inputs
 
 
 class BaseTransform(Part):
@@ -176,6 +176,8 @@ class BaseTransform(Part):
         return result
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
+        if options and type(self).forward is BaseTransform.forward:
+            refuse_named_inputs(options.keys() - {"generator", "params"})
         if not self._is_customised():
             return super().__call__(*inputs, **options)
         with watch_global_generators(self, replaying=options.get("params") is not None):

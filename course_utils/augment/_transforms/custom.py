@@ -15,6 +15,7 @@ from .._engine.draws import DrawLog, watch_global_generators
 from .._engine.foreign import call_lambda
 from .._engine.inverting import refuse
 from ..steps import Affine, Gather, Relabel, Step, Warp, total_matrix, walk
+from .arguments import refuse_named_inputs
 from .base import BaseTransform, Edit
 from .compose import Compose
 
@@ -37,6 +38,8 @@ class Transform(v2.Transform, ABC):
     """
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
+        if type(self).forward is v2.Transform.forward:
+            refuse_named_inputs(options.keys())
         call = partial(super().__call__, **options)
         if len(inputs) == 1:
             return for_each_sample(call, inputs[0])
