@@ -44,4 +44,7 @@ dependencies:
       - simplejpeg>=1.8.1
       - accelerate>=1.16
       - torchdata>=0.11
+      - webdataset>=1.0.2
+      - transformers>=5.0
+      - datasets>=4.0
       - --editable .

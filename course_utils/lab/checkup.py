@@ -36,6 +36,7 @@ PACKAGES = {
     "filelock": ("filelock", "3.12"),
     "tqdm": ("tqdm", "4.66"),
     "kornia": ("kornia", "0.8.2"),
+    "webdataset": ("webdataset", "1.0.2"),
     "matplotlib": ("matplotlib", "3.8"),
     "skimage": ("scikit-image", "0.22"),
     "psutil": ("psutil", "5.9"),

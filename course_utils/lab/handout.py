@@ -22,7 +22,7 @@ import importlib.util
 import subprocess
 import sys
 
-_needed = ["course_utils", "kornia", "matplotlib", "skimage", "psutil", "ipywidgets", "mlxtend"]
+_needed = ["course_utils", "kornia", "webdataset", "matplotlib", "skimage", "psutil", "ipywidgets", "mlxtend"]
 if not all(map(importlib.util.find_spec, _needed)):
     _kept = [name for name in ("torch", "torchvision", "numpy") if importlib.util.find_spec(name)]
     _pins = [f"{{name}}=={{importlib.metadata.version(name)}}" for name in _kept]

@@ -42,7 +42,7 @@ PARTS = {
         "speed": "13_fast_augmentation",
     },
     "Project": {"capstone": "14_capstone"},
-    "Electives": {"flow": "15_flow_and_stereo", "ranks": "17_many_devices"},
+    "Electives": {"flow": "15_flow_and_stereo", "streaming": "16_streaming", "ranks": "17_many_devices"},
 }
 LESSONS = {lesson: stem for part in PARTS.values() for lesson, stem in part.items()}
 

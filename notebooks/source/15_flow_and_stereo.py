@@ -520,7 +520,7 @@ assert share_bad(mismatch(_pair["left"], _pair["right"], as_flow(_pair["disparit
 #
 # </details>
 #
-# The core ends here. Read on, or go to the next lesson, [17 Many devices](17_many_devices.ipynb).
+# The core ends here. Read on, or go to the next lesson, [16 Streaming](16_streaming.ipynb).
 
 # %% [markdown]
 # ## Going further
@@ -681,4 +681,4 @@ from course_utils import lab
 lab.summary("flow")
 
 # %% [markdown]
-# Next: [17 Many devices](17_many_devices.ipynb).
+# Next: [16 Streaming](16_streaming.ipynb).

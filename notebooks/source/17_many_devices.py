@@ -12,7 +12,8 @@
 # - say which random draws the devices must share, and which they must not;
 # - stop in the middle of an epoch, and resume with exactly the batches that were to come.
 #
-# You need no GPU: two processes on your CPU play the two devices. Nothing here has been run on GPUs.
+# You need no GPU: two processes on your CPU play the two devices. Nothing here has been run on GPUs. For data
+# that has no indices, see [lesson 16](16_streaming.ipynb).
 #
 # In a hurry? Go to the [take-home cell](#Take-home).
 

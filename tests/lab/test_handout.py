@@ -130,7 +130,9 @@ def test_every_notebook_starts_with_the_install_cell_which_is_idle_here(tmp_path
     exec(cell, {})
 
 
-@pytest.mark.parametrize("missing", ["kornia", "matplotlib", "skimage", "psutil", "ipywidgets", "mlxtend"])
+@pytest.mark.parametrize(
+    "missing", ["kornia", "webdataset", "matplotlib", "skimage", "psutil", "ipywidgets", "mlxtend"]
+)
 def test_the_install_cell_notices_each_package_that_the_lessons_need(missing, tmp_path, monkeypatch):
     init(tmp_path, "--install-from", "https://example.org/a.whl")
     commands = []

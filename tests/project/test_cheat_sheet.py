@@ -1,5 +1,6 @@
 """The code on the cheat sheet, read from the page and run. A row is known by its first column."""
 
+import random
 import re
 import tempfile
 from types import SimpleNamespace
@@ -254,6 +255,19 @@ def _(code):
 def _(code):
     shards = [list(value(code, dataset=range(7), ranks=2, rank=rank)) for rank in range(2)]
     assert len(shards[0]) == len(shards[1]) and set(shards[0] + shards[1]) == set(range(7))
+
+
+@row("A stream trains badly, despite its buffer")
+def _(code):
+    labels = run(code, random=random.Random(0), samples=sorted(list(range(4)) * 50)).samples
+    assert all(len(set(labels[start : start + 50])) == 4 for start in range(0, 200, 50))
+
+
+@row("Ranks read the same shards")
+def _(code):
+    workers = [SimpleNamespace(id=n, num_workers=3) for n in range(3)]
+    parts = [value(code, shards=range(13), rank=n, ranks=2, info=info) for n in (0, 1) for info in workers]
+    assert sorted(shard for part in parts for shard in part) == list(range(13))
 
 
 @row("A resumed run skips samples")

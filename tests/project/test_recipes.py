@@ -1,9 +1,12 @@
 """The scripts in docs/recipes.md, as a user would copy and run them."""
 
 import importlib
+import io
 import itertools
 import json
+import os
 import re
+import subprocess
 import sys
 
 import numpy as np
@@ -15,11 +18,12 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
 import course_utils as cu
+from course_utils import lab
 
 PAGE = (ROOT / "docs/recipes.md").read_text(encoding="utf-8")
 BLOCKS = re.findall(r"^```py\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
-*TRAINING, POSE = BLOCKS
-SCRIPTS = dict(zip(["classify", "segment"], TRAINING, strict=True))
+CLASSIFY, SEGMENT, POSE, FINETUNE, TRAINER, DETECT, STREAM = BLOCKS
+SCRIPTS = {"classify": CLASSIFY, "segment": SEGMENT}
 # No class is 0 and none are neighbours, so that padding with 0 and blending would both show.
 COLOURS = {2: (220, 30, 30), 7: (30, 220, 30), 15: (30, 30, 220), 255: (220, 220, 220)}
 
@@ -159,3 +163,155 @@ def test_pose_maps_points_back_to_the_photograph(tmp_path, capsys):
         return torch.nn.functional.avg_pool2d(crop["image"][None, next(orders)], 4)
 
     assert recipe["errors"](from_pixels, cu.readers.load_keypoints(labels, box=True)).max() < 0.1
+
+
+# The next two scripts get a tiny model from a folder, with preprocessing that no real model has.
+# It is untrained, so they also get a higher learning rate.
+MEAN, STD = [0.2, 0.5, 0.7], [0.5, 0.3, 0.4]
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
+
+
+def before_main(script, code):
+    """Put code above a script's main guard, to change its settings or to watch it."""
+    definitions, guard, main = script.partition('if __name__ == "__main__":')
+    return f"{definitions}{code}\n{guard}{main}"
+
+
+def run_script(folder, code, *arguments):
+    """Run code as a script in `folder`, with no network and no cache but its own, and return its output."""
+    (folder / "script.py").write_text(code, encoding="utf-8")
+    environment = (
+        os.environ | OFFLINE | {"HF_HOME": str(folder / "hub"), "HF_DATASETS_CACHE": str(folder / "hub")}
+    )
+    command = [sys.executable, "script.py", *map(str, arguments)]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.slow
+def test_timm_passes_the_audit_with_the_models_own_preprocessing_and_learns(folder, tmp_path):
+    import timm
+    from timm.models._hub import save_for_hf
+
+    config = {"mean": MEAN, "std": STD, "input_size": (3, 48, 48), "crop_pct": 0.8}
+    model = timm.create_model("test_resnet", pretrained_cfg_overlay=config)
+    save_for_hf(model, tmp_path / "model", safe_serialization=True)
+    patient = "cu.audit = partial(cu.audit, timeout=300)"  # for a busy machine
+    code = before_main(FINETUNE, f"EPOCHS, LEARNING_RATE = 6, 0.003\n{patient}")
+    output = run_script(tmp_path, code, folder / "classify_data", "local-dir:model")
+    assert float(re.findall(r"accuracy (\S+)", output)[-1]) > 0.6, output
+
+
+SAVE_MODEL = f"""
+if __name__ == "__main__":
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[32], depths=[1], num_labels=7)
+    transformers.ResNetForImageClassification(config).save_pretrained("model")
+    transformers.ViTImageProcessor(image_mean={MEAN}, image_std={STD}).save_pretrained("model")
+"""
+COMPARE_EPOCHS = """
+    for loader in (trainer.get_train_dataloader(), trainer.get_eval_dataloader()):
+        first, second = (torch.cat([batch["pixel_values"] for batch in loader]).cpu() for _ in range(2))
+        print("different images", len(torch.cat([first, second]).unique(dim=0)))
+    torch.save(first[0], "first.pt")
+"""
+
+
+@pytest.mark.slow
+def test_the_trainer_learns_and_augments_only_its_training_data(folder, tmp_path):
+    code = before_main(TRAINER, "SIZE, EPOCHS, LEARNING_RATE = 56, 3, 0.02" + SAVE_MODEL) + COMPARE_EPOCHS
+    output = run_script(tmp_path, code, folder / "classify_data", "model")
+    assert float(re.findall(r"^accuracy (\S+)", output, re.MULTILINE)[-1]) > 0.6, output
+    assert re.findall(r"different images (\d+)", output) == [str(2 * 96), "24"]
+    floats = v2.ToDtype(torch.float32, scale=True)
+    usual = v2.Compose([v2.ToImage(), v2.Resize(64), v2.CenterCrop(56), floats, v2.Normalize(MEAN, STD)])
+    expected, _ = ImageFolder(folder / "classify_data/val", usual)[0]
+    assert (torch.load(tmp_path / "first.pt", weights_only=False) - expected).abs().max() < 0.03
+
+
+def write_detections(folder):
+    """Four images with 0 to 3 boxes. A box is red if its category is 0, and green if it is 18."""
+    images, annotations = [], []
+    for index in range(4):
+        pixels = np.zeros((100 + 10 * index, 160, 3), np.uint8)
+        for number in range(index):
+            x, y, channel = 10 + 50 * number, 15 * index, number % 2
+            pixels[y : y + 50, x : x + 40, channel] = 255
+            annotations.append({"image_id": index, "category_id": 18 * channel, "bbox": [x, y, 40, 50]})
+        PIL.Image.fromarray(pixels).save(folder / f"{index}.jpg", quality=95)
+        images.append({"id": index, "file_name": f"{index}.jpg"})
+    categories = [{"id": 0, "name": "red"}, {"id": 18, "name": "green"}]
+    labels = folder / "labels.json"
+    labels.write_text(json.dumps({"images": images, "annotations": annotations, "categories": categories}))
+    return labels
+
+
+@pytest.mark.slow
+def test_the_detector_trains_on_boxes_that_lie_on_their_objects(tmp_path, capsys):
+    labels = write_detections(tmp_path)
+    exec(DETECT, recipe := {"__name__": "detect"})
+    recipe["main"](labels, tmp_path)
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", capsys.readouterr().out)]
+    assert len(losses) == 3 and all(0 < loss < 100 for loss in losses)
+
+    loader, shares = recipe["make_loader"](labels, tmp_path), []
+    for _ in range(10):
+        images, targets = loader.collate_fn(list(loader.dataset))
+        for image, target in zip(images, cu.unbatch(targets), strict=True):
+            for (x0, y0, x1, y1), label in zip(target["boxes"].long(), target["labels"], strict=True):
+                shares.append(image[label - 1, y0:y1, x0:x1].mean())
+    assert len(shares) > 20 and min(shares) > 0.8
+
+
+WATCH_THE_LOOP = """
+if __name__ == "__main__":
+    cross_entropy, step = nn.functional.cross_entropy, torch.optim.AdamW.step
+
+    def watched_loss(logits, labels, **options):
+        print("labels", labels.tolist())
+        return cross_entropy(logits, labels, **options)
+
+    def watched_step(optimizer):
+        step(optimizer)
+        print("weights", sum(each.double().sum().item() for each in optimizer.param_groups[0]["params"]))
+
+    nn.functional.cross_entropy, torch.optim.AdamW.step = watched_loss, watched_step
+"""
+
+
+@pytest.mark.slow
+def test_two_ranks_see_each_sample_of_uneven_shards_once_and_keep_equal_weights(tmp_path):
+    import webdataset as wds
+
+    jpeg = io.BytesIO()
+    PIL.Image.new("L", (40, 30), 90).save(jpeg, "JPEG")
+    for number, labels in enumerate([range(50), range(50, 55), range(55, 72)]):  # for four workers
+        with (tmp_path / f"{number}.tar").open("wb") as file, wds.TarWriter(file) as shard:
+            for label in labels:
+                shard.write({"__key__": str(label), "jpg": jpeg.getvalue(), "cls": label})
+    logs = lab.torchrun(before_main(STREAM, WATCH_THE_LOOP), tmp_path)
+    for epoch in range(2):
+        parts = [log.split("72 samples on all ranks")[epoch] for log in logs]
+        batches = [json.loads(line) for line in re.findall(r"labels (.*)", "".join(parts))]
+        assert sorted(itertools.chain(*batches)) == list(range(72)) and [] in batches
+    first, second = ([float(total) for total in re.findall(r"weights (.*)", log)] for log in logs)
+    assert first == pytest.approx(second, abs=1e-6) and len(set(first)) == len(first) > 4
+
+
+@pytest.mark.slow
+def test_hugging_face_streams_a_new_order_only_with_set_epoch_as_the_lesson_on_streaming_says(tmp_path):
+    import webdataset as wds
+
+    for number in range(3):
+        with (tmp_path / f"{number}.tar").open("wb") as file, wds.TarWriter(file) as shard:
+            for index in range(20):
+                shard.write({"__key__": f"{number}-{index}", "cls": number})
+    lesson = (ROOT / "notebooks/source/16_streaming.py").read_text("utf-8")
+    code = re.sub(r"(?m)^# ?", "", re.search(r"# ```python\n(.*?)# ```", lesson, re.DOTALL)[1])
+    without = code.replace("stream.set_epoch(epoch)", "")
+    output = run_script(tmp_path, "paths = ['0.tar', '1.tar', '2.tar']\n" + code + without)
+    first, second, third, fourth = output.splitlines()
+    assert first != second and third == fourth
