@@ -189,6 +189,21 @@ def run_script(folder, code, *arguments):
     return done.stdout
 
 
+# The checks of workers take most of an audit's time, and the first recipe's test runs them on such loaders.
+AUDIT_WITHOUT_WORKERS = """
+def audit_without_workers(train, validation, model, audit=cu.audit):
+    train, validation = (
+        DataLoader(each.dataset, each.batch_size, sampler=each.sampler, collate_fn=each.collate_fn)
+        for each in (train, validation)
+    )
+    report = audit(train, validation=validation, model=model, timeout=300)
+    assert "model-mismatch" in report.passed, report
+    return report
+
+cu.audit = audit_without_workers
+"""
+
+
 @pytest.mark.slow
 def test_timm_passes_the_audit_with_the_models_own_preprocessing_and_learns(folder, tmp_path):
     import timm
@@ -197,8 +212,7 @@ def test_timm_passes_the_audit_with_the_models_own_preprocessing_and_learns(fold
     config = {"mean": MEAN, "std": STD, "input_size": (3, 48, 48), "crop_pct": 0.8}
     model = timm.create_model("test_resnet", pretrained_cfg_overlay=config)
     save_for_hf(model, tmp_path / "model", safe_serialization=True)
-    patient = "cu.audit = partial(cu.audit, timeout=300)"  # for a busy machine
-    code = before_main(FINETUNE, f"EPOCHS, LEARNING_RATE = 6, 0.003\n{patient}")
+    code = before_main(FINETUNE, "EPOCHS, LEARNING_RATE = 6, 0.003" + AUDIT_WITHOUT_WORKERS)
     output = run_script(tmp_path, code, folder / "classify_data", "local-dir:model")
     assert float(re.findall(r"accuracy (\S+)", output)[-1]) > 0.6, output
 
