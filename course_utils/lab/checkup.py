@@ -37,6 +37,7 @@ PACKAGES = {
     "tqdm": ("tqdm", "4.66"),
     "kornia": ("kornia", "0.8.2"),
     "timm": ("timm", "1.0.15"),
+    "webdataset": ("webdataset", "1.0.2"),
     "matplotlib": ("matplotlib", "3.8"),
     "skimage": ("scikit-image", "0.22"),
     "psutil": ("psutil", "5.9"),
