@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._mode_utils import no_dispatch
@@ -24,11 +25,11 @@ class ImageFile(Protocol):
 
     shape: tuple[int, int, int]
 
-    def decode(self) -> Tensor:
-        """Return all the pixels, as (C, H, W)."""
+    def decode(self) -> np.ndarray:
+        """Return the pixels, as (C, H, W)."""
 
-    def decode_box(self, box: Sequence[int], reduction: int) -> tuple[Tensor, list[float]]:
-        """Return shrunken pixels that cover a box (top, left, height, width), and the box among them."""
+    def crop(self, box: Sequence[int], reduction: int) -> tuple["ImageFile", list[float]]:
+        """Return the shrunken part that covers a box (top, left, height, width), and the box within it."""
 
 
 class _CountsAsImage(type(Image)):  # type: ignore[misc]
@@ -101,7 +102,7 @@ def is_encoded(leaf: Any) -> bool:
 def decoded(leaf: Any) -> Any:
     """Return an `EncodedImage` as an ordinary `Image`, and any other leaf as it is."""
     if is_encoded(leaf):
-        return leaf.file.decode().as_subclass(Image)
+        return torch.from_numpy(leaf.file.decode()).as_subclass(Image)
     return leaf._loaded() if type(leaf) is EncodedImage else leaf
 
 

@@ -52,7 +52,7 @@ def image_from(name: str, content: bytes, *, mode: str | None, exif: bool, max_p
     if mode is not None and mode not in _MODES:
         raise ValueError(f"mode must be None or one of {list(_MODES)}, got {mode!r}.")
     if jpeg := open_jpeg(name, content, mode, exif, max_pixels):
-        return jpeg.decode().as_subclass(Image)
+        return torch.from_numpy(jpeg.decode()).as_subclass(Image)
     picture = decode(name, content, max_pixels, exif=exif, exact=False, first_frame=mode is not None)
     pixels = picture.display(picture.bands)
     if mode is not None:

@@ -1,14 +1,12 @@
 """Decoding no more of an opened image than its first resize reads."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from ..._encoded import decoded, is_encoded
+from ..._encoded import EncodedImage, decoded, is_encoded
 from ...targets import unwrap
 from .. import backends
 from ..steps import Gather, Resample, Step
@@ -16,8 +14,6 @@ from ..steps import Gather, Resample, Step
 # The decoder leaves at least this many pixels a side for each one of the output, since it shrinks without
 # smoothing. With 1, a photograph would end about 1.8 grey levels from a whole decode, and with 2 it is 0.7.
 _OVERSAMPLING = 2
-# So many images are decoded and resized together. Their pixels stay in the cache, and the memory is reused.
-_GROUP = 4
 
 
 def run_encoded(backend: str, images: Sequence[Tensor], steps: Sequence[Step]) -> Tensor:
@@ -25,34 +21,23 @@ def run_encoded(backend: str, images: Sequence[Tensor], steps: Sequence[Step]) -
     steps = _resize_first(steps)
     if not steps or type(steps[0]) is not Resample:
         return backends.run_rows(backend, [unwrap(decoded(image)) for image in images], steps)
-
-    def resize(first: int, then: Sequence[Step] = ()) -> Tensor:
-        step: Any = steps[0].select(slice(first, first + _GROUP))
-        pairs = zip(images[first : first + _GROUP], step.boxes.tolist(), strict=True)
-        pixels, boxes = zip(*(_decode(image, box, step, backend) for image, box in pairs), strict=True)
-        return backends.run_rows(
-            backend, pixels, [step.replace(boxes=np.array(boxes)), *then], is_batch=False
-        )
-
-    if len(images) == 1:
-        return resize(0, steps[1:])
-    threads = torch.get_num_threads()
-    with ThreadPoolExecutor(threads) as pool:  # it starts no thread until it is used
-        groups = (pool.map if threads > 1 else map)(resize, range(0, len(images), _GROUP))
-        resized = [image for group in groups for image in group]
-    return backends.run_rows(backend, resized, steps[1:])
+    resize = steps[0]
+    pairs = zip(images, resize.boxes.tolist(), strict=True)
+    crops, boxes = zip(*(_crop(image, box, resize, backend) for image, box in pairs), strict=True)
+    steps = [resize.replace(boxes=np.array(boxes)), *steps[1:]]
+    return backends.run_rows(backend, crops, steps, is_batch=len(images) > 1)
 
 
-def _decode(image: Any, box: list[int], resize: Resample, backend: str) -> tuple[Tensor, Sequence[float]]:
-    """Return enough pixels for the resize of a box, and where the box lies among them."""
+def _crop(image: Any, box: list[int], resize: Resample, backend: str) -> tuple[Tensor, Sequence[float]]:
+    """Return enough of an image for the resize of a box, still encoded, and where the box lies in that."""
     if not is_encoded(image):
         return image, box
     # Without smoothing a resize picks single pixels. Triton's kernel knows no fractions of one.
     smooths = resize.antialias and resize.interpolation in ("bilinear", "bicubic") and backend != "triton"
     spare = min(box[2] / resize.size[0], box[3] / resize.size[1]) / _OVERSAMPLING if smooths else 1
     reduction = next((factor for factor in (8, 4, 2) if factor <= spare), 1)
-    pixels, found = image.file.decode_box(box, reduction)
-    return pixels, found if reduction > 1 else [0, 0, *box[2:]]
+    file, found = image.file.crop(box, reduction)
+    return EncodedImage(file), found if reduction > 1 else [0, 0, *box[2:]]
 
 
 def _resize_first(steps: Sequence[Step]) -> Sequence[Step]:

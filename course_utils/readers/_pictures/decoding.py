@@ -1,6 +1,7 @@
 """What the decoders of pictures share: their result, their limits and their errors."""
 
 import io
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +14,9 @@ from ..._core import validation
 
 MAX_PIXELS = 250_000_000
 ORIENTATION_TAG = 274
+_END_MARKERS = {"PNG": b"\0\0\0\0IEND", "JPEG": b"\xff\xd9", "MPO": b"\xff\xd9"}
+# The most pixels that a byte can stand for. Only a blank AVIF could exceed its number.
+_PIXELS_A_BYTE = {"PNG": 8256, "AVIF": 8256, "GIF": 2731, "JPEG": 512, "MPO": 512, "BMP": 256, "PPM": 8}
 
 
 @dataclass
@@ -86,6 +90,13 @@ def check_pixels(name: str, width: int, height: int, max_pixels: int, pages: int
             f"{name} claims {count}{width} × {height} pixels, over the limit of {max_pixels:,}. If it is "
             "really that large, raise max_pixels."
         )
+
+
+def check_length(name: str, kind: str, content: bytes | bytearray, start: int, *size: int) -> None:
+    """Raise an error if a file, whose pixels begin at `start`, is too short. Decoders make up the rest."""
+    lacks_end = kind in _END_MARKERS and content.rfind(_END_MARKERS[kind]) < start
+    if lacks_end or math.prod(size) > max(2**20, len(content) * _PIXELS_A_BYTE.get(kind, math.inf)):
+        raise cut_off(name, *size)
 
 
 def cut_off(name: str, width: int, height: int) -> Refused:

@@ -2,19 +2,18 @@
 
 import io
 import math
+import os
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import IO, Any
+from dataclasses import dataclass, replace
+from typing import IO, Self
 
 import numpy as np
 import PIL.JpegImagePlugin
 import simplejpeg
-import torch
-from torch import Tensor
 
-from .decoding import ORIENTATION_TAG, Refused, check_pixels, cut_off, naming_errors, opened, upright
+from .decoding import ORIENTATION_TAG, Refused, check_length, check_pixels, cut_off, naming_errors, opened, upright
 
 # The markers of segments. A frame is baseline, extended or progressive.
 _FRAMES = (0xC0, 0xC1, 0xC2)
@@ -25,71 +24,69 @@ _FURTHER_PICTURES = 0xE2
 
 @dataclass(slots=True)
 class Jpeg:
-    """A JPEG whose header has been read. `shape` is that of the upright picture."""
+    """A JPEG whose header has been read, or a part of one. `shape` is that of its upright pixels."""
 
     name: str
     source: str | bytes
     shape: tuple[int, int, int]
     orientation: int
-    frame: int
-    """Where in the file its precision, height and width stand."""
+    size: tuple[int, int]  # the height and the width of the whole picture, as it is stored
+    frame: int  # where in the file its precision and that size stand
     header_length: int
+    reduction: int = 1
+    corner: tuple[int, int] = (0, 0)  # of the part, among the shrunken pixels as they are stored
 
-    def decode(self) -> Tensor:
-        pixels, _ = self.decode_box((0, 0, *self.shape[1:]), 1)
-        return pixels
+    def crop(self, box: Sequence[int], reduction: int) -> tuple[Self, list[float]]:
+        top, rows, y = _covering(box[0], box[2], self.shape[1], reduction, self.orientation in (3, 4, 7, 8))
+        left, columns, x = _covering(box[1], box[3], self.shape[2], reduction, self.orientation in (2, 3, 6, 7))
+        corner = (left, top) if self.orientation > 4 else (top, left)
+        part = replace(self, shape=(self.shape[0], rows, columns), reduction=reduction, corner=corner)
+        return part, [y, x, box[2] / reduction, box[3] / reduction]
 
-    def decode_box(self, box: Sequence[int], reduction: int) -> tuple[Tensor, list[float]]:
-        top, left, height, width = box
-        rows, columns = (top, top + height), (left, left + width)
-        flips_rows, flips_columns = self.orientation in (3, 4, 7, 8), self.orientation in (2, 3, 6, 7)
-        if flips_rows:
-            rows = self.shape[1] - rows[1], self.shape[1] - rows[0]
-        if flips_columns:
-            columns = self.shape[2] - columns[1], self.shape[2] - columns[0]
-        down, y = _covering(*rows, reduction, flips_rows)
-        across, x = _covering(*columns, reduction, flips_columns)
-        if self.orientation > 4:
-            rows, down, across = columns, across, down
+    def decode(self) -> np.ndarray:
+        top, left = self.corner
+        rows, columns = self.shape[:0:-1] if self.orientation > 4 else self.shape[1:]
         # The colour of a row is blended with that of the next two.
-        pixels = self._decode_rows(rows[1] + 2 * reduction, reduction)[down, across]
+        pixels = self._decode_rows((top + rows + 2) * self.reduction)[top : top + rows, left : left + columns]
         if self.orientation > 1:  # A pixel is moved as one word, which is several times as quick.
             words = pixels.view(f"u{pixels.shape[2]}")
             pixels = upright(words, self.orientation).copy().view(np.uint8)[..., :3]
-        return torch.from_numpy(pixels.transpose(2, 0, 1)), [y, x, height / reduction, width / reduction]
+        return pixels.transpose(2, 0, 1)
 
-    def _decode_rows(self, count: int, reduction: int) -> np.ndarray:
+    def _decode_rows(self, count: int) -> np.ndarray:
         """Decode the first `count` of the stored rows, as (H, W, C)."""
-        content = self.source
-        if isinstance(content, str):
-            with open(content, "rb", buffering=0) as file:
-                content = file.read()
-        height, width = self.shape[:0:-1] if self.orientation > 4 else self.shape[1:]
+        content = _read(self.source) if isinstance(self.source, str) else bytearray(self.source)
+        height, width = self.size
         if not content.startswith(struct.pack(">BHH", 8, height, width), self.frame):
             raise Refused(f"{self.name} has changed since it was opened. Open it again.")
-        has_end_marker = content.rfind(b"\xff\xd9") >= self.header_length
-        if not has_end_marker or height * width > 512 * len(content):  # 64 pixels take at least one bit
-            raise cut_off(self.name, width, height)
-        data: Any = content
-        if count < height:  # The decoder stops at the height that the header gives.
-            data = bytearray(content)
-            struct.pack_into(">H", data, self.frame + 1, count)
+        check_length(self.name, "JPEG", content, self.header_length, width, height)
+        count = min(count, height)
+        struct.pack_into(">H", content, self.frame + 1, count)  # the decoder stops at the header's height
         colours = "GRAY" if self.shape[0] == 1 else "RGB" if self.orientation == 1 else "RGBX"
-        size = (math.ceil(side / reduction) for side in (min(count, height), width))
+        size = math.ceil(count / self.reduction), math.ceil(width / self.reduction)
         with naming_errors(self.name):
-            pixels = simplejpeg.decode_jpeg(data, colours, False, False, *size, strict=False)
+            pixels = simplejpeg.decode_jpeg(content, colours, False, False, *size, strict=False)
         if pixels[-1, -1, :3].tobytes() in (b"\x80", b"\x80\x80\x80") and _ends_early(content):
             raise cut_off(self.name, width, height)  # the decoder paints what is missing in that grey
         return pixels
 
 
-def _covering(start: int, end: int, reduction: int, is_flipped: bool) -> tuple[slice, float]:
-    """Return the shrunken pixels that cover a range, and where it begins among them once they are upright."""
-    first, last = start // reduction, math.ceil(end / reduction)
-    return slice(first, last), last - end / reduction if is_flipped else start / reduction - first
+def _covering(start: int, length: int, side: int, reduction: int, is_flipped: bool) -> tuple[int, int, float]:
+    """Return the first stored pixel and the number that cover a range, and where it begins once upright."""
+    start = side - start - length if is_flipped else start
+    end = (start + length) / reduction
+    first, last = start // reduction, math.ceil(end)
+    return first, last - first, last - end if is_flipped else start / reduction - first
 
 
-def _ends_early(content: bytes) -> bool:
+def _read(path: str) -> bytearray:
+    with open(path, "rb", buffering=0) as file:
+        content = bytearray(os.fstat(file.fileno()).st_size)
+        file.readinto(content)
+    return content
+
+
+def _ends_early(content: bytearray) -> bool:
     try:
         simplejpeg.decode_jpeg(content, "GRAY", min_height=1, min_width=1)
     except ValueError as error:
@@ -101,7 +98,6 @@ def open_jpeg(name: str, source: str | bytes, mode: str | None, exif: bool, max_
     """Read the header. Return None unless it is a JPEG that gives `mode` with no conversion afterwards."""
     with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
         places = _segments(file)
-        header_length = file.tell()
         frame = next((places[marker] for marker in _FRAMES if marker in places), None)
         if frame is None:
             return None
@@ -120,8 +116,8 @@ def open_jpeg(name: str, source: str | bytes, mode: str | None, exif: bool, max_
                 return None
     check_pixels(name, width, height, max_pixels)
     orientation = int(orientation) if orientation in range(1, 9) else 1
-    size = (width, height) if orientation > 4 else (height, width)
-    return Jpeg(name, source, (len(mode) if mode else channels, *size), orientation, frame, header_length)
+    shape = len(mode) if mode else channels, *((width, height) if orientation > 4 else (height, width))
+    return Jpeg(name, source, shape, orientation, (height, width), frame, places[_SCAN])
 
 
 def is_stereo(content: bytes) -> bool:
@@ -140,10 +136,11 @@ def is_stereo(content: bytes) -> bool:
 def _segments(file: IO[bytes]) -> dict[int, int]:
     """Return where the content of each kind of segment begins, or nothing unless this is a whole header."""
     places: dict[int, int] = {}
+    place = 2 + 4  # after the signature, and a segment's marker and length
     if file.read(2) == b"\xff\xd8":
         while len(start := file.read(4)) == 4 and start[0] == 0xFF:
+            places[start[1]] = place
             if start[1] == _SCAN:
                 return places
-            places[start[1]] = file.tell()
-            file.seek(max(0, int.from_bytes(start[2:]) - 2), io.SEEK_CUR)
+            place = file.seek(place + max(0, int.from_bytes(start[2:]) - 2)) + 4
     return {}

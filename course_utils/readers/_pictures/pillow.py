@@ -12,7 +12,7 @@ from ..._core.pixels import pixels_of
 from . import decoding
 from .decoding import Picture, Refused, grey_levels, lookup, opaque, opened, with_alpha
 from .jpeg import is_stereo
-from .lengths import check_length, check_png_rows
+from .lengths import check_png_rows
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "GIF", "PPM", "JPEG2000", "AVIF")
 
@@ -25,7 +25,7 @@ def decode_with_pillow(
         try:
             with opened(content, _FORMATS) as image:
                 decoding.check_pixels(name, image.width, image.height, max_pixels)
-                check_length(name, image, content)
+                decoding.check_length(name, image.format, content, image.fp.tell(), *image.size)
                 if exact and _may_be_lossy(image, content):
                     raise decoding.inexact(name, f"in the format {image.format}")
                 if not first_frame and _has_more_frames(image, content):

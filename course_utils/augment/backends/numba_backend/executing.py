@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
+from ...._encoded import ImageFile
 from ..checked import TensorSpec
 from .lowering import Stage, array_dtype, storage_dtype
 from .outputs import LARGE, allocate
@@ -17,8 +18,8 @@ from .sharing import allocate_shared
 
 _CHUNK_VALUES = 2**17  # how many values one stage writes before the next one reads them
 _MIN_THREAD_VALUES = 2**20  # a thread with fewer values than this costs more than it saves
-# A batch (B, C, H, W), or each of its samples as a batch of one.
-Source = np.ndarray | list[np.ndarray]
+# A batch (B, C, H, W), or its samples. A file is decoded at its turn, so that its pixels stay in the cache.
+Source = np.ndarray | list[np.ndarray | ImageFile]
 
 
 def as_array(planes: Tensor) -> np.ndarray:
@@ -44,12 +45,13 @@ def execute(source: Source, spec: TensorSpec, stages: list[Stage], is_final: boo
         stages[-1].arguments = (*stages[-1].arguments[:-1], True)  # sets `nontemporal`
 
     if spec.count == 1:
-        _run_one(source[0] if isinstance(source, list) else source, stages, result)
+        _run_one(_batch_of_one(source[0]) if isinstance(source, list) else source, stages, result)
     else:
         largest = max(stage.spec.values for stage in stages)
         chunk = min(spec.count, max(1, _CHUNK_VALUES // largest))
         starts = range(0, spec.count, chunk)
-        threads = min(torch.get_num_threads(), len(starts), largest * spec.count // _MIN_THREAD_VALUES)
+        work = max(largest, spec.values) * spec.count
+        threads = min(torch.get_num_threads(), len(starts), work // _MIN_THREAD_VALUES)
         _run_in_threads(partial(_run_chunks, source, stages, result), starts, threads)
     return tensor if tensor.dtype == out.dtype else tensor.view(out.dtype)
 
@@ -59,7 +61,11 @@ def _can_read(stage: Stage, source: Source) -> bool:
     if stage.any_layout:
         return True
     arrays = source if isinstance(source, list) else [source]
-    return not stage.in_place and all(array.flags.c_contiguous for array in arrays)
+    return not stage.in_place and all(isinstance(x, np.ndarray) and x.flags.c_contiguous for x in arrays)
+
+
+def _batch_of_one(sample: np.ndarray | ImageFile) -> np.ndarray:
+    return (sample if isinstance(sample, np.ndarray) else sample.decode())[None]
 
 
 def _run_one(current: np.ndarray, stages: list[Stage], result: np.ndarray) -> None:
@@ -96,7 +102,7 @@ def _run_chunks(source: Source, stages: list[Stage], result: np.ndarray, starts:
             target = result[first:end] if stage is last else buffers[stage][: end - first]
             if isinstance(current, list):
                 for k, sample in enumerate(current):
-                    stage.kernel(sample, target[k : k + 1], first + k, *stage.arguments)
+                    stage.kernel(_batch_of_one(sample), target[k : k + 1], first + k, *stage.arguments)
             else:
                 stage.kernel(current, target, first, *stage.arguments)
             current = target
