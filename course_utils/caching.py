@@ -99,7 +99,7 @@ class CachedDataset(Dataset[Any]):
 
     def __len__(self) -> int:
         """Return the number of samples."""
-        return len(self._reader)
+        return self._reader.manifest.length
 
     def __getitem__(self, index: int) -> Any:
         """Return sample `index`. A negative index counts from the end."""
@@ -108,7 +108,7 @@ class CachedDataset(Dataset[Any]):
         except TypeError:
             advice = " Put ScaledDataset outside the cache." if isinstance(index, tuple) else ""
             raise TypeError(f"index must be one integer, got {index!r}.{advice}") from None
-        length = len(self._reader)
+        length = self._reader.manifest.length
         if not -length <= index < length:
             raise IndexError(f"index {index} is out of range for {length} samples.")
         return decode(self._reader.read(index % length, self._classes))

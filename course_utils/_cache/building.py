@@ -104,15 +104,15 @@ class Builder:
         """Compare every sample with its source. Return the manifest with checksums, or raise an error."""
         source = self.source
         reader = Reader(self.folder, manifest)
-        checksums = bytearray()
+        checksums = []
         for index, record in enumerate(source.records("Comparing with the cache")):
             stored = reader.read(index, {}).checksum()
             # A cache of version 1 may have told pictures from masks by their mode alone.
             earlier = (source.record(index, source.opened, modes) for modes in (COLOUR_MODES, PICTURE_MODES))
             if record.checksum() != stored and all(each.checksum() != stored for each in earlier):
                 self._refuse(f"dataset[{index}] has changed, and differs from the sample that is stored")
-            checksums += stored.encode()
-        return replace(manifest, checksums=checksums.decode())
+            checksums.append(stored)
+        return replace(manifest, checksums="".join(checksums))
 
     def _build(self) -> Manifest:
         source = self.source
@@ -121,7 +121,7 @@ class Builder:
             self._discard_unfinished()
             (self.folder / f"{PREFIX}.{build}.unfinished").touch()
             sizes = write(self.folder, build, source.records("Caching"))
-            sums = source.checksums.decode()
+            sums = "".join(source.checksums)
             return self._publish(Manifest(build, sizes, source.length, source.max_side, source.holders, sums))
         except OSError as error:
             cure = "Make room, or pass another folder or a smaller max_side."

@@ -22,9 +22,13 @@ MAX_MAPPINGS = min(512, os.sysconf("SC_OPEN_MAX") // 4) if hasattr(os, "sysconf"
 _mappings: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
+def _path(folder: Path, build: str, part: str) -> Path:
+    return folder / f"{PREFIX}.{build}.{part}.npy"
+
+
 def write(folder: Path, build: str, records: Iterable[Record]) -> dict[str, int]:
     """Write new data files and return their sizes. Nothing is mapped, so a full disk is an ordinary error."""
-    paths = {part: folder / f"{PREFIX}.{build}.{part}.npy" for part in PARTS}
+    paths = {part: _path(folder, build, part) for part in PARTS}
     with ExitStack() as stack:
         index, texts, arrays = files = [stack.enter_context(open(x, "xb", _BUFFER)) for x in paths.values()]
         for file in files:
@@ -48,55 +52,47 @@ class Reader:
     """Reads a finished cache. It has no position, so threads and forked workers can share it."""
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        self._folder = folder
-        self._manifest = manifest
-        self._index, self._records, self._arrays = (_MappedFile(folder, manifest, part) for part in PARTS)
+        self.folder = folder
+        self.manifest = manifest
+        self._files: dict[str, tuple[int, mmap.mmap]] = {}
+        for part in PARTS:
+            path = _path(folder, manifest.build, part)
+            if not path.exists():
+                raise FileNotFoundError(f"The cache's file {path} is missing. {way_out(folder)}")
+            descriptor = os.open(path, os.O_RDONLY)
+            weakref.finalize(self, os.close, descriptor)
+            self._check(part, os.fstat(descriptor).st_size)
+            self._files[part] = descriptor, mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._folder, self._manifest)
-
-    def __len__(self) -> int:
-        return self._manifest.length
+        return type(self), (self.folder, self.manifest)
 
     def read(self, index: int, classes: Classes) -> Record:
         """Return a record that has passed its checksum, and whose data the caller may change."""
-        rows = self._index.read(index * _ROW.size, 2 * _ROW.size)
+        rows = self._bytes("index", index * _ROW.size, (index + 2) * _ROW.size)
         (text_start, data_start), (text_end, data_end) = _ROW.iter_unpack(rows)
-        text = bytes(self._records.read(text_start, text_end - text_start))
-        record = Record(text, self._arrays.read(data_start, data_end - data_start), classes)
-        checksums = self._manifest.checksums
+        text = bytes(self._bytes("records", text_start, text_end))
+        record = Record(text, self._bytes("arrays", data_start, data_end), classes)
+        checksums = self.manifest.checksums
         if checksums and not checksums.startswith(record.checksum(), index * CHECKSUM_DIGITS):
-            raise ValueError(f"Sample {index} of the cache is damaged on the disk. {way_out(self._folder)}")
+            raise ValueError(f"Sample {index} of the cache is damaged on the disk. {way_out(self.folder)}")
         return record
 
-
-class _MappedFile:
-    """One data file, open for reading only. Offsets count from the end of its header."""
-
-    def __init__(self, folder: Path, manifest: Manifest, part: str) -> None:
-        self._path = folder / f"{PREFIX}.{manifest.build}.{part}.npy"
-        self._size = manifest.sizes[part]
-        if not self._path.exists():
-            raise FileNotFoundError(f"The cache's file {self._path} is missing. {way_out(folder)}")
-        self._descriptor = os.open(self._path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor)
-        self._check(0, 0)
-        self._whole = memoryview(mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ))
-
-    def read(self, offset: int, size: int) -> bytearray | memoryview:
-        """Return bytes that the caller may change, without changing the file or any other read."""
-        self._check(offset, size)
-        start = HEADER_BYTES + offset
-        if size < MIN_MAPPED_BYTES or len(_mappings) >= MAX_MAPPINGS:
-            return bytearray(self._whole[start : start + size])
+    def _bytes(self, part: str, start: int, end: int) -> bytearray | memoryview:
+        """Return bytes after the header that the caller may change, without changing any other read."""
+        descriptor, whole = self._files[part]
+        self._check(part, whole.size(), start, end)
+        start, end = HEADER_BYTES + start, HEADER_BYTES + end
+        if end - start < MIN_MAPPED_BYTES or len(_mappings) >= MAX_MAPPINGS:
+            return bytearray(memoryview(whole)[start:end])
         # A private mapping shares the system's pages of the file, and copies one only when it is written to.
-        lead = start % mmap.ALLOCATIONGRANULARITY
-        mapping = mmap.mmap(self._descriptor, lead + size, access=mmap.ACCESS_COPY, offset=start - lead)
+        page = start - start % mmap.ALLOCATIONGRANULARITY
+        mapping = mmap.mmap(descriptor, end - page, access=mmap.ACCESS_COPY, offset=page)
         _mappings.add(mapping)
-        return memoryview(mapping)[lead:]
+        return memoryview(mapping)[start - page :]
 
-    def _check(self, offset: int, size: int) -> None:
-        """Raise an error if the bytes are not all there. Touching a missing page would kill the process."""
-        start = HEADER_BYTES + offset
-        if not HEADER_BYTES <= start <= start + size <= self._size == os.fstat(self._descriptor).st_size:
-            raise ValueError(f"{self._path} is cut off or damaged. {way_out(self._path.parent)}")
+    def _check(self, part: str, size: int, start: int = 0, end: int = 0) -> None:
+        """Raise an error unless a file of `size` is whole. Touching a missing page would kill the process."""
+        if size != self.manifest.sizes[part] or not 0 <= start <= end <= size - HEADER_BYTES:
+            path = _path(self.folder, self.manifest.build, part)
+            raise ValueError(f"{path} is cut off or damaged. {way_out(self.folder)}")

@@ -12,7 +12,6 @@ from .._core.generators import stored_generators
 from .._core.progress import Progress
 from .._core.rng import global_generators, state_bytes
 from .._core.state import roots, walk
-from .manifest import CHECKSUM_DIGITS
 from .pictures import decode_pictures, shrink
 from .records import Classes, Record, decode, encode
 from .stamps import Stamps, unreported_globals, watch
@@ -33,7 +32,7 @@ class Source(Dataset[Any]):
         self.length = len(dataset)
         self.classes: Classes = {}
         self.holders: dict[str, int] = {}  # for each of those classes, the index of a sample that has it
-        self.checksums = bytearray()
+        self.checksums: list[str] = []
         self.opened: Stamps = {}
         # These samples are read three times in a row, and again after all the others.
         self._probes = range(0, self.length, min(128, max(1, self.length // 16)))
@@ -50,11 +49,10 @@ class Source(Dataset[Any]):
         for index, (record, stamps) in enumerate(Progress(loader, desc=title, unit=" samples")):
             self.opened.update({path: stamp for path, stamp in stamps.items() if path not in self.opened})
             self.holders = dict.fromkeys(record.classes, index) | self.holders
-            self.checksums += record.checksum().encode()
+            self.checksums.append(record.checksum())
             yield record
         for index in self._probes:
-            start = index * CHECKSUM_DIGITS
-            self._confirm(index, self.checksums[start : start + CHECKSUM_DIGITS].decode(), self.opened)
+            self._confirm(index, self.checksums[index], self.opened)
 
     def __getitem__(self, index: int) -> tuple[Record, Stamps]:
         """Return a record, with only the names of its classes, and the files that reading it opened.

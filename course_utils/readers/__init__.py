@@ -1,9 +1,8 @@
 """Readers for images and their labels. Each goes by a file's content, and returns a typed tensor."""
 
 from ._fields import read_disparity, read_flow
-from ._images import read_image, read_mask
+from ._images import open_image, read_image, read_mask
 from ._keypoints import KeypointDataset, load_keypoints
-from ._opening import open_image
 
 __all__ = [
     "KeypointDataset",

@@ -1,17 +1,15 @@
 """Optical flow and disparity. Each format has its own way of saying "unknown", and all become NaN."""
 
 import math
-import os
 import re
 import struct
-from typing import BinaryIO
 
 import numpy as np
 
 from ..targets import Disparity, Flow
 from ._images import decode, to_tensor
 from ._pictures.decoding import MAX_PIXELS, check_pixels, cut_off
-from ._sources import FileSource, name_of, open_source
+from ._sources import FileSource, load
 
 # The header holds "F" for three channels or "f" for one, the width, the height and the scale.
 _PFM = re.compile(rb"P([Ff])\s+(\d+)\s+(\d+)\s+(\S+?)[ \t]*(?:\r\n|\n| )")
@@ -38,19 +36,17 @@ def read_flow(path: FileSource, *, max_pixels: int = MAX_PIXELS) -> Flow:
         >>> cu.readers.read_flow("tiny.flo").tolist()
         [[[1.5, nan]], [[-2.0, nan]]]
     """
-    name = name_of(path)
-    with open_source(path) as file:
-        start = file.read(128)
-        if start.startswith(b"PIEH") and len(start) >= 12:
-            width, height = struct.unpack_from("<ii", start, 4)
-            flow = _read_floats(name, file, 12, (height, width, 2), "<f4", max_pixels)
-        elif start.startswith(b"PF"):
-            flow = _read_pfm(name, file, start, max_pixels)[..., :2]
-        elif start.startswith(_PNG):
-            stored = _read_png(name, start + file.read(), 3, max_pixels)
-            flow = np.where(stored[..., 2:], (stored[..., :2] - 2**15) / 64, np.nan)
-        else:
-            raise ValueError(f"{name} is not a .flo, PNG or three-channel PFM: it begins with {start[:8]!r}.")
+    name, content = load(path)
+    if content.startswith(b"PIEH") and len(content) >= 12:
+        width, height = struct.unpack_from("<ii", content, 4)
+        flow = _read_floats(name, content[12:], (height, width, 2), "<f4", max_pixels)
+    elif content.startswith(b"PF"):
+        flow = _read_pfm(name, content, max_pixels)[..., :2]
+    elif content.startswith(_PNG):
+        stored = _read_png(name, content, 3, max_pixels)
+        flow = np.where(stored[..., 2:], (stored[..., :2] - 2**15) / 64, np.nan)
+    else:
+        raise ValueError(f"{name} is not a .flo, PNG or three-channel PFM: it begins with {content[:8]!r}.")
     known = (np.abs(flow) < 1e9).all(2, keepdims=True)  # Middlebury marks an unknown vector by a huge value
     return Flow(to_tensor(np.where(known, flow, np.nan).astype(np.float32)), device="cpu")
 
@@ -80,17 +76,15 @@ def read_disparity(
     """
     if encoding not in (None, "kitti", "cityscapes"):
         raise ValueError(f"encoding must be None, 'kitti' or 'cityscapes', got {encoding!r}.")
-    name = name_of(path)
-    with open_source(path) as file:
-        start = file.read(128)
-        if start.startswith(b"Pf") and encoding is None:
-            values = _read_pfm(name, file, start, max_pixels)
-        elif start.startswith(_PNG):
-            stored = _read_png(name, start + file.read(), 1, max_pixels)
-            values = np.where(stored > 0, (stored - 1 if encoding == "cityscapes" else stored) / 256, np.nan)
-        else:
-            wanted = f"a PNG, as encoding={encoding!r} needs" if encoding else "a one-channel PFM or a PNG"
-            raise ValueError(f"{name} is not {wanted}: it begins with {start[:8]!r}.")
+    name, content = load(path)
+    if content.startswith(b"Pf") and encoding is None:
+        values = _read_pfm(name, content, max_pixels)
+    elif content.startswith(_PNG):
+        stored = _read_png(name, content, 1, max_pixels)
+        values = np.where(stored > 0, (stored - 1 if encoding == "cityscapes" else stored) / 256, np.nan)
+    else:
+        wanted = f"a PNG, as encoding={encoding!r} needs" if encoding else "a one-channel PFM or a PNG"
+        raise ValueError(f"{name} is not {wanted}: it begins with {content[:8]!r}.")
     values = np.where(np.isfinite(values), values, np.nan).astype(np.float32)
     return Disparity(to_tensor(values), device="cpu")
 
@@ -108,28 +102,26 @@ def _read_png(name: str, content: bytes, channels: int, max_pixels: int) -> np.n
     return stored.astype(np.float32)
 
 
-def _read_pfm(name: str, file: BinaryIO, start: bytes, max_pixels: int) -> np.ndarray:
+def _read_pfm(name: str, content: bytes, max_pixels: int) -> np.ndarray:
     """Read a PFM as (H, W, C). The sign of its scale gives the byte order, and the size of it is ignored."""
-    header = _PFM.match(start)
+    header = _PFM.match(content[:128])
     if not header or not _DECIMAL.fullmatch(header[4]) or float(header[4]) == 0:
-        raise ValueError(f"{name} has a damaged or cut-off PFM header: {start[:32]!r}.")
+        raise ValueError(f"{name} has a damaged or cut-off PFM header: {content[:32]!r}.")
     kind, width, height, scale = header.groups()
-    channels = 3 if kind == b"F" else 1
-    dtype = "<f4" if float(scale) < 0 else ">f4"
-    values = _read_floats(name, file, header.end(), (int(height), int(width), channels), dtype, max_pixels)
+    shape = int(height), int(width), 3 if kind == b"F" else 1
+    values = _read_floats(
+        name, content[header.end() :], shape, "<f4" if float(scale) < 0 else ">f4", max_pixels
+    )
     return values[::-1]  # rows are stored from the bottom up
 
 
-def _read_floats(
-    name: str, file: BinaryIO, offset: int, shape: tuple[int, ...], dtype: str, max_pixels: int
-) -> np.ndarray:
-    """Read the file from `offset` to its end, as an array whose `shape` is (H, W, C)."""
+def _read_floats(name: str, data: bytes, shape: tuple[int, ...], dtype: str, max_pixels: int) -> np.ndarray:
+    """Read what follows a header as an array, whose `shape` is (H, W, C)."""
     height, width, _ = shape
-    spare = file.seek(0, os.SEEK_END) - offset - 4 * math.prod(shape)
+    spare = len(data) - 4 * math.prod(shape)
     if spare < 0:
         raise cut_off(name, width, height)
     check_pixels(name, width, height, max_pixels)
     if spare > 2:  # more than a line ending
         raise ValueError(f"{name} is damaged: it holds more than the {width} × {height} pixels it claims.")
-    file.seek(offset)
-    return np.frombuffer(file.read(), dtype, math.prod(shape)).reshape(shape)
+    return np.frombuffer(data, dtype, math.prod(shape)).reshape(shape)

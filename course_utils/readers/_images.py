@@ -1,5 +1,6 @@
 """Pictures and masks."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from torchvision.tv_tensors import Image, Mask
 
 from .._core import validation
 from .._core.pixels import pixels_of
+from .._encoded import EncodedImage, decoded
 from ._pictures.decoding import MAX_PIXELS, Picture, opaque, upright
 from ._pictures.ids import find_ids
 from ._pictures.jpeg import open_jpeg
@@ -44,16 +46,47 @@ def read_image(
         >>> cu.readers.read_image("grey.png", mode="RGB").shape
         torch.Size([3, 4, 6])
     """
-    return image_from(*load(path), mode=mode, exif=exif, max_pixels=max_pixels)
+    return decoded(_open(*load(path), mode, exif, max_pixels))
 
 
-def image_from(name: str, content: bytes, *, mode: str | None, exif: bool, max_pixels: int) -> Image:
-    """Decode the content of a file as `read_image` does. Errors call the file `name`."""
+def open_image(
+    source: FileSource, *, mode: str | None = None, exif: bool = True, max_pixels: int = MAX_PIXELS
+) -> Image:
+    """Give what `read_image` gives, but of a JPEG read only the header until the pixels are needed.
+
+    A pipeline that begins by cropping or resizing then decodes only down to the crop's last row, and at a
+    half, a quarter or an eighth of the size where that is enough for its output. Anything else that reads
+    the image decodes all of it. Other formats cannot be decoded in part, and are decoded at once.
+
+    Args:
+        source: A path, the bytes of a file, or a file object. The file at a path must stay until it is read.
+        mode: "L", "RGB" or "RGBA", as in `read_image`.
+        exif: Whether to turn the picture upright by its EXIF tag, as a viewer shows it.
+        max_pixels: A file with more pixels than this raises a `ValueError` that names it.
+
+    Example:
+        >>> import PIL.Image
+        >>> import course_utils as cu
+        >>> from course_utils import augment as T
+        >>> PIL.Image.new("RGB", (1600, 1200)).save("photo.jpg")
+        >>> photo = cu.readers.open_image("photo.jpg")
+        >>> photo.shape
+        torch.Size([3, 1200, 1600])
+        >>> T.Resize(75)(photo).shape  # decoded at 150 × 200
+        torch.Size([3, 75, 100])
+    """
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source):  # a pipe can be read only once
+        return _open(os.fspath(source), os.path.join(os.getcwd(), source), mode, exif, max_pixels)
+    return _open(*load(source), mode, exif, max_pixels)
+
+
+def _open(name: str, file: str | bytes, mode: str | None, exif: bool, max_pixels: int) -> Image:
+    """Open the file at a path, or with this content, as `open_image` does. Errors call it `name`."""
     if mode is not None and mode not in _MODES:
         raise ValueError(f"mode must be None or one of {list(_MODES)}, got {mode!r}.")
-    if jpeg := open_jpeg(name, content, mode, exif, max_pixels):
-        return torch.from_numpy(jpeg.decode()).as_subclass(Image)
-    picture = decode(name, content, max_pixels, exif=exif, exact=False, first_frame=mode is not None)
+    if jpeg := open_jpeg(name, file, mode, exif, max_pixels):
+        return EncodedImage(jpeg)
+    picture = decode(name, load(file)[1], max_pixels, exif=exif, exact=False, first_frame=mode is not None)
     pixels = picture.display(picture.bands)
     if mode is not None:
         fits_mode = picture.is_colour or picture.bands.shape[2] == 1 or (pixels.shape[2] == 3 and mode != "L")
@@ -126,8 +159,7 @@ def _with_channels(pixels: np.ndarray, alpha: np.ndarray | None, mode: str) -> n
     if mode == "L" and pixels.shape[2] == 1:
         return pixels
     if mode == "L" and pixels.dtype == np.uint8:
-        bands = [PIL.Image.fromarray(plane) for plane in pixels.transpose(2, 0, 1).copy()]
-        return pixels_of(PIL.Image.merge("RGB", bands).convert("L"))
+        return pixels_of(PIL.Image.fromarray(pixels).convert("L"))
     if mode == "L":
         grey = pixels @ np.array([[0.299], [0.587], [0.114]])
         return (grey if pixels.dtype.kind == "f" else grey.round()).astype(pixels.dtype)

@@ -2,7 +2,7 @@
 
 import io
 import os
-from typing import IO, Any, BinaryIO
+from typing import IO, Any
 
 FileSource = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[Any]
 
@@ -15,18 +15,13 @@ def name_of(source: FileSource) -> str:
     return name if name and isinstance(name, str) else "The unnamed file"
 
 
-def open_source(source: FileSource) -> BinaryIO:
-    """Return a stream for the caller to close. A file object is read from where it stands, and stays open."""
+def load(source: FileSource) -> tuple[str, bytes]:
+    """Return a name for messages, and the content. A file object is read from where it stands."""
     if isinstance(source, str | os.PathLike):
-        return open(source, "rb")
+        with open(source, "rb") as file:
+            return name_of(source), file.read()
     if isinstance(source, bytes | bytearray | memoryview):
-        return io.BytesIO(source)
+        return name_of(source), bytes(source)
     if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
         raise TypeError(f"Expected a path, bytes or a file that was opened with 'rb', got {source!r:.80}.")
-    return io.BytesIO(source.read())
-
-
-def load(source: FileSource) -> tuple[str, bytes]:
-    """Return a name for messages, and the content."""
-    with open_source(source) as stream:
-        return name_of(source), stream.read()
+    return name_of(source), source.read()

@@ -13,7 +13,16 @@ import numpy as np
 import PIL.JpegImagePlugin
 import simplejpeg
 
-from .decoding import ORIENTATION_TAG, Refused, check_length, check_pixels, cut_off, naming_errors, opened, upright
+from .decoding import (
+    ORIENTATION_TAG,
+    Refused,
+    check_length,
+    check_pixels,
+    cut_off,
+    naming_errors,
+    opened,
+    upright,
+)
 
 # The markers of segments. A frame is baseline, extended or progressive.
 _FRAMES = (0xC0, 0xC1, 0xC2)
@@ -38,7 +47,9 @@ class Jpeg:
 
     def crop(self, box: Sequence[int], reduction: int) -> tuple[Self, list[float]]:
         top, rows, y = _covering(box[0], box[2], self.shape[1], reduction, self.orientation in (3, 4, 7, 8))
-        left, columns, x = _covering(box[1], box[3], self.shape[2], reduction, self.orientation in (2, 3, 6, 7))
+        left, columns, x = _covering(
+            box[1], box[3], self.shape[2], reduction, self.orientation in (2, 3, 6, 7)
+        )
         corner = (left, top) if self.orientation > 4 else (top, left)
         part = replace(self, shape=(self.shape[0], rows, columns), reduction=reduction, corner=corner)
         return part, [y, x, box[2] / reduction, box[3] / reduction]

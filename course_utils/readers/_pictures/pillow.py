@@ -2,6 +2,7 @@
 
 import math
 import struct
+import zlib
 from typing import Any
 
 import imagecodecs
@@ -12,7 +13,6 @@ from ..._core.pixels import pixels_of
 from . import decoding
 from .decoding import Picture, Refused, grey_levels, lookup, opaque, opened, with_alpha
 from .jpeg import is_stereo
-from .lengths import check_png_rows
 
 _FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "GIF", "PPM", "JPEG2000", "AVIF")
 
@@ -88,12 +88,27 @@ def _decode_png(image: Any, content: bytes) -> Picture:
         if not any(chunk in content for chunk in (b"eXIf", b"tEXt", b"zTXt", b"iTXt")):
             image.info["exif"] = b""  # or Pillow would decode the file again, to look for it at the end
         return with_alpha(imagecodecs.png_decode(content))  # a transparent colour comes back as alpha
-    check_png_rows(image, content)
     picture = _as_loaded(image)
+    if not picture.bands[-1].any():  # Pillow leaves missing rows black
+        _check_png_rows(content)
     if raw_mode in ("L;2", "L;4"):
         levels = grey_levels(3 if raw_mode == "L;2" else 15)
         picture = Picture(picture.bands // levels[1], display=lookup(levels))
     return _with_transparency(picture, image)
+
+
+def _check_png_rows(content: bytes) -> None:
+    width, height, depth, colour = struct.unpack_from(">IIBB", content, 16)
+    row_bits = width * depth * {2: 3, 4: 2, 6: 4}.get(colour, 1)
+    size = height * (1 + (row_bits + 7) // 8)  # each row begins with a byte that names its filter
+    data = bytearray()
+    start = 8  # after the signature
+    while start + 8 <= len(content):
+        length, kind = struct.unpack_from(">I4s", content, start)
+        data += content[start + 8 : start + 8 + length] if kind == b"IDAT" else b""
+        start += length + 12  # the length, the type and the checksum take four bytes each
+    if len(zlib.decompressobj().decompress(data, size)) < size:
+        raise ValueError(f"it does not hold the {width} × {height} pixels it claims")
 
 
 def _with_transparency(picture: Picture, image: Any) -> Picture:
