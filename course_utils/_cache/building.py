@@ -38,9 +38,16 @@ class Builder:
     def __init__(self, source: Source, folder: Path) -> None:
         self.source = source
         self.folder = folder
-        self.states: list[str] = []
-        self.held: Stamps = {}
-        self._add_state()
+        try:
+            state = ExactFingerprint(
+                [source.dataset, torch.get_default_dtype(), *map(sys.modules.get, _DECODERS)]
+            )
+            # Beyond the limit, comparing the samples is quicker.
+            self.held = stamp_held(state.strings, limit=100_000 + 1000 * source.length)
+            self.state = state.digest
+        except Exception as error:
+            print(f"The dataset has no fingerprint, so opening reads all of it: {error}", file=sys.stderr)
+            self.held, self.state = {}, ""
 
     def current_manifest(self) -> Manifest:
         """Return the manifest of a cache that is shown to be current. The source is left with its classes."""
@@ -53,19 +60,9 @@ class Builder:
                     self._refuse(f"dataset[{index}] no longer holds a {name}")
         return manifest
 
-    def _add_state(self) -> None:
-        try:
-            decoders = map(sys.modules.get, _DECODERS)
-            state = ExactFingerprint([self.source.dataset, torch.get_default_dtype(), *decoders])
-            if not self.states:  # beyond the limit, comparing the samples is quicker
-                self.held = stamp_held(state.strings, limit=100_000 + 1000 * self.source.length)
-            self.states.append(state.digest)
-        except Exception as error:
-            print(f"The dataset has no fingerprint, so opening reads all of it: {error}", file=sys.stderr)
-
     def _fingerprints(self, opened: Stamps) -> list[str]:
         files = xxhash.xxh3_128_hexdigest(ascii(sorted((opened | self.held).items())).encode())
-        return [] if UNSEEN in opened else [state + files for state in self.states]
+        return [self.state + files] if self.state and UNSEEN not in opened else []
 
     def _matches(self, manifest: Manifest) -> bool:
         if manifest.length != self.source.length:
@@ -82,7 +79,7 @@ class Builder:
         paths = filter(Path.exists, (self.folder, self.folder / MANIFEST_NAME, Path(lock.lock_file)))
         # The superuser can write anywhere, but leaves alone what is marked as read-only.
         can_write = all(os.access(path, os.W_OK) and path.stat().st_mode & 0o222 for path in paths)
-        if found and (not can_write or (found.checksums and not self.states)):  # nothing will be stored
+        if found and (not can_write or (found.checksums and not self.state)):  # nothing will be stored
             return self._compare(found)
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -132,8 +129,6 @@ class Builder:
 
     def _publish(self, manifest: Manifest) -> Manifest:
         """Store the manifest with the dataset's fingerprints. Call it once every sample has been read."""
-        if self.states:  # reading may have changed the dataset, as by opening a file on first use
-            self._add_state()
         known = list(dict.fromkeys([*self._fingerprints(self.source.opened), *manifest.fingerprints]))
         opened = [path for path in self.source.opened if path not in self.held]
         manifest = replace(manifest, fingerprints=known[:MAX_FINGERPRINTS], opened=opened)

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import weakref
 
 import numpy as np
 import PIL.Image
@@ -169,6 +170,29 @@ def test_a_batch_may_mix_formats_and_threads_change_nothing():
     finally:
         torch.set_num_threads(before)
     assert torch.equal(*batches) and distance(batches[0], expected) < 1
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+@pytest.mark.parametrize("size", [(1, 1), (3, 7), (9, 2), (17, 33)])
+def test_a_crop_of_a_tiny_file_is_exact(size, orientation):
+    content = jpeg(size, orientation)
+    collate = T.RandomResizedCrop(40).collate
+    assert torch.equal(*(seeded(collate, [read(content)] * 6) for read in (open_image, by_pillow)))
+
+
+def test_a_batch_holds_the_pixels_of_one_file_at_a_time(monkeypatch):
+    decode, earlier, held = simplejpeg.decode_jpeg, [], []
+
+    def watched(*arguments, **options):
+        held.append(sum(each() is not None for each in earlier))
+        pixels = decode(*arguments, **options).copy()
+        earlier.append(weakref.ref(pixels))
+        return pixels
+
+    monkeypatch.setattr(simplejpeg, "decode_jpeg", watched)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    T.RandomResizedCrop(32).collate([open_image(jpeg((90, 70)))] * 6)
+    assert held == [0] * 6
 
 
 def test_views_share_one_decode(decodes):

@@ -297,3 +297,10 @@ def test_a_replay_that_does_not_fit_is_refused(position, key, value, message):
     (params if position is None else params["transforms"][position])[key] = value
     with pytest.raises(ValueError, match=message):
         EVERYTHING(photos()[:2], params=params)
+
+
+def test_a_compose_whose_transforms_were_all_removed_returns_its_input():
+    pipeline = T.Compose([T.RandomHorizontalFlip(1)])
+    del pipeline.transforms[0]
+    sample = full_sample()
+    assert_same(pipeline(sample), sample)

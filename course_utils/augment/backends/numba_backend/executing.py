@@ -48,10 +48,11 @@ def execute(source: Source, spec: TensorSpec, stages: list[Stage], is_final: boo
         _run_one(_batch_of_one(source[0]) if isinstance(source, list) else source, stages, result)
     else:
         largest = max(stage.spec.values for stage in stages)
+        if isinstance(source, list) and not all(isinstance(sample, np.ndarray) for sample in source):
+            largest = _MIN_THREAD_VALUES  # decoding one file is work enough for a thread
         chunk = min(spec.count, max(1, _CHUNK_VALUES // largest))
         starts = range(0, spec.count, chunk)
-        work = max(largest, spec.values) * spec.count
-        threads = min(torch.get_num_threads(), len(starts), work // _MIN_THREAD_VALUES)
+        threads = min(torch.get_num_threads(), len(starts), largest * spec.count // _MIN_THREAD_VALUES)
         _run_in_threads(partial(_run_chunks, source, stages, result), starts, threads)
     return tensor if tensor.dtype == out.dtype else tensor.view(out.dtype)
 
