@@ -57,6 +57,10 @@ class EncodedImage(Image, metaclass=_CountsAsImage):
         image.file = file
         return image
 
+    def decode_planes(self) -> np.ndarray:
+        """Return the file's pixels without keeping them. A backend calls this when it needs them."""
+        return self.file.decode()
+
     def _loaded(self) -> Image:
         if is_encoded(self):
             self._pixels = decoded(self)

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 import course_utils as cu
 from course_utils import lab
 from course_utils.readers import load_keypoints
-from course_utils.readers._label_files.image_columns import grey_values
+from course_utils.readers._label_files.table import grey_values
 
 nan = np.nan
 EXPECTED = [[[1.5, 2], [3, 4.25]], [[nan, nan], [7, 1008.5]]]
@@ -140,11 +140,11 @@ def test_grey_values_are_read_as_python_reads_them(cell):
         expected = [float(word) for word in cell.split()]
     except ValueError:
         expected = [-1]
-    if expected and set(expected) <= set(range(256)):
-        assert grey_values("here", cell).tolist() == expected
+    found = grey_values(cell)
+    if set(expected) <= set(range(256)):
+        assert found.tolist() == expected
     else:
-        with pytest.raises(ValueError, match="here: grey values must"):
-            grey_values("here", cell)
+        assert found is None
 
 
 def coco(**changes):

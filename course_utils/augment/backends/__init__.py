@@ -54,7 +54,7 @@ def run_rows(name: str, rows: Sequence[Tensor], steps: Sequence[Step], is_batch:
     """Run the steps on samples (C, H, W) that have not been stacked, and return a new batch.
 
     The samples may differ in size if the first step is a `Resample`. `is_batch` says that the result is
-    the whole batch, which a worker will send as it is.
+    the whole batch, which a worker will send as it is. A sample that has `decode_planes` is read by that.
     """
     needs_gradient = any(row.requires_grad for row in rows)
     if name in ("auto", "numba") and rows[0].is_cpu and rows[0].numel() and not needs_gradient:

@@ -3,13 +3,12 @@
 import math
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 
 import numpy as np
 import torch
 
 from .headers import PICTURE
-from .table import Row, is_blank
+from .table import Row, grey_values, is_blank
 
 _FILE_TITLE = re.compile(r"(?=.)(im(age|g)?|picture|photo|frame)?[\s_]*(file)?[\s_]*(name|path)?", re.I)
 _NUMBERS = re.compile(r"[\d.]+ +[\d.]+ +[\d.]+ +\d")
@@ -29,7 +28,8 @@ def take_pixels(
             columns = [column for column in named if _NUMBERS.match(row[column])][:1]
         for column in columns if columns and not is_blank(row) else ():
             where = f"{path}, row {line}, column {others[column]!r}"
-            values = grey_values(where, row[column])
+            if (values := grey_values(row[column])) is None:
+                raise ValueError(f"{where}: grey values must be whole numbers from 0 to 255, between spaces.")
             side = side or math.isqrt(len(values))
             if (count := len(values)) != side**2:
                 raise ValueError(f"{where}: {count} grey values do not make a square of {side} × {side}.")
@@ -37,16 +37,6 @@ def take_pixels(
             row[column] = "taken"  # its text is four times the size of its pixels
         collected.append((line, [cell[:4096] for cell in row]))
     return collected, torch.from_numpy(np.asarray(pixels).reshape(-1, 1, side, side)) if side else None
-
-
-def grey_values(where: str, cell: str) -> np.ndarray:
-    """Parse the numbers in a cell, which errors call `where`."""
-    dtype = np.int64 if cell.replace(" ", "").isdigit() else np.float64  # integers are five times as quick
-    with suppress(ValueError):
-        values = np.loadtxt([cell.replace("\n", " ").strip() or "nan"], dtype, comments=None, ndmin=1)
-        if ((values >= 0) & (values <= 255) & (values == values.round())).all():
-            return values.astype(np.uint8)
-    raise ValueError(f"{where}: grey values must be whole numbers from 0 to 255, between spaces.")
 
 
 def file_names(path: str, others: dict[int, str], path_columns: int, rows: list[Row]) -> list[str] | None:

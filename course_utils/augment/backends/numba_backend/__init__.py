@@ -4,12 +4,10 @@ Each pixel of the batch is read from main memory once and written once, however 
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from ...._encoded import is_encoded
 from ... import steps as reference
 from ...steps import Blend, Branch, Resample, Step
 from .. import checked
@@ -34,7 +32,7 @@ def run(planes: Tensor, steps: Sequence[Step]) -> Tensor:
     return run(planes, steps[used:]) if used < len(steps) else planes
 
 
-def run_rows(rows: Sequence[Any], steps: Sequence[Step], is_batch: bool) -> Tensor | None:
+def run_rows(rows: Sequence[Tensor], steps: Sequence[Step], is_batch: bool) -> Tensor | None:
     """Do as `backends.run_rows` says, or return None if the first step has no kernel."""
     sizes = [row.shape[1:] for row in rows]
     heights, widths = zip(*sizes, strict=True)
@@ -45,6 +43,6 @@ def run_rows(rows: Sequence[Any], steps: Sequence[Step], is_batch: bool) -> Tens
     stages, used = lower(steps, spec)
     if steps and not used:
         return None
-    sources = [row.file if is_encoded(row) else as_array(row) for row in rows]
+    sources = [getattr(row, "decode_planes", None) or as_array(row) for row in rows]
     planes = execute(sources, spec, stages, is_final=is_batch and used == len(steps))
     return run(planes, steps[used:]) if used < len(steps) else planes

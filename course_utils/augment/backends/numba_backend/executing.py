@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from ...._encoded import ImageFile
 from ..checked import TensorSpec
 from .lowering import Stage, array_dtype, storage_dtype
 from .outputs import LARGE, allocate
@@ -19,7 +18,8 @@ from .sharing import allocate_shared
 _CHUNK_VALUES = 2**17  # how many values one stage writes before the next one reads them
 _MIN_THREAD_VALUES = 2**20  # a thread with fewer values than this costs more than it saves
 # A batch (B, C, H, W), or its samples. A file is decoded at its turn, so that its pixels stay in the cache.
-Source = np.ndarray | list[np.ndarray | ImageFile]
+Row = np.ndarray | Callable[[], np.ndarray]
+Source = np.ndarray | list[Row]
 
 
 def as_array(planes: Tensor) -> np.ndarray:
@@ -48,7 +48,7 @@ def execute(source: Source, spec: TensorSpec, stages: list[Stage], is_final: boo
         _run_one(_batch_of_one(source[0]) if isinstance(source, list) else source, stages, result)
     else:
         largest = max(stage.spec.values for stage in stages)
-        if isinstance(source, list) and not all(isinstance(sample, np.ndarray) for sample in source):
+        if isinstance(source, list) and any(map(callable, source)):
             largest = _MIN_THREAD_VALUES  # decoding one file is work enough for a thread
         chunk = min(spec.count, max(1, _CHUNK_VALUES // largest))
         starts = range(0, spec.count, chunk)
@@ -65,8 +65,8 @@ def _can_read(stage: Stage, source: Source) -> bool:
     return not stage.in_place and all(isinstance(x, np.ndarray) and x.flags.c_contiguous for x in arrays)
 
 
-def _batch_of_one(sample: np.ndarray | ImageFile) -> np.ndarray:
-    return (sample if isinstance(sample, np.ndarray) else sample.decode())[None]
+def _batch_of_one(sample: Row) -> np.ndarray:
+    return (sample() if callable(sample) else sample)[None]
 
 
 def _run_one(current: np.ndarray, stages: list[Stage], result: np.ndarray) -> None:
