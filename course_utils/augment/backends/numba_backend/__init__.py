@@ -43,6 +43,6 @@ def run_rows(rows: Sequence[Tensor], steps: Sequence[Step], is_batch: bool) -> T
     stages, used = lower(steps, spec)
     if steps and not used:
         return None
-    sources = [as_array(row)[None] for row in rows]
+    sources = [getattr(row, "decode_planes", None) or as_array(row) for row in rows]
     planes = execute(sources, spec, stages, is_final=is_batch and used == len(steps))
     return run(planes, steps[used:]) if used < len(steps) else planes
