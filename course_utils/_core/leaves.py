@@ -46,6 +46,8 @@ KEY_WORDS: dict[Any, str] = {
     "padding valid inpaint inpainting hole noise world cam camera cloud lidar num area score weight size "
     "shape",
     "class": "label class classes category categories cls tag id idx index indices",
+    "class label": "label target class classes category categories cls y gt",
+    "group": "patient subject group speaker writer video scene session",
     "token": "token input attention caption text",
     "count": "num n has is",
     "measure": "area iscrowd score logit prob weight",

@@ -39,6 +39,12 @@ class TaskError(Exception):
         self.activity = activity
         self.description = description
 
+    @property
+    def is_users(self) -> bool:
+        """Whether it came through one of the modules that call the user's code."""
+        callers = ("_observed", "_recorder", "_epochs", "_steps", "_tables", "_iterables")
+        return not self.origin or "._isolation." in self.origin or self.origin.endswith(callers)
+
 
 class PicklingError(Exception):
     """A value cannot be pickled. `culprit` is the object within it that the pickler met last."""

@@ -56,7 +56,8 @@ def report_activity(description: str, extra_seconds: float = 0) -> None:
     """Tell the caller what this process does next. That restarts the timeout, with `extra_seconds` added."""
     global activity
     activity = description
-    channel.messages.send((description, extra_seconds))
+    if channel is not None:
+        channel.messages.send((description, extra_seconds))
 
 
 def run(

@@ -2,16 +2,16 @@
 
 import pickle
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import cloudpickle
 import torch
 from torch.utils.data import DataLoader, get_worker_info
 
+from .._observed import init_worker
 from . import private_memory, sandbox
 from .errors import TaskError, describe
-from .worker_init import init_worker
 
 
 class Payload(Protocol):
@@ -65,27 +65,20 @@ class WorkerPool:
             generator=generator,
         )
 
-    def run(self, task: Task) -> list[Any]:
-        """Run the task in every worker, and return their results."""
-        return list(self.submit(task))
-
-    def submit(self, task: Task) -> Iterator[Any]:
-        """Give the task to every worker, and return an iterator that waits for their results."""
+    def run(self, task: Task, ids: range | None = None) -> list[Any]:
+        """Run the task in the workers with these ids, or in all of them, and return their results."""
+        ids = ids or range(self._size)
         sandbox.report_activity("starting workers", self._start_seconds)
-        self._tasks[:] = [task] * self._size
-        return self._results(iter(self._loader))
-
-    def _results(self, running: Iterator[bytes]) -> Iterator[Any]:
-        sandbox.report_activity("waiting for a worker", self._start_seconds)
+        self._tasks[:] = [task if number in ids else id for number in range(self._size)]  # `id` does no work
         try:
-            results = [pickle.loads(result) for result in running]
+            results = [pickle.loads(result) for result in self._loader]
         except RuntimeError as error:  # a worker has died
             raise TaskError("reading in a worker", describe(error)) from None
         self._start_seconds = 0
         for result in results:
             if isinstance(result, TaskError):
                 raise result
-            yield result
+        return [results[number] for number in ids]
 
 
 class _TaskDataset:

@@ -3,6 +3,8 @@
 import base64
 import io
 import os
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from html import escape
 from typing import Any
@@ -13,49 +15,62 @@ import PIL.Image
 from ..._core.leaves import shape_of
 from ..._core.tree import leaves, map_leaves, show
 from .._isolation.errors import describe
-from ._data_sheet import class_name, short_text
-from ._overview import Example
+from ._data_sheet import class_name, class_names, rows_of, short_text
 from ._parts import as_tensor, channels_first
-from ._results import Results
+from ._reads import Read
+from ._record import Record
 
 _SIDE = 128  # of a picture on the page, in pixels
 _MAX_ROWS = 12
+_MAX_CLASSES = 10
 _MAX_FRAMES = 8
 _MAX_NUMBERS = 24
 _CARD = "display: inline-block; vertical-align: top; margin: 0 12px 12px 0; font: 11px monospace"
 
 
-def contact_sheet(results: dict[str, Results]) -> str:
-    """Return the pictures of each loader. The findings matter more, so this never raises."""
-    try:
-        return "".join(_section(each, name.capitalize() or "First batches") for name, each in results.items())
-    except Exception as error:
-        return f"<p>The batches could not be drawn ({escape(describe(error))}).</p>"
+def contact_sheet(records: list[Record]) -> Callable[[], str]:
+    """Return a function that draws the pictures of each loader. The findings matter more, so it never raises."""
+    sections = []  # these hold only what is drawn, and not the loader
+    for record in records:
+        by_class = defaultdict(list)
+        if not record.is_stream and {type(read.label) for read in record.first} in ({int}, {str}, {tuple}):
+            names = class_names(record)
+            for read in sorted(record.kept("sample"), key=lambda read: read.label):
+                by_class[class_name(read.label, names)].append(read)
+        if len({read.label for read in record.first}) == len(record.first):  # an index is no class
+            by_class.clear()
+        title = "Validation" if record.job.is_validation else "Batches"
+        sections.append((title, rows_of(record)[:_MAX_ROWS], dict(list(by_class.items())[:_MAX_CLASSES])))
+
+    def draw() -> str:
+        try:
+            return "".join(_section(*section) for section in sections)
+        except Exception as error:
+            return f"<p>The batches could not be drawn ({escape(describe(error))}).</p>"
+
+    return draw
 
 
-def _section(results: Results, title: str) -> str:
-    seen = results.overview
-    rows = results.rows[:_MAX_ROWS]
+def _section(title: str, rows: list[tuple[Any, Read | None]], by_class: dict[str, list[Read]]) -> str:
     pictures, notes = _drawn([row for row, _ in rows], _SIDE)
-    cards = [_card(row, example, drawn) for (row, example), drawn in zip(rows, pictures, strict=True)]
+    cards = [_card(row, read, drawn) for (row, read), drawn in zip(rows, pictures, strict=True)]
     page = f"<h4>{title}: each source, and what the model gets</h4><div>{''.join(cards)}</div>"
-    if seen.by_class:
+    if by_class:
         page += f"<h4>{title}: samples of each class, as the dataset gives them</h4>"
-        pictures, _ = _drawn([each.sample for examples in seen.by_class.values() for each in examples], 64)
-        for label, examples in seen.by_class.items():
-            own = [pictures.pop(0) + "<br>" + _lines(map(_file_name, each.files[:1])) for each in examples]
-            page += f"<div><b>{escape(class_name(label, seen))}</b><br>"
+        pictures, _ = _drawn([read.value for reads in by_class.values() for read in reads[:5]], 64)
+        for name, reads in by_class.items():
+            own = [pictures.pop(0) + "<br>" + _lines(map(_file_name, x.trace.files[:1])) for x in reads[:5]]
+            page += f"<div><b>{escape(name)}</b><br>"
             page += "".join(f'<div style="{_CARD}">{each}</div>' for each in own) + "</div>"
     return page + f"<p>{_lines(dict.fromkeys(notes))}</p>"
 
 
-def _card(row: Any, example: Example | None, drawn: str) -> str:
+def _card(row: Any, read: Read | None, drawn: str) -> str:
     lines = []
-    if example is not None:
-        source = ", ".join(map(_file_name, example.files[:4]))
-        lines = [f"dataset[{example.key!r}] {source}" if example.key is not None else source]
-        if (original := channels_first(example.original)) is not None:
-            drawn = f"{_source_picture(original[0].float().numpy())} → {drawn}"
+    if read is not None:
+        lines = [f"dataset[{read.key!r}] {', '.join(map(_file_name, read.trace.files[:4]))}"]
+        if read.picture is not None:
+            drawn = f"{_source_picture(read.picture.float().numpy())} → {drawn}"
     for path, leaf in leaves(row):
         if channels_first(leaf) is None and sum(side >= 16 for side in shape_of(leaf)) < 2:
             lines.append(f"{show(path, '')} {_as_text(leaf)}")
@@ -143,12 +158,7 @@ def _scale_normalised(panels: list[Any], notes: list[str]) -> None:
         )
         for corners, size in sets:
             if not are_corners:
-                corners[:] = corners[:, :1] + corners[:, 2:3] * [
-                    [-0.5, -0.5],
-                    [0.5, -0.5],
-                    [0.5, 0.5],
-                    [-0.5, 0.5],
-                ]
+                corners[:] = corners[:, :1] + corners[:, 2:3] / 2 * [[-1, -1], [1, -1], [1, 1], [-1, 1]]
             corners *= size
 
 

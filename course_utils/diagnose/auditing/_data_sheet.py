@@ -1,48 +1,76 @@
 """The data sheet: a few lines on what a loader gives, for the faults that only its owner can tell."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..._core.leaves import shape_of
-from ..._core.tree import Path, leaves, show
-from ._overview import Overview
-from ._parts import as_tensor
-from ._results import Results
+from ..._core.stacks import split_batch
+from ..._core.state import length
+from ..._core.tree import leaves, show
+from .._images import batch_length
+from ._parts import as_tensor, content_hash, find_image
+from ._reads import Read
+from ._record import Record
 
 _MAX_LEAVES = 12
 _MAX_LISTED = 10
+_MAX_TEXTS = 6
 
 
-def data_sheet(results: Results) -> dict[str, str]:
+def data_sheet(record: Record) -> dict[str, str]:
     """Return the lines by their titles."""
-    seen = results.overview
-    if seen.failure:
-        return {"batches": f"They could not be read again ({seen.failure})."}
-    sheet = {"epoch": _epoch(seen)}
-    if seen.classes:
-        labels = sorted(seen.classes)
-        counts = [f"{class_name(label, seen)} × {seen.classes[label]}" for label in labels]
-        sheet["classes"] = f"{len(labels)} among {seen.classes.total()} samples: {_listed(counts)}"
-    if seen.source_sizes:
-        sheet["source pictures"] = f"height × width {_sizes(seen.source_sizes, ' × ')}"
+    sheet = {"epoch": _epoch(record)}
+    classes = Counter(read.label for read in record.run.first.reads)
+    if set(map(type, classes)) in ({int}, {str}, {tuple}):
+        names = class_names(record)
+        counts = [f"{class_name(label, names)} × {classes[label]}" for label in sorted(classes)]
+        sheet["classes"] = f"{len(classes)} among {classes.total()} samples: {_listed(counts)}"
+    if sizes := [read.original.size for read in record.first if read.original]:
+        sheet["source pictures"] = f"height × width {_sizes(sizes, ' × ')}"
     by_path = defaultdict(list)
-    for row, _ in results.rows:
+    for row, _ in rows_of(record):
         for path, leaf in leaves(row):
             by_path[path].append(leaf)
+    calls = [read for read in record.transformed if not read.key]
+    varying = {*record.varying, *record.varying_in_batches, *(calls[0].differences(*calls) if calls else ())}
     for path, values in list(by_path.items())[:_MAX_LEAVES]:
-        sheet[show(path)] = _leaf(values) + _variation(path, results.varying)
-    for name, (count, first) in seen.texts.items():
-        sheet[name] = f"{count} texts: {', '.join(map(short_text, first))}, …"
-    return sheet
+        variation = "; varies between reads" if path in varying else "; the same at every read"
+        sheet[show(path)] = _leaf(values) + ("" if record.is_stream else variation)  # its order may change
+    for path, texts in list(_texts(record).items())[:_MAX_TEXTS]:
+        sheet[path] = f"{len(texts)} texts: {', '.join(short_text(str(text)) for text in texts[:3])}, …"
+    prefix = "validation " if record.job.is_validation else ""
+    return {prefix + title: line for title, line in sheet.items()}
 
 
-def class_name(label: Any, seen: Overview) -> str:
-    return f"{label} ({seen.class_names[label]})" if label in seen.class_names else str(label)
+def rows_of(record: Record) -> list[tuple[Any, Read | None]]:
+    """Return each row that the model gets, with the read that it comes from if that is known."""
+    rows: list[tuple[Any, Read | None]] = []
+    for batch, collated in zip(record.results, record.kept("batch"), strict=False):
+        count = batch_length(batch.value) or len(batch.samples)
+        reads: list[Any] = batch.samples if count == len(batch.samples) else [None] * count
+        # Follow a collate function that sorts its samples, if their images show where each went.
+        places = [_image_hash(row) for row in split_batch(collated.value, count)]
+        by_image = {_image_hash(read.value): read for read in batch.samples}
+        if len(by_image) == count and set(places) == by_image.keys():
+            reads = [by_image[place] for place in places]
+        rows += zip(split_batch(batch.value, count), reads, strict=True)
+    return rows
+
+
+def class_names(record: Record) -> dict[Any, str]:
+    texts = _texts(record).items()
+    lists = (names for path, names in texts if path.endswith((".classes", ".class_names", ".names")))
+    return dict(enumerate(map(str, next(lists, ()))))
+
+
+def class_name(label: Any, names: dict[Any, str]) -> str:
+    return f"{label} ({names[label]})" if label in names else str(label)
 
 
 def short_text(text: str, most: int = 40) -> str:
@@ -52,10 +80,29 @@ def short_text(text: str, most: int = 40) -> str:
     return repr("…" + text[-most:] if os.path.isabs(text) else text[:most] + "…")
 
 
-def _epoch(seen: Overview) -> str:
-    samples = "too long to count" if seen.epoch_samples is None else f"{seen.epoch_samples} samples"
-    batches = "" if seen.epoch_batches is None else f" in {seen.epoch_batches} batches"
-    return samples + batches + ("" if seen.dataset_size is None else f", of a dataset of {seen.dataset_size}")
+def _texts(record: Record) -> dict[str, Any]:
+    """Return each list of text that the dataset holds, by its path."""
+    lists = (x for x in record.held if isinstance(x.value, list | np.ndarray) and length(x.value) > 1)
+    own = (
+        node for node in lists if node.is_attribute and node.path.startswith("dataset") and not node.internal
+    )
+    return {node.path: node.value for node in own if isinstance(node.value[0], str)}
+
+
+def _image_hash(sample: Any) -> str | None:
+    found = find_image(sample)
+    return found and content_hash(found[1])
+
+
+def _epoch(record: Record) -> str:
+    count = "too long to count"
+    if record.is_stream and record.run.first.ended:
+        count = f"{len(record.run.first.reads)} samples"
+    elif not record.is_stream and (epoch := record.epochs.first[0]).ended:
+        count = f"{sum(map(len, epoch.batches))} samples in {len(epoch.batches)} batches"
+    if record.is_stream and len(record.workers) > 1:
+        count += f" from the first of {record.job.loader.num_workers} workers"
+    return count + ("" if record.size is None else f", of a dataset of {record.size}")
 
 
 def _leaf(values: list[Any]) -> str:
@@ -82,12 +129,6 @@ def _numbers(numbers: Tensor) -> str:
     if len(finite) < len(numbers):
         parts.append(f"{1 - len(finite) / len(numbers):.0%} NaN or infinite")
     return ", ".join(parts)
-
-
-def _variation(path: Path, varying: set[Path] | None) -> str:
-    if varying is None:
-        return ""
-    return "; varies between reads" if path in varying else "; the same at every read"
 
 
 def _sizes(shapes: Sequence[tuple[int, ...]], separator: str) -> str:

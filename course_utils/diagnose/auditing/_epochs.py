@@ -1,16 +1,16 @@
-"""Running a loader's sampler alone, for as many epochs as it takes to see what it leaves out."""
+"""Running a loader's sampler, for as many epochs as it takes to see what it leaves out."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from torch.utils.data import DataLoader
 
-from .._clock import within
+from .._clock import own_seconds
 from .._isolation.sandbox import report_activity
-from ._sources import as_index
+from ._parts import as_index
 
 _MAX_KEYS = 200_000  # of one epoch
 _MAX_EPOCHS = 300
@@ -33,45 +33,45 @@ class Epoch:
 
 @dataclass
 class Epochs:
-    """What `run_sampler` saw."""
+    """What the sampler gave. For a stream it stays empty."""
 
-    size: int
-    """The length of the dataset, or 0 if it has none."""
     first: list[Epoch] = field(default_factory=list)
     count: int = 0
+    seconds: float = 0
     seen: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
-    """For each index, the number of epochs in which it came."""
+    """For each index of the dataset, the number of epochs in which it came."""
 
     @property
     def is_settled(self) -> bool:
         """Whether more epochs would bring no new index."""
+        size = len(self.seen)
         came = self.seen[self.seen > 0]
-        if len(came) == self.size or not len(came):
+        if len(came) in (0, size):
             return True
         # If a thousand indices come in every epoch and no others do, a few epochs are proof enough.
-        is_constant = came.min() == self.count and len(came) * (self.size - len(came)) >= 1000 * self.size
+        is_constant = came.min() == self.count and len(came) * (size - len(came)) >= 1000 * size
         return bool(is_constant or came.min() >= _OFTEN)
 
+    @property
+    def is_done(self) -> bool:
+        is_over = self.count >= _MAX_EPOCHS or self.seconds > _MAX_SECONDS or not self.first[-1].ended
+        return len(self.first) == _KEPT_EPOCHS and (is_over or self.is_settled)
 
-def run_sampler(loader: DataLoader[Any], between_epochs: Callable[[], None]) -> Epochs:
-    """Run at least three epochs. This advances the loader's sampler, so call it on a copy."""
-    epochs = Epochs(size=0)
-    for number in within(_MAX_SECONDS, range(_MAX_EPOCHS), _KEPT_EPOCHS):
-        if number:
-            between_epochs()
+    def add(self, loader: DataLoader[Any]) -> None:
+        """Run the sampler for one more epoch."""
         report_activity("asking the sampler for keys")
+        start = own_seconds()
         size = len(loader.dataset) if isinstance(loader.dataset, Sized) else 0
-        if size != epochs.size:  # between_epochs may change it
-            epochs = Epochs(size, epochs.first, seen=np.zeros(size, int))
+        if size != len(self.seen):  # between_epochs may change it
+            self.seen = np.zeros(size, int)
+            self.count = 0
         epoch = _one_epoch(loader, limit=min(_MAX_KEYS, 50 * size + 1000))
-        epochs.count += 1
-        if number < _KEPT_EPOCHS:
-            epochs.first.append(epoch)
+        self.count += 1
+        if len(self.first) < _KEPT_EPOCHS:
+            self.first.append(epoch)
         if epoch.indices is not None:
-            epochs.seen[epoch.indices[(epoch.indices >= 0) & (epoch.indices < size)]] += 1
-        if number + 1 >= _KEPT_EPOCHS and (epochs.is_settled or not epoch.ended):
-            break
-    return epochs
+            self.seen[epoch.indices[(epoch.indices >= 0) & (epoch.indices < size)]] += 1
+        self.seconds += own_seconds() - start
 
 
 def samplers(loader: DataLoader[Any]) -> Iterator[Any]:
@@ -88,8 +88,8 @@ def samplers(loader: DataLoader[Any]) -> Iterator[Any]:
 
 def rank_count(loader: DataLoader[Any]) -> int:
     """Return the number of processes among which the sampler shares out the data."""
-    names = ("num_replicas", "world_size", "num_processes", "num_shards")
-    counts = (getattr(one, name, None) for one in samplers(loader) for name in (*names, "_world_size"))
+    names = ("num_replicas", "world_size", "num_processes", "num_shards", "_world_size")
+    counts = (getattr(one, name, None) for one in samplers(loader) for name in names)
     return max((count for count in counts if isinstance(count, int)), default=1)
 
 
@@ -100,14 +100,13 @@ def _one_epoch(loader: DataLoader[Any], limit: int) -> Epoch:
     except (TypeError, NotImplementedError):
         promised = None
     batches = []
-    total = 0
-    for item in source:
-        is_batch = loader.batch_sampler is not None or isinstance(item, list)
-        batches.append(list(item) if is_batch else [item])
-        total += max(len(batches[-1]), 1)
-        if total > limit:
+    keys: list[Any] = []
+    for item in itertools.islice(source, limit + 1):
+        batches.append([item] if loader.batch_sampler is None else list(item))
+        keys += item if isinstance(item, list) else batches[-1]  # a dataset may take a whole list as its key
+        if len(keys) > limit:
             break
-    keys = list(itertools.chain.from_iterable(batches))
     if not set(map(type, keys)) <= {int}:
         keys = list(map(as_index, keys))
-    return Epoch(batches, total <= limit, promised, None if None in keys else np.array(keys, int))
+    ended = max(len(keys), len(batches)) <= limit
+    return Epoch(batches, ended, promised, None if None in keys else np.array(keys, int))

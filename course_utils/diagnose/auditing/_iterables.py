@@ -15,10 +15,19 @@ class Unbatched(IterableDataset[Any]):
 
     def __init__(self, batches: Iterable[Any]) -> None:
         self.batches = batches
+        self._latest: Any = None  # the batch that is being taken apart
 
     def __iter__(self) -> Iterator[Any]:
         for batch in self.batches:
+            self._latest = batch
             yield from samples_of(batch)
+
+    def batch_size(self) -> int:
+        return len(samples_of(next(iter(self.batches), [0])))
+
+    def collate(self, samples: list[Any]) -> Any:
+        """Return the real batch in which the last of these samples came."""
+        return self._latest
 
 
 def samples_of(batch: Any) -> list[Any]:
@@ -45,4 +54,5 @@ def as_loader(name: str, loader: Any) -> DataLoader[Any]:
         raise TypeError(
             f"{name} can be read only once. Pass the object from which each epoch's batches come."
         )
-    return DataLoader(Unbatched(loader))
+    stream = Unbatched(loader)
+    return DataLoader(stream, collate_fn=stream.collate)

@@ -1,26 +1,31 @@
-"""Telling the image and the class label from the other parts of a sample whose layout is unknown."""
+"""Finding the image, the class and the masks in a sample whose layout is unknown."""
 
-import hashlib
-import re
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import PIL.Image
 import torch
+import xxhash
 from torch import Tensor
+from torchvision.tv_tensors import Mask
 
-from ..._core.leaves import MIN_SIDE, describe, main_image
+from ..._core.fingerprints import digest
+from ..._core.leaves import MIN_SIDE, channels_first_shape, describe, key_words, main_image, says
 from ..._core.tree import Path, children, leaves
 from ...targets import unwrap
 
 PIXELS = (Tensor, np.ndarray, PIL.Image.Image)
-_LABEL_NAME = re.compile(r"label|target|class|categor|^cls|^y$|^gt$")
 
 
-def name_of(path: Path) -> str:
-    """Return the last key in the path that is a name, in lower case. It is empty if there is none."""
-    return next((key.lower() for key in reversed(path) if isinstance(key, str)), "")
+def as_index(key: Any) -> int | None:
+    """Return the index in a sampler's key, which may be a NumPy or torch number, or `(index, scale)`."""
+    if isinstance(key, tuple) and len(key) > 1 and all(isinstance(item, float) for item in key[1:]):
+        key = key[0]
+    if isinstance(key, np.generic | Tensor) and key.ndim == 0:
+        key = key.item()
+    return key if type(key) is int else None
 
 
 def as_tensor(leaf: Any) -> Tensor | None:
@@ -47,9 +52,7 @@ def channels_first(leaf: Any) -> Tensor | None:
         image = image[None]
     elif image.shape[-1] <= 4:
         image = image.movedim(-1, -3)
-    if min(image.shape[-2:]) < MIN_SIDE:
-        return None
-    return image.reshape(-1, *image.shape[-3:])
+    return image.reshape(-1, *image.shape[-3:]) if min(image.shape[-2:]) >= MIN_SIDE else None
 
 
 def find_image(sample: Any) -> tuple[Path, Tensor] | None:
@@ -59,15 +62,13 @@ def find_image(sample: Any) -> tuple[Path, Tensor] | None:
     return None if leaf is None or image is None else (leaf.path, image)
 
 
-def find_class(sample: Any) -> tuple[Path, Any] | None:
+def find_class(sample: Any) -> tuple[Path | None, Any]:
     """Return the path and the value of the first class label: an integer, a name or a row of 0 and 1."""
     for path, leaf in leaves(sample):
-        is_named = bool(_LABEL_NAME.search(name_of(path)))
-        if not (is_named or path == (1,)):
-            continue
+        is_named = says(key_words(path), "class label")
         if isinstance(leaf, str) and is_named:
             return path, leaf
-        values = as_tensor(leaf)
+        values = as_tensor(leaf) if is_named or path == (1,) else None
         if values is None or values.ndim > 1 or not values.numel():
             continue
         is_binary = bool(((values == 0) | (values == 1)).all())
@@ -75,15 +76,45 @@ def find_class(sample: Any) -> tuple[Path, Any] | None:
             return path, int(values)
         if is_binary:
             return path, tuple(values.nonzero().flatten().tolist())
-    return None
+    return None, None
 
 
-def content_hash(value: Any) -> str:
-    """Return a hash that is the same in every process, and long enough for comparing whole datasets."""
-    if isinstance(value, Tensor):
-        value = (value.float() if value.dtype == torch.bfloat16 else value).numpy()
-    data = value if isinstance(value, bytes) else np.ascontiguousarray(value).tobytes()
-    return hashlib.sha1(data, usedforsecurity=False).hexdigest()
+def find_planes(sample: Any) -> dict[Path, Any]:
+    """Return the leaves with the image's height and width, unless their keys name something else."""
+    found = describe(sample)
+    image = main_image(found)
+    size = channels_first_shape(image.value)[-2:] if image else (0,)
+    return {
+        path: leaf.value
+        for path, leaf in found.items()
+        if leaf is not image and (leaf.kind is Mask or leaf.basis in ("shape", None))
+        if channels_first_shape(leaf.value)[-2:] == size and min(size) >= 2 * MIN_SIDE
+    }
+
+
+def has_one_channel(leaf: Any) -> bool:
+    return math.prod(channels_first_shape(leaf)[:-2]) == 1
+
+
+def masks_at(tree: Any, path: Path) -> list[Tensor]:
+    """Return the mask at `path` as float64, or the masks just below it if a batch holds them in a list."""
+    found = (as_tensor(leaf) for where, leaf in leaves(tree) if path in (where, where[:-1]))
+    return [mask.double() for mask in found if mask is not None and mask.ndim >= 2 and mask.numel()]
+
+
+def content_hash(leaf: Any) -> str:
+    """Return a text that is equal for equal leaves, in every process. A number or a text is its own."""
+    if isinstance(leaf, str | int | float | np.generic):
+        return str(leaf)
+    values = as_tensor(leaf)
+    if values is None:
+        return xxhash.xxh3_128_hexdigest(ascii(digest(leaf)))
+    numbers = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    return xxhash.xxh3_128_hexdigest(numbers.tobytes()) if numbers.ndim else str(numbers)
+
+
+def hashes(tree: Any) -> dict[Path, str]:
+    return {path: content_hash(leaf) for path, leaf in leaves(tree)}
 
 
 def nodes(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -93,9 +124,6 @@ def nodes(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield from nodes(child, (*path, key))
 
 
-def numeric_leaves(sample: Any) -> Iterator[tuple[Path, Tensor]]:
-    """Yield each leaf that consists of numbers, as a plain tensor."""
-    for path, leaf in leaves(sample):
-        values = as_tensor(leaf)
-        if values is not None:
-            yield path, values
+def numeric_leaves(sample: Any) -> dict[Path, Tensor]:
+    """Return each leaf that consists of numbers, as a plain tensor."""
+    return {path: values for path, leaf in leaves(sample) if (values := as_tensor(leaf)) is not None}

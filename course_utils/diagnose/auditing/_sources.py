@@ -1,265 +1,118 @@
-"""Watching one read, to learn where its data comes from: which files, and which rows of which dataset."""
+"""Telling which file or stored row each key stands for, and which keys there are beyond the last."""
 
-import functools
 import os
-import sys
-import types
-from collections.abc import Callable, Iterator, Mapping, Sized
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Sized
+from contextlib import suppress
+from typing import Any
 
-import numpy as np
-import torch
+import xxhash
 from torch.utils.data import Dataset
 
-from ..._core.introspection import is_library, is_library_file
-from ..._core.state import COLLECTIONS, length
-from ._parts import PIXELS, as_tensor
+from ..._core.introspection import is_library
+from ..._core.state import walk
+from .._clock import within
+from .._isolation.sandbox import report_activity
+from ._parts import numeric_leaves
+from ._reads import Read, summarise
+from ._record import Source
+from ._recorder import Pipeline, Recorder
+from ._tables import watching_tables
+from ._tracing import Trace, Tracer
 
-DATA_SUFFIXES = (
-    *(".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".dcm", ".nii"),
-    *(".npy", ".npz", ".pt", ".mat", ".wav", ".flac", ".flo", ".pfm", ".txt", ".xml", ".json", ".gz"),
-)
-_TORCHVISION_READERS = ("read_file", "read_image", "decode_image")  # these open their file in C++
-_COLOUR_CHANGES = ("adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_hue", "to_pil_image")
-_MIN_ROW_SIZE = 16  # shorter rows can be equal by chance
-_MIN_IMAGE_SIZE = 256
-_watchers: list["Watcher"] = []
-
-
-class Found(BaseException):
-    """Ends a read as soon as its source is known. The user's `except Exception` lets it pass."""
-
-
-class Normalisation(NamedTuple):
-    """One call of torchvision's `normalize`: its arguments, and the values that went in."""
-
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    low: float
-    high: float
-    mean_in: float
+_MAX_KEYS = 50_000
+_MAX_SECONDS = 1.5
+_MAX_GROUPS = 200
+_MAX_DATASETS = 8
+_HASHED_BYTES = 2**14  # from each of a file's start, middle and end
 
 
-@dataclass
-class Source:
-    """Where one read got its data, and what it did on the way."""
-
-    files: list[str] = field(default_factory=list)
-    reopened: bool = False
-    """Whether one of them was opened again, other than by a reader that had looked only at its header."""
-    rows: list[tuple[int, int]] = field(default_factory=list)
-    """The id of each dataset that supplied data, with the index. Mere wrappers are left out."""
-    stored_images: list[tuple[int, int]] = field(default_factory=list)
-    """Those of the rows for which the dataset stores an image."""
-    names: set[tuple[str, ...]] = field(default_factory=set)
-    """For each function of the user's that ran, the names in its code."""
-    caught: str | None = None
-    """The type of an exception that the user's code met and survived."""
-    forwarded: bool = False
-    """Whether a dataset answered with its own sample of another index."""
-    normalisations: list[Normalisation] = field(default_factory=list)
-    clipped_by: str | None = None
-    """A function of torchvision that clips to 0 to 1, and was given floats far outside that range."""
-
-    def origins(self) -> list[Any]:
-        """Return the files and stored images that were read, or else the rows."""
-        return [*self.stored_images, *self.files] if self.files else list(self.rows)
-
-
-class Watcher:
-    """Fills in a `Source`. With `stop_at`, the read ends at its first "file", stored "row" or "exception"."""
-
-    def __init__(self, stop_at: str | None = None) -> None:
-        self.source = Source()
-        self.stored: Any = None
-        """The first row of an array that a dataset holds for the index that it was given."""
-        self.file_size: tuple[int, int] | None = None
-        """The height and width of the picture that was opened, once `original_image` has looked."""
-        self._stop_at = stop_at
-        self._rows: dict[types.FrameType, tuple[int, int]] = {}
-        self._returned: tuple[Any, ...] | None = None
-
-    @contextmanager
-    def watching(self) -> Iterator[Source]:
-        """Watch the block. Use it only in the sandbox, because Python cannot remove the hook for files."""
-        _hook_files()
-        opencv: Any = sys.modules.get("cv2")
-        if hasattr(opencv, "imread") and not hasattr(opencv.imread, "__wrapped__"):
-            opencv.imread = _reporting(opencv.imread)
-        _watchers.append(self)
-        try:
-            with suppress(Found), self.tracing():
-                yield self.source
-        finally:
-            _watchers.pop()
-
-    @contextmanager
-    def tracing(self) -> Iterator[Source]:
-        """Watch the calls in the block, but not its files."""
-        previous = sys.gettrace()
-        sys.settrace(self._on_call)
-        try:
-            yield self.source
-        finally:
-            sys.settrace(previous)
-
-    def on_file(self, file: Any, is_ours: bool = False) -> None:
-        if not isinstance(file, str | os.PathLike) or not str(file).lower().endswith(DATA_SUFFIXES):
-            return
-        path = os.path.abspath(file)
-        if path not in self.source.files:
-            self.source.files.append(path)
-        elif not is_ours:
-            self.source.reopened = True
-        if self._stop_at == "file":
-            raise Found
-
-    def _on_call(self, frame: types.FrameType, event: str, _: Any) -> Any:
-        code = frame.f_code
-        name = code.co_name
-        if name == "__getitem__":
-            self._on_getitem(frame)
-        elif name.startswith(("normalize", *_COLOUR_CHANGES, *_TORCHVISION_READERS)):
-            self._on_torchvision(frame)
-        if is_library_file(code.co_filename):
-            return None
-        self.source.names.add(code.co_names)
-        frame.f_trace_lines = False
-        return self._on_users_frame
-
-    def _on_users_frame(self, frame: types.FrameType, event: str, value: Any) -> Any:
-        if event == "exception" and issubclass(value[0], Exception) and value[0] is not StopIteration:
-            self.source.caught = value[0].__name__
-            if self._stop_at == "exception":
-                raise Found
-        elif event == "return" and frame in self._rows and value is not None:
-            self._on_return(frame, value)
-        return self._on_users_frame
-
-    def _on_return(self, frame: types.FrameType, sample: Any) -> None:
-        owner, index = self._rows[frame]
-        answer = (owner, frame.f_code, id(sample))
-        self.source.forwarded |= self._returned is not None and self._returned[:3] == answer
-        self._returned = (*answer, sample)
-        final_index = as_index(_arguments(frame)[1])  # the dataset may have put another in its place
-        for rows in (self.source.rows, self.source.stored_images):
-            if final_index is not None and (owner, index) in rows:
-                rows[rows.index((owner, index))] = (owner, final_index)
-
-    def _on_getitem(self, frame: types.FrameType) -> None:
-        dataset, key, *_ = *_arguments(frame), None, None
-        index = as_index(key)
-        is_dataset = isinstance(dataset, Dataset) or not is_library(dataset)
-        if index is None or not is_dataset or not isinstance(dataset, Sized):
-            return
-        caller = frame.f_back
-        while caller is not None and caller not in self._rows:
-            caller = caller.f_back
-        wrapper = self._rows[caller] if caller else None
-        if wrapper in self.source.rows and wrapper not in self.source.stored_images:
-            self.source.rows.remove(wrapper)
-        self._rows[frame] = (id(dataset), index)
-        self.source.rows.append(self._rows[frame])
-        row = stored_row(dataset, index)
-        if row is not None:
-            if _size(row) >= _MIN_IMAGE_SIZE:
-                self.source.stored_images.append(self._rows[frame])
-            if self.stored is None:
-                self.stored = row
-            if self._stop_at == "row":
-                raise Found
-
-    def _on_torchvision(self, frame: types.FrameType) -> None:
-        if not frame.f_globals.get("__name__", "").startswith("torchvision."):
-            return
-        name = frame.f_code.co_name
-        first = next(iter(_arguments(frame)), None)
-        if name in _TORCHVISION_READERS:
-            self.on_file(first)
-        image = as_tensor(first) if isinstance(first, torch.Tensor) else None
-        if image is None or not image.is_floating_point() or not image.numel():
-            return
-        low, high = float(image.min()), float(image.max())
-        is_inner_call = frame.f_back is not None and frame.f_back.f_code.co_name.startswith("normalize")
-        if name in ("normalize", "normalize_image") and not is_inner_call:
-            mean, std = (torch.as_tensor(frame.f_locals[one]).flatten().tolist() for one in ("mean", "std"))
-            self.source.normalisations.append(
-                Normalisation(tuple(mean), tuple(std), low, high, float(image.mean()))
-            )
-        elif name.startswith(_COLOUR_CHANGES) and (low < -0.7 or high > 2):
-            if any(reading.f_code.co_filename.endswith("fakedata.py") for reading in self._rows):
-                return  # torchvision's FakeData makes its pictures from noise in this way
-            self.source.clipped_by = name.removesuffix("_image") if name.startswith("adjust") else name
+def sources_of(keys: Iterable[Any], reads: list[Read], pipeline: Pipeline) -> list[Source]:
+    """Begin to read each key, and stop as soon as its source is known. Leave out a key that fails."""
+    files = {read.trace.files[0] for read in reads if read.trace.files}
+    stored = [read.trace.sources for read in reads if not files]
+    rows = {max(found, key=lambda row: row.size) for found in stored if found}
+    # Where many samples come from one file or row, as tiles do, that does not identify them.
+    has_own_files = len(files) > len(reads) / 4
+    tables = {row.table for row in rows if len(rows) > len(reads) / 4}
+    tracer = Tracer()
+    tracer.stops = lambda x: x.files if has_own_files else x.rows and x.rows[-1].table in tables
+    sources = []
+    with watching_tables(pipeline, list(walk(pipeline.roots()[:1])), tracer.on_row):
+        for count, key in enumerate(within(_MAX_SECONDS, keys, most=_MAX_KEYS)):
+            if count % 64 == 0 or not (has_own_files or tables):
+                report_activity(f"reading dataset[{key!r:.40}]")
+            with suppress(Exception):
+                sample = None
+                with tracer.watching() as trace:
+                    sample = pipeline.dataset[key]
+                if has_own_files and trace.files:
+                    sources.append(Source(key, os.path.realpath(trace.files[0]), _file_hash(trace.files[0])))
+                else:
+                    read = summarise(key, tracer.stored[-1] if tracer.stops(trace) else sample, trace)
+                    sources.append(Source(key, trace.indices[-1] if trace.indices else None, read.content))
+    return sources
 
 
-def as_index(key: Any) -> int | None:
-    """Return the index in a sampler's key, which may be a NumPy or torch number, or `(index, scale)`."""
-    if isinstance(key, tuple) and len(key) > 1 and all(isinstance(item, float) for item in key[1:]):
-        key = key[0]
-    if isinstance(key, np.generic | torch.Tensor) and key.ndim == 0:
-        key = key.item()
-    return key if type(key) is int else None
+def _file_hash(path: str) -> str:
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        if size <= 16 * _HASHED_BYTES:
+            return xxhash.xxh3_128_hexdigest(file.read())
+        hasher = xxhash.xxh3_128(str(size))
+        for start in (0, size // 2, size - _HASHED_BYTES):
+            file.seek(start)
+            hasher.update(file.read(_HASHED_BYTES))
+    return hasher.hexdigest()
 
 
-def tables(dataset: Any) -> Iterator[tuple[str, Any]]:
-    """Yield the name and the value of each list or array that the dataset holds, or holds as a column."""
-    for name, value in getattr(dataset, "__dict__", {}).items():
-        if isinstance(value, Mapping | tuple) and len(value) <= 4:
-            columns = value.values() if isinstance(value, Mapping) else value
-            yield from ((name, column) for column in columns if length(column))
-        elif length(value) and not isinstance(value, Mapping):
-            yield name, value
+def read_copies(sources: list[Source], pipeline: Pipeline) -> list[list[Read]]:
+    """Read the keys that have equal sources, each from the same seeds."""
+    groups = defaultdict(list)
+    for source in sources:
+        groups[source.content].append(source.key)
+    recorder = Recorder(pipeline)
+
+    def read(key: Any) -> Read:
+        with pipeline.seeded():
+            return recorder.record([[key]]).reads[0]
+
+    copies = (keys[:4] for content, keys in groups.items() if content and len(keys) > 1)
+    return [list(map(read, keys)) for keys in within(_MAX_SECONDS / 2, copies, most=_MAX_GROUPS)]
 
 
-def stored_row(dataset: Any, index: int) -> Any:
-    """Return the largest array that the dataset stores for this index, or None if it stores none."""
-    with suppress(Exception):  # the dataset's own `__len__` may fail
-        count = len(dataset)
-        held = list(tables(dataset))
-        rows = [_first_array(table[index]) for _, table in held if len(table) == count]
-        # A split may keep all the data, and the indices of its own part.
-        for name, table in held:
-            if len(table) == count and name.strip("_").startswith(("ind", "idx")):
-                longer = (other for _, other in held if len(other) > count)
-                rows += [_first_array(other[int(table[index])]) for other in longer]
-        largest = max((row for row in rows if row is not None), key=_size)
-        return largest if _size(largest) >= _MIN_ROW_SIZE else None
+def readable_beyond(pipeline: Pipeline) -> list[tuple[str, str, int, int]]:
+    """Find each dataset whose indices go on to the end of a table that is longer than its length."""
+    nodes = [node for node in walk(pipeline.roots()[:1]) if node.is_attribute]
+    datasets = [x for x in nodes if isinstance(x.value, Dataset) or x.value is pipeline.dataset]
+    found = []
+    for path, dataset, *_ in [node for node in datasets if not is_library(node.value)][:_MAX_DATASETS]:
+        length = length_of(dataset)
+        held = (x for x in reversed(nodes) if x.path.startswith(f"{path}.") and not isinstance(x.value, str))
+        for rows, table in {length_of(node.value) or 0: node.path for node in held}.items():
+            if length and rows > length:
+                first, *beyond = (_ranks(dataset, index) for index in (0, length, rows - 1, rows))
+                if first and any(first) and beyond == [first, first, None]:
+                    found.append((path, table, length, rows))
+                    break
+    return found
+
+
+def _ranks(dataset: Any, index: int) -> list[int] | None:
+    """Return the number of dimensions of each leaf, or None if the read meets any exception."""
+
+    def has_failed(trace: Trace) -> bool:
+        return trace.caught is not None  # it might retry for ever
+
+    report_activity(f"reading dataset[{index}]")
+    tracer = Tracer()
+    tracer.stops = has_failed
+    with suppress(Exception), tracer.watching():
+        return [values.ndim for values in numeric_leaves(dataset[index]).values()]
     return None
 
 
-def _first_array(row: Any) -> Any:
-    if isinstance(row, COLLECTIONS):
-        row = next(iter(row.values() if isinstance(row, dict) else row), None)
-    is_unread_file = bool(getattr(row, "tile", None)) and not hasattr(row, "shape")
-    return row if isinstance(row, PIXELS) and not is_unread_file else None
-
-
-def _size(row: Any) -> int:
-    return int(np.prod(row.shape if hasattr(row, "shape") else row.size))
-
-
-def _arguments(frame: types.FrameType) -> list[Any]:
-    code = frame.f_code
-    return [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount]]
-
-
-@functools.cache
-def _hook_files() -> None:
-    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and _watchers and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            caller = sys._getframe(1).f_globals.get("__name__") or ""
-            _watchers[-1].on_file(arguments[0], is_ours=caller.startswith("course_utils.readers."))
-
-    sys.addaudithook(on_event)
-
-
-def _reporting(read: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(read)
-    def imread(filename: Any, *arguments: Any, **options: Any) -> Any:
-        if _watchers:
-            _watchers[-1].on_file(filename)
-        return read(filename, *arguments, **options)
-
-    return imread
+def length_of(value: Any) -> int | None:
+    with suppress(Exception):
+        return len(value) if isinstance(value, Sized) else None
+    return None

@@ -1,93 +1,246 @@
-"""Finding out which rows and attributes a dataset uses, by tracing the calls that a read makes."""
+"""Watching one read: which files and rows it takes its data from, and what it does on the way."""
 
+import functools
+import math
+import os
 import sys
 import types
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Sized
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-import numpy as np
+import torch
+from torch.utils.data import Dataset
 
-from ..._core.fingerprints import fingerprint
-from ..._core.state import ARRAYS, Node, length, row, walk
+from ..._core.introspection import is_library, is_library_file
+from ..._core.leaves import shape_of
+from ..._core.state import COLLECTIONS, Node, row
+from ._parts import as_index, as_tensor
 
-_MAX_KEYS = 800
-_MAX_KEY_PARTS = 64  # of a key that is a tuple or a list
-_MAX_REFERENCES = 6  # values inside a row that are tried as keys of other rows
-# What these packages look up is not data. A first read may import modules and compile kernels.
-_UNTRACED_PACKAGES = ("course_utils.diagnose.", "course_utils._core.", "importlib.", "numba.", "llvmlite.")
+DATA_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".dcm", ".nii"),
+    *(".npy", ".npz", ".pt", ".mat", ".wav", ".flac", ".flo", ".pfm", ".txt", ".xml", ".json", ".gz"),
+)
+IMAGE_SIZE = 16 * 16  # an array with fewer numbers is not taken for an image
+_INPUT_SIZE = 16  # shorter rows can be equal by chance
+_MAX_ROWS = 32  # of one read
+_TORCHVISION_READERS = ("read_file", "read_image", "decode_image")  # these open their file in C++
+_COLOUR_CHANGES = ("adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_hue", "to_pil_image")
+_active: list["Tracer"] = []
 
 
-class ReadTracer:
-    """Fingerprints each row just before it is first read, so a large dataset need not be walked in full."""
+class Stop(BaseException):
+    """Ends a read early. The user's `except Exception` lets it pass."""
 
-    def __init__(self, start: list[Node]) -> None:
-        nodes = list(walk(start))
-        self.initial_state = {node.path: fingerprint(node) for node in nodes}
-        # For each key that was seen, whether the references in its rows were followed too.
-        self.keys: dict[Any, bool] = {}
-        self._tables = [node for node in nodes if node.is_attribute and length(node.value)]
-        self._called: set[types.CodeType] = set()
+
+class Row(NamedTuple):
+    """One row that a read took from a list or an array."""
+
+    table: str
+    length: int
+    number: int
+    size: int
+    """How many numbers the row's first array holds."""
+    is_file_name: bool
+
+
+class Normalisation(NamedTuple):
+    """One call of torchvision's `normalize`: its arguments, and the values that went in."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    low: float
+    high: float
+    mean_in: float
+
+
+@dataclass
+class Trace:
+    """Where one read got its data, and what it did on the way."""
+
+    files: list[str] = field(default_factory=list)
+    reopened: bool = False
+    """Whether one of them was opened again, other than by a reader that had looked only at its header."""
+    rows: list[Row] = field(default_factory=list)
+    indices: list[tuple[int, int]] = field(default_factory=list)
+    """The id of each dataset that was asked for a sample, with the index."""
+    caught: str | None = None
+    """The type of an exception that the user's code met and survived."""
+    forwarded: bool = False
+    """Whether a dataset answered with its own sample of another index."""
+    normalisations: list[Normalisation] = field(default_factory=list)
+    clipped_by: str | None = None
+    """A function of torchvision that clips to 0 to 1, and was given floats far outside that range."""
 
     @property
-    def used_names(self) -> set[str]:
-        """Every name that the traced code could have looked up."""
-        return {
-            name
-            for code in self._called
-            for name in (*code.co_names, *code.co_freevars, *code.co_consts)
-            if isinstance(name, str)
-        }
+    def sources(self) -> list[Any]:
+        """The stored arrays and the files. Beside a file, a small array is only a label."""
+        least = IMAGE_SIZE if self.files else _INPUT_SIZE
+        return [*(row for row in self.rows if row.size >= least), *self.files]
+
+
+class Tracer:
+    """Makes a `Trace` of each block that it watches, and keeps the code that ran in any of them."""
+
+    def __init__(self) -> None:
+        self.trace = Trace()
+        self.stored: list[Any] = []
+        """The first array in each of the trace's rows."""
+        self.called: set[types.CodeType] = set()
+        self.on_key: Callable[[Any], None] = lambda key: None
+        """Is told each key of a dataset or a table, just before that is read."""
+        self.stops: Callable[[Trace], Any] = lambda trace: False
+        """Ends the read once it says yes."""
+        self._returned: tuple[Any, ...] = (None, None, None)
 
     @contextmanager
-    def tracing(self) -> Iterator[None]:
-        """Record the key of every `__getitem__` inside this block, including keys that wrappers pass on."""
+    def watching(self, files: bool = True) -> Iterator[Trace]:
+        """Watch the block. Ask for its files only in the sandbox, since Python cannot remove that hook."""
+        if files:
+            _listen_for_files()
+        self.trace = Trace()
+        self.stored = []
+        self._returned = (None, None, None)
+        with suppress(Stop), _tracing([self], self._on_call):
+            yield self.trace
 
-        def on_event(frame: types.FrameType, event: str, _: Any) -> None:
-            if event != "call" or frame.f_globals.get("__name__", "").startswith(_UNTRACED_PACKAGES):
+    def names(self, of_libraries: bool) -> set[str]:
+        """Return every name that the code which ran could have looked up."""
+        codes = (code for code in self.called if of_libraries or not is_library_file(code.co_filename))
+        parts = ((*code.co_names, *code.co_freevars, *code.co_consts * of_libraries) for code in codes)
+        return {name for names in parts for name in names if isinstance(name, str)}
+
+    def on_row(self, table: Node, key: Any) -> None:
+        if not _active or len(self.trace.rows) >= _MAX_ROWS:
+            return
+        with paused():
+            number = as_index(key[0] if isinstance(key, tuple) and key else key)
+            self.on_key(key if number is None else number)
+            if number is None or isinstance(table.value, dict):
                 return
-            code = frame.f_code
-            self._called.add(code)
-            if code.co_name in ("__getitem__", "__getitems__") and code.co_argcount > 1:
-                key = frame.f_locals.get(code.co_varnames[1])
-                parts = key[:_MAX_KEY_PARTS] if isinstance(key, tuple | list) else [key]
-                for part in parts:
-                    self.record_key(part)
+            count = len(table.value)
+            found = row(table, number % count) if count else None
+            value = found and found.value
+            if isinstance(value, COLLECTIONS):
+                value = next(iter(value.values() if isinstance(value, dict) else value), None)
+            is_file_name = isinstance(value, str | os.PathLike) and _is_data(value)
+            size = math.prod(shape_of(value) or [0])
+            self.trace.rows.append(Row(table.path, count, number % max(count, 1), size, is_file_name))
+            self.stored.append(value)
+        self._stop_if_asked()
 
-        sys.setprofile(on_event)
-        try:
-            yield
-        finally:
-            sys.setprofile(None)
+    def on_file(self, file: Any, is_ours: bool = False) -> None:
+        if isinstance(file, str | os.PathLike) and _is_data(file):
+            path = os.path.abspath(file)
+            if path not in self.trace.files:
+                self.trace.files.append(path)
+            elif not is_ours:
+                self.trace.reopened = True
+            self._stop_if_asked()
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """Trace nothing inside this block."""
-        hook = sys.getprofile()
-        sys.setprofile(None)
-        try:
-            yield
-        finally:
-            sys.setprofile(hook)
+    def _stop_if_asked(self) -> None:
+        if self.stops(self.trace):
+            raise Stop
 
-    def record_key(self, key: Any, follow_references: bool = True) -> None:
-        """Fingerprint the rows that have this key and, with `follow_references`, those they may refer to.
+    def _on_call(self, frame: types.FrameType, *_: Any) -> Any:
+        code = frame.f_code
+        if code not in self.called:
+            module = frame.f_globals.get("__name__") or ""
+            if module.startswith(("course_utils.diagnose.", "course_utils._core.", "importlib.", "numba.")):
+                return None  # what these look up is not data
+            self.called.add(code)
+        if code.co_name == "__getitem__":
+            self._on_getitem(*_arguments(frame))
+        elif code.co_name.startswith(("normalize", *_COLOUR_CHANGES, *_TORCHVISION_READERS)):
+            with paused():
+                self._on_torchvision(frame)
+            self._stop_if_asked()
+        if is_library_file(code.co_filename):
+            return None
+        frame.f_trace_lines = False
+        return self._on_users_frame
 
-        Rows refer to others in `self.data[self.ids[index]]` and in `self.boxes[self.images[index]["id"]]`.
-        """
-        if isinstance(key, (*ARRAYS, np.generic)) and key.ndim == 0:
-            key = key.item()
-        limit = _MAX_KEYS if follow_references else _MAX_KEYS // 2
-        if type(key) not in (int, str) or len(self.keys) >= limit:
+    def _on_users_frame(self, frame: types.FrameType, event: str, value: Any) -> Any:
+        if event == "exception" and issubclass(value[0], Exception) and value[0] is not StopIteration:
+            self.trace.caught = value[0].__name__
+            self._stop_if_asked()
+        elif event == "return" and frame.f_code.co_name == "__getitem__" and value is not None:
+            answer = (next(iter(_arguments(frame)), None), frame.f_code, value)
+            self.trace.forwarded |= all(x is y for x, y in zip(answer, self._returned, strict=True))
+            self._returned = answer
+        return self._on_users_frame
+
+    def _on_getitem(self, dataset: Any = None, key: Any = None, *_: Any) -> None:
+        index = as_index(key)
+        is_dataset = isinstance(dataset, Dataset) or not is_library(dataset)
+        if index is not None and is_dataset and isinstance(dataset, Sized):
+            self.trace.indices.append((id(dataset), index))
+            with paused():
+                self.on_key(index)
+
+    def _on_torchvision(self, frame: types.FrameType) -> None:
+        if not frame.f_globals.get("__name__", "").startswith("torchvision."):
             return
-        if key in self.keys and (self.keys[key] or not follow_references):  # there is nothing new to do
+        name = frame.f_code.co_name
+        first = next(iter(_arguments(frame)), None)
+        if name in _TORCHVISION_READERS:
+            self.on_file(first)
+        image = as_tensor(first) if isinstance(first, torch.Tensor) else None
+        if image is None or not image.is_floating_point() or not image.numel():
             return
-        self.keys[key] = follow_references
-        rows = [found for table in self._tables if (found := row(table, key))]
-        nodes = list(walk(rows))
-        for node in nodes:
-            self.initial_state.setdefault(node.path, fingerprint(node))
-        if follow_references:
-            fields = [node for node in nodes[len(rows) :] if isinstance(node.value, int | str | np.integer)]
-            for node in rows + fields[:_MAX_REFERENCES]:
-                self.record_key(node.value, follow_references=False)
+        low, high = map(float, image.aminmax())
+        is_inner_call = frame.f_back is not None and frame.f_back.f_code.co_name.startswith("normalize")
+        if name in ("normalize", "normalize_image") and not is_inner_call:
+            mean, std = (torch.as_tensor(frame.f_locals[one]).flatten().tolist() for one in ("mean", "std"))
+            call = Normalisation(tuple(mean), tuple(std), low, high, float(image.mean()))
+            self.trace.normalisations.append(call)
+        elif name.startswith(_COLOUR_CHANGES) and (low < -0.7 or high > 2):
+            # torchvision's FakeData makes its pictures from noise in this way.
+            if not any(code.co_filename.endswith("fakedata.py") for code in self.called):
+                self.trace.clipped_by = name.removesuffix("_image") if name.startswith("adjust") else name
+
+
+def paused() -> Any:
+    """Return a context in which nothing is traced."""
+    return _tracing([], None)
+
+
+@contextmanager
+def _tracing(tracers: list[Tracer], function: Any) -> Iterator[None]:
+    before = _active[:], sys.gettrace()
+    _active[:] = tracers
+    sys.settrace(function)
+    try:
+        yield
+    finally:
+        sys.settrace(before[1])
+        _active[:] = before[0]
+
+
+def _is_data(file: Any) -> bool:
+    return str(file).lower().endswith(DATA_SUFFIXES)
+
+
+def _arguments(frame: types.FrameType) -> list[Any]:
+    code = frame.f_code
+    return [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount]]
+
+
+@functools.cache
+def _listen_for_files() -> None:
+    """Hear of the files that Python opens, and of those that OpenCV opens unseen by it."""
+
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and _active and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            caller = sys._getframe(1).f_globals.get("__name__") or ""
+            _active[0].on_file(arguments[0], is_ours=caller.startswith("course_utils.readers."))
+
+    def imread(filename: Any, *arguments: Any, **options: Any) -> Any:
+        for tracer in _active:
+            tracer.on_file(filename)
+        return read(filename, *arguments, **options)
+
+    sys.addaudithook(on_event)
+    if read := getattr(sys.modules.get("cv2"), "imread", None):
+        vars(sys.modules["cv2"])["imread"] = imread

@@ -1,31 +1,62 @@
-"""Calling the user's batch transform without knowing what it takes, and without side effects."""
+"""Recording the user's batch transform without knowing what it takes, and without side effects."""
 
 import copy
 import itertools
-import random
+import operator
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from ..._core.generators import stored_generators
-from ..._core.rng import preserve_rng_state
+from ..._core.rng import preserve_rng_state, seeded
 from ..._core.tree import map_leaves
 from ...batches import default_device, to_device
 from ...targets import own_copy, unwrap
+from .._clock import within
 from .._images import find_images, images_path, transform_images
 from .._isolation.errors import describe
-from ._fields import dicts_to_objects, objects_to_dicts
+from ._geometry.views import views_of_batch
+from ._reads import Read, summarise
+from ._record import Record
 from ._report import Skip
+from ._tracing import Tracer
 
 CallAdapter = Callable[[Any], Any]  # takes a batch, and returns a transformed copy of it on the CPU
 _MAX_CALLS = 36
 _TRIAL_PIXELS = 2**20
+_RECORDED_CALLS = 14
+_KEPT_CALLS = 6
+
+
+def record_transform(record: Record, transform: Any) -> None:
+    """Add the transform's results to the record. It runs in the caller's process, as it may need the GPU."""
+    batches = record.kept("batch")
+    record.transform = transform
+    if not batches:
+        raise Skip("the batch cannot be copied to another process.")
+
+    def summary(batch: Read, is_kept: bool) -> Read:
+        with Tracer().watching(files=False) as trace:
+            result = call(batch.value)
+        read = summarise(batch.key, result, trace, measure=is_kept)
+        read.samples = batch.samples
+        read.original = batch.levels
+        read.value = result if is_kept else None
+        with suppress(Exception):
+            read.views = views_of_batch(record.job.viewer, result) if batch is batches[0] else []
+        return read
+
+    with isolated_copy(transform) as isolated:
+        call = infer_call_adapter(isolated, batches[0].value)
+        for number in within(2, range(_RECORDED_CALLS), least=_KEPT_CALLS):
+            record.transformed.append(summary(batches[0], number < _KEPT_CALLS))
+        with suppress(Exception):  # it may need batches of one size
+            record.transformed += [summary(batch, True) for batch in batches[1:]]
 
 
 @contextmanager
@@ -37,10 +68,7 @@ def isolated_copy(transform: Any) -> Iterator[Any]:
     """
     with suppress(Exception):
         transform = copy.deepcopy(transform)
-    with preserve_transform_rng(transform), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
-            seed(0)
+    with preserve_transform_rng(transform), seeded("transform"), warnings.catch_warnings(action="ignore"):
         if torch.cuda.is_initialized():
             torch.cuda.manual_seed_all(0)
         with torch.no_grad():
@@ -63,7 +91,7 @@ def infer_call_adapter(transform: Callable[..., Any], batch: Any) -> CallAdapter
     On each likely device it tries the whole batch, the batch's items and just the images. It tries each of
     those with the images as they are, and then with uint8 images converted to floats.
     """
-    conventions = (_call_on_batch, _call_on_items, transform_images)
+    conventions = (operator.call, _call_on_items, transform_images)
     errors = []
     for device, call, as_float in itertools.product(_likely_devices(transform), conventions, (False, True)):
         adapter = partial(_call_on_copy, partial(call, transform), device, as_float)
@@ -112,11 +140,7 @@ def _with_float_images(batch: Any) -> Any:
     )
 
 
-def _call_on_batch(transform: Callable[..., Any], batch: Any) -> Any:
-    return objects_to_dicts(transform(dicts_to_objects(batch)))
-
-
 def _call_on_items(transform: Callable[..., Any], batch: Any) -> Any:
     if not isinstance(batch, tuple | list):
         raise TypeError("the batch is no tuple")
-    return objects_to_dicts(transform(*dicts_to_objects(batch)))
+    return transform(*batch)

@@ -1,7 +1,7 @@
 """A copy of the user's loader that times its own reads. The original is left as it was."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from ..._core.state import roots, walk
 from .._isolation.errors import describe
-from .._isolation.worker_init import init_worker
+from .._observed import init_worker, observed
 
 Seconds = dict[str, float]
 _COPIED_SETTINGS = (
@@ -26,11 +26,10 @@ _COPIED_SETTINGS = (
 
 def instrumented_loader(loader: DataLoader[Any]) -> DataLoader[Any]:
     """Return a loader that yields each batch together with the `Seconds` spent loading and collating it."""
-    wrapper = _TimedStream if isinstance(loader.dataset, IterableDataset) else _TimedRows
-    dataset: Any = wrapper(loader.dataset)
+    timer = _Timer(loader.collate_fn)
     return DataLoader(
-        dataset,
-        collate_fn=_TimedCollate(loader.collate_fn, dataset),
+        observed(loader.dataset, timer.read),
+        collate_fn=timer.collate,
         worker_init_fn=partial(init_worker, loader.dataset, loader.worker_init_fn),
         **{name: getattr(loader, name) for name in _COPIED_SETTINGS},
         **_sampling_arguments(loader),
@@ -60,50 +59,22 @@ def _sampling_arguments(loader: DataLoader[Any]) -> dict[str, Any]:
         ) from error
 
 
-class _TimedDataset:
-    """Wraps the user's dataset, and adds the time of every read to `seconds`."""
+class _Timer:
+    """Adds up the time of the reads, and returns it with the batch, which is how it leaves a worker."""
 
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
+    def __init__(self, collate_fn: Callable[[Any], Any]) -> None:
+        self.collate_fn = collate_fn
         self.seconds = 0.0
 
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def read(self, key: Any, read: Callable[[], Any]) -> Any:
         start = perf_counter()
-        result = function(*arguments)
+        sample = read()
         self.seconds += perf_counter() - start
-        return result
+        return sample
 
-
-class _TimedRows(_TimedDataset):
-    def __getitem__(self, key: Any) -> Any:
-        return self.timed(self.dataset.__getitem__, key)
-
-    def __getitems__(self, keys: list[Any]) -> Any:
-        read_many = getattr(self.dataset, "__getitems__", None)
-        return self.timed(read_many, keys) if read_many else [self[key] for key in keys]
-
-
-class _TimedStream(_TimedDataset, IterableDataset[Any]):
-    def __iter__(self) -> Iterator[Any]:
-        samples = iter(self.dataset)
-        end = object()
-        while (sample := self.timed(next, samples, end)) is not end:
-            yield sample
-
-
-class _TimedCollate:
-    """Returns the times together with the batch, which is how they get from a worker to the main process."""
-
-    def __init__(self, collate: Callable[[Any], Any], dataset: _TimedDataset) -> None:
-        self.collate = collate
-        self.dataset = dataset
-
-    def __call__(self, samples: Any) -> tuple[Any, Seconds]:
-        loading = self.dataset.seconds
-        self.dataset.seconds = 0.0
+    def collate(self, samples: Any) -> tuple[Any, Seconds]:
+        loading = self.seconds
+        self.seconds = 0.0
         start = perf_counter()
-        batch = self.collate(samples)
+        batch = self.collate_fn(samples)
         return batch, {"loading": loading, "collating": perf_counter() - start}

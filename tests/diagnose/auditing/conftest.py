@@ -7,7 +7,16 @@ from cases import tiles
 from torch.utils.data import DataLoader
 
 import course_utils as cu
+from course_utils.diagnose import _clock
+from course_utils.diagnose.auditing import _epochs
 from course_utils.diagnose.auditing import _runner as auditing
+
+
+@pytest.fixture(autouse=True)
+def stopped_clock(monkeypatch):
+    """Lets counts alone end each pass, so that no verdict depends on how busy the machine is."""
+    for module in (_clock, _epochs):
+        monkeypatch.setattr(module, "own_seconds", lambda: 0)
 
 
 @pytest.fixture
@@ -15,7 +24,7 @@ def audit(monkeypatch):
     """Audits a dataset under fork, without the slow trial of a spawned worker, and looks for leftovers."""
     if not auditing._CAN_FORK:
         pytest.skip("needs Linux")
-    monkeypatch.delitem(auditing._IN_SANDBOX, "spawn-fails")
+    monkeypatch.delitem(auditing.EXPERIMENTS, "spawn-fails")
 
     def run(dataset, *arguments, workers=2, audit=None, **options):
         before = set(psutil.Process().children(recursive=True))

@@ -28,7 +28,7 @@ import course_utils as cu
 from course_utils.diagnose._isolation import private_memory, sandbox
 from course_utils.diagnose.auditing import _runner as auditing
 from course_utils.diagnose.auditing._report import CODES, Finding, Report
-from course_utils.diagnose.auditing.checks import wrong_length
+from course_utils.diagnose.auditing.checks import memory
 
 
 def spawning_loader(dataset, **options):
@@ -366,17 +366,17 @@ def test_checks_that_cannot_run_are_skipped_not_passed(audit):
 
 
 def test_a_failure_of_the_audit_itself_is_a_skip_and_not_blamed_on_the_loader(audit, monkeypatch):
-    monkeypatch.setitem(auditing._IN_SANDBOX, "lost-changes", lambda subject: 1 / 0)
+    monkeypatch.setattr(auditing, "RELATIONS", [("one-draw", lambda record: 1 / 0), *auditing.RELATIONS[:8]])
     report = audit(range(9), workers=0)
-    assert_sound(report, "data-changed", "samples-unseen")  # the checks before it and after it
-    assert "ZeroDivisionError: division by zero" in report.skipped["lost-changes"]
+    assert_sound(report, "data-changed", "samples-unseen")
+    assert "ZeroDivisionError: division by zero" in report.skipped["one-draw"]
 
 
 def test_so_is_a_failure_of_its_own_code_in_a_worker(audit, monkeypatch):
-    monkeypatch.setattr(wrong_length, "_MAX_DATASETS", "many")
-    report = audit(range(9))
+    monkeypatch.setattr(memory, "_MIN_ROWS", "many")
+    report = audit(Rows(lambda self, i: self.rows[i], rows=list(range(40))))
     assert_sound(report)
-    assert "TypeError" in report.skipped["wrong-length"]
+    assert "TypeError" in report.skipped["memory-growth"]
 
 
 def test_a_dataset_may_hold_a_data_frame(audit):

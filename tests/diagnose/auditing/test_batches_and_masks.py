@@ -245,7 +245,7 @@ def test_dataclasses(audit):
             *torch.utils.data.default_collate([(x.image, x.mask) for x in samples])
         ),
     )
-    assert found(report) == {"one-draw": "transform", "mask-values": "sample['mask']"}
+    assert found(report) == {"one-draw": "transform", "mask-values": "sample.mask"}
 
 
 @pytest.mark.parametrize("key", ["mask", -1])

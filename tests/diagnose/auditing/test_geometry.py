@@ -19,7 +19,7 @@ from torchvision.transforms.v2 import functional as F
 import course_utils as cu
 from course_utils import lab
 from course_utils.diagnose.auditing import _runner
-from course_utils.diagnose.auditing.checks import data_changed, geometry
+from course_utils.diagnose.auditing.checks import RELATIONS, geometry
 
 PARTNERS = cu.KeypointLayout.preset("kaggle15").flip_index
 COUNT = 16
@@ -27,8 +27,9 @@ COUNT = 16
 
 @pytest.fixture(autouse=True)
 def only_geometry(monkeypatch):
-    monkeypatch.setattr(_runner, "_IN_SANDBOX", dict(geometry.IN_SANDBOX))
-    monkeypatch.setattr(_runner, "_IN_CALLER", dict(geometry.IN_CALLER))
+    codes = ("data-changed", *geometry.CODES)
+    monkeypatch.setattr(_runner, "RELATIONS", [(code, check) for code, check in RELATIONS if code in codes])
+    monkeypatch.setattr(_runner, "EXPERIMENTS", {})
 
 
 def audited(read, data, collate_fn=None, workers=0, **options):
@@ -448,12 +449,9 @@ def test_points_that_decay_are_one_finding_and_a_change_of_colour_does_not_pass_
     points = torch.stack([marks for _, marks in faces()])
     dataset = Rows(lambda _, index: (faces()[index][0], points[index].add_(0.1)), COUNT)
     dataset.points = points
-    monkeypatch.setattr(
-        _runner, "_IN_SANDBOX", {"data-changed": data_changed.check} | dict(geometry.IN_SANDBOX)
-    )
     report = cu.audit(DataLoader(dataset, 8), transform=lambda batch: (batch[0] // 2, batch[1]))
     assert verdicts(report) == {"data-changed": "error"}
-    assert "not repeatable" in report.skipped["keypoints-misaligned"]
+    assert "data-changed" in report.skipped["keypoints-misaligned"]
 
 
 def test_the_missing_extra_is_named(monkeypatch):

@@ -12,7 +12,7 @@ from torch.utils.data import get_worker_info
 from torchvision.transforms import v2
 
 import course_utils as cu
-from course_utils.diagnose.auditing.checks import repeated_stream
+from course_utils.diagnose.auditing import _session
 
 MODULE_RNG = np.random.default_rng(0)
 GENERATORS = [
@@ -88,8 +88,8 @@ def test_sound_randomness(audit, dataset):
 
 @pytest.fixture
 def short_runs(monkeypatch):
-    """Makes the audit give up on counting a stream after 2,000 samples, which takes a tenth of the time."""
-    monkeypatch.setattr(repeated_stream, "_MAX_SAMPLES", 2_000)
+    """Makes the audit give up on counting a stream after 2,000 samples, which takes half the time."""
+    monkeypatch.setattr(_session, "_MAX_STREAMED", 2_000)
 
 
 def mine(samples):

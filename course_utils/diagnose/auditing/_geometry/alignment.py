@@ -12,10 +12,9 @@ from .coordinates import Format, fitted, rare_formats, usual_formats
 from .following import MIN_PAIRS, Consensus, pairs_of
 from .placement import TRANSPOSED, Placement
 from .proof import draw
-from .reading import Reads
 from .registration import Registrar
 from .slots import opposite_slots, renumbered, stands_upright
-from .views import CODES_BY_KIND, Annotation, Frame
+from .views import CODES_BY_KIND, Annotation, Frame, Reads
 
 _FIX = (
     "Draw the random parameters once, and give the target every flip, crop, pad and resize that the image "

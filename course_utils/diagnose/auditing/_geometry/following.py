@@ -12,9 +12,8 @@ from torchvision.tv_tensors import KeyPoints, Mask
 
 from ...._core.tree import Path
 from .coordinates import Format
-from .reading import Reads
 from .registration import Move, Registrar, apply, grid, is_striped
-from .views import Annotation, reduced, resampled
+from .views import Annotation, Reads, reduced, resampled
 
 MIN_PAIRS = 3  # one or two registrations can be wrong by chance
 _MOST = 0.6  # of the points or boxes; the others may have been dropped, added or clamped

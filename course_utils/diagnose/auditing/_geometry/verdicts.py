@@ -6,13 +6,11 @@ from functools import partial
 import numpy as np
 
 from ...._core.tree import show
-from ..._isolation import sandbox
 from .._report import Finding, Skip
 from .alignment import Alignment
-from .reading import Reads
 from .registration import Registrar
 from .slots import check_sides
-from .views import CODES_BY_KIND
+from .views import CODES_BY_KIND, Reads
 from .warping import check_field
 
 
@@ -23,8 +21,6 @@ def judge(stages: list[Reads]) -> dict[str, list[Finding] | Skip]:
     for reads in stages:
         reported = {code for code, outcome in outcomes.items() if isinstance(outcome, list) and outcome}
         for code, check in _checks(reads, Registrar(budget=2000)):
-            if sandbox.channel is not None:
-                sandbox.report_activity("comparing the reads of an image")
             try:
                 findings = [] if code in reported else check()
                 earlier = outcomes.get(code)

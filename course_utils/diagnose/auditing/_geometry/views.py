@@ -1,7 +1,7 @@
 """Small copies of the targets in one read of a sample, each with the images that it belongs to."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -12,9 +12,10 @@ from torch.nn.functional import interpolate
 from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask
 
 from ...._core.leaves import Heatmap, Leaf, describe, key_words, main_image, says, shape_of
+from ...._core.stacks import split_batch
 from ...._core.tree import Path, children
 from ....targets import Disparity, Flow, Visibility, unwrap
-from .._fields import objects_to_dicts
+from ..._images import batch_length
 from .._keys import by_position
 
 CODES_BY_KIND: dict[Any, str] = {KeyPoints: "keypoints-misaligned", BoundingBoxes: "boxes-misaligned"}
@@ -64,9 +65,25 @@ class Annotation:
 View = dict[Path, Annotation]
 
 
+Viewer = Callable[[Any], View]
+
+
+@dataclass
+class Reads:
+    """Several rounds of reads of the same few samples, at one stage of the pipeline."""
+
+    root: str  # how the user would write the result of that stage, such as "batch"
+    rounds: list[list[View]]
+    inputs: list[View]  # what the stage was given in the first round. The dataset is given nothing.
+
+
+def views_of_batch(viewer: Viewer, batch: Any) -> list[View]:
+    """Return the views of the first few samples in a batch."""
+    return [viewer(sample) for sample in split_batch(batch, batch_length(batch))[:14]]
+
+
 def view_of(sample: Any, masks: Collection[Path] = (), keypoints: Collection[Path] = ()) -> View:
     """Return the targets that `masks` and `keypoints` name, and those that `describe` knows or suggests."""
-    sample = objects_to_dicts(sample)
     named = {by_position(path, sample): Mask for path in masks}
     named |= {by_position(path, sample): KeyPoints for path in keypoints}
     found = describe({key: _with_arrays(child) for key, child in (children(sample) or {}).items()})

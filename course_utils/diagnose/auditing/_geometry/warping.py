@@ -15,9 +15,8 @@ from .._report import Finding, Severity, Skip
 from .coordinates import Format
 from .following import MIN_PAIRS, Consensus, pairs_of
 from .proof import draw
-from .reading import Reads
 from .registration import FLIPS, Registrar, contrast, grid, sampled
-from .views import Annotation, reduced, resampled
+from .views import Annotation, Reads, reduced, resampled
 
 _FOR_SECOND = "it describes the second image and not the first"
 _FIX = (

@@ -1,1 +1,75 @@
-"""The checks of `audit`, for its use only. Each `check` returns findings, or raises `Skip`."""
+"""The checks. Each returns its findings, which are none if it saw its rule hold, or raises `Skip`."""
+
+from functools import partial
+
+from . import (
+    augmentation,
+    collating,
+    coverage,
+    geometry,
+    indices,
+    labels,
+    masks,
+    memory,
+    one_draw,
+    order,
+    padding,
+    pictures,
+    spawning,
+    splits,
+    stored_data,
+    transform,
+    values,
+    workers,
+)
+
+# Plain functions of a `Record`, which run in the caller's process. Those that share a code are joined.
+RELATIONS = [
+    ("read-fails", stored_data.check_rereading),
+    ("data-changed", stored_data.check_changes),
+    ("lost-changes", workers.check_lost_changes),
+    ("shared-objects", stored_data.check_overwriting),
+    ("shared-objects", transform.check_edits),
+    ("repeated-randomness", workers.check_randomness),
+    ("repeated-stream", workers.check_stream),
+    ("samples-unseen", coverage.check_unseen),
+    ("samples-repeated", coverage.check_repeats),
+    ("wrong-length", coverage.check_length),
+    ("samples-replaced", indices.check),
+    ("sampler-weights", order.check_weights),
+    ("not-shuffled", order.check_shuffled),
+    ("same-order", order.check_epochs),
+    ("one-class-batches", order.check_batches),
+    ("augmentation-off", augmentation.check_training),
+    ("random-evaluation", augmentation.check_evaluation),
+    ("one-draw", one_draw.check_transform),
+    ("types-lost", transform.check_types),
+    ("split-overlap", splits.check_overlap),
+    ("shared-transform", splits.check_transform),
+    ("split-mismatch", splits.check_preparation),
+    ("value-range", values.check_range),
+    ("not-finite", values.check_finite),
+    ("channels-reversed", pictures.check_channels),
+    ("pixels-scrambled", pictures.check_layout),
+    ("equal-pictures", pictures.check_copies),
+    ("size-swapped", pictures.check_size),
+    ("labels-mismatched", labels.check_pairing),
+    ("conflicting-labels", labels.check_conflicts),
+    ("mask-values", masks.check),
+    ("padding-class", padding.check),
+    *((code, partial(geometry.check, code)) for code in geometry.CODES),
+]
+# The codes that are also judged on the validation loader's record.
+OF_VALIDATION = {
+    *("samples-unseen", "samples-repeated", "wrong-length", "samples-replaced", "random-evaluation"),
+    *("data-changed", "value-range", "not-finite", "size-swapped", "labels-mismatched", "mask-values"),
+    *("padding-class", "pixels-scrambled", "repeated-stream", "model-mismatch"),
+}
+# These run the user's code again or need real workers, so they are given the `Session` too, in the sandbox.
+EXPERIMENTS = {
+    "shared-handle": workers.check_handles,
+    "memory-growth": memory.check,
+    "spawn-fails": spawning.check,
+    "one-draw": one_draw.check_loader,
+    "collate-mismatch": collating.check,
+}

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,12 +14,11 @@ from ...._core.stacks import split_batch
 from ...._core.tree import Path, show
 from ..._clock import within
 from ..._images import batch_length
-from .._fields import objects_to_dicts
 from .._parts import find_image, numeric_leaves
-from .._reader import Reader
+from .._record import Record
+from .._recorder import Pipeline
 from .._report import Finding, Skip
-from .._subject import Subject
-from .._survey import varying_leaves
+from .._session import Session
 
 _SIZE = 7  # of a batch: a length that few other things in a sample have
 _MAX_BATCHES = 8
@@ -26,29 +26,27 @@ _MAX_SECONDS = 0.5
 _FIX = "Sort, filter and number whole samples, before you take their images and labels apart."
 
 
-def check(subject: Subject) -> list[Finding]:
+def check(session: Session, record: Record) -> list[Finding]:
     """A batch must hold what its samples give when each is collated alone."""
-    if subject.reader.batch_size in (None, 1) or subject.reader.collate_fn is default_collate:
+    if record.batch_size in (None, 1) or session.loader.collate_fn is default_collate or record.is_foreign:
         raise Skip("the loader has no collate function of its own.")
-    if any(map(varying_leaves, subject.survey.batches)) and not subject.survey.varying():
+    if record.varying_in_batches and not record.varying:
         raise Skip("the collate function draws at random.")
-    evidence = subject.run(_first_fault)
+    evidence = session.run(partial(_first_fault, [read.key for read in record.first]))
+    if evidence is None:
+        raise Skip("the rows of a batch could not be traced to their samples.")
     return [Finding("collate-mismatch", "error", "collate_fn", evidence, _FIX)] if evidence else []
 
 
-def _first_fault(reader: Reader) -> str:
-    stream = (
-        reader.stream() if reader.is_stream else map(reader.sample, reader.many_keys(_SIZE * _MAX_BATCHES))
-    )
+def _first_fault(keys: list[Any], pipeline: Pipeline) -> str | None:
+    stream = pipeline.samples(keys)
     outcomes = []
     for samples in within(_MAX_SECONDS, zip(*[stream] * _SIZE, strict=False), least=2, most=_MAX_BATCHES):
         with suppress(Exception):  # it may need whole batches, or the rows may not show their samples
             groups = (samples, *zip(samples))
-            batch, *alone = (objects_to_dicts(reader.collate(copy.deepcopy(list(each)))) for each in groups)
+            batch, *alone = (pipeline.collate_fn(copy.deepcopy(list(each))) for each in groups)
             outcomes.append(next(_faults(batch, alone), ""))
-    if not outcomes:
-        raise Skip("the rows of a batch could not be traced to their samples.")
-    return max(outcomes, key=bool)
+    return max(outcomes, key=bool, default=None)
 
 
 def _faults(batch: Any, alone: list[Any]) -> Iterator[str]:
@@ -60,18 +58,16 @@ def _faults(batch: Any, alone: list[Any]) -> Iterator[str]:
     order = [place for (place,) in (_places_of(_image(row), images) for row in rows)]
     if len(set(order)) < _SIZE and all(batch_length(each) == 1 for each in alone):
         yield f"Of {_SIZE} samples that each make a batch alone, their batch holds only {len(set(order))}."
-    parts = [dict(numeric_leaves(each)) for each in singles]
+    parts = [numeric_leaves(each) for each in singles]
     for number, row in enumerate(rows):
-        for path, values in numeric_leaves(row):
+        for path, values in numeric_leaves(row).items():
             if not all(path in part and part[path].ndim == values.ndim for part in parts):
                 continue  # the samples' rows are joined, and only happen to be as many as the samples
             owners = _places_of(values, [part[path] for part in parts])
             if owners and order[number] not in owners and parts[order[number]][path].numel():
                 yield f"Beside the image of one sample, {show(path, 'batch')} holds the values of another."
-    for path, table in numeric_leaves(batch):
-        yield from _misnumbered(
-            path, table, [dict(numeric_leaves(alone[place])).get(path) for place in order]
-        )
+    for path, table in numeric_leaves(batch).items():
+        yield from _misnumbered(path, table, [numeric_leaves(alone[place]).get(path) for place in order])
 
 
 def _misnumbered(path: Path, table: Tensor, pieces: list[Tensor | None]) -> Iterator[str]:
@@ -92,7 +88,7 @@ def _misnumbered(path: Path, table: Tensor, pieces: list[Tensor | None]) -> Iter
 
 def _image(sample: Any) -> Tensor:
     found = find_image(sample)
-    return found[1] if found else next(values for _, values in numeric_leaves(sample))
+    return found[1] if found else next(iter(numeric_leaves(sample).values()))
 
 
 def _places_of(values: Tensor, candidates: list[Tensor]) -> list[int]:

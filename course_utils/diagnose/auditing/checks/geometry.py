@@ -1,77 +1,60 @@
-"""Finds targets that do not move with their image, sides that are not swapped, and flow that does not fit."""
+"""Every target, and each keypoint slot, must make its image's move. `_geometry` does the comparing."""
 
-from collections.abc import Callable
-from functools import partial
+import itertools
 from importlib.util import find_spec
 
+import numpy as np
+
 from ...._core.tree import show
-from ..._isolation.errors import TaskError, describe
-from .._geometry.reading import Reads, batch_length, read_loader, read_transform, split
-from .._geometry.views import CODES_BY_KIND, View, view_of
+from .._geometry.views import Reads, views_of_batch
+from .._outcomes import Outcome
+from .._record import Record
 from .._report import Finding, Skip
-from .._subject import Examples, Subject
 
-_Outcomes = dict[str, list[Finding] | Skip]
 CODES = ("mask-misaligned", "keypoints-misaligned", "boxes-misaligned", "sides-not-swapped", "flow-mismatch")
-_NO_TARGET = "no such target was found beside an image, by its type, key or shape."
 
 
-def _examine_loader(subject: Subject) -> _Outcomes:
-    viewer = partial(view_of, masks=tuple(subject.masks), keypoints=tuple(subject.keypoints))
-    samples, batch = subject.observation.examples()
-    views = [viewer(sample) for sample in samples[:4]] + split(viewer, batch, batch_length(batch), most=2)
-    outcomes = _judge(views, lambda: subject.run(partial(read_loader, viewer)))
-    if subject.has_error("data-changed"):  # labels that decay seem not to follow, but their sides still show
-        decayed = Skip("reading is not repeatable until the errors are fixed.")
-        outcomes |= {code: decayed for code in outcomes if code != "sides-not-swapped"}
-    for path in subject.keypoints:
-        missing = Skip(f"keypoints names {show(path)}, but that holds no points beside an image.")
-        outcomes.setdefault("keypoints-misaligned", missing)
-        outcomes.setdefault("sides-not-swapped", missing)
-    return outcomes
+def check(code: str, record: Record) -> list[Finding]:
+    """Return one code's findings. All codes share one examination, which is kept on the record."""
+    if "geometry" not in vars(record):
+        vars(record)["geometry"] = _examine(record)
+    outcome = vars(record)["geometry"].get(code)
+    if isinstance(outcome, list):
+        return outcome
+    if outcome is None and record.job.keypoints and code in ("keypoints-misaligned", "sides-not-swapped"):
+        raise Skip(
+            f"keypoints names {show(record.job.keypoints[0])}, but that holds no points beside an image."
+        )
+    raise outcome or Skip("no such target was found beside an image, by its type, key or shape.")
 
 
-def _examine_transform(examples: Examples) -> _Outcomes:
-    transform = examples.transform
-    if transform is None:
-        raise Skip(_NO_TARGET)
-    viewer = partial(view_of, masks=tuple(examples.masks), keypoints=tuple(examples.keypoints))
-    views = split(viewer, examples.batch, batch_length(examples.batch), most=4)
-    return _judge(views, lambda: [read_transform(viewer, transform, examples.batch)])
-
-
-def _judge(views: list[View], read: Callable[[], list[Reads]]) -> _Outcomes:
-    codes = {CODES_BY_KIND[target.kind] for view in views for target in view.values()}
-    if not codes:
+def _examine(record: Record) -> dict[str, Outcome]:
+    stages = _stages(record)
+    if not any(view for stage in stages for view in stage.rounds[0]):
         return {}
     if not (find_spec("skimage") and find_spec("matplotlib")):
-        missing = Skip('it needs scikit-image and matplotlib: pip install "course-utils[audit]".')
-        codes |= {"sides-not-swapped"} if "keypoints-misaligned" in codes else set()
-        return dict.fromkeys(codes, missing)
+        return dict.fromkeys(
+            CODES, Skip('it needs scikit-image and matplotlib: pip install "course-utils[audit]".')
+        )
     from .._geometry.verdicts import judge
 
-    return judge(read())
+    return judge(stages)
 
 
-def _check(code: str, examine: Callable[..., _Outcomes], owner: Subject | Examples) -> list[Finding]:
-    """Return one code's outcome. All codes share one examination, which is kept on its owner."""
-    if "geometry" not in vars(owner):
-        try:
-            outcomes = examine(owner)
-        except Skip as skip:
-            outcomes = dict.fromkeys(CODES, skip)
-        except TaskError as error:
-            outcomes = dict.fromkeys(CODES, Skip(f"reading a sample again raised {error.description}."))
-        except Exception as error:
-            outcomes = dict.fromkeys(CODES, Skip(f"it could not make sense of a sample ({describe(error)})."))
-        vars(owner)["geometry"] = outcomes
-    outcome = vars(owner)["geometry"].get(code, Skip(_NO_TARGET))
-    if isinstance(outcome, Skip):
-        raise outcome
-    return outcome
-
-
-# The checks of the dataset and the collate function, which run in the sandbox.
-IN_SANDBOX = tuple((code, partial(_check, code, _examine_loader)) for code in CODES)
-# The checks of `transform`, which run in the caller's process.
-IN_CALLER = tuple((code, partial(_check, code, _examine_transform)) for code in CODES)
+def _stages(record: Record) -> list[Reads]:
+    """Return the reads of the dataset, of a collate function that moves things, and of `transform`."""
+    samples = [[view for read in each.reads for view in read.views or [{}]] for each in record.run.rounds]
+    batches = [[view for batch in each.batches for view in batch.views] for each in record.run.rounds]
+    stages = [Reads("sample", samples, [])] if samples else []
+    only_gathers = all(
+        one.equals(two) and np.array_equal(one.frames[0].grey, two.frames[0].grey)
+        for before, after in zip(itertools.chain(*samples), itertools.chain(*batches), strict=False)
+        for one, two in zip(before.values(), after.values(), strict=False)
+    )
+    if all(batches) and not only_gathers:
+        stages.append(Reads("batch", batches, samples[0]))
+    if calls := [read.views for read in record.transformed if read.views]:
+        stages.append(
+            Reads("transform(batch)", calls, views_of_batch(record.job.viewer, record.require_transform()))
+        )
+    return stages

@@ -7,31 +7,33 @@ import numpy as np
 
 from ...._core.leaves import has_channels_last
 from ...._core.tree import node_at, show
+from .._data_sheet import rows_of
 from .._expectations import Expectations
-from .._parts import channels_first, find_image
+from .._parts import find_image
+from .._record import Record
 from .._report import Finding, Severity, Skip
-from .._results import Results
 
 _Fault = tuple[Severity, str, str]
 _SAME = 0.03  # numbers that differ by less are the same ones, rounded in another way
 
 
-def check(results: Results, expected: Expectations | None, loader_name: str) -> list[Finding]:
+def check(expected: Expectations | None, record: Record) -> list[Finding]:
     if expected is None:
         raise Skip("no model was given.")
-    found = [image for row, _ in results.rows if (image := find_image(row))]
+    rows = [row for row, _ in rows_of(record)]
+    found = [image for row in rows if (image := find_image(row))]
     if not found:
         raise Skip("the batch holds no images.")
     path = found[0][0]
     images = [image[0].float().nan_to_num().numpy() for _, image in found]
-    faults = list(_faults_of_shape(images[0].shape, node_at(results.rows[0][0], path), expected))
+    faults = list(_faults_of_shape(images[0].shape, node_at(rows[0], path), expected))
     if len(expected.mean) in (1, len(images[0])):
-        faults += _faults_of_values(images, results, expected)
-    if results.overview.is_bgr == (not expected.is_bgr):
+        faults += _faults_of_values(images, record, expected)
+    if record.is_bgr == (not expected.is_bgr):
         orders = ("RGB", "BGR") if expected.is_bgr else ("BGR", "RGB")
         fix = "Convert exactly once. OpenCV reads BGR, and Pillow reads RGB."
         faults.append(("error", "is in {} order, and the model expects {}.".format(*orders), fix))
-    where = show(path, f"{loader_name}.batch" if loader_name else "batch")
+    where = show(path, "batch")
     return [
         Finding("model-mismatch", severity, where, f"{where} {what}", fix) for severity, what, fix in faults
     ]
@@ -51,15 +53,15 @@ def _faults_of_shape(shape: tuple[int, ...], leaf: Any, expected: Expectations) 
         yield severity, what, "Resize or crop to that size, so that objects are as large as it knows them."
 
 
-def _faults_of_values(images: list[np.ndarray], results: Results, expected: Expectations) -> list[_Fault]:
+def _faults_of_values(images: list[np.ndarray], record: Record, expected: Expectations) -> list[_Fault]:
     """Undo the model's normalisation, and see whether that gives back the pictures."""
     mean, std = (np.reshape(each, (-1, 1, 1)) for each in (expected.mean, expected.std))
     undone = [image * std + mean for image in images]
     low, high = np.min([x.min((1, 2)) for x in undone], 0), np.max([x.max((1, 2)) for x in undone], 0)
     holds = f"holds values from {min(x.min() for x in images):.3g} to {max(x.max() for x in images):.3g}"
     fix = f"Scale the pictures from 0 to 1, and then apply Normalize({_numbers(mean)}, {_numbers(std)})."
-    if results.normalisation is not None:
-        own_mean, own_std = (np.reshape(each, (-1, 1, 1)) for each in results.normalisation)
+    if record.normalisation is not None:
+        own_mean, own_std = (np.reshape(each, (-1, 1, 1)) for each in record.normalisation)
         white = 255 if own_std.min() > 1 else 1
         if max(abs(own_mean / white - mean).max(), abs(own_std / white / std - 1).max()) > _SAME:
             return [
@@ -73,10 +75,12 @@ def _faults_of_values(images: list[np.ndarray], results: Results, expected: Expe
     if np.mean(abs(steps / usual - 1) < 0.002) > 0.5:  # NaN where a picture has been blended
         if abs(255 * usual - 1).max() > _SAME:
             return [("error", f"{holds}. It has been divided by {_numbers(std.ravel() / 255 / usual)}.", fix)]
-        if max(-low.min(), high.max() - 1) < _SAME or results.normalisation:
+        if max(-low.min(), high.max() - 1) < _SAME or record.normalisation:
             return []
-    originals = [channels_first(example.original) for _, example in results.rows if example]
-    spans = [float(x.max() - x.min()) / 255 for x in originals if x is not None and not x.is_floating_point()]
+    originals = [read.original for batch in record.results for read in batch.samples]
+    spans = [
+        (original.high - original.low) / 255 for original in originals if original and not original.is_float
+    ]
     # Some crop of two dozen keeps nearly all the contrast. Without files, nine tenths is assumed.
     if (high - low).max() < 0.6 * min(1, max(spans, default=0.9)):
         what = (

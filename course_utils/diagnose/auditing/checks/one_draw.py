@@ -6,6 +6,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,12 +21,12 @@ from ...._core.tree import children, rebuild
 from ....targets import unwrap, wrap
 from ..._images import find_images
 from ..._isolation.sandbox import report_activity
-from .._fields import objects_to_dicts
+from ..._observed import reads_whole_batches
 from .._parts import content_hash, find_image
-from .._reader import Reader
+from .._record import Record
+from .._recorder import Pipeline
 from .._report import Finding, Skip
-from .._subject import Examples, Subject
-from .._survey import varying_leaves
+from .._session import Session
 from .._transform_calls import CallAdapter, infer_call_adapter, isolated_copy, preserve_transform_rng
 
 _ROWS = 12  # equal images in the test batch, and also the least number of calls
@@ -36,59 +37,65 @@ _MIXERS = re.compile("mix_?up|cut_?mix", re.IGNORECASE)  # they share a draw on 
 _FIX = "Use course_utils.augment, which draws for each sample, or apply the transform in __getitem__."
 
 
-def check(examples: Examples) -> list[Finding]:
+def check_transform(record: Record) -> list[Finding]:
     """Give the transform equal images. With one draw, results differ between calls but not within one."""
-    if examples.transform is None:
-        raise Skip("no transform was given.")
-    images = _images(examples.batch)
-    if images.ndim < 4 and getattr(find_images(examples.samples), "ndim", 0) == images.ndim:
+    batch = record.require_transform()
+    images = _images(batch)
+    if images.ndim < 4 and getattr(find_images(record.first[0].value), "ndim", 0) == images.ndim:
         raise Skip("the loader does not stack its images into one tensor.")
-    with isolated_copy(examples.transform) as transform:
-        return _examine("transform", transform, _equal_rows(examples.batch))
+    with isolated_copy(record.transform) as transform:
+        return _examine("transform", transform, _equal_rows(batch))
 
 
-def check_collate(subject: Subject) -> list[Finding]:
-    """Give the collate function equal samples, if it draws at all."""
+def check_loader(session: Session, record: Record) -> list[Finding]:
+    """Ask a dataset that reads whole batches for one index many times, and give `collate_fn` equal samples."""
+    key = record.first[0].key
+    loader = session.loader
+    can_share = record.batch_size not in (None, 1) and not record.is_foreign
     if (
-        subject.survey.varying()
-        and hasattr(subject.loader.dataset, "__getitems__")
-        and subject.run(_reads_alike)
+        can_share
+        and record.varying
+        and reads_whole_batches(loader.dataset)
+        and session.run(partial(_reads_alike, key))
     ):
         what = f"Asked for one index {_ROWS} times in a batch, the dataset gives equal images, at random."
         fix = (
             "Transform each row apart. In with_transform, loop over the images, and do not stack them first."
         )
         return [Finding("one-draw", "error", "dataset", what, fix)]
-    is_plain = subject.reader.batch_size in (None, 1) or subject.loader.collate_fn is default_collate
-    if is_plain or subject.role == "eval" or not any(map(varying_leaves, subject.survey.batches)):
-        raise Skip("no transform was given.")
-    evidence = subject.run(_evidence_in_collate)
-    if evidence is None:
-        return []
-    return [Finding("one-draw", "error", "collate_fn", f"Given {_ROWS} equal samples, it {evidence}", _FIX)]
+    if (
+        not can_share
+        or loader.collate_fn is default_collate
+        or record.job.role == "eval"
+        or not record.varying_in_batches
+    ):
+        raise Skip(record.transform_failure)
+    evidence = session.run(partial(_evidence_in_collate, key))
+    return (
+        [Finding("one-draw", "error", "collate_fn", f"Given {_ROWS} equal samples, it {evidence}", _FIX)]
+        if evidence
+        else []
+    )
 
 
-def _reads_alike(reader: Reader) -> bool:
+def _reads_alike(key: Any, pipeline: Pipeline) -> bool:
     """Return whether the rows that `__getitems__` gives always agree, while its calls do not."""
     calls = set()
-    for _ in range(_ROWS if reader.batch_size and reader.indices else 0):
-        found = [
-            find_image(objects_to_dicts(row)) for row in reader.read_many(reader.single_keys[:1] * _ROWS)
-        ]
-        rows = {image and content_hash(image[1]) for image in found}
-        if len(rows) > 1:
+    for samples in pipeline.load([[key] * _ROWS] * _ROWS, list):
+        rows = {found and (content_hash(found[1]), found[1].shape) for found in map(find_image, samples)}
+        if len(rows) > 1 or None in rows:
             return False
-        calls.add((rows.pop(), found[0] and found[0][1].shape))
-    return len(calls) > len({shape for _, shape in calls})  # one size for a batch is meant
+        calls |= rows
+    return len(calls) > len({call and call[1] for call in calls})  # one size for a batch is meant
 
 
-def _evidence_in_collate(reader: Reader) -> str | None:
+def _evidence_in_collate(key: Any, pipeline: Pipeline) -> str | None:
     def call(sample: Any) -> Any:
         report_activity("collating a batch")
-        return objects_to_dicts(reader.collate_fn([copy.deepcopy(sample) for _ in range(_ROWS)]))
+        return pipeline.collate_fn([copy.deepcopy(sample) for _ in range(_ROWS)])
 
     with suppress(Exception):  # it may need whole batches, or samples that differ
-        return _evidence_of_one_draw(call, next(reader.read())[1])
+        return _evidence_of_one_draw(call, next(pipeline.samples([key])))
     return None
 
 

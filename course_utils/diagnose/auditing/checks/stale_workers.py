@@ -1,75 +1,61 @@
-"""Finds changes that the training loop makes to the dataset, but that running workers never see."""
-
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+"""A change that the training loop makes to the dataset must reach the workers that are running."""
 
 from ...._core.fingerprints import Fingerprint, Snapshot, differences, snapshot
-from ..._isolation.errors import TaskError, describe
-from ..._isolation.sandbox import report_activity
-from .._reader import Reader
+from ..._isolation.errors import TaskError
+from .._record import Job
+from .._recorder import Pipeline
 from .._report import Finding, Skip
-from .._subject import Subject
-
-_MAX_CALLS = 64  # a change may come only now and then, or draw the value that was there
+from .._session import MAX_CHANGES, Session
 
 
-def check(subject: Subject) -> list[Finding]:
-    subject.require_workers()
-    if subject.between_batches is None and subject.between_epochs is None:
+def require_changes(job: Job) -> None:
+    job.require_workers()
+    if job.between_batches is None and job.between_epochs is None:
         raise Skip("no between_batches or between_epochs was given.")
+
+
+def check(used_names: set[str], session: Session) -> list[Finding]:
     findings = []
-    if subject.between_batches is not None:
+    if session.job.between_batches is not None:
         try:
-            findings = _follow(subject, "between_batches", partial(subject.between_batches, subject.loader))
+            findings = _follow(session, "between_batches", used_names)
         except Skip:
-            if subject.between_epochs is None:
+            if session.job.between_epochs is None:
                 raise
     # Workers that are not persistent start each epoch with a new copy of the dataset.
-    if not findings and subject.between_epochs is not None and subject.loader.persistent_workers:
-        findings = _follow(subject, "between_epochs", partial(_next_epoch, subject))
+    if not findings and session.job.between_epochs is not None and session.loader.persistent_workers:
+        findings = _follow(session, "between_epochs", used_names)
     return findings
 
 
-def _next_epoch(subject: Subject) -> None:
-    if subject.reader.is_stream or "epochs" in vars(subject):
-        subject.start_epoch()
-    else:  # the checks of the sampler must see the first epochs
-        _ = subject.epochs
-
-
-def _follow(subject: Subject, name: str, change: Callable[[], Any]) -> list[Finding]:
-    """Make the change again and again, and look for its effects in the running workers."""
-    seen = subject.observation
-    take_snapshot = partial(_take_snapshot, keys=seen.keys)
-    subject.workers.run(take_snapshot)  # the workers must be running before the change
-    before = take_snapshot(subject.reader)
-    arrived: set[str] = set()  # the paths whose changes have reached the workers
-    for _ in range(_MAX_CALLS):
-        report_activity(f"running {name}")
+def _follow(session: Session, name: str, used_names: set[str]) -> list[Finding]:
+    """Make the change again and again, and look for its effects in a running worker."""
+    workers = session.new_pool(1)
+    workers.run(_take_snapshot)  # it must be running before the change
+    before = _take_snapshot(session.pipeline)
+    arrived: set[str] = set()  # the paths whose changes have reached the worker
+    for _ in range(MAX_CHANGES):
         try:
-            change()
-        except (Skip, TaskError):
-            raise
-        except Exception as error:
+            session.call(name)
+        except TaskError as error:
             if arrived:  # a schedule may have run out
                 break
-            raise Skip(f"{name} raised {describe(error)}.") from None
-        changes = _changed_or_added(take_snapshot(subject.reader), before)
-        changed = {ours.node.path: ours for ours in changes if ours.node.name in seen.used_names}
+            raise Skip(f"{name} raised {error.description}.") from None
+        changes = _changed_or_added(_take_snapshot(session.pipeline), before)
+        changed = {ours.node.path: ours for ours in changes if ours.node.name in used_names}
         if changed.keys() <= arrived:
             continue
         # The workers are asked after the change, so nothing that they had prefetched is in their answer.
         stale = {
             ours.node.owner_path: (ours, worker_state.get(ours.node.path))
-            for worker_state in subject.workers.run(take_snapshot)
+            for worker_state in workers.run(_take_snapshot)
             for ours in _changed_or_added(changed, worker_state)
         }
         if stale:
-            return [_finding(name, stale, subject.loader.persistent_workers)]
+            return [_finding(name, stale, session.loader.persistent_workers)]
         arrived.update(changed)
     if not arrived:
-        raise Skip(f"in {_MAX_CALLS} calls, {name} changed nothing that the dataset was seen to read.")
+        raise Skip(f"in {MAX_CHANGES} calls, {name} changed nothing that the dataset was seen to read.")
     return []
 
 
@@ -101,5 +87,5 @@ def _changed_or_added(state: Snapshot, reference: Snapshot) -> list[Fingerprint]
     return changed + added
 
 
-def _take_snapshot(reader: Reader, keys: list[Any]) -> Snapshot:
-    return snapshot(reader.roots(), keys)
+def _take_snapshot(pipeline: Pipeline) -> Snapshot:
+    return snapshot(pipeline.roots())

@@ -1,14 +1,18 @@
-"""Finds images that were scaled or normalised for another range than the one they had."""
+"""Each stage must give finite numbers, and scale or normalise an image for the range that it has."""
 
 import statistics
 from collections.abc import Iterator
 
+from torchvision.tv_tensors import Image, KeyPoints
+
+from ...._core.leaves import Heatmap, describe
 from ...._core.tree import show
-from .._report import Finding, Skip
-from .._sources import Source
-from .._subject import Examples, Subject
-from .._survey import Levels, Read, measure_levels
-from .sources import check_holes
+from ....targets import Disparity, Flow
+from .._keys import by_position
+from .._parts import as_tensor
+from .._reads import Levels, Read
+from .._record import Record
+from .._report import Finding, Severity, Skip
 
 _FIX_SCALE = (
     "Divide by 255 exactly once, as ToTensor() and ToDtype(torch.float32, scale=True) do. Then normalise."
@@ -17,40 +21,63 @@ _FIX_TWICE = "Normalise once, as the last step."
 _FIX_CLIPPED = "Change colours while the image is uint8 or from 0 to 1, and normalise afterwards."
 
 
-def check(subject: Subject) -> list[Finding]:
-    seen = subject.survey
-    if findings := check_holes(subject):
+def check_range(record: Record) -> list[Finding]:
+    """Report the first stage that has a fault."""
+    if findings := _filled_holes(record.first[0]):
         return findings
-    if not any(read.levels for read in seen.first):
+    if not any(read.levels for read in record.first):
         raise Skip("the samples hold no images.")
-    batches = [read for reads in seen.batches for read in reads]
-    return _findings(seen.first, "sample") or _findings(batches, "batch")
+    for root, reads in record.stages.items():
+        measured = [read for read in reads if read.levels]
+        for evidence, fix in (*_faults_of_calls(reads), *_faults_of_levels(measured)) if measured else ():
+            path = show(measured[0].input_path, root)
+            return [Finding("value-range", "error", path, f"{path} {evidence}", fix)]
+    return []
 
 
-def check_transform(examples: Examples) -> list[Finding]:
-    """Report only what the transform does. The check of the dataset has seen the batch that it gets."""
-    before = measure_levels(examples.batch)
-    if examples.transform is None or before is None:
-        raise Skip("no transform was given.")
-    if any(_faults_of_levels([Read(Source(), levels=before)])):
-        return []
-    reads = [Read(source, levels=measure_levels(x), original=before) for x, source in examples.transformed]
-    return _findings(reads, "transform(batch)")
+def check_finite(record: Record) -> list[Finding]:
+    """NaN is a fault, except where it is the usual mark of a missing point or pixel."""
+    example = record.first[0].value
+    kinds = (KeyPoints, Flow, Disparity, Heatmap)
+    exempt = {by_position(path, example) for path in record.job.keypoints}
+    for path, leaf in describe(example).items():
+        if (leaf.known and leaf.kind is not Image) or (leaf.basis == "key" and leaf.kind in kinds):
+            exempt.add(path)
+    findings = {}
+    for root, reads in (record.stages | {"sample": [x for reads in record.by_key for x in reads]}).items():
+        for read, path, shape in ((read, *item) for read in reads for item in read.not_finite.items()):
+            are_points = len(shape) >= 2 and shape[-1] in (2, 3) and path != read.input_path
+            if path not in findings and path not in exempt and not are_points:
+                # A row of labels may mark those that are missing.
+                severity: Severity = (
+                    "error" if path == read.input_path else "warning" if shape in ((), (1,)) else "note"
+                )
+                where = f"dataset[{read.key!r}]" if root == "sample" else "one batch"
+                evidence = f"In {where}, {show(path, root)} holds NaN or infinity."
+                fix = "Look for an empty cell, log(0) or a division by 0. If it marks a gap, mask the loss."
+                findings[path] = Finding("not-finite", severity, show(path, root), evidence, fix)
+        if findings:
+            break
+    return list(findings.values())[:3]
 
 
-def _findings(reads: list[Read], root: str) -> list[Finding]:
-    measured = [read for read in reads if read.levels]
-    if not measured or measured[0].levels is None:
-        return []
-    path = show(measured[0].levels.path, root)
-    for evidence, fix in (*_faults_of_calls(reads), *_faults_of_levels(measured)):
-        return [Finding("value-range", "error", path, f"{path} {evidence}", fix)]
+def _filled_holes(read: Read) -> list[Finding]:
+    """A depth of 0 means unknown. Noise must not spread it to both sides of 0."""
+    for path, leaf in describe(read.value).items():
+        values = as_tensor(leaf.value)
+        if leaf.kind in (Heatmap, Disparity) and leaf.basis != "shape" and values is not None:
+            shares = values.flatten().float().nan_to_num() / values.float().nan_to_num().max()
+            is_noise = (shares != 0) & (shares.abs() < 0.02)
+            if shares.min() > -0.02 and (is_noise & (shares < 0)).float().mean() > 0.02:
+                evidence = f"{is_noise.float().mean():.0%} of {show(path)} lies just above or below 0."
+                fix = "If 0 marks an unknown value, keep noise and blending away from it."
+                return [Finding("value-range", "warning", show(path), evidence, fix)]
     return []
 
 
 def _faults_of_calls(reads: list[Read]) -> Iterator[tuple[str, str]]:
     """Compare the arguments of torchvision's functions with the values that they were given."""
-    calls = [call for read in reads for call in read.source.normalisations]
+    calls = [call for read in reads for call in read.trace.normalisations]
     for_unit = [call for call in calls if all(0.02 < number < 1 for number in (*call.mean, *call.std))]
     for_bytes = [call for call in calls if all(10 < number < 255 for number in (*call.mean, *call.std))]
     often = len(reads) / 4
@@ -65,7 +92,7 @@ def _faults_of_calls(reads: list[Read]) -> Iterator[tuple[str, str]]:
             f"already goes down to {low:.3g} when it is normalised with numbers meant for 0 to 1.",
             _FIX_TWICE,
         )
-    clippers = [read.source.clipped_by for read in reads if read.source.clipped_by]
+    clippers = [read.trace.clipped_by for read in reads if read.trace.clipped_by]
     if len(clippers) > len(reads) / 10:
         yield f"goes through {clippers[0]} with values far outside 0 to 1, which that destroys.", _FIX_CLIPPED
 

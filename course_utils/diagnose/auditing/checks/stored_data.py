@@ -1,59 +1,66 @@
-"""Finds stored data that reading changes, as an in-place edit of a view does."""
+"""One seed gives one result: reading must change neither the stored data nor a sample that was handed out."""
 
 import itertools
 
 from ...._core.fingerprints import Fingerprint, Snapshot, differences
-from ..._isolation.errors import TaskError
-from .._observation import Observation
-from .._report import Finding
-from .._subject import Subject
+from ...._core.tree import show
+from .._outcomes import read_fails
+from .._record import Record
+from .._report import Finding, Skip
 
 _FIX = "Clone before you edit: `x = self.data[index].clone()`, or copy.deepcopy for lists and dicts."
 _Edits = dict[str, Fingerprint]  # for each edited attribute, the old fingerprint of one value that changed
 
 
-def check(subject: Subject) -> list[Finding]:
+def check_rereading(record: Record) -> list[Finding]:
+    failure = record.run.failure
+    return read_fails("reading the same samples a second time", failure) if failure else []
+
+
+def check_changes(record: Record) -> list[Finding]:
     """An edit that changes later samples is an error. One that only the first read makes is a warning."""
-    seen = subject.observation
-    is_stream = subject.reader.is_stream
-    start, *after_pass = seen.states
-    first_edits = _edits(start, after_pass[0], is_stream)
-    later_edits: _Edits = {}
-    for before, after in itertools.pairwise(after_pass):
-        later_edits = _edits(before, after, is_stream) | later_edits
-    harmful = _harmful_edits(seen, first_edits, later_edits, is_stream)
-    if seen.reread_error and not harmful:
-        raise TaskError("reading the same samples a second time", seen.reread_error)
+    run = record.run
+    start, after_first, *_ = run.states
+    first_edits, *later = (_edits(*pair, record.is_stream) for pair in itertools.pairwise(run.states))
+    later_edits = {path: old for edits in reversed(later) for path, old in edits.items()}
+    replayed = [[read.hashes for read in (*each.reads, *each.batches)] for each in run.replays]
+    harmful: _Edits = {}
+    if run.failure:
+        harmful = first_edits | later_edits
+    elif any(each != replayed[0] for each in replayed):
+        # The samples may differ for another reason. A scratch buffer is the same after each replay, whereas
+        # damaged data keeps drifting.
+        harmful = later[1] | later[2]
+    harmful = {path: old for path, old in harmful.items() if not _is_tally(old, start)}
 
     findings = []
-    result = f"raises {seen.reread_error}" if seen.reread_error else "gives other samples"
-    for owner_path, old in harmful.items():
+    result = f"raises {run.failure}" if run.failure else "gives other samples"
+    for path, old in harmful.items():
         evidence = f"Reading changed {old.node.path}. Reading again, with the same random numbers, {result}."
-        findings.append(Finding("data-changed", "error", owner_path, evidence, _FIX))
+        findings.append(Finding("data-changed", "error", path, evidence, _FIX))
     # A cache also changes on first use only. An object counts as caching if it filled something blank.
-    filled = [old for old, _ in differences(start, after_pass[0]) if old.blank and not _is_counter(old)]
-    caching_objects = {_object_path(old) for old in filled}
-    for owner_path, old in first_edits.items():
-        if owner_path in later_edits or owner_path in harmful or _object_path(old) in caching_objects:
-            continue
-        evidence = f"The first read overwrote {old.node.path}. Whatever shares that data now sees the edit."
-        findings.append(Finding("data-changed", "warning", owner_path, evidence, _FIX))
+    blanks = (old for old, _ in differences(start, after_first) if old.blank)
+    caching = {_object_path(old) for old in blanks if not (old.node.is_attribute and old.kind == "value")}
+    for path, old in first_edits.items():
+        if path not in later_edits | harmful and _object_path(old) not in caching:
+            evidence = (
+                f"The first read overwrote {old.node.path}. Whatever shares that data now sees the edit."
+            )
+            findings.append(Finding("data-changed", "warning", path, evidence, _FIX))
     return findings
 
 
-def _harmful_edits(seen: Observation, first_edits: _Edits, later_edits: _Edits, is_stream: bool) -> _Edits:
-    """Return the edits that can explain why reading again failed or gave other samples."""
-    start, first, second, _, fourth = seen.states
-    if seen.reread_error:
-        suspects = first_edits | later_edits
-    elif seen.repeatable:  # A scratch buffer changes with every pass too, but the samples do not show it.
-        suspects = {}
-    else:
-        # The samples may differ for another reason. The first, second and fourth passes are alike, so a
-        # scratch buffer is the same after each of them, whereas damaged data keeps drifting.
-        drifting = _edits(first, second, is_stream) | _edits(second, fourth, is_stream)
-        suspects = {owner_path: old for owner_path, old in later_edits.items() if owner_path in drifting}
-    return {owner_path: old for owner_path, old in suspects.items() if not _is_tally(old, start)}
+def check_overwriting(record: Record) -> list[Finding]:
+    """Reading a sample must leave the one before as it is, because a batch holds both."""
+    if record.batch_size in (None, 1):
+        raise Skip("the loader does not join samples.")
+    for path in (show(read.overwritten) for read in record.first if read.overwritten is not None):
+        evidence = (
+            f"Reading the next sample overwrites {path} of the one before. A batch repeats its last one."
+        )
+        fix = "Make a new dict or array for each sample, or return a copy of the one that you fill."
+        return [Finding("shared-objects", "error", path, evidence, fix)]
+    return []
 
 
 def _edits(before: Snapshot, after: Snapshot, is_stream: bool) -> _Edits:
@@ -93,10 +100,6 @@ def _is_reordered(owner_path: str, before: Snapshot, after: Snapshot) -> bool:
     known = {found.content for found in old_rows.values()}
     moved = [new for _, new in changes if new.content in known]
     return len(moved) > len(changes) / 20  # only some rows were fingerprinted, so a few matches are enough
-
-
-def _is_counter(old: Fingerprint) -> bool:
-    return old.node.is_attribute and old.kind == "value"
 
 
 def _is_tally(old: Fingerprint, start: Snapshot) -> bool:

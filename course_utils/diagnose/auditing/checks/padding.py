@@ -1,19 +1,17 @@
-"""Finds masks that give a real class to the padding around their image."""
+"""The padding around an image must not have a real class in its mask."""
 
+import itertools
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...._core.tree import Path, show
-from .._fields import objects_to_dicts
-from .._keys import NamedMasks
-from .._masks import find_masks, masks_at
-from .._parts import find_image
-from .._report import Finding, Severity, Skip
-from .._subject import Examples
+from .._parts import find_image, masks_at
+from .._record import Record
+from .._report import Finding, Severity
+from .masks import find_masks
 
 _IGNORED_IDS = {255, -1, -100}
 _MAX_CASES = 48
@@ -21,27 +19,15 @@ _FIX = "Pad the mask with the id that the loss ignores, as in fill={tv_tensors.M
 _Case = tuple[Tensor, Tensor, Tensor | None]  # an image (C, H, W), its mask, and the image before padding
 
 
-def check(examples: Examples) -> list[Finding]:
-    """Report the first stage whose padding has a class, in either loader."""
-    masks = find_masks(examples.samples, examples.batch, examples.masks)
-    findings = []
-    for name, seen in examples.overviews.items():
-        prefix = f"{name}." if name else ""
-        singles = [(each.sample, each.original) for _, members in seen.batches for each in members]
-        batches = [(objects_to_dicts(batch), None) for batch, _ in seen.batches]
-        findings += _findings(masks, singles, f"{prefix}sample") or _findings(
-            masks, batches, f"{prefix}batch"
-        )
-    with suppress(Skip):
-        results = [(result, examples.batch) for result, _ in examples.transformed]
-        findings += _findings(masks, results, "transform(batch)")
-    return findings[:1]
-
-
-def _findings(masks: NamedMasks, pairs: list[tuple[Any, Any]], root: str) -> list[Finding]:
-    findings = []
-    for path, allowed in masks.items():
-        cases = [case for tree, original in pairs for case in _cases(tree, original, path)][:_MAX_CASES]
+def check(record: Record) -> list[Finding]:
+    """Report the first stage whose padding has a class."""
+    collated = {batch.key: batch.value for batch in record.kept("batch")}
+    for root, (path, allowed) in itertools.product(record.stages, find_masks(record).items()):
+        reads = record.kept(root)
+        originals = [collated.get(x.key) if root == "transform(batch)" else x.picture for x in reads]
+        cases = [
+            x for read, one in zip(reads, originals, strict=True) for x in _cases(read.value, one, path)
+        ][:_MAX_CASES]
         ids = set(allowed or ()) | {int(x) for _, mask, _ in cases for x in mask.unique()}
         ignored = ids & _IGNORED_IDS if len(ids) > 2 else set()
         fills = Counter(fill for fill in map(_id_of_padding, cases) if fill is not None)
@@ -55,8 +41,8 @@ def _findings(masks: NamedMasks, pairs: list[tuple[Any, Any]], root: str) -> lis
         if ignored:
             severity = "warning"
             evidence += f" The id to ignore seems to be {max(ignored)}."
-        findings.append(Finding("padding-class", severity, where, evidence, _FIX))
-    return findings
+        return [Finding("padding-class", severity, where, evidence, _FIX)]
+    return []
 
 
 def _cases(tree: Any, original: Any, path: Path) -> list[_Case]:

@@ -1,0 +1,137 @@
+"""A mask must hold ids at every stage: it is neither blended nor recoloured."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool2d
+from torchvision.tv_tensors import Mask
+
+from ...._core.tree import leaves, show
+from .._keys import NamedMasks, by_position
+from .._parts import find_planes, has_one_channel, masks_at
+from .._record import Record
+from .._report import Finding, Severity, Skip
+
+_MIN_RIM_PIXELS = 16
+_FILL_VALUES = {0, 255, -1, -100}
+_FIX = "Resize and warp masks with nearest-exact. Keep colour changes and scaling, as by ToTensor(), away."
+
+
+class _Fault(NamedTuple):
+    severity: Severity
+    description: str
+
+
+def check(record: Record) -> list[Finding]:
+    """Report each mask at the first stage that spoils it."""
+    from_ids = _has_files_of_ids(record)
+    findings = []
+    for path, ids in find_masks(record).items():
+        before: set[float] = set()
+        for root in record.stages:
+            masks = [mask for read in record.kept(root)[:24] for mask in masks_at(read.value, path)]
+            values = _values(masks)
+            fault = _fault(masks, ids)
+            if root == "sample" and from_ids and len(masks) >= 8 and values == {0}:
+                fault = _Fault("warning", f"is 0 everywhere in {len(masks)} samples, but not in its files.")
+            # A sound transform may renumber the ids and add one for its padding, but it makes no more than that.
+            elif root == "transform(batch)" and ids is None and len(values - _FILL_VALUES) > len(before) + 1:
+                fault = _Fault(
+                    "error", f"holds values that the batch did not, such as {_listed(values - before)}."
+                )
+            elif fault and path not in _certain_masks(record) and max(values) > 0.99:
+                fault = fault._replace(severity="warning")  # a loss for two classes may take soft edges
+            if fault:
+                where = show(path, root)
+                findings.append(
+                    Finding("mask-values", fault.severity, where, f"{where} {fault.description}", _FIX)
+                )
+                break
+            before = values - _FILL_VALUES
+    return findings
+
+
+def find_masks(record: Record) -> NamedMasks:
+    """Return the masks. A plane that comes from a file of ids is one, whatever its dtype. Else raise `Skip`."""
+    if masks := _certain_masks(record):
+        return masks
+    for path in (path for path, leaf in find_planes(record.first[0].value).items() if has_one_channel(leaf)):
+        if _has_files_of_ids(record):
+            return {path: None}
+        raise Skip(
+            f"{show(path)} looks like a mask. If it is one, pass masks=[{path[0] if len(path) == 1 else path!r}]."
+        )
+    raise Skip("no leaf is a tv_tensors.Mask, and masks names none.")
+
+
+def _certain_masks(record: Record) -> NamedMasks:
+    """Return the typed masks and the named ones. If none is named, an int64 plane counts, as a loss takes."""
+    example = record.first[0].value
+    named = {by_position(path, example): ids for path, ids in record.job.masks.items()}
+    for path in named:
+        if not any(masks_at(read.value, path) for read in (*record.kept("sample"), *record.kept("batch"))):
+            known = ", ".join(show(path) for path, _ in leaves(example))
+            raise Skip(f"masks names {show(path)}, but a sample holds {known}.")
+    typed = [
+        path for read in record.kept("sample") for path, leaf in leaves(read.value) if isinstance(leaf, Mask)
+    ]
+    planes = {} if named else find_planes(example)
+    return (
+        dict.fromkeys(typed + [path for path, x in planes.items() if "int64" in str(getattr(x, "dtype", ""))])
+        | named
+    )
+
+
+def _has_files_of_ids(record: Record) -> bool:
+    reads = record.first[:8]
+    return sum(read.has_file_of_ids for read in reads) > len(reads) / 2
+
+
+def _values(masks: Iterable[Tensor]) -> set[float]:
+    return {value for mask in masks for value in mask.nan_to_num().unique().tolist()}
+
+
+def _listed(values: Iterable[float]) -> str:
+    return ", ".join(f"{value:.3g}" for value in sorted(values)[:4])
+
+
+def _fault(masks: list[Tensor], ids: set[int] | None) -> _Fault | None:
+    values = _values(masks)
+    fractions = {value for value in values if abs(value - round(value)) > 1e-4}
+    if fractions:
+        return _Fault("error", f"holds values that are not whole numbers, such as {_listed(fractions)}.")
+    if ids is not None:
+        unknown = set(map(round, values)) - ids
+        if unknown:
+            return _Fault("error", f"holds values that are not among its ids: {_listed(unknown)}.")
+        return None
+    rims = [rim for rim in map(_rim_values, _planes(masks)) if rim is not None]
+    blended = [rim for rim in rims if len(rim) >= 2]  # a single value may be an outline that was drawn
+    if blended and len(blended) >= len(rims) / 4:
+        examples = _listed(blended[0])
+        return _Fault("warning", f"holds {examples} only in thin rims between a lower and a higher value.")
+    return None
+
+
+def _planes(masks: list[Tensor]) -> Iterator[Tensor]:
+    """Return the first few 2-D planes of the first few masks."""
+    return (plane for mask in masks[:16] for plane in mask.reshape(-1, *mask.shape[-2:])[:16])
+
+
+def _rim_values(plane: Tensor) -> list[float] | None:
+    """Return the values that occur only between a lower and a higher one, as a rounded blend does.
+
+    Return None if the plane is too small, too plain or too noisy to judge.
+    """
+    is_flat = (plane[1:, 1:] == plane[:-1, 1:]) & (plane[1:, 1:] == plane[1:, :-1])
+    values, value_index, counts = plane.unique(return_inverse=True, return_counts=True)
+    if min(plane.shape) < 16 or len(values) < 2 or is_flat.float().mean() < 0.5:
+        return None
+    lowest_nearby = -max_pool2d(-plane[None], 5, stride=1, padding=2)[0]
+    highest_nearby = max_pool2d(plane[None], 5, stride=1, padding=2)[0]
+    is_between = (lowest_nearby < plane) & (plane < highest_nearby)
+    counts_between = torch.bincount(value_index[is_between], minlength=len(values))
+    is_rim = counts_between >= 0.98 * counts
+    return values[is_rim].tolist() if counts[is_rim].sum() >= _MIN_RIM_PIXELS else []
