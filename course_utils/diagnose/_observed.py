@@ -50,7 +50,7 @@ class _Batches(_Samples):
         return self.observer(Keys(keys), partial(self.dataset.__getitems__, keys))
 
 
-class _Stream(_Samples, IterableDataset[Any]):  # type: ignore[misc]
+class _Stream(_Samples, IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         samples = itertools.chain.from_iterable([self.dataset])  # the first read then includes `__iter__`
         return map(self.observer, itertools.count(), itertools.repeat(samples.__next__))

@@ -29,7 +29,7 @@ _CARD = "display: inline-block; vertical-align: top; margin: 0 12px 12px 0; font
 
 
 def contact_sheet(records: list[Record]) -> Callable[[], str]:
-    """Return a function that draws the pictures of each loader. The findings matter more, so it never raises."""
+    """Return a function that draws each loader's pictures. The findings matter more, so it never raises."""
     sections = []  # these hold only what is drawn, and not the loader
     for record in records:
         by_class = defaultdict(list)

@@ -42,8 +42,8 @@ def data_sheet(record: Record) -> dict[str, str]:
     for path, values in list(by_path.items())[:_MAX_LEAVES]:
         variation = "; varies between reads" if path in varying else "; the same at every read"
         sheet[show(path)] = _leaf(values) + ("" if record.is_stream else variation)  # its order may change
-    for path, texts in list(_texts(record).items())[:_MAX_TEXTS]:
-        sheet[path] = f"{len(texts)} texts: {', '.join(short_text(str(text)) for text in texts[:3])}, …"
+    for name, texts in list(_texts(record).items())[:_MAX_TEXTS]:
+        sheet[name] = f"{len(texts)} texts: {', '.join(short_text(str(text)) for text in texts[:3])}, …"
     prefix = "validation " if record.job.is_validation else ""
     return {prefix + title: line for title, line in sheet.items()}
 
@@ -96,12 +96,10 @@ def _image_hash(sample: Any) -> str | None:
 
 def _epoch(record: Record) -> str:
     count = "too long to count"
-    if record.is_stream and record.run.first.ended:
-        count = f"{len(record.run.first.reads)} samples"
+    if record.is_stream and all(run.first.ended for run in record.workers):
+        count = f"{sum(len(run.first.reads) for run in record.workers)} samples"
     elif not record.is_stream and (epoch := record.epochs.first[0]).ended:
         count = f"{sum(map(len, epoch.batches))} samples in {len(epoch.batches)} batches"
-    if record.is_stream and len(record.workers) > 1:
-        count += f" from the first of {record.job.loader.num_workers} workers"
     return count + ("" if record.size is None else f", of a dataset of {record.size}")
 
 

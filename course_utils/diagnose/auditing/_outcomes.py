@@ -10,7 +10,7 @@ from ._report import CODES, SEVERITIES, Finding, Report, Skip
 Outcome = list[Finding] | Skip
 _REREADS = (
     *("samples-replaced", "random-evaluation", "shared-objects", "augmentation-off", "collate-mismatch"),
-    *("value-range", "split-mismatch", "conflicting-labels", "one-draw", "pixels-scrambled", "read-fails"),
+    *("value-range", "split-mismatch", "conflicting-labels", "pixels-scrambled", "read-fails"),
     *("mask-misaligned", "keypoints-misaligned", "boxes-misaligned", "flow-mismatch"),
 )
 # A finding of this code and severity would cause those others, so they are held back until it is fixed.
@@ -36,7 +36,7 @@ class Outcomes:
         self.cannot_copy = False
 
     def add(self, code: str, outcome: Outcome) -> None:
-        """Several checks may share a code. It counts as skipped only if all were, for the last one's reason."""
+        """Several checks may share a code. It is skipped only if all were, for the last one's reason."""
         earlier = self.by_code.get(code)
         if isinstance(outcome, Skip):
             self.by_code[code] = earlier if isinstance(earlier, list) else outcome

@@ -108,7 +108,7 @@ def content_hash(leaf: Any) -> str:
         return str(leaf)
     values = as_tensor(leaf)
     if values is None:
-        return xxhash.xxh3_128_hexdigest(ascii(digest(leaf)))
+        return xxhash.xxh3_128_hexdigest(ascii(digest(leaf)).encode())
     numbers = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
     return xxhash.xxh3_128_hexdigest(numbers.tobytes()) if numbers.ndim else str(numbers)
 

@@ -118,6 +118,7 @@ class Record:
     """The dataset's state in the main process, once the first worker had finished."""
     sources: list[Source] = field(default_factory=list)
     """One for each key of the first epochs, as far as the time reached."""
+    has_all_sources: bool = False
     copies: list[list[Read]] = field(default_factory=list)
     """For keys whose sources are equal, a read of each from the same seeds."""
     readable_beyond: list[tuple[str, str, int, int]] = field(default_factory=list)
@@ -184,7 +185,7 @@ class Record:
 
     @property
     def stages(self) -> dict[str, list[Read]]:
-        """The results of the dataset, the collate function and `transform`, by how a user would write them."""
+        """The results of the dataset, the collate function and `transform`, as a user would name them."""
         stages = {"sample": self.first, "batch": self.run.first.batches, "transform(batch)": self.transformed}
         return {root: reads for root, reads in stages.items() if reads}
 
@@ -200,7 +201,7 @@ class Record:
 
     @property
     def normalisation(self) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
-        """The mean and the deviation of the last stage that runs torchvision's `normalize`, if they are fixed."""
+        """The mean and the deviation with which the last stage always calls torchvision's `normalize`."""
         calls = (
             {x[:2] for read in reads for x in read.trace.normalisations} for reads in self.stages.values()
         )

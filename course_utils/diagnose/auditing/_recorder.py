@@ -123,6 +123,7 @@ class Recorder:
         *,
         keep: bool = False,
         views: bool = False,
+        draws: bool = True,
         bypass: str | None = None,
     ) -> Pass:
         """Read batches until the time is up. With `keep`, a collate function that fails is an error.
@@ -132,10 +133,14 @@ class Recorder:
             seconds: The time after which no further batch is begun.
             keep: Whether to measure and to keep the first samples and batches.
             views: Whether to make views for the geometry, and to see which steps change their input.
+            draws: Whether to note the generators that each read uses.
             bypass: The path of a random step whose result is to be thrown away.
         """
         self._pass = Pass()
-        self._keep, self._views, self._bypass = keep, views, bypass
+        self._keep = keep
+        self._views = views
+        self._bypass = bypass
+        self._draws = draws
         self._waiting: list[tuple[Read, Any]] = []
         self._kept_bytes = 0
         self._kept_labels: Counter[Any] = Counter()
@@ -210,12 +215,13 @@ class Recorder:
 
     def _watch(self, key: Any, call: Callable[[], Any], measure: bool) -> tuple[Any, Read]:
         torch.rand(()), random.random(), np.random.rand()  # so that seeding them again changes their state
-        before = _draws(self.generators)
+        generators = self.generators if self._draws else {}
+        before = _draws(generators)
         self._steps_run = []
         with self.tracer.watching() as trace:
             value = call()
         summary = summarise(key, value, trace, measure)
-        summary.draws = {path: draw for path, draw in _draws(self.generators).items() if draw != before[path]}
+        summary.draws = {path: draw for path, draw in _draws(generators).items() if draw != before[path]}
         summary.steps = self._steps_run
         return value, summary
 

@@ -165,7 +165,7 @@ def _record(jobs: list[Job], timeout: float) -> tuple[Outcomes, list[Record]]:
         copies = [replace(each, can_fork=can_fork) for each in jobs]
         outcomes = Outcomes()
         records = _in_sandbox(_examine, copies, timeout, outcomes)
-        # Even torch.cuda.is_available() spoils a later fork. Where the loader itself forks, that is its fault.
+        # Even torch.cuda.is_available() spoils a later fork. If the loader forks too, that is its fault.
         is_spoilt = "CUDA" in repr(outcomes.by_code.get("read-fails"))
         forks_itself = job.loader.num_workers and not job.spawns
         if not (is_spoilt and not forks_itself if can_fork else outcomes.cannot_copy):

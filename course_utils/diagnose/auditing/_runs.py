@@ -48,7 +48,7 @@ def full_run(parts: Batches, whole: Batches, pipeline: Pipeline) -> Run:
 
     def replay(bypass: str | None = None) -> Pass:
         with pipeline.seeded():
-            return recorder.record(_beginning(batches), bypass=bypass)
+            return recorder.record(_beginning(batches), draws=False, bypass=bypass)
 
     def replay_and_look() -> None:
         run.replays.append(replay())

@@ -73,7 +73,7 @@ class Session:
         return WorkerPool(self.pipeline, size, self.loader.generator, dumps)
 
     def run(self, task: Callable[[Pipeline], Any]) -> Any:
-        """Return `task(pipeline)` from where the loader would read: its first worker, or else this process."""
+        """Return `task(pipeline)` from where the loader would read: its first worker, or this process."""
         return (
             self.workers.run(task, range(1))[0] if self.loader.num_workers else run_task(task, self.pipeline)
         )
@@ -85,7 +85,7 @@ class Session:
             run_task(function, self.loader)
 
     def record(self) -> Record:
-        """Read the first epoch, and the beginning of the next. It raises `TaskError` if the first read fails."""
+        """Read the first epoch and the beginning of the next. If the first pass fails, raise `TaskError`."""
         epochs = Epochs()
         if isinstance(self.loader.dataset, Unbatched):
             self.pipeline.batch_size = run_task(self.loader.dataset.batch_size)
@@ -170,9 +170,11 @@ class Session:
         reads = record.run.first.reads
         if self.pipeline.is_stream:
             record.sources = [Source(x.key, next(iter(x.trace.files), None), x.content) for x in reads]
+            record.has_all_sources = record.run.first.ended and len(record.workers) == 1
             return
         batches = itertools.chain.from_iterable(epoch.batches for epoch in record.epochs.first)
         keys = {repr(as_index(key) or key): key for batch in batches for key in batch}
         record.sources = sources_of(keys.values(), reads, self.pipeline)
+        record.has_all_sources = len(record.sources) == len(keys) and record.epochs.first[0].ended
         if any(read.levels and read.label is not None for read in reads):
             record.copies = self.run(partial(read_copies, record.sources))

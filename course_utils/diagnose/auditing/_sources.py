@@ -18,7 +18,7 @@ from ._reads import Read, summarise
 from ._record import Source
 from ._recorder import Pipeline, Recorder
 from ._tables import watching_tables
-from ._tracing import Trace, Tracer
+from ._tracing import Tracer
 
 _MAX_KEYS = 50_000
 _MAX_SECONDS = 1.5
@@ -59,7 +59,7 @@ def _file_hash(path: str) -> str:
         size = os.fstat(file.fileno()).st_size
         if size <= 16 * _HASHED_BYTES:
             return xxhash.xxh3_128_hexdigest(file.read())
-        hasher = xxhash.xxh3_128(str(size))
+        hasher = xxhash.xxh3_128(str(size).encode())
         for start in (0, size // 2, size - _HASHED_BYTES):
             file.seek(start)
             hasher.update(file.read(_HASHED_BYTES))
@@ -88,7 +88,7 @@ def readable_beyond(pipeline: Pipeline) -> list[tuple[str, str, int, int]]:
     found = []
     for path, dataset, *_ in [node for node in datasets if not is_library(node.value)][:_MAX_DATASETS]:
         length = length_of(dataset)
-        held = (x for x in reversed(nodes) if x.path.startswith(f"{path}.") and not isinstance(x.value, str))
+        held = (x for x in reversed(nodes) if x.path.rpartition(".")[0] == path and type(x.value) is not str)
         for rows, table in {length_of(node.value) or 0: node.path for node in held}.items():
             if length and rows > length:
                 first, *beyond = (_ranks(dataset, index) for index in (0, length, rows - 1, rows))
@@ -100,13 +100,9 @@ def readable_beyond(pipeline: Pipeline) -> list[tuple[str, str, int, int]]:
 
 def _ranks(dataset: Any, index: int) -> list[int] | None:
     """Return the number of dimensions of each leaf, or None if the read meets any exception."""
-
-    def has_failed(trace: Trace) -> bool:
-        return trace.caught is not None  # it might retry for ever
-
     report_activity(f"reading dataset[{index}]")
     tracer = Tracer()
-    tracer.stops = has_failed
+    tracer.stops = lambda trace: trace.caught  # it might retry for ever
     with suppress(Exception), tracer.watching():
         return [values.ndim for values in numeric_leaves(dataset[index]).values()]
     return None

@@ -12,13 +12,13 @@ from torch.overrides import TorchFunctionMode
 from ..._core.state import Node, length
 
 _MIN_ROWS = 8  # a shorter list is a setting, such as a size or the steps of a transform
-_reporters: dict[int, Callable[[Any], None]] = {}  # by the id of a table or of its stand-in
+Report = Callable[[Node, Any], None]
+_watched: dict[int, tuple[Node, Report]] = {}  # by the id of a table or of its stand-in
 
 
 def _reporting(getitem: Callable[[Any, Any], Any]) -> Any:
     def report_and_get(table: Any, key: Any) -> Any:
-        if id(table) in _reporters:
-            _reporters[id(table)](key)
+        _report(table, key)
         return getitem(table, key)
 
     return report_and_get
@@ -42,44 +42,55 @@ class _Array(np.ndarray):
 
 class _TensorRows(TorchFunctionMode):
     def __torch_function__(self, function: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:
-        if function is Tensor.__getitem__ and id(arguments[0]) in _reporters:
-            _reporters[id(arguments[0])](arguments[1])
+        if function is Tensor.__getitem__:
+            _report(*arguments)
         return function(*arguments, **options or {})
 
 
-def tables_among(nodes: list[Node]) -> list[Node]:
-    return [node for node in nodes if node.is_attribute and length(node.value) >= _MIN_ROWS]
+def watching_tensors() -> Any:
+    """Return the context in which a tensor reports its rows too. It slows every operation of torch."""
+    return (
+        _TensorRows()
+        if any(isinstance(table.value, Tensor) for table, _ in _watched.values())
+        else nullcontext()
+    )
+
+
+def _report(table: Any, key: Any) -> None:
+    if id(table) in _watched:
+        node, report = _watched[id(table)]
+        report(node, key)
 
 
 @contextmanager
-def watching_tables(owner: Any, nodes: list[Node], report: Callable[[Node, Any], None]) -> Iterator[None]:
+def watching_tables(owner: Any, nodes: list[Node], report: Report) -> Iterator[None]:
     """Call `report(table, key)` for each row that the block takes from a table among the owner's nodes.
 
-    A list, a dict or an array is replaced by a subclass while the block runs, so use this in the sandbox only.
+    A list, a dict or an array is replaced by a subclass meanwhile, so use this in the sandbox only.
     """
-    stand_ins = {}
-    for table in tables_among(nodes):
+    stand_ins: dict[int, Any] = {}
+    for table in (node for node in nodes if node.is_attribute and length(node.value) >= _MIN_ROWS):
         value = table.value
         if type(value) in (list, dict):
             stand_ins[id(value)] = _List(value) if type(value) is list else _Dict(value)
         elif type(value) in (np.ndarray, np.memmap):
             stand_ins[id(value)] = value.view(_Array)
-        _reporters[id(stand_ins.get(id(value), value))] = lambda key, table=table: report(table, key)  # type: ignore[misc]
+        _watched[id(stand_ins.get(id(value), value))] = table, report
     spaces = [vars(owner), *(_namespace(node) for node in nodes)]
     places = [(space, name, x) for space in spaces for name, x in space.items() if id(x) in stand_ins]
     for space, name, table in places:
         space[name] = stand_ins[id(table)]
-    has_tensors = any(isinstance(node.value, Tensor) for node in tables_among(nodes))
     try:
-        with _TensorRows() if has_tensors else nullcontext():
-            yield
+        yield
     finally:
-        _reporters.clear()
+        _watched.clear()
         for space, name, table in places:
             stand_in = stand_ins[id(table)]
-            if isinstance(table, list | dict):  # the block may have written to the copy
+            if isinstance(table, list):  # the block may have written to the copy
+                table[:] = stand_in
+            elif isinstance(table, dict):
                 table.clear()
-                table.extend(stand_in) if isinstance(table, list) else table.update(stand_in)
+                table.update(stand_in)
             if space.get(name) is stand_in:
                 space[name] = table
 

@@ -17,6 +17,7 @@ from ..._core.introspection import is_library, is_library_file
 from ..._core.leaves import shape_of
 from ..._core.state import COLLECTIONS, Node, row
 from ._parts import as_index, as_tensor
+from ._tables import watching_tensors
 
 DATA_SUFFIXES = (
     *(".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".dcm", ".nii"),
@@ -102,7 +103,7 @@ class Tracer:
         self.trace = Trace()
         self.stored = []
         self._returned = (None, None, None)
-        with suppress(Stop), _tracing([self], self._on_call):
+        with suppress(Stop), watching_tensors(), _tracing([self], self._on_call):
             yield self.trace
 
     def names(self, of_libraries: bool) -> set[str]:
@@ -196,9 +197,9 @@ class Tracer:
             call = Normalisation(tuple(mean), tuple(std), low, high, float(image.mean()))
             self.trace.normalisations.append(call)
         elif name.startswith(_COLOUR_CHANGES) and (low < -0.7 or high > 2):
-            # torchvision's FakeData makes its pictures from noise in this way.
-            if not any(code.co_filename.endswith("fakedata.py") for code in self.called):
-                self.trace.clipped_by = name.removesuffix("_image") if name.startswith("adjust") else name
+            if any(code.co_filename.endswith("fakedata.py") for code in self.called):
+                return  # torchvision's FakeData makes its pictures from noise in this way
+            self.trace.clipped_by = name.removesuffix("_image") if name.startswith("adjust") else name
 
 
 def paused() -> Any:
@@ -242,5 +243,6 @@ def _listen_for_files() -> None:
         return read(filename, *arguments, **options)
 
     sys.addaudithook(on_event)
-    if read := getattr(sys.modules.get("cv2"), "imread", None):
+    read: Any = getattr(sys.modules.get("cv2"), "imread", None)
+    if read:
         vars(sys.modules["cv2"])["imread"] = imread

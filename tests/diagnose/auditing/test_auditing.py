@@ -176,7 +176,7 @@ def test_files_and_shared_memory_are_left_as_they_were(audit, tmp_path, kind, ro
     file = np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", np.float32, (rows, 3))
     file[:] = 5
     stored = {"mapped": file, "mapped late": None, "shared": torch.tensor(file).share_memory_()}[kind]
-    report = audit(Rows(add_one, rows=stored, path=tmp_path / "rows.npy"), workers=0)
+    report = audit(Rows(add_one, rows, rows=stored, path=tmp_path / "rows.npy"), workers=0)
     assert found(report) == {"data-changed": "dataset.rows"}, report
     assert (np.load(tmp_path / "rows.npy") == 5).all() and (stored is None or (stored == 5).all())
 
@@ -420,8 +420,9 @@ def test_bad_arguments(options, error, words):
 
 
 def test_a_collate_function_may_need_whole_batches(audit):
-    report = audit(range(200), workers=0, batch_size=60, collate_fn=lambda x: torch.tensor(x).view(6, 10))
-    assert_sound(report, "data-changed")
+    options = {"workers": 0, "batch_size": 60, "collate_fn": lambda x: torch.tensor(x).view(6, 10)}
+    assert_sound(audit(range(180), **options), "data-changed")
+    assert found(audit(range(200), **options)) == {"read-fails": "dataset"}  # at its last batch
 
 
 def test_only_indices_that_the_sampler_gives_are_read(audit):

@@ -1,7 +1,10 @@
 """The checks. Each returns its findings, which are none if it saw its rule hold, or raises `Skip`."""
 
+from collections.abc import Callable
 from functools import partial
 
+from .._record import Record
+from .._report import Finding
 from . import (
     augmentation,
     collating,
@@ -24,7 +27,7 @@ from . import (
 )
 
 # Plain functions of a `Record`, which run in the caller's process. Those that share a code are joined.
-RELATIONS = [
+RELATIONS: list[tuple[str, Callable[[Record], list[Finding]]]] = [
     ("read-fails", stored_data.check_rereading),
     ("data-changed", stored_data.check_changes),
     ("lost-changes", workers.check_lost_changes),

@@ -6,6 +6,7 @@ from collections import Counter
 from torch.utils.data import Subset
 
 from ...._core.tree import show
+from .._parts import content_hash
 from .._record import Record
 from .._report import Finding, Severity, Skip
 from .._steps import random_steps
@@ -82,7 +83,8 @@ def _never_varies(record: Record) -> list[Finding]:
     if any(one.differences(two) for one, two in zip(record.run.first.reads, later, strict=False)):
         return []  # it has a seed for each epoch, or a cache for each worker
     severity: Severity = "warning" if job.role else "note"
-    if (is_seeded or draws_once) and not _has_real_images(record):
+    is_as_stored = all(read.content == content_hash(read.picture) for read in record.kept("sample"))
+    if (is_seeded or draws_once) and (is_as_stored or not _has_real_images(record)):
         raise Skip("the dataset may make its samples from a seed.")
     if is_seeded:
         if job.between_epochs is None and any("epoch" in name for name in names):

@@ -163,7 +163,7 @@ def _unseen_in_training(record: Record, sampler: Any, wanted: np.ndarray) -> lis
         fix = "Shuffle all the indices first, and only then cut them to whole batches."
     else:
         fix = "Choose the samples anew in each epoch. If you mean to use only these, make them a Subset."
-        is_listed = np.count_nonzero(epochs.seen) in map(length, getattr(sampler, "__dict__", {}).values())
+        is_listed = int((epochs.seen > 0).sum()) in map(length, getattr(sampler, "__dict__", {}).values())
         if is_listed or not (job.role or len(unseen) < len(wanted) / 10):
             severity = "note"
     examples = ", ".join(map(str, unseen[:4]))

@@ -59,6 +59,8 @@ def check(record: Record) -> list[Finding]:
     if len(relabelled) > len(first) / 4 and role != "eval":
         what = "gives one image with different labels"
         return finding(relabelled, what, "note", "Take the image and the label from the same row.")
+    if record.varying and not any(map(any, sources)) and first[0].label is None:
+        raise Skip("the samples change at every read, and could not be traced to a file or a row.")
     return []
 
 
@@ -119,8 +121,6 @@ def _underused_table(record: Record) -> tuple[str, str] | None:
         if len(rows) == record.size:
             expected = count
         if count <= (record.size or 0) and len(set(rows)) < expected:
-            return (
-                table,
-                f"The {len(rows)} indices that were read come to only {len(set(rows))} of the {count} rows of {table}.",
-            )
+            reach = f"only {len(set(rows))} of the {count} rows of {table}"
+            return table, f"The {len(rows)} indices that were read come to {reach}."
     return None

@@ -36,7 +36,7 @@ def check(record: Record) -> list[Finding]:
             fault = _fault(masks, ids)
             if root == "sample" and from_ids and len(masks) >= 8 and values == {0}:
                 fault = _Fault("warning", f"is 0 everywhere in {len(masks)} samples, but not in its files.")
-            # A sound transform may renumber the ids and add one for its padding, but it makes no more than that.
+            # A sound transform may renumber the ids and add one for its padding, but no more than that.
             elif root == "transform(batch)" and ids is None and len(values - _FILL_VALUES) > len(before) + 1:
                 fault = _Fault(
                     "error", f"holds values that the batch did not, such as {_listed(values - before)}."
@@ -54,15 +54,14 @@ def check(record: Record) -> list[Finding]:
 
 
 def find_masks(record: Record) -> NamedMasks:
-    """Return the masks. A plane that comes from a file of ids is one, whatever its dtype. Else raise `Skip`."""
+    """Return the masks, or raise `Skip`. A plane from a file of ids is one, whatever its dtype."""
     if masks := _certain_masks(record):
         return masks
     for path in (path for path, leaf in find_planes(record.first[0].value).items() if has_one_channel(leaf)):
         if _has_files_of_ids(record):
             return {path: None}
-        raise Skip(
-            f"{show(path)} looks like a mask. If it is one, pass masks=[{path[0] if len(path) == 1 else path!r}]."
-        )
+        key = path[0] if len(path) == 1 else path
+        raise Skip(f"{show(path)} looks like a mask. If it is one, pass masks=[{key!r}].")
     raise Skip("no leaf is a tv_tensors.Mask, and masks names none.")
 
 

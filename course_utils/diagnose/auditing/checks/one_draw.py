@@ -48,7 +48,7 @@ def check_transform(record: Record) -> list[Finding]:
 
 
 def check_loader(session: Session, record: Record) -> list[Finding]:
-    """Ask a dataset that reads whole batches for one index many times, and give `collate_fn` equal samples."""
+    """Give `__getitems__` one index many times, and `collate_fn` equal samples."""
     key = record.first[0].key
     loader = session.loader
     can_share = record.batch_size not in (None, 1) and not record.is_foreign
@@ -69,7 +69,7 @@ def check_loader(session: Session, record: Record) -> list[Finding]:
         or record.job.role == "eval"
         or not record.varying_in_batches
     ):
-        raise Skip(record.transform_failure)
+        raise Skip("nothing was seen to draw for a whole batch.")
     evidence = session.run(partial(_evidence_in_collate, key))
     return (
         [Finding("one-draw", "error", "collate_fn", f"Given {_ROWS} equal samples, it {evidence}", _FIX)]

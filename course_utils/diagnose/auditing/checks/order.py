@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
-from .._epochs import samplers
+from .._epochs import Epoch, samplers
 from .._record import Record
 from .._report import Finding, Severity, Skip
 
@@ -122,18 +122,15 @@ def _has_one_order(record: Record) -> bool:
     if not record.is_stream:
         first, *later = record.epochs.first
         if sum(map(len, first.batches)) < _MIN_KEYS or len(first.batches) == 1:
-            return False
-        if any(
-            str(x.batches) != str(first.batches)
-            if first.indices is None
-            else not np.array_equal(x.indices, first.indices)
-            for x in later
-        ):
+            raise Skip("an epoch is too short to have an order.")
+        if any(_order(epoch) != _order(first) for epoch in later):
             return False
     passes = [record.run.first, record.run.again, *([record.later.first] if record.later else [])]
     count = min(len(each.reads) for each in passes)
+    if count < _MIN_KEYS and record.is_stream:
+        raise Skip("the stream gave too few samples to compare its orders.")
     if count < _MIN_KEYS:
-        return not record.is_stream
+        return True
     # A sample is the same if any part that tells samples apart is. Augmentation changes only the others.
     rows = [
         [{**read.hashes, None: tuple(read.trace.sources[:1])} for read in x.reads[:count]] for x in passes
@@ -148,8 +145,12 @@ def _has_one_order(record: Record) -> bool:
     )
 
 
+def _order(epoch: Epoch) -> bytes | str:
+    return repr(epoch.batches) if epoch.indices is None else epoch.indices.tobytes()
+
+
 def _is_shuffled(record: Record) -> bool:
-    """Tell whether an order differs from the stored one. A stream shows that by its code or its `set_epoch`."""
+    """Tell whether an order differs from the stored one. A stream shows that by its code or `set_epoch`."""
     if record.is_stream:
         has_code = {"shuffle", "permutation", "randperm", "sample", "permuted"} & record.run.users_names
         return record.run.follows_set_epoch or bool(has_code and not _has_one_class_batches(record))

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...._core.tree import Path, show
 from .._parts import find_image, masks_at
 from .._record import Record
-from .._report import Finding, Severity
+from .._report import Finding, Severity, Skip
 from .masks import find_masks
 
 _IGNORED_IDS = {255, -1, -100}
@@ -22,6 +22,8 @@ _Case = tuple[Tensor, Tensor, Tensor | None]  # an image (C, H, W), its mask, an
 def check(record: Record) -> list[Finding]:
     """Report the first stage whose padding has a class."""
     collated = {batch.key: batch.value for batch in record.kept("batch")}
+    if not record.first[0].levels:
+        raise Skip("the samples hold no images.")
     for root, (path, allowed) in itertools.product(record.stages, find_masks(record).items()):
         reads = record.kept(root)
         originals = [collated.get(x.key) if root == "transform(batch)" else x.picture for x in reads]

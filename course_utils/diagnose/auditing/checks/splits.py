@@ -32,9 +32,10 @@ def check_overlap(record: Record) -> list[Finding]:
         (x.key, known.get(x.place, known.get(x.content))) for x in validation.sources if known.keys() & x[1:]
     ]
     if shared:
+        key, twin = shared[0]
         evidence = (
-            f"Of {len(validation.sources)} validation samples, {len(shared)} are also in the training data. For "
-            f"example, validation sample {shared[0][0]!r} comes from the same data as training sample {shared[0][1]!r}."
+            f"Of {len(validation.sources)} validation samples, {len(shared)} are also in the training data. "
+            f"For example, validation sample {key!r} comes from the same data as training sample {twin!r}."
         )
         severity: Severity = "error" if len(shared) >= len(validation.sources) / 100 else "note"
         return [Finding("split-overlap", severity, "validation", evidence, _FIX_OVERLAP)]
@@ -45,8 +46,9 @@ def check_overlap(record: Record) -> list[Finding]:
         )
         fix = "If samples of one group resemble each other, split the groups and not the samples."
         return [Finding("split-overlap", "note", "validation", evidence, fix)]
-    if not (record.sources and validation.sources):
-        raise Skip("the dataset can be read only in a worker.")
+    if not (record.has_all_sources and validation.has_all_sources):
+        counts = f"{len(record.sources)} training and {len(validation.sources)} validation samples"
+        raise Skip(f"only {counts} could be compared in the time. Those have nothing in common.")
     return []
 
 
@@ -99,6 +101,8 @@ def check_preparation(record: Record) -> list[Finding]:
         differences.append(
             (f"{which} images have red and blue exchanged, and those of the other split do not.", fix)
         )
+    if not any(differences) and (record.job.has_transform or not record.first[0].levels):
+        raise Skip("the images that the model gets from the two loaders could not be compared.")
     return [Finding("split-mismatch", "error", "validation", *found) for found in differences if found]
 
 

@@ -1,12 +1,13 @@
 """Each stage must give finite numbers, and scale or normalise an image for the range that it has."""
 
+import itertools
 import statistics
 from collections.abc import Iterator
 
 from torchvision.tv_tensors import Image, KeyPoints
 
 from ...._core.leaves import Heatmap, describe
-from ...._core.tree import show
+from ...._core.tree import Path, show
 from ....targets import Disparity, Flow
 from .._keys import by_position
 from .._parts import as_tensor
@@ -44,21 +45,25 @@ def check_finite(record: Record) -> list[Finding]:
         if (leaf.known and leaf.kind is not Image) or (leaf.basis == "key" and leaf.kind in kinds):
             exempt.add(path)
     findings = {}
-    for root, reads in (record.stages | {"sample": [x for reads in record.by_key for x in reads]}).items():
-        for read, path, shape in ((read, *item) for read in reads for item in read.not_finite.items()):
-            are_points = len(shape) >= 2 and shape[-1] in (2, 3) and path != read.input_path
-            if path not in findings and path not in exempt and not are_points:
-                # A row of labels may mark those that are missing.
-                severity: Severity = (
-                    "error" if path == read.input_path else "warning" if shape in ((), (1,)) else "note"
-                )
-                where = f"dataset[{read.key!r}]" if root == "sample" else "one batch"
-                evidence = f"In {where}, {show(path, root)} holds NaN or infinity."
-                fix = "Look for an empty cell, log(0) or a division by 0. If it marks a gap, mask the loss."
-                findings[path] = Finding("not-finite", severity, show(path, root), evidence, fix)
+    for root, reads in record.stages.items():
+        for read in itertools.chain(*record.by_key) if root == "sample" else reads:
+            for path, shape in read.not_finite.items():
+                are_points = len(shape) >= 2 and shape[-1] in (2, 3) and path != read.input_path
+                if path not in findings and path not in exempt and not are_points:
+                    findings[path] = _not_finite(read, path, root)
         if findings:
             break
     return list(findings.values())[:3]
+
+
+def _not_finite(read: Read, path: Path, root: str) -> Finding:
+    severity: Severity = "note" if path in read.arrays else "warning"  # a row may mark its missing labels
+    where = f"dataset[{read.key!r}]" if root == "sample" else "one batch"
+    evidence = f"In {where}, {show(path, root)} holds NaN or infinity."
+    fix = "Look for an empty cell, log(0) or a division by 0. If it marks a gap, mask the loss."
+    return Finding(
+        "not-finite", "error" if path == read.input_path else severity, show(path, root), evidence, fix
+    )
 
 
 def _filled_holes(read: Read) -> list[Finding]:

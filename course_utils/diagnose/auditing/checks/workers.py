@@ -84,10 +84,10 @@ def check_stream(record: Record) -> list[Finding]:
     runs = (record.alone, *record.workers[:2])
     alone, first, second = (_columns(run.first) for run in runs)
     # Of the parts that equal seeds make repeatable, one differs between workers that have their own shares.
-    seeded, again, other = map(_columns, (*record.run.replays[:2], record.workers[1].replays[0]))
-    is_shared_out = any(
-        values == again.get(part) and values != other.get(part) for part, values in seeded.items()
-    )
+    seeded, again = map(_columns, record.run.replays[:2])
+    others = [_columns(run.replays[0]) for run in (record.alone, record.workers[1])]
+    repeatable = [part for part in seeded if seeded[part] == again.get(part)]
+    is_shared_out = any(other.get(part) != seeded[part] for other in others for part in repeatable)
     count = len(alone["sample"])
     total = sum(len(run.first.reads) for run in record.workers)
     has_ended = all(run.first.ended for run in runs)
@@ -98,11 +98,9 @@ def check_stream(record: Record) -> list[Finding]:
     for part, values in alone.items():
         if len(set(values)) == count and common[part] >= needed and (part == "sample" or not is_shared_out):
             evidence = (
-                f"Two workers both give {common[part]} of the {count} samples that one alone gives once."
+                f"Two workers both give {common[part]} of the {count} samples, so their shares overlap."
             )
-            return _repeats(
-                evidence, f"{_FIX_STREAM} If you shuffle first, use one seed, or the shares overlap."
-            )
+            return _repeats(evidence, f"{_FIX_STREAM} Split before you shuffle, or shuffle with one seed.")
     if has_ended or is_shared_out:
         return []
     for part, values in alone.items():  # augmentation makes whole samples differ, but not their labels
@@ -132,7 +130,7 @@ def check_lost_changes(record: Record) -> list[Finding]:
     still_changing = {old.node.owner_path for old, _ in differences(after_first, end)}
     reported = {finding.path for finding in check_changes(record)}
     libraries = tuple(f"{node.path}._" for node in record.held if is_library(node.value))
-    paths = []
+    paths: list[str] = []
     for old, _ in differences(start, end):
         node = old.node
         is_private = node.internal or node.path.startswith(libraries)
