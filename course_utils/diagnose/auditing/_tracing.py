@@ -82,9 +82,14 @@ class Trace:
 
 
 class Tracer:
-    """Makes a `Trace` of each block that it watches, and keeps the code that ran in any of them."""
+    """Makes a `Trace` of each block that it watches, and keeps the code that ran in any of them.
 
-    def __init__(self) -> None:
+    Ask for `files` only in the sandbox, since Python cannot remove the hook that reports them.
+    """
+
+    def __init__(self, files: bool = True) -> None:
+        if files:
+            _listen_for_files()
         self.trace = Trace()
         self.stored: list[Any] = []
         """The first array in each of the trace's rows."""
@@ -96,10 +101,7 @@ class Tracer:
         self._returned: tuple[Any, ...] = (None, None, None)
 
     @contextmanager
-    def watching(self, files: bool = True) -> Iterator[Trace]:
-        """Watch the block. Ask for its files only in the sandbox, since Python cannot remove that hook."""
-        if files:
-            _listen_for_files()
+    def watching(self) -> Iterator[Trace]:
         self.trace = Trace()
         self.stored = []
         self._returned = (None, None, None)

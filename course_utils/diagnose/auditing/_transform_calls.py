@@ -41,7 +41,7 @@ def record_transform(record: Record, transform: Any) -> None:
         raise Skip("the batch cannot be copied to another process.")
 
     def summary(batch: Read, is_kept: bool) -> Read:
-        with Tracer().watching(files=False) as trace:
+        with Tracer(files=False).watching() as trace:
             result = call(batch.value)
         read = summarise(batch.key, result, trace, measure=is_kept)
         read.samples = batch.samples
