@@ -11,7 +11,7 @@ import time
 import traceback
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -66,7 +66,7 @@ def run(
     timeout: float,
     fork: bool,
     addresses: Collection[int],
-) -> Iterator[Any]:
+) -> Generator[Any, None, None]:
     """Yield the items of `work(argument)`, which runs in a new process on a copy of the argument.
 
     It raises `SandboxError` if the work raises, and `PicklingError` if the copy cannot be made. It raises

@@ -3,6 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -52,14 +53,15 @@ def rows_of(record: Record) -> list[tuple[Any, Read | None]]:
     """Return each row that the model gets, with the read that it comes from if that is known."""
     rows: list[tuple[Any, Read | None]] = []
     for batch, collated in zip(record.results, record.kept("batch"), strict=False):
-        count = batch_length(batch.value) or len(batch.samples)
-        reads: list[Any] = batch.samples if count == len(batch.samples) else [None] * count
-        # Follow a collate function that sorts its samples, if their images show where each went.
-        places = [_image_hash(row) for row in split_batch(collated.value, count)]
-        by_image = {_image_hash(read.value): read for read in batch.samples}
-        if len(by_image) == count and set(places) == by_image.keys():
-            reads = [by_image[place] for place in places]
-        rows += zip(split_batch(batch.value, count), reads, strict=True)
+        with suppress(Exception):  # a batch that cannot be taken apart is left out
+            count = batch_length(batch.value) or len(batch.samples)
+            reads: list[Any] = batch.samples if count == len(batch.samples) else [None] * count
+            # Follow a collate function that sorts its samples, if their images show where each went.
+            places = [_image_hash(row) for row in split_batch(collated.value, count)]
+            by_image = {_image_hash(read.value): read for read in batch.samples}
+            if len(by_image) == count and set(places) == by_image.keys():
+                reads = [by_image[place] for place in places]
+            rows += zip(split_batch(batch.value, count), reads, strict=True)
     return rows
 
 

@@ -1,5 +1,6 @@
 """The record of one loader. Most checks are plain functions of it."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -89,6 +90,15 @@ class Run:
     """Whether a stream's order depends on its `set_epoch`."""
 
 
+class Usage(NamedTuple):
+    """What the trials of workers need to know from the record."""
+
+    keys: list[Any]
+    """The first of the sampler's keys. A stream has none."""
+    names: set[str]
+    """The names of the attributes and variables that reading may have used."""
+
+
 class Source(NamedTuple):
     """What one key stands for."""
 
@@ -133,6 +143,11 @@ class Record:
     @property
     def run(self) -> Run:
         return self.workers[0]
+
+    @property
+    def usage(self) -> Usage:
+        keys = (key for epoch in self.epochs.first[:1] for batch in epoch.batches for key in batch)
+        return Usage(list(itertools.islice(keys, 20_000)), self.run.used_names)
 
     @property
     def is_stream(self) -> bool:

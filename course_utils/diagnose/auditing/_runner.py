@@ -1,38 +1,29 @@
 """`audit`, which runs the checks and gathers their outcomes into a report."""
 
-import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from multiprocessing import get_all_start_methods, get_start_method
 from typing import Any
 
-import torch
 from torch.utils.data import DataLoader
 
-from ..._core.fingerprints import addresses
 from ..._core.progress import Progress
 from ..._core.rng import seeded
-from ..._core.state import roots
 from ..._core.validation import callable_or_none, number
-from .._isolation import sandbox
-from .._isolation.errors import PicklingError, SandboxError, SandboxStopped, TaskError, describe
 from .._isolation.main_script import calling_script
+from . import _sandboxes
 from ._contact_sheet import contact_sheet
 from ._data_sheet import data_sheet
 from ._expectations import expectations_of
 from ._iterables import as_loader
 from ._keys import named_keypoints, named_masks
-from ._outcomes import Outcome, Outcomes, read_fails
-from ._record import Job, Record, Role
-from ._report import Finding, Report, Skip
-from ._session import Session
+from ._record import Job, Role
+from ._report import Report
 from ._transform_calls import record_transform
-from .checks import EXPERIMENTS, OF_VALIDATION, RELATIONS, model_input, spawning, stale_workers
-from .checks.coverage import no_batch
+from .checks import OF_VALIDATION, RELATIONS, model_input
 
-_CAN_FORK = sys.platform == "linux"
 _BAR = "{l_bar}{bar}| {n}/{total} checks [{elapsed}]"
 
 
@@ -116,7 +107,7 @@ def audit(
         between_epochs,
         has_transform=transform is not None,
         spawns=_spawns(loader),
-        can_fork=_CAN_FORK,
+        can_fork=_sandboxes.CAN_FORK,
         script=calling_script(),
     )
     jobs = [job]
@@ -124,29 +115,26 @@ def audit(
         alone: Any = {"between_batches": None, "between_epochs": None, "has_transform": False}
         jobs.append(replace(job, loader=validation, role="eval", is_validation=True, **alone))
     relations = [*RELATIONS, ("model-mismatch", partial(model_input.check, expected))]
-    with Progress(
-        total=len(relations), desc="Auditing", bar_format=_BAR, miniters=1, leave=False
-    ) as progress:
-        outcomes, records = _record(jobs, timeout)
+    with Progress(total=len(relations), desc="Auditing", bar_format=_BAR, miniters=1, leave=False) as bar:
+        outcomes, records = _sandboxes.make_records(jobs, timeout)
         if not records:
             return outcomes.report()
         record, *others = records
         record.validation = next(iter(others), None)
-        if transform is not None:
-            try:
+        with (
+            _sandboxes.trying_workers(record, timeout, outcomes),
+            warnings.catch_warnings(action="ignore"),
+            seeded("audit"),
+        ):
+            if transform is not None:
                 record_transform(record, transform)
-            except Exception as error:
-                record.transform_failure = (
-                    f"{error}" if isinstance(error, Skip) else f"transform raised {describe(error)}."
-                )
-        with seeded("audit"), warnings.catch_warnings(action="ignore"):
             for code, check in relations:
                 outcomes.judge(code, check, record)
                 # What the loop does to validation batches is unknown, if it transforms those of training.
-                if others and code in OF_VALIDATION and not (transform and code == "model-mismatch"):
+                if others and code in OF_VALIDATION and not (job.has_transform and code == "model-mismatch"):
                     outcomes.judge(code, check, others[0], of_validation=True)
-                progress.update()
-    sheet = {title: line for each in records for title, line in data_sheet(each).items()}
+                bar.update()
+            sheet = {title: line for each in records for title, line in data_sheet(each).items()}
     return replace(outcomes.report(), data_sheet=sheet, _draw=contact_sheet(records))
 
 
@@ -155,109 +143,3 @@ def _spawns(loader: DataLoader[Any]) -> bool:
     context = loader.multiprocessing_context
     method = context.get_start_method() if context else get_start_method(allow_none=True)
     return (method or get_all_start_methods()[0]) != "fork"
-
-
-def _record(jobs: list[Job], timeout: float) -> tuple[Outcomes, list[Record]]:
-    """Record in a process that works. CUDA does not survive a fork, and a spawn needs a pickle."""
-    job = jobs[0]
-    ways = [False] if not _CAN_FORK else [False, True] if torch.cuda.is_initialized() else [True, False]
-    for can_fork in ways:
-        copies = [replace(each, can_fork=can_fork) for each in jobs]
-        outcomes = Outcomes()
-        records = _in_sandbox(_examine, copies, timeout, outcomes)
-        # Even torch.cuda.is_available() spoils a later fork. If the loader forks too, that is its fault.
-        is_spoilt = "CUDA" in repr(outcomes.by_code.get("read-fails"))
-        forks_itself = job.loader.num_workers and not job.spawns
-        if not (is_spoilt and not forks_itself if can_fork else outcomes.cannot_copy):
-            break
-    for record, each in zip(records, copies, strict=False):
-        record.job = each
-    if records:  # this needs a copy of the loader on which neither function has been called
-        try:
-            stale_workers.require_changes(job)
-            _in_sandbox(partial(_follow_changes, records[0].run.used_names), copies[:1], timeout, outcomes)
-        except Skip as skip:
-            outcomes.add("stale-workers", skip)
-    return outcomes, records
-
-
-def _in_sandbox(work: Any, jobs: list[Job], timeout: float, outcomes: Outcomes) -> list[Record]:
-    """Add the outcomes that the work yields, and return the records that it yields."""
-    job = jobs[0]
-    held = [vars(each.loader) | {"_iterator": None} for each in jobs]
-    held.append({"between_batches": job.between_batches, "between_epochs": job.between_epochs})
-    in_use = addresses(node for values in held for node in roots(**values))
-    records = []
-    try:
-        for message in sandbox.run(work, jobs, timeout, job.can_fork, in_use):
-            if isinstance(message, Record):
-                records.append(message)
-            elif isinstance(message, Skip):
-                outcomes.reason = str(message)
-            else:
-                outcomes.add(*message)
-    except SandboxStopped as stop:
-        if stop.exit_code is None:
-            outcomes.add("read-hangs", _read_hangs(stop, timeout))
-        else:
-            outcomes.add("read-fails", read_fails(stop.activity, f"exit code {stop.exit_code}"))
-    except PicklingError as error:
-        outcomes.cannot_copy = True
-        outcomes.reason = f"the loader cannot be copied to another process ({error})."
-        if job.loader.num_workers and error.culprit is not job.between_batches:
-            outcomes.add("spawn-fails", spawning.unpicklable(job, error))
-    except SandboxError as error:
-        outcomes.reason = f"the audit's own process failed with {error}."
-    return records
-
-
-def _examine(jobs: list[Job]) -> Iterator[Record | Skip | tuple[str, Outcome]]:
-    """Inside the sandbox, make the records and run the experiments. A `Skip` means that no check can run."""
-    outcomes = Outcomes()
-    sessions = [Session(job) for job in jobs]
-    main = sessions[0]
-    records: list[Record] = []
-    try:
-        main.call("between_epochs")
-        if main.job.spawns:  # if its workers can start, they make the record
-            outcomes.judge("spawn-fails", spawning.check, main)
-        for session in sessions:
-            record = session.record()
-            if not record.run.first.reads:
-                outcomes.add(
-                    "samples-unseen", no_batch(session.loader) or Skip("the loader gives no samples.")
-                )
-                yield Skip("the loader gives no samples.")
-                break
-            records.append(record)
-    except TaskError as error:
-        if not error.is_users:
-            raise
-        where = " of the validation loader" if records else ""
-        outcomes.add("read-fails", read_fails(error.activity + where, error.description))
-    if records:
-        for code, check in EXPERIMENTS.items():
-            sandbox.report_activity(f"checking for {code}")
-            if code not in outcomes.by_code:
-                outcomes.judge(code, partial(check, main), records[0])
-        outcomes.add("read-hangs", [])
-    yield from outcomes.by_code.items()
-    for session, record in zip(sessions, records, strict=False):
-        session.add_sources(record)
-        yield replace(record)  # without its job, which the caller has
-
-
-def _follow_changes(used_names: set[str], jobs: list[Job]) -> Iterator[tuple[str, Outcome]]:
-    outcomes = Outcomes()
-    outcomes.judge("stale-workers", partial(stale_workers.check, used_names), Session(jobs[0]))
-    yield from outcomes.by_code.items()
-
-
-def _read_hangs(stop: SandboxStopped, timeout: float) -> list[Finding]:
-    if stop.busy_seconds:
-        evidence = f"The processor worked for {stop.busy_seconds:g} s while {stop.activity}."
-        fix = "Look for a loop that never ends, such as one that retries a crop. Or raise timeout."
-    else:
-        evidence = f"Nothing happened for {timeout:g} s while {stop.activity}."
-        fix = "Look for a lock or connection from before the workers start. Or raise timeout."
-    return [Finding("read-hangs", "error", "dataset", evidence, fix)]

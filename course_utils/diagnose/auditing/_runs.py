@@ -17,14 +17,14 @@ from ._parts import hashes, nodes
 from ._record import Pass, Run
 from ._recorder import Batches, CollateError, Pipeline, Recorder
 
-_SECONDS = 1.0  # for the first pass
-_REPLAYED = 32  # samples
+_SECONDS = 0.8  # for the first pass
+_REPLAYED = 16  # samples
 _MAX_STATE_KEYS = 200
 _MAX_BYPASSED = 8  # steps
 # Seven rounds of 14 samples miss a step that acts one time in ten once in thirty thousand audits.
 _ROUNDS = 7
 _ROUND_BATCH = 7  # a length that few other things in a sample have
-_ROUNDS_SECONDS = 2.0
+_ROUNDS_SECONDS = 1.2
 
 
 def short_run(parts: Batches, whole: Batches, pipeline: Pipeline) -> Run:
@@ -32,8 +32,9 @@ def short_run(parts: Batches, whole: Batches, pipeline: Pipeline) -> Run:
     recorder = Recorder(pipeline)
     run = Run()
     run.first, batches = _first_pass(recorder, parts, whole, keep=False)
-    with pipeline.seeded():
-        run.replays = [recorder.record(_beginning(batches)) for _ in range(pipeline.is_stream)]
+    if pipeline.is_stream:
+        with pipeline.seeded():
+            run.replays = [recorder.record(_beginning(batches))]
     return run
 
 
@@ -92,9 +93,7 @@ def _first_pass(recorder: Recorder, parts: Batches, whole: Batches, keep: bool) 
 
 
 def _beginning(batches: Batches) -> Batches:
-    """Return the first few batches, and at most half of them unless they are that few in all."""
-    few = max(1, _REPLAYED // len(batches[0]))
-    return batches[: few if len(batches) > 2 * few else min(few, 2)]
+    return batches[: max(1, _REPLAYED // len(batches[0]))]
 
 
 def _watch_state(recorder: Recorder, run: Run) -> None:
@@ -111,7 +110,9 @@ def _watch_state(recorder: Recorder, run: Run) -> None:
                 state.setdefault(node.path, fingerprint(node))
 
     recorder.tracer.on_key = on_key
-    for key in range(_REPLAYED if recorder.pipeline.is_stream else 0):  # it probably starts with these rows
+    for key in range(
+        2 * _REPLAYED if recorder.pipeline.is_stream else 0
+    ):  # it probably starts with these rows
         on_key(key)
 
 

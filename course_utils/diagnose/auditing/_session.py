@@ -28,7 +28,7 @@ MAX_CHANGES = 64  # calls of between_batches: a change may come only now and the
 _PART = 8  # samples of a batch that are read together. A whole one could take all the time that there is.
 _MAX_SAMPLES = 512
 _MAX_STREAMED = 4096
-_COMPARED = 32  # samples of another worker or epoch
+_COMPARED = 16  # samples of another worker or epoch
 _MAX_WORKERS = 8
 
 

@@ -38,7 +38,8 @@ def record_transform(record: Record, transform: Any) -> None:
     batches = record.kept("batch")
     record.transform = transform
     if not batches:
-        raise Skip("the batch cannot be copied to another process.")
+        record.transform_failure = "the batch cannot be copied to another process."
+        return
 
     def summary(batch: Read, is_kept: bool) -> Read:
         with Tracer(files=False).watching() as trace:
@@ -51,12 +52,16 @@ def record_transform(record: Record, transform: Any) -> None:
             read.views = views_of_batch(record.job.viewer, result) if batch is batches[0] else []
         return read
 
-    with isolated_copy(transform) as isolated:
-        call = infer_call_adapter(isolated, batches[0].value)
-        for number in within(2, range(_RECORDED_CALLS), least=_KEPT_CALLS):
-            record.transformed.append(summary(batches[0], number < _KEPT_CALLS))
-        with suppress(Exception):  # it may need batches of one size
+    try:
+        with isolated_copy(transform) as isolated:
+            call = infer_call_adapter(isolated, batches[0].value)
+            for number in within(2, range(_RECORDED_CALLS), least=_KEPT_CALLS):
+                record.transformed.append(summary(batches[0], number < _KEPT_CALLS))
             record.transformed += [summary(batch, True) for batch in batches[1:]]
+    except Exception as error:  # what was recorded before it is still judged
+        record.transform_failure = (
+            str(error) if isinstance(error, Skip) else f"transform raised {describe(error)}."
+        )
 
 
 @contextmanager

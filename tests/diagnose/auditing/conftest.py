@@ -8,8 +8,7 @@ from torch.utils.data import DataLoader
 
 import course_utils as cu
 from course_utils.diagnose import _clock
-from course_utils.diagnose.auditing import _epochs
-from course_utils.diagnose.auditing import _runner as auditing
+from course_utils.diagnose.auditing import _epochs, _sandboxes
 
 
 @pytest.fixture(autouse=True)
@@ -22,9 +21,9 @@ def stopped_clock(monkeypatch):
 @pytest.fixture
 def audit(monkeypatch):
     """Audits a dataset under fork, without the slow trial of a spawned worker, and looks for leftovers."""
-    if not auditing._CAN_FORK:
+    if not _sandboxes.CAN_FORK:
         pytest.skip("needs Linux")
-    monkeypatch.delitem(auditing.EXPERIMENTS, "spawn-fails")
+    monkeypatch.delitem(_sandboxes.WORKER_TRIALS, "spawn-fails")
 
     def run(dataset, *arguments, workers=2, audit=None, **options):
         before = set(psutil.Process().children(recursive=True))

@@ -26,7 +26,7 @@ from torchvision.transforms import v2
 
 import course_utils as cu
 from course_utils.diagnose._isolation import private_memory, sandbox
-from course_utils.diagnose.auditing import _runner as auditing
+from course_utils.diagnose.auditing import _runner, _sandboxes
 from course_utils.diagnose.auditing._report import CODES, Finding, Report
 from course_utils.diagnose.auditing.checks import memory
 
@@ -44,9 +44,9 @@ def mended_dataset():
 @pytest.mark.slow
 @pytest.mark.parametrize("can_fork", [True, False], ids=["as on Linux", "as on Windows and macOS"])
 def test_under_spawn_faults_are_found_and_their_mended_twins_are_not_blamed(monkeypatch, can_fork):
-    if can_fork and not auditing._CAN_FORK:
+    if can_fork and not _sandboxes.CAN_FORK:
         pytest.skip("needs Linux")
-    monkeypatch.setattr(auditing, "_CAN_FORK", can_fork)
+    monkeypatch.setattr(_sandboxes, "CAN_FORK", can_fork)
     sound = mended_dataset()
     points = torch.rand(40, 2) + 1
     faulty = {"points": points, "reads": 0, "scale": 1, "rng": np.random.default_rng(0)}
@@ -98,7 +98,7 @@ def test_what_cannot_be_pickled_is_named(start_method):
 
 NOTEBOOK = """
 import multiprocessing, numpy, torch, course_utils as cu
-from course_utils.diagnose.auditing import _runner as auditing
+from course_utils.diagnose.auditing import _runner, _sandboxes
 
 class Mine:
     def __init__(self):
@@ -120,10 +120,10 @@ REPEATS = "error repeated-randomness dataset.rng;"
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not auditing._CAN_FORK, reason="needs Linux")
+@pytest.mark.skipif(not _sandboxes.CAN_FORK, reason="needs Linux")
 def test_classes_from_a_notebook():
     calls = "show(Mine(), 'fork'); show(cu.portable(Mine()), 'fork')"
-    calls += "; auditing._CAN_FORK = False; show(Mine(), 'spawn')"
+    calls += "; _sandboxes.CAN_FORK = False; show(Mine(), 'spawn')"
     assert python("-c", NOTEBOOK + calls).stdout.splitlines() == [
         f"{REPEATS} note spawn-fails dataset;",
         f"{REPEATS} spawns",
@@ -132,7 +132,7 @@ def test_classes_from_a_notebook():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not auditing._CAN_FORK, reason="needs Linux")
+@pytest.mark.skipif(not _sandboxes.CAN_FORK, reason="needs Linux")
 def test_a_script_needs_its_guard_and_is_not_run_again_without_one(tmp_path):
     script, log = tmp_path / "train.py", tmp_path / "log"
     script.write_text(f"{NOTEBOOK}if __name__ == '__main__':\n    show(Mine(), 'fork')")
@@ -293,7 +293,7 @@ def test_unrelated_shared_memory_is_not_copied(audit, monkeypatch, tmp_path):
     assert len(used) in sizes and not sizes & set(map(len, unrelated))
 
 
-@pytest.mark.skipif(not auditing._CAN_FORK, reason="needs Linux")
+@pytest.mark.skipif(not _sandboxes.CAN_FORK, reason="needs Linux")
 def test_the_audits_processes_end_when_its_caller_is_killed():
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe()
@@ -366,7 +366,7 @@ def test_checks_that_cannot_run_are_skipped_not_passed(audit):
 
 
 def test_a_failure_of_the_audit_itself_is_a_skip_and_not_blamed_on_the_loader(audit, monkeypatch):
-    monkeypatch.setattr(auditing, "RELATIONS", [("one-draw", lambda record: 1 / 0), *auditing.RELATIONS[:8]])
+    monkeypatch.setattr(_runner, "RELATIONS", [("one-draw", lambda record: 1 / 0), *_runner.RELATIONS[:8]])
     report = audit(range(9), workers=0)
     assert_sound(report, "data-changed", "samples-unseen")
     assert "ZeroDivisionError: division by zero" in report.skipped["one-draw"]

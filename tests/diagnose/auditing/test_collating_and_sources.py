@@ -59,6 +59,14 @@ def test_objects_that_are_numbered_after_the_empty_samples_have_gone(audit, apar
     assert_sound(audit(dataset, collate_fn=numbering(True)), "collate-mismatch")
 
 
+def test_joined_objects_are_not_taken_for_the_first_samples_own(audit):
+    def joined(samples):
+        return torch.stack([image for image, _ in samples]), torch.cat([rows for _, rows in samples])
+
+    dataset = Rows(lambda _, i: (IMAGES[i], torch.full((2 + i % 2, 1), 1000 * (i + 1.0))), 60)
+    assert_sound(audit(dataset, collate_fn=joined), "collate-mismatch")
+
+
 def test_a_collate_function_that_drops_a_sample(audit):
     assert "holds only 6" in str(audit(Tiles(), collate_fn=lambda samples: cu.collate(samples[:6])))
     for sound in (cu.collate, list, lambda samples: tuple(zip(*samples, strict=True))):

@@ -18,7 +18,7 @@ from torchvision.transforms.v2 import functional as F
 
 import course_utils as cu
 from course_utils import lab
-from course_utils.diagnose.auditing import _runner
+from course_utils.diagnose.auditing import _runner, _sandboxes
 from course_utils.diagnose.auditing.checks import RELATIONS, geometry
 
 PARTNERS = cu.KeypointLayout.preset("kaggle15").flip_index
@@ -29,7 +29,8 @@ COUNT = 16
 def only_geometry(monkeypatch):
     codes = ("data-changed", *geometry.CODES)
     monkeypatch.setattr(_runner, "RELATIONS", [(code, check) for code, check in RELATIONS if code in codes])
-    monkeypatch.setattr(_runner, "EXPERIMENTS", {})
+    monkeypatch.setattr(_sandboxes, "EXPERIMENTS", {})
+    monkeypatch.setattr(_sandboxes, "WORKER_TRIALS", {})
 
 
 def audited(read, data, collate_fn=None, workers=0, **options):

@@ -20,6 +20,7 @@ from . import (
     pictures,
     spawning,
     splits,
+    stale_workers,
     stored_data,
     transform,
     values,
@@ -68,11 +69,15 @@ OF_VALIDATION = {
     *("data-changed", "value-range", "not-finite", "size-swapped", "labels-mismatched", "mask-values"),
     *("padding-class", "pixels-scrambled", "repeated-stream", "model-mismatch"),
 }
-# These run the user's code again or need real workers, so they are given the `Session` too, in the sandbox.
+# These run the user's code again, so they are given the `Session` as well as the record, in the sandbox.
 EXPERIMENTS = {
     "shared-handle": workers.check_handles,
-    "memory-growth": memory.check,
-    "spawn-fails": spawning.check,
     "one-draw": one_draw.check_loader,
     "collate-mismatch": collating.check,
+}
+# These start workers on a fresh copy of the loader. The last one changes that copy.
+WORKER_TRIALS: dict[str, Callable[..., list[Finding]]] = {
+    "spawn-fails": spawning.check,
+    "memory-growth": memory.check,
+    "stale-workers": stale_workers.check,
 }

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 from ...._core.stacks import split_batch
-from ...._core.tree import Path, show
+from ...._core.tree import Path, leaves, node_at, show
 from ..._clock import within
 from ..._images import batch_length
 from .._parts import find_image, numeric_leaves
@@ -59,10 +59,12 @@ def _faults(batch: Any, alone: list[Any]) -> Iterator[str]:
     if len(set(order)) < _SIZE and all(batch_length(each) == 1 for each in alone):
         yield f"Of {_SIZE} samples that each make a batch alone, their batch holds only {len(set(order))}."
     parts = [numeric_leaves(each) for each in singles]
+    whole = dict(leaves(batch))
     for number, row in enumerate(rows):
         for path, values in numeric_leaves(row).items():
-            if not all(path in part and part[path].ndim == values.ndim for part in parts):
-                continue  # the samples' rows are joined, and only happen to be as many as the samples
+            is_split = node_at(row, path) is not whole.get(path)
+            if not (is_split and all(path in part and part[path].ndim == values.ndim for part in parts)):
+                continue  # the samples' rows are joined, even if they happen to be as many as the samples
             owners = _places_of(values, [part[path] for part in parts])
             if owners and order[number] not in owners and parts[order[number]][path].numel():
                 yield f"Beside the image of one sample, {show(path, 'batch')} holds the values of another."

@@ -13,7 +13,7 @@ import numpy as np
 from ...._core.state import COLLECTIONS, length, walk
 from ..._clock import within
 from ..._isolation.sandbox import report_activity
-from .._record import Record
+from .._record import Usage
 from .._recorder import Pipeline
 from .._report import Finding, Skip
 from .._session import Session
@@ -25,12 +25,11 @@ _MAX_SECONDS = 0.3  # for each round of reading new samples
 _SMAPS = Path("/proc/self/smaps_rollup")
 
 
-def check(session: Session, record: Record) -> list[Finding]:
-    record.job.require_workers()
-    if record.job.spawns or not (record.job.can_fork and _SMAPS.exists()):
+def check(session: Session, usage: Usage) -> list[Finding]:
+    if session.job.spawns or not (session.job.can_fork and _SMAPS.exists()):
         raise Skip("only workers that are forked on Linux start by sharing their memory.")
     worker = session.new_pool(1)
-    (growth,) = worker.run(partial(_growth_by_collection, used_names=record.run.used_names))
+    (growth,) = worker.run(partial(_growth_by_collection, used_names=usage.names))
     if sum(growth.values()) > _MAX_GROWTH_MB:
         path = max(growth, key=growth.__getitem__)
         evidence = (
@@ -39,8 +38,7 @@ def check(session: Session, record: Record) -> list[Finding]:
         )
         fix = "Store it as one NumPy array or tensor, or let InMemoryDataset pack it."
         return [Finding("memory-growth", "warning", path, evidence, fix)]
-    keys = [key for epoch in record.epochs.first[:1] for batch in epoch.batches for key in batch]
-    (cached,) = worker.run(partial(_growth_from_new_samples, keys[:_MAX_TOUCHED_ROWS]))
+    (cached,) = worker.run(partial(_growth_from_new_samples, usage.keys))
     if cached is None:
         return []
     evidence = "{} new samples made a worker grow by {:.0f} MB, and reading them again did not.".format(

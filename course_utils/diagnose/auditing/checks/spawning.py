@@ -11,7 +11,7 @@ from ..._isolation.errors import PicklingError, TaskError
 from ..._isolation.main_script import use_main_script
 from ..._isolation.private_memory import MAX_COPIED_BYTES
 from ..._isolation.worker_pool import WorkerPool
-from .._record import Job, Record
+from .._record import Job, Usage
 from .._recorder import Pipeline
 from .._report import Finding, Severity, Skip
 from .._session import Session
@@ -22,10 +22,9 @@ _FIX_SETUP = "A spawned worker inherits nothing. Set up what it needs in worker_
 _MIN_TENSOR_BYTES = 2**19  # a tensor costs a file descriptor, so each counts as at least this large
 
 
-def check(session: Session, record: Record | None = None) -> list[Finding]:
+def check(session: Session, usage: Usage | None = None) -> list[Finding]:
     """A loader that spawns is tried before there is a record. One that forks must also read a sample."""
     job = session.job
-    job.require_workers()
     arrays = (node for node in walk(session.pipeline.roots()) if isinstance(node.value, ARRAYS))
     size = sum(
         max(x.value.nbytes, _MIN_TENSOR_BYTES if torch.is_tensor(x.value) else 0) * x.weight for x in arrays
@@ -39,7 +38,7 @@ def check(session: Session, record: Record | None = None) -> list[Finding]:
     pool = WorkerPool(session.pipeline, count, job.loader.generator, dumps, skip_init=stub_arrays)
     try:
         with use_main_script(None if unguarded else job.script):
-            pool.run(id if stub_arrays or record is None else partial(_read_one, record.first[0].key))
+            pool.run(id if stub_arrays or usage is None else partial(_read_one, usage.keys[:1] or [None]))
     except PicklingError as error:
         return unpicklable(job, error)
     except TaskError as error:
@@ -77,5 +76,5 @@ def _finding(job: Job, path: str, evidence: str, fix: str) -> list[Finding]:
     return [Finding("spawn-fails", severity, path, evidence, fix)]
 
 
-def _read_one(key: Any, pipeline: Pipeline) -> None:
-    next(pipeline.samples([key]), None)
+def _read_one(keys: list[Any], pipeline: Pipeline) -> None:
+    next(pipeline.samples(keys), None)

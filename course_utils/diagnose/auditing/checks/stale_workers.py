@@ -2,29 +2,25 @@
 
 from ...._core.fingerprints import Fingerprint, Snapshot, differences, snapshot
 from ..._isolation.errors import TaskError
-from .._record import Job
+from .._record import Usage
 from .._recorder import Pipeline
 from .._report import Finding, Skip
 from .._session import MAX_CHANGES, Session
 
 
-def require_changes(job: Job) -> None:
-    job.require_workers()
-    if job.between_batches is None and job.between_epochs is None:
+def check(session: Session, usage: Usage) -> list[Finding]:
+    if session.job.between_batches is None and session.job.between_epochs is None:
         raise Skip("no between_batches or between_epochs was given.")
-
-
-def check(used_names: set[str], session: Session) -> list[Finding]:
     findings = []
     if session.job.between_batches is not None:
         try:
-            findings = _follow(session, "between_batches", used_names)
+            findings = _follow(session, "between_batches", usage.names)
         except Skip:
             if session.job.between_epochs is None:
                 raise
     # Workers that are not persistent start each epoch with a new copy of the dataset.
     if not findings and session.job.between_epochs is not None and session.loader.persistent_workers:
-        findings = _follow(session, "between_epochs", used_names)
+        findings = _follow(session, "between_epochs", usage.names)
     return findings
 
 
