@@ -25,7 +25,8 @@ _MAX_ROWS = 12
 _MAX_CLASSES = 10
 _MAX_FRAMES = 8
 _MAX_NUMBERS = 24
-_CARD = "display: inline-block; vertical-align: top; margin: 0 12px 12px 0; font: 11px monospace"
+_CARD = "display: inline-block; vertical-align: top; margin: 0 8px 8px 0; font: 11px monospace"
+_CARD += "; padding: 4px; border: 1px solid #bbb"
 
 
 def contact_sheet(records: list[Record]) -> Callable[[], str]:
@@ -68,7 +69,10 @@ def _section(title: str, rows: list[tuple[Any, Read | None]], by_class: dict[str
 def _card(row: Any, read: Read | None, drawn: str) -> str:
     lines = []
     if read is not None:
-        lines = [f"dataset[{read.key!r}] {', '.join(map(_file_name, read.trace.files[:4]))}"]
+        names = [
+            _file_name(x) if isinstance(x, str) else f"{x.table}[{x.number}]" for x in read.trace.sources
+        ]
+        lines = [f"dataset[{read.key!r}] from {', '.join(names[:_MAX_FRAMES]) or 'memory'}"]
         if read.picture is not None:
             drawn = f"{_source_picture(read.picture.float().numpy())} → {drawn}"
     for path, leaf in leaves(row):

@@ -136,7 +136,8 @@ def add_original(read: Read, stored: list[Any]) -> None:
     read.has_file_of_ids = bool(of_ids)
     pictures = map(_picture_in, sorted(files, key=of_ids.__contains__))
     for picture, size in pictures if files else ((row, None) for row in stored):
-        if (image := channels_first(picture)) is not None:
+        image = channels_first(picture)
+        if image is not None and len(image) == 1 and image.shape[1] <= 4:  # a volume or a video is no picture
             read.original = levels_of(image)._replace(size=size or tuple(image.shape[2:]))
             read.picture = image[0].clone() if read.pickled else None
             return

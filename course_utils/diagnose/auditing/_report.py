@@ -20,7 +20,7 @@ CODES = {
     "read-hangs": ("Reading the data hangs", "10 Worker copies"),
     "data-changed": ("Reading changes the stored data", "02 Views and clones"),
     "repeated-randomness": ("Random numbers repeat", "10 Worker copies"),
-    "repeated-stream": ("Every worker gives the whole stream", "10 Worker copies"),
+    "repeated-stream": ("Every worker gives the whole stream", "16 Streaming"),
     "stale-workers": ("A change never reaches the workers", "10 Worker copies"),
     "lost-changes": ("A worker's changes are lost", "10 Worker copies"),
     "spawn-fails": ("The workers will not start on Windows or macOS", "10 Worker copies"),
@@ -61,7 +61,7 @@ CODES = {
     "collate-mismatch": ("A batch does not hold its samples", "07 Boxes"),
     "equal-pictures": ("Two pictures of a sample are always equal", "01 Datasets and loaders"),
     "size-swapped": ("Height and width are exchanged", "01 Datasets and loaders"),
-    "model-mismatch": ("A batch is not what the model expects", "03 From a folder to a trained model"),
+    "model-mismatch": ("A batch is not what the model expects", "05 Pretrained models"),
 }
 
 

@@ -150,6 +150,18 @@ def test_copies_are_found_behind_augmentation(audit):
     assert_sound(audit(Subset(Tiles(CROP), range(20, 60)), audit=against(copies)), "split-overlap")
 
 
+def test_pairs_that_were_split_in_place_of_their_files(audit, files):
+    def pairs(firsts, seconds):
+        rows = list(zip(firsts, seconds, strict=True))
+        return Rows(lambda _, i: [np.array(PIL.Image.open(file)) for file in rows[i]], len(rows))
+
+    training = pairs(files[:40], files[39::-1])
+    assert verdicts(audit(training, audit=against(pairs(files[40:], files[:20])))) == {
+        "split-overlap": "error"
+    }
+    assert_sound(audit(training, audit=against(pairs(files[40:], files[:39:-1]))), "split-overlap")
+
+
 def test_splits_that_share_patients(audit):
     def scans(indices):
         return Subset(Rows(lambda _, i: {"image": IMAGES[i], "patient_id": i // 4}, 60), indices)

@@ -169,6 +169,16 @@ def test_an_index_that_is_ignored_or_miscalculated(audit):
     assert verdicts(audit(FirstOfBatch(), shuffle=True)) == {"samples-replaced": "warning"}
 
 
+def test_a_clip_may_be_drawn_anew_near_the_end_of_its_video(audit):
+    def clip(self, index):
+        start = index if index % 20 < 14 else index // 20 * 20 + random.randrange(14)
+        return torch.stack([self.frames[start + step] for step in range(3)])
+
+    assert verdicts(audit(Rows(clip, 60, frames=IMAGES), shuffle=True, audit=TRAIN)) == {
+        "samples-replaced": "note"
+    }
+
+
 def test_every_index_gives_the_same_sample(audit):
     dataset = Rows(lambda *_: IMAGES[0])
     assert verdicts(audit(dataset)) == {"samples-replaced": "note"}

@@ -195,6 +195,17 @@ def test_images_and_labels_that_are_not_filtered_together(audit):
     assert_sound(filtered(np.array(LABELS)[kept]), "labels-mismatched")
 
 
+def test_rows_of_labels_under_any_name_must_be_split_with_their_files(audit, files):
+    def split(names):
+        def read(self, index):
+            return np.array(PIL.Image.open(self.names[index])), self.attr[index]
+
+        return audit(Rows(read, 20, names=names, attr=torch.eye(4)[LABELS[40:]]))
+
+    assert found(split(files)) == {"labels-mismatched": "dataset.attr"}
+    assert_sound(split(files[40:]), "labels-mismatched")
+
+
 def test_the_frames_of_a_video_may_share_its_label(audit):
     assert_sound(
         audit(

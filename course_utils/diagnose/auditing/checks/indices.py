@@ -42,7 +42,10 @@ def check(record: Record) -> list[Finding]:
             x for position, x in enumerate(sources) if len(x) >= _SURE_READS and position not in redrawn
         )
         if any(set.intersection(*of_key) for of_key in steady):
-            return finding(redrawn, "gives the sample of another index, drawn at random", severity)
+            # A clip of several frames is drawn anew on purpose if it would reach past an end of its video.
+            is_clip = len(sources[redrawn[0]][0]) > 2 and role != "eval"
+            what = "gives the sample of another index, drawn at random"
+            return finding(redrawn, what, "note" if is_clip else severity)
         has_row_for_each = any(x.is_attribute and length(x.value) == record.size for x in record.held)
         is_fault = role == "eval" or (role == "train" and has_row_for_each)
         what = "gives a sample that is drawn at random, so an epoch misses about a third of them"

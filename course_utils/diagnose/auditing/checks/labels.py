@@ -79,7 +79,9 @@ def _compare_rows(record: Record) -> list[Finding]:
         counts = Counter(row.table for row in set(read.trace.rows))
         rows = [row for row in read.trace.rows if counts[row.table] == 1]
         images = [row for row in rows if holds_images(row)]
-        for target in filter(holds_targets, rows) if len(images) == 1 else ():
+        # Whatever its name, a small array that goes with an image is taken for its labels.
+        targets = [row for row in rows if holds_targets(row) or 1 < row.size < IMAGE_SIZE]
+        for target in targets if len(images) == 1 else ():
             if target.table.rpartition(".")[0] == images[0].table.rpartition(".")[0]:
                 pairs[target.table].append((images[0], target))
     if not pairs:
@@ -87,7 +89,7 @@ def _compare_rows(record: Record) -> list[Finding]:
     for rows_of_table in pairs.values():
         crossed = [(image, target) for image, target in rows_of_table if image.number != target.number]
         image, target = (crossed or rows_of_table)[0]
-        if crossed and image.length == target.length:
+        if crossed and image.length == target.length and holds_targets(target):
             evidence = f"One sample pairs {image.table}[{image.number}] with {target.table}[{target.number}]."
         elif not crossed and image.length != target.length:
             evidence = (

@@ -11,7 +11,7 @@ from torchvision.datasets import VisionDataset
 
 from ...._core.leaves import key_words, says
 from ...._core.tree import show
-from .._reads import Levels
+from .._reads import Levels, Read
 from .._record import Record
 from .._report import Finding, Severity, Skip
 
@@ -28,28 +28,39 @@ def check_overlap(record: Record) -> list[Finding]:
     # Rows of a few coarse features are equal by chance, and then repeat within a split too.
     are_telling = len(contents) > len(record.sources) / 2 or len(contents) >= 0.9 * len(places) > 0
     known: dict[Any, Any] = places | contents if are_telling else places
-    shared = [
-        (x.key, known.get(x.place, known.get(x.content))) for x in validation.sources if known.keys() & x[1:]
-    ]
-    if shared:
-        key, twin = shared[0]
+    twins = {
+        repr(x.key): known.get(x.place, known.get(x.content))
+        for x in validation.sources
+        if known.keys() & x[1:]
+    }
+    # A file that is the first of one sample may be the second of another, as in a pair or a clip.
+    theirs = {source.place: repr(source.key) for source in validation.sources}
+    for read, file in _further_files(validation):
+        if file in places:
+            twins[repr(read.key)] = places[file]
+    for read, file in _further_files(record):
+        if file in theirs:
+            twins[theirs[file]] = read.key
+    for key, twin in twins.items():
         evidence = (
-            f"Of {len(validation.sources)} validation samples, {len(shared)} are also in the training data. "
-            f"For example, validation sample {key!r} comes from the same data as training sample {twin!r}."
+            f"Of {len(validation.sources)} validation samples, {len(twins)} are also in the training data. "
+            f"For example, validation sample {key} comes from the same data as training sample {twin!r}."
         )
-        severity: Severity = "error" if len(shared) >= len(validation.sources) / 100 else "note"
+        severity: Severity = "error" if len(twins) >= len(validation.sources) / 100 else "note"
         return [Finding("split-overlap", severity, "validation", evidence, _FIX_OVERLAP)]
-    ours, theirs = map(_groups, (record, validation))
-    for path, value in sorted(ours & theirs):
-        evidence = (
-            f"Both splits have samples whose {path} is {value}. They share {len(ours & theirs)} such values."
-        )
+    groups = _groups(record) & _groups(validation)
+    for path, value in sorted(groups):
+        evidence = f"Both splits have samples whose {path} is {value}. They share {len(groups)} such values."
         fix = "If samples of one group resemble each other, split the groups and not the samples."
         return [Finding("split-overlap", "note", "validation", evidence, fix)]
     if not (record.has_all_sources and validation.has_all_sources):
         counts = f"{len(record.sources)} training and {len(validation.sources)} validation samples"
         raise Skip(f"only {counts} could be compared in the time. Those have nothing in common.")
     return []
+
+
+def _further_files(record: Record) -> list[tuple[Read, str]]:
+    return [(read, os.path.realpath(file)) for read in record.first for file in read.trace.files[1:]]
 
 
 def _groups(record: Record) -> set[tuple[str, str]]:
