@@ -121,11 +121,12 @@ def _numbers(numbers: Tensor) -> str:
     finite = numbers[numbers.isfinite()]
     if not len(finite):
         return "no finite number"
-    distinct = finite.unique().tolist()
-    parts = [f"from {distinct[0]:.4g} to {distinct[-1]:.4g}", f"mean {finite.mean():.3g}"]
+    distinct = finite.unique()
+    style = ".4g" if (distinct % 1).any() else ".0f"
+    parts = [f"from {distinct[0]:{style}} to {distinct[-1]:{style}}", f"mean {finite.mean():.3g}"]
     if len(distinct) <= _MAX_LISTED:
-        parts = ["only " + ", ".join(f"{value:.4g}" for value in distinct)]
-    parts.append(f"{(finite == 0).double().mean():.0%} zeros")
+        parts = ["only [" + ", ".join(f"{value:{style}}" for value in distinct) + "]"]
+    parts.append(f"{100 * (finite == 0).double().mean():.3g}% zeros")
     if len(finite) < len(numbers):
         parts.append(f"{1 - len(finite) / len(numbers):.0%} NaN or infinite")
     return ", ".join(parts)

@@ -13,7 +13,7 @@ _REREADS = (
     *("value-range", "split-mismatch", "conflicting-labels", "pixels-scrambled", "read-fails"),
     *("mask-misaligned", "keypoints-misaligned", "boxes-misaligned", "flow-mismatch"),
 )
-# A finding of this code and severity would cause those others, so they are held back until it is fixed.
+# A finding of this code and severity spoils what those other checks see, so they wait until it is fixed.
 _EXPLAINS = {
     ("data-changed", "error"): _REREADS,
     ("shared-handle", "error"): (*_REREADS, "data-changed"),
@@ -67,8 +67,9 @@ class Outcomes:
     def report(self) -> Report:
         for (cause, severity), effects in _EXPLAINS.items():
             if any(finding.severity == severity for finding in self._findings(cause)):
-                for code in filter(self._findings, effects):
-                    self.by_code[code] = Skip(f"what it saw may come from {cause}, so fix that first.")
+                for code in effects:
+                    if self._findings(code) or (self.by_code.get(code) == [] and code != "read-fails"):
+                        self.by_code[code] = Skip(f"what it saw may come from {cause}, so fix that first.")
         outcomes = {code: self.by_code.get(code, Skip(self.reason)) for code in CODES}
         findings = [finding for code in CODES for finding in self._findings(code)]
         findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))

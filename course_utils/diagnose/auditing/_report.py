@@ -212,7 +212,7 @@ class Report:
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><b>{self._headline()}</b>{"".join(cards)}'
             f"<details><summary>What passed, and what could not be checked</summary>{remarks}</details>"
-            f"<h4>Data sheet</h4><table>{sheet}</table>{self._draw()}</div>"
+            f"<h4>Data sheet: is this what you meant?</h4><table>{sheet}</table>{self._draw()}</div>"
         )
 
 

@@ -28,7 +28,7 @@ def test_the_data_sheet_says_what_the_model_gets(audit, folder):
     assert sheet["classes"] == "4 among 56 samples: 0 (owl) × 15, 1 (cat) × 15, 2 (cup) × 15, 3 (rocket) × 11"
     assert sheet["source pictures"] == "height × width 32 × 32"
     assert sheet["sample[0]"].startswith("float32 (3, 20, 24), from 0 to") and "varies" in sheet["sample[0]"]
-    assert sheet["sample[1]"].startswith("int64, only 0, 1,") and "the same at every" in sheet["sample[1]"]
+    assert sheet["sample[1]"].startswith("int64, only [0, 1,") and "the same at every" in sheet["sample[1]"]
     assert sheet["validation epoch"] == "5 samples in 3 batches, of a dataset of 5"
     assert "epoch: 56 samples" in str(report) and str(report).count("Not checked") == 1
 

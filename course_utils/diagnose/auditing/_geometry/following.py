@@ -12,7 +12,7 @@ from torchvision.tv_tensors import KeyPoints, Mask
 
 from ...._core.tree import Path
 from .coordinates import Format
-from .registration import Move, Registrar, apply, grid, is_striped
+from .registration import Move, Registrar, apply, grid, repeats_itself
 from .views import Annotation, Reads, reduced, resampled
 
 MIN_PAIRS = 3  # one or two registrations can be wrong by chance
@@ -49,7 +49,7 @@ class Pair:
         if any(verdicts) or None in verdicts or not self.moves[0].is_sure:
             return any(verdicts) or None
         # An image that repeats itself may fit the target's move too, but does not excuse one that stayed.
-        repeats = len(self.moves) > 2 or is_striped(self.moves[0].first)
+        repeats = len(self.moves) > 2 or repeats_itself(self.moves[0].first)
         return None if repeats and not self.is_unchanged else False
 
     def similarity(self, form: Format) -> int:

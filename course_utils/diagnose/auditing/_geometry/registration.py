@@ -101,9 +101,13 @@ class Move:
 
 
 @lru_cache(maxsize=32)
-def is_striped(frame: Frame) -> bool:
-    """Tell whether the frame looks the same after a shift along an axis, as stripes and ramps do."""
-    shifts = np.diag(frame.size) / 8
+def repeats_itself(frame: Frame) -> bool:
+    """Tell whether the frame looks the same after some shift, as stripes, ramps and tiles do."""
+    cells = grid((48, 48), frame)
+    plane = contrast(sampled(frame, cells, (48, 48)))
+    scores = feature.match_template(plane, plane[16:32, 16:32])
+    scores[11:22, 11:22] = -1  # any frame looks the same after a small one
+    shifts = [*np.diag(frame.size) / 8, cells[:2, :2] @ (peak(scores) - 16)]
     return any(Move(frame, frame, affine(np.eye(2), shift)).quality > 0.85 for shift in shifts)
 
 
