@@ -11,7 +11,7 @@ import time
 import traceback
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -56,7 +56,8 @@ def report_activity(description: str, extra_seconds: float = 0) -> None:
     """Tell the caller what this process does next. That restarts the timeout, with `extra_seconds` added."""
     global activity
     activity = description
-    channel.messages.send((description, extra_seconds))
+    if channel is not None:
+        channel.messages.send((description, extra_seconds))
 
 
 def run(
@@ -65,7 +66,7 @@ def run(
     timeout: float,
     fork: bool,
     addresses: Collection[int],
-) -> Iterator[Any]:
+) -> Generator[Any, None, None]:
     """Yield the items of `work(argument)`, which runs in a new process on a copy of the argument.
 
     It raises `SandboxError` if the work raises, and `PicklingError` if the copy cannot be made. It raises

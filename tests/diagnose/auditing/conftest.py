@@ -7,15 +7,23 @@ from cases import tiles
 from torch.utils.data import DataLoader
 
 import course_utils as cu
-from course_utils.diagnose.auditing import _runner as auditing
+from course_utils.diagnose import _clock
+from course_utils.diagnose.auditing import _epochs, _sandboxes
+
+
+@pytest.fixture(autouse=True)
+def stopped_clock(monkeypatch):
+    """Lets counts alone end each pass, so that no verdict depends on how busy the machine is."""
+    for module in (_clock, _epochs):
+        monkeypatch.setattr(module, "own_seconds", lambda: 0)
 
 
 @pytest.fixture
 def audit(monkeypatch):
     """Audits a dataset under fork, without the slow trial of a spawned worker, and looks for leftovers."""
-    if not auditing._CAN_FORK:
+    if not _sandboxes.CAN_FORK:
         pytest.skip("needs Linux")
-    monkeypatch.delitem(auditing._IN_SANDBOX, "spawn-fails")
+    monkeypatch.delitem(_sandboxes.WORKER_TRIALS, "spawn-fails")
 
     def run(dataset, *arguments, workers=2, audit=None, **options):
         before = set(psutil.Process().children(recursive=True))
