@@ -10,9 +10,9 @@ from torchvision.tv_tensors import BoundingBoxes, Image
 
 from .._core import validation
 from ..datasets import InMemoryDataset
+from ._images import open_image
 from ._label_files.coco import read_coco_boxes, require_size
 from ._label_files.text import open_text
-from ._opening import open_image
 from ._sources import FileSource, name_of
 
 

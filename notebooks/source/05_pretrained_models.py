@@ -194,10 +194,10 @@ print(f"resize to {preset.resize_size} with {preset.interpolation.value}, and cr
 # %% [markdown]
 # ## What each mistake costs
 #
-# We make one mistake at a time. *BGR* means that the channels come in the order blue, green, red. For each
+# We try six wrong preparations. *BGR* means that the channels come in the order blue, green, red. For each
 # photograph, we look at the class that the right preprocessing gave, and at its probability now.
 #
-# > **Predict.** Which two of these six mistakes cost the most?
+# > **Predict.** Which two of the six mistakes in the next cell lower that probability the most?
 
 # %% tags=["nbval-ignore-output"]
 normalise = v2.Normalize(config["mean"], config["std"])
@@ -219,9 +219,9 @@ for name, transform in mistakes.items():
     kept[name] = (100 * answers[range(len(photos)), right_classes]).round().tolist()
     changed[name] = (answers.argmax(dim=1) != right_classes).sum().item()
     print(f"{name}: {changed[name]} of {len(photos)} answers change")
-print("The two most costly:", " and ".join(sorted(mistakes, key=lambda name: sum(kept[name]))[:2]))
+print("The two lowest on average:", " and ".join(sorted(mistakes, key=lambda name: sum(kept[name]))[:2]))
 # ALT: The probability of each photograph's class under each mistake. Only 0 to 255 makes them all zero.
-lab.spread({"each dot is one photograph": kept}, "One mistake at a time", "probability of the class (%)")
+lab.spread({"each dot is one photograph": kept}, "Six wrong preparations", "probability of the class (%)")
 
 # %% tags=["test"]
 assert changed["0 to 255"] == len(photos) and 0 < changed["BGR"] < len(photos)
@@ -232,8 +232,8 @@ assert changed["mean and std of 0.5"] < len(photos) / 2
 # they pass a quick test with one photograph. Eight photographs cannot rank those mistakes reliably. To
 # find them, compare your tensor with the one that the library's own preprocessing makes.
 #
-# > **Change this.** The model also accepts other sizes without an error. How small can the input be before
-# > half of the answers change? Is a larger input always better?
+# > **Change this.** The model also accepts other sizes without an error. At which size do all the answers
+# > change? Do they stay the same when the input is larger than 224?
 
 
 # %% tags=["nbval-ignore-output"]
@@ -327,7 +327,8 @@ def extract_features(backbone, loader, device):
 # %%
 def all_at_once(backbone, loader, device):  # a stand-in, which needs the memory for all images at once
     inputs, targets = next(iter(DataLoader(loader.dataset, batch_size=len(loader.dataset))))
-    return backbone.eval().requires_grad_(False)(inputs.to(device)).cpu(), targets
+    with torch.no_grad():
+        return backbone.eval()(inputs.to(device)).cpu(), targets
 
 
 extract = all_at_once
@@ -415,7 +416,7 @@ lab.show(panels, "What the model is shown", columns=5)
 assert min(before) > 75 and max(after) < min(before) - 5
 
 # %% [markdown]
-# **OpenCV's channels are in the order BGR**, and Pillow takes any array for RGB. So red and blue change
+# **OpenCV's channels are in the order BGR**, and Pillow assumes that they are RGB. So red and blue change
 # places. OpenCV's own windows expect BGR too, so the colleague sees nothing wrong on the screen. How much the
 # swap costs depends on the data, and on grey images it costs nothing.
 #
@@ -423,7 +424,8 @@ assert min(before) > 75 and max(after) < min(before) - 5
 #
 # `frame` comes from OpenCV, `preprocess` takes an RGB PIL image, and `model` is on the CPU, just as it was
 # loaded. Return the name of the predicted class, from the list `classes`. Compute no gradients, and leave the
-# frame unchanged, because the caller still needs it.
+# frame unchanged, because the caller still needs it. The model takes a batch, and `unsqueeze(0)` makes a
+# batch of one image.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -503,7 +505,7 @@ def fine_tune(records, classes, model_path, name="resnet18.a1_in1k", epochs=4):
     config = timm.data.resolve_model_data_config(network)
     loader = DataLoader(LabelledImages(records, timm.data.create_transform(**config)), 16, shuffle=True)
 
-    network.eval().requires_grad_(False)  # the backbone keeps its weights and its BatchNorm statistics
+    network.eval().requires_grad_(False)  # training changes neither these weights nor BatchNorm statistics
     head = network.get_classifier().requires_grad_(True)
     optimizer = torch.optim.AdamW(head.parameters(), lr=0.01)
     for _ in range(epochs):
@@ -562,7 +564,7 @@ print("a red frame from OpenCV is", classifier.name_of(red_frame))
 #
 # </details>
 #
-# **2.** Why does a random crop have no effect on training if you compute the features only once?
+# **2.** Why does a random crop give no new views in later epochs if you compute the features only once?
 #
 # <details><summary>Answer</summary>
 #
@@ -681,6 +683,7 @@ if lab.check("pretrained-undo", to_images):
     seen = to_images(torch.stack([transform(photos[0]) for transform in mistakes.values()]), config)
     # ALT: The cat under the six mistakes: dull, squashed, pale, blue, harsh, and all white.
     lab.show(dict(zip(mistakes, seen, strict=True)), "Each mistake, as the model sees it", columns=3)
+    print("The last panel is white, because its values lie far beyond white. The model gets them uncut.")
 
 # %% [markdown]
 # ## Your progress

@@ -171,7 +171,7 @@ def draw_batches(buffer_size=200):
     drawn = panel.imshow(counts.T, aspect="auto", origin="lower", cmap="cividis", vmin=0, vmax=32)
     panel.set(xlabel="batch", ylabel="class", yticks=range(10))
     figure.colorbar(drawn, label="samples in the batch")
-    figure.suptitle(f"The classes in each batch, with a buffer of {buffer_size}")
+    figure.suptitle(f"The classes in each batch. Buffer: {buffer_size}. Nines in the first: {counts[0, 9]}")
     plt.show()
 
 
@@ -258,7 +258,7 @@ def mixed_shards(count, shard_size):
 # %%
 if lab.check("streaming-mix", mixed_shards):
     mixed = experiment(mixed_shards(4000, 200), shuffle_shards=True)
-    compared = {"sorted, then packed": results["shards in random order"], "shuffled, then packed": mixed}
+    compared = {"shuffled, then packed": mixed, "sorted, then packed": results["shards in random order"]}
     # ALT: The accuracy for four buffer sizes. Data that was shuffled before packing is at about 90% with
     #   every size. Sorted data reaches that only with the largest buffer.
     lab.spread(compared, "One epoch, with the shards in random order", "held-out accuracy (%)")
@@ -267,8 +267,8 @@ if lab.check("streaming-mix", mixed_shards):
 assert all(abs(np.mean(_runs) - _random[-1]) < 3 for _runs in mixed.values())
 
 # %% [markdown]
-# With mixed shards, every buffer size is as good as a full shuffle. Keep a buffer anyway, so that a sample
-# meets other samples in its batch in each epoch.
+# With mixed shards, every buffer size is as good as a full shuffle. Keep a buffer anyway, so that the batches
+# are different in each epoch.
 #
 # ## Workers and ranks
 #
@@ -304,8 +304,8 @@ print("SplitStream:", sum(batch_sizes(SplitStream(paths[:2]))), "samples")
 #
 # Return the list of shards for `worker`, one of the `workers` of `rank`, which is one of `ranks`. All count
 # from 0. In an epoch, every shard must be read exactly once. The ranks' numbers of shards may differ by one
-# at most, and so may those of a rank's workers. Each `epoch` must deal the shards anew. Leave `shards`
-# unchanged.
+# at most, and so may those of a rank's workers. Each `epoch` must divide the shards in a new random way, so
+# that a rank gets different ones. Leave `shards` unchanged.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -325,21 +325,21 @@ print("SplitStream:", sum(batch_sizes(SplitStream(paths[:2]))), "samples")
 def my_shards(shards, epoch, rank, ranks, worker, workers):
     # BEGIN SOLUTION
     # Everyone uses the same seed, and so gets the same order.
-    dealt = random.Random(epoch).sample(shards, len(shards))
-    of_this_rank = dealt[rank::ranks]
+    shuffled = random.Random(epoch).sample(shards, len(shards))
+    of_this_rank = shuffled[rank::ranks]
     return of_this_rank[worker::workers]
     # END SOLUTION
 
 
 # %%
 if lab.check("streaming-split", my_shards):
-    dealt = {}
+    division = {}
     for epoch, rank, worker in itertools.product(range(2), repeat=3):
         name = f"epoch {epoch}, rank {rank}, worker {worker}"
-        dealt[name] = my_shards(list(range(20)), epoch, rank, 2, worker, 2)
+        division[name] = my_shards(list(range(20)), epoch, rank, 2, worker, 2)
     # ALT: Eight rows of five shard numbers. In each of two epochs, the four workers together have each of the
-    #   20 shards once, and the second epoch deals them differently.
-    lab.diagrams.number_grid("The shards that each worker reads", dealt, "position in the worker's list")
+    #   20 shards once, and the second epoch divides them differently.
+    lab.diagrams.number_grid("The shards that each worker reads", division, "position in the worker's list")
     amounts = [len(my_shards(paths, 0, 0, 4, worker, 8)) for worker in range(8)]
     print("With 4 ranks of 8 workers, the workers of rank 0 get", amounts, "shards.")
 
@@ -359,13 +359,13 @@ if lab.check("streaming-split", my_shards):
 # > many batches does each rank get, and how many of those are short?
 
 # %%
-sizes = {f"rank {rank}": batch_sizes(SplitStream(paths[:5][rank::2])) for rank in range(2)}
+by_rank = {f"rank {rank}": batch_sizes(SplitStream(paths[:5][rank::2])) for rank in range(2)}
 # ALT: The sizes of the batches of two ranks. Rank 0 has six batches, of which two are short, with 72 and 16
 #   samples. Rank 1 has four, of which two have 72 samples.
-lab.diagrams.number_grid("The size of each batch", sizes, "step")
+lab.diagrams.number_grid("The size of each batch", by_rank, "step")
 
 # %% tags=["test"]
-assert sizes == {"rank 0": [128, 128, 128, 72, 128, 16], "rank 1": [128, 128, 72, 72]}
+assert by_rank == {"rank 0": [128, 128, 128, 72, 128, 16], "rank 1": [128, 128, 72, 72]}
 
 # %% [markdown]
 # Rank 0 has a shard more, and takes two steps more. Each rank also has two short batches, because **each
@@ -379,8 +379,9 @@ assert sizes == {"rank 0": [128, 128, 128, 72, 128, 16], "rank 1": [128, 128, 72
 # ### Exercise 3 · Steps that every rank can take
 #
 # `sizes[rank][worker]` is the list of the sizes of that worker's shards. The loaders have `drop_last=True`.
-# Return the largest number of steps that all ranks can take. In the run above, `sizes` is
-# `[[[200, 200], [200]], [[200], [200]]]`, and the answer is 2.
+# Return the largest number of steps that all ranks can take. For the five shards above, `sizes` would be
+# `[[[200, 200], [200]], [[200], [200]]]`. With batches of 128 the ranks have 4 and 2 steps, so the answer
+# is 2.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -436,7 +437,7 @@ assert (times == 1).all()
 # ## Take-home
 #
 # How do I stream tar shards, so that they are well shuffled and no sample comes twice? Shuffle before you
-# pack, deal the shards by epoch, rank and worker, add a buffer, and stop all ranks at the same step. This
+# pack, split the shards by epoch, rank and worker, add a buffer, and stop all ranks at the same step. This
 # program plays two ranks in turn. In a script, you can raise `WORKERS`.
 
 # %% tags=["take-home"]

@@ -114,7 +114,7 @@ def audit(
     if validation is not None:
         alone: Any = {"between_batches": None, "between_epochs": None, "has_transform": False}
         jobs.append(replace(job, loader=validation, role="eval", is_validation=True, **alone))
-    relations = [*RELATIONS, ("model-mismatch", partial(model_input.check, expected))]
+    relations: list[tuple[str, Any]] = [*RELATIONS, ("model-mismatch", partial(model_input.check, expected))]
     with Progress(total=len(relations), desc="Auditing", bar_format=_BAR, miniters=1, leave=False) as bar:
         outcomes, records = _sandboxes.make_records(jobs, timeout)
         if not records:

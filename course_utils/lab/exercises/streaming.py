@@ -62,7 +62,7 @@ def split(answer: Any) -> str:
     epochs = [list(chain(*deal(epoch, 2, 2)[0])) for epoch in range(3)]
     require(epochs[0] != epochs[1] != epochs[2], "The next epoch has the same order. Use `epoch` as a seed.")
     require(set(epochs[0]) != set(epochs[1]), "A rank always keeps its shards. Shuffle before you divide.")
-    return "Every shard is read once, and each epoch deals them anew."
+    return "Every shard is read once, and each epoch divides them in a new way."
 
 
 def steps(answer: Any) -> str:
