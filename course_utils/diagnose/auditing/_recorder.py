@@ -204,11 +204,8 @@ class Recorder:
         summary.samples = [read for read, _ in waiting]
         if is_kept:
             self._kept_bytes += summary.keep(batch)
-        if (
-            self._views
-            and self.pipeline.batch_size
-            and self.pipeline.collate_fn not in (default_collate, collate)
-        ):
+        only_gathers = self.pipeline.collate_fn in (default_collate, collate) or not self.pipeline.batch_size
+        if self._views and not only_gathers:
             with suppress(Exception):
                 summary.views = views_of_batch(self.pipeline.viewer, batch)
         self._pass.batches.append(summary)

@@ -13,7 +13,7 @@ from ..._core.state import length, row, walk
 from ..._core.tree import Path
 from .._clock import within
 from .._isolation.errors import describe
-from ._parts import hashes, nodes
+from ._parts import as_index, hashes, nodes
 from ._record import Pass, Run
 from ._recorder import Batches, CollateError, Pipeline, Recorder
 
@@ -65,9 +65,10 @@ def full_run(parts: Batches, whole: Batches, pipeline: Pipeline) -> Run:
             for path in list(called)[:_MAX_BYPASSED]:
                 with suppress(Exception):  # the steps that follow need its result
                     run.bypassed[path] = replay(path)
-            if pipeline.collate_fn is not default_collate:  # which copies everything
-                run.own_objects = _own_objects(pipeline, batches[:1])
-            run.follows_set_epoch = _follows_set_epoch(pipeline)
+            with suppress(Exception):  # these ask for more than a training loop does
+                if pipeline.collate_fn is not default_collate:  # which copies everything
+                    run.own_objects = _own_objects(pipeline, batches[:1])
+                run.follows_set_epoch = _follows_set_epoch(pipeline)
             replay_and_look()
     except Exception as error:
         run.failure = describe(error)
@@ -83,7 +84,7 @@ def _first_pass(recorder: Recorder, parts: Batches, whole: Batches, keep: bool) 
         try:
             first = recorder.record(batches, _SECONDS, keep=keep)
         except CollateError as error:
-            if batches is whole or parts == whole:
+            if batches is whole or max(map(len, parts)) == max(map(len, whole)):
                 raise error.__cause__ or error from None
         else:
             break
@@ -149,9 +150,9 @@ def _own_objects(pipeline: Pipeline, batches: Batches) -> dict[Path, bool]:
 def _follows_set_epoch(pipeline: Pipeline) -> bool:
     if not (pipeline.is_stream and hasattr(pipeline.dataset, "set_epoch")):
         return False
-    epoch = getattr(pipeline.dataset, "epoch", 0)
+    epoch = as_index(getattr(pipeline.dataset, "epoch", 0)) or 0
     orders = []
-    for number in (int(epoch) + 1, int(epoch) + 1, int(epoch)):
+    for number in (epoch + 1, epoch + 1, epoch):
         pipeline.dataset.set_epoch(number)
         with pipeline.seeded():
             orders.append(list(map(hashes, pipeline.samples([None] * _ROUND_BATCH))))

@@ -1,6 +1,7 @@
 """Making the record of one loader, inside the sandbox: its sampler runs here, and its workers read."""
 
 import itertools
+import math
 import random
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,13 +49,9 @@ class Session:
         nodes = list(walk(self.pipeline.roots()))
         managers.move_to_own_manager((node.value for node in nodes), "fork" if job.can_fork else "spawn")
         # Spawning a worker moves tensors to shared memory, so that its edits show here too.
-        for node in nodes if job.spawns and loader.num_workers else ():
-            if (
-                node.is_attribute
-                and torch.is_tensor(node.value)
-                and node.value.nbytes <= pickling.SMALL_TENSOR_BYTES
-            ):
-                node.value.share_memory_()
+        for tensor in (node.value for node in nodes if node.is_attribute and torch.is_tensor(node.value)):
+            if job.spawns and loader.num_workers and tensor.nbytes <= pickling.SMALL_TENSOR_BYTES:
+                tensor.share_memory_()
 
     @cached_property
     def worker_count(self) -> int:
@@ -74,9 +71,9 @@ class Session:
 
     def run(self, task: Callable[[Pipeline], Any]) -> Any:
         """Return `task(pipeline)` from where the loader would read: its first worker, or this process."""
-        return (
-            self.workers.run(task, range(1))[0] if self.loader.num_workers else run_task(task, self.pipeline)
-        )
+        if not self.loader.num_workers:
+            return run_task(task, self.pipeline)
+        return self.workers.run(task, range(1))[0]
 
     def call(self, name: str) -> None:
         """Call `between_batches` or `between_epochs`, if it was given."""
@@ -147,15 +144,14 @@ class Session:
         """
         if self.pipeline.is_stream:
             size = self.pipeline.batch_size or 1
-            return tuple([[None] * each] * -(-_MAX_STREAMED // each) for each in (min(size, _PART), size))  # type: ignore[return-value]
+            part = min(size, _PART)
+            return [[None] * part] * (_MAX_STREAMED // part), [[None] * size] * (_MAX_STREAMED // size + 1)
         epoch = epochs.first[0]
         whole = [batch for batch in epoch.batches if batch]
-        parts = [
-            batch[start::count]
-            for batch in whole
-            for count in [-(-len(batch) // _PART)]
-            for start in range(count)
-        ]
+        parts = []
+        for batch in whole:
+            count = math.ceil(len(batch) / _PART)
+            parts += [batch[start::count] for start in range(count)]
         held = (node.value for node in walk(self.pipeline.roots()) if isinstance(node.value, ConcatDataset))
         ends = {end for dataset in held for end in dataset.cumulative_sizes[:_PART]}
         if epoch.indices is not None and len(epoch.indices):
