@@ -123,7 +123,11 @@ class Scenes:
         return scene["left"], scene["mask"]
 
     def split(self, size: int) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
-        """Return square images and their masks: two thirds for training, and the others for validation."""
+        """Return square images and their masks: two thirds for training, and the others for validation.
+
+        Args:
+            size: The height and the width of each image.
+        """
         if not self._pairs:
             return scenes.scenes(200, size=size), scenes.scenes(100, seed=1, size=size)
         squares = [_resized(*pair, (size, size)) for pair in self._pairs]
@@ -135,6 +139,11 @@ class Scenes:
         """Return what `lab.objects` does. Photographs are pasted side by side, and each gives one object.
 
         That object is all the pixels of the photograph's largest class, and its box is measured on them.
+
+        Args:
+            count: The number of objects.
+            seed: Chooses the places, and the first of the photographs.
+            size: The height and the width of the image.
         """
         sample = scenes.objects(count, seed, size)
         if not self._pairs:
