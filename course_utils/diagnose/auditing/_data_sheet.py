@@ -38,8 +38,7 @@ def data_sheet(record: Record) -> dict[str, str]:
     for row, _ in rows_of(record):
         for path, leaf in leaves(row):
             by_path[path].append(leaf)
-    calls = [read for read in record.transformed if not read.key]
-    varying = {*record.varying, *record.varying_in_batches, *(calls[0].differences(*calls) if calls else ())}
+    varying = {*record.varying, *record.varying_in_batches, *record.varying_in_transform}
     for path, values in list(by_path.items())[:_MAX_LEAVES]:
         variation = "; varies between reads" if path in varying else "; the same at every read"
         sheet[show(path)] = _leaf(values) + ("" if record.is_stream else variation)  # its order may change

@@ -20,6 +20,7 @@ from ._iterables import Unbatched
 from ._keys import NamedMasks
 from ._reads import Read
 from ._report import Skip
+from ._steps import random_steps
 
 Role = Literal["train", "eval"]
 _MIN_IMAGES = 10  # to correlate with their sources
@@ -164,6 +165,11 @@ class Record:
         return list(walk(roots(dataset=self.job.loader.dataset)))
 
     @cached_property
+    def steps(self) -> dict[str, Any]:
+        """The random transforms that the dataset holds, by their paths."""
+        return random_steps(self.held[:1])
+
+    @cached_property
     def by_key(self) -> list[list[Read]]:
         """The reads of each key. A stream's keys are its positions."""
         groups = defaultdict(list)
@@ -188,6 +194,12 @@ class Record:
         pairs = [(self.run.first, self.run.again), *((self.run.rounds[0], x) for x in self.run.rounds[1:])]
         batches = (pair for one, two in pairs for pair in zip(one.batches, two.batches, strict=False))
         return [path for one, two in batches for path in one.differences(two)]
+
+    @property
+    def varying_in_transform(self) -> list[Path]:
+        """The leaves that differ between the results of `transform` for the first batch."""
+        calls = [read for read in self.transformed if not read.key]
+        return calls[0].differences(*calls) if calls else []
 
     @property
     def is_augmented(self) -> bool:

@@ -9,7 +9,6 @@ from ...._core.tree import show
 from .._parts import content_hash
 from .._record import Record
 from .._report import Finding, Severity, Skip
-from .._steps import random_steps
 from .._tracing import IMAGE_SIZE
 
 _DRAWING = re.compile(r"^(rand(om|n|int|range|n?_like)?|uniform|normal|choice|integers|get_params)$")
@@ -39,7 +38,6 @@ def check_evaluation(record: Record) -> list[Finding]:
         raise Skip('role is not "eval".')
     fix = "Give the evaluation data a transform of its own, without random steps."
     first, again = record.run.first, record.run.again
-    calls = [read for read in record.transformed if not read.key]
     if record.is_stream and (not again.reads or (record.varying and not first.ended)):
         raise Skip("the stream's samples cannot be read again in the same order.")
     if record.is_stream and Counter(x.content for x in first.reads) != Counter(
@@ -56,7 +54,7 @@ def check_evaluation(record: Record) -> list[Finding]:
         evidence = (
             f"Collating the same samples again gives another {show(record.varying_in_batches[0], 'batch')}."
         )
-    elif calls and calls[0].differences(*calls):
+    elif record.varying_in_transform:
         path, evidence = "transform", "Given the same batch again, transform gives another result."
     else:
         return []
@@ -73,9 +71,8 @@ def _never_varies(record: Record) -> list[Finding]:
     has_random_code = any(map(_DRAWING.match, names))
     is_seeded = record.seeds and (has_random_code or draws)
     has_random_branch = has_random_code and any(map(_AUGMENTING.search, names)) and job.role
-    steps = random_steps(record.held[:1])
     called = [path for read in again for path, _ in read.steps]
-    if not (draws or draws_once or is_seeded or steps or has_random_branch):
+    if not (draws or draws_once or is_seeded or record.steps or has_random_branch):
         if record.varying_in_batches:
             return []
         raise Skip("the dataset has no random step.")
@@ -104,7 +101,7 @@ def _never_varies(record: Record) -> list[Finding]:
             "Reading draws random numbers, and yet every read of an index gives exactly the same sample."
         )
         return _finding("warning", next(iter(called), "dataset"), evidence, _FIX_DISCARDED)
-    if steps or record.is_augmented:
+    if record.steps or record.is_augmented:
         return _unused_step(record)
     evidence = "The dataset has code that augments at random, but no read reaches it."
     return _finding(
@@ -117,7 +114,7 @@ def _unused_step(record: Record) -> list[Finding]:
         record.later.first.reads if record.later else []
     )
     called = {path for read in reads for path, _ in read.steps}
-    unused = [path for path in random_steps(record.held[:1]) if path not in called]
+    unused = [path for path in record.steps if path not in called]
     subsets = [node.path for node in record.held if type(node.value) is Subset]
     for path in unused:
         if any(path.startswith(f"{x}.") and not path.startswith(f"{x}.dataset") for x in subsets):
@@ -144,7 +141,7 @@ def _idle_step(record: Record) -> list[Finding]:
             evidence = f"{_named(record, path)} changes its input, but the sample is the same without it."
             return _finding("warning", path, evidence, _FIX_DISCARDED)
         changes += [x for each in run.rounds for read in each.reads for step, x in read.steps if step == path]
-        step = random_steps(record.held[:1]).get(path)
+        step = record.steps.get(path)
         # A crop may find images of its own size, and a change of colour grey ones. A flip has no excuse.
         must_act = bool(re.search("Flip|Rotat|Mirror", type(step).__name__))
         is_idle = changes.count(False) == len(changes) >= _MIN_READS and getattr(step, "p", 1) >= 0.2

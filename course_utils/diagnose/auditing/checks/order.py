@@ -166,11 +166,14 @@ def _has_one_class_batches(record: Record) -> bool | None:
         size = record.batch_size or 1
         batches = [labels[start : start + size] for start in range(0, len(labels), size)]
     batches = [batch for batch in batches if len(batch) >= _MIN_BATCH]
-    if None in labels or len(labels) < 4 * _MIN_BATCH or len(batches) < 2 or _agreement([labels]) > 0.7:
+    if None in labels or len(labels) < 4 * _MIN_BATCH or len(batches) < 2:
+        return None
+    by_chance = _agreement([labels])
+    if by_chance > 0.7:
         return None
     # Metric learning takes a few samples from each of a few classes, which can reach a half.
     needed = 0.35 if record.is_stream else 0.55
-    return _agreement(batches) - _agreement([labels]) > needed * (1 - _agreement([labels]))
+    return _agreement(batches) - by_chance > needed * (1 - by_chance)
 
 
 def _agreement(batches: list[list[Any]]) -> float:
