@@ -120,6 +120,28 @@ def test_a_crop_at_full_scale_is_exact_though_the_rows_below_are_not_decoded(ori
     assert min(height for height, _ in decodes) < 250
 
 
+@pytest.mark.parametrize("markers", [{"restart_marker_rows": 1}, {"restart_marker_blocks": 4}], ids=str)
+@pytest.mark.parametrize("options", [{"subsampling": 0}, {"subsampling": 1}, {}, {"mode": "L"}], ids=str)
+@pytest.mark.parametrize("side", [100, 30, 7], ids=["full scale", "a half", "an eighth"])
+def test_restart_markers_spare_the_rows_above_a_crop_and_change_no_pixel(markers, options, side, decodes):
+    plain, marked = (jpeg((203, 900), **options, **each) for each in ({}, markers))
+    if plain == marked:
+        pytest.skip("this Pillow writes no restart markers")
+    pipeline = T.Compose([T.CenterCrop(100), T.Resize((side, side))])
+    assert torch.equal(pipeline(open_image(plain)), pipeline(open_image(marked)))
+    (rows, _), (fewer_rows, _) = decodes
+    assert fewer_rows < rows / 2
+
+
+@pytest.mark.parametrize("lost", [b"\xff\xd3", b"\xff\xd7"])
+def test_a_lost_restart_marker_does_not_shift_the_crop(lost):
+    content = jpeg((203, 900), restart_marker_rows=1)
+    scan = content.index(b"\xff\xda")
+    content = content[:scan] + content[scan:].replace(lost, b"", 1)
+    pipeline = T.Compose([T.CenterCrop(100), T.Resize((90, 90))])
+    assert torch.equal(pipeline(open_image(content)), pipeline(read_image(content)))
+
+
 PIPELINES = {
     "resize and crop": ([T.Resize(56), T.CenterCrop(48)], True),
     "flips first": ([T.RandomHorizontalFlip(), T.RandomVerticalFlip(), T.RandomResizedCrop(40)], True),

@@ -26,7 +26,10 @@ from .decoding import (
 
 # The markers of segments. A frame is baseline, extended or progressive.
 _FRAMES = (0xC0, 0xC1, 0xC2)
+_PROGRESSIVE = 0xC2
 _SCAN = 0xDA
+_RESTART_INTERVAL = 0xDD
+_RESTART = 0xD0  # the first of eight markers, which take turns
 _METADATA = 0xE1
 _FURTHER_PICTURES = 0xE2
 
@@ -41,7 +44,7 @@ class Jpeg:
     orientation: int
     size: tuple[int, int]  # the height and the width of the whole picture, as it is stored
     frame: int  # where in the file its precision and that size stand
-    header_length: int
+    places: dict[int, int]  # where each kind of segment of the header begins
     reduction: int = 1
     corner: tuple[int, int] = (0, 0)  # of the part, among the shrunken pixels as they are stored
 
@@ -57,21 +60,24 @@ class Jpeg:
     def decode(self) -> np.ndarray:
         top, left = self.corner
         rows, columns = self.shape[:0:-1] if self.orientation > 4 else self.shape[1:]
-        # The colour of a row is blended with that of the next two.
-        pixels = self._decode_rows((top + rows + 2) * self.reduction)[top : top + rows, left : left + columns]
+        # The colour of a row is blended with that of two more on either side.
+        first, pixels = self._decode_rows((top - 2) * self.reduction, (top + rows + 2) * self.reduction)
+        top -= first // self.reduction
+        pixels = pixels[top : top + rows, left : left + columns]
         if self.orientation > 1:  # A pixel is moved as one word, which is several times as quick.
             words = pixels.view(f"u{pixels.shape[2]}")
             pixels = upright(words, self.orientation).copy().view(np.uint8)[..., :3]
         return pixels.transpose(2, 0, 1)
 
-    def _decode_rows(self, count: int) -> np.ndarray:
-        """Decode the first `count` of the stored rows, as (H, W, C)."""
+    def _decode_rows(self, start: int, end: int) -> tuple[int, np.ndarray]:
+        """Decode the stored rows up to `end`, from `start` or before. Return the first, and (H, W, C)."""
         content = _read(self.source) if isinstance(self.source, str) else bytearray(self.source)
         height, width = self.size
         if not content.startswith(struct.pack(">BHH", 8, height, width), self.frame):
             raise Refused(f"{self.name} has changed since it was opened. Open it again.")
-        check_length(self.name, "JPEG", content, self.header_length, width, height)
-        count = min(count, height)
+        check_length(self.name, "JPEG", content, self.places[_SCAN], width, height)
+        first = self._drop_rows(content, start) if start > 0 and _RESTART_INTERVAL in self.places else 0
+        count = min(end, height) - first
         struct.pack_into(">H", content, self.frame + 1, count)  # the decoder stops at the header's height
         colours = "GRAY" if self.shape[0] == 1 else "RGB" if self.orientation == 1 else "RGBX"
         size = math.ceil(count / self.reduction), math.ceil(width / self.reduction)
@@ -79,7 +85,32 @@ class Jpeg:
             pixels = simplejpeg.decode_jpeg(content, colours, False, False, *size, strict=False)
         if pixels[-1, -1, :3].tobytes() in (b"\x80", b"\x80\x80\x80") and _ends_early(content):
             raise cut_off(self.name, width, height)  # the decoder paints what is missing in that grey
-        return pixels
+        return first, pixels
+
+    def _drop_rows(self, content: bytearray, count: int) -> int:
+        """Cut up to `count` rows off the top of a file with restart markers, and return how many.
+
+        Decoding can begin at such a marker. Many phones put one before each row of blocks.
+        """
+        scan, channels = self.places[_SCAN], content[self.frame + 5]
+        (interval,) = struct.unpack_from(">H", content, self.places[_RESTART_INTERVAL])
+        if not interval or _PROGRESSIVE in self.places or content[scan] != channels:  # or has further scans
+            return 0
+        sampling = content[self.frame + 7 : self.frame + 16 : 3] if channels > 1 else b"\x11"
+        block_width, block_height = 8 * max(x >> 4 for x in sampling), 8 * max(x & 15 for x in sampling)
+        across = math.ceil(self.size[1] / max(8, block_width))
+        rows = count // max(8, block_height)
+        rows -= rows % (interval // math.gcd(interval, across))  # only these rows begin at a marker
+        dropped = rows * across // interval
+        start = scan + 4 + 2 * channels
+        data = np.frombuffer(content[start:], np.uint8)
+        markers = np.flatnonzero(data[:-1] == 0xFF) + 1
+        markers = markers[data[markers] & 0xF8 == _RESTART]
+        if not dropped or not np.array_equal(data[markers[:dropped]] % 8, np.arange(dropped) % 8):
+            return 0  # with a marker missing, the picture would be shifted
+        data[markers] = _RESTART + (data[markers] - dropped % 8) % 8
+        content[start:] = data[markers[dropped - 1] + 1 :].data
+        return rows * block_height
 
 
 def _covering(start: int, length: int, side: int, reduction: int, is_flipped: bool) -> tuple[int, int, float]:
@@ -128,7 +159,7 @@ def open_jpeg(name: str, source: str | bytes, mode: str | None, exif: bool, max_
     check_pixels(name, width, height, max_pixels)
     orientation = int(orientation) if orientation in range(1, 9) else 1
     shape = len(mode) if mode else channels, *((width, height) if orientation > 4 else (height, width))
-    return Jpeg(name, source, shape, orientation, (height, width), frame, places[_SCAN])
+    return Jpeg(name, source, shape, orientation, (height, width), frame, places)
 
 
 def is_stereo(content: bytes) -> bool:
