@@ -1,20 +1,21 @@
 """Reading the user's dataset, and refusing it if a sample is not always the same."""
 
 import io
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
 
+from .._core.file_access import FileWatcher
 from .._core.generators import stored_generators
 from .._core.progress import Progress
 from .._core.rng import global_generators, state_bytes
 from .._core.state import roots, walk
 from .pictures import decode_pictures, shrink
 from .records import Classes, Record, decode, encode
-from .stamps import Stamps, unreported_globals, watch
+from .stamps import Stamps, note_access
 
 _ADVICE = (
     "A cached random crop would be the same crop for ever. Cache the dataset without its random transforms, "
@@ -38,7 +39,7 @@ class Source(Dataset[Any]):
         self._probes = range(0, self.length, min(128, max(1, self.length // 16)))
         self._generators: list[Any] = []
         self._state: list[bytes] = []  # of the generators, after the last read
-        self._modules = 0  # how many there were at the last search for unreported functions
+        self._watcher = FileWatcher()
 
     def records(self, title: str) -> Iterator[Record]:
         """Yield every record, and note its checksum, its classes and the files that reading it opened."""
@@ -65,8 +66,7 @@ class Source(Dataset[Any]):
         if not self._generators:  # the dataset may make its generator on first use
             self._generators = [*global_generators().values(), *stored_generators(self.dataset)]
         before, self._state = self._state, list(map(state_bytes, self._generators))
-        has_imported = self._modules != len(sys.modules)  # so the read was not fully watched
-        for _ in range(2 if self._state != before or has_imported or index in self._probes else 0):
+        for _ in range(2 if self._state != before or self._watcher.is_behind or index in self._probes else 0):
             self._confirm(index, record.checksum(), opened)
             if list(map(state_bytes, self._generators)) != self._state:
                 raise ValueError(f"Reading dataset[{index}] draws random numbers. {_ADVICE}")
@@ -74,11 +74,8 @@ class Source(Dataset[Any]):
 
     def record(self, index: int, opened: Stamps, modes: tuple[str, ...] = ()) -> Record:
         """Return a sample as it is stored, and keep its classes. `modes` is for `decode_pictures`."""
-        if self._modules != len(sys.modules):
-            self._modules = len(sys.modules)
-            self._unreported = unreported_globals()
         try:
-            with watch(opened, self._unreported):
+            with self._watcher.watching(partial(note_access, opened)):
                 sample = decode_pictures(self.dataset[index], modes)
         except Exception as error:
             raise RuntimeError(

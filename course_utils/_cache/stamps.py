@@ -3,28 +3,13 @@
 import os
 import re
 import stat
-import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
-from functools import cache, wraps
-from types import ModuleType
-from typing import Any
+from collections.abc import Callable, Iterable
 
+from .._core.file_access import Access
 from .manifest import PREFIX
 
 Stamps = dict[str, str]  # by path
 UNSEEN = "\0"  # in place of a path, for what no stamp can cover: a database, a server or another program
-_FILE_EVENTS = {"open", "os.listdir", "os.scandir"}
-_OTHER_EVENTS = {"socket.connect", "sqlite3.connect", "subprocess.Popen", "os.system", "os.posix_spawn"}
-_EVENTS = _FILE_EVENTS | _OTHER_EVENTS
-# The functions that look at the file that their first argument names, and that Python does not report.
-_UNREPORTED = {
-    "os": ("stat",),
-    "cv2": ("imread", "imreadmulti", "imreadWithMetadata"),
-    "h5py.h5f": ("open",),
-    "torchvision.io": ("read_file",),
-}
-_watchers: dict[int, Stamps] = {}  # by id
 
 
 def stamp(path: str, look: Callable[[str], os.stat_result] = os.stat) -> str:
@@ -66,56 +51,9 @@ def _is_data(path: str) -> bool:
     return not os.path.basename(path).startswith(f"{PREFIX}.") and "__pycache__" not in path
 
 
-def unreported_globals() -> list[tuple[dict[str, Any], str, Any, Any]]:
-    """Find every global that holds an unreported function: its namespace, name, value and a stand-in."""
-    known = (getattr(sys.modules.get(home), name, None) for home in _UNREPORTED for name in _UNREPORTED[home])
-    new = {id(function): _reporting(function) for function in known if function}
-    modules = [module for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
-    spaces = (object.__getattribute__(module, "__dict__") for module in modules)  # this wakes no lazy module
-    holders = (space for space in spaces if not new.keys().isdisjoint(map(id, list(space.values()))))
-    entries = ((space, *item) for space in holders for item in list(space.items()))
-    return [(space, name, value, new[id(value)]) for space, name, value in entries if id(value) in new]
-
-
-@contextmanager
-def watch(stamps: Stamps, unreported: list[Any]) -> Iterator[None]:
-    """Stamp each file just before the block opens it or asks whether it exists."""
-    _listen()
-    for space, name, _, stand_in in unreported:
-        space[name] = stand_in
-    _watchers[id(stamps)] = stamps
-    try:
-        yield
-    finally:
-        del _watchers[id(stamps)]
-        for space, name, original, _ in unreported:
-            space[name] = original
-
-
-def _note(path: Any, is_listed: bool = False) -> None:
-    with suppress(TypeError):  # such as a file descriptor, whose file was noted when it was opened
-        name = os.path.join(os.fsdecode(path), "") if is_listed else os.fsdecode(path)
-        for stamps in list(_watchers.values()):
-            if name not in stamps and _is_data(name):
-                stamps[name] = ""  # since listing a folder for its stamp is noted too
-                stamps[name] = stamp(name)
-
-
-def _reporting(function: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(function)
-    def stand_in(*arguments: Any, **options: Any) -> Any:
-        _note(arguments[0] if arguments else options.get("filename", options.get("path")))
-        return function(*arguments, **options)
-
-    return stand_in
-
-
-@cache  # a hook can never be removed
-def _listen() -> None:
-    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
-        if not _watchers or event not in _EVENTS or (event == "open" and arguments[2] & os.O_WRONLY):
-            return
-        if "importlib" not in sys._getframe(1).f_code.co_filename:  # it lists the folders of sys.path
-            _note((arguments[0] or os.curdir) if event in _FILE_EVENTS else UNSEEN, event.endswith("dir"))
-
-    sys.addaudithook(on_event)
+def note_access(stamps: Stamps, access: Access) -> None:
+    """Stamp a file that is about to be read, unless it has a stamp already."""
+    name = {"outside": UNSEEN, "list": os.path.join(access.path, "")}.get(access.kind, access.path)
+    if name not in stamps and _is_data(name):
+        stamps[name] = ""  # since listing a folder for its stamp is reported too
+        stamps[name] = stamp(name)

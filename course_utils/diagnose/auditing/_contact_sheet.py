@@ -24,6 +24,7 @@ _SIDE = 128  # of a picture on the page, in pixels
 _MAX_ROWS = 12
 _MAX_CLASSES = 10
 _MAX_FRAMES = 8
+_MAX_FUNCTIONS = 4
 _MAX_NUMBERS = 24
 _CARD = "display: inline-block; vertical-align: top; margin: 0 8px 8px 0; font: 11px monospace"
 _CARD += "; padding: 4px; border: 1px solid #bbb"
@@ -78,7 +79,11 @@ def _card(row: Any, read: Read | None, drawn: str) -> str:
     for path, leaf in leaves(row):
         if channels_first(leaf) is None and sum(side >= 16 for side in shape_of(leaf)) < 2:
             lines.append(f"{show(path, '')} {_as_text(leaf)}")
-    return f'<div style="{_CARD}">{drawn}<div style="max-width: 420px">{_lines(lines[:12])}</div></div>'
+    text = _lines(lines[:12])
+    for function, values in list(read.trace.variables.items())[-_MAX_FUNCTIONS:] if read else ():
+        held = ", ".join(f"{name}={value}" for name, value in list(values.items())[:_MAX_NUMBERS])
+        text += f'<div style="color: #777">{escape(f"in {function}: {held}")}</div>' if held else ""
+    return f'<div style="{_CARD}">{drawn}<div style="max-width: 420px">{text}</div></div>'
 
 
 def _as_text(leaf: Any) -> str:

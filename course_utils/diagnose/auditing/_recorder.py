@@ -215,7 +215,7 @@ class Recorder:
         generators = self.generators if self._draws else {}
         before = _draws(generators)
         self._steps_run = []
-        with self.tracer.watching() as trace:
+        with self.tracer.watching(variables=measure) as trace:
             value = call()
         summary = summarise(key, value, trace, measure)
         summary.draws = {path: draw for path, draw in _draws(generators).items() if draw != before[path]}

@@ -1,18 +1,20 @@
 """Watching one read: which files and rows it takes its data from, and what it does on the way."""
 
-import functools
 import math
 import os
 import sys
 import types
 from collections.abc import Callable, Iterator, Sized
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from ..._core.file_access import Access, FileWatcher
 from ..._core.introspection import is_library, is_library_file
 from ..._core.leaves import shape_of
 from ..._core.state import COLLECTIONS, Node, row
@@ -26,9 +28,10 @@ DATA_SUFFIXES = (
 IMAGE_SIZE = 16 * 16  # an array with fewer numbers is not taken for an image
 _INPUT_SIZE = 16  # shorter rows can be equal by chance
 _MAX_ROWS = 32  # of one read
-_TORCHVISION_READERS = ("read_file", "read_image", "decode_image")  # these open their file in C++
+_MAX_NUMBERS = 12  # in a variable that is worth showing
 _COLOUR_CHANGES = ("adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_hue", "to_pil_image")
 _active: list["Tracer"] = []
+_file_watcher = FileWatcher()
 
 
 class Stop(BaseException):
@@ -73,6 +76,8 @@ class Trace:
     normalisations: list[Normalisation] = field(default_factory=list)
     clipped_by: str | None = None
     """A function of torchvision that clips to 0 to 1, and was given floats far outside that range."""
+    variables: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each of the user's functions, the numbers that it held at its last return. Text may be secret."""
 
     @property
     def sources(self) -> list[Any]:
@@ -88,8 +93,8 @@ class Tracer:
     """
 
     def __init__(self, files: bool = True) -> None:
-        if files:
-            _listen_for_files()
+        self._watches_files = files
+        self._keeps_variables = False
         self.trace = Trace()
         self.stored: list[Any] = []
         """The first array in each of the trace's rows."""
@@ -101,11 +106,13 @@ class Tracer:
         self._returned: tuple[Any, ...] = (None, None, None)
 
     @contextmanager
-    def watching(self) -> Iterator[Trace]:
+    def watching(self, variables: bool = False) -> Iterator[Trace]:
+        self._keeps_variables = variables
         self.trace = Trace()
         self.stored = []
         self._returned = (None, None, None)
-        with suppress(Stop), watching_tensors(), _tracing([self], self._on_call):
+        files = _file_watcher.watching(self._on_file) if self._watches_files else nullcontext()
+        with suppress(Stop), files, watching_tensors(), _tracing([self], self._on_call):
             yield self.trace
 
     def names(self, of_libraries: bool) -> set[str]:
@@ -133,12 +140,12 @@ class Tracer:
             self.stored.append(value)
         self._stop_if_asked()
 
-    def on_file(self, file: Any, is_ours: bool = False) -> None:
-        if isinstance(file, str | os.PathLike) and _is_data(file):
-            path = os.path.abspath(file)
+    def _on_file(self, access: Access) -> None:
+        if _active and access.kind == "open" and _is_data(access.path):
+            path = os.path.abspath(access.path)
             if path not in self.trace.files:
                 self.trace.files.append(path)
-            elif not is_ours:
+            elif not access.caller.startswith("course_utils.readers."):
                 self.trace.reopened = True
             self._stop_if_asked()
 
@@ -155,10 +162,9 @@ class Tracer:
             self.called.add(code)
         if code.co_name == "__getitem__":
             self._on_getitem(*_arguments(frame))
-        elif code.co_name.startswith(("normalize", *_COLOUR_CHANGES, *_TORCHVISION_READERS)):
+        elif code.co_name.startswith(("normalize", *_COLOUR_CHANGES)):
             with paused():
                 self._on_torchvision(frame)
-            self._stop_if_asked()
         if is_library_file(code.co_filename):
             return None
         frame.f_trace_lines = False
@@ -172,6 +178,10 @@ class Tracer:
             answer = (next(iter(_arguments(frame)), None), frame.f_code, value)
             self.trace.forwarded |= all(x is y for x, y in zip(answer, self._returned, strict=True))
             self._returned = answer
+        if event == "return" and self._keeps_variables and frame.f_code.co_name.isidentifier():
+            with suppress(Exception):  # an odd value must not end the read
+                held = ((name, _small_numbers(each)) for name, each in frame.f_locals.items())
+                self.trace.variables[frame.f_code.co_name] = {name: x for name, x in held if x is not None}
         return self._on_users_frame
 
     def _on_getitem(self, dataset: Any = None, key: Any = None, *_: Any) -> None:
@@ -187,8 +197,6 @@ class Tracer:
             return
         name = frame.f_code.co_name
         first = next(iter(_arguments(frame)), None)
-        if name in _TORCHVISION_READERS:
-            self.on_file(first)
         image = as_tensor(first) if isinstance(first, torch.Tensor) else None
         if image is None or not image.is_floating_point() or not image.numel():
             return
@@ -230,21 +238,16 @@ def _arguments(frame: types.FrameType) -> list[Any]:
     return [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount]]
 
 
-@functools.cache
-def _listen_for_files() -> None:
-    """Hear of the files that Python opens, and of those that OpenCV opens unseen by it."""
-
-    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and _active and not arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            caller = sys._getframe(1).f_globals.get("__name__") or ""
-            _active[0].on_file(arguments[0], is_ours=caller.startswith("course_utils.readers."))
-
-    def imread(filename: Any, *arguments: Any, **options: Any) -> Any:
-        for tracer in _active:
-            tracer.on_file(filename)
-        return read(filename, *arguments, **options)
-
-    sys.addaudithook(on_event)
-    read: Any = getattr(sys.modules.get("cv2"), "imread", None)
-    if read:
-        vars(sys.modules["cv2"])["imread"] = imread
+def _small_numbers(value: Any) -> Any:
+    """Return a number, or a few of them as a list, rounded for reading. Anything else gives None."""
+    if isinstance(value, list | tuple | range):
+        are_few = 0 < len(value) <= _MAX_NUMBERS and all(isinstance(item, Real) for item in value)
+        return list(map(_small_numbers, value)) if are_few else None
+    if isinstance(value, np.ndarray | np.generic | torch.Tensor) and math.prod(value.shape) <= _MAX_NUMBERS:
+        numbers = as_tensor(value)
+        return (
+            None
+            if numbers is None
+            else _small_numbers((numbers.flatten() if value.ndim else numbers).tolist())
+        )
+    return float(f"{value:.3g}") if isinstance(value, float) else value if isinstance(value, int) else None

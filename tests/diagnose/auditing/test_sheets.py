@@ -61,6 +61,21 @@ def test_the_page_shows_each_row_beside_its_own_file_and_keeps_text_as_text(audi
     assert "<script>" not in page and "&lt;script&gt;$3$" in page and "&amp;lt&#x27;3.png" in page
 
 
+def test_the_page_shows_the_numbers_in_the_users_variables_and_none_of_their_text(audit):
+    def window(index):
+        start, overlap = 3 * index, np.float32([0.25, 1 / 3])
+        return start, overlap
+
+    def read(_, index):
+        password, start = "open sesame", window(index)[0]
+        frames = torch.arange(start, start + 3)
+        return IMAGES[frames[0]], len(password)
+
+    page = audit(Rows(read, 4), workers=0)._repr_html_()
+    assert "in window: index=2, start=6, overlap=[0.25, 0.333]" in page
+    assert "in read: index=3, start=9, frames=[9, 10, 11]" in page and "sesame" not in page
+
+
 def test_the_page_has_a_row_for_each_class(audit):
     page = pickle.loads(pickle.dumps(audit(Tiles(), workers=0)))._repr_html_()
     assert len(pictures_in(page.partition("samples of each class")[2])) == 4 * 5
