@@ -8,6 +8,7 @@ from .._isolation.errors import TaskError, describe
 from ._report import CODES, SEVERITIES, Finding, Report, Skip
 
 Outcome = list[Finding] | Skip
+_UNREAD = "the data could not be read."
 _REREADS = (
     *("samples-replaced", "random-evaluation", "shared-objects", "augmentation-off", "collate-mismatch"),
     *("value-range", "split-mismatch", "conflicting-labels", "pixels-scrambled", "read-fails"),
@@ -31,7 +32,7 @@ class Outcomes:
 
     def __init__(self) -> None:
         self.by_code: dict[str, Outcome] = {}
-        self.reason = "the data could not be read."
+        self.reason = _UNREAD
         """Why any code has no outcome."""
         self.cannot_copy = False
 
@@ -42,6 +43,11 @@ class Outcomes:
             self.by_code[code] = earlier if isinstance(earlier, list) else outcome
         else:
             self.by_code[code] = (earlier if isinstance(earlier, list) else []) + outcome
+
+    def update(self, other: "Outcomes") -> None:
+        for code, outcome in other.by_code.items():
+            self.add(code, outcome)
+        self.reason = self.reason if other.reason == _UNREAD else other.reason
 
     def judge(
         self, code: str, check: Callable[[Any], list[Finding]], given: Any, of_validation: bool = False

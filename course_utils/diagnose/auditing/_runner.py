@@ -115,14 +115,17 @@ def audit(
         alone: Any = {"between_batches": None, "between_epochs": None, "has_transform": False}
         jobs.append(replace(job, loader=validation, role="eval", is_validation=True, **alone))
     relations: list[tuple[str, Any]] = [*RELATIONS, ("model-mismatch", partial(model_input.check, expected))]
-    with Progress(total=len(relations), desc="Auditing", bar_format=_BAR, miniters=1, leave=False) as bar:
+    with (
+        Progress(total=len(relations), desc="Auditing", bar_format=_BAR, miniters=1, leave=False) as bar,
+        _sandboxes.trying_spawn(job, timeout) as finish_spawn,
+    ):
         outcomes, records = _sandboxes.make_records(jobs, timeout)
         if not records:
             return outcomes.report()
         record, *others = records
         record.validation = next(iter(others), None)
         with (
-            _sandboxes.trying_workers(record, timeout, outcomes),
+            _sandboxes.trying_workers(record, timeout) as finish_trials,
             warnings.catch_warnings(action="ignore"),
             seeded("audit"),
         ):
@@ -135,6 +138,8 @@ def audit(
                     outcomes.judge(code, check, others[0], of_validation=True)
                 bar.update()
             sheet = {title: line for each in records for title, line in data_sheet(each).items()}
+            finish_trials(outcomes)
+        finish_spawn(outcomes)
     return replace(outcomes.report(), data_sheet=sheet, _draw=contact_sheet(records))
 
 

@@ -1,8 +1,8 @@
-"""The audit's two sandboxes. One makes the records, and one tries workers on a fresh copy of the loader."""
+"""The audit's sandboxes. One makes the records, and the others try workers on fresh copies of the loader."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,13 +14,15 @@ from ..._core.state import roots
 from .._isolation import sandbox
 from .._isolation.errors import PicklingError, SandboxError, SandboxStopped, TaskError
 from ._outcomes import Outcome, Outcomes, read_fails
-from ._record import Job, Record, Usage
+from ._record import Job, Record
 from ._report import Finding, Skip
 from ._session import Session
-from .checks import EXPERIMENTS, WORKER_TRIALS, spawning
+from .checks import EARLY_TRIALS, EXPERIMENTS, WORKER_TRIALS, spawning
 from .checks.coverage import no_batch
 
 CAN_FORK = sys.platform == "linux"
+Trials = Mapping[str, Callable[[Session], list[Finding]]]  # by their codes
+Finish = Callable[[Outcomes], None]  # waits for the trials, and adds their outcomes to these
 
 
 def make_records(jobs: list[Job], timeout: float) -> tuple[Outcomes, list[Record]]:
@@ -41,20 +43,33 @@ def make_records(jobs: list[Job], timeout: float) -> tuple[Outcomes, list[Record
     return outcomes, records
 
 
+def trying_spawn(job: Job, timeout: float) -> AbstractContextManager[Finish]:
+    """Begin to spawn a worker of a loader that forks. Its imports take about as long as the record does."""
+    job = replace(job, can_fork=CAN_FORK and not torch.cuda.is_initialized())
+    return _beside({} if job.spawns and job.loader.num_workers else EARLY_TRIALS, job, timeout)
+
+
+def trying_workers(record: Record, timeout: float) -> AbstractContextManager[Finish]:
+    """Begin the trials that need to know what reading uses."""
+    trials = {code: partial(check, usage=record.usage) for code, check in WORKER_TRIALS.items()}
+    return _beside(trials, record.job, timeout)
+
+
 @contextmanager
-def trying_workers(record: Record, timeout: float, outcomes: Outcomes) -> Iterator[None]:
-    """Add the outcomes of the trials that need real workers. They are slow, so they run beside the block."""
-    codes = [code for code in WORKER_TRIALS if code not in outcomes.by_code]
-    if not record.job.loader.num_workers:
-        outcomes.by_code |= dict.fromkeys(codes, Skip("the loader has no workers."))
-        yield
-        return
-    with closing(
-        _results(partial(_try_workers, codes, record.usage), [record.job], timeout, outcomes)
-    ) as running:
-        next(running, None)
-        yield
-        next(running, None)
+def _beside(trials: Trials, job: Job, timeout: float) -> Iterator[Finish]:
+    """Run the trials in a sandbox while the block runs. They are stopped unless it waits for them."""
+    own = Outcomes()
+    with closing(_results(partial(_try_workers, trials), [job], timeout, own)) as running:
+        if not job.loader.num_workers:
+            own.by_code = dict.fromkeys(trials, Skip("the loader has no workers."))
+        has_started = trials and job.loader.num_workers and next(running, None)
+
+        def finish(outcomes: Outcomes) -> None:
+            if has_started:
+                next(running, None)
+            outcomes.update(own)
+
+        yield finish
 
 
 def _results(work: Callable[..., Any], jobs: list[Job], timeout: float, outcomes: Outcomes) -> Any:
@@ -119,12 +134,12 @@ def _examine(jobs: list[Job]) -> Iterator[Record | Skip | tuple[str, Outcome]]:
         yield replace(record)  # without its job, which the caller has
 
 
-def _try_workers(codes: list[str], usage: Usage, jobs: list[Job]) -> Iterator[str | tuple[str, Outcome]]:
+def _try_workers(trials: Trials, jobs: list[Job]) -> Iterator[str | tuple[str, Outcome]]:
     yield "started"
     outcomes = Outcomes()
     session = Session(jobs[0])
-    for code in codes:
-        outcomes.judge(code, partial(WORKER_TRIALS[code], usage=usage), session)
+    for code, trial in trials.items():
+        outcomes.judge(code, trial, session)
     yield from outcomes.by_code.items()
 
 

@@ -81,6 +81,14 @@ class Session:
             sandbox.report_activity(f"running {name}")
             run_task(function, self.loader)
 
+    def first_key(self) -> Any:
+        """Return the key with which an epoch begins. A stream has none."""
+        epochs = Epochs()
+        if not self.pipeline.is_stream:
+            self.call("between_epochs")
+            run_task(epochs.add, self.loader)
+        return next((key for epoch in epochs.first for batch in epoch.batches for key in batch), None)
+
     def record(self) -> Record:
         """Read the first epoch and the beginning of the next. If the first pass fails, raise `TaskError`."""
         epochs = Epochs()

@@ -23,7 +23,7 @@ def audit(monkeypatch):
     """Audits a dataset under fork, without the slow trial of a spawned worker, and looks for leftovers."""
     if not _sandboxes.CAN_FORK:
         pytest.skip("needs Linux")
-    monkeypatch.delitem(_sandboxes.WORKER_TRIALS, "spawn-fails")
+    monkeypatch.setattr(_sandboxes, "EARLY_TRIALS", {})
 
     def run(dataset, *arguments, workers=2, audit=None, **options):
         before = set(psutil.Process().children(recursive=True))

@@ -294,7 +294,8 @@ def test_unrelated_shared_memory_is_not_copied(audit, monkeypatch, tmp_path):
 
 
 @pytest.mark.skipif(not _sandboxes.CAN_FORK, reason="needs Linux")
-def test_the_audits_processes_end_when_its_caller_is_killed():
+def test_the_audits_processes_end_when_its_caller_is_killed(monkeypatch):
+    monkeypatch.setitem(_sandboxes.EARLY_TRIALS, "spawn-fails", lambda _: time.sleep(999))
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe()
     dataset = Rows(lambda *_: sender.send("reading") or time.sleep(999))
@@ -315,7 +316,7 @@ def test_the_audits_processes_end_when_its_caller_is_killed():
         time.sleep(0.05)
     for process in left:
         process.kill()
-    assert len(started) == 2 and not left
+    assert len(started) == 3 and not left  # the trial, the sandbox that records, and its worker
 
 
 @pytest.mark.parametrize("folder", ["site-packages", "dist-packages", "project"])

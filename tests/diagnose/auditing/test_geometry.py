@@ -30,6 +30,7 @@ def only_geometry(monkeypatch):
     codes = ("data-changed", *geometry.CODES)
     monkeypatch.setattr(_runner, "RELATIONS", [(code, check) for code, check in RELATIONS if code in codes])
     monkeypatch.setattr(_sandboxes, "EXPERIMENTS", {})
+    monkeypatch.setattr(_sandboxes, "EARLY_TRIALS", {})
     monkeypatch.setattr(_sandboxes, "WORKER_TRIALS", {})
 
 

@@ -75,9 +75,10 @@ EXPERIMENTS = {
     "one-draw": one_draw.check_loader,
     "collate-mismatch": collating.check,
 }
-# These start workers on a fresh copy of the loader. The last one changes that copy.
+# These start workers on a fresh copy of the loader: the early ones at once, and the others after the record.
+# The last one changes its copy.
+EARLY_TRIALS = {"spawn-fails": spawning.check}
 WORKER_TRIALS: dict[str, Callable[..., list[Finding]]] = {
-    "spawn-fails": spawning.check,
     "memory-growth": memory.check,
     "stale-workers": stale_workers.check,
 }

@@ -27,8 +27,9 @@ class _Fault(NamedTuple):
 def check(record: Record) -> list[Finding]:
     """Report each mask at the first stage that spoils it."""
     from_ids = _has_files_of_ids(record)
+    certain = _certain_masks(record)
     findings = []
-    for path, ids in find_masks(record).items():
+    for path, ids in (certain or find_masks(record)).items():
         before: set[float] = set()
         for root in record.stages:
             masks = [mask for read in record.kept(root)[:24] for mask in masks_at(read.value, path)]
@@ -41,7 +42,7 @@ def check(record: Record) -> list[Finding]:
                 fault = _Fault(
                     "error", f"holds values that the batch did not, such as {_listed(values - before)}."
                 )
-            elif fault and path not in _certain_masks(record) and max(values) > 0.99:
+            elif fault and path not in certain and max(values) > 0.99:
                 fault = fault._replace(severity="warning")  # a loss for two classes may take soft edges
             if fault:
                 where = show(path, root)

@@ -11,7 +11,7 @@ from ..._isolation.errors import PicklingError, TaskError
 from ..._isolation.main_script import use_main_script
 from ..._isolation.private_memory import MAX_COPIED_BYTES
 from ..._isolation.worker_pool import WorkerPool
-from .._record import Job, Usage
+from .._record import Job
 from .._recorder import Pipeline
 from .._report import Finding, Severity, Skip
 from .._session import Session
@@ -22,8 +22,8 @@ _FIX_SETUP = "A spawned worker inherits nothing. Set up what it needs in worker_
 _MIN_TENSOR_BYTES = 2**19  # a tensor costs a file descriptor, so each counts as at least this large
 
 
-def check(session: Session, usage: Usage | None = None) -> list[Finding]:
-    """A loader that spawns is tried before there is a record. One that forks must also read a sample."""
+def check(session: Session) -> list[Finding]:
+    """If the loader spawns, these workers go on to make the record. Otherwise one reads a sample here."""
     job = session.job
     arrays = (node for node in walk(session.pipeline.roots()) if isinstance(node.value, ARRAYS))
     size = sum(
@@ -36,9 +36,10 @@ def check(session: Session, usage: Usage | None = None) -> list[Finding]:
     dumps = partial(pickling.dumps_like_dataloader, stub_arrays=stub_arrays, replace_locks=not job.spawns)
     count = session.worker_count if makes_record else 1
     pool = WorkerPool(session.pipeline, count, job.loader.generator, dumps, skip_init=stub_arrays)
+    task = id if stub_arrays or job.spawns else partial(_read_one, session.first_key())
     try:
         with use_main_script(None if unguarded else job.script):
-            pool.run(id if stub_arrays or usage is None else partial(_read_one, usage.keys[:1] or [None]))
+            pool.run(task)
     except PicklingError as error:
         return unpicklable(job, error)
     except TaskError as error:
@@ -76,5 +77,5 @@ def _finding(job: Job, path: str, evidence: str, fix: str) -> list[Finding]:
     return [Finding("spawn-fails", severity, path, evidence, fix)]
 
 
-def _read_one(keys: list[Any], pipeline: Pipeline) -> None:
-    next(pipeline.samples(keys), None)
+def _read_one(key: Any, pipeline: Pipeline) -> None:
+    next(pipeline.samples([key]), None)

@@ -24,9 +24,9 @@ def check_randomness(record: Record) -> list[Finding]:
     """A generator in use must not give the same numbers in two workers, or in two epochs."""
     record.job.require_workers()
     run = record.run
-    others = {"in every worker": record.workers[1:2]}
+    others = {"in every worker": _first_draws(record.workers[1].first)} if record.workers[1:] else {}
     if record.later and not record.job.loader.persistent_workers:
-        others["in every epoch"] = [record.later]
+        others["in every epoch"] = _first_draws(record.later.first)
     again = _first_draws(run.again)
     later_in_pass = {path for read in run.first.reads[1:] for path in read.draws}
     # A pipeline may hold a generator in every step, so those with the same fault and fix share a finding.
@@ -34,10 +34,7 @@ def check_randomness(record: Record) -> list[Finding]:
     for path, draw in _first_draws(run.first).items():
         if again.get(path, draw) == draw:  # it is seeded by the index, or draws only once
             continue
-        sequences = {when: [_first_draws(x.first).get(path) for x in runs] for when, runs in others.items()}
-        repeats = [
-            when for when, draws in sequences.items() if any(x and x.sequence == draw.sequence for x in draws)
-        ]
+        repeats = [when for when, x in others.items() if path in x and x[path].sequence == draw.sequence]
         if record.is_stream and path not in later_in_pass:  # workers must share an order to split it
             repeats = [when for when in repeats if when != "in every worker"]
         if repeats:
