@@ -250,4 +250,6 @@ def _small_numbers(value: Any) -> Any:
             if numbers is None
             else _small_numbers((numbers.flatten() if value.ndim else numbers).tolist())
         )
-    return float(f"{value:.3g}") if isinstance(value, float) else value if isinstance(value, int) else None
+    if isinstance(value, float):
+        return round(value, 3) if abs(value) >= 0.01 else float(f"{value:.3g}")
+    return value if isinstance(value, int) else None
