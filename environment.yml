@@ -5,8 +5,8 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
-  - pytorch>=2.11
-  - torchvision>=0.26
+  - pytorch>=2.9
+  - torchvision>=0.24
   - numpy>=1.26
   - pillow>=10.1
   - cloudpickle>=3.0
@@ -17,7 +17,7 @@ dependencies:
   - python-xxhash>=3.4.1
   - charset-normalizer>=3.3
   - filelock>=3.12
-  - tqdm>=4.66
+  - tqdm>=4.66.3
   - kornia>=0.8.2
   - kornia-rs>=0.1.9  # kornia requires it, but its conda package accepts an older one
   - timm>=1.0.15

@@ -22,8 +22,8 @@ _WORKERS = (
 _DEVICE = "The course also runs on a CPU. Set the environment variable COURSE_UTILS_DEVICE=cpu to choose it."
 # For each module, the name of its distribution and the oldest version that works.
 PACKAGES = {
-    "torch": ("torch", "2.11"),
-    "torchvision": ("torchvision", "0.26"),
+    "torch": ("torch", "2.9"),
+    "torchvision": ("torchvision", "0.24"),
     "numpy": ("numpy", "1.26"),
     "PIL": ("pillow", "10.1"),
     "cloudpickle": ("cloudpickle", "3.0"),
@@ -34,7 +34,7 @@ PACKAGES = {
     "xxhash": ("xxhash", "3.4.1"),
     "charset_normalizer": ("charset-normalizer", "3.3"),
     "filelock": ("filelock", "3.12"),
-    "tqdm": ("tqdm", "4.66"),
+    "tqdm": ("tqdm", "4.66.3"),
     "kornia": ("kornia", "0.8.2"),
     "timm": ("timm", "1.0.15"),
     "webdataset": ("webdataset", "1.0.2"),
