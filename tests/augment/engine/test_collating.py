@@ -328,7 +328,7 @@ def test_in_a_worker_the_batch_is_in_shared_memory_before_it_is_sent(steps):
 def test_pinning_finds_every_tensor_and_keeps_its_type(monkeypatch):
     pinned = []
 
-    def pin(tensor):
+    def pin(tensor, device=None):  # torch 2.9 passes one
         pinned.append(tensor)
         return tensor.clone()
 

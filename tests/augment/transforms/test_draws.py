@@ -4,6 +4,8 @@ import inspect
 
 import pytest
 import torch
+import torchvision
+from packaging.version import Version
 from scipy.stats import ks_2samp
 from support import photos
 from torchvision.transforms import v2
@@ -11,6 +13,10 @@ from torchvision.tv_tensors import BoundingBoxes
 
 from course_utils import augment as T
 
+NEEDS_RIGHT_ELASTIC = pytest.mark.skipif(
+    Version(torchvision.__version__) < Version("0.26"),
+    reason="An older ElasticTransform divides the shifts in x by the height, and those in y by the width.",
+)
 V2_NAMES = [name for name, value in vars(v2).items() if callable(value) and not name.startswith("_")]
 V2_CLASSES = [name for name in V2_NAMES if issubclass(type(getattr(v2, name)), type)]
 
@@ -153,7 +159,7 @@ def test_sizes_and_boxes_are_distributed_as_in_v2(name, arguments):
         lambda m: m.AugMix(8, 2, 1, 0.3, all_ops=False),
         lambda m: m.RandomPhotometricDistort(),
         lambda m: m.RandomChannelPermutation(),
-        lambda m: m.ElasticTransform((90, 20), (2, 3)),
+        pytest.param(lambda m: m.ElasticTransform((90, 20), (2, 3)), marks=NEEDS_RIGHT_ELASTIC),
         lambda m: m.RandomOrder([m.RandomInvert(0.7), m.RandomSolarize(99, 0.7), m.RandomPosterize(1)]),
     ],
 )
