@@ -1,9 +1,11 @@
 """run.py, with a real environment and a recorder in place of pip and the tools."""
 
 import importlib.util
+import re
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from support import ROOT
@@ -105,6 +107,42 @@ def test_a_failed_check_stops_before_jupyterlab(launcher):
     launcher.failing = {"course_utils"}
     result = launcher.launch("lab")
     assert result[0] == 7 and tools(result) == ["pip", "course_utils"]
+
+
+def pretend(launcher, monkeypatch, system, machine="x86_64"):
+    monkeypatch.setattr(launcher, "platform", SimpleNamespace(system=lambda: system, machine=lambda: machine))
+
+
+def test_an_intel_mac_is_told_what_to_do_before_anything_is_made(launcher, monkeypatch):
+    pretend(launcher, monkeypatch, "Darwin")
+    with pytest.raises(SystemExit, match=r"(?s)Apple chip.*Colab") as raised:
+        launcher.launch("lab")
+    assert not launcher.VENV.exists()
+    heading = re.search(r'under "(.+)"', str(raised.value))[1]
+    assert f"## {heading}\n" in (ROOT / "docs/setup.md").read_text("utf-8")
+    pretend(launcher, monkeypatch, "Darwin", "arm64")
+    assert tools(launcher.launch("doctor", "--cpu")) == ["pip", "course_utils"]
+
+
+def test_cpu_installs_that_build_first_and_is_remembered(launcher, monkeypatch, capsys):
+    pretend(launcher, monkeypatch, "Linux")
+    torch, course, *_, jupyterlab = launcher.launch("lab", "--cpu")[1]
+    assert {"torch", "torchvision"} < set(torch) and torch[-1].endswith("/whl/cpu")
+    assert course[-1] == ".[course]" and "--cpu" not in jupyterlab
+    assert tools(launcher.launch("--cpu", "doctor")) == tools(launcher.launch("doctor")) == ["course_utils"]
+    assert tools(launcher.launch("test")) == ["pip", "pytest"]
+    launcher.PYTHON.unlink()  # so that .venv is rebuilt
+    assert launcher.launch("doctor")[1][:2] == [torch, course]
+    assert "CUDA" not in capsys.readouterr().out
+
+
+def test_cpu_is_offered_on_linux_and_is_not_ignored_when_it_comes_too_late(launcher, monkeypatch, capsys):
+    pretend(launcher, monkeypatch, "Linux")
+    launcher.launch("doctor")
+    assert "add --cpu" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="Delete it"):
+        launcher.launch("doctor", "--cpu")
+    assert tools(launcher.launch("doctor")) == ["course_utils"]
 
 
 @pytest.mark.parametrize(("arguments", "status"), [([], 2), (["labs"], 2), (["--help"], 0)])
