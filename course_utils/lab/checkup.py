@@ -7,7 +7,11 @@ import importlib
 import multiprocessing
 import os
 import platform
+import shlex
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from importlib import metadata
 
@@ -49,7 +53,8 @@ PACKAGES = {
 def doctor() -> bool:
     """Print the versions, the device, the start method and the result of a trial with two workers.
 
-    Each line that fails is followed by advice on how to fix it.
+    Each line that fails is followed by advice on how to fix it. So is an NVIDIA card beside a CPU build of
+    torch, which is no failure.
 
     Returns:
         Whether everything works.
@@ -70,6 +75,8 @@ def doctor() -> bool:
             reason = lines[-1] if lines else ""
             print(f"FAIL  {name:<18} {type(error).__name__}: {reason}")
             print(f"      To fix it: {remedy}", flush=True)
+    with suppress(Exception):  # there is no NVIDIA driver, or torch is broken, which has been reported
+        print(_advice_on_unused_card(), end="")
     if failures:
         print(f"\n{failures} of these failed. Fix the first one first.")
     else:
@@ -114,6 +121,40 @@ def _device() -> str:
 
     device = default_device()
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
+
+
+def _advice_on_unused_card() -> str:
+    """Return how to get a CUDA build of torch, if this one has no GPU support and there is an NVIDIA card."""
+    import torch
+
+    if torch.version.cuda or torch.version.hip or os.environ.get("COURSE_UTILS_DEVICE"):
+        return ""
+    query = ["nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv,noheader"]
+    cards = subprocess.check_output(query, text=True, timeout=20).splitlines()
+    card, driver, capability = cards[0].split(", ")
+    lines = [
+        f"note  {card} is not used, because this torch is a CPU build. The course runs without it.",
+        f"To use it, close all notebooks, and run in {'PowerShell' if os.name == 'nt' else 'a terminal'}:",
+        *_commands_for_cuda(int(driver.partition(".")[0]), float(capability)),
+    ]
+    return "\n      ".join(lines) + "\n"
+
+
+def _commands_for_cuda(driver: int, capability: float) -> list[str]:
+    """Return the commands that replace torch by the newest build for this driver and this kind of card."""
+    if (metadata.distribution("torch").read_text("INSTALLER") or "").strip() == "conda":
+        return ["conda install --channel conda-forge pytorch-gpu torchvision"]
+    if driver >= 580 and capability >= 7.5:
+        build = "cu130"
+    elif capability >= 10:
+        build = "cu128"
+    else:
+        build = "cu126"
+    python = f'& "{sys.executable}"' if os.name == "nt" else shlex.quote(sys.executable)
+    return [
+        f"{python} -m pip uninstall --yes torch torchvision",  # or pip finds the CPU build good enough
+        f"{python} -m pip install torch torchvision --index-url https://download.pytorch.org/whl/{build}",
+    ]
 
 
 def _start_method() -> str:

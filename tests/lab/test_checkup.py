@@ -1,10 +1,13 @@
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from course_utils.lab import checkup, cli
 
@@ -38,6 +41,58 @@ def test_an_old_package_and_dying_workers_get_their_remedies(monkeypatch, capsys
     assert cli.main(["doctor"]) == 1
     report = capsys.readouterr().out
     assert "older than 99" in report and "--shm-size" in report and "2 of these failed" in report
+
+
+@pytest.fixture
+def report_beside(monkeypatch, capsys):
+    """The doctor's report on a CPU build of torch, given what nvidia-smi prints, or None if there is none."""
+    monkeypatch.setattr(checkup, "_probes", list)
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(torch.version, "hip", None)
+    monkeypatch.delenv("COURSE_UTILS_DEVICE", raising=False)
+
+    def report(cards, installer="pip"):
+        def nvidia_smi(command, **_):
+            if cards is None:
+                raise FileNotFoundError(command[0])
+            return cards
+
+        record = SimpleNamespace(read_text={"INSTALLER": f"{installer}\n"}.get)
+        monkeypatch.setattr(checkup, "metadata", SimpleNamespace(distribution={"torch": record}.get))
+        monkeypatch.setattr(checkup, "subprocess", SimpleNamespace(check_output=nvidia_smi))
+        assert checkup.doctor()
+        return capsys.readouterr().out
+
+    return report
+
+
+@pytest.mark.parametrize(
+    ("cards", "build"),
+    [
+        ("NVIDIA GeForce RTX 4060, 581.29, 8.9\n", "cu130"),
+        ("NVIDIA GeForce RTX 4060, 550.54.14, 8.9\nNVIDIA T400, 550.54.14, 7.5\n", "cu126"),
+        ("NVIDIA GeForce GTX 1060, 581.29, 6.1\n", "cu126"),
+        ("NVIDIA GeForce RTX 5070, 572.70, 12.0\n", "cu128"),
+    ],
+)
+def test_a_card_beside_a_cpu_build_gets_commands_that_replace_it(report_beside, cards, build):
+    note, _, uninstall, install, *_, verdict = report_beside(cards).splitlines()
+    assert cards.partition(",")[0] in note and verdict == "Ready for the course."
+    assert uninstall.endswith("-m pip uninstall --yes torch torchvision")
+    assert install.endswith(f"/whl/{build}")
+    assert sys.executable in shlex.split(uninstall) and sys.executable in shlex.split(install)
+
+
+def test_the_card_is_mentioned_only_where_another_torch_would_help(report_beside, monkeypatch):
+    card = "NVIDIA GeForce RTX 4060, 581.29, 8.9\n"
+    from_conda = report_beside(card, installer="conda")
+    assert "conda install" in from_conda and "pip" not in from_conda
+    assert "note" not in report_beside(None) + report_beside("")
+    monkeypatch.setenv("COURSE_UTILS_DEVICE", "cpu")
+    assert "note" not in report_beside(card)
+    monkeypatch.delenv("COURSE_UTILS_DEVICE")
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    assert "note" not in report_beside(card)
 
 
 def test_no_command_is_a_usage_error(capsys):
