@@ -65,10 +65,19 @@ def test_the_files_in_order_are_the_course():
     assert re.findall(r"\]\(plans/(\d\d)\.md\)", guide) == [stem[:2] for stem in stems]
 
 
+def test_every_table_of_symptoms_links_to_its_lessons():
+    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    tables = re.findall(r"^\| Symptom .* Lesson \|\n.*\n((?:\|.*\n)+)", text, re.MULTILINE)
+    assert tables
+    for row in "".join(tables).splitlines():
+        for link in row.removesuffix(" |").rpartition("| ")[2].split(", "):
+            assert re.fullmatch(r"\[(\d\d)\]\([./a-z]+/\1_\w+\.ipynb\)", link), row
+
+
 def test_findings_and_homework_bugs_name_todays_lessons():
     titles = {f"{material.number_of(name)} {material.outline(name).title}" for name in material.LESSONS}
     assert {lesson for _, lesson in CODES.values()} <= titles
     manual = (ROOT / "docs/diagnose.md").read_text("utf-8")
     for code, (_, lesson) in CODES.items():
-        assert re.search(rf"^\|.*`{code}`.*\|[\d, ]*{lesson[:2]}[\d, ]*\|$", manual, re.MULTILINE), code
+        assert re.search(rf"^\|.*`{code}`.*\|[^|]*\[{lesson[:2]}\][^|]*\|$", manual, re.MULTILINE), code
     assert {entry["lesson"] for entry in catalogue().values()} <= material.LESSONS.keys()
