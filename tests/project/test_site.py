@@ -6,6 +6,8 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+import zipfile
 from html.parser import HTMLParser
 from urllib.parse import unquote, urlsplit
 
@@ -17,8 +19,11 @@ import course_utils as cu
 from course_utils.lab.exercises import judges
 from tools import lessons
 from tools.site import __main__ as site
+from tools.site import getting
 from tools.site import pages as site_pages
 
+ADDRESS = "https://github.com/OWNER/NAME"
+COLAB = "https://colab.research.google.com/github/OWNER/NAME/blob/gh-pages/"
 CHROMIUM = shutil.which("chromium")
 # Opens and closes its figure, and leaves what it saw in its title. It takes Escape, as Sphinx does.
 FIGURE_PAGE = """<!doctype html>
@@ -77,11 +82,13 @@ class Page(HTMLParser):
 def test_the_site_is_whole_needs_no_network_and_folds_the_answers(tmp_path):
     """One test, because the build is slow."""
     folder = tmp_path / "site"
-    assert site.main([str(folder)]) == 0
+    assert site.main([str(folder), "--repository", f"{ADDRESS}.git"]) == 0
     pages = {path: Page(path) for path in folder.rglob("*.html")}
     check_links(pages)
     for source in lessons.SOURCES:
         check_lesson(source, folder, pages[folder / f"notebooks/solutions/{source.stem}.html"])
+    check_first_page(folder, pages[folder / "index.html"])
+    check_the_zip_writes_the_lessons(folder, tmp_path)
     check_api(folder)
     check_search_and_titles(folder)
     if CHROMIUM:
@@ -128,8 +135,35 @@ def check_lesson(source, folder, page):
     assert any("enlarge.js" in target for target in page.loads)
     to_the_glossary = re.findall(r"glossary\.md(#[\w-]+)", source.read_text("utf-8"))
     assert {f"../../docs/glossary.html{anchor}" for anchor in to_the_glossary} <= set(page.links)
-    (download,) = [target for target in page.links if target.endswith(".ipynb")]
-    assert nbformat.read(folder / "notebooks/solutions" / download, 4) == lessons.learner_copy(source)
+    colab, download = [target for target in page.links if target.endswith(".ipynb")]
+    assert colab == f"{COLAB}colab/{source.stem}.ipynb"
+    notebook = nbformat.read(folder / colab.removeprefix(COLAB), 4)
+    assert nbformat.read(folder / "notebooks/solutions" / download, 4) == notebook
+    nbformat.validate(notebook)
+    install, *code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert f'"course-utils[lessons] @ git+{ADDRESS}.git"' in install.source and install == notebook.cells[0]
+    assert code == [cell for cell in lessons.learner_copy(source).cells if cell.cell_type == "code"]
+    assert not re.search(r"\]\((?!https:)\S+\.(md|ipynb)", "\n".join(cell.source for cell in notebook.cells))
+
+
+def check_first_page(folder, page):
+    opening = page.shown[page.shown.index("The shapes fit") : page.shown.index("Take them in order")]
+    assert "Start lesson 00" in opening and f"git clone {ADDRESS}.git\ncd NAME\n" in opening
+    assert {f"{COLAB}colab/{source.stem}.ipynb" for source in lessons.SOURCES} <= set(page.links)
+    assert getting.ZIP in page.links
+    symptoms = (folder / "docs/diagnose.html").read_text("utf-8")
+    assert re.search(r'<td>.*href="../notebooks/solutions/04_who_gets_seen.html"', symptoms)
+
+
+def check_the_zip_writes_the_lessons(folder, scratch):
+    with zipfile.ZipFile(folder / getting.ZIP) as archive:
+        archive.extractall(scratch / "unpacked")
+    (root,) = (scratch / "unpacked").iterdir()
+    assert (root / "run.py").exists() and not list(root.rglob("*.pyc"))
+    init = [sys.executable, "-m", "course_utils", "init", "course", "--solutions", "--answers-from=notebooks"]
+    printed = subprocess.check_output(init, cwd=root, text=True)
+    assert "Your work" not in printed and len(list(root.glob("course/*.ipynb"))) == len(lessons.SOURCES)
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel"], cwd=root, check=True)
 
 
 def check_api(folder):
@@ -202,6 +236,31 @@ def test_a_lessons_page_keeps_each_output_in_its_place(tmp_path, monkeypatch):
     assert remark.text == "A remark.\n" and "a slider here changes `angle`" in slider.data["text/markdown"]
     assert [cell.metadata.mystnb.image.alt for cell in (first, second)] == ["First", "Second"]
     assert first.source == second.source == check.source and second.metadata.tags == ["remove-input"]
+
+
+def test_the_site_names_only_the_address_that_it_is_given():
+    source = lessons.SOURCES[0]
+    without = site_pages.first_page(None)
+    assert "Start lesson 00" in without and getting.ZIP in without
+    assert "https:" not in without + site_pages.lesson(source).cells[0].source
+    assert getting.notebook(source, None) == lessons.learner_copy(source)
+
+    elsewhere = getting.Repository.parse("https://git.example.org/group/team/course/")
+    page = site_pages.first_page(elsewhere)
+    assert "git clone https://git.example.org/group/team/course.git\ncd course\n" in page
+    assert "colab.research" not in page
+    assert "git+https://git.example.org/" in "".join(getting.notebook(source, elsewhere).cells[0].source)
+
+
+@pytest.mark.parametrize(
+    "address",
+    ["OWNER/NAME", "git@github.com:OWNER/NAME.git", f"{ADDRESS}/tree/main", "https://me:word@HOST/a"],
+)
+def test_an_address_that_not_everyone_can_clone_is_refused(address, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("COURSE_UTILS_REPOSITORY", address)
+    with pytest.raises(SystemExit):
+        site.main([str(tmp_path)])
+    assert "anyone can clone" in capsys.readouterr().err
 
 
 def test_a_warning_fails_the_build_and_keeps_the_last_site(tmp_path, capfd):

@@ -1,1 +1,1 @@
-"""The static site. `pages` gathers its sources, and `conf.py` is what Sphinx reads."""
+"""The static site. `pages` gathers its sources, `getting` offers the course, and Sphinx reads `conf.py`."""

@@ -5,10 +5,11 @@ from course_utils import __version__
 project = html_title = "Data pipelines that fail in silence"
 release = __version__
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
-exclude_patterns = ["notebooks/*.ipynb"]  # the learner copies are downloads, not pages
+exclude_patterns = ["notebooks/*.ipynb", "extra"]  # the learner copies are downloads, not pages
 
 nb_execution_mode = "off"
 myst_heading_anchors = 3
+myst_enable_extensions = ["attrs_block"]
 highlight_language = "python"
 add_module_names = False
 default_role = "literal"

@@ -15,6 +15,8 @@ from course_utils.augment._transforms.base import BaseTransform
 from course_utils.lab import material
 
 from .. import lessons
+from . import getting
+from .getting import Repository
 
 ROOT = lessons.NOTEBOOKS.parent
 _FOLDED = {"code_prompt_show": "Show the answer", "code_prompt_hide": "Hide the answer"}
@@ -53,21 +55,26 @@ What every transform can do
 """
 
 
-def gather(folder: Path) -> None:
+def gather(folder: Path, repository: Repository | None = None) -> None:
     for name in ("docs", "data"):
         shutil.copytree(ROOT / name, folder / name)
     for name in ("LICENSE", "CHANGELOG.md"):
         shutil.copy(ROOT / name, folder)
-    for page in material.REFERENCE_PAGES:
+    for page in (folder / "docs").glob("*.md"):
         text = page.read_text(encoding="utf-8")
         text = text.replace("](../notebooks/", "](../notebooks/solutions/")  # a lesson's page is its solution
         text = re.sub(r'<a id="[\w-]+"></a>', "", text)  # Sphinx gives the heading that id itself
-        (folder / "docs" / page.name).write_text(text, encoding="utf-8")
+        page.write_text(text, encoding="utf-8")
     (folder / "notebooks/solutions").mkdir(parents=True)
     for source in lessons.SOURCES:
         name = f"{source.stem}.ipynb"
-        nbformat.write(lessons.learner_copy(source), folder / "notebooks" / name)
-        nbformat.write(lesson(source), folder / "notebooks/solutions" / name)
+        nbformat.write(getting.notebook(source, repository), folder / "notebooks" / name)
+        nbformat.write(lesson(source, repository), folder / "notebooks/solutions" / name)
+    (folder / "extra").mkdir()
+    getting.write_zip(folder / "extra" / getting.ZIP)
+    if repository and repository.is_on_github:
+        only_blanks = shutil.ignore_patterns("solutions")
+        shutil.copytree(folder / "notebooks", folder / "extra/colab", ignore=only_blanks)
     reference = {
         "course_utils": _reference(cu),
         "augment": _reference(cu.augment) + _TRANSFORM_METHODS,
@@ -78,10 +85,7 @@ def gather(folder: Path) -> None:
         (folder / f"api/{name}.rst").write_text(text, encoding="utf-8")
     plans = [f"plans/{source.name[:2]}" for source in lessons.SOURCES]
     _append(folder / "docs/teaching.md", _contents("", plans))
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    _append(
-        folder / "index.md", re.sub(r"\[([^]]+)\]\((notebooks/\w+\.ipynb)\)", r"{download}`\1 <\2>`", readme)
-    )
+    _append(folder / "index.md", first_page(repository))
     _append(
         folder / "index.md",
         _contents("Getting started", ["docs/setup", "CHANGELOG"])
@@ -97,7 +101,21 @@ def gather(folder: Path) -> None:
     )
 
 
-def lesson(source: Path) -> NotebookNode:
+def first_page(repository: Repository | None) -> str:
+    """An opening for someone who has no copy of the course yet, and then the README from its lessons on."""
+    opening = Path(__file__).with_name("opening.md").read_text(encoding="utf-8")
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+
+    def ways_to_work(link: re.Match[str]) -> str:
+        download = f"{{download}}`Download <notebooks/{link[1]}.ipynb>`"
+        return " ".join([download, *getting.colab_links("Colab", link[1], repository)])
+
+    rest = re.sub(r"\[[^]]+\]\(notebooks/(\w+)\.ipynb\)", ways_to_work, readme[readme.index("## Lessons") :])
+    buttons = getting.colab_links("Open it in Colab", lessons.SOURCES[0].stem, repository)
+    return opening.format(colab=" ".join(buttons), ways=getting.instructions(repository)) + "\n" + rest
+
+
+def lesson(source: Path, repository: Repository | None = None) -> NotebookNode:
     """The solution with its outputs, where each exercise shows its blank and folds its answer away."""
     solved: NotebookNode = nbformat.read(lessons.solution_path(source), as_version=4)
     blanks = lessons.learner_copy(source).cells
@@ -122,8 +140,13 @@ def lesson(source: Path) -> NotebookNode:
                 _move_praise(cell, answer)
             _describe_sliders(cell)
             cells += _one_cell_for_each_figure(cell)
-    download = f"\n\n{{download}}`Download this lesson to work on it <../{source.stem}.ipynb>`\n"
-    cells[0].source = re.sub(r"\n", download, cells[0].source, count=1)
+    ways = [
+        *getting.colab_links("Open in Colab", source.stem, repository),
+        f"{{download}}`Download this lesson <../{source.stem}.ipynb>`",
+        "[Get the course](../../index.md#get-the-course)",
+    ]
+    links = f"This page shows the lesson as it ran. To run it yourself: {' · '.join(ways)}"
+    cells[0].source = cells[0].source.replace("\n", f"\n\n{{.ways}}\n{links}\n", 1)
     solved.cells = cells
     solved.metadata.language_info.pygments_lexer = "python"
     return solved
