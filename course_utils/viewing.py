@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 __all__ = ["show"]
 
 
-def show(batch: Any, *, layout: KeypointLayout | None = None, max_images: int = 16) -> "Figure":
+def show(
+    batch: Any, *, layout: KeypointLayout | None = None, max_images: int = 16, title: str = ""
+) -> "Figure":
     """Draw a sample or a batch with its targets, and return the matplotlib figure.
 
     Masks, boxes with their labels, and keypoints are drawn on the image. Further images, flow and disparity
@@ -26,6 +28,7 @@ def show(batch: Any, *, layout: KeypointLayout | None = None, max_images: int = 
         layout: The layout of the keypoints, which gives left and right their own colours and shapes. By
             default 15, 17 or 68 points are taken to follow the preset of that length.
         max_images: The number of samples to draw at most.
+        title: The figure's title.
 
     Example:
         >>> import torch
@@ -46,4 +49,4 @@ def show(batch: Any, *, layout: KeypointLayout | None = None, max_images: int = 
         ) from error
     from ._viewing.figure import draw_batch
 
-    return draw_batch(batch, layout, max_images)
+    return draw_batch(batch, layout, max_images, title)

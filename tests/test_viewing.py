@@ -286,6 +286,10 @@ def test_dollar_signs_stay_text():
     assert titles(figure) == [f"label: {text}"]
 
 
+def test_the_figure_takes_a_title():
+    assert cu.show(photo(), title="It costs $5").get_suptitle() == "It costs $5"
+
+
 @pytest.mark.parametrize(
     ("batch", "options", "message"),
     [

@@ -565,7 +565,7 @@ with tempfile.TemporaryDirectory() as root:
 import course_utils as cu
 
 # ALT: Eight augmented digits from a training batch, each with its label, and a note that they were rescaled.
-figure = cu.show(next(iter(train_loader)), max_images=8)
+figure = cu.show(next(iter(train_loader)), max_images=8, title="A training batch")
 
 # %% [markdown]
 # ### Labels in the wrong order

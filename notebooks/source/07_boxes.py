@@ -632,7 +632,7 @@ my_image = cu.readers.read_image(MY_IMAGE) if MY_IMAGE else photo
 my_boxes = tv_tensors.BoundingBoxes(MY_BOXES, format=MY_FORMAT, canvas_size=my_image.shape[-2:])
 
 # ALT: The astronaut, with boxes that fit the badge and the face.
-cu.show((my_image, my_boxes))
+cu.show((my_image, my_boxes), title=f"The boxes, read as {MY_FORMAT}")
 
 # %% [markdown]
 # ### Stretch · CutMix with an honest label

@@ -20,3 +20,12 @@ def test_every_series_of_curves_is_visible(length, joined, monkeypatch):
     plt.close(figure)
     for colour in ("C0", "C1"):
         assert (np.abs(pixels - to_rgb(colour)).max(axis=2) < 0.1).sum() > 50
+
+
+@pytest.mark.parametrize(("second", "places"), [("main", []), ("worker", ["main process", "worker process"])])
+def test_stages_say_where_they_run_only_if_that_differs(second, places, monkeypatch):
+    monkeypatch.setattr(plt, "show", lambda: None)
+    lab.diagrams.stages("Title", ("main", "read", ""), (second, "stack", ""))
+    texts = [text.get_text() for text in plt.gca().texts]
+    plt.close()
+    assert [text for text in texts if "process" in text] == places

@@ -24,7 +24,7 @@ def stages(title: str, *boxes: tuple[str, str, str]) -> None:
     Args:
         title: The figure's title.
         *boxes: For each stage, `(location, name, detail)`. The location is `"main"`, `"worker"` or
-            `"device"`.
+            `"device"`. It is written under the box only if the stages run in different places.
 
     Example:
         >>> from course_utils import lab
@@ -35,11 +35,14 @@ def stages(title: str, *boxes: tuple[str, str, str]) -> None:
     """
     panel = _canvas(title, 10, 2.1)
     pitch = 10 / len(boxes)
+    places_differ = len({location for location, _, _ in boxes}) > 1
+    panel.set_ylim(0 if places_differ else 0.3)
     for position, (location, name, detail) in enumerate(boxes):
         label, colour = _LOCATIONS[location]
         left = position * pitch + 0.17
         _box(panel, (left, 0.45, pitch - 0.34, 1.5), colour, name, detail)
-        panel.text(left + pitch / 2 - 0.17, 0.2, label, ha="center", va="center", color=GREY, style="italic")
+        if places_differ:
+            panel.text(left + pitch / 2 - 0.17, 0.2, label, ha="center", va="center", c=GREY, style="italic")
         if position > 0:
             _arrow(panel, (left - 0.34, 1.2), (left, 1.2))
     plt.show()
