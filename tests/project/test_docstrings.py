@@ -12,7 +12,7 @@ import course_utils as cu
 from course_utils import lab
 from course_utils._core.rng import preserve_rng_state
 from course_utils.augment._transforms.base import BaseTransform
-from course_utils.lab import exercises
+from course_utils.lab import outcomes
 
 
 def exports(prefix, module):
@@ -84,7 +84,7 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
     assert any(step.want for step in example.examples), "The example must show a result."
     report = []
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
-    with plt.rc_context(), preserve_rng_state(), mock.patch.dict(exercises._latest, clear=True):
+    with plt.rc_context(), preserve_rng_state(), mock.patch.dict(outcomes.latest, clear=True):
         result = runner.run(example, out=report.append)
     plt.close("all")
     assert result.failed == 0, "".join(report)

@@ -207,7 +207,7 @@ def test_the_learner_copy_runs_to_the_end_with_every_exercise_open(source, tmp_p
     notebook.cells.insert(0, executed_cell(RECORD_SLIDERS))
     notebook.cells.append(executed_cell(MOVE_SLIDERS))
     expected = dict.fromkeys(judges(lessons.short_name(source)), "open")
-    last = f"from course_utils.lab.exercises import _latest\nassert _latest == {expected}, _latest"
+    last = f"from course_utils.lab.outcomes import latest\nassert latest == {expected}, latest"
     notebook.cells.append(executed_cell(last))
     nbval(notebook, tmp_path, "--nbval-lax")
 

@@ -28,8 +28,6 @@ from ..running import seed_everything
 from . import _slips
 from ._judging import Mistake
 
-_latest = outcomes.latest
-
 
 @dataclass(frozen=True)
 class Result:

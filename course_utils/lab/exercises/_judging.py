@@ -1,5 +1,6 @@
 """The assertions that the checks share. Each raises `Mistake` with a message for the learner."""
 
+import re
 import tracemalloc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -35,9 +36,9 @@ def explain_if(kinds: Any, applies: Callable[[Exception], bool], mistake: str) -
         raise
 
 
-def explain_error(kinds: Any, words: str, mistake: str) -> AbstractContextManager[None]:
-    """Turn an error of these kinds into a `Mistake` if its text holds `words`."""
-    return explain_if(kinds, lambda error: words in str(error), mistake)
+def explain_error(kinds: Any, pattern: str, mistake: str) -> AbstractContextManager[None]:
+    """Turn an error of these kinds into a `Mistake` if a regular expression is found in its text."""
+    return explain_if(kinds, lambda error: bool(re.search(pattern, str(error))), mistake)
 
 
 def explain_sizes(mistake: str, answer: Any, *lesson_arguments: Any) -> AbstractContextManager[None]:
@@ -119,12 +120,9 @@ def compare(
     of those either, the message is `otherwise`.
     """
     require(value is not None, "The result is None. Is a `return` missing?")
-    if is_close(value, right, tolerance):
-        return
-    for message, wrong_value in wrong.items():
-        if is_close(value, wrong_value, tolerance):
-            raise Mistake(message)
-    raise Mistake(otherwise)
+    if not is_close(value, right, tolerance):
+        known = (message for message, result in wrong.items() if is_close(value, result, tolerance))
+        raise Mistake(next(known, otherwise))
 
 
 def call_on_copies(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -63,11 +63,7 @@ def mirror(answer: Any) -> str:
 
 def colour(answer: Any) -> str:
     images = torch.tensor([0.3, 0.5]).repeat(300, 1, 4, 2)
-    with (
-        explain_error(RuntimeError, "(32)", _ASSUMED_SIZES),
-        explain_error(RuntimeError, "[32,", _ASSUMED_SIZES),
-        explain_error(RuntimeError, "96", _ASSUMED_SIZES),
-    ):
+    with explain_error(RuntimeError, r"\(32\)|\[32,|96", _ASSUMED_SIZES):
         result = require_tensor(call_on_copies(answer, images))
     require(result.shape[:1] != (32,), _ASSUMED_SIZES)
     require_tensor(result, images.shape)

@@ -172,8 +172,7 @@ def loop(answer: Any) -> str:
     other_data = "The check has a model and data of its own. Use the arguments, not the lesson's."
     with (
         torch.enable_grad(),  # which also undoes an answer's switch, for the notebook's later cells
-        explain_error(RuntimeError, "cannot be multiplied", other_data),
-        explain_error(RuntimeError, "input to conv2d", other_data),
+        explain_error(RuntimeError, "cannot be multiplied|input to conv2d", other_data),
     ):
         result = answer(model, optimizer, *loaders, _EPOCHS, cpu)
     histories = require_tuple(result, "training losses", "validation losses")

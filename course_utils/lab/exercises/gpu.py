@@ -29,7 +29,7 @@ def brightness(answer: Any) -> str:
         "Give them the shape (B, 1, 1, 1)."
     )
     with (
-        explain_error(RuntimeError, "(300) at non-singleton dimension 3", misaligned),
+        explain_error(RuntimeError, r"\(300\) at non-singleton dimension 3", misaligned),
         _explain_assumed_sizes(lambda images: answer(images, 0.5), grey),
     ):
         factors = require_tensor(call_on_copies(answer, grey, 0.5), grey.shape) / grey

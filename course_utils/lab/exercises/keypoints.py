@@ -70,7 +70,6 @@ def partners(answer: Any) -> str:
     for names in (["left_eye", "nose", "right_eye"], _LESSON_NAMES):
         with explain_sizes(assumed, answer, list(_LESSON_NAMES)):
             result = answer(list(names))
-        require(result is not None, "The result is None. Is a `return` missing?")
         require(
             not any(isinstance(entry, str) for entry in result),
             "Return the partners' indices, not their names.",

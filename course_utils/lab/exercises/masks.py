@@ -48,7 +48,7 @@ def mask(answer: Any) -> str:
     legacy = interpolate(ids[None, None].float(), (4, 7), mode="nearest")[0, 0]
     for given in (ids, ids.byte()):
         in_the_lesson = ((torch.ones(96, 128, dtype=given.dtype), (24, 32)), (24, 32))
-        with explain_error(ValueError, "(expected 3, got 2)", "Resize needs a channel: pass mask[None]."):
+        with explain_error(ValueError, "expected 3, got 2", "Resize needs a channel: pass mask[None]."):
             result = result_at_any_size(answer, ((given, (4, 7)), (4, 7)), in_the_lesson)
         invented = sorted(set(result.unique().tolist()) - {0, 3, 255})
         require(
@@ -68,7 +68,7 @@ def _crop_once(answer: Any, shape: tuple[int, int], size: tuple[int, int]) -> tu
     no_room = (
         f"No corner could be drawn for a crop of {size} from {shape}. Pad first, and allow an exact fit."
     )
-    with explain_error(RuntimeError, "random_", no_room), explain_error(ValueError, "empty range", no_room):
+    with explain_error((RuntimeError, ValueError), "random_|empty range", no_room):
         new_image, new_ids = require_tuple(call_on_copies(answer, image, ids, size), "image", "mask")
     require_tensor(new_image, (3, *size), f"The crop of an image {(3, *shape)}")
     unmoved = shape != size and require_tensor(new_ids, what="The mask").shape == shape

@@ -1,5 +1,6 @@
 """Checks for "Pretrained models". None of them loads a pretrained model, since a grader may be offline."""
 
+from functools import partial
 from typing import Any
 
 import PIL.Image
@@ -19,8 +20,8 @@ _CONFIGS: list[dict[str, Any]] = [
 _STATISTICS = {"mean": (0.6, 0.5, 0.3), "std": (0.2, 0.4, 0.5)}
 
 
-def _prepared(image: PIL.Image.Image, size: int, resized: Any, mode: str, **statistics: Any) -> Tensor:
-    square = F.center_crop(F.resize(image, resized, InterpolationMode(mode)), size)
+def _prepared(image: Any, size: int, side: Any, mode: str, statistics: Any = _STATISTICS) -> Tensor:
+    square = F.center_crop(F.resize(image, side, InterpolationMode(mode)), size)
     return F.normalize(F.pil_to_tensor(square) / 255, **statistics)
 
 
@@ -43,30 +44,24 @@ def preprocess(answer: Any) -> str:
         require(result.dtype == torch.float32, f"The model needs torch.float32, not {result.dtype}.")
         require(result.max() < 50, "The values were not brought from 0-255 to 0-1. Pass scale=True.")
         require(torch.equal(result, transform(image)), "Two calls differ. Preprocessing is never random.")
-        right = _prepared(image, size, side, mode, **_STATISTICS)
-        other_mode = "bilinear" if mode == "bicubic" else "bicubic"
+        prepared = partial(_prepared, image, size)
+        right = prepared(side, mode)
+        other = "bilinear" if mode == "bicubic" else "bicubic"
         imagenet = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
         wrong = {
-            "The image is not normalised.": _prepared(image, size, side, mode, mean=[0], std=[1]),
-            "These are ImageNet's mean and deviation. Take them from the config.": _prepared(
-                image, size, side, mode, **imagenet
+            "The image is not normalised.": prepared(side, mode, {"mean": [0], "std": [1]}),
+            "These are ImageNet's mean and deviation. Take them from the config.": (
+                prepared(side, mode, imagenet)
             ),
-            f"The interpolation is {other_mode}, and this config asks for {mode}.": _prepared(
-                image, size, side, other_mode, **_STATISTICS
-            ),
-            "The shorter side must be int(size / crop_pct) before the crop. Round down.": _prepared(
-                image, size, side + 1, mode, **_STATISTICS
+            f"The interpolation is {other}, and this config asks for {mode}.": prepared(side, other),
+            "The shorter side must be int(size / crop_pct) before the crop. Round down.": (
+                prepared(side + 1, mode)
             ),
         }
-        for each in (mode, other_mode):
-            wrong |= {
-                f"crop_pct is not used, so the {each} resize gives too small an image.": _prepared(
-                    image, size, size, each, **_STATISTICS
-                ),
-                f"The {each} resize squashes the image. Give Resize one number, not two.": _prepared(
-                    image, size, [side, side], each, **_STATISTICS
-                ),
-            }
+        for each in (mode, other):
+            uncropped = f"crop_pct is not used, so the {each} resize gives too small an image."
+            squashed = f"The {each} resize squashes the image. Give Resize one number, not two."
+            wrong |= {uncropped: prepared(size, each), squashed: prepared([side, side], each)}
         # Resizing a tensor rounds differently from resizing a PIL image, by a few grey levels.
         compare(result, right, wrong, "Resize, crop the centre, convert and normalise, in this order.", 0.05)
     return "The pipeline follows the config, whichever model it comes from."

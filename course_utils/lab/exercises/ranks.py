@@ -15,9 +15,7 @@ _ENDLESS = "It runs on through the epochs. A pass ends with its epoch."
 
 def shard(answer: Any) -> str:
     def shards(count: int, epoch: int, ranks: int) -> list[list[int]]:
-        found = [answer(count, epoch, rank, ranks) for rank in range(ranks)]
-        require(found[0] is not None, "The result is None. Is a `return` missing?")
-        return [[int(index) for index in one] for one in found]
+        return [[int(index) for index in answer(count, epoch, rank, ranks)] for rank in range(ranks)]
 
     require(
         shards(40, 0, 2) == shards(40, 0, 2), "In another call the order differs. Seed it with the epoch."
@@ -27,10 +25,8 @@ def shard(answer: Any) -> str:
         "This has the lesson's number of samples, but the check uses other numbers. Use `count`.",
     )
     for count in (40, 41):
-        if mistake := _shards_mistake(shards(count, 0, 2), count):
-            raise Mistake(mistake)
-    if mistake := _shards_mistake(shards(41, 0, 4), 41):
-        raise Mistake(f"Right for the lesson's two ranks, but the check also uses four. {mistake}")
+        _require_shards(shards(count, 0, 2), count)
+    _require_shards(shards(41, 0, 4), 41, "Right for the lesson's two ranks, but the check also uses four. ")
     require(shards(40, 0, 2) != shards(40, 1, 2), "Every epoch has the same order.")
     require(
         set(shards(40, 0, 2)[0]) != set(shards(40, 1, 2)[0]),
@@ -39,15 +35,15 @@ def shard(answer: Any) -> str:
     return "Equal shards that cover the data, and a new shuffle in each epoch."
 
 
-def _shards_mistake(shards: list[list[int]], count: int) -> str | None:
+def _require_shards(shards: list[list[int]], count: int, case: str = "") -> None:
     lengths = [len(one) for one in shards]
-    if len(set(lengths)) > 1:
-        return f"For {count} samples the ranks get different numbers: {lengths}."
-    if set(chain(*shards)) != set(range(count)):
-        return f"Of {count} samples, some never come. All ranks must shuffle alike, and none may be dropped."
-    if sum(lengths) >= count + len(shards):
-        return "Too many samples come twice. Repeat only as many as you must."
-    return None
+    require(len(set(lengths)) == 1, f"{case}For {count} samples the ranks get different numbers: {lengths}.")
+    require(
+        set(chain(*shards)) == set(range(count)),
+        f"{case}Of {count} samples, some never come. All ranks must shuffle alike, and none may be dropped.",
+    )
+    is_least = sum(lengths) < count + len(shards)
+    require(is_least, f"{case}Too many samples come twice. Repeat only as many as you must.")
 
 
 class _Seeds(NamedTuple):
@@ -251,10 +247,8 @@ def _reshard_mistake(answer: Any, count: int, used: int, before: int, ranks: int
     shards = []
     for rank in range(ranks):
         given = list(order)
-        part = answer(given, used, before, rank, ranks)
-        require(part is not None, "The result is None. Is a `return` missing?")
+        part = list(answer(given, used, before, rank, ranks))
         require(given == order, "`order` was changed, and the caller still needs it. A slice makes a copy.")
-        part = list(part)
         require(not any(map(np.ndim, part)), "Return one flat list: the shard of this `rank` alone.")
         require(all(index in order for index in part), "Every item must be one of `order`, the padding too.")
         shards.append([int(index) for index in part])

@@ -11,6 +11,7 @@ from ._judging import (
     Mistake,
     call_on_copies,
     compare,
+    explain_error,
     is_close,
     require,
     require_tensor,
@@ -31,10 +32,8 @@ def pace(answer: Any) -> str:
     compare(answer(50, 10, 4), 12.5, {}, "Four workers that need 50 ms each deliver a batch every 12.5 ms.")
     compare(answer(200, 10, 1), 200, {}, "Even one worker makes the next batch while the loop trains.")
     alone = "With no workers, the main process makes a batch and then trains on it, in turn."
-    try:
+    with explain_error(ZeroDivisionError, "", alone):
         compare(answer(200, 10, 0), 210, {}, alone)
-    except ZeroDivisionError:
-        raise Mistake(alone) from None
     return "Without workers the times add up. With them, the slower side decides."
 
 
