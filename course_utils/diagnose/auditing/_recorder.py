@@ -3,8 +3,8 @@
 import itertools
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -58,23 +58,6 @@ class Pipeline:
         """Return the nodes from which to walk all the state that reading can reach."""
         return roots(dataset=self.dataset, collate_fn=self.collate_fn)
 
-    def generators(self) -> dict[str, Any]:
-        """Return the global random generators by their names, and the stored ones by their paths."""
-        found = {id(each): (name, each) for name, each in global_generators().items()}
-        for node in walk(self.roots()):
-            if isinstance(node.value, GENERATORS):
-                found.setdefault(id(node.value), (node.path, node.value))
-        return dict(found.values())
-
-    @contextmanager
-    def seeded(self) -> Iterator[None]:
-        """Give every generator that a read can reach a fixed state of its own, inside the block."""
-        generators = self.generators().values()
-        with preserve_rng_state(*generators):
-            for position, generator in enumerate(generators):
-                reseed(generator, np.random.SeedSequence([0x5EED, position]))
-            yield
-
     def batches_of(self, keys: list[Any], size: int) -> Batches:
         size = size if self.batch_size else 1
         return [keys[start : start + size] for start in range(0, len(keys), size)]
@@ -107,13 +90,33 @@ class Pipeline:
         return self.load(self.batches_of(keys, 1), _only if self.batch_size else lambda sample: sample)
 
 
+def _generators_in(nodes: Iterable[Node]) -> dict[str, Any]:
+    """Return the global random generators by their names, and those among the nodes by their paths."""
+    found = {id(each): (name, each) for name, each in global_generators().items()}
+    for node in nodes:
+        if isinstance(node.value, GENERATORS):
+            found.setdefault(id(node.value), (node.path, node.value))
+    return dict(found.values())
+
+
+@contextmanager
+def fixed_seeds(nodes: Iterable[Node]) -> Iterator[None]:
+    """Give every generator that a read can reach a fixed state of its own, inside the block."""
+    generators = _generators_in(nodes).values()
+    with preserve_rng_state(*generators):
+        for position, generator in enumerate(generators):
+            reseed(generator, np.random.SeedSequence([0x5EED, position]))
+        yield
+
+
 class Recorder:
     """Makes passes over batches. It is used in one process, and remembers the code that ran there."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
         self.tracer = Tracer()
-        self.generators = pipeline.generators()
+        self.generators: dict[str, Any] = {}
+        self._has_read = False
         self.steps = random_steps(pipeline.roots()[:1])
 
     def record(
@@ -124,6 +127,7 @@ class Recorder:
         keep: bool = False,
         views: bool = False,
         draws: bool = True,
+        seeded: bool = False,
         bypass: str | None = None,
     ) -> Pass:
         """Read batches until the time is up. With `keep`, a collate function that fails is an error.
@@ -134,6 +138,7 @@ class Recorder:
             keep: Whether to measure and to keep the first samples and batches.
             views: Whether to make views for the geometry, and to see which steps change their input.
             draws: Whether to note the generators that each read uses.
+            seeded: Whether to start from seeds that are the same each time, and in every worker.
             bypass: The path of a random step whose result is to be thrown away.
         """
         self._pass = Pass()
@@ -145,14 +150,26 @@ class Recorder:
         self._kept_bytes = 0
         self._kept_labels: Counter[Any] = Counter()
         self._steps_run: list[tuple[str, bool | None]] = []
-        nodes = list(walk(self.pipeline.roots()[:1]))
+        # A walk can take longer than the reads, so one serves the tables and the generators alike.
+        seen: dict[int, Any] = {}
+        nodes, of_collate = (list(walk([root], seen=seen)) for root in self.pipeline.roots())
+        self._add_generators([*nodes, *of_collate])
         with (
+            fixed_seeds([*nodes, *of_collate]) if seeded else nullcontext(),
             intercepting(self.steps, self._on_step),
             watching_tables(self.pipeline, nodes, self.tracer.on_row),
         ):
             for _ in within(seconds, self.pipeline.load(batches, self._on_collate, self._on_read)):
                 pass
         return self._pass
+
+    def _add_generators(self, nodes: Iterable[Node]) -> dict[str, Any]:
+        """Follow the generators among the nodes, and return those that are new."""
+        known = set(map(id, self.generators.values()))
+        found = _generators_in(nodes).items()
+        new = {path: each for path, each in found if path not in self.generators and id(each) not in known}
+        self.generators |= new
+        return new
 
     def _on_read(self, key: Any, read: Callable[[], Any]) -> Any:
         if isinstance(key, Keys):  # one call would not show which files belong to which sample
@@ -165,10 +182,9 @@ class Recorder:
         except StopIteration:
             self._pass.ended = True
             raise
-        if not count:  # the first read may have made a generator
-            made = {path: x for path, x in self.pipeline.generators().items() if path not in self.generators}
-            summary.draws |= _draws(made)
-            self.generators |= made
+        if not self._has_read:  # the first read may have made a generator
+            self._has_read = True
+            summary.draws |= _draws(self._add_generators(walk(self.pipeline.roots())))
         if self._keep and self._is_wanted(summary, count):
             self._kept_bytes += summary.keep(sample)
         with suppress(Exception):

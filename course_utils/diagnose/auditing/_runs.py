@@ -15,7 +15,7 @@ from .._clock import within
 from .._isolation.errors import describe
 from ._parts import as_index, hashes, nodes
 from ._record import Pass, Run
-from ._recorder import Batches, CollateError, Pipeline, Recorder
+from ._recorder import Batches, CollateError, Pipeline, Recorder, fixed_seeds
 
 _SECONDS = 0.8  # for the first pass
 _REPLAYED = 16  # samples
@@ -33,8 +33,7 @@ def short_run(parts: Batches, whole: Batches, pipeline: Pipeline) -> Run:
     run = Run()
     run.first, batches = _first_pass(recorder, parts, whole, keep=False)
     if pipeline.is_stream:
-        with pipeline.seeded():
-            run.replays = [recorder.record(_beginning(batches))]
+        run.replays = [recorder.record(_beginning(batches), seeded=True)]
     return run
 
 
@@ -48,8 +47,7 @@ def full_run(parts: Batches, whole: Batches, pipeline: Pipeline) -> Run:
     run.states.append(snapshot(pipeline.roots(), run.state_keys))
 
     def replay(bypass: str | None = None) -> Pass:
-        with pipeline.seeded():
-            return recorder.record(_beginning(batches), draws=False, bypass=bypass)
+        return recorder.record(_beginning(batches), draws=False, seeded=True, bypass=bypass)
 
     def replay_and_look() -> None:
         run.replays.append(replay())
@@ -154,6 +152,6 @@ def _follows_set_epoch(pipeline: Pipeline) -> bool:
     orders = []
     for number in (epoch + 1, epoch + 1, epoch):
         pipeline.dataset.set_epoch(number)
-        with pipeline.seeded():
+        with fixed_seeds(walk(pipeline.roots())):
             orders.append(list(map(hashes, pipeline.samples([None] * _ROUND_BATCH))))
     return orders[0] == orders[1] != orders[2]

@@ -74,8 +74,7 @@ def read_copies(sources: list[Source], pipeline: Pipeline) -> list[list[Read]]:
     recorder = Recorder(pipeline)
 
     def read(key: Any) -> Read:
-        with pipeline.seeded():
-            return recorder.record([[key]]).reads[0]
+        return recorder.record([[key]], seeded=True).reads[0]
 
     copies = (keys[:4] for content, keys in groups.items() if content and len(keys) > 1)
     return [list(map(read, keys)) for keys in within(_MAX_SECONDS / 2, copies, most=_MAX_GROUPS)]

@@ -76,7 +76,8 @@ def watching_tables(owner: Any, nodes: list[Node], report: Report) -> Iterator[N
         elif type(value) in (np.ndarray, np.memmap):
             stand_ins[id(value)] = value.view(_Array)
         _watched[id(stand_ins.get(id(value), value))] = table, report
-    spaces = [vars(owner), *(_namespace(node) for node in nodes)]
+    # Many functions have the same globals.
+    spaces = {id(space): space for space in (vars(owner), *map(_namespace, nodes)) if space}.values()
     places = [(space, name, x) for space in spaces for name, x in space.items() if id(x) in stand_ins]
     for space, name, table in places:
         space[name] = stand_ins[id(table)]
