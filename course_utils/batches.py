@@ -1,7 +1,8 @@
 """Making batches and moving them, without losing the types of their targets."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,8 @@ def to_device(batch: Any, device: torch.device | str | int, *, non_blocking: boo
     """Move every tensor in a nested batch to `device`, keeping the types. Other leaves stay as they are.
 
     As with `Tensor.to`, a tensor that is already there is not copied. Apple's MPS has no float64, which is
-    what Python floats collate to, so such a tensor arrives there as float32.
+    what Python floats collate to, so such a tensor arrives there as float32. The entries of a list, such as
+    each sample's boxes, go to a GPU in one copy.
 
     Args:
         batch: A tensor, or any nesting of dicts, tuples, lists and dataclasses.
@@ -84,18 +86,49 @@ def to_device(batch: Any, device: torch.device | str | int, *, non_blocking: boo
         >>> type(moved["flow"]).__name__, moved["flow"].device.type, moved["name"]
         ('Flow', 'meta', ['a.png'])
     """
-    to_mps = torch.device(device).type == "mps"
+    destination = torch.device(device)
+    to_mps = destination.type == "mps"
 
-    def move(path: Path, leaf: Any) -> Any:
-        if not isinstance(leaf, Tensor):
-            return leaf
-        tensor = unwrap(leaf)
+    def move(tensor: Tensor) -> Tensor:
         if to_mps and tensor.dtype == torch.float64:
             tensor = tensor.float()
-        overlaps = non_blocking and not to_mps and not tensor.is_mps
-        return wrap(tensor.to(device, non_blocking=overlaps), leaf)
+        return tensor.to(destination, non_blocking=non_blocking and not to_mps and not tensor.is_mps)
 
-    return map_leaves(move, batch)
+    tensors = {path: unwrap(leaf) for path, leaf in leaves(batch) if isinstance(leaf, Tensor)}
+    uploads = {
+        path: tensor for path, tensor in tensors.items() if tensor.is_cpu and destination.type != "cpu"
+    }
+    moved = map_joined(move, uploads, pins=non_blocking and destination.type == "cuda")
+    moved |= {path: move(tensor) for path, tensor in tensors.items() if path not in uploads}
+    return map_leaves(lambda path, leaf: wrap(moved[path], leaf) if path in moved else leaf, batch)
+
+
+def map_joined(
+    function: Callable[[Tensor], Tensor], tensors: Mapping[Path, Tensor], pins: bool = False
+) -> dict[Path, Tensor]:
+    """Call a function of each value once for all the tensors that differ only in their position in a list.
+
+    Batches of images and tensors with gradients stay apart. `pins` joins the others in pinned memory.
+    """
+    groups = defaultdict(list)
+    for path, tensor in tensors.items():
+        is_apart = tensor.ndim > 3 or tensor.requires_grad or tensor.layout != torch.strided
+        place = tuple([None if isinstance(key, int) else key for key in path])
+        groups[path if is_apart else (place, tensor.dtype, tensor.device, tensor.ndim)].append(path)
+    results = {}
+    for paths in groups.values():
+        pieces = [tensors[path] for path in paths]
+        if len(pieces) == 1:
+            results[paths[0]] = function(pieces[0])
+            continue
+        sizes = [piece.numel() for piece in pieces]
+        memory = (
+            torch.empty(sum(sizes), dtype=pieces[0].dtype, device="cpu", pin_memory=True) if pins else None
+        )
+        joined = function(torch.cat([piece.reshape(-1) for piece in pieces], out=memory))
+        for path, piece, values in zip(paths, pieces, joined.split(sizes), strict=True):
+            results[path] = values.view(piece.shape)
+    return results
 
 
 def default_device() -> torch.device:

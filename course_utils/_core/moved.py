@@ -12,6 +12,7 @@ _MOVES = {
     "_engines": "scaling._frameworks",
     "_progress": "scaling._state",
     **{f"augment._{family}": f"augment._transforms.{family}" for family in _FAMILIES},
+    "augment._engine.foreign": "augment._engine.external",
     "diagnose._report": "diagnose.auditing._report",
     "diagnose._timings": "diagnose.profiling._profile",
 }

@@ -22,7 +22,7 @@ DENSE = (Image, Mask, Flow, Disparity)
 PIL_MODES = ("L", "LA", "RGB", "RGBA", "I;16", "I;16L", "I;16B", "I", "F")
 # For each signature that has passed the checks: the kinds of its targets, and the other fields of `Sample`.
 _KNOWN_SAMPLES: dict[Any, tuple[Any, ...]] = {}
-MAX_KNOWN_SAMPLES = 256
+MAX_KNOWN_SAMPLES = 4096  # a folder of photographs has many sizes
 MAX_MASK_COLOURS = 32
 
 
@@ -67,10 +67,13 @@ def inspect_sample(tree: Any, any_sizes: bool = False) -> Sample:
 
     With `any_sizes`, the caller decides whether a target may have another size than the image.
     """
-    found = dict(leaves(tree))
-    if len(next(iter(found), ())) > 1:
-        refuse_rows(tree)
-    signature = tuple([(path, *map(type, path), _signature(leaf)) for path, leaf in found.items()])
+    if isinstance(tree, (Tensor, PIL.Image.Image)):
+        found, signature = {(): tree}, _signature(tree)
+    else:
+        found = dict(leaves(tree))
+        if len(next(iter(found), ())) > 1:
+            refuse_rows(tree)
+        signature = tuple([(path, *map(type, path), _signature(leaf)) for path, leaf in found.items()])
     if known := _KNOWN_SAMPLES.get(signature):
         kinds, size, batched, count, suggested = known
         targets = {path: Target(path, found.pop(path), kind) for path, kind in kinds.items()}
@@ -109,6 +112,8 @@ def refuse_rows(tree: Any) -> None:
 def _signature(leaf: Any) -> Any:
     """Return all that `_inspect` asks of a leaf."""
     kind = type(leaf)
+    if kind is Tensor:
+        return kind, leaf.shape, leaf.dtype
     if isinstance(leaf, (BoundingBoxes, KeyPoints)):
         return kind, leaf.shape, tuple(leaf.canvas_size), getattr(leaf, "format", None)
     if isinstance(leaf, (Tensor, np.ndarray)):

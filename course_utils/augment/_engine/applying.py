@@ -14,25 +14,16 @@ from ..._core.sample import DENSE, Sample, Target
 from ..._core.tree import Path, map_leaves
 from ..._core.untyped import refuse_untyped
 from ..._encoded import is_encoded
-from ...targets import Disparity, Flow, move_disparity, move_flow, own_copy, wrap
+from ...targets import Disparity, Flow, move_disparity, move_flow, wrap
 from .. import backends
 from ..backends.staging import StagingBuffer
-from ..steps import (
-    AsImage,
-    AsTensor,
-    Convert,
-    Erase,
-    Relabel,
-    Step,
-    Warp,
-    geometric_steps,
-    output_size,
-    total_matrix,
-    walk,
-)
+from ..steps import AsImage, AsTensor, Convert, Erase, Relabel, Step, Warp
+from ..steps._chains import geometric_steps, output_size, total_matrix, walk
+from . import lists
 from .decoding import run_encoded
 from .inputs import as_pil_image, as_tensor
 from .relabel import prepare_relabel
+from .shortcuts import crop_and_flip
 from .sparse import prepare_sparse
 from .specialise import check_geometry, for_frames, specialise
 
@@ -44,6 +35,10 @@ def apply_steps(
 
     A target of a batch whose path is in `rows` is only a placeholder, and `rows` holds each sample's pixels.
     """
+    if not sample.batched and backend == "auto" and () in sample.targets:
+        result = crop_and_flip(tree, sample.size, steps)
+        if result is not None:
+            return result
     if sample.other_size and any(isinstance(step, Warp | Erase) for step in walk(steps)):
         sample.require_one_size()
     for target in sample.targets.values():
@@ -52,9 +47,10 @@ def apply_steps(
     if sample.untyped or len(sample.targets) > 1:
         refuse_untyped(sample, moves=bool(geometric_steps(steps)))
     with cpu_by_default():
-        outputs = _run_targets(sample, steps, backend, rows)
-    results = _restore_types(outputs, sample, steps)
-    return map_leaves(lambda path, leaf: results[path] if path in results else own_copy(leaf), tree)
+        results = _restore_types(_run_targets(sample, steps, backend, rows), sample, steps)
+    if sample.untyped:
+        results |= lists.own_copies(sample.untyped)
+    return results[()] if () in results else map_leaves(results.get, tree)
 
 
 def _run_targets(
@@ -70,21 +66,27 @@ def _run_targets(
         if isinstance(step, Relabel)
         and (step.swap or step.layout or len(sample.targets) > 1 or Image not in kinds)
     ]
-    sparse_jobs = [] if kinds.issubset(DENSE) else prepare_sparse(sample, steps, staging)
-    dense_jobs = {}
+    jobs = [] if kinds.issubset(DENSE) else prepare_sparse(sample, steps, staging)
+    listed_masks = []
     image_index = 0
     for path, target in sample.targets.items():
-        if target.kind in DENSE:
-            own_steps = steps if target.row is None else [step.row(target.row) for step in steps]
-            is_stacked = sample.batched and target.row is None
-            dense_jobs[path] = _prepare_dense(
-                target, is_stacked, rows.get(path), own_steps, backend, image_index, staging
-            )
+        if target.kind not in DENSE:
+            continue
+        if target.row is None:
+            jobs.append(_prepare_dense(target, sample, rows.get(path), steps, backend, image_index, staging))
+        elif target.value.is_cpu or sample.other_size:  # joining them would cost the CPU more than it saves
+            jobs.append(_prepare_masks([target], sample, steps, backend, staging))
+        else:
+            listed_masks.append(target)
         if target.kind is Image:
             image_index += 1
+    if listed_masks:
+        jobs += [
+            _prepare_masks(each, sample, steps, backend, staging) for each in lists.groups_of(listed_masks)
+        ]
 
-    outputs = {path: job() for path, job in dense_jobs.items()}
-    for job in sparse_jobs:
+    outputs: dict[Path, Tensor] = {}
+    for job in jobs:
         outputs |= job()
     for relabel in relabel_jobs:  # The order of relabelling and the other steps does not matter.
         relabel(outputs)
@@ -122,21 +124,35 @@ def _final_type(target: Target, conversions: Sequence[Step]) -> Any:
     return kind
 
 
+def _prepare_masks(
+    group: list[Target], sample: Sample, steps: Sequence[Step], backend: str, staging: StagingBuffer
+) -> Callable[[], dict[Path, Tensor]]:
+    """Return the job for masks from a per-sample list. Each of their planes counts as a sample."""
+    pieces = [as_tensor(target.value) for target in group]
+    planes = lists.concatenate(pieces, 2) if len(group) > 1 else pieces[0][None].flatten(0, -3)
+    rows = lists.rows_of(group, sample, 2)
+    own_steps = specialise(
+        [step.select(rows) for step in steps], group[0], planes.dtype, (1, *planes.shape[1:]), 0
+    )
+    job = backends.prepare(backend, planes[:, None], own_steps, staging)
+    return lambda: lists.separate(job()[:, 0], group, 2)
+
+
 def _prepare_dense(
     target: Target,
-    is_stacked: bool,
+    sample: Sample,
     rows: list[Tensor] | None,
     steps: Sequence[Step],
     backend: str,
     image_index: int,
     staging: StagingBuffer,
-) -> Callable[[], Tensor]:
+) -> Callable[[], dict[Path, Tensor]]:
     """Return the job that runs the steps on an image, a mask, a flow or a disparity."""
     data = as_tensor(target.value)
     *leading, height, width = data.shape
-    count = leading[0] if is_stacked else 1
+    count = sample.count
     # A mask may have no dimension for its channels, or several.
-    channels = math.prod(leading[1:] if is_stacked else leading)
+    channels = math.prod(leading[1:] if sample.batched else leading)
     if isinstance(target.value, Video):
         frames, channels = leading[-2:]
         steps = for_frames(steps, count, frames)
@@ -152,9 +168,9 @@ def _prepare_dense(
         job = partial(backends.run_rows, backend, planes, backend_steps)
     size = output_size(backend_steps, (height, width))
     if target.kind not in (Flow, Disparity) or not geometric_steps(steps):
-        return lambda: job().reshape(*leading, *size)
+        return lambda: {target.path: job().reshape(*leading, *size)}
     # The values of these targets are displacements, so a warp changes them as well as their places.
     matrix = staging.add(total_matrix(steps, count), data.device)
     move = move_flow if target.kind is Flow else move_disparity
-    with_batch = leading if is_stacked else [1, *leading]
-    return lambda: move(job().reshape(*with_batch, *size), matrix()).reshape(*leading, *size)
+    with_batch = leading if sample.batched else [1, *leading]
+    return lambda: {target.path: move(job().reshape(*with_batch, *size), matrix()).reshape(*leading, *size)}

@@ -5,6 +5,7 @@ the batch holds placeholders, and the backend reads each sample where it lies an
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,22 +13,24 @@ import numpy as np
 import PIL.Image
 import torch
 from torch import Tensor
-from torchvision.tv_tensors import Image, Video
+from torchvision.tv_tensors import Video
 
 from ..._core.sample import DENSE
 from ..._core.stacks import is_stack, unstack
 from ..._core.tree import Path, map_leaves
 from ...batches import collate, collate_around
-from ..steps import AsImage, Size
+from ..steps import AsImage, Size, Step
 from . import sanitising
-from .contract import Context, Part, joins_steps, mixes_samples
+from .contract import TransformInterface, joins_steps, mixes_samples
 from .draws import DrawLog
 from .inputs import as_tensor, typed_like
-from .outline import display_name
-from .runner import Runner, split_at_views
+from .runner import Pending, Runner, split_at_views
+from .settings import display_name
+
+Rows = dict[Path, list[Tensor]]
 
 
-def collate_samples(pipeline: Part, samples: Sequence[Any], backend: str) -> Any:
+def collate_samples(pipeline: TransformInterface, samples: Sequence[Any], backend: str) -> Any:
     """Take the samples through the pipeline, each with its own draws, and return them as one batch."""
     parts: list[Any] = [pipeline] if pipeline._is_customised() else pipeline._parts()
     log = DrawLog(None)
@@ -35,181 +38,171 @@ def collate_samples(pipeline: Part, samples: Sequence[Any], backend: str) -> Any
     log.clamps_boxes = sanitising.clamps_boxes(pipeline, None)
     if is_stack(samples[0]):
         samples = unstack(samples)
-    runners = [Runner(pipeline, sample, log, backend) for sample in samples]
-    return _collate(runners, parts)
+    return _collate(Runner(pipeline, log, backend), [Pending(sample) for sample in samples], parts)
 
 
-def _collate_views(runners: list[Runner], before: list[Any], views: list[list[Any]]) -> list[Any]:
-    """Make a batch for each view. All read the same decoded pictures."""
-
-    only_steps = all(joins_steps(part) for view in views for part in view)
-
-    def prepare(runner: Runner) -> None:
-        runner.follow(before)
-        runner.prepare_for_views()
-        if only_steps:  # no view needs the PIL images themselves, so their pixels are found only once
-            context = runner.inspect()
-            images = {each.path: typed_like(as_tensor(each.value), each.value) for each in context.images()}
-            runner.tree = map_leaves(lambda path, leaf: images.get(path, leaf), runner.tree)
-            runner.context = None
-            runner.inspect().were_pil_images = context.holds_pil_images()
-
-    _for_each(runners, prepare)
-    return [_collate([runner.fork() for runner in runners], view) for view in views]
-
-
-def _collate(runners: list[Runner], parts: list[Any]) -> Any:
-    others = [part for part in parts if not joins_steps(part)]
-    # A part that mixes samples needs the batch. Before it, any other part without steps gets single samples.
-    end = next((parts.index(part) for part in others if mixes_samples(part)), len(parts))
+def _collate(runner: Runner, samples: list[Pending], parts: list[Any]) -> Any:
     before, views, after = split_at_views(parts, None)
     if views and not after and not any(map(mixes_samples, before)):
-        return _collate_views(runners, before, views)
-    position = 0
+        samples = _each(samples, lambda sample: runner.for_views(runner.follow(sample, before)))
+        if all(joins_steps(part) for view in views for part in view):
+            samples = _each(samples, partial(_with_tensors, runner))
+        return [_collate(runner, samples, view) for view in views]
+
+    # A part that mixes samples needs the batch. Before it, any other part without steps gets single samples.
+    end = next(
+        (k for k, part in enumerate(parts) if not joins_steps(part) and mixes_samples(part)), len(parts)
+    )
+    alone, together = parts[:end], parts[end:]
     if views and len(before) < end:  # something from elsewhere takes the list of each sample's views
-        _for_each(runners, partial(Runner.follow, parts=parts[:end]))
-        position = end
-    while position < end:
-        part = parts[position]
-        if part in others:
-            _for_each(runners, partial(Runner.call, part=part))
-        else:
-            _for_each(runners, _inspect_single)
-            if _can_join(runners, parts[position:end]):
-                break
-            _for_each(runners, partial(Runner.plan, part=part))
-        position += 1
-    remaining = parts[position:]
+        samples = _each(samples, partial(runner.follow, parts=alone))
+        alone = []
+    steps: list[list[Step]] = []
+    for position, part in enumerate(alone):
+        if not joins_steps(part):
+            samples = _each(samples, partial(runner.call, part=part))
+            continue
+        samples = _each(samples, partial(_inspect_single, runner))
+        if steps := _draw_together(samples, alone[position:]):
+            break
+        samples = _each(samples, partial(runner.draw, part=part))
     try:
-        _for_each(runners, _inspect_single)
+        samples = _each(samples, partial(_inspect_single, runner))
     except (TypeError, ValueError):
-        if remaining:
+        if together:
             raise
-        return collate([runner.tree for runner in runners])  # the last part made something else of them
+        return collate([sample.tree for sample in samples])  # the last part made something else of them
+    if not steps and len({sample.context.size for sample in samples}) > 1:
+        raise _sizes_differ(samples, together)
 
-    if len(_sizes(runners)) == 1:
-        batch = _join(runners)
-    elif position < end:
-        batch = _join_by_resizing(runners, remaining.pop(0))
-    else:
-        raise _sizes_differ(runners, remaining)
-    for part in remaining:
-        if part in others:
-            batch.call(part)
-        else:
-            batch.plan(part)
-    return batch.apply()
+    batch = Pending(_join(runner, samples, steps), is_copy=True)
+    for part in together:
+        batch = runner.draw(batch, part) if joins_steps(part) else runner.call(batch, part)
+    return runner.apply(batch)
 
 
-def _for_each(runners: list[Runner], work: Callable[[Runner], Any]) -> None:
-    for index, runner in enumerate(runners):
-        try:
-            work(runner)
-        except Exception as error:
-            error.add_note(f"This happened in sample {index} of the batch.")
-            raise
+def _each(samples: list[Pending], work: Callable[[Pending], Pending]) -> list[Pending]:
+    results: list[Pending] = []
+    try:
+        for sample in samples:
+            results.append(work(sample))
+    except Exception as error:
+        error.add_note(f"This happened in sample {len(results)} of the batch.")
+        raise
+    return results
 
 
-def _inspect_single(runner: Runner) -> None:
-    if runner.sample.batched:
+def _inspect_single(runner: Runner, sample: Pending) -> Pending:
+    sample = runner.inspect(sample)
+    if sample.context.sample.batched:
         raise ValueError(
             "collate takes single samples, but the image has a dimension more. Wrap frames or slices "
             "(T, C, H, W) in tv_tensors.Video, so that they share a draw. For a stack of patches, call the "
             "pipeline on what course_utils.collate_patches returns."
         )
+    return sample
 
 
-def _sizes(runners: list[Runner]) -> set[Size]:
-    return {runner.inspect().size for runner in runners}
+def _with_tensors(runner: Runner, sample: Pending) -> Pending:
+    """Find the pixels of the PIL images once, for views of which none needs the PIL images themselves."""
+    sample = runner.inspect(sample)
+    images = {each.path: each.value for each in sample.context.images()}
+    tensors = {
+        path: typed_like(as_tensor(x), x) for path, x in images.items() if isinstance(x, PIL.Image.Image)
+    }
+    if not tensors:
+        return sample
+    result = runner.inspect(Pending(map_leaves(tensors.get, sample.tree)))
+    result.context.were_pil_images = sample.context.holds_pil_images()
+    return result
 
 
-def _can_join(runners: list[Runner], parts: list[Any]) -> bool:
-    """Tell whether these parts can take the samples as one batch."""
-    sizes = _sizes(runners)
-    if not all(map(joins_steps, parts)) or (len(sizes) > 1 and not parts[0]._takes_own_sizes()):
-        return False
-    if len(set(map(_image_formats, runners))) > 1:
-        return False
-    context = Context(2, max(sizes), torch.Generator())
-    try:  # A trial draw shows whether a part, such as a rotation that expands, would part the sizes again.
+def _draw_together(samples: list[Pending], parts: list[Any]) -> list[list[Step]]:
+    """Return the steps of each part for all the samples, or none if the parts cannot take them as a batch."""
+    sizes = [sample.context.size for sample in samples]
+    differ = len(set(sizes)) > 1
+    if not all(map(joins_steps, parts)) or (differ and not parts[0]._takes_own_sizes()):
+        return []
+    if len(set(map(_image_formats, samples))) > 1:
+        return []
+    own_sizes = np.array(sizes) if differ else None
+    context = replace(samples[0].context, count=len(samples), size=_largest(samples), own_sizes=own_sizes)
+    steps = []
+    state = torch.get_rng_state()
+    try:
         for part in parts:
-            context = context.after(part._steps(part._draw(context), context))
-    except ValueError:
-        return False
-    return True
+            steps.append(part._steps(part._draw(context), context))
+            context = context.after(steps[-1])
+    except ValueError:  # as from a rotation that expands, which would part the sizes again
+        torch.set_rng_state(state)
+        return []
+    return steps
 
 
-def _image_formats(runner: Runner) -> tuple[Any, ...]:
-    images = [target.value for target in runner.sample.targets.values() if target.kind is Image]
-    return tuple(x.mode if isinstance(x, PIL.Image.Image) else (x.dtype, x.shape[:-2]) for x in images)
+def _largest(samples: list[Pending]) -> Size:
+    heights, widths = zip(*[sample.context.size for sample in samples], strict=True)
+    return max(heights), max(widths)
 
 
-def _join(runners: list[Runner]) -> Runner:
-    """Run what is pending on each sample, after which all have one size, and make a batch of them."""
-
-    def finish(runner: Runner) -> None:
-        if runner.inspect().pending or runner.sample.other_size:
-            if any(isinstance(target.value, PIL.Image.Image) for target in runner.sample.targets.values()):
-                runner.add([AsImage()])
-            runner.apply()
-
-    were_pil_images = runners[0].inspect().holds_pil_images()
-    _for_each(runners, finish)
-    return _batch_of(runners, _stackable(runners), runners[0].inspect().size, were_pil_images)
+def _image_formats(sample: Pending) -> tuple[Any, ...]:
+    images = [
+        x if isinstance(x, PIL.Image.Image) else as_tensor(x)
+        for x in (each.value for each in sample.context.images())
+    ]
+    return tuple([x.mode if isinstance(x, PIL.Image.Image) else (x.dtype, x.shape[:-2]) for x in images])
 
 
-def _join_by_resizing(runners: list[Runner], part: Part) -> Runner:
-    """Make a batch of samples of several sizes, by a part that resizes each to the same one."""
-    sizes = np.array([runner.inspect().size for runner in runners])
-    height, width = sizes.max(0).tolist()
-    were_pil_images = runners[0].inspect().holds_pil_images()
-    context = Context(len(runners), (height, width), own_sizes=sizes, were_pil_images=were_pil_images)
-    steps = part._steps(part._draw(context), context)
-    rows = _stackable(runners)
-    only_rows = all(len(each.sample.targets) == len(rows) and not each.inspect().pending for each in runners)
-    # The engine can merge warps, and move points and boxes, only for one size at a time.
-    if only_rows and not getattr(runners[0].pipeline, "merge_warps", False):
-        batch = _batch_of(runners, rows, context.size, were_pil_images)
-        batch.add(steps)
-        return batch
-    for index, runner in enumerate(runners):
-        runner.add([step.row(index) for step in steps])
-    return _join(runners)
+def _join(runner: Runner, samples: list[Pending], steps: list[list[Step]]) -> Any:
+    """Return the batch after the steps of some parts. If the sizes differ, the first part evens them out."""
+    rows = None
+    if len({sample.context.size for sample in samples}) > 1:
+        rows = _stackable(samples)
+        only_rows = all(len(x.context.sample.targets) == len(rows) and not x.context.pending for x in samples)
+        # The engine can merge warps, and move points and boxes, only for one size at a time.
+        if not only_rows or getattr(runner.pipeline, "merge_warps", False):
+            samples = [x.then([step.row(row) for step in steps[0]]) for row, x in enumerate(samples)]
+            steps = steps[1:]
+            rows = None
+    if rows is None:
+        samples = _each(samples, partial(_finish, runner))
+        rows = _stackable(samples)
+    placeholders = {}  # which take no memory
+    for path, (row, *_) in rows.items():
+        placeholder = torch.empty((), dtype=row.dtype, device=row.device)
+        placeholder = placeholder.expand(len(samples), *row.shape[:-2], *_largest(samples))
+        placeholders[path] = typed_like(placeholder, samples[0].context.sample.targets[path].value)
+    batch = runner.inspect(Pending(collate_around([sample.tree for sample in samples], placeholders)))
+    return runner.apply(batch.then([step for own in steps for step in own]), rows)
 
 
-def _stackable(runners: list[Runner]) -> dict[Path, list[Tensor]]:
+def _finish(runner: Runner, sample: Pending) -> Pending:
+    """Run what is pending on a sample, and leave no PIL image."""
+    context = sample.context
+    if not context.pending and not context.sample.other_size:
+        return sample
+    if any(isinstance(target.value, PIL.Image.Image) for target in context.images()):
+        sample = sample.then([AsImage()])
+    return runner.inspect(Pending(runner.apply(sample)))
+
+
+def _stackable(samples: list[Pending]) -> Rows:
     """Return each sample's pixels, for the images, masks and fields that differ at most in their size."""
-    found: dict[Path, list[Tensor]] = {}
-    if any(runner.sample.other_size for runner in runners):
+    found: Rows = {}
+    if any(sample.context.sample.other_size for sample in samples):
         return found
-    for path, first in runners[0].sample.targets.items():
-        targets = [runner.sample.targets.get(path) for runner in runners]
+    for path, first in samples[0].context.sample.targets.items():
+        targets = [sample.context.sample.targets.get(path) for sample in samples]
         if isinstance(first.value, Video):  # the kernels read rows of one frame
             continue
         if first.kind in DENSE and all(target and target.kind is first.kind for target in targets):
-            rows = [as_tensor(target.value) for target in targets if target]
+            rows = [as_tensor(target.value) for target in targets]
             if len({(row.shape[:-2], row.dtype, row.device) for row in rows}) == 1:
                 found[path] = rows
     return found
 
 
-def _batch_of(
-    runners: list[Runner], rows: dict[Path, list[Tensor]], size: Size, were_pil_images: bool
-) -> Runner:
-    """Collate the samples, with a placeholder of `size`, which takes no memory, for each entry of `rows`."""
-    placeholders = {}
-    for path, (row, *_) in rows.items():
-        placeholder = torch.empty((), dtype=row.dtype, device=row.device)
-        placeholder = placeholder.expand(len(runners), *row.shape[:-2], *size)
-        placeholders[path] = typed_like(placeholder, runners[0].sample.targets[path].value)
-    batch = runners[0].on(collate_around([runner.tree for runner in runners], placeholders))
-    batch.rows = rows
-    batch.inspect().were_pil_images = were_pil_images
-    return batch
-
-
-def _sizes_differ(runners: list[Runner], remaining: list[Any]) -> ValueError:
-    sizes = [runner.inspect().size for runner in runners]
+def _sizes_differ(samples: list[Pending], remaining: list[Any]) -> ValueError:
+    sizes = [sample.context.size for sample in samples]
     other = next(index for index, size in enumerate(sizes) if size != sizes[0])
     where = f"before {display_name(remaining[0])}" if remaining else "at the end of the pipeline"
     return ValueError(

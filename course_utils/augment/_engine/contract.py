@@ -1,5 +1,6 @@
 """What a transform owes the engine, and what the engine tells it."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,6 +24,22 @@ from .sparse import prepare_sparse
 Draws = dict[str, np.ndarray]
 
 
+def _memory(dtype: type, *shape: int) -> tuple[Tensor, np.ndarray]:
+    values: np.ndarray = np.empty(shape, dtype)
+    return torch.from_numpy(values), values
+
+
+class _OneNumber(threading.local):
+    """Memory to draw one number into, since making a tensor takes longer than that."""
+
+    def __init__(self) -> None:
+        self.real = _memory(np.float64, 1)
+        self.whole = _memory(np.int64, 1)
+
+
+_one = _OneNumber()
+
+
 @dataclass(slots=True)
 class Context:
     """The samples as they are when they reach a transform, and the source of its random numbers."""
@@ -34,13 +51,16 @@ class Context:
     replaying: bool = False
     """Whether the draws come from saved parameters. Only those need checking."""
     sample: Sample | None = None
+    """The targets. While `collate` draws for samples that it has yet to join, they are the first one's."""
     pending: tuple[Step, ...] = ()
     """The steps of earlier transforms, which have yet to run on `sample`."""
     own_sizes: np.ndarray | None = None
     collating: bool = False
     """Whether the samples came through `collate`, which has made tensors of their PIL images and arrays."""
     were_pil_images: bool = False
-    """Whether the images would still be PIL images, had `collate` not joined them."""
+    """Whether the images would still be PIL images, had `collate` not converted them."""
+    keeps_draws: bool = False
+    """Whether the draws are being stored or replayed."""
 
     @property
     def sizes(self) -> np.ndarray:
@@ -49,7 +69,7 @@ class Context:
 
     @property
     def channels(self) -> int:
-        """The number of channels of the first image. In a trial draw, which has no samples, it is 3."""
+        """The number of channels of the first image, or 3 if there is no sample."""
         images = self.images()
         return as_tensor(images[0].value).shape[-3] if images else 3
 
@@ -66,36 +86,39 @@ class Context:
 
     def after(self, steps: Sequence[Step]) -> "Context":
         """Return the context of the transform that follows these steps."""
-        size = output_size(steps, self.size)
-        pending = (*self.pending, *steps)
         return Context(
             self.count,
-            size,
+            output_size(steps, self.size),
             self.generator,
             self.replaying,
             self.sample,
-            pending,
+            (*self.pending, *steps),
             None,
             self.collating,
             self.were_pil_images,
+            self.keeps_draws,
         )
 
     def uniform(self, bounds: tuple[float, float], *shape: int) -> np.ndarray:
         """Draw floats within `bounds`, as an array (count, *shape)."""
-        values = np.empty((self.count, *shape))
-        torch.from_numpy(values).uniform_(*bounds, generator=self.generator)
-        return values
+        is_one = self.count == 1 and not shape
+        tensor, values = _one.real if is_one else _memory(np.float64, self.count, *shape)
+        tensor.uniform_(*bounds, generator=self.generator)
+        return values.copy() if is_one else values
 
     def integers(self, stop: int, *shape: int) -> np.ndarray:
         """Draw whole numbers from 0 to `stop - 1`, as an array (count, *shape)."""
-        values = np.empty((self.count, *shape), np.int64)
-        torch.from_numpy(values).random_(0, stop, generator=self.generator)
-        return values
+        is_one = self.count == 1 and not shape
+        tensor, values = _one.whole if is_one else _memory(np.int64, self.count, *shape)
+        tensor.random_(0, stop, generator=self.generator)
+        return values.copy() if is_one else values
 
     def boxes(self) -> list[Tensor]:
         """Return each sample's bounding boxes, (N, 4) in XYXY, where the pending steps will put them."""
         found: list[list[Tensor]] = [[torch.empty(0, 4, device="cpu")] for _ in range(self.count)]
         if self.sample is not None:
+            if self.sample.count != self.count:
+                raise ValueError("The boxes of samples that are not yet a batch are given one at a time.")
             targets = {path: each for path, each in self.sample.targets.items() if each.kind is BoundingBoxes}
             for job in prepare_sparse(replace(self.sample, targets=targets), self.pending, StagingBuffer()):
                 for path, boxes in job().items():
@@ -104,7 +127,7 @@ class Context:
         return [torch.cat(boxes) for boxes in found]
 
 
-class Part(nn.Module):
+class TransformInterface(nn.Module):
     """One of this package's transforms, as the engine sees it. Most need only `_draw` and `_steps`."""
 
     _takes_arrays = False
@@ -170,11 +193,12 @@ class Part(nn.Module):
 def mixes_samples(part: nn.Module) -> bool:
     """Tell whether the part is, or holds, a MixUp or a CutMix."""
     return any(
-        isinstance(inner, v2.MixUp | v2.CutMix) or (isinstance(inner, Part) and inner._mixes_samples())
+        isinstance(inner, v2.MixUp | v2.CutMix)
+        or (isinstance(inner, TransformInterface) and inner._mixes_samples())
         for inner in nested_callables(part)
     )
 
 
 def joins_steps(part: nn.Module) -> bool:
     """Tell whether a container may run the part's steps with its neighbours', and never call the part."""
-    return isinstance(part, Part) and not part._is_customised() and part._has_steps()
+    return isinstance(part, TransformInterface) and not part._is_customised() and part._has_steps()

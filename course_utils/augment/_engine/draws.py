@@ -1,6 +1,5 @@
 """Where the random parameters of one call come from, and the form in which they are stored."""
 
-import pickle
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,9 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..._core.rng import global_generators, state_of
+from ..._core.rng import global_generators, state_bytes
+from ..._core.sample import Sample
 from .contract import Context, Draws
-from .outline import Outline, display_name
+from .settings import Settings, display_name
 
 FORMAT_VERSION = 1
 _REQUIRED_KEYS = {"version", "batch_size", "image_size", "transforms"}
@@ -36,6 +36,13 @@ class DrawLog:
         self._saved = saved
         self._entries: list[tuple[str, Draws]] = []
         self._first: Context | None = None
+
+    def context(self, sample: Sample) -> Context:
+        """Return the context of the first transform to see a sample."""
+        context = Context(sample.count, sample.size, self.generator, self.replaying, sample)
+        context.collating = self.collating
+        context.keeps_draws = self.keeps_draws
+        return context
 
     def draw(self, name: str, context: Context, draw: Callable[[Context], Draws]) -> Draws:
         """Return the draws of the next transform, which `draw` would make."""
@@ -68,7 +75,7 @@ class DrawLog:
             self._next_saved(name)
         self._entries.append((name, {}))
 
-    def params(self, outline: Outline) -> dict[str, Any]:
+    def params(self, settings: Settings) -> dict[str, Any]:
         """Return what `make_params` gives. The sizes are None if no part has asked for draws."""
         return {
             "version": FORMAT_VERSION,
@@ -78,15 +85,15 @@ class DrawLog:
                 {"name": name, **{key: torch.from_numpy(array.copy()) for key, array in draws.items()}}
                 for name, draws in self._entries
             ],
-            "pipeline": outline,
+            "pipeline": settings,
             "clamps_boxes": self.clamps_boxes,
         }
 
-    def check_pipeline(self, outline: Outline) -> None:
+    def check_pipeline(self, settings: Settings) -> None:
         """Refuse a replay on other transforms or other settings."""
-        saved = self._saved.get("pipeline", outline)  # the first release did not store it
-        _require_same("transforms", _own_names(saved), _own_names(outline))
-        for old, new in zip(saved, outline, strict=True):
+        saved = self._saved.get("pipeline", settings)  # the first release did not store it
+        _require_same("transforms", _own_names(saved), _own_names(settings))
+        for old, new in zip(saved, settings, strict=True):
             for key, value in new["settings"].items():
                 if old["settings"].get(key, value) != value:
                     raise ValueError(
@@ -155,9 +162,9 @@ def _names(entries: Any) -> list[str]:
     return [entry.get("name") for entry in entries]
 
 
-def _own_names(outline: Outline) -> list[str]:
+def _own_names(settings: Settings) -> list[str]:
     """A part from elsewhere is told by its setting "function", since earlier versions named it otherwise."""
-    return ["Outside" if "function" in entry["settings"] else entry["name"] for entry in outline]
+    return ["Outside" if "function" in entry["settings"] else entry["name"] for entry in settings]
 
 
 def _require_same(what: str, drawn_for: Any, given: Any) -> None:
@@ -167,7 +174,7 @@ def _require_same(what: str, drawn_for: Any, given: Any) -> None:
 
 def _global_states() -> list[bytes]:
     """Return the states of the global generators, in a form that can be compared."""
-    states = [state_of(generator) for generator in global_generators().values()]
+    generators = list(global_generators().values())
     if torch.cuda.is_initialized():
-        states.append(torch.cuda.get_rng_state())
-    return [pickle.dumps(state.numpy() if isinstance(state, Tensor) else state) for state in states]
+        generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
+    return [state_bytes(generator) for generator in generators]

@@ -15,19 +15,19 @@ from ..._core.tree import map_leaves
 from ...targets import own_copy
 from ..steps import Blend, Branch, Relabel, Size, Step, Warp, total_matrix, walk
 from ..steps._base import project
-from ..steps._tensors import restore, sample_at
+from ..steps._tensors import like, restore, sample_at
 from .applying import apply_steps
-from .contract import Context, Part
+from .contract import Context, TransformInterface
 from .draws import DrawLog
-from .outline import display_name, outline
 from .sanitising import clamps_boxes
+from .settings import display_name, list_settings
 from .specialise import check_geometry
 
 
-def replay_geometry(pipeline: Part, params: Any) -> Context:
+def replay_geometry(pipeline: TransformInterface, params: Any) -> Context:
     """Return the context at the end of the call that `params` describes, with all its steps pending."""
     log = DrawLog(None, params)
-    log.check_pipeline(outline(pipeline._parts()))
+    log.check_pipeline(list_settings(pipeline._parts()))
     size = params["image_size"] or (0, 0)  # None if no part has steps
     context = Context(params["batch_size"] or 1, (size[0], size[1]), replaying=True)
     parts = [pipeline] if pipeline._is_customised() else pipeline._parts()
@@ -40,7 +40,7 @@ def retrace(parts: Iterable[nn.Module], log: DrawLog, context: Context) -> list[
     """Return the steps that the parts took. Each must have an inverse."""
     steps: list[Step] = []
     for part in parts:
-        if not isinstance(part, Part) or part._is_customised():
+        if not isinstance(part, TransformInterface) or part._is_customised():
             refuse(part, "it runs code of its own, so params does not say whether or how it moved the pixels")
         steps += part._retrace(log, context.after(steps))
     if any(isinstance(step, Blend) for step in walk(steps)):
@@ -54,7 +54,7 @@ def refuse(part: nn.Module, reason: str) -> NoReturn:
     )
 
 
-def invert(pipeline: Part, targets: Any, params: Any, fill: Any) -> Any:
+def invert(pipeline: TransformInterface, targets: Any, params: Any, fill: Any) -> Any:
     end = replay_geometry(pipeline, params)
     if params["image_size"] is None:
         return map_leaves(lambda _, leaf: own_copy(leaf), targets)
@@ -117,7 +117,7 @@ class _Undo(Warp):
             new_y = new_y.nan_to_num().clamp(0.5, height - 0.5)
             result = restore(sample_at(one, new_x[None], new_y[None], self.interpolation, None), one.dtype)
             if self.fill is not None:
-                result = torch.where(kept, result, result.new_tensor(self.fill)[:, None, None])
+                result = torch.where(kept, result, like(self.fill, result)[:, None, None])
             results.append(result)
         return torch.cat(results)
 

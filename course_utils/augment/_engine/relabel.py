@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchvision.tv_tensors import BoundingBoxes, Image, KeyPoints, Mask
@@ -12,8 +14,9 @@ from ..._core.sample import Sample, Target
 from ..._core.tree import Path, show
 from ..._core.untyped import untyped_values
 from ...targets import Disparity, Visibility
-from ..backends.staging import PendingTensor, StagingBuffer
+from ..backends.staging import StagingBuffer
 from ..steps import Relabel
+from . import lists
 
 
 def prepare_relabel(
@@ -40,33 +43,41 @@ def prepare_relabel(
     _refuse_unpaired(sample, pairs)
     _refuse_untyped_flags(sample, reordered)
 
-    flip_index = torch.tensor(step.layout.flip_index) if reordered and step.layout else torch.empty(0)
-    chosen_on: dict[torch.device, PendingTensor] = {}
-    flip_index_on: dict[torch.device, PendingTensor] = {}
-    changed = reordered + [first for first, _ in pairs]
-    for device in {target.value.device for target in changed if isinstance(target.value, Tensor)}:
-        chosen_on[device] = staging.add(step.chosen, device)
-        flip_index_on[device] = staging.add(flip_index, device)
-
-    def choose(target: Target, flipped: Tensor, kept: Tensor) -> Tensor:
-        """Take each sample from `flipped` if it was flipped, and otherwise from `kept`."""
-        if target.row is not None or not sample.batched:  # one sample, so the shapes are free to differ
-            return flipped if step.chosen[target.row or 0] else kept
-        chosen = chosen_on[kept.device]()
-        broadcast_shape = [len(kept)] + [1] * (kept.ndim - 1)
-        return torch.where(chosen.view(broadcast_shape), flipped, kept)
+    reorderings = [_prepare_reordering(group, sample, step, staging) for group in lists.groups_of(reordered)]
+    stacked = [first for first, _ in pairs if sample.batched and first.row is None]
+    chosen = {target.path: staging.add(step.chosen, target.value.device) for target in stacked}
 
     def relabel(data: dict[Path, Tensor]) -> None:
-        for target in reordered:
-            kept = data[target.path]
-            flipped = kept.index_select(_points_dim(target), flip_index_on[kept.device]())
-            data[target.path] = choose(target, flipped, kept)
+        for reorder in reorderings:
+            data |= reorder(data)
         for target, partner in pairs:
             first, second = data[target.path], data[partner.path]
-            data[target.path] = choose(target, second, first)
-            data[partner.path] = choose(target, first, second)
+            if target.path in chosen:
+                data[target.path] = _where(chosen[target.path](), second, first)
+                data[partner.path] = _where(chosen[target.path](), first, second)
+            elif step.chosen[target.row or 0]:  # one sample, so the shapes are free to differ
+                data[target.path], data[partner.path] = second, first
 
     return relabel
+
+
+def _prepare_reordering(
+    group: list[Target], sample: Sample, step: Any, staging: StagingBuffer
+) -> Callable[[dict[Path, Tensor]], dict[Path, Tensor]]:
+    device = group[0].value.device
+    dims = -_points_dim(group[0])
+    chosen = staging.add(step.chosen[lists.rows_of(group, sample, dims)], device)
+    flip_index = staging.add(np.array(step.layout.flip_index), device)
+
+    def reorder(data: dict[Path, Tensor]) -> dict[Path, Tensor]:
+        kept = lists.concatenate([data[target.path] for target in group], dims)
+        return lists.separate(_where(chosen(), kept.index_select(1, flip_index()), kept), group, dims)
+
+    return reorder
+
+
+def _where(chosen: Tensor, flipped: Tensor, kept: Tensor) -> Tensor:
+    return torch.where(chosen.view(len(kept), *[1] * (kept.ndim - 1)), flipped, kept)
 
 
 def _has_entry_per_point(target: Target, sample: Sample, step: Relabel) -> bool:

@@ -7,6 +7,7 @@ from torchvision.tv_tensors import BoundingBoxes
 
 from ..._core.sample import Sample, Target
 from ..._core.tree import Path, map_leaves
+from ...targets import own_copy
 from ..steps import Step
 from .applying import apply_steps
 from .inputs import as_tensor, typed_like
@@ -18,7 +19,7 @@ def apply_to_repeats(tree: Any, sample: Sample, steps: Sequence[Step], count: in
 
     def repeat(path: Path, leaf: Any) -> Any:
         if path not in sample.targets:
-            return leaf
+            return own_copy(leaf)
         kind = sample.targets[path].kind
         if kind is BoundingBoxes:
             targets.update({(*path, row): Target((*path, row), leaf, kind, row) for row in range(count)})

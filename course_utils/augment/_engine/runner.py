@@ -1,178 +1,183 @@
 """Taking a sample or a batch through the parts of a pipeline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from itertools import takewhile
+from types import MappingProxyType
 from typing import Any
 
 from torch import Tensor, nn
 
 from ..._core.calling import call_with_items
-from ..._core.sample import Sample, inspect_sample
-from ..._core.tree import Path, map_leaves
+from ..._core.sample import inspect_sample
+from ..._core.tree import Path, leaves, map_leaves
 from ..._encoded import decoded
-from ...targets import own_copy
 from ..steps import Step
-from . import foreign
 from .applying import apply_steps
-from .contract import Context, Part, joins_steps
+from .contract import Context, TransformInterface, joins_steps
 from .draws import DrawLog, watch_global_generators
+from .external import call_external
 from .inputs import with_array_as_image
+from .lists import own_copies
 
 # The log and the backend of the pipeline that is calling a subclass's own `forward`. That method need not
 # take a generator or parameters, so this is how they reach the `super().forward` inside it.
 CALLER: ContextVar[tuple[DrawLog, str] | None] = ContextVar("CALLER", default=None)
 
 
+@dataclass(slots=True)
+class Pending:
+    """A sample or a batch, with the steps that have yet to run on it. Each stage makes a new one."""
+
+    tree: Any
+    context: Any = None
+    """The `Context` of the next part, which holds those steps, or None if `tree` has not been inspected."""
+    is_copy: bool = False
+    """Whether `tree` is free to be changed."""
+
+    def then(self, steps: Sequence[Step]) -> "Pending":
+        return Pending(self.tree, self.context.after(steps))
+
+
+def run_plainly(pipeline: Any, tree: Any) -> Any:
+    """Do as `run` does in the usual call: nothing is stored, and all parts have steps. Else return None."""
+    parts = pipeline._parts()
+    if not (pipeline._clamps_boxes and parts and all(map(joins_steps, parts))):
+        return None
+    try:
+        sample = inspect_sample(tree := parts[0]._convert_input(tree), any_sizes=True)
+    except (TypeError, ValueError):
+        return None
+    context = Context(sample.count, sample.size, None, False, sample)
+    for part in parts:
+        context = context.after(part._steps(part._draw(context), context))
+    steps = pipeline._rewrite_steps(context.pending, sample.count, sample.size)
+    return apply_steps(tree, sample, steps, pipeline.backend, {})
+
+
 def run(
-    pipeline: Part, tree: Any, log: DrawLog, backend: str, draw_only: bool = False, is_copy: bool = False
+    pipeline: TransformInterface,
+    tree: Any,
+    log: DrawLog,
+    backend: str,
+    draw_only: bool = False,
+    is_copy: bool = False,
 ) -> Any:
     """Collect steps, and run them together at the end or when a part that has none needs pixels.
 
-    `draw_only` skips the run at the end, so that only the log is of use. `is_copy` says that `tree` is free
-    to be changed.
+    `draw_only` skips the run at the end, so that only the log is of use.
     """
-    parts = pipeline._parts()
-    runner = Runner(pipeline, tree, log, backend)
-    runner._is_copy = is_copy
-    # A transform that is its own only part has come here through its `forward` already.
-    if pipeline._has_steps() if parts and parts[0] is pipeline else all(map(joins_steps, parts)):
-        for part in parts:
-            runner.plan(part)
-    else:
-        runner.follow(parts)
-    return None if draw_only else runner.apply()
+    runner = Runner(pipeline, log, backend)
+    pending = runner.follow(Pending(tree, None, is_copy), pipeline._parts())
+    return None if draw_only else runner.apply(pending)
 
 
-def split_at_views(parts: list[Any], pipeline: Part | None) -> tuple[list[Any], list[list[Any]], list[Any]]:
+def split_at_views(
+    parts: list[Any], pipeline: TransformInterface | None
+) -> tuple[list[Any], list[list[Any]], list[Any]]:
     """Return the parts before the first `MultiView`, the parts of each of its views, and the parts after it.
 
     The transforms that directly follow it join every view, so that they fuse and draw for each.
     """
     for position, part in enumerate(parts):
-        if isinstance(part, Part) and part._views() and (part is pipeline or not part._is_customised()):
+        if (
+            isinstance(part, TransformInterface)
+            and part._views()
+            and (part is pipeline or not part._is_customised())
+        ):
             shared = list(takewhile(joins_steps, parts[position + 1 :]))
             views = [[*view, *shared] for view in part._views()]
             return parts[:position], views, parts[position + 1 + len(shared) :]
     return parts, [], []
 
 
+@dataclass(slots=True)
 class Runner:
-    """One sample or batch on its way through a pipeline, with the steps that have yet to run on it."""
+    """What stays the same during one call. Its methods take a `Pending`, and leave it as it is."""
 
-    def __init__(self, pipeline: Part, tree: Any, log: DrawLog, backend: str) -> None:
-        self.pipeline = pipeline
-        self.tree = tree
-        self.log = log
-        self.backend = backend
-        self.context: Context | None = None
-        self.rows: dict[Path, list[Tensor]] = {}
-        """For each target of which `tree` holds only a placeholder, the pixels of every sample."""
-        self._is_copy = False
+    pipeline: TransformInterface
+    log: DrawLog
+    backend: str
 
-    def on(self, tree: Any) -> "Runner":
-        """Return a runner of the same call for another sample or batch."""
-        return Runner(self.pipeline, tree, self.log, self.backend)
-
-    def fork(self) -> "Runner":
-        """Return a runner that goes on from here, and leaves `tree` as it is."""
-        runner = self.on(self.tree)
-        runner.context = self.context
-        return runner
-
-    @property
-    def sample(self) -> Sample:
-        """The targets of `tree`."""
-        sample = self.inspect().sample
-        assert sample is not None
-        return sample
-
-    def inspect(self) -> Context:
-        """Return the context of the next part."""
-        if self.context is None:
-            if self.log.collating:
-                self.tree = with_array_as_image(self.tree)
-            sample = inspect_sample(self.tree, any_sizes=True)
-            sample.clamps_boxes = self.log.clamps_boxes
-            self.context = Context(sample.count, sample.size, self.log.generator, self.log.replaying, sample)
-            self.context.collating = self.log.collating
-        return self.context
-
-    def follow(self, parts: list[Any]) -> None:
-        """Plan or call each of the parts in turn."""
-        before, views, after = split_at_views(parts, self.pipeline)
-        for part in before:
+    def follow(self, pending: Pending, parts: list[Any]) -> Pending:
+        """Draw for each of the parts in turn, or call it if it has no steps."""
+        for position, part in enumerate(parts):
+            # A transform that is its own only part has come here through its `forward` already.
             if part._has_steps() if part is self.pipeline else joins_steps(part):
-                self.plan(part)
-            elif part is self.pipeline:
-                self.tree = part._apply_directly(self.apply(), self.log, self.backend)
-            else:
-                self.call(part)
-        if views:
-            self.prepare_for_views()
-            results = []
-            for view in views:
-                runner = self.fork()
-                runner.follow(view)
-                results.append(runner.apply())
-            self.tree = results
-            self._is_copy = True
-            self.follow(after)
+                pending = self.draw(pending, part)
+                continue
+            before, views, after = split_at_views(parts[position:], self.pipeline)
+            if views and not before:
+                shared = self.for_views(pending)
+                results = [self.apply(self.follow(shared, view)) for view in views]
+                return self.follow(Pending(results, is_copy=True), after)
+            pending = self.call(pending, part, is_running=part is self.pipeline)
+        return pending
 
-    def prepare_for_views(self) -> None:
-        """Run the pending steps, and decode what is still encoded, so that no view does either again."""
-        self.tree = self.apply() if self.context else map_leaves(lambda _, leaf: decoded(leaf), self.tree)
+    def inspect(self, pending: Pending) -> Pending:
+        """Find the targets, unless that has been done."""
+        if pending.context is not None:
+            return pending
+        log = self.log
+        tree = with_array_as_image(pending.tree) if log.collating else pending.tree
+        sample = inspect_sample(tree, any_sizes=True)
+        sample.clamps_boxes = log.clamps_boxes
+        return Pending(tree, log.context(sample))
 
-    def plan(self, part: Any) -> None:
+    def draw(self, pending: Pending, part: Any) -> Pending:
         """Draw for a part that has steps, and add those to the pending ones."""
-        if self.context is None:
-            self.tree = part._convert_input(self.tree)
-        try:
-            context = self.context or self.inspect()
-        except (TypeError, ValueError):
-            result = part._without_an_image(self.apply())
-            if result is NotImplemented:
-                raise
-            self.log.skip(type(part).__name__)
-            self.tree = result
-            return
-        if self.log.keeps_draws:
-            draws = self.log.draw(type(part).__name__, context, part._draw)
-        else:
-            draws = part._draw(context)
-        self.context = context.after(part._steps(draws, context))
+        if pending.context is None:
+            try:
+                pending = self.inspect(Pending(part._convert_input(pending.tree)))
+            except (TypeError, ValueError):
+                result = part._without_an_image(self.apply(pending))
+                if result is NotImplemented:
+                    raise
+                self.log.skip(type(part).__name__)
+                return Pending(result, is_copy=True)
+        context = pending.context
+        draws = (
+            self.log.draw(type(part).__name__, context, part._draw)
+            if context.keeps_draws
+            else part._draw(context)
+        )
+        return Pending(pending.tree, context.after(part._steps(draws, context)))
 
-    def add(self, steps: Sequence[Step]) -> None:
-        self.context = self.inspect().after(steps)
+    def call(self, pending: Pending, part: nn.Module, is_running: bool = False) -> Pending:
+        """Run a part that has no steps. It may work in place, so it never gets the caller's own tensors.
 
-    def call(self, part: nn.Module) -> None:
-        """Run a part that has no steps. It may work in place, so it never gets the caller's own tensors."""
-        tree = self.apply()
-        if not isinstance(part, Part):
+        `is_running` says that the part's `forward` and hooks have been called already.
+        """
+        tree = self.apply(pending)
+        if not isinstance(part, TransformInterface):
             self.log.skip(type(part).__name__)
             with bind(CALLER, None), watch_global_generators(part, self.log.replaying):
-                self.tree = foreign.call_foreign(part, tree)
-        elif part._is_customised():
+                tree = call_external(part, tree)
+        elif part._is_customised() and not is_running:
             with bind(CALLER, (self.log, self.backend)), watch_global_generators(part, self.log.replaying):
-                self.tree = call_with_items(part, tree)
+                tree = call_with_items(part, tree)
         else:
             if self.log.collating and not part._takes_arrays:
                 tree = with_array_as_image(tree)
-            self.tree = part._apply_directly(tree, self.log, self.backend)
+            tree = part._apply_directly(tree, self.log, self.backend)
+        return Pending(tree, is_copy=True)
 
-    def apply(self) -> Any:
+    def for_views(self, pending: Pending) -> Pending:
+        """Run the pending steps, and decode what is still encoded, so that no view does either again."""
+        return Pending(
+            self.apply(pending) if pending.context else map_leaves(lambda _, x: decoded(x), pending.tree)
+        )
+
+    def apply(self, pending: Pending, rows: Mapping[Path, list[Tensor]] = MappingProxyType({})) -> Any:
         """Run the pending steps, and return the result. It shares no memory with the caller's input."""
-        if self.context is not None:
-            sample = self.sample
-            steps = self.pipeline._rewrite_steps(self.context.pending, sample.count, sample.size)
-            self.tree = apply_steps(self.tree, sample, steps, self.backend, self.rows)
-        elif not self._is_copy:
-            self.tree = map_leaves(lambda _, leaf: own_copy(leaf), self.tree)
-        self.context = None
-        self.rows = {}
-        self._is_copy = True
-        return self.tree
+        if pending.context is None:
+            tree = pending.tree
+            return tree if pending.is_copy else map_leaves(own_copies(dict(leaves(tree))).get, tree)
+        sample = pending.context.sample
+        steps = self.pipeline._rewrite_steps(pending.context.pending, sample.count, sample.size)
+        return apply_steps(pending.tree, sample, steps, self.backend, rows)
 
 
 @contextmanager

@@ -167,13 +167,12 @@ def affine_step(
 ) -> Affine:
     """Return the step for six entries, once they are known to be invertible. `name` is the transform's."""
     a, b, _, c, d, _ = entries
+    matrices = matrices_of(count, *entries)
     rule = "the warp must neither be huge nor flatten the image"
-    for entry in entries:
-        require(abs(entry) < 1e8, name, rule)
+    require(abs(matrices).max(initial=0) < 1e8, name, rule)
     require(abs(a * d - b * c) > 1e-12, name, rule)
     if interpolation == "nearest":  # Unlike its resize, v2's affine warp does take the nearest pixel centre.
         interpolation = "nearest-exact"
-    matrices = matrices_of(count, *entries)
     return Affine(matrices=matrices, size=size, interpolation=interpolation, fill=fill, tilts=tilts)
 
 

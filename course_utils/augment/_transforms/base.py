@@ -6,21 +6,21 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.transforms import v2
 
 from ..._core.rng import SeededSamples, seeded
 from .._engine import inverting, sanitising
 from .._engine.collating import collate_samples
-from .._engine.contract import Context, Draws, Part
+from .._engine.contract import Context, Draws, TransformInterface
 from .._engine.draws import DrawLog, watch_global_generators
-from .._engine.outline import outline
-from .._engine.runner import CALLER, run
+from .._engine.runner import CALLER, run, run_plainly
+from .._engine.settings import list_settings
 from ..steps import Step, total_matrix
 from .arguments import check_fill, refuse_named_inputs
 
 
-class BaseTransform(Part):
+class BaseTransform(TransformInterface):
     """The base class of every transform.
 
     A transform draws parameters for each sample and describes its work as steps. It touches no pixel itself:
@@ -100,7 +100,7 @@ class BaseTransform(Part):
         log = DrawLog(generator, record=True)
         log.clamps_boxes = sanitising.clamps_boxes(self, None)
         run(self, batch, log, self.backend, draw_only=True)
-        return log.params(outline(self._parts()))
+        return log.params(list_settings(self._parts()))
 
     def matrices(self, params: dict[str, Any]) -> Tensor:
         """Return the matrices (B, 3, 3), in float64, that take each input to its output.
@@ -166,28 +166,31 @@ class BaseTransform(Part):
         caller = CALLER.get()
         if caller is not None and generator is None and params is None:
             return run(self, tree, *caller)
+        if params is None and generator is None and (result := run_plainly(self, tree)) is not None:
+            return result
         log = DrawLog(generator, params)
         log.clamps_boxes = sanitising.clamps_boxes(self, params)
         if params is None:
             return run(self, tree, log, self.backend)
-        log.check_pipeline(outline(self._parts()))
+        log.check_pipeline(list_settings(self._parts()))
         result = run(self, tree, log, self.backend)
         log.check_all_replayed()
         return result
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        if options and type(self).forward is BaseTransform.forward:
+        if not options:
+            return nn.Module.__call__(self, *inputs)
+        if type(self).forward is BaseTransform.forward:
             refuse_named_inputs(options.keys() - {"generator", "params"})
-        if not self._is_customised():
-            return super().__call__(*inputs, **options)
-        with watch_global_generators(self, replaying=options.get("params") is not None):
+        with watch_global_generators(self, self._is_customised() and options.get("params") is not None):
             return super().__call__(*inputs, **options)
 
     def _is_customised(self) -> bool:
         kind = type(self)
         if kind.forward is not BaseTransform.forward or kind.__call__ is not BaseTransform.__call__:
             return True
-        return bool(self._forward_hooks or self._forward_pre_hooks or "forward" in self.__dict__)
+        own = self.__dict__  # a module's attributes take longer
+        return bool(own["_forward_hooks"] or own["_forward_pre_hooks"] or "forward" in own)
 
     def extra_repr(self) -> str:
         """Return the settings that `repr` shows."""
@@ -198,10 +201,10 @@ class BaseTransform(Part):
         )
 
 
-class Edit(BaseTransform):
+class DirectTransform(BaseTransform):
     """A transform that draws nothing and has no steps. It works on the values that earlier steps leave."""
 
-    def _edit(self, tree: Any) -> Any:
+    def _apply_to(self, tree: Any) -> Any:
         raise NotImplementedError
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
@@ -212,7 +215,7 @@ class Edit(BaseTransform):
 
     def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
         log.skip(type(self).__name__)
-        return self._edit(tree)
+        return self._apply_to(tree)
 
 
 def _has_hooks_of_v2(kind: type) -> bool:

@@ -7,13 +7,13 @@ from torchvision.tv_tensors import BoundingBoxFormat
 
 from ..._core import validation
 from .._engine import sanitising
-from .._engine.foreign import call_on_leaves
+from .._engine.external import call_on_leaves
 from .._engine.sanitising import LabelsGetter
 from .arguments import check_labels_getter
-from .base import Edit
+from .base import DirectTransform
 
 
-class ClampBoundingBoxes(Edit):
+class ClampBoundingBoxes(DirectTransform):
     """Cut boxes off at the edges of the picture.
 
     Args:
@@ -36,11 +36,11 @@ class ClampBoundingBoxes(Edit):
             raise ValueError(f"clamping_mode must be 'auto', 'soft', 'hard' or None, got {clamping_mode!r}.")
         self.clamping_mode = clamping_mode
 
-    def _edit(self, tree: Any) -> Any:
+    def _apply_to(self, tree: Any) -> Any:
         return sanitising.clamp_boxes(tree, self.clamping_mode)
 
 
-class SanitizeBoundingBoxes(Edit):
+class SanitizeBoundingBoxes(DirectTransform):
     """Clamp boxes, and remove the objects whose box is then too small. Each sample loses its own.
 
     An object's labels, `area`, `iscrowd`, instance mask, keypoints and visibility go with its box. Anything
@@ -76,11 +76,11 @@ class SanitizeBoundingBoxes(Edit):
         self.min_area = validation.number("min_area", min_area, low=1)
         self.labels_getter = check_labels_getter(labels_getter)
 
-    def _edit(self, tree: Any) -> Any:
+    def _apply_to(self, tree: Any) -> Any:
         return sanitising.sanitize_boxes(tree, self.min_size, self.min_area, self.labels_getter)
 
 
-class ClampKeyPoints(Edit):
+class ClampKeyPoints(DirectTransform):
     """Move each keypoint that is outside the picture to the nearest pixel inside. A missing one stays NaN.
 
     Example:
@@ -93,11 +93,11 @@ class ClampKeyPoints(Edit):
     def __init__(self) -> None:
         super().__init__()
 
-    def _edit(self, tree: Any) -> Any:
+    def _apply_to(self, tree: Any) -> Any:
         return sanitising.clamp_points(tree)
 
 
-class SanitizeKeyPoints(Edit):
+class SanitizeKeyPoints(DirectTransform):
     """Remove the keypoints that are outside the picture. Each sample loses its own.
 
     Of points (K, 2), single points go. Of objects (N, K, 2), each object with a point outside goes. What
@@ -118,11 +118,11 @@ class SanitizeKeyPoints(Edit):
         super().__init__()
         self.labels_getter = check_labels_getter(labels_getter)
 
-    def _edit(self, tree: Any) -> Any:
+    def _apply_to(self, tree: Any) -> Any:
         return sanitising.sanitize_points(tree, self.labels_getter)
 
 
-class ConvertBoundingBoxFormat(Edit):
+class ConvertBoundingBoxFormat(DirectTransform):
     """Write boxes in another format.
 
     Args:
@@ -143,11 +143,11 @@ class ConvertBoundingBoxFormat(Edit):
             raise ValueError(f"format must be one of {', '.join(names)}; got {format!r}.")
         self.format = format
 
-    def _edit(self, tree: Any) -> Any:
+    def _apply_to(self, tree: Any) -> Any:
         return call_on_leaves(v2.ConvertBoundingBoxFormat(self.format), tree)
 
 
-class SetClampingMode(Edit):
+class SetClampingMode(DirectTransform):
     """Set the `clamping_mode` of boxes, which decides how later transforms clamp them.
 
     Args:
@@ -165,5 +165,5 @@ class SetClampingMode(Edit):
         super().__init__()
         self.clamping_mode = v2.SetClampingMode(clamping_mode).clamping_mode
 
-    def _edit(self, tree: Any) -> Any:
+    def _apply_to(self, tree: Any) -> Any:
         return call_on_leaves(v2.SetClampingMode(self.clamping_mode), tree)

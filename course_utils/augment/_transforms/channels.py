@@ -14,11 +14,11 @@ from ..._core import validation
 from ..._core.leaves import describe
 from ..._core.tree import leaves, show
 from .._engine.contract import Context, Draws
-from .._engine.foreign import call_on_leaves
+from .._engine.external import call_on_leaves
 from .._engine.inputs import as_pil_image, as_tensor
 from .._engine.params import require
 from ..steps import BRIGHTNESS, CONTRAST, HUE, NOTHING, SATURATION, Call, Color, Shuffle, Step
-from .base import BaseTransform, Edit
+from .base import BaseTransform, DirectTransform
 from .color import JITTERS, jitter_factors
 from .distributions import permutations
 
@@ -127,7 +127,7 @@ class JPEG(BaseTransform):
         return [Call(function=_compress, values=draws["quality"])]
 
 
-class Grayscale(Edit):
+class Grayscale(DirectTransform):
     """Turn images grey.
 
     Args:
@@ -146,11 +146,11 @@ class Grayscale(Edit):
             raise ValueError(f"num_output_channels must be 1 or 3, got {num_output_channels!r}.")
         self.num_output_channels = num_output_channels
 
-    def _edit(self, tree: Any) -> Any:
+    def _apply_to(self, tree: Any) -> Any:
         return _convert_mode(v2.Grayscale(self.num_output_channels), tree)
 
 
-class RGB(Edit):
+class RGB(DirectTransform):
     """Give grey images three equal channels, and convert PIL images of up to 8 bits a channel to RGB.
 
     Example:
@@ -163,11 +163,11 @@ class RGB(Edit):
     def __init__(self) -> None:
         super().__init__()
 
-    def _edit(self, tree: Any) -> Any:
+    def _apply_to(self, tree: Any) -> Any:
         return _convert_mode(v2.RGB(), tree)
 
 
-class LinearTransformation(Edit):
+class LinearTransformation(DirectTransform):
     """Flatten each image, subtract a vector and multiply by a matrix, as ZCA whitening does.
 
     Args:
@@ -187,7 +187,7 @@ class LinearTransformation(Edit):
         self.transformation_matrix = transformation_matrix
         self.mean_vector = mean_vector
 
-    def _edit(self, tree: Any) -> Any:
+    def _apply_to(self, tree: Any) -> Any:
         return call_on_leaves(v2.LinearTransformation(self.transformation_matrix, self.mean_vector), tree)
 
 

@@ -11,11 +11,11 @@ from .. import backends
 from .._engine.choosing import select_samples
 from .._engine.contract import Context, Draws, joins_steps, mixes_samples
 from .._engine.draws import DrawLog
-from .._engine.foreign import Outside
+from .._engine.external import Outside
 from .._engine.inverting import retrace
 from .._engine.merging import merge_warps
 from .._engine.params import require
-from .._engine.runner import Runner, run
+from .._engine.runner import Pending, Runner, run
 from ..steps import AsImage, AsTensor, Branch, Convert, Relabel, Size, Step, output_size
 from .base import BaseTransform
 from .boxes import SanitizeBoundingBoxes, SanitizeKeyPoints
@@ -89,7 +89,7 @@ class Compose(_Container):
     def _parts(self) -> list[nn.Module]:
         """Flatten each inner `Compose`, unless it has its own `forward`, or it alone merges its warps."""
         parts: list[nn.Module] = []
-        for child in self._modules["transforms"]:  # type: ignore[union-attr]  # the attribute takes longer
+        for child in vars(self)["_modules"]["transforms"]._modules.values():  # the attribute takes longer
             if isinstance(child, Compose) and self._absorbs(child):
                 parts += child._parts()
             else:
@@ -199,7 +199,7 @@ class Chooser(_Container):
     def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
         """Run each chain that was chosen on the whole input, and take from it the samples that chose it."""
         name = type(self).__name__
-        context = Runner(self, tree, log, backend).inspect()
+        context = Runner(self, log, backend).inspect(Pending(tree)).context
         choices = log.draw(name, context, self._draw_choices)["choice"]
         self._check_choice(choices)
         for choice in _columns(choices).tolist():

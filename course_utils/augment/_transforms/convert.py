@@ -14,11 +14,11 @@ from ..._core.leaves import DENSE, describe
 from ..._core.pixels import native_order
 from ..._core.tree import map_leaves
 from .._engine.contract import Context, Draws
-from .._engine.foreign import call_on_leaves
+from .._engine.external import call_on_leaves
 from .._engine.inputs import as_tensor, with_array_as_image
 from ..steps import AsImage, AsTensor, Convert, Standardize, Step
 from .arguments import check_type_keys, per_channel
-from .base import BaseTransform, Edit
+from .base import BaseTransform, DirectTransform
 
 
 class ToDtype(BaseTransform):
@@ -202,7 +202,7 @@ class ToPureTensor(Identity):
         return call_on_leaves(v2.ToPureTensor(), tree)
 
 
-class ToPILImage(Edit):
+class ToPILImage(DirectTransform):
     """Turn the images of a single sample, tensors (C, H, W) or NumPy arrays (H, W, C), into PIL images.
 
     Args:
@@ -221,5 +221,5 @@ class ToPILImage(Edit):
         super().__init__()
         self.mode = mode
 
-    def _edit(self, tree: Any) -> Any:
+    def _apply_to(self, tree: Any) -> Any:
         return call_on_leaves(v2.ToPILImage(self.mode), tree)

@@ -133,13 +133,16 @@ class RandomCrop(BaseTransform):
         """Return the padding that was asked for, plus whatever an image of `size` needs to hold the crop."""
         padding = self.padding or (0, 0, 0, 0)
         padded = _padded_size(size, padding)
-        missing_rows = max(0, self.size[0] - padded[0])
-        missing_columns = max(0, self.size[1] - padded[1])
-        if (missing_rows or missing_columns) and not self.pad_if_needed:
+        height, width = self.size
+        if height <= padded[0] and width <= padded[1]:
+            return padding
+        if not self.pad_if_needed:
             raise ValueError(
                 f"RandomCrop's size {self.size} is larger than the image, which is {padded} with padding. "
                 "Use a smaller size, or pad_if_needed=True."
             )
+        missing_rows = max(0, height - padded[0])
+        missing_columns = max(0, width - padded[1])
         left, top, right, bottom = padding
         return left + missing_columns, top + missing_rows, right + missing_columns, bottom + missing_rows
 

@@ -12,11 +12,11 @@ from torchvision.tv_tensors import KeyPoints
 from .._engine.choosing import for_each_sample
 from .._engine.contract import Context, Draws
 from .._engine.draws import DrawLog, watch_global_generators
-from .._engine.foreign import call_lambda
+from .._engine.external import call_lambda
 from .._engine.inverting import refuse
 from ..steps import Affine, Gather, Relabel, Step, Warp, total_matrix, walk
 from .arguments import refuse_named_inputs
-from .base import BaseTransform, Edit
+from .base import BaseTransform, DirectTransform
 from .compose import Compose
 
 
@@ -123,7 +123,7 @@ class StepTransform(BaseTransform):
         return list(steps)
 
 
-class Lambda(Edit):
+class Lambda(DirectTransform):
     """Call a function on each image and typed target of a sample, or of each sample of a batch.
 
     Labels stay as they are. The function may change a target's values only if `types` names its type.

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from ..._core import validation
+from ..._core.sample import DENSE
 from .. import backends
 from .._engine.contract import Context, Draws
 from .._engine.params import require
-from ..backends.staging import StagingBuffer
-from ..steps import Blur, Branch, Displace, Perspective, Size, Step
+from ..steps import Branch, Displace, Elastic, Perspective, Size, Step
 from .arguments import check_fill, check_interpolation, per_channel
 from .base import BaseTransform
 from .color import gaussian_weights
@@ -109,31 +109,41 @@ class ElasticTransform(_Distortion):
         self.sigma = _for_each_axis("sigma", sigma)
 
     def _draw(self, context: Context) -> Draws:
-        """The displacement is v2's, in which the picture spans 2 along each axis."""
-        noise = torch.empty(2, context.count, 1, *context.size, dtype=torch.float32, device="cpu")
-        noise.uniform_(-1, 1, generator=context.generator)
-        fields = []
-        for field, alpha, sigma, side in zip(noise, self.alpha, self.sigma, context.size[::-1], strict=True):
-            if sigma > 0:
-                blur = self._blur(int(8 * sigma + 1) // 2, context)
-                field = backends.prepare("auto", field, [blur], StagingBuffer())()
-            fields.append(field[:, 0].numpy() * np.float32(alpha / side))
-        return {"displacement": np.stack(fields, -1)}
+        """A device makes the field from the seeds. It is made here if it is stored or the CPU needs it."""
+        seeds = context.integers(2**32, 2)
+        targets = context.sample.targets.values() if context.sample else ()
+        if not context.keeps_draws and all(
+            each.kind in DENSE and not _on_cpu(each.value) for each in targets
+        ):
+            return {"seed": seeds}
+        shifts = self._elastic(seeds, context.size).shifts(torch.device("cpu"), backends.run).numpy()
+        # The displacement is v2's, in which the picture spans 2 along each axis.
+        return {"displacement": shifts / (np.array(context.size[::-1], np.float32) / 2)}
 
-    def _blur(self, radius: int, context: Context) -> Blur:
-        if radius >= min(context.size):
+    def _elastic(self, seeds: np.ndarray, size: Size) -> Elastic:
+        radii = np.array([max(0, int(8 * sigma + 1) // 2) for sigma in self.sigma])
+        radius = radii.max()
+        if radius >= min(size):
             raise ValueError(
                 f"sigma={self.sigma} smooths over {radius} pixels each way, which reaches beyond an image of "
-                f"size {context.size}. Use a sigma of at most {(min(context.size) - 1) / 4}."
+                f"size {size}. Use a sigma of at most {(min(size) - 1) / 4}."
             )
-        across, down = (
-            gaussian_weights(2 * radius + 1, np.full(context.count, max(sigma, 1e-3))) for sigma in self.sigma
-        )
-        return Blur(across=across, down=down)
+        # As in v2, both fields are smoothed by both sigmas, each as far as its own sigma reaches.
+        weights = gaussian_weights(2 * radius + 1, np.maximum(self.sigma, 1e-3))[:, None]
+        weights = weights * (abs(np.arange(-radius, radius + 1)) <= radii[:, None])
+        across, down = (weights / weights.sum(2, keepdims=True))[:, None].repeat(len(seeds), 1)
+        across = across * np.array(self.alpha)[:, None] / 2
+        return Elastic(seeds=seeds, across=across, down=down, **self._sampling(size))
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
+        if "seed" in draws:
+            return [self._elastic(draws["seed"], context.size)]
         shifts = draws["displacement"] * (np.array(context.size[::-1], np.float32) / 2)
         return [Displace(shifts=shifts, **self._sampling(context.size))]
+
+
+def _on_cpu(value: Any) -> bool:
+    return getattr(value, "is_cpu", True)
 
 
 def _for_each_axis(name: str, value: Any) -> tuple[float, float]:

@@ -31,6 +31,8 @@ class _Flip(BaseTransform):
             flip = Gather(size=context.size, left=mirrors * (width - 1), x_step=1 - 2 * mirrors, clamps=False)
         else:
             flip = Gather(size=context.size, top=mirrors * (height - 1), y_step=1 - 2 * mirrors, clamps=False)
+        if context.sample and () in context.sample.targets and not (self.swap or self.layout):
+            return [flip]  # an image on its own has nothing to exchange
         relabel = Relabel(
             chosen=chosen, horizontal=self._horizontal, layout=self.layout, swap=self.swap or ()
         )

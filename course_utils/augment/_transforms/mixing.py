@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 from torchvision.tv_tensors import Image
@@ -17,13 +18,13 @@ from .._engine.contract import Context, Draws
 from .._engine.draws import DrawLog
 from .._engine.params import box_draws, drawn_boxes, require
 from .._engine.sanitising import LabelsGetter, default_labels
-from ..steps._tensors import restore, tensor
+from ..steps._tensors import inside_boxes, like, restore
 from .arguments import check_alpha, check_labels_getter
-from .base import Edit
+from .base import DirectTransform
 from .distributions import beta
 
 
-class _Mixer(Edit):
+class _Mixer(DirectTransform):
     def __init__(
         self,
         *,
@@ -74,7 +75,7 @@ class _Mixer(Edit):
         labels_path = self._find_labels(tree, sample)
         others = {path: leaf for path, leaf in sample.untyped.items() if path != labels_path}
         refuse_untyped(replace(sample, untyped=others), moves=True)
-        context = Context(sample.count, sample.size, log.generator, log.replaying, sample)
+        context = log.context(sample)
         draws = log.draw(name, context, self._draw)
         shares = self._own_shares(draws, context)
 
@@ -207,6 +208,8 @@ class CutMix(_Mixer):
         if len(boxes) and (boxes == boxes[0]).all():
             images[places[0]] = images[places[0]].roll(1, 0)
             return images
+        if not images.is_cpu:  # where a copy for each sample would cost more than one pass over all
+            return torch.where(inside_boxes(boxes, images), images.roll(1, 0), images)
         pieces = [images[row - 1][place].clone() for row, place in enumerate(places)]
         for row, place in enumerate(places):
             images[row][place] = pieces[row]
@@ -216,7 +219,7 @@ class CutMix(_Mixer):
 def _blend(rows: Tensor, own_shares: np.ndarray) -> Tensor:
     """Blend each row with the one before it. Large rows on the CPU are changed in place."""
     if not rows.is_cpu or rows.requires_grad or rows[:1].numel() < 2**15:
-        weights = tensor(1 - own_shares).to(rows).view(-1, *[1] * (rows.ndim - 1))
+        weights = like(1 - own_shares, rows).view(-1, *[1] * (rows.ndim - 1))
         return rows.lerp(rows.roll(1, 0), weights)
     last = rows[-1].clone()
     for row in reversed(range(len(rows))):  # this needs no second batch, and stays in the cache

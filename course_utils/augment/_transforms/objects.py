@@ -199,7 +199,7 @@ class CropAroundBox(BaseTransform):
 
 
 def _boxes_for(name: str, context: Context) -> list[np.ndarray]:
-    """Return each sample's boxes in XYXY. A trial draw has none, and so sends `collate` to single samples."""
+    """Return each sample's boxes in XYXY."""
     if context.sample and not any(target.kind is BoundingBoxes for target in context.sample.targets.values()):
         raise TypeError(f"{name} needs the sample's boxes, as tv_tensors.BoundingBoxes, but found none.")
     return [boxes.detach().double().numpy() for boxes in context.boxes()]

@@ -52,10 +52,11 @@ _OPERATIONS = {
 }
 _COLOR_CODES = np.array(list(_OPERATIONS.values()))
 _POSSIBLE = frozenset(_OPERATIONS.values())
-# A row for each operation, with a 1 if it is the shear along x or y, the shift along x or y, or the rotation.
-_GEOMETRY = np.eye(len(_OPERATIONS))[:, 1:6]
-_MOVES = _GEOMETRY.sum(1).astype(np.int64)
+_GEOMETRIC = range(1, 6)  # the shears along x and y, the shifts along x and y, and the rotation
+_MOVES = np.isin(range(len(_OPERATIONS)), _GEOMETRIC).astype(np.int64)
 _FIRST_UNSIGNED = list(_OPERATIONS).index("Posterize")  # earlier operations get a random sign
+# A signed magnitude is a distance from the factor 1, which changes nothing.
+_NEUTRAL = np.where(np.arange(len(_OPERATIONS)) < _FIRST_UNSIGNED, 1.0, 0.0)
 _BLENDS = range(list(_OPERATIONS).index("Brightness"), _FIRST_UNSIGNED)
 
 
@@ -66,17 +67,13 @@ class _Policy(BaseTransform):
         self.interpolation = check_interpolation(interpolation)
         self.fill = check_fill(fill)
 
-    def _draw_operations(self, context: Context, levels: np.ndarray, table: np.ndarray) -> Draws:
-        """Draw an operation and a sign for each entry of `levels`, and look its magnitude up in `table`."""
-        operation = context.integers(len(_OPERATIONS), levels.shape[1])
-        return self._draw_signs(context, operation, levels, table)
-
     def _draw_signs(
-        self, context: Context, operation: np.ndarray, levels: np.ndarray, table: np.ndarray
+        self, context: Context, operation: np.ndarray, levels: np.ndarray | int, table: np.ndarray
     ) -> Draws:
-        negative = (context.uniform((0, 1), *levels.shape[1:]) < 0.5) & (operation < _FIRST_UNSIGNED)
-        magnitude = table[operation, levels]
-        return {"operation": operation, "magnitude": np.where(negative, -magnitude, magnitude)}
+        """Draw a sign for each operation, and look its magnitude at its level up in `table`."""
+        negative = (context.uniform((0, 1), *operation.shape[1:]) < 0.5) & (operation < _FIRST_UNSIGNED)
+        magnitude = table[:, levels].take(operation) if isinstance(levels, int) else table[operation, levels]
+        return {"operation": operation, "magnitude": np.copysign(magnitude, 0.5 - negative)}
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         name = type(self).__name__
@@ -85,20 +82,20 @@ class _Policy(BaseTransform):
             require(
                 (operations >= 0) & (operations < len(_OPERATIONS)), name, "operation must be from 0 to 13"
             )
-        codes = _COLOR_CODES[operations]
-        # A signed magnitude is a distance from the factor 1, which changes nothing.
-        factors = np.where(operations < _FIRST_UNSIGNED, magnitudes + 1, magnitudes)
+        codes = _COLOR_CODES.take(operations)
+        factors = magnitudes + _NEUTRAL.take(operations)
         if context.replaying:
             max_factors = np.select([codes == SOLARIZE, codes == POSTERIZE], [1, 8], 10**8)
             in_range = (factors >= 0) & (factors <= max_factors)
             require((codes == NOTHING) | in_range, name, "a colour magnitude is too large")
-        amounts = _GEOMETRY[operations] * magnitudes[..., None]
-        moves = _MOVES[operations]
+        moves = _MOVES.take(operations)
         # Each slot is a warp and then a colour step. At most one of the two changes a given sample.
         steps: list[Step] = []
         size = context.size
         for slot in range(operations.shape[1]):
-            entries = _geometric_entries(compact(amounts[:, slot]), size)
+            entries = _geometric_entries(
+                compact(operations[:, slot].copy()), compact(magnitudes[:, slot].copy()), size
+            )
             warp = affine_step(name, entries, context.count, size, self.interpolation, self.fill, tilts=True)
             steps.append(Branch(choice=moves[:, slot], options=[[], [warp]], size=size))
             code = codes[:, slot, None]
@@ -151,7 +148,9 @@ class RandAugment(_Policy):
 
     def _draw(self, context: Context) -> Draws:
         table = _usual_magnitudes(self.num_magnitude_bins, context.size)
-        return self._draw_operations(context, np.full((context.count, self.num_ops), self.magnitude), table)
+        return self._draw_signs(
+            context, context.integers(len(_OPERATIONS), self.num_ops), self.magnitude, table
+        )
 
 
 class TrivialAugmentWide(_Policy):
@@ -184,7 +183,8 @@ class TrivialAugmentWide(_Policy):
     def _draw(self, context: Context) -> Draws:
         bins = self.num_magnitude_bins
         table = _magnitudes(bins, shear=0.99, shift=(32, 32), angle=135, blend=0.99, dropped_bits=6)
-        return self._draw_operations(context, context.integers(bins, 1), table)
+        levels = context.integers(bins, 1)
+        return self._draw_signs(context, context.integers(len(_OPERATIONS), 1), levels, table)
 
 
 class AutoAugment(_Policy):
@@ -287,7 +287,7 @@ class AugMix(_Policy):
             )
         options: list[list[Step]] = [[]]
         for copy in range(self.mixture_width):
-            used = draws["operation"][:, copy].any(0)
+            used = draws["operation"][0, copy] != 0 if context.count == 1 else slice(None)
             options.append(
                 super()._steps(
                     {key: draws[key][:, copy, used] for key in ("operation", "magnitude")}, context
@@ -353,9 +353,9 @@ def _magnitudes(
     return torch.stack([by_level[name] for name in _OPERATIONS]).double().numpy()
 
 
-def _geometric_entries(amounts: Any, size: Size) -> Entries:
-    """Return the entries of a warp from five amounts, of which each sample has at most one."""
-    shear_x, shear_y, shift_x, shift_y, angle = amounts
+def _geometric_entries(operation: Any, magnitude: Any, size: Size) -> Entries:
+    """Return the entries of a warp, which moves nothing for a sample whose operation is not geometric."""
+    shear_x, shear_y, shift_x, shift_y, angle = (magnitude * (operation == each) for each in _GEOMETRIC)
     a, b, x, c, d, y = about_center(None, rotation(-angle), size)
     # v2 shears about the top left corner, and shifts by whole pixels.
     return a, b - shear_x, x + np.trunc(shift_x), c - shear_y, d, y + np.trunc(shift_y)

@@ -18,14 +18,14 @@ from ...targets import Flow
 from .._engine.choosing import for_each_sample
 from .._engine.contract import Context, Draws, joins_steps
 from .._engine.draws import DrawLog
-from .._engine.foreign import call_on_leaves
+from .._engine.external import call_on_leaves
 from .._engine.inverting import refuse
-from .._engine.outline import display_name
-from .._engine.runner import Runner, run
+from .._engine.runner import Pending, Runner, run
 from .._engine.sanitising import select_rows
+from .._engine.settings import display_name
 from ..steps import Blend, Step, Warp, walk
 from .arguments import check_size
-from .base import BaseTransform, Edit
+from .base import BaseTransform, DirectTransform
 from .compose import Compose, chain_steps, check_transforms, draw_chain
 
 
@@ -117,30 +117,30 @@ class PerImage(BaseTransform):
                     f"keys names {show(key)}, which is no image. There are: {', '.join(map(show, images))}."
                 )
         paths = list(images) if self.keys is None else self.keys
-        runners = {path: Runner(self, images[path], log, backend) for path in paths}
+        runner = Runner(self, log, backend)
+        pending = {path: runner.inspect(Pending(images[path])) for path in paths}
         parts = self._inner_parts()
 
         def draw(context: Context) -> Draws:
             draws: Draws = {}
-            for number, runner in enumerate(runners.values()):
-                draws |= draw_chain(
-                    f"{number}.", parts, replace(runner.inspect(), generator=context.generator)
-                )
+            for number, image in enumerate(pending.values()):
+                draws |= draw_chain(f"{number}.", parts, replace(image.context, generator=context.generator))
             return draws
 
-        draws = log.draw("PerImage", Context(sample.count, sample.size, log.generator, log.replaying), draw)
-        for number, runner in enumerate(runners.values()):
-            steps = chain_steps(f"{number}.", parts, draws, runner.inspect())
+        draws = log.draw("PerImage", log.context(sample), draw)
+        results = {}
+        for number, (path, image) in enumerate(pending.items()):
+            steps = chain_steps(f"{number}.", parts, draws, image.context)
             if any(isinstance(step, Warp | Blend) for step in walk(steps)):
                 raise ValueError(
                     "PerImage holds a transform that moves pixels, which would part the images from each "
                     "other and from their targets. Put it outside PerImage."
                 )
-            runner.add(steps)
-        return map_leaves(lambda path, leaf: runners[path].apply() if path in runners else leaf, tree)
+            results[path] = runner.apply(image.then(steps))
+        return map_leaves(results.get, tree)
 
 
-class FiveCrop(Edit):
+class FiveCrop(DirectTransform):
     """Replace each image by a tuple of five crops: its four corners and its middle. Targets are refused.
 
     Args:
@@ -160,7 +160,7 @@ class FiveCrop(Edit):
     def _cropper(self) -> v2.Transform:
         return v2.FiveCrop(self.size)
 
-    def _edit(self, tree: Any) -> Any:
+    def _apply_to(self, tree: Any) -> Any:
         for target in inspect_sample(tree).targets.values():
             if target.kind is not Image:
                 raise TypeError(
@@ -195,7 +195,7 @@ class TenCrop(FiveCrop):
         return v2.TenCrop(self.size, self.vertical_flip)
 
 
-class UniformTemporalSubsample(Edit):
+class UniformTemporalSubsample(DirectTransform):
     """Keep evenly spaced frames of each video. As in v2, a plain tensor (T, C, H, W) counts as one here.
 
     Masks (T, H, W), keypoints (T, K, 2) and the like stay with their frames, and so does whatever has a row
@@ -216,11 +216,11 @@ class UniformTemporalSubsample(Edit):
         super().__init__()
         self.num_samples = validation.integer("num_samples", num_samples)
 
-    def _edit(self, tree: Any) -> Any:
+    def _apply_to(self, tree: Any) -> Any:
         found = describe(tree)
         clips = [leaf for leaf in found.values() if isinstance(leaf.value, Video)]
         if clips and clips[0].value.ndim == 5 and len(found) > 1:
-            return for_each_sample(self._edit, tree)
+            return for_each_sample(self._apply_to, tree)
         clips = clips or [
             leaf for leaf in found.values() if len(shape_of(leaf.value)) > 3 and leaf.kind is Image
         ]

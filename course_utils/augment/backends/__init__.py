@@ -50,6 +50,11 @@ def prepare(name: str, planes: Tensor, steps: Sequence[Step], staging: StagingBu
     return lambda: reference.run(planes, steps)
 
 
+def run(planes: Tensor, steps: Sequence[Step]) -> Tensor:
+    """Run the steps now, on the backend that suits the planes."""
+    return prepare("auto", planes, steps, StagingBuffer())()
+
+
 def run_rows(name: str, rows: Sequence[Tensor], steps: Sequence[Step], is_batch: bool = True) -> Tensor:
     """Run the steps on samples (C, H, W) that have not been stacked, and return a new batch.
 

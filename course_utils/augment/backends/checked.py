@@ -7,27 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from ..steps import (
-    Affine,
-    Blur,
-    Branch,
-    Color,
-    Convert,
-    Erase,
-    Gather,
-    Noise,
-    Resample,
-    Size,
-    Standardize,
-    Step,
-    Warp,
-)
+from ..steps import Affine, Blur, Convert, Erase, Gather, Resample, Standardize, Step, Warp
 
 Axes = tuple[np.ndarray, np.ndarray]
 _BY_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-_COMPILED = {Affine, Blur, Branch, Color, Convert, Erase, Gather, Noise, Resample, Standardize}
 
 
 @dataclass(slots=True)
@@ -45,6 +29,10 @@ class TensorSpec:
         return self.height, self.width
 
     @property
+    def is_integer(self) -> bool:
+        return self.dtype == torch.uint8
+
+    @property
     def values(self) -> int:
         return self.channels * self.height * self.width
 
@@ -52,15 +40,18 @@ class TensorSpec:
         return count, self.channels, self.height, self.width
 
 
-def per_channel(values: Sequence[Any] | None, dtype: torch.dtype, channels: int) -> Tensor:
-    return torch.tensor(values or [0] * channels, dtype=dtype, device="cpu")
+@lru_cache(maxsize=64)
+def per_channel(values: tuple[Any, ...] | None, dtype: torch.dtype, channels: int) -> np.ndarray:
+    """The values as kernels see them. Every call gets the same array, which is only to be read."""
+    tensor = torch.tensor(values or [0] * channels, dtype=dtype, device="cpu")
+    return tensor.view(dtype if dtype == torch.float32 else as_integers(dtype)).numpy()
 
 
-def has_kernel(step: Step) -> bool:
-    """Whether kernels know this kind of step. Any other, even a subclass, runs its own torch code."""
+def can_sample(step: Step) -> bool:
+    """Whether kernels know the step's interpolation, if it has one."""
     if isinstance(step, Warp) and step.interpolation in ("bicubic", "lanczos"):
         return type(step) is Resample and step.interpolation == "bicubic"
-    return type(step) in _COMPILED
+    return True
 
 
 def as_integers(dtype: torch.dtype) -> torch.dtype:
@@ -86,14 +77,6 @@ def array(values: np.ndarray, spec: TensorSpec, dtype: type) -> np.ndarray:
     return values.astype(dtype, order="C")
 
 
-def indices(step: Gather, spec: TensorSpec, source: Size) -> Axes:
-    """The step's indices into a picture of size `source`. Only a step that pads may have negative ones."""
-    axes = step.indices(spec.count, source)
-    for index, side in zip(axes, source, strict=True):
-        require(step.pads or (index.min() >= 0 and index.max() < side), step)
-    return axes
-
-
 def nearest_indices(step: Resample, kept: Axes, spec: TensorSpec) -> Axes:
     """The input rows and columns that a nearest resize copies to the `kept` ones of its output."""
     boxes(step, spec)
@@ -113,8 +96,9 @@ def boxes(
         is_large_enough = min(top, left) >= 0 and min(height, width) >= min_side
         require(is_large_enough and top + height <= spec.height and left + width <= spec.width, step)
     else:
-        corner, sides = found[:, :2], found[:, 2:]
-        require(((corner >= 0) & (sides >= min_side) & (corner <= (sizes or spec.size) - sides)).all(), step)
+        corner, sides = found.T.copy().reshape(2, 2, -1)
+        room = np.array(sizes or [spec.size]).T - corner - sides
+        require(min(corner.min(), sides.min() - min_side, room.min()) >= 0, step)
     return found
 
 
@@ -125,20 +109,19 @@ def taps(step: Blur, spec: TensorSpec) -> Axes:
     return across, down
 
 
-def gains_and_offsets(step: Convert | Standardize, following: Standardize | None, spec: TensorSpec) -> Axes:
-    """A conversion to floats and a normalisation as one multiplication and one addition, for each channel."""
-    standardize = step if isinstance(step, Standardize) else following
-    mean, std = (standardize.mean, standardize.std) if standardize else ((0.0,), (1.0,))
-    unit = 1 / 255 if isinstance(step, Convert) and step.scale and spec.dtype == torch.uint8 else 1
-    return _gains_and_offsets(tuple(mean), tuple(std), unit, spec.channels)
+def scaling(spec: TensorSpec, *steps: Any) -> np.ndarray:
+    """A conversion to floats, a normalisation or both, as a gain and an offset (2, C) for each channel."""
+    mean, std = (steps[-1].mean, steps[-1].std) if isinstance(steps[-1], Standardize) else ((0.0,), (1.0,))
+    unit = 1 / 255 if isinstance(steps[0], Convert) and steps[0].scale and spec.is_integer else 1
+    return _scaling(tuple(mean), tuple(std), unit, spec.channels)
 
 
 @lru_cache(maxsize=64)
-def _gains_and_offsets(mean: tuple[float, ...], std: tuple[float, ...], unit: float, channels: int) -> Axes:
+def _scaling(mean: tuple[float, ...], std: tuple[float, ...], unit: float, channels: int) -> np.ndarray:
     both = np.empty((2, channels), np.float32)
     both[0] = unit / np.array(std)
     both[1] = -np.array(mean) / std
-    return both[0], both[1]
+    return both
 
 
 def require(condition: Any, what: Any) -> None:

@@ -1,7 +1,8 @@
 """Sends all the parameters of one call to the device in a single asynchronous copy."""
 
-import math
 from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -12,51 +13,45 @@ _ALIGNMENT = 16  # bytes: enough for any dtype, and Triton would compile again f
 
 
 class StagingBuffer:
-    """Collects small CPU arrays, and returns a `PendingTensor` for each.
+    """Collects small arrays, and returns a `PendingTensor` for each.
 
     Calling a `PendingTensor` gives that array on its device. The first such call sends everything that has
     been added for the device so far.
     """
 
     def __init__(self) -> None:
-        self._open: dict[torch.device, _Bundle] = {}
+        self._arrays: list[np.ndarray] = []
+        self._devices: list[torch.device] = []
+        self._sent: dict[int, Tensor] = {}
 
-    def add(self, value: Tensor | np.ndarray, device: torch.device) -> PendingTensor:
-        tensor = torch.as_tensor(value)
-        if device.type == "mps" and tensor.dtype == torch.float64:
-            tensor = tensor.float()
-        if device not in self._open or self._open[device].sent is not None:
-            self._open[device] = _Bundle(device)
-        bundle = self._open[device]
-        place = bundle.add(tensor)
-        return lambda: bundle.send()[place].view(tensor.dtype).view(tensor.shape)
+    def add(self, array: np.ndarray, device: torch.device) -> PendingTensor:
+        if device.type == "cpu":
+            tensor = torch.from_numpy(np.array(array))
+            return lambda: tensor
+        is_too_precise = device.type == "mps" and array.dtype == np.float64
+        self._arrays.append(array.astype(np.float32) if is_too_precise else array)
+        self._devices.append(device)
+        return partial(self._get, len(self._arrays) - 1)
 
+    def _get(self, number: int) -> Tensor:
+        if number not in self._sent:
+            device = self._devices[number]
+            self._send(
+                [k for k, each in enumerate(self._devices) if each == device and k not in self._sent], device
+            )
+        return self._sent[number]
 
-class _Bundle:
-    """The arrays of one copy, each at an aligned range of bytes."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self.size = 0
-        self.pieces: list[tuple[slice, np.ndarray]] = []
-        self.sent: Tensor | None = None
-
-    def add(self, tensor: Tensor) -> slice:
-        if tensor.dtype == torch.bfloat16:  # NumPy has no such dtype
-            tensor = tensor.view(torch.int16)
-        array = tensor.numpy()
-        place = slice(self.size, self.size + array.nbytes)
-        self.pieces.append((place, array.ravel().view(np.uint8)))
-        self.size = math.ceil(place.stop / _ALIGNMENT) * _ALIGNMENT
-        return place
-
-    def send(self) -> Tensor:
-        if self.sent is None:
-            # Only a copy from pinned memory is asynchronous. torch keeps that memory until the copy is done.
-            pinned = self.device.type == "cuda"
-            host = torch.empty(self.size, dtype=torch.uint8, device="cpu", pin_memory=pinned)
-            memory = host.numpy()
-            for place, piece in self.pieces:
-                memory[place] = piece
-            self.sent = host.to(self.device, non_blocking=pinned)
-        return self.sent
+    def _send(self, numbers: list[int], device: torch.device) -> None:
+        arrays = [self._arrays[number] for number in numbers]
+        sizes = [array.nbytes + -array.nbytes % _ALIGNMENT for array in arrays]
+        # Only a copy from pinned memory is asynchronous. torch keeps that memory until the copy is done.
+        host = torch.empty(sum(sizes), dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda")
+        memory = host.numpy()
+        starts = [0, *accumulate(sizes[:-1])]
+        for array, start in zip(arrays, starts, strict=True):
+            np.ndarray(array.shape, array.dtype, memory, start)[...] = array
+        sent = host.to(device, non_blocking=device.type != "mps")
+        for number, array, start in zip(numbers, arrays, starts, strict=True):
+            piece = sent if array.nbytes == len(memory) else sent[start : start + array.nbytes]
+            piece = piece.view(torch.from_numpy(np.empty(0, array.dtype)).dtype)
+            self._sent[number] = piece if array.ndim == 1 else piece.view(array.shape)

@@ -36,8 +36,8 @@ from ._color import (
     Color,
 )
 from ._gather import Gather
-from ._grid import Displace, Grid, Perspective
-from ._pixels import Blur, Call, Convert, Erase, Noise, Shuffle, Standardize, normal_quantiles
+from ._grid import Displace, Elastic, Grid, Perspective
+from ._pixels import Blur, Call, Convert, Erase, Noise, Shuffle, Standardize, quantiles
 from ._resample import Resample
 
 __all__ = [

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ._base import Warp, compact
-from ._tensors import restore, sample_at, tensor
+from ._tensors import restore, sample_at, upload
 
 
 @dataclass(kw_only=True)
@@ -37,7 +37,7 @@ class Affine(Warp):
         dtype = torch.float32
         if self.interpolation != "nearest-exact":
             dtype = torch.promote_types(planes.dtype, dtype)
-        inverse = tensor(self.inverse()).to(planes.device, dtype)[..., None, None]
+        inverse = upload(self.inverse(), planes.device, dtype)[..., None, None]
         y, x = (torch.arange(side, device=planes.device, dtype=dtype) + 0.5 for side in self.size)
         x, y = (inverse[:, k, 0] * x + inverse[:, k, 1] * y[:, None] + inverse[:, k, 2] for k in (0, 1))
         if not self.pads:
@@ -48,7 +48,7 @@ class Affine(Warp):
         if planes.is_floating_point() and (whole := self._moves_whole_pixels()).any():
             # grid_sample lets inf and NaN into neighbours that give them no weight.
             moved = self.replace(interpolation="nearest-exact").run(planes)
-            spoiled = tensor(whole).to(planes.device)[:, None, None, None] & ~result.isfinite()
+            spoiled = upload(whole, planes.device)[:, None, None, None] & ~result.isfinite()
             result = torch.where(spoiled, moved, result)
         return restore(result, planes.dtype)
 

@@ -85,14 +85,14 @@ def compact(values: np.ndarray) -> Any:
 
     The same arithmetic works on both, and is far quicker on numbers than on arrays of one.
     """
-    return values[0].tolist() if len(values) == 1 else values.T
+    return values.tolist()[0] if len(values) == 1 else values.T
 
 
 def matrices_of(count: int, *entries: Any) -> np.ndarray:
     """Return the matrices (count, 3, 3) whose first two rows hold six entries, each a number or a column."""
     if count == 1 and np.ndarray not in map(type, entries):
         return np.array([[entries[:3], entries[3:], (0, 0, 1)]], np.float64)
-    matrices = np.empty((count, 9))
+    columns = np.empty((9, count))  # arithmetic on an entry is quickest where its values are neighbours
     for position, entry in enumerate((*entries, 0, 0, 1)):
-        matrices[:, position] = entry
-    return matrices.reshape(count, 3, 3)
+        columns[position] = entry
+    return columns.T.reshape(count, 3, 3)

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..._core.tree import Path
 from ...keypoints import KeypointLayout
 from ._base import Size, Step, Warp
-from ._tensors import as_float, tensor
+from ._tensors import as_float, like, upload
 
 
 @dataclass(kw_only=True)
@@ -41,10 +41,10 @@ class Branch(Step):
             if len(rows) == len(planes) > 0:  # nothing needs to be copied out and back
                 return backend(planes, option)
             if len(rows):
-                chosen = planes[tensor(rows).to(planes.device)]
+                chosen = planes[upload(rows, planes.device)]
                 results.append(backend(chosen, [step.select(rows) for step in option]))
         grouped_by_option = self.choice.argsort(kind="stable")
-        return torch.cat(results)[tensor(grouped_by_option.argsort()).to(planes.device)]
+        return torch.cat(results)[upload(grouped_by_option.argsort(), planes.device)]
 
 
 @dataclass(kw_only=True)
@@ -64,7 +64,7 @@ class Blend(Step):
     def run_options(self, planes: Tensor, backend: Callable[[Tensor, Sequence[Step]], Tensor]) -> Tensor:
         """Have `backend` run each option."""
         total = torch.zeros_like(as_float(planes), memory_format=torch.contiguous_format)
-        for option, weight in zip(self.options, tensor(self.weights.T).to(total), strict=True):
+        for option, weight in zip(self.options, like(self.weights.T, total), strict=True):
             total.addcmul_(backend(planes, option) if option else planes, weight[:, None, None, None])
         return total.to(planes.dtype)  # as in v2, which rounds down
 
@@ -146,7 +146,8 @@ def output_size(steps: Sequence[Step], size: Size) -> Size:
 
 def total_matrix(steps: Sequence[Step], count: int) -> np.ndarray:
     """Return the matrices (count, 3, 3) from the input of the first step to the output of the last."""
-    total = np.tile(np.eye(3), (count, 1, 1))
-    for step in geometric_steps(steps):
-        total = step.matrix(count) @ total
+    matrices = [step.matrix(count) for step in geometric_steps(steps)]
+    total = np.array(matrices[0], np.float64, order="C") if matrices else np.tile(np.eye(3), (count, 1, 1))
+    for matrix in matrices[1:]:
+        total = np.ascontiguousarray(matrix) @ total
     return total

@@ -11,7 +11,7 @@ from torchvision.transforms.v2 import functional as F
 from ..._core.sample import channel_advice
 from ._base import PixelStep
 from ._pixels import require_bytes_or_floats
-from ._tensors import as_float, tensor
+from ._tensors import as_float, like, upload
 
 # The operations of a Color step. ColorJitter's stored parameters hold the codes from 0 to 3.
 NOTHING = -1
@@ -54,29 +54,29 @@ class Color(PixelStep):
         for operations, factors in zip(self.operations.T, self.factors.T, strict=True):
             for operation in set(operations.tolist()) - {NOTHING}:
                 (chosen,) = np.nonzero(operations == operation)
-                factor = tensor(factors[chosen, None, None, None])
-                rows = tensor(chosen).to(work.device)
+                factor = factors[chosen, None, None, None]
+                rows = upload(chosen, work.device)
                 work[rows] = _adjust(work[rows], operation, factor, is_integer)
         return work.to(planes.dtype)
 
 
-def _adjust(images: Tensor, operation: int, factor: Tensor, is_integer: bool) -> Tensor:
+def _adjust(images: Tensor, operation: int, factor: np.ndarray, is_integer: bool) -> Tensor:
     """One operation on float images, which hold whole numbers up to 255 if `is_integer`, else 0 to 1."""
     top = 255 if is_integer else 1
     if images.shape[1] == 1 and operation in (SATURATION, HUE, GRAYSCALE):
         return images
     if operation == HUE and is_integer:
-        return (_turn_hue(images * (1 / 255), factor.to(images)) * 255.999).floor()
+        return (_turn_hue(images * (1 / 255), like(factor, images)) * 255.999).floor()
     if operation == HUE:
-        return _turn_hue(images, factor.to(images))
+        return _turn_hue(images, like(factor, images))
     if operation == GRAYSCALE:
         return _grey(images, is_integer).expand_as(images)
     if operation == POSTERIZE:
-        levels = (2 ** factor.floor()).to(images)
+        levels = like(2 ** np.floor(factor), images)
         step = (256 if is_integer else 1) / levels
         return (images / step).floor().clamp(min=0).minimum(levels - 1) * step
     if operation == SOLARIZE:
-        return torch.where(images >= (top * factor).to(images), top - images, images)
+        return torch.where(images >= like(top * factor, images), top - images, images)
     if operation == EQUALIZE:
         return F.equalize(images.byte()).float() if is_integer else F.equalize(images)
     if operation == AUTOCONTRAST:
@@ -84,13 +84,13 @@ def _adjust(images: Tensor, operation: int, factor: Tensor, is_integer: bool) ->
         varies = high > low  # a channel of one value stays as it is
         result = (images - torch.where(varies, low, 0)) / torch.where(varies, (high - low) * (1 / top), 1)
     elif operation == SHARPNESS:
-        result = images.addcmul(_smooth(images, is_integer) - images, (1 - factor).to(images))
+        result = images.addcmul(_smooth(images, is_integer) - images, like(1 - factor, images))
     elif operation == BRIGHTNESS:
-        result = images * factor.to(images)
+        result = images * like(factor, images)
     else:
         grey = _grey(images, is_integer)
         other = grey.mean((1, 2, 3), keepdim=True) if operation == CONTRAST else grey
-        result = (images * factor.to(images)).addcmul(other, (1 - factor).to(images))
+        result = (images * like(factor, images)).addcmul(other, like(1 - factor, images))
     return result.clamp_(0, 255).floor_() if is_integer else result.clamp(0, 1)
 
 
@@ -117,5 +117,5 @@ def _turn_hue(images: Tensor, turn: Tensor) -> Tensor:
     chroma = top - images.amin(1, keepdim=True)
     hue = torch.where(green == top, blue - red + 2 * chroma, red - green + 4 * chroma)
     hue = torch.where(red == top, green - blue, hue) / torch.where(chroma > 0, chroma, 1)
-    sector = (hue + 6 * turn + images.new_tensor([5, 3, 1])[:, None, None]) % 6
+    sector = (hue + 6 * turn + like([5, 3, 1], images)[:, None, None]) % 6
     return top - chroma * sector.minimum(4 - sector).clamp(0, 1)

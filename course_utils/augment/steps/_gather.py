@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ._base import Size, Warp, matrices_of
-from ._tensors import pick, tensor
+from ._tensors import pick, upload
 
 
 @dataclass(kw_only=True)
@@ -32,13 +32,19 @@ class Gather(Warp):
 
     def run(self, planes: Tensor) -> Tensor:
         count, _, height, width = planes.shape
-        rows, columns = (tensor(index).to(planes.device) for index in self.indices(count, (height, width)))
+        rows, columns = (upload(index, planes.device) for index in self.indices(count, (height, width)))
         rows = rows[:, :, None].long()
         columns = columns[:, None, :].long()
         outside = None if self.fill is None else (rows < 0) | (columns < 0)
         source_rows = torch.where(rows < 0, ~rows, rows)
         source_columns = torch.where(columns < 0, ~columns, columns)
         return pick(planes, source_rows, source_columns, outside, self.fill)
+
+    def windows(self, count: int) -> np.ndarray:
+        """Return each sample's `top`, `y_step`, `left` and `x_step`, as an array (count, 4)."""
+        windows = np.empty((4, count), np.int64)
+        windows[0], windows[1], windows[2], windows[3] = self.top, self.y_step, self.left, self.x_step
+        return windows.T
 
     def indices(self, count: int, source: Size) -> tuple[np.ndarray, np.ndarray]:
         """Return the input row behind each output row, (count, height), and the same for the columns.

@@ -1,13 +1,17 @@
 """Warps that are not affine."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ._base import Warp, project
-from ._tensors import restore, sample_at, tensor
+from ._base import Step, Warp, project
+from ._chains import run
+from ._pixels import Blur, Noise
+from ._tensors import like, restore, sample_at
 
 _BAND = 2**20  # pixels of a picture that are worked on at once, since each needs some 60 bytes meanwhile
 _NEWTON_STEPS = 20
@@ -47,8 +51,12 @@ class Perspective(Grid):
     def matrix(self, count: int) -> np.ndarray:
         return np.where(self.matrices[:, 2:, 2:] < 0, -self.matrices, self.matrices)  # as `move` needs them
 
+    def inverse(self) -> np.ndarray:
+        """Return the homographies from output to input coordinates."""
+        return np.linalg.inv(self.matrices)
+
     def sources(self, x: Tensor, y: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
-        entries = tensor(np.linalg.inv(self.matrices).transpose(1, 2, 0)).to(x)
+        entries = like(self.inverse().transpose(1, 2, 0), x)
         x, y = project(entries[..., None, None], x, y)
         return x.nan_to_num(-9, -9, -9), y.nan_to_num(-9, -9, -9)  # the horizon shows nothing
 
@@ -65,7 +73,7 @@ class Displace(Grid):
         )
 
     def sources(self, x: Tensor, y: Tensor, rows: slice) -> tuple[Tensor, Tensor]:
-        shifts = tensor(self.shifts[:, rows]).to(x)
+        shifts = like(self.shifts[:, rows], x)
         return x + shifts[..., 0], y + shifts[..., 1]
 
     def move(self, points: np.ndarray, count: int, rows: np.ndarray) -> np.ndarray:
@@ -119,3 +127,35 @@ class Displace(Grid):
         centres = np.stack(np.meshgrid(offsets, offsets), -1).reshape(-1, 2) + np.floor(point) + 0.5
         distances = np.linalg.norm(self._source_of(centres, np.full(len(centres), row)) - point, axis=1)
         return centres[distances.argsort()[:16]]
+
+
+@dataclass(kw_only=True)
+class Elastic(Warp):
+    """A `Displace` whose field is made where the pixels are, of noise from `seeds` (B, 2) for x and y.
+
+    The weights `across` and `down` (B, 2, taps) smooth and scale it. Points and boxes cannot follow.
+    """
+
+    seeds: np.ndarray
+    across: np.ndarray
+    down: np.ndarray
+    pads: bool = True
+    bends: bool = True
+
+    @property
+    def options(self) -> list[list[Step]]:
+        """The one list of steps that makes the field, from a plane of zeros for each seed."""
+        across, down = (weights.reshape(-1, weights.shape[2]) for weights in (self.across, self.down))
+        noise = Noise(seeds=self.seeds.ravel(), mean=0, sigma=1, clip=False, uniform=True)
+        return [[noise, Blur(across=across, down=down)]]
+
+    def shifts(self, device: torch.device, backend: Callable[[Tensor, list[Step]], Tensor]) -> Tensor:
+        """Have `backend` make the field (B, H, W, 2)."""
+        zeros = torch.zeros((), dtype=torch.float32, device=device).expand(self.seeds.size, 1, *self.size)
+        return backend(zeros, self.options[0]).view(-1, 2, *self.size).movedim(1, -1)
+
+    def run(self, planes: Tensor) -> Tensor:
+        shifts: Any = self.shifts(planes.device, run)
+        return Displace(shifts=shifts, size=self.size, interpolation=self.interpolation, fill=self.fill).run(
+            planes
+        )

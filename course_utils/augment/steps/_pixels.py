@@ -13,7 +13,7 @@ from torchvision.transforms.v2.functional import to_dtype
 
 from ..._core.sample import channel_advice
 from ._base import PixelStep, Step
-from ._tensors import as_float, restore, tensor
+from ._tensors import as_float, inside_boxes, like, restore, upload
 
 _SEED_STRIDE = 0x9E3779B9  # 2**32 over the golden ratio, whose multiples stay far apart
 _CONVERT_FIRST = "Put ToDtype(torch.float32, scale=True) first."
@@ -27,13 +27,15 @@ class Noise(PixelStep):
     mean: float
     sigma: float
     clip: bool
+    uniform: bool = False
+    """Whether the noise is uniform instead, within `sigma` of the mean."""
 
     def for_image(self, name: object, dtype: torch.dtype, channels: int, index: int) -> Self:
         require_bytes_or_floats(name, dtype)
         return self.replace(seeds=own_seeds(self.seeds, index))
 
     def run(self, planes: Tensor) -> Tensor:
-        added = self.mean + self.sigma * _normal(planes, self.seeds)
+        added = self.mean + self.sigma * _noise(planes, self.seeds, self.uniform)
         if planes.is_floating_point():
             result = planes + added.to(planes.dtype)
             return result.clamp(0, 1) if self.clip else result
@@ -52,7 +54,7 @@ class Blur(PixelStep):
         across, down = self.across.shape[1] // 2, self.down.shape[1] // 2
         work = pad(as_float(planes), (across, across, down, down), mode="reflect")
         for dim, weights in ((2, self.down), (3, self.across)):
-            taps = tensor(weights).to(work).T[..., None, None, None]
+            taps = like(weights, work).T[..., None, None, None]
             shifted = (work.narrow(dim, k, planes.shape[dim]) * tap for k, tap in enumerate(taps))
             work = sum(shifted, work.new_zeros(()))
         return restore(work, planes.dtype)
@@ -74,12 +76,10 @@ class Erase(PixelStep):
         return self.replace(seeds=own_seeds(self.seeds, index))
 
     def run(self, planes: Tensor) -> Tensor:
-        top, left, height, width = tensor(self.boxes).to(planes.device).T[..., None, None, None]
-        y, x = (torch.arange(side, device=planes.device) for side in planes.shape[2:])
-        inside = ((y[:, None] >= top) & (y[:, None] < top + height)) & ((x >= left) & (x < left + width))
+        inside = inside_boxes(self.boxes, planes)
         if self.value is None:
-            return torch.where(inside, _normal(planes, self.seeds).to(planes.dtype), planes)
-        return torch.where(inside, planes.new_tensor(self.value)[:, None, None], planes)
+            return torch.where(inside, _noise(planes, self.seeds, False).to(planes.dtype), planes)
+        return torch.where(inside, like(self.value, planes)[:, None, None], planes)
 
 
 @dataclass(kw_only=True)
@@ -97,7 +97,7 @@ class Shuffle(PixelStep):
 
     def run(self, planes: Tensor) -> Tensor:
         count, channels = self.order.shape
-        index = tensor(self.order + channels * np.arange(count)[:, None]).to(planes.device)
+        index = upload(self.order + channels * np.arange(count)[:, None], planes.device)
         return planes.flatten(0, 1).index_select(0, index.flatten()).view(planes.shape)
 
 
@@ -152,7 +152,7 @@ class Standardize(PixelStep):
         return self
 
     def run(self, planes: Tensor) -> Tensor:
-        mean, std = (planes.new_tensor(values)[:, None, None] for values in (self.mean, self.std))
+        mean, std = (like(values, planes)[:, None, None] for values in (self.mean, self.std))
         return (planes - mean).div_(std)
 
 
@@ -162,10 +162,10 @@ def require_bytes_or_floats(name: object, dtype: torch.dtype) -> None:
 
 
 @cache
-def normal_quantiles() -> Tensor:
-    """Return 65,536 equally likely values of a standard normal. The top 16 bits of a hash pick one."""
+def quantiles(uniform: bool) -> np.ndarray:
+    """Return 65,536 equally likely values, standard normal or from -1 to 1. A hash's top 16 bits pick one."""
     probabilities = (torch.arange(2**16, dtype=torch.float64, device="cpu") + 0.5) / 2**16
-    return torch.special.ndtri(probabilities).float()
+    return (2 * probabilities - 1 if uniform else torch.special.ndtri(probabilities)).float().numpy()
 
 
 def own_seeds(seeds: np.ndarray, index: int | np.ndarray) -> np.ndarray:
@@ -173,11 +173,11 @@ def own_seeds(seeds: np.ndarray, index: int | np.ndarray) -> np.ndarray:
     return (seeds + index * _SEED_STRIDE) % 2**32
 
 
-def _normal(images: Tensor, seeds: np.ndarray) -> Tensor:
-    """Standard normal values that depend only on each sample's seed and the position."""
+def _noise(images: Tensor, seeds: np.ndarray, uniform: bool) -> Tensor:
+    """Random values that depend only on each sample's seed and the position."""
     position = torch.arange(images.shape[1:].numel(), device=images.device).view(images.shape[1:])
-    bits = _scramble(_scramble(position % 2**32) ^ tensor(seeds).to(images.device)[:, None, None, None])
-    return normal_quantiles().to(images.device)[bits >> 16]
+    bits = _scramble(_scramble(position % 2**32) ^ upload(seeds, images.device)[:, None, None, None])
+    return upload(quantiles(uniform), images.device)[bits >> 16]
 
 
 def _scramble(x: Tensor) -> Tensor:

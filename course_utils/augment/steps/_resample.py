@@ -10,7 +10,7 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2.functional import resize
 
 from ._base import Warp, compact, matrices_of
-from ._tensors import as_float, pick, restore, tensor
+from ._tensors import as_float, like, pick, restore, upload
 
 
 @dataclass(kw_only=True)
@@ -31,7 +31,7 @@ class Resample(Warp):
 
     def run(self, planes: Tensor) -> Tensor:
         if self.interpolation.startswith("nearest"):
-            rows, columns = (tensor(self.nearest_axis(axis)).to(planes.device) for axis in (0, 1))
+            rows, columns = (upload(self.nearest_axis(axis), planes.device) for axis in (0, 1))
             return pick(planes, rows[:, :, None], columns[:, None, :])
         if self.interpolation == "lanczos":  # only torchvision's CPU kernel knows it
             pairs = zip(planes.cpu().split(1), self.boxes, strict=True)
@@ -51,7 +51,7 @@ class Resample(Warp):
         start = self.boxes[:, axis, None]
         length = self.boxes[:, axis + 2, None]
         size = self.size[axis]
-        # In float32, like torch's own kernel, so that ties fall the same way.
+        # In float32, work torch's own kernel, so that ties fall the same way.
         position = np.arange(size, dtype=np.float32) + (0.5 if self.interpolation == "nearest-exact" else 0)
         scale = length.astype(np.float32) / np.float32(size)
         return start + np.minimum((position * scale).astype(np.int64), length - 1)
@@ -95,13 +95,13 @@ def _resize_box(planes: Tensor, box: np.ndarray, step: Resample) -> Tensor:
     return restore(resize(crop.float(), list(step.size), mode, antialias=step.antialias), planes.dtype)
 
 
-def _axis_weights(step: Resample, axis: int, like: Tensor) -> Tensor:
+def _axis_weights(step: Resample, axis: int, work: Tensor) -> Tensor:
     """(B, output, input): how much each input pixel along an axis gives to each output pixel."""
-    start, length = (tensor(step.boxes[:, k, None, None]).to(like) for k in (axis, axis + 2))
+    start, length = (like(step.boxes[:, k, None, None], work) for k in (axis, axis + 2))
     scale = length / step.size[axis]
-    centres = (torch.arange(step.size[axis]).to(like)[:, None] + 0.5) * scale
+    centres = (torch.arange(step.size[axis], device=work.device).to(work)[:, None] + 0.5) * scale
     margin = 2  # without antialiasing, up to two taps beyond the box repeat its edge
-    source = torch.arange(-margin, like.shape[axis - 2] + margin).to(like) - start
+    source = torch.arange(-margin, work.shape[axis - 2] + margin, device=work.device).to(work) - start
     distance = (source + 0.5 - centres).abs() / (scale.clamp(min=1) if step.antialias else 1)
     if step.interpolation == "bilinear":
         weights = (1 - distance).clamp(min=0)
@@ -120,14 +120,14 @@ def _axis_weights(step: Resample, axis: int, like: Tensor) -> Tensor:
     return inside[..., margin:-margin]
 
 
-def _axis_signs(step: Resample, axis: int, like: Tensor) -> Tensor:
+def _axis_signs(step: Resample, axis: int, work: Tensor) -> Tensor:
     """(B, output, input): the signs of `_axis_weights`, found in integers so that a zero is exact."""
-    start, length = (tensor(step.boxes[:, k, None, None]).to(like.device) for k in (axis, axis + 2))
+    start, length = (upload(step.boxes[:, k, None, None], work.device) for k in (axis, axis + 2))
     size = step.size[axis]
-    source = torch.arange(like.shape[axis - 2], device=like.device) - start
-    output = torch.arange(size, device=like.device)[:, None]
+    source = torch.arange(work.shape[axis - 2], device=work.device) - start
+    output = torch.arange(size, device=work.device)[:, None]
     distance = ((2 * source + 1) * size - (2 * output + 1) * length).abs()
     first_zero = 2 * length.clamp(min=size) if step.antialias else 2 * size
     reach = 2 * first_zero if step.interpolation == "bicubic" else first_zero
     within = (source >= 0) & (source < length) & (distance < reach)
-    return torch.where(within, (first_zero - distance).sign(), 0).to(like.dtype)
+    return torch.where(within, (first_zero - distance).sign(), 0).to(work.dtype)

@@ -10,9 +10,20 @@ from torch.nn.functional import grid_sample
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
-def tensor(array: np.ndarray) -> Tensor:
-    """Return a step's array as a tensor on the CPU. It is a copy, since the array may be read-only."""
-    return torch.from_numpy(np.array(array))
+def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """Return a copy of a step's array or numbers on a device. The host does not wait for a CUDA card."""
+    if isinstance(values, np.ndarray):
+        values = torch.from_numpy(np.array(values))  # the array may be read-only
+    elif not isinstance(values, Tensor):
+        values = torch.tensor(values, dtype=dtype, device="cpu")
+    values = values.to(dtype or values.dtype)
+    values = values.pin_memory() if device.type == "cuda" and values.is_cpu else values
+    return values.to(device, non_blocking=device.type != "mps")
+
+
+def like(values: Any, other: Tensor) -> Tensor:
+    """Do as `upload` does, to the device and the dtype of another tensor."""
+    return upload(values, other.device, other.dtype)
 
 
 def as_float(planes: Tensor) -> Tensor:
@@ -26,6 +37,13 @@ def restore(result: Tensor, dtype: torch.dtype) -> Tensor:
         if dtype != torch.bool:
             result = result.clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
     return result.to(dtype)
+
+
+def inside_boxes(boxes: np.ndarray, planes: Tensor) -> Tensor:
+    """Tell for each pixel of (B, ..., H, W) whether it is in its sample's top, left, height and width."""
+    top, left, height, width = upload(boxes, planes.device).T.reshape(4, len(boxes), *[1] * (planes.ndim - 1))
+    y, x = (torch.arange(side, device=planes.device) for side in planes.shape[-2:])
+    return ((y[:, None] >= top) & (y[:, None] < top + height)) & ((x >= left) & (x < left + width))
 
 
 def sample_at(planes: Tensor, x: Tensor, y: Tensor, interpolation: str, fill: Any) -> Tensor:
@@ -42,7 +60,7 @@ def sample_at(planes: Tensor, x: Tensor, y: Tensor, interpolation: str, fill: An
         return result
     # As in v2, the border fades into the fill by how much of a pixel is inside.
     inside_x, inside_y = ((p.minimum(side - p) + 0.5).clamp(0, 1) for p, side in ((x, width), (y, height)))
-    outside = result.new_tensor(fill or (0,))[:, None, None]
+    outside = like(fill or (0,), result)[:, None, None]
     return (result - outside) * (inside_x * inside_y)[:, None] + outside
 
 
@@ -56,7 +74,7 @@ def pick(
     result = _as_signed(planes).flatten(2).gather(2, for_each_channel)
     result = result.unflatten(2, index.shape[1:])
     if outside is not None:
-        result = torch.where(outside[:, None], _as_signed(planes.new_tensor(fill))[:, None, None], result)
+        result = torch.where(outside[:, None], _as_signed(like(fill, planes))[:, None, None], result)
     return result.view(dtype) if dtype in _SIGNED else result
 
 

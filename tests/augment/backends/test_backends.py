@@ -31,6 +31,9 @@ ANY_CHANNELS = [
             T.RandomErasing(value="random"),
         ]
     ),
+    T.RandomPerspective(0.6, 0.8, fill=1),
+    T.RandomChannelPermutation(),
+    T.RandomApply([T.RandomApply([T.RandomVerticalFlip(1)]), T.RandomHorizontalFlip(1)]),
     T.RandomChoice([T.Resize((5, 18)), T.Compose([T.GaussianNoise(), T.CenterCrop((5, 18))])]),
 ]
 COLOUR = [
@@ -88,6 +91,11 @@ def test_any_size_and_number_of_channels(backend, number, dtype):
 def test_colour_at_any_size(backend, transform, dtype):
     for size, channels in zip(SIZES, (3, 1, 3, 1, 3, 3, 1), strict=True):
         assert_agrees(backend, transform, noise(24, channels, size, dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_a_blend_of_chains(backend, dtype):
+    assert_agrees(backend, T.AugMix(mixture_width=2, chain_depth=1), noise(6, 3, (17, 33), dtype))
 
 
 @pytest.mark.parametrize(

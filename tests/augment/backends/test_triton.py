@@ -1,26 +1,31 @@
 """The Triton backend without a GPU: interpreted, and compiled for real cards through a stand-in driver."""
 
 import re
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
 from support import INTERPRETED, LAYOUT, assert_same, full_sample, photos, python
-from torch.utils._python_dispatch import TorchDispatchMode
+from torchvision import tv_tensors
 
 import course_utils as cu
+from benchmarks.host import DeviceWork
 from course_utils import augment as T
 from course_utils.augment import backends
+from course_utils.augment._engine.contract import Context
+from course_utils.augment.backends.staging import StagingBuffer
 
 triton = pytest.importorskip("triton")
 from triton.backends.compiler import GPUTarget  # noqa: E402
 
-from course_utils.augment.backends.triton_backend import color, launching, pixels, warps  # noqa: E402
+from course_utils.augment.backends import triton_backend  # noqa: E402
+from course_utils.augment.backends.triton_backend import color, pixels, planning, warps  # noqa: E402
 
 KERNELS = [
-    *(warps.gather, warps.affine, warps.resample, pixels.add_noise, pixels.erase, pixels.blur),
+    *(warps.gather, warps.warp, warps.resample, pixels.add_noise, pixels.erase, pixels.blur),
+    pixels.blend,
     *(color.measure, color.tabulate, color.adjust),
 ]
 FINISH = [T.ToDtype(torch.float32, scale=True), T.Normalize([0.5], [0.2])]
@@ -33,6 +38,7 @@ COMMON = [
     *(T.ColorJitter(0.4, 0.4, 0.4, 0.1), T.RandAugment(), T.RandomApply([T.GaussianBlur(3)])),
     *(T.RandomRotation(20, "bilinear"), T.GaussianNoise(), T.RandomErasing()),
 ]
+ON_IMAGES = [T.AugMix(), T.RandomPhotometricDistort(p=1), T.RandomPerspective(), T.ElasticTransform(9, 2)]
 RARE = [
     *(T.Resize(20, "bicubic", antialias=False), T.Resize(9, "bicubic"), T.Pad(2, padding_mode="reflect")),
     *(
@@ -70,7 +76,8 @@ def test_the_shared_suite_passes_in_the_interpreter():
 @interpreted
 def test_interpreted_with_the_tiles_of_a_gpu(monkeypatch):
     size = 50, 70  # twelve tiles, so a statistic has two parts
-    monkeypatch.setattr(launching, "_INTERPRETED", False)
+    monkeypatch.setattr(planning, "_INTERPRETED", False)
+    monkeypatch.setattr(triton_backend, "_plans", {})
     images = T.Resize(size)(photos()[:3])
     pixelwise = (
         T.ColorJitter(0.4, 0.4),
@@ -121,11 +128,23 @@ def card(monkeypatch, request):
     return launches
 
 
+@pytest.fixture
+def stubbed(monkeypatch):
+    """Takes tensors on the meta device for a GPU's, and notes each kernel in place of a launch."""
+    names = []
+    monkeypatch.setattr(backends, "_on_gpu", lambda planes: planes.is_meta)
+    monkeypatch.setattr(backends, "_triton_failed", False)
+    for kernel in KERNELS:
+        monkeypatch.setattr(kernel, "run", lambda *_, name=kernel.__name__, **options: names.append(name))
+    return names
+
+
 @compiled
 @pytest.mark.parametrize("card", [75, 90], indirect=True)
 @pytest.mark.slow
 def test_every_kernel_compiles_with_64_bit_offsets(card):
     T.Compose(COMMON + FINISH, backend="triton")(batch_on("meta"))
+    T.Compose(ON_IMAGES, backend="triton")(batch_on("meta")["image"])
     for steps in (RARE[:7], RARE[7:8], RARE[8:]):
         T.Compose(steps, backend="triton")(torch.empty(2, 1, 24, 32, dtype=torch.float16, device="meta"))
     assert {kernel.name for kernel in card} == {kernel.__name__ for kernel in KERNELS}
@@ -159,31 +178,101 @@ def test_conversion_flips_and_colour_steps_share_kernels(card):
     assert [kernel.name for kernel in card] == ["resample", "resample", "measure", "adjust"]
 
 
-class DeviceWork(TorchDispatchMode):
-    """Counts the operations on the device. Reading a value back from the meta device would raise."""
+def listed_batch(count):
+    """A batch in which boxes, classes, instance masks, keypoints and visibility all come as lists."""
+    samples = [full_sample(boxes=1 + row % 3) for row in range(count)]
+    for sample in samples:
+        objects, points = len(sample["boxes"]), sample["points"]
+        sample["mask"] = tv_tensors.Mask(sample["mask"].expand(objects, -1, -1))
+        sample["points"] = tv_tensors.KeyPoints(points.expand(objects, -1, -1), canvas_size=(24, 32))
+        sample["visible"] = cu.Visibility(sample["visible"].expand(objects, -1))
+        del sample["flow"]
+    batch = cu.collate(samples)
+    assert all(isinstance(batch[key], list) for key in ("boxes", "classes", "mask", "points", "visible"))
+    return batch
 
-    def __init__(self):
-        super().__init__()
-        self.counts = Counter()
 
-    def __torch_dispatch__(self, function, types, arguments=(), options=None):
-        result = function(*arguments, **options or {})
-        tensors = [x for x in torch.utils._pytree.tree_leaves(arguments) if isinstance(x, torch.Tensor)]
-        if isinstance(result, torch.Tensor) and result.is_meta and not function.is_view:
-            self.counts["upload" if any(x.is_cpu for x in tensors) else function.__name__] += 1
-        return result
+def labelled_images(count):
+    return torch.zeros(count, 3, 24, 32, dtype=torch.uint8), torch.zeros(count, 4)
 
 
 @compiled
-def test_a_call_uploads_once_and_its_work_does_not_grow_with_the_batch(card):
-    pipeline, counts = T.Compose(COMMON + FINISH), []
-    for count in (2, 3, 11):  # the first also sends the table of noise values
-        batch = batch_on("meta", count)
+@pytest.mark.parametrize(
+    ("steps", "make", "copies"),
+    [
+        (COMMON + FINISH, lambda count: batch_on("cpu", count), 1),
+        ([*COMMON, T.RandomPerspective(), *FINISH], listed_batch, 1),
+        *(([each], labelled_images, 1) for each in ON_IMAGES),
+        ([T.MixUp()], labelled_images, 2),
+        ([T.CutMix(per_sample=True)], labelled_images, 2),
+    ],
+    ids=["stacked", "listed", "AugMix", "photometric", "perspective", "elastic", "MixUp", "CutMix"],
+)
+def test_the_work_of_a_call_neither_blocks_nor_grows_with_the_batch(stubbed, steps, make, copies):
+    pipeline, counts = T.Compose(steps), []
+    for count in (3, 11):
+        batch = cu.to_device(make(count), "meta")
+        pipeline(batch, torch.Generator().manual_seed(0))  # makes the plan, and sends the table of noise
+        stubbed.clear()
         with DeviceWork() as work:
-            pipeline(batch)
-        del work.counts["clone.default"]  # the copies of labels
-        counts.append(work.counts)
-    assert counts[1]["upload"] == 1 and counts[1] == counts[2]
+            pipeline(batch, torch.Generator().manual_seed(1))
+        assert (work.copies, work.blocking) == (copies, 0)
+        assert work.bytes < 4000 + 2000 * count
+        counts.append((work.operations, list(stubbed)))
+    assert counts[0] == counts[1]
+
+
+@compiled
+def test_a_flip_sends_four_numbers_for_each_sample(stubbed):
+    with DeviceWork() as work:
+        T.RandomHorizontalFlip()(torch.empty(1000, 3, 224, 224, device="meta"))
+    assert stubbed == ["gather"] and 16_000 < work.bytes < 16_200
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_to_device_makes_one_copy_for_each_key(count):
+    batch = listed_batch(count)
+    with DeviceWork() as work:
+        cu.to_device(batch, "meta", non_blocking=True)
+    assert (work.copies, work.blocking, work.operations) == (7, 0, {})
+
+
+@compiled
+def test_a_plan_is_made_once_and_the_number_of_plans_is_bounded(stubbed, monkeypatch):
+    monkeypatch.setattr(triton_backend, "_plans", {})
+    monkeypatch.setattr(triton_backend, "MAX_PLANS", 4)
+    monkeypatch.setattr(triton_backend, "make_plan", made := mock.Mock(wraps=planning.make_plan))
+    pipeline = T.Compose(COMMON + FINISH)
+    for _ in range(5):
+        pipeline(torch.empty(8, 3, 24, 32, device="meta"))
+    assert made.call_count == 1
+    for side in range(24, 34):
+        pipeline(torch.empty(8, 3, side, 30, device="meta"))
+    assert made.call_count == 11 and len(triton_backend._plans) <= 4
+
+
+@interpreted
+def test_interpreted_a_changed_setting_takes_effect():
+    pad, normalize, images = T.Pad(1, fill=3), T.Normalize([0.5], [0.2]), photos()[:2, :, :6, :7]
+    pipelines = [T.Compose([pad, FINISH[0], normalize], backend=name) for name in ("triton", "torch")]
+    for change in [{}, {"fill": 200}, {"padding": (2, 0, 0, 2)}, {"fill": None, "padding_mode": "reflect"}]:
+        vars(pad).update(change)
+        normalize.mean = [normalize.mean[0] + 0.1]
+        assert_same(*(pipeline(images) for pipeline in pipelines), atol=1e-5)
+
+
+@interpreted
+@pytest.mark.parametrize("interpolation", ["nearest-exact", "bilinear"])
+def test_interpreted_an_elastic_field_from_seeds_equals_the_stored_one(interpolation):
+    transform, images = T.ElasticTransform((90, 40), (2, 3), interpolation, fill=9), photos()[:2]
+    params = transform.make_params(images, torch.Generator().manual_seed(0))
+    context = Context(2, images.shape[2:], torch.Generator().manual_seed(0))
+    (step,) = transform._steps(transform._draw(context), context)
+    expected = T.Compose([transform], backend="torch")(images, params=params)
+    assert isinstance(step, T.steps.Elastic) and (expected != images).float().mean() > 0.3
+    for name in ("triton", "torch"):
+        actual = backends.prepare(name, images, [step.replace(fill=(9, 9, 9))], StagingBuffer())()
+        assert ((actual.int() - expected).abs() > 1).float().mean() < 0.002
 
 
 @compiled

@@ -98,7 +98,7 @@ def test_a_draw_sees_each_samples_size_and_boxes_as_the_earlier_steps_leave_them
         for size in [(10, 20), (30, 10)]
     ]
     T.Compose([T.Resize(20), Looks(), T.CenterCrop(20), T.Pad(1), Looks()]).collate(samples)
-    assert [(size, boxes) for size, boxes in seen if boxes] == [  # collate's trial draws have no targets
+    assert seen == [
         ((20, 40), [[2, 4, 8, 12]]),
         ((60, 20), [[2, 4, 8, 12]]),
         ((22, 22), [[1, 5, 1, 13]]),

@@ -32,8 +32,8 @@ from ...steps import (
     Standardize,
     Step,
     Warp,
-    normal_quantiles,
     output_size,
+    quantiles,
 )
 from .. import checked
 from ..checked import TensorSpec
@@ -41,6 +41,8 @@ from . import color, pixels, resample, warps
 from .indices import gather_indices
 
 _COMPUTE_DTYPES = (torch.uint8, torch.float32)
+# Any other kind of step, even a subclass, runs its own torch code.
+_COMPILED = {Affine, Blur, Branch, Color, Convert, Erase, Gather, Noise, Resample, Standardize}
 _COLOR_KERNELS = (
     (color.blend, {BRIGHTNESS, CONTRAST, SATURATION, GRAYSCALE}),
     (color.shift_hue, {HUE}),
@@ -97,7 +99,8 @@ def lower(
         following = steps[used + 1] if used + 1 < len(steps) else None
         if in_branch or not checked.joins(step, following):
             following = None
-        new = _lower_one(step, following, spec, active) if checked.has_kernel(step) else None
+        has_kernel = type(step) in _COMPILED and checked.can_sample(step)
+        new = _lower_one(step, following, spec, active) if has_kernel else None
         if new is None:
             break
         if new:
@@ -116,7 +119,7 @@ def _lower_one(step: Step, following: Any, spec: TensorSpec, active: np.ndarray)
     if isinstance(step, Warp):
         return [_lower_warp(step, following, spec, active)]
     if isinstance(step, Standardize) or (isinstance(step, Convert) and step.dtype == torch.float32):
-        gains, offsets = checked.gains_and_offsets(step, following, spec)
+        gains, offsets = checked.scaling(spec, step, following or step)
         nontemporal = False  # decided later, when the size of the result is known
         floats = TensorSpec(torch.float32, *spec.shape(spec.count))
         return [Stage(pixels.write, floats, (active, gains, offsets, nontemporal))]
@@ -126,12 +129,12 @@ def _lower_one(step: Step, following: Any, spec: TensorSpec, active: np.ndarray)
         return [Stage(pixels.blur, spec, (active, *checked.taps(step, spec)), in_place=True)]
     if not isinstance(step, (Noise, Erase)):
         return None
-    noise = active, checked.array(step.seeds, spec, np.uint32), normal_quantiles().numpy()
+    noise = active, checked.array(step.seeds, spec, np.uint32), quantiles(getattr(step, "uniform", False))
     if isinstance(step, Noise):
         arguments = *noise, np.float32(step.mean), np.float32(step.sigma), step.clip
         return [Stage(pixels.add_noise, spec, arguments, in_place=True)]
     boxes = checked.boxes(step, spec)
-    value = _per_channel(step.value, spec.dtype, spec.channels)
+    value = checked.per_channel(step.value, spec.dtype, spec.channels)
     return [Stage(pixels.erase, spec, (*noise, boxes, value, step.value is None), in_place=True)]
 
 
@@ -153,7 +156,7 @@ def _lower_branch(step: Branch, spec: TensorSpec, active: np.ndarray) -> list[St
 
 def _lower_warp(step: Warp, following: Any, spec: TensorSpec, active: np.ndarray) -> Stage:
     out = TensorSpec(spec.dtype, spec.count, spec.channels, *(following or step).size)
-    fill = _per_channel(step.fill, spec.dtype, spec.channels)
+    fill = checked.per_channel(step.fill, spec.dtype, spec.channels)
     has_fill = step.fill is not None
     if isinstance(step, Gather):
         rows, columns = gather_indices(step, spec.count, spec.size)
@@ -199,14 +202,7 @@ def _lower_color(step: Color, spec: TensorSpec, active: np.ndarray) -> list[Stag
     return stages
 
 
-# The next two return the same array to every call. Kernels only read it.
-
-
 @lru_cache(maxsize=16)
 def _all_active(count: int) -> np.ndarray:
+    """Every call gets the same array, which kernels only read."""
     return np.ones(count, dtype=bool)
-
-
-@lru_cache(maxsize=64)
-def _per_channel(values: tuple[Any, ...] | None, dtype: torch.dtype, channels: int) -> np.ndarray:
-    return checked.per_channel(values, dtype, channels).view(storage_dtype(dtype)).numpy()

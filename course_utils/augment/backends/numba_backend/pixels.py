@@ -70,7 +70,7 @@ def _scramble(x: Vector) -> Vector:
 
 @inline
 def _quantile_index(position: int, seed: int) -> Vector:
-    """Return indices into `normal_quantiles` for the 16 values from `position` on."""
+    """Return indices into `quantiles` for the 16 values from `position` on."""
     return _scramble(_scramble(ramp() + position) ^ seed) >> 16
 
 

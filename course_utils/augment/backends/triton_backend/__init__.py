@@ -1,42 +1,31 @@
 """The CUDA backend. A program of a kernel makes one tile of one sample, with that sample's parameters.
 
-Which kernels are launched depends on the pipeline alone: not on the batch size, and not on the draws.
+A plan is made once for the form of the steps and of the batch. A call writes its draws into one block, and
+launches what the plan lists. Neither the batch size nor the draws change which kernels those are.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
-import torch
 from torch import Tensor
 
-from ... import steps as reference
 from ...steps import Step
-from ..checked import TensorSpec
 from ..staging import StagingBuffer
-from .launching import LaunchContext, run_stages
-from .lowering import lower, spec_after, supported
+from .planning import form_of, make_plan
+from .plans import Plan, fill_block, launch
+
+MAX_PLANS = 256
+_plans: dict[Any, Plan] = {}
 
 
 def prepare(planes: Tensor, steps: Sequence[Step], staging: StagingBuffer) -> Callable[[], Tensor]:
     """Stage the parameters, and return a function that runs the steps. torch runs those with no kernel."""
-    segments: list[Callable[[Tensor], Tensor]] = []
-    context = LaunchContext(staging, planes.device, TensorSpec(planes.dtype, *planes.shape), planes.stride())
-    while steps:
-        count = supported(steps, context.spec)
-        own = steps[: max(count, 1)]
-        steps = steps[len(own) :]
-        if count:
-            segments.append(partial(run_stages, stages=lower(own, context)))
-        else:  # such as arithmetic in float64
-            segments.append(partial(reference.run, steps=own))
-        context = context.after(spec_after(own, context.spec))
-
-    def run() -> Tensor:
-        result = planes
-        with torch.cuda.device(planes.device) if planes.is_cuda else nullcontext():
-            for segment in segments:
-                result = segment(result)
-        return result
-
-    return run
+    device = planes.device
+    signature = device, planes.dtype, planes.shape, planes.stride(), form_of(steps)
+    plan = _plans.get(signature)
+    if plan is None:
+        if len(_plans) >= MAX_PLANS:
+            _plans.clear()
+        plan = _plans[signature] = make_plan(planes, steps)
+    return partial(launch, plan, planes, steps, staging.add(fill_block(plan, steps), device))

@@ -11,7 +11,20 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 from ... import steps
-from .tiles import OWN, clip, is_active, kernel, open_picture, pair, pixels_of, read, start, tile_count, write
+from .tiles import (
+    OWN,
+    clip,
+    is_active,
+    kernel,
+    open_picture,
+    pair,
+    pixels_of,
+    read,
+    start,
+    table,
+    tile_count,
+    write,
+)
 
 BRIGHTNESS, CONTRAST = constexpr(steps.BRIGHTNESS), constexpr(steps.CONTRAST)
 SATURATION, HUE, GRAYSCALE = constexpr(steps.SATURATION), constexpr(steps.HUE), constexpr(steps.GRAYSCALE)
@@ -64,13 +77,16 @@ def _turn_hue(red: tensor, green: tensor, blue: tensor, turn: tensor, IS_INTEGER
 
 @triton.jit
 def _jitter(
-    red: tensor, green: tensor, blue: tensor, operations: tensor, amounts: tensor, slots: tensor,
+    red: tensor, green: tensor, blue: tensor, operations: tensor, factors: tensor, slots: tensor,
     mean: tensor, IS_INTEGER: constexpr, RGB: constexpr,
 ) -> Any:  # fmt: skip
     """Apply one sample's first `slots` operations: brightness, contrast, saturation, hue and grayscale."""
     for slot in range(slots):
         operation = tl.load(operations + slot)
-        keep, rest = tl.load(amounts + 2 * slot), tl.load(amounts + 2 * slot + 1)
+        if not RGB:  # a grey image has no saturation or hue
+            operation = tl.where(operation >= SATURATION, -1, operation)
+        factor = tl.load(factors + slot)
+        keep, rest = factor.to(tl.float32), (1 - factor).to(tl.float32)
         if operation == HUE:
             red, green, blue = _turn_hue(red, green, blue, keep, IS_INTEGER)
         elif operation == GRAYSCALE:
@@ -83,6 +99,12 @@ def _jitter(
             green = _settle(tl.fma(other, rest, green * keep), IS_INTEGER)
             blue = _settle(tl.fma(other, rest, blue * keep), IS_INTEGER)
     return red, green, blue
+
+
+@triton.jit
+def _operations(frame: tensor, sample: tensor, SLOTS: constexpr) -> Any:
+    """The addresses of a sample's operations and of their factors."""
+    return table(frame, OWN + 1, tl.int8) + sample * SLOTS, table(frame, OWN + 2, tl.float64) + sample * SLOTS
 
 
 @triton.jit
@@ -104,20 +126,19 @@ def _level(value: tensor, IS_INTEGER: constexpr) -> tensor:
 
 @kernel
 def measure(
-    source: tensor, moments: tensor, counts: tensor, frame: tensor, active: tensor,
-    operations: tensor, amounts: tensor, ROWS: constexpr, COLUMNS: constexpr,
-    SLOTS: constexpr, IS_INTEGER: constexpr, RGB: constexpr, REMAPS: constexpr,
+    source: tensor, moments: tensor, counts: tensor, block: tensor, at: tensor, ROWS: constexpr,
+    COLUMNS: constexpr, SLOTS: constexpr, IS_INTEGER: constexpr, RGB: constexpr, REMAPS: constexpr,
 ) -> None:  # fmt: skip
     """One part of the statistic that a sample needs, if any: its sum, its extremes or its histograms."""
+    frame = block + at
     parts = tl.load(frame + OWN).to(tl.int32)
     program = tl.program_id(0).to(tl.int64)
     sample, part = program // parts, tl.program_id(0) % parts
-    if is_active(active, sample):
+    if is_active(frame, sample):
         picture = open_picture(source, frame, sample)
         height, width = pair(frame, 1)
         tiles = tile_count(height, width, ROWS, COLUMNS)
-        own = operations + sample * SLOTS
-        own_amounts = amounts + sample * SLOTS * 2
+        own, factors = _operations(frame, sample, SLOTS)
         before = _contrast_slot(own, SLOTS)
         if before >= 0:
             total = tl.full((ROWS, COLUMNS), 0, tl.float32)
@@ -125,7 +146,7 @@ def measure(
                 y, x = pixels_of(tile, width, ROWS, COLUMNS)
                 real = (y < height) & (x < width)
                 red, green, blue = _read_colours(picture, y, x, real, RGB)
-                red, green, blue = _jitter(red, green, blue, own, own_amounts, before, 0.0, IS_INTEGER, RGB)
+                red, green, blue = _jitter(red, green, blue, own, factors, before, 0.0, IS_INTEGER, RGB)
                 total += tl.where(real, _grey(red, green, blue, IS_INTEGER, RGB), 0.0)
             tl.store(moments + program * 6, tl.sum(total))
         if REMAPS:
@@ -152,25 +173,23 @@ def measure(
                     tl.store(counts + (place * 256 + tl.arange(0, 256)), histogram)
 
 
-@triton.jit
-def tabulate(
-    counts: tensor, tables: tensor, frame: tensor, active: tensor, operations: tensor,
-    ROWS: constexpr, COLUMNS: constexpr,
-) -> None:  # fmt: skip
-    """The table that equalizes one channel of one sample."""
+@kernel
+def tabulate(source: tensor, tables: tensor, block: tensor, at: tensor) -> None:
+    """The table that equalizes one channel of one sample, from the parts of its histogram."""
+    frame = block + at
     channels = tl.load(frame)
     parts = tl.load(frame + OWN)
     levels = tl.arange(0, 256)
     sample, channel = tl.program_id(0) // channels, tl.program_id(0) % channels
-    if is_active(active, sample) & (tl.load(operations + sample) == EQUALIZE):
+    if is_active(frame, sample) & (tl.load(_operations(frame, sample, 1)[0]) == EQUALIZE):
         histogram = tl.full((256,), 0, tl.int64)
         for part in range(parts):
-            histogram += tl.load(counts + (((sample * parts + part) * 3 + channel) * 256 + levels))
+            histogram += tl.load(source + (((sample * parts + part) * 3 + channel) * 256 + levels))
         brightest = tl.max(tl.where(histogram > 0, levels, 0))
         step = tl.sum(tl.where(levels < brightest, histogram, 0)) // 255
         spread = tl.minimum((tl.cumsum(histogram, 0) - histogram + step // 2) // tl.maximum(step, 1), 255)
-        table = tl.where(step > 0, spread, levels)
-        tl.store(tables + ((sample * 3 + channel) * 256 + levels), table.to(tl.uint8))
+        new_levels = tl.where(step > 0, spread, levels)
+        tl.store(tables + ((sample * 3 + channel) * 256 + levels), new_levels.to(tl.uint8))
 
 
 @triton.jit
@@ -194,15 +213,15 @@ def _smooth(picture: tl.tuple, frame: tensor, channel: tensor, y: tensor, x: ten
 
 @kernel
 def adjust(
-    source: tensor, target: tensor, moments: tensor, tables: tensor, frame: tensor, active: tensor,
-    scaling: tensor, operations: tensor, amounts: tensor, ROWS: constexpr, COLUMNS: constexpr,
-    SLOTS: constexpr, IS_INTEGER: constexpr, RGB: constexpr, REMAPS: constexpr,
+    source: tensor, target: tensor, moments: tensor, tables: tensor, block: tensor, at: tensor,
+    ROWS: constexpr, COLUMNS: constexpr, SCALES: constexpr, SLOTS: constexpr, IS_INTEGER: constexpr,
+    RGB: constexpr, REMAPS: constexpr,
 ) -> None:  # fmt: skip
+    frame = block + at
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
-    if is_active(active, sample):
+    if is_active(frame, sample):
         picture = open_picture(source, frame, sample)
-        own = operations + sample * SLOTS
-        own_amounts = amounts + sample * SLOTS * 2
+        own, factors = _operations(frame, sample, SLOTS)
         operation = tl.load(own)
         if operation < POSTERIZE:
             mean = tl.full((), 0, tl.float32)
@@ -210,21 +229,22 @@ def adjust(
                 if _contrast_slot(own, SLOTS) >= 0:
                     mean = tl.div_rn(tl.sum(_parts(moments, frame, sample, 0, 0.0)), out[1].to(tl.float32))
             red, green, blue = _read_colours(picture, y, x, real, RGB)
-            red, green, blue = _jitter(red, green, blue, own, own_amounts, SLOTS, mean, IS_INTEGER, RGB)
-            write(out, scaling, 0, red)
+            red, green, blue = _jitter(red, green, blue, own, factors, SLOTS, mean, IS_INTEGER, RGB)
+            write(out, 0, red, SCALES)
             if RGB:
-                write(out, scaling, 1, green)
-                write(out, scaling, 2, blue)
+                write(out, 1, green, SCALES)
+                write(out, 2, blue, SCALES)
         elif REMAPS:
             top: constexpr = 255.0 if IS_INTEGER else 1.0
-            amount = tl.load(own_amounts)
+            factor = tl.load(factors)
             for channel in range(channels):
                 value = read(picture, channel, y, x, real).to(tl.float32)
                 if operation == POSTERIZE:
-                    step = tl.div_rn(256.0 if IS_INTEGER else 1.0, amount)
-                    value = clip(tl.floor(tl.div_rn(value, step)), 0.0, amount - 1) * step
+                    levels = (1 << (factor.to(tl.int32) & 15)).to(tl.float32)
+                    step = tl.div_rn(256.0 if IS_INTEGER else 1.0, levels)
+                    value = clip(tl.floor(tl.div_rn(value, step)), 0.0, levels - 1) * step
                 elif operation == SOLARIZE:
-                    value = tl.where(value >= amount, top - value, value)
+                    value = tl.where(value >= (factor * top).to(tl.float32), top - value, value)
                 elif operation == AUTOCONTRAST:
                     low = tl.min(_parts(moments, frame, sample, 2 * channel, float("inf")))
                     high = tl.max(_parts(moments, frame, sample, 2 * channel + 1, -float("inf")))
@@ -236,5 +256,5 @@ def adjust(
                 else:
                     smooth = _smooth(picture, frame, channel, y, x, value)
                     smooth = tl.floor(smooth + 0.5) if IS_INTEGER else smooth
-                    value = _settle(tl.fma(smooth - value, tl.load(own_amounts + 1), value), IS_INTEGER)
-                write(out, scaling, channel, value)
+                    value = _settle(tl.fma(smooth - value, (1 - factor).to(tl.float32), value), IS_INTEGER)
+                write(out, channel, value, SCALES)

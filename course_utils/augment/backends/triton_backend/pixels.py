@@ -1,4 +1,4 @@
-"""Kernels for noise, erasing and blur."""
+"""Kernels for noise, erasing, blur and blending."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from .tiles import OWN, clip, is_active, kernel, open_picture, pair, read, rounded, start, write
+from .tiles import OWN, clip, is_active, kernel, open_picture, pair, read, rounded, start, table, write
 
 
 @triton.jit
@@ -25,43 +25,47 @@ def _normal(quantiles: tensor, frame: tensor, seed: tensor, channel: tensor, y: 
 
 @kernel
 def add_noise(
-    source: tensor, target: tensor, quantiles: tensor, frame: tensor, active: tensor, scaling: tensor,
-    seeds: tensor, amounts: tensor, ROWS: constexpr, COLUMNS: constexpr, CLIP: constexpr,
-    IS_INTEGER: constexpr,
+    source: tensor, target: tensor, quantiles: tensor, block: tensor, at: tensor,
+    ROWS: constexpr, COLUMNS: constexpr, SCALES: constexpr, CLIP: constexpr, IS_INTEGER: constexpr,
 ) -> None:  # fmt: skip
+    frame = block + at
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
-    if is_active(active, sample):
+    if is_active(frame, sample):
         picture = open_picture(source, frame, sample)
-        seed = tl.load(seeds + sample)
+        seed = tl.load(table(frame, OWN, tl.int64) + sample)
+        amounts = table(frame, OWN + 1, tl.float32)
         for channel in range(channels):
             added = tl.load(amounts) + tl.load(amounts + 1) * _normal(quantiles, frame, seed, channel, y, x)
             value = read(picture, channel, y, x, real)
             if IS_INTEGER:
                 level = value.to(tl.int32) + clip(255 * added, -1e9, 1e9).to(tl.int32)
-                write(out, scaling, channel, clip(level, 0, 255) if CLIP else level & 255)
+                write(out, channel, clip(level, 0, 255) if CLIP else level & 255, SCALES)
             else:
                 noisy = value.to(tl.float32) + added
-                write(out, scaling, channel, clip(noisy, 0.0, 1.0) if CLIP else noisy)
+                write(out, channel, clip(noisy, 0.0, 1.0) if CLIP else noisy, SCALES)
 
 
 @kernel
 def erase(
-    source: tensor, target: tensor, quantiles: tensor, frame: tensor, active: tensor, scaling: tensor,
-    seeds: tensor, boxes: tensor, values: tensor, ROWS: constexpr, COLUMNS: constexpr,
+    source: tensor, target: tensor, quantiles: tensor, block: tensor, at: tensor,
+    ROWS: constexpr, COLUMNS: constexpr, SCALES: constexpr, FILLS: constexpr,
 ) -> None:  # fmt: skip
+    frame = block + at
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
-    if is_active(active, sample):
+    if is_active(frame, sample):
         picture = open_picture(source, frame, sample)
-        top, left = pair(boxes + 4 * sample, 0)
-        height, width = pair(boxes + 4 * sample, 2)
+        seed = tl.load(table(frame, OWN, tl.int64) + sample)
+        box = table(frame, OWN + 1, tl.int32) + 4 * sample
+        top, left = pair(box, 0)
+        height, width = pair(box, 2)
         inside = (y >= top) & (y < top + height) & (x >= left) & (x < left + width)
         for channel in range(channels):
             old = read(picture, channel, y, x, real)
-            if values is None:
-                new = _normal(quantiles, frame, tl.load(seeds + sample), channel, y, x).to(old.dtype)
+            if FILLS:
+                new = tl.load(table(frame, OWN + 2, source.dtype.element_ty) + channel)
             else:
-                new = tl.load(values + channel)
-            write(out, scaling, channel, tl.where(inside, new, old))
+                new = _normal(quantiles, frame, seed, channel, y, x).to(old.dtype)
+            write(out, channel, tl.where(inside, new, old), SCALES)
 
 
 @triton.jit
@@ -71,14 +75,16 @@ def _reflect(index: tensor, side: tensor) -> tensor:
 
 @kernel
 def blur(
-    source: tensor, target: tensor, frame: tensor, active: tensor, scaling: tensor, weights: tensor,
-    ROWS: constexpr, COLUMNS: constexpr, DOWN: constexpr, IS_INTEGER: constexpr,
+    source: tensor, target: tensor, block: tensor, at: tensor, ROWS: constexpr, COLUMNS: constexpr,
+    SCALES: constexpr, DOWN: constexpr, IS_INTEGER: constexpr,
 ) -> None:  # fmt: skip
     """One axis of a separable filter."""
+    frame = block + at
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
-    if is_active(active, sample):
+    if is_active(frame, sample):
         picture = open_picture(source, frame, sample)
-        taps = tl.load(frame + OWN).to(tl.int32)
+        weights = table(frame, OWN, tl.float32)
+        taps = tl.load(frame + OWN + 1).to(tl.int32)
         height, width = pair(frame, 1)
         for channel in range(channels):
             total = tl.full((ROWS, COLUMNS), 0, tl.float32)
@@ -88,4 +94,23 @@ def blur(
                 else:
                     value = read(picture, channel, y, _reflect(x - taps // 2 + k, width), real)
                 total += tl.load(weights + (sample * taps + k)) * value.to(tl.float32)
-            write(out, scaling, channel, rounded(total, IS_INTEGER))
+            write(out, channel, rounded(total, IS_INTEGER), SCALES)
+
+
+@kernel
+def blend(
+    source: tensor, target: tensor, total: tensor, block: tensor, at: tensor,
+    ROWS: constexpr, COLUMNS: constexpr, SCALES: constexpr, ENDS: constexpr, IS_INTEGER: constexpr,
+) -> None:  # fmt: skip
+    """Add one weighted option of a `Blend` to the total so far. As in v2, the last sum is rounded down."""
+    frame = block + at
+    sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
+    if is_active(frame, sample):
+        picture = open_picture(source, frame, sample)
+        options, option = pair(frame, OWN + 1)
+        weight = tl.load(table(frame, OWN, tl.float32) + (sample * options + option))
+        for channel in range(channels):
+            value = weight * read(picture, channel, y, x, real).to(tl.float32)
+            if total is not None:
+                value += tl.load(start(total, frame, ROWS, COLUMNS)[5][0] + out[1] * channel, real, other=0)
+            write(out, channel, clip(tl.floor(value), 0.0, 255.0) if ENDS and IS_INTEGER else value, SCALES)

@@ -1,7 +1,9 @@
 """What every kernel does: find its tile, read pixels and write them.
 
-A `frame` holds the channels, the input's height and width, the output's, the input's four strides, and
-then a kernel's own numbers. They are int64, and so is every offset that is made from them.
+A kernel gets the call's block, and the place `at` of its frame in that. A frame holds the channels, the
+input's height and width, the output's, the input's four strides, the table of the scaling, six entries of the
+kernel's own, and the conditions. An entry for a table says how far away that is, or is 0 if there is none.
+All are int64, and so is every offset that is made from them.
 """
 
 from collections.abc import Callable
@@ -11,12 +13,14 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-OWN = constexpr(9)  # where a kernel's own numbers start in the frame
+SCALING = constexpr(9)
+OWN = constexpr(10)
+CONDITIONS = constexpr(16)  # their number, and for each a table of choices and the choice to look for
 
 
 def kernel(function: Callable[..., None]) -> Any:
     """Compile a kernel that accepts any alignment of `source`, since a caller's view can start anywhere."""
-    return triton.jit(do_not_specialize_on_alignment=["source"])(function)
+    return triton.jit(do_not_specialize=["at"], do_not_specialize_on_alignment=["source"])(function)
 
 
 @triton.jit
@@ -37,11 +41,18 @@ def pixels_of(tile: tensor, width: tensor, ROWS: constexpr, COLUMNS: constexpr) 
 
 
 @triton.jit
-def is_active(active: tensor, sample: tensor) -> Any:
-    if active is None:
-        return sample >= 0
-    else:
-        return tl.load(active + sample) != 0
+def table(frame: tensor, entry: tensor, dtype: constexpr) -> tensor:
+    return (frame + tl.load(frame + entry)).to(tl.pointer_type(dtype))
+
+
+@triton.jit
+def is_active(frame: tensor, sample: tensor) -> tensor:
+    """Whether the sample has chosen every branch that this launch is in."""
+    active = sample >= 0
+    for k in range(tl.load(frame + CONDITIONS).to(tl.int32)):
+        entry = CONDITIONS + 1 + 2 * k
+        active &= tl.load(table(frame, entry, tl.int32) + sample) == tl.load(frame + entry + 1)
+    return active
 
 
 @triton.jit
@@ -61,7 +72,7 @@ def start(target: tensor, frame: tensor, ROWS: constexpr, COLUMNS: constexpr) ->
     real = (y < height) & (x < width)
     area = height.to(tl.int64) * width
     places = target + (sample * channels * area + y.to(tl.int64) * width + x)
-    out = places, area, channels, real
+    out = places, area, channels, real, table(frame, SCALING, tl.float32)
     return sample, channels, y, x, real, out
 
 
@@ -71,10 +82,10 @@ def read(picture: tl.tuple, channel: tensor, y: tensor, x: tensor, mask: tensor)
 
 
 @triton.jit
-def write(out: tl.tuple, scaling: tensor, channel: tensor, value: tensor) -> None:
-    """Store one channel of the tile. With `scaling`, it is converted and normalised on the way."""
-    places, area, channels, real = out
-    if scaling is None:
+def write(out: tl.tuple, channel: tensor, value: tensor, SCALES: constexpr) -> None:
+    """Store one channel of the tile, and if it `SCALES`, convert and normalise it on the way."""
+    places, area, channels, real, scaling = out
+    if not SCALES:
         result = value
     else:
         result = value.to(tl.float32) * tl.load(scaling + channel) + tl.load(scaling + channels + channel)

@@ -1,4 +1,4 @@
-"""Kernels that move pixels. `rows` and `columns`, if given, choose among the pixels of a warp's output."""
+"""Kernels that move pixels. Their first table, if any, holds the windows that crop and flip the output."""
 
 from typing import Any
 
@@ -6,57 +6,96 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from .tiles import OWN, clip, is_active, kernel, open_picture, pair, read, rounded, start, write
+from .tiles import OWN, clip, is_active, kernel, open_picture, pair, read, rounded, start, table, write
 
 
 @triton.jit
-def _choose(rows: tensor, columns: tensor, frame: tensor, sample: tensor, y: tensor, x: tensor) -> Any:
-    if rows is not None:
-        height, width = pair(frame, 3)
-        y = tl.load(rows + (sample * height + y), y < height, other=0)
-        x = tl.load(columns + (sample * width + x), x < width, other=0)
-    return y, x
+def _window(frame: tensor, sample: tensor, y: tensor, x: tensor) -> Any:
+    """The rows and columns that a sample's crop and flip choose."""
+    window = table(frame, OWN, tl.int32) + 4 * sample
+    given = tl.load(frame + OWN) != 0
+    row = tl.load(window, given, other=0) + tl.load(window + 1, given, other=1) * y
+    return row, tl.load(window + 2, given, other=0) + tl.load(window + 3, given, other=1) * x
+
+
+@triton.jit
+def _index(index: tensor, frame: tensor, sample: tensor, AXIS: constexpr, MODE: constexpr) -> tensor:
+    """The input pixel behind one of a padded or a resized axis. It is always inside the picture."""
+    side = tl.load(frame + 1 + AXIS).to(tl.int32)
+    if MODE == "reflect":
+        period = tl.maximum(2 * side - 2, 1)
+        phase = tl.abs(index) % period
+        index = tl.minimum(phase, period - phase)
+    elif MODE == "symmetric":
+        phase = tl.maximum(index, -1 - index) % (2 * side)
+        index = tl.minimum(phase, 2 * side - 1 - phase)
+    elif MODE == "nearest" or MODE == "nearest-exact":
+        box = table(frame, OWN + 3, tl.int32) + (4 * sample + AXIS)
+        length = tl.load(box + 2)
+        scale = tl.div_rn(length.to(tl.float32), tl.load(frame + OWN + 4 + AXIS).to(tl.float32))
+        position = (index + (0.0 if MODE == "nearest" else 0.5)) * scale
+        index = tl.load(box) + tl.minimum(position.to(tl.int32), length - 1)
+    return tl.minimum(tl.maximum(index, 0), side - 1)
 
 
 @kernel
 def gather(
-    source: tensor, target: tensor, frame: tensor, active: tensor, scaling: tensor,
-    rows: tensor, columns: tensor, fill: tensor, ROWS: constexpr, COLUMNS: constexpr,
+    source: tensor, target: tensor, block: tensor, at: tensor, ROWS: constexpr, COLUMNS: constexpr,
+    SCALES: constexpr, MODE: constexpr, FILLS: constexpr,
 ) -> None:  # fmt: skip
+    """Copy pixels: to pad, crop, flip, resize without blending, or reorder the channels."""
+    frame = block + at
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
-    if is_active(active, sample):
+    if is_active(frame, sample):
         picture = open_picture(source, frame, sample)
-        row, column = _choose(rows, columns, frame, sample, y, x)
-        inside = (row >= 0) & (column >= 0)
-        row, column = row ^ (row >> 31), column ^ (column >> 31)
+        y, x = _window(frame, sample, y, x)
+        row, column = _index(y, frame, sample, 0, MODE), _index(x, frame, sample, 1, MODE)
+        order = table(frame, OWN + 2, tl.int32) + sample * channels
+        shuffles = tl.load(frame + OWN + 2) != 0
         for channel in range(channels):
-            value = read(picture, channel, row, column, real)
-            if fill is not None:
-                value = tl.where(inside, value, tl.load(fill + channel))
-            write(out, scaling, channel, value)
+            value = read(picture, tl.load(order + channel, shuffles, other=channel), row, column, real)
+            if FILLS:
+                fill = tl.load(table(frame, OWN + 1, source.dtype.element_ty) + channel)
+                value = tl.where((row == y) & (column == x), value, fill)
+            write(out, channel, value, SCALES)
 
 
 @triton.jit
-def _locate(line: tensor, y: tensor, x: tensor, side: tensor, PADS: constexpr) -> tensor:
-    """One coordinate in the input, kept near enough to the picture to fit an integer."""
-    position = tl.load(line) * (x + 0.5) + tl.load(line + 1) * (y + 0.5) + tl.load(line + 2)
+def _line(line: tensor, y: tensor, x: tensor) -> tensor:
+    return tl.load(line) * (x + 0.5) + tl.load(line + 1) * (y + 0.5) + tl.load(line + 2)
+
+
+@triton.jit
+def _near(position: tensor, side: tensor, PADS: constexpr) -> tensor:
+    """Keep a coordinate near enough to the picture to fit an integer. NaN goes before its start."""
     margin: constexpr = -1.0 if PADS else 0.5
-    return tl.minimum(tl.maximum(position, margin), side.to(tl.float32) - margin)
+    return tl.where(position > margin, tl.minimum(position, side.to(tl.float32) - margin), margin)
 
 
 @kernel
-def affine(
-    source: tensor, target: tensor, frame: tensor, active: tensor, scaling: tensor,
-    rows: tensor, columns: tensor, inverse: tensor, fill: tensor,
-    ROWS: constexpr, COLUMNS: constexpr, PADS: constexpr, BILINEAR: constexpr, IS_INTEGER: constexpr,
+def warp(
+    source: tensor, target: tensor, shifts: tensor, block: tensor, at: tensor, ROWS: constexpr,
+    COLUMNS: constexpr, SCALES: constexpr, PADS: constexpr, PROJECTS: constexpr, BILINEAR: constexpr,
+    FILLS: constexpr, IS_INTEGER: constexpr,
 ) -> None:  # fmt: skip
+    """Read each pixel from where a matrix says, or else from its own place plus `shifts` (B, 2, H, W)."""
+    frame = block + at
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
-    if is_active(active, sample):
+    if is_active(frame, sample):
         picture = open_picture(source, frame, sample)
         height, width = pair(frame, 1)
-        row, column = _choose(rows, columns, frame, sample, y, x)
-        u = _locate(inverse + 6 * sample, row, column, width, PADS)
-        v = _locate(inverse + 6 * sample + 3, row, column, height, PADS)
+        fill = table(frame, OWN + 1, source.dtype.element_ty)
+        row, column = _window(frame, sample, y, x)
+        if shifts is None:
+            inverse = table(frame, OWN + 2, tl.float32) + (9 if PROJECTS else 6) * sample
+            u, v = _line(inverse, row, column), _line(inverse + 3, row, column)
+            if PROJECTS:
+                weight = _line(inverse + 6, row, column)
+                u, v = tl.div_rn(u, weight), tl.div_rn(v, weight)
+        else:
+            own = shifts + (2 * sample * out[1] + y.to(tl.int64) * tl.load(frame + 4) + x)
+            u, v = x + 0.5 + tl.load(own, real, other=0), y + 0.5 + tl.load(own + out[1], real, other=0)
+        u, v = _near(u, width, PADS), _near(v, height, PADS)
         shift: constexpr = 0.5 if BILINEAR else 0.0
         left, top = tl.floor(u - shift).to(tl.int32), tl.floor(v - shift).to(tl.int32)
         has_left = (left >= 0) & (left < width)
@@ -78,42 +117,38 @@ def affine(
                 upper = value.to(tl.float32) * (1 - across) + b * across
                 lower = c * (1 - across) + d * across
                 blend = upper * (1 - down) + lower * down
-                if fill is not None:
+                if FILLS:
                     outside = tl.load(fill + channel).to(tl.float32)
                     blend = (blend - outside) * share + outside
-                write(out, scaling, channel, rounded(blend, IS_INTEGER))
+                write(out, channel, rounded(blend, IS_INTEGER), SCALES)
             else:
-                if fill is not None:
+                if FILLS:
                     value = tl.where(has_top & has_left, value, tl.load(fill + channel))
-                write(out, scaling, channel, value)
+                write(out, channel, value, SCALES)
 
 
 @kernel
 def resample(
-    source: tensor, target: tensor, frame: tensor, active: tensor, scaling: tensor,
-    wanted: tensor, boxes: tensor, ROWS: constexpr, COLUMNS: constexpr,
-    DOWN: constexpr, CUBIC: constexpr, ANTIALIAS: constexpr, IS_INTEGER: constexpr,
+    source: tensor, target: tensor, block: tensor, at: tensor, ROWS: constexpr, COLUMNS: constexpr,
+    SCALES: constexpr, DOWN: constexpr, CUBIC: constexpr, ANTIALIAS: constexpr, IS_INTEGER: constexpr,
 ) -> None:  # fmt: skip
     """One axis of a resize. The pass along x comes first, and makes only the rows within the box."""
+    frame = block + at
     sample, channels, y, x, real, out = start(target, frame, ROWS, COLUMNS)
-    top, left = pair(boxes + 4 * sample, 0)
-    height, width = pair(boxes + 4 * sample, 2)
+    box = table(frame, OWN + 1, tl.int32) + 4 * sample
+    top, left = pair(box, 0)
+    height, width = pair(box, 2)
     if DOWN:
-        position = y
         offset, length = top, height
-        side = tl.load(frame + 3)
         needed = height > 0
     else:
-        position = x
         offset, length = left, width
-        side = tl.load(frame + 4)
         real &= (y >= top) & (y < top + height)
         needed = (tl.max(y) >= top) & (tl.min(y) < top + height)
-    if is_active(active, sample) & needed:
+    if is_active(frame, sample) & needed:
         picture = open_picture(source, frame, sample)
-        if wanted is not None:
-            position = tl.load(wanted + (sample * side + position), position < side, other=0)
-        size = tl.load(frame + OWN).to(tl.int32)
+        position = _window(frame, sample, y, x)[0 if DOWN else 1]
+        size = tl.load(frame + OWN + (2 if DOWN else 3)).to(tl.int32)
         scale = tl.div_rn(length.to(tl.float32), size.to(tl.float32))
         stretch = tl.maximum(scale if ANTIALIAS else 0 * scale, 1.0)
         centre = (position + 0.5) * scale - 0.5
@@ -144,4 +179,4 @@ def resample(
                 total += weight * read(picture, channel, row, column, real & (weight != 0)).to(tl.float32)
                 total_weight += weight
             # On bytes, torchvision's CPU kernel rounds between its two passes as well.
-            write(out, scaling, channel, rounded(total / tl.where(real, total_weight, 1.0), IS_INTEGER))
+            write(out, channel, rounded(total / tl.where(real, total_weight, 1.0), IS_INTEGER), SCALES)

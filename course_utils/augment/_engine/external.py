@@ -99,14 +99,14 @@ def _only_rearranges(before: Tensor, after: Any) -> bool:
     return bool((torch.isin(after.float(), before.float()) | after.isnan()).all())
 
 
-def call_foreign(part: Any, tree: Any) -> Any:
+def call_external(part: Any, tree: Any) -> Any:
     """Call a module or a function. One from torchvision runs once for each sample, unless it mixes them."""
     part = part.function if isinstance(part, Outside) else part
     if type(part) in _REPLACEMENTS:
         return _REPLACEMENTS[type(part)](part, tree)
     if type(part) in (v2.Compose, nn.Sequential) and any(map(_is_torchvision, nested_callables(part))):
         for child in part.transforms if isinstance(part, v2.Compose) else part:
-            tree = call_foreign(child, tree)
+            tree = call_external(child, tree)
         return tree
     batched = batch_size(tree)
     if batched and mixes_samples(part):

@@ -6,10 +6,10 @@ from typing import Any
 
 from torch import nn
 
-from .foreign import Outside
+from .external import Outside
 
 # Each transform of a pipeline, at any depth, as a dict of its "name" and its "settings".
-Outline = list[dict[str, Any]]
+Settings = list[dict[str, Any]]
 # A replay may differ in these settings, as when a mask is warped apart from its image.
 _FREE_SETTINGS = {
     "antialias",
@@ -23,13 +23,13 @@ _FREE_SETTINGS = {
 }
 
 
-def outline(parts: list[Any], prefix: str = "") -> Outline:
-    entries: Outline = []
+def list_settings(parts: list[Any], prefix: str = "") -> Settings:
+    entries: Settings = []
     for part in parts:
         name = prefix + type(part).__name__
         if hasattr(part, "_inner_parts"):
             entries.append({"name": name, "settings": _own_settings(part)})
-            entries += outline(part._inner_parts(), f"{name}.")
+            entries += list_settings(part._inner_parts(), f"{name}.")
         else:
             entries.append({"name": name, "settings": {"function": display_name(part)}})
     return entries
