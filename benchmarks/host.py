@@ -54,10 +54,12 @@ class DeviceWork(TorchDispatchMode):
 
 def other_checkout(root: Path) -> Any:
     """Import the `augment` of another version under another name, so that both can take turns."""
-    spec: Any = importlib.util.spec_from_file_location("other_version", root / "course_utils/__init__.py")
+    spec: Any = importlib.util.spec_from_file_location(
+        "course_utils.other", root / "course_utils/__init__.py"
+    )
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
-    return importlib.import_module("other_version.augment")
+    return importlib.import_module("course_utils.other.augment")
 
 
 def images(count: int, side: int) -> torch.Tensor:

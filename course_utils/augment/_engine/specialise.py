@@ -8,24 +8,8 @@ from torchvision.tv_tensors import Image
 
 from ..._core.sample import Target
 from ...targets import Disparity, Flow
-from ..steps import (
-    Affine,
-    AsImage,
-    AsTensor,
-    Blend,
-    Branch,
-    Convert,
-    Erase,
-    Gather,
-    KeepBoxes,
-    Noise,
-    PixelStep,
-    Relabel,
-    Step,
-    Warp,
-    geometric_steps,
-    walk,
-)
+from .. import steps as S
+from ..steps import Step
 from ..steps._pixels import own_seeds
 from .fills import by_type, channel_values, fill_for
 
@@ -41,43 +25,47 @@ def specialise(
     size = last_input_size = (height, width)
     result: list[Step] = []
     for step in steps:
-        if isinstance(step, Warp):
+        if isinstance(step, S.Warp):
             warp = _specialise_warp(step, target, dtype, channels)
             last = result[-1] if result else None
-            if type(last) is Gather and type(warp) is Gather and (both := last.then(warp, last_input_size)):
+            if (
+                type(last) is S.Gather
+                and type(warp) is S.Gather
+                and (both := last.then(warp, last_input_size))
+            ):
                 result[-1] = both
             else:
                 result.append(warp)
                 last_input_size = size
             size = step.size
-        elif isinstance(step, PixelStep):
+        elif isinstance(step, S.PixelStep):
             if target.kind is Image:
                 step = step.for_image(target, dtype, channels, image_index)
-                if isinstance(step, Erase) and step.value is not None:
+                if isinstance(step, S.Erase) and step.value is not None:
                     step = step.replace(value=channel_values("value", step.value, target, dtype, channels))
                 result.append(step)
-        elif isinstance(step, Convert):
+        elif isinstance(step, S.Convert):
             wanted = dtype_for(step, target)
             if wanted is not None and wanted != dtype:
                 dtype = wanted
-                result.append(Convert(dtype=dtype, scale=step.scale and target.kind is Image))
-        elif isinstance(step, Branch):
+                result.append(S.Convert(dtype=dtype, scale=step.scale and target.kind is Image))
+        elif isinstance(step, S.Branch):
             options = [
                 specialise(each, target, dtype, (channels, *size), image_index) for each in step.options
             ]
-            if size != step.size and geometric_steps([step]):  # otherwise each view keeps its own size
+            if size != step.size and S.geometric_steps([step]):  # otherwise each view keeps its own size
                 size = step.size
             if any(options):
                 result.append(step.replace(options=options, size=size))
-        elif isinstance(step, Blend):
+        elif isinstance(step, S.Blend):
             options = [
                 specialise(each, target, dtype, (channels, *size), image_index) for each in step.options
             ]
             result.append(step.replace(options=options))
-        elif isinstance(step, AsTensor):
+        elif isinstance(step, S.AsTensor):
             if target.kind is Image:  # so that an argument by type finds its entry for torch.Tensor
                 target = Target(target.path, torch.empty(0), Image)
-        elif not isinstance(step, (Relabel, AsImage, KeepBoxes)):
+        elif not isinstance(step, (S.Relabel, S.AsImage, S.KeepBoxes)):
             raise TypeError(
                 f"{type(step).__name__} does not say which targets it applies to. Derive it from steps.Warp "
                 "if it moves pixels, or from steps.PixelStep if it changes the values of images."
@@ -88,14 +76,14 @@ def specialise(
 def for_frames(steps: Sequence[Step], count: int, frames: int) -> list[Step]:
     """Return the steps for all the frames of `count` clips. A clip's frames share all but their noise."""
     repeated = [step.select(np.repeat(np.arange(count), frames)) for step in steps]
-    for step in walk(repeated):
-        if isinstance(step, Noise):
+    for step in S.walk(repeated):
+        if isinstance(step, S.Noise):
             # The stride keeps a frame's seed apart from those of the sample's other images.
             step.seeds = own_seeds(step.seeds, 1009 * np.tile(np.arange(frames), count))
     return repeated
 
 
-def _specialise_warp(step: Warp, target: Target, dtype: torch.dtype, channels: int) -> Warp:
+def _specialise_warp(step: S.Warp, target: Target, dtype: torch.dtype, channels: int) -> S.Warp:
     if target.kind is not Image:
         step = step.replace(interpolation="nearest-exact")
     if not step.pads and step.fill is None:
@@ -105,7 +93,7 @@ def _specialise_warp(step: Warp, target: Target, dtype: torch.dtype, channels: i
     return step.replace(fill=fill if step.pads else None)
 
 
-def dtype_for(step: Convert, target: Target) -> torch.dtype | None:
+def dtype_for(step: S.Convert, target: Target) -> torch.dtype | None:
     """Return the dtype that `step` gives to `target`, or None if it leaves the target as it is."""
     if not isinstance(step.dtype, dict):
         return step.dtype if target.kind is Image else None
@@ -120,23 +108,23 @@ def check_geometry(steps: Sequence[Step], target: Target) -> None:
 
     The test is what the pipeline could draw, not what it drew, so that a mistake fails on the first call.
     """
-    for step in walk(steps):
-        if isinstance(step, Blend):
+    for step in S.walk(steps):
+        if isinstance(step, S.Blend):
             raise ValueError(
                 f"AugMix blends copies that were moved in different ways, so {target} cannot follow. "
                 "Use RandAugment or TrivialAugmentWide, which move it."
             )
-        if target.kind in (Flow, Disparity) and isinstance(step, Warp) and step.bends:
+        if target.kind in (Flow, Disparity) and isinstance(step, S.Warp) and step.bends:
             raise ValueError(
                 f"A perspective or elastic warp cannot move {target}: it stretches each part of the "
                 "picture differently, so no one matrix scales the displacements. Use RandomAffine."
             )
-        if target.kind is Disparity and isinstance(step, Affine) and step.tilts:
+        if target.kind is Disparity and isinstance(step, S.Affine) and step.tilts:
             raise ValueError(
                 f"Cannot rotate or y-shear {target}: a disparity says that matching pixels share a row, "
                 "and afterwards they would not. Use degrees=0, or store the match as a Flow."
             )
-        if isinstance(step, Warp) and step.interpolation == "nearest":
+        if isinstance(step, S.Warp) and step.interpolation == "nearest":
             raise ValueError(
                 f"Resizing with interpolation='nearest' would shift the image against {target}. "
                 "Use 'nearest-exact' or 'bilinear'."

@@ -12,26 +12,16 @@ from torch import Tensor
 from torchvision.transforms.v2 import functional as F
 
 from ..._core import validation
+from .. import steps as S
 from .._engine.contract import Context, Draws
-from ..steps import (
-    AUTOCONTRAST,
-    EQUALIZE,
-    NOTHING,
-    POSTERIZE,
-    SHARPNESS,
-    SOLARIZE,
-    Call,
-    Color,
-    PixelStep,
-    Step,
-)
+from ..steps import Step
 from .base import BaseTransform
 
 _BELOW_ALL = -1e30  # a threshold that makes solarize invert every value
 
 
 @dataclass(kw_only=True)
-class _Adjust(PixelStep):
+class _Adjust(S.PixelStep):
     """Becomes a `Color` step once the image is known, or torchvision's `function` if no kernel takes it."""
 
     chosen: np.ndarray
@@ -41,18 +31,18 @@ class _Adjust(PixelStep):
 
     def for_image(self, name: object, dtype: torch.dtype, channels: int, index: int) -> Any:
         if channels not in (1, 3) or not (dtype.is_floating_point or dtype == torch.uint8):
-            return Call(function=lambda x, chosen: self.function(x) if chosen else x, values=self.chosen)
+            return S.Call(function=lambda x, chosen: self.function(x) if chosen else x, values=self.chosen)
         factor = self.factor
-        if self.operation == SOLARIZE and factor != _BELOW_ALL:  # the step takes a share of the range
+        if self.operation == S.SOLARIZE and factor != _BELOW_ALL:  # the step takes a share of the range
             top = 1 if dtype.is_floating_point else 255
             if factor > top:
                 raise ValueError(
                     f"threshold is {factor:g}, but {name} is {dtype}, whose values end at {top}."
                 )
             factor = factor if dtype.is_floating_point else (math.ceil(factor) - 0.5) / top
-        operations = np.where(self.chosen, self.operation, NOTHING)[:, None]
+        operations = np.where(self.chosen, self.operation, S.NOTHING)[:, None]
         factors = np.full(operations.shape, factor, np.float64)
-        return Color(operations=operations, factors=factors, possible=frozenset([self.operation]))
+        return S.Color(operations=operations, factors=factors, possible=frozenset([self.operation]))
 
 
 class _Adjustment(BaseTransform):
@@ -86,7 +76,7 @@ class RandomInvert(_Adjustment):
     """
 
     def _adjustment(self) -> tuple[int, float, Callable[[Tensor], Tensor]]:
-        return SOLARIZE, _BELOW_ALL, F.invert
+        return S.SOLARIZE, _BELOW_ALL, F.invert
 
 
 class RandomSolarize(_Adjustment):
@@ -108,7 +98,7 @@ class RandomSolarize(_Adjustment):
         self.threshold = validation.number("threshold", threshold)
 
     def _adjustment(self) -> tuple[int, float, Callable[[Tensor], Tensor]]:
-        return SOLARIZE, self.threshold, partial(F.solarize, threshold=self.threshold)
+        return S.SOLARIZE, self.threshold, partial(F.solarize, threshold=self.threshold)
 
 
 class RandomPosterize(_Adjustment):
@@ -131,7 +121,7 @@ class RandomPosterize(_Adjustment):
         validation.number("bits", bits, 0, 8)
 
     def _adjustment(self) -> tuple[int, float, Callable[[Tensor], Tensor]]:
-        return POSTERIZE, self.bits, partial(F.posterize, bits=self.bits)
+        return S.POSTERIZE, self.bits, partial(F.posterize, bits=self.bits)
 
 
 class RandomAutocontrast(_Adjustment):
@@ -148,7 +138,7 @@ class RandomAutocontrast(_Adjustment):
     """
 
     def _adjustment(self) -> tuple[int, float, Callable[[Tensor], Tensor]]:
-        return AUTOCONTRAST, 0, F.autocontrast
+        return S.AUTOCONTRAST, 0, F.autocontrast
 
 
 class RandomEqualize(_Adjustment):
@@ -166,7 +156,7 @@ class RandomEqualize(_Adjustment):
     """
 
     def _adjustment(self) -> tuple[int, float, Callable[[Tensor], Tensor]]:
-        return EQUALIZE, 0, F.equalize
+        return S.EQUALIZE, 0, F.equalize
 
 
 class RandomAdjustSharpness(_Adjustment):
@@ -190,4 +180,4 @@ class RandomAdjustSharpness(_Adjustment):
 
     def _adjustment(self) -> tuple[int, float, Callable[[Tensor], Tensor]]:
         factor = self.sharpness_factor
-        return SHARPNESS, factor, partial(F.adjust_sharpness, sharpness_factor=factor)
+        return S.SHARPNESS, factor, partial(F.adjust_sharpness, sharpness_factor=factor)

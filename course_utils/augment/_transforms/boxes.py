@@ -90,9 +90,6 @@ class ClampKeyPoints(DirectTransform):
         [[0, 2], [7, 7]]
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-
     def _apply_to(self, tree: Any) -> Any:
         return sanitising.clamp_points(tree)
 

@@ -34,9 +34,6 @@ class RandomChannelPermutation(BaseTransform):
         6
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-
     def _draw(self, context: Context) -> Draws:
         return {"permutation": permutations(context, context.channels)}
 
@@ -159,9 +156,6 @@ class RGB(DirectTransform):
         >>> T.RGB()(torch.rand(1, 4, 4)).shape
         torch.Size([3, 4, 4])
     """
-
-    def __init__(self) -> None:
-        super().__init__()
 
     def _apply_to(self, tree: Any) -> Any:
         return _convert_mode(v2.RGB(), tree)

@@ -130,9 +130,6 @@ class Identity(BaseTransform):
         [[[1.0, 1.0]]]
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         return []
 

@@ -74,9 +74,6 @@ class StepTransform(BaseTransform):
         5
     """
 
-    def __init__(self) -> None:
-        super().__init__()
-
     def draw(self, context: Context) -> Mapping[str, Any]:
         """Return the random parameters, as a dict of arrays or tensors with one row for each sample.
 

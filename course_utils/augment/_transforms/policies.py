@@ -9,25 +9,10 @@ from torchvision import transforms
 from torchvision.transforms import AutoAugmentPolicy
 
 from ..._core import validation
+from .. import steps as S
 from .._engine.contract import Context, Draws
 from .._engine.params import require
-from ..steps import (
-    AUTOCONTRAST,
-    BRIGHTNESS,
-    CONTRAST,
-    EQUALIZE,
-    NOTHING,
-    POSTERIZE,
-    SATURATION,
-    SHARPNESS,
-    SOLARIZE,
-    Blend,
-    Branch,
-    Color,
-    Size,
-    Step,
-    compact,
-)
+from ..steps import Size, Step, compact
 from .affine import Entries, about_center, affine_step, rotation
 from .arguments import check_alpha, check_fill, check_interpolation
 from .base import BaseTransform
@@ -35,20 +20,20 @@ from .distributions import beta
 
 # v2's operations, each with its code in a Color step. Stored parameters hold positions in this table.
 _OPERATIONS = {
-    "Identity": NOTHING,
-    "ShearX": NOTHING,
-    "ShearY": NOTHING,
-    "TranslateX": NOTHING,
-    "TranslateY": NOTHING,
-    "Rotate": NOTHING,
-    "Brightness": BRIGHTNESS,
-    "Color": SATURATION,
-    "Contrast": CONTRAST,
-    "Sharpness": SHARPNESS,
-    "Posterize": POSTERIZE,
-    "Solarize": SOLARIZE,
-    "AutoContrast": AUTOCONTRAST,
-    "Equalize": EQUALIZE,
+    "Identity": S.NOTHING,
+    "ShearX": S.NOTHING,
+    "ShearY": S.NOTHING,
+    "TranslateX": S.NOTHING,
+    "TranslateY": S.NOTHING,
+    "Rotate": S.NOTHING,
+    "Brightness": S.BRIGHTNESS,
+    "Color": S.SATURATION,
+    "Contrast": S.CONTRAST,
+    "Sharpness": S.SHARPNESS,
+    "Posterize": S.POSTERIZE,
+    "Solarize": S.SOLARIZE,
+    "AutoContrast": S.AUTOCONTRAST,
+    "Equalize": S.EQUALIZE,
 }
 _COLOR_CODES = np.array(list(_OPERATIONS.values()))
 _POSSIBLE = frozenset(_OPERATIONS.values())
@@ -85,9 +70,9 @@ class _Policy(BaseTransform):
         codes = _COLOR_CODES.take(operations)
         factors = magnitudes + _NEUTRAL.take(operations)
         if context.replaying:
-            max_factors = np.select([codes == SOLARIZE, codes == POSTERIZE], [1, 8], 10**8)
+            max_factors = np.select([codes == S.SOLARIZE, codes == S.POSTERIZE], [1, 8], 10**8)
             in_range = (factors >= 0) & (factors <= max_factors)
-            require((codes == NOTHING) | in_range, name, "a colour magnitude is too large")
+            require((codes == S.NOTHING) | in_range, name, "a colour magnitude is too large")
         moves = _MOVES.take(operations)
         # Each slot is a warp and then a colour step. At most one of the two changes a given sample.
         steps: list[Step] = []
@@ -97,10 +82,10 @@ class _Policy(BaseTransform):
                 compact(operations[:, slot].copy()), compact(magnitudes[:, slot].copy()), size
             )
             warp = affine_step(name, entries, context.count, size, self.interpolation, self.fill, tilts=True)
-            steps.append(Branch(choice=moves[:, slot], options=[[], [warp]], size=size))
+            steps.append(S.Branch(choice=moves[:, slot], options=[[], [warp]], size=size))
             code = codes[:, slot, None]
             factor = factors[:, slot, None]
-            steps.append(Color(operations=code, factors=factor, possible=_POSSIBLE))
+            steps.append(S.Color(operations=code, factors=factor, possible=_POSSIBLE))
         return steps
 
 
@@ -293,7 +278,7 @@ class AugMix(_Policy):
                     {key: draws[key][:, copy, used] for key in ("operation", "magnitude")}, context
                 )
             )
-        return [Blend(weights=weights, options=options)]
+        return [S.Blend(weights=weights, options=options)]
 
 
 @cache

@@ -15,23 +15,32 @@ from ._tensors import as_float, like, upload
 
 
 @dataclass(kw_only=True)
-class Branch(Step):
+class Nested(Step):
+    """A step that holds several lists of steps."""
+
+    options: Sequence[Sequence[Step]]
+
+    def select(self, rows: slice | np.ndarray) -> Self:
+        return super().select(rows).replace(options=[[x.select(rows) for x in each] for each in self.options])
+
+    def run(self, planes: Tensor) -> Tensor:
+        return self.run_options(planes, run)
+
+    def run_options(self, planes: Tensor, backend: Callable[[Tensor, Sequence[Step]], Tensor]) -> Tensor:
+        """Carry the step out, and have `backend` run the options."""
+        raise NotImplementedError
+
+
+@dataclass(kw_only=True)
+class Branch(Nested):
     """Sample `i` takes the steps `options[choice[i]]`. Every option ends at `size` and keeps the dtype."""
 
     choice: np.ndarray
-    options: Sequence[Sequence[Step]]
     size: Size
-
-    def select(self, rows: slice | np.ndarray) -> Self:
-        options = [[step.select(rows) for step in option] for option in self.options]
-        return self.replace(choice=self.choice[rows], options=options)
 
     def matrix(self, count: int) -> np.ndarray:
         matrices = np.stack([total_matrix(option, count) for option in self.options])
         return matrices[self.choice, np.arange(count)]
-
-    def run(self, planes: Tensor) -> Tensor:
-        return self.run_options(planes, run)
 
     def run_options(self, planes: Tensor, backend: Callable[[Tensor, Sequence[Step]], Tensor]) -> Tensor:
         """Have `backend` run each option on the samples that chose it."""
@@ -48,21 +57,12 @@ class Branch(Step):
 
 
 @dataclass(kw_only=True)
-class Blend(Step):
+class Blend(Nested):
     """The sum of what each of `options` makes of the image, times `weights` (B, options). For images only."""
 
     weights: np.ndarray
-    options: Sequence[Sequence[Step]]
-
-    def select(self, rows: slice | np.ndarray) -> Self:
-        options = [[step.select(rows) for step in option] for option in self.options]
-        return self.replace(weights=self.weights[rows], options=options)
-
-    def run(self, planes: Tensor) -> Tensor:
-        return self.run_options(planes, run)
 
     def run_options(self, planes: Tensor, backend: Callable[[Tensor, Sequence[Step]], Tensor]) -> Tensor:
-        """Have `backend` run each option."""
         total = torch.zeros_like(as_float(planes), memory_format=torch.contiguous_format)
         for option, weight in zip(self.options, like(self.weights.T, total), strict=True):
             total.addcmul_(backend(planes, option) if option else planes, weight[:, None, None, None])
@@ -122,7 +122,7 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
     """Yield every step, those inside branches included."""
     for step in steps:
         yield step
-        if isinstance(step, Branch | Blend):
+        if isinstance(step, Nested):
             for option in step.options:
                 yield from walk(option)
 

@@ -16,7 +16,8 @@ import course_utils as cu
 from course_utils import augment as T
 from course_utils.augment.backends import numba_backend
 from course_utils.augment.backends.numba_backend.compiler import kernel
-from course_utils.augment.backends.numba_backend.outputs import LARGE, allocate
+from course_utils.augment.backends.numba_backend.executing import LARGE
+from course_utils.augment.backends.numba_backend.outputs import allocate
 from course_utils.augment.steps import Gather
 
 # The optimised kernels are tested elsewhere, and optimising the checked ones would take most of their time.
@@ -97,10 +98,11 @@ def test_a_large_result_is_right_and_never_overwritten_while_a_view_lives():
 
 
 def test_a_dropped_result_gives_its_memory_to_the_next():
-    first = allocate((2, LARGE // 2), np.dtype("u1"))
-    first[:] = 7
-    del first
+    first, second = (allocate((2, size // 2), np.dtype("u1")) for size in (LARGE, LARGE // 4))
+    first[:], second[:] = 7, 9
+    del first, second
     assert (allocate((LARGE,), np.dtype("u1")) == 7).all()
+    assert (allocate((LARGE // 4,), np.dtype("u1")) == 9).all()
 
 
 @pytest.mark.slow

@@ -11,10 +11,11 @@ from torch.utils.data import get_worker_info
 
 from ..checked import TensorSpec
 from .lowering import Stage, array_dtype, storage_dtype
-from .outputs import LARGE, allocate
+from .outputs import allocate
 from .pixels import copy_planes, write
 from .sharing import allocate_shared
 
+LARGE = 2**25  # bytes of a result that would only push everything else out of the cache
 _CHUNK_VALUES = 2**17  # how many values one stage writes before the next one reads them
 _MIN_THREAD_VALUES = 2**20  # a thread with fewer values than this costs more than it saves
 # A batch (B, C, H, W), or its samples. A file is decoded at its turn, so that its pixels stay in the cache.

@@ -8,33 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...steps import (
-    AUTOCONTRAST,
-    BRIGHTNESS,
-    CONTRAST,
-    EQUALIZE,
-    GRAYSCALE,
-    HUE,
-    NOTHING,
-    POSTERIZE,
-    SATURATION,
-    SHARPNESS,
-    SOLARIZE,
-    Affine,
-    Blur,
-    Branch,
-    Color,
-    Convert,
-    Erase,
-    Gather,
-    Noise,
-    Resample,
-    Standardize,
-    Step,
-    Warp,
-    output_size,
-    quantiles,
-)
+from ... import steps as S
+from ...steps import Step
 from .. import checked
 from ..checked import TensorSpec
 from . import color, pixels, resample, warps
@@ -42,12 +17,23 @@ from .indices import gather_indices
 
 _COMPUTE_DTYPES = (torch.uint8, torch.float32)
 # Any other kind of step, even a subclass, runs its own torch code.
-_COMPILED = {Affine, Blur, Branch, Color, Convert, Erase, Gather, Noise, Resample, Standardize}
+_COMPILED = {
+    S.Affine,
+    S.Blur,
+    S.Branch,
+    S.Color,
+    S.Convert,
+    S.Erase,
+    S.Gather,
+    S.Noise,
+    S.Resample,
+    S.Standardize,
+}
 _COLOR_KERNELS = (
-    (color.blend, {BRIGHTNESS, CONTRAST, SATURATION, GRAYSCALE}),
-    (color.shift_hue, {HUE}),
-    (color.remap, {POSTERIZE, SOLARIZE, AUTOCONTRAST, EQUALIZE}),
-    (color.sharpen, {SHARPNESS}),
+    (color.blend, {S.BRIGHTNESS, S.CONTRAST, S.SATURATION, S.GRAYSCALE}),
+    (color.shift_hue, {S.HUE}),
+    (color.remap, {S.POSTERIZE, S.SOLARIZE, S.AUTOCONTRAST, S.EQUALIZE}),
+    (color.sharpen, {S.SHARPNESS}),
 )
 
 
@@ -94,7 +80,7 @@ def lower(
     used = 0
     while used < len(steps):
         step = steps[used]
-        if in_branch and output_size([step], spec.size) != spec.size:
+        if in_branch and S.output_size([step], spec.size) != spec.size:
             break  # the samples that pass through would be left at another size
         following = steps[used + 1] if used + 1 < len(steps) else None
         if in_branch or not checked.joins(step, following):
@@ -112,25 +98,25 @@ def lower(
 
 def _lower_one(step: Step, following: Any, spec: TensorSpec, active: np.ndarray) -> list[Stage] | None:
     """Return the stages for `step`, and for `following` if one is given, or None if there is no kernel."""
-    if isinstance(step, Branch):
+    if isinstance(step, S.Branch):
         return _lower_branch(step, spec, active)
     if spec.dtype not in _COMPUTE_DTYPES and not checked.only_moves(step, spec):
         return None
-    if isinstance(step, Warp):
+    if isinstance(step, S.Warp):
         return [_lower_warp(step, following, spec, active)]
-    if isinstance(step, Standardize) or (isinstance(step, Convert) and step.dtype == torch.float32):
+    if isinstance(step, S.Standardize) or (isinstance(step, S.Convert) and step.dtype == torch.float32):
         gains, offsets = checked.scaling(spec, step, following or step)
         nontemporal = False  # decided later, when the size of the result is known
         floats = TensorSpec(torch.float32, *spec.shape(spec.count))
         return [Stage(pixels.write, floats, (active, gains, offsets, nontemporal))]
-    if isinstance(step, Color):
+    if isinstance(step, S.Color):
         return _lower_color(step, spec, active)
-    if isinstance(step, Blur):
+    if isinstance(step, S.Blur):
         return [Stage(pixels.blur, spec, (active, *checked.taps(step, spec)), in_place=True)]
-    if not isinstance(step, (Noise, Erase)):
+    if not isinstance(step, (S.Noise, S.Erase)):
         return None
-    noise = active, checked.array(step.seeds, spec, np.uint32), quantiles(getattr(step, "uniform", False))
-    if isinstance(step, Noise):
+    noise = active, checked.array(step.seeds, spec, np.uint32), S.quantiles(getattr(step, "uniform", False))
+    if isinstance(step, S.Noise):
         arguments = *noise, np.float32(step.mean), np.float32(step.sigma), step.clip
         return [Stage(pixels.add_noise, spec, arguments, in_place=True)]
     boxes = checked.boxes(step, spec)
@@ -138,7 +124,7 @@ def _lower_one(step: Step, following: Any, spec: TensorSpec, active: np.ndarray)
     return [Stage(pixels.erase, spec, (*noise, boxes, value, step.value is None), in_place=True)]
 
 
-def _lower_branch(step: Branch, spec: TensorSpec, active: np.ndarray) -> list[Stage] | None:
+def _lower_branch(step: S.Branch, spec: TensorSpec, active: np.ndarray) -> list[Stage] | None:
     stages: list[Stage] = []
     choices = set(step.choice.tolist())
     for number, option in enumerate(step.options):
@@ -154,23 +140,23 @@ def _lower_branch(step: Branch, spec: TensorSpec, active: np.ndarray) -> list[St
     return stages
 
 
-def _lower_warp(step: Warp, following: Any, spec: TensorSpec, active: np.ndarray) -> Stage:
+def _lower_warp(step: S.Warp, following: Any, spec: TensorSpec, active: np.ndarray) -> Stage:
     out = TensorSpec(spec.dtype, spec.count, spec.channels, *(following or step).size)
     fill = checked.per_channel(step.fill, spec.dtype, spec.channels)
     has_fill = step.fill is not None
-    if isinstance(step, Gather):
+    if isinstance(step, S.Gather):
         rows, columns = gather_indices(step, spec.count, spec.size)
         return Stage(warps.gather, out, (active, rows, columns, fill, has_fill), any_layout=True)
     # The rows and columns of the warp's output that a following crop or flip keeps.
-    rows, columns = gather_indices(following or Gather(size=step.size), spec.count, step.size)
-    if isinstance(step, Resample) and step.interpolation.startswith("nearest"):
+    rows, columns = gather_indices(following or S.Gather(size=step.size), spec.count, step.size)
+    if isinstance(step, S.Resample) and step.interpolation.startswith("nearest"):
         rows, columns = checked.nearest_indices(step, (rows, columns), spec)
         return Stage(warps.gather, out, (active, rows, columns, fill, has_fill), any_layout=True)
-    if isinstance(step, Resample):
+    if isinstance(step, S.Resample):
         boxes = checked.boxes(step, spec, dtype=np.float64)
         settings = *step.size, step.interpolation == "bicubic", step.antialias
         return Stage(resample.resample, out, (active, rows, columns, boxes, *settings), any_layout=True)
-    assert isinstance(step, Affine)
+    assert isinstance(step, S.Affine)
     # The kernels index a plane, with the border that they add to it, in 32 bits.
     checked.require((spec.height + 3) * (spec.width + 3) < 2**31 - 64, step)
     inverse = checked.array(step.inverse(), spec, np.float32)
@@ -181,12 +167,12 @@ def _lower_warp(step: Warp, following: Any, spec: TensorSpec, active: np.ndarray
     return Stage(kernel, out, (*arguments, has_fill))
 
 
-def _lower_color(step: Color, spec: TensorSpec, active: np.ndarray) -> list[Stage]:
+def _lower_color(step: S.Color, spec: TensorSpec, active: np.ndarray) -> list[Stage]:
     checked.require(spec.channels in (1, 3), step)
     checked.require(len(step.operations) == len(step.factors) == spec.count, step)
     operations = step.operations
     if active is not _all_active(spec.count):
-        operations = np.where(active[:, None], operations, NOTHING)
+        operations = np.where(active[:, None], operations, S.NOTHING)
     stages = []
     for slot, codes in enumerate(operations.T.tolist()):
         needed = [(kernel, handled) for kernel, handled in _COLOR_KERNELS if not handled.isdisjoint(codes)]

@@ -5,7 +5,7 @@ from numpy import ndarray
 
 from .color import clamp_unit
 from .compiler import f32, holds_integers, index, inline, intp, kernel
-from .memory import fence, load, load_unmasked, prefetch, store, stream, take
+from .memory import fence, load, load_unmasked, prefetch, store, store_unmasked, stream, take
 from .vectors import LANES, Vector, floats, fma, ints, maximum, minimum, ramp, round_up, where
 from .windows import copy_image, strided_kernel
 
@@ -133,29 +133,35 @@ def blur(images: ndarray, first: int, active: ndarray, across: ndarray, down: nd
     count, channels, height, width = images.shape
     radius_x = across.shape[1] // 2
     radius_y = down.shape[1] // 2
-    line = np.zeros(width + 2 * radius_x + LANES, f32)  # one row, with its reflected borders
-    blurred = np.empty((height, round_up(width, LANES)), f32)
+    pitch = round_up(width, 2 * LANES)
+    line = np.zeros(pitch + 2 * radius_x, f32)  # one row, with its reflected borders
+    blurred = np.empty((height + 2 * radius_y) * pitch, f32)  # the rows, with the reflected ones around them
+    half = f32(0.5 if holds_integers(images) else 0)  # so that truncating rounds
     for b in range(count):
-        n = first + b
+        n = index(first + b)
         if not active[n]:
             continue
         for c in range(channels):
-            for y in range(height):
+            for y in range(height + 2 * radius_y):
+                row = height - 1 - abs(height - 1 - abs(y - radius_y))
                 for x in range(0, width, LANES):
-                    store(line, (radius_x + x,), load(images, (b, c, y, x)))
+                    store_unmasked(line, (radius_x + x,), load(images, (b, c, row, x)))
                 for x in range(radius_x):
-                    line[x] = line[2 * radius_x - x]
-                    line[radius_x + width + x] = line[radius_x + width - 2 - x]
-                for x in range(0, width, LANES):
-                    total = floats(0)
-                    for k in range(2 * radius_x + 1):
-                        total = fma(load(line, (x + k,)), across[index(n), k], total)
-                    store(blurred, (y, x), total)
+                    line[index(x)] = line[index(2 * radius_x - x)]
+                    line[index(radius_x + width + x)] = line[index(radius_x + width - 2 - x)]
+                for x in range(0, width, 2 * LANES):
+                    left = right = floats(0)
+                    for k in range(across.shape[1]):
+                        left = fma(load_unmasked(line, (x + k,)), across[n, k], left)
+                        right = fma(load_unmasked(line, (x + k + LANES,)), across[n, k], right)
+                    store_unmasked(blurred, (y * pitch + x,), left)
+                    store_unmasked(blurred, (y * pitch + x + LANES,), right)
             for y in range(height):
-                for x in range(0, width, LANES):
-                    total = floats(0.5 if holds_integers(images) else 0)  # so that truncating rounds
-                    for k in range(2 * radius_y + 1):
-                        # Reflects at the top and at the bottom without a branch.
-                        row = height - 1 - abs(height - 1 - abs(y + k - radius_y))
-                        total = fma(load(blurred, (row, x)), down[index(n), k], total)
-                    store(images, (b, c, y, x), total)
+                for x in range(0, width, 2 * LANES):
+                    left = right = floats(half)
+                    for k in range(down.shape[1]):
+                        left = fma(load_unmasked(blurred, ((y + k) * pitch + x,)), down[n, k], left)
+                        right = fma(load_unmasked(blurred, ((y + k) * pitch + x + LANES,)), down[n, k], right)
+                    store(images, (b, c, y, x), left)
+                    if x + LANES < width:
+                        store(images, (b, c, y, x + LANES), right)
