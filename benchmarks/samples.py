@@ -86,11 +86,20 @@ def with_conversion(name: str, side: int, as_pil: bool, rounds: int) -> list[flo
     return microseconds(pipelines, samples, rounds)
 
 
-def ratio_without_conversion(first_step: int, as_pil: bool, rounds: int) -> float:
-    """The ratio at 32 px for the crop and the flip, or the flip alone. There v2 has the least to do."""
-    name = "pad, crop, flip"
+def lone_steps(module: Any) -> dict[str, list[Any]]:
+    crop, flip = random_steps(module, 32)["pad, crop, flip"]
+    return {
+        "A flip": [flip],
+        "A crop": [module.RandomCrop(24)],
+        "Pad and crop": [crop],
+        "Pad, crop and flip": [crop, flip],
+    }
+
+
+def ratio_without_conversion(name: str, as_pil: bool, rounds: int) -> float:
+    """The ratio at 32 px for a crop or a flip alone. There v2 has the least to do."""
     samples = make_samples(name, 32, as_pil)
-    pipelines = [module.Compose(random_steps(module, 32)[name][first_step:]) for module in (v2, T)]
+    pipelines = [module.Compose(lone_steps(module)[name]) for module in (v2, T)]
     for pipeline in pipelines:
         run(pipeline, samples)  # warms up
     theirs, ours = microseconds(pipelines, samples, rounds)
@@ -116,10 +125,8 @@ def main() -> None:
             print(f"| {name} | {side} px | {' | '.join(cells)} |", flush=True)
     mean = statistics.geometric_mean(ratios)
     print(f"\nFrom {min(ratios):.2f}× to {max(ratios):.2f}×, with a geometric mean of {mean:.2f}×.")
-    for first_step, name in enumerate(["Pad, crop and flip", "A flip"]):
-        tensor, pil = (
-            ratio_without_conversion(first_step, as_pil, options.rounds) for as_pil in (False, True)
-        )
+    for name in lone_steps(v2):
+        tensor, pil = (ratio_without_conversion(name, as_pil, options.rounds) for as_pil in (False, True))
         print(f"{name} alone, at 32 px: {tensor:.2f}× on a tensor, and {pil:.2f}× on a PIL image.")
 
 

@@ -68,7 +68,10 @@ def inspect_sample(tree: Any, any_sizes: bool = False) -> Sample:
     With `any_sizes`, the caller decides whether a target may have another size than the image.
     """
     if isinstance(tree, (Tensor, PIL.Image.Image)):
-        found, signature = {(): tree}, _signature(tree)
+        signature = _signature(tree)
+        if known := _KNOWN_SAMPLES.get(signature):
+            return Sample({(): Target((), tree, Image)}, known[1], known[2], known[3], {}, "", known[4])
+        found = {(): tree}
     else:
         found = dict(leaves(tree))
         if len(next(iter(found), ())) > 1:

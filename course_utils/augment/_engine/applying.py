@@ -162,15 +162,20 @@ def _prepare_dense(
     if any(map(is_encoded, rows)) if rows else is_encoded(data):
         job = partial(run_encoded, backend, rows or [data], backend_steps)
     elif rows is None:
-        job = backends.prepare(backend, data.reshape(count, channels, height, width), backend_steps, staging)
+        stack = _shaped(data, count, channels, height, width)
+        job = backends.prepare(backend, stack, backend_steps, staging)
     else:
         planes = [row if row.ndim == 3 else row.reshape(channels, *row.shape[-2:]) for row in rows]
         job = partial(backends.run_rows, backend, planes, backend_steps)
     size = output_size(backend_steps, (height, width))
     if target.kind not in (Flow, Disparity) or not geometric_steps(steps):
-        return lambda: {target.path: job().reshape(*leading, *size)}
+        return lambda: {target.path: _shaped(job(), *leading, *size)}
     # The values of these targets are displacements, so a warp changes them as well as their places.
     matrix = staging.add(total_matrix(steps, count), data.device)
     move = move_flow if target.kind is Flow else move_disparity
     with_batch = leading if sample.batched else [1, *leading]
     return lambda: {target.path: move(job().reshape(*with_batch, *size), matrix()).reshape(*leading, *size)}
+
+
+def _shaped(tensor: Tensor, *shape: int) -> Tensor:
+    return tensor if tensor.shape == shape else tensor.reshape(shape)

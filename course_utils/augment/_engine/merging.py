@@ -39,7 +39,7 @@ def merge_warps(steps: Sequence[Step], count: int, size: Size) -> list[Step]:
 
 def _can_join(run: list[Warp], step: Warp, size: Size) -> bool:
     """Whether `step` can join `run`, whose input has `size`."""
-    if not isinstance(step, Gather | Resample | Affine):  # its torch code may do more than its matrix says
+    if not isinstance(step, (Gather, Resample, Affine)):  # its torch code may do more than its matrix says
         return False
     if step.interpolation in ("bicubic", "lanczos", "nearest"):  # the merged warp has no such sampling
         return False
@@ -47,12 +47,13 @@ def _can_join(run: list[Warp], step: Warp, size: Size) -> bool:
         return False
     if step.pads and any(other.pads and other.fill != step.fill for other in run):  # and it has one fill
         return False
-    shrink = [1.0, 1.0]
+    down = across = 1.0
     for warp in (*run, step):
         if isinstance(warp, Resample) and warp.antialias:
-            shrink = [total * old / new for total, old, new in zip(shrink, size, warp.size, strict=True)]
+            down = down * size[0] / warp.size[0]
+            across = across * size[1] / warp.size[1]
         size = warp.size
-    return max(shrink) <= _MAX_SHRINK
+    return max(down, across) <= _MAX_SHRINK
 
 
 def _merge_run(run: list[Warp], count: int) -> list[Step]:

@@ -51,9 +51,11 @@ def run_plainly(pipeline: Any, tree: Any) -> Any:
     except (TypeError, ValueError):
         return None
     context = Context(sample.count, sample.size, None, False, sample)
+    steps: Sequence[Step] = ()
     for part in parts:
-        context = context.after(part._steps(part._draw(context), context))
-    steps = pipeline._rewrite_steps(context.pending, sample.count, sample.size)
+        context = context.after(steps) if steps else context
+        steps = part._steps(part._draw(context), context)
+    steps = pipeline._rewrite_steps((*context.pending, *steps), sample.count, sample.size)
     return apply_steps(tree, sample, steps, pipeline.backend, {})
 
 

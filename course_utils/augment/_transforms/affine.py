@@ -150,12 +150,13 @@ class RandomAffine(_Affine):
         return {"angle": angle, "translate": translate, "scale": scale, "shear": shear}
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
-        along_x, along_y = compact(-np.tan(np.deg2rad(draws["shear"])))
         scale = compact(draws["scale"])
-        a, b, c, d = (scale * entry for entry in rotation(compact(draws["angle"])))
-        # The scaled rotation times the shear, which is [[1, along_x], [along_y, corner]].
-        corner = 1 + along_x * along_y
-        linear = a + b * along_y, a * along_x + b * corner, c + d * along_y, c * along_x + d * corner
+        a, b, c, d = linear = [scale * entry for entry in rotation(compact(draws["angle"]))]
+        if context.replaying or any(self.shear):
+            # The scaled rotation times the shear, which is [[1, along_x], [along_y, corner]].
+            along_x, along_y = compact(-np.tan(np.deg2rad(draws["shear"])))
+            corner = 1 + along_x * along_y
+            linear = [a + b * along_y, a * along_x + b * corner, c + d * along_y, c * along_x + d * corner]
         a, b, x, c, d, y = about_center(self.center, linear, context.size)
         shift_x, shift_y = compact(draws["translate"])
         entries = a, b, x + shift_x, c, d, y + shift_y
@@ -165,12 +166,13 @@ class RandomAffine(_Affine):
 def affine_step(
     name: str, entries: Entries, count: int, size: Size, interpolation: str, fill: Any, tilts: bool
 ) -> Affine:
-    """Return the step for six entries, once they are known to be invertible. `name` is the transform's."""
+    """Return the step for six entries. Given their transform's `name`, check that they are invertible."""
     a, b, _, c, d, _ = entries
     matrices = matrices_of(count, *entries)
     rule = "the warp must neither be huge nor flatten the image"
-    require(abs(matrices).max(initial=0) < 1e8, name, rule)
-    require(abs(a * d - b * c) > 1e-12, name, rule)
+    if name:
+        require(abs(matrices).max(initial=0) < 1e8, name, rule)
+        require(abs(a * d - b * c) > 1e-12, name, rule)
     if interpolation == "nearest":  # Unlike its resize, v2's affine warp does take the nearest pixel centre.
         interpolation = "nearest-exact"
     return Affine(matrices=matrices, size=size, interpolation=interpolation, fill=fill, tilts=tilts)
@@ -178,7 +180,7 @@ def affine_step(
 
 def about_center(center: tuple[float, float] | None, linear: Entries, size: Size) -> Entries:
     """Return the six entries of the warp that applies the four of `linear` around (x, y), or the middle."""
-    a, b, c, d = np.array(linear).round(14)  # This makes a quarter turn exact: cos(90°) would be 6e-17.
+    a, b, c, d = np.rint(np.array(linear) * 1e14) / 1e14  # makes a quarter turn exact: cos(90°) is 6e-17
     x, y = center or (size[1] / 2, size[0] / 2)
     return a, b, x - (a * x + b * y), c, d, y - (c * x + d * y)
 

@@ -119,7 +119,7 @@ class BaseTransform(TransformInterface):
             [[[0.5, 0.0, 3.0], [0.0, 2.0, 3.0], [0.0, 0.0, 1.0]]]
         """
         end = inverting.replay_geometry(self, params)
-        return torch.from_numpy(total_matrix(end.pending, end.count))
+        return torch.from_numpy(total_matrix(end.pending, end.count)).contiguous()
 
     def invert(self, targets: Any, params: dict[str, Any], *, fill: Any = None) -> Any:
         """Take typed targets from the output's frame back to the input's, with left and right swapped back.

@@ -92,7 +92,7 @@ class RandomPhotometricDistort(BaseTransform):
         order = np.where(draws["contrast_before"][:, None], early, late)
         samples = np.arange(context.count)[:, None]
         operations = np.where(draws["apply"][samples, order], order, NOTHING)
-        factors = jitter_factors(draws, context, name)[samples, order]
+        factors = jitter_factors(draws, order, context, name)
         color = Color(operations=operations, factors=factors, possible=frozenset(early))
         return [color, *_shuffle(draws["permutation"], context, name)]
 

@@ -57,7 +57,7 @@ class ColorJitter(BaseTransform):
     def _draw(self, context: Context) -> Draws:
         active = self._active_codes()
         shuffle = permutations(context, len(active))
-        draws = {"order": np.array(active, np.int64)[shuffle]}
+        draws = {"order": np.array(active, np.int64).take(shuffle)}
         for code in active:
             name = JITTERS[code]
             draws[name] = context.uniform(getattr(self, name))
@@ -70,8 +70,8 @@ class ColorJitter(BaseTransform):
         order = draws["order"]
         if context.replaying:
             require(np.sort(order) == active, "ColorJitter", f"order must rearrange {active}")
-        in_order = jitter_factors(draws, context, "ColorJitter")[np.arange(context.count)[:, None], order]
-        return [Color(operations=order, factors=in_order, possible=frozenset(active))]
+        factors = jitter_factors(draws, order, context, "ColorJitter")
+        return [Color(operations=order, factors=factors, possible=frozenset(active))]
 
 
 class RandomGrayscale(BaseTransform):
@@ -219,8 +219,8 @@ class GaussianNoise(BaseTransform):
         return [Noise(seeds=draws["seed"], mean=self.mean, sigma=self.sigma, clip=self.clip)]
 
 
-def jitter_factors(draws: Draws, context: Context, name: str) -> np.ndarray:
-    """Return the factors (B, 4) in the order of `JITTERS`, with 0 for those that were not drawn."""
+def jitter_factors(draws: Draws, order: np.ndarray, context: Context, name: str) -> np.ndarray:
+    """Return the factor of each operation in `order` (B, n)."""
     factors = np.zeros((context.count, len(JITTERS)))
     for code, key in enumerate(JITTERS):
         if key in draws:
@@ -229,7 +229,7 @@ def jitter_factors(draws: Draws, context: Context, name: str) -> np.ndarray:
         rule = "hue must be within 0.5 of zero, and the others from 0 to 1e8"
         require(np.abs(factors[:, HUE]) <= 0.5, name, rule)
         require((factors[:, :HUE] >= 0) & (factors[:, :HUE] < 1e8), name, rule)
-    return factors
+    return factors.take(order + np.arange(0, factors.size, len(JITTERS))[:, None])
 
 
 def _check_strength(name: str, value: Strength) -> tuple[float, float] | None:

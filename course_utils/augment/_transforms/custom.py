@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torchvision.transforms import v2
 from torchvision.tv_tensors import KeyPoints
 
@@ -14,7 +15,8 @@ from .._engine.contract import Context, Draws
 from .._engine.draws import DrawLog, watch_global_generators
 from .._engine.external import call_lambda
 from .._engine.inverting import refuse
-from ..steps import Affine, Gather, Relabel, Step, Warp, total_matrix, walk
+from ..backends import checked
+from ..steps import Affine, Erase, Gather, Relabel, Resample, Step, Warp, total_matrix, walk
 from .arguments import refuse_named_inputs
 from .base import BaseTransform, DirectTransform
 from .compose import Compose
@@ -113,6 +115,11 @@ class StepTransform(BaseTransform):
         for step in steps:
             if type(step) is Gather and not step.pads:
                 _require_inside(name, step, context.count, size)
+            elif isinstance(step, Resample | Erase):
+                _require_rows(f"{name}'s {type(step).__name__}.boxes", step.boxes, context.count)
+                checked.boxes(
+                    step, checked.TensorSpec(torch.uint8, context.count, 1, *size), dtype=np.float64
+                )
             size = getattr(step, "size", size)
         for step in walk(steps):
             _check_step(f"{name}'s {type(step).__name__}", step, context.count)

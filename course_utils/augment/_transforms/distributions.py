@@ -17,18 +17,15 @@ def random_boxes(
     Each sample takes the first of ten attempts whose sides are at least `margin` shorter than its image's.
     Returns the boxes (B, 4), as top, left, height and width, and for each sample whether any attempt fitted.
     """
-    sizes = context.sizes
-    area = sizes[:, :1] * sizes[:, 1:] * context.uniform(scale, _BOX_ATTEMPTS)
-    log_ratio = math.log(ratio[0]), math.log(ratio[1])
-    aspect = np.exp(context.uniform(log_ratio, _BOX_ATTEMPTS))
-    attempts = np.rint(np.sqrt([area / aspect, area * aspect]))  # (height or width, sample, attempt)
-    within = (attempts > 0) & (attempts <= (sizes - margin).T[..., None])
-    fits = within[0] & within[1]
-    samples = np.arange(context.count)
-    first_fit = fits.argmax(1)
-    sides = attempts[:, samples, first_fit].T
-    corner = context.uniform((0, 1), 2) * (sizes - sides + 1)
-    return np.concatenate([corner, sides], 1).astype(np.int64), fits[samples, first_fit]
+    height, width = context.size if context.own_sizes is None else context.own_sizes.T[..., None]
+    area = context.uniform(scale, _BOX_ATTEMPTS) * (height * width)
+    aspect = np.exp(context.uniform((math.log(ratio[0]), math.log(ratio[1])), _BOX_ATTEMPTS))
+    heights, widths = np.rint(np.sqrt(area / aspect)), np.rint(np.sqrt(area * aspect))
+    fits = (np.minimum(heights, widths) > 0) & (heights <= height - margin) & (widths <= width - margin)
+    first_fit = fits.argmax(1) + np.arange(0, fits.size, _BOX_ATTEMPTS)
+    sides = np.array([heights.take(first_fit), widths.take(first_fit)])
+    corner = context.uniform((0, 1), 2).T * (context.sizes.T + 1 - sides)
+    return np.concatenate([corner, sides]).astype(np.int64).T, fits.take(first_fit)
 
 
 def beta(context: Context, a: float | np.ndarray, b: float | np.ndarray) -> np.ndarray:

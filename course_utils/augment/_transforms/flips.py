@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from ..._core import validation
 from ..._core.tree import Path, show
 from ...keypoints import KeypointLayout, check_layout
 from .._engine.contract import Context, Draws
-from ..steps import Gather, Relabel, Step, compact
+from ..steps import Gather, Relabel, Step
 from .base import BaseTransform
 
 
@@ -26,7 +28,7 @@ class _Flip(BaseTransform):
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         chosen = draws["flip"]
         height, width = context.size
-        mirrors = 1 * compact(chosen)  # 1 for a sample that is flipped, and otherwise 0
+        mirrors = int(chosen[0]) if len(chosen) == 1 else chosen.astype(np.int32)  # 1 if flipped, or else 0
         if self._horizontal:
             flip = Gather(size=context.size, left=mirrors * (width - 1), x_step=1 - 2 * mirrors, clamps=False)
         else:

@@ -61,7 +61,7 @@ class _Policy(BaseTransform):
         return {"operation": operation, "magnitude": np.copysign(magnitude, 0.5 - negative)}
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
-        name = type(self).__name__
+        name = type(self).__name__ if context.replaying else ""  # only stored draws need checking
         operations, magnitudes = draws["operation"], draws["magnitude"]
         if context.replaying:
             require(
@@ -340,7 +340,14 @@ def _magnitudes(
 
 def _geometric_entries(operation: Any, magnitude: Any, size: Size) -> Entries:
     """Return the entries of a warp, which moves nothing for a sample whose operation is not geometric."""
-    shear_x, shear_y, shift_x, shift_y, angle = (magnitude * (operation == each) for each in _GEOMETRIC)
-    a, b, x, c, d, y = about_center(None, rotation(-angle), size)
+    shear_x, shear_y, shift_x, shift_y = (magnitude * (operation == each) for each in _GEOMETRIC[:4])
+    rotates = operation == _GEOMETRIC[4]
+    if isinstance(rotates, bool):
+        a, b, x, c, d, y = about_center(None, rotation(-magnitude), size) if rotates else (1, 0, 0, 0, 1, 0)
+    else:
+        (rows,) = rotates.nonzero()
+        a, b, x, c, d, y = entries = np.zeros((6, len(rotates)))
+        entries[::4] = 1
+        entries[:, rows] = about_center(None, rotation(-magnitude[rows]), size)
     # v2 shears about the top left corner, and shifts by whole pixels.
     return a, b - shear_x, x + np.trunc(shift_x), c - shear_y, d, y + np.trunc(shift_y)

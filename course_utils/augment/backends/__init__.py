@@ -82,6 +82,11 @@ def _triton_installed() -> bool:
     return importlib.util.find_spec("triton") is not None
 
 
+@cache
+def _triton() -> ModuleType:
+    return importlib.import_module(".triton_backend", __name__)
+
+
 def _triton_or_torch(
     planes: Tensor, steps: Sequence[Step], staging: StagingBuffer, required: bool
 ) -> Callable[[], Tensor]:
@@ -100,7 +105,7 @@ def _triton_or_torch(
         return reference.run(planes, steps)
 
     try:
-        from . import triton_backend
+        triton_backend = _triton()
     except Exception as error:
         result = fall_back(error)
         return lambda: result

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..steps._tensors import upload
+
 PendingTensor = Callable[[], Tensor]
 _ALIGNMENT = 16  # bytes: enough for any dtype, and Triton would compile again for a lesser one
 
@@ -26,7 +28,7 @@ class StagingBuffer:
 
     def add(self, array: np.ndarray, device: torch.device) -> PendingTensor:
         if device.type == "cpu":
-            tensor = torch.from_numpy(np.array(array))
+            tensor = upload(array, device)
             return lambda: tensor
         is_too_precise = device.type == "mps" and array.dtype == np.float64
         self._arrays.append(array.astype(np.float32) if is_too_precise else array)
@@ -43,6 +45,9 @@ class StagingBuffer:
 
     def _send(self, numbers: list[int], device: torch.device) -> None:
         arrays = [self._arrays[number] for number in numbers]
+        if len(arrays) == 1:
+            self._sent[numbers[0]] = upload(arrays[0], device)
+            return
         sizes = [array.nbytes + -array.nbytes % _ALIGNMENT for array in arrays]
         # Only a copy from pinned memory is asynchronous. torch keeps that memory until the copy is done.
         host = torch.empty(sum(sizes), dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda")
@@ -52,6 +57,5 @@ class StagingBuffer:
             np.ndarray(array.shape, array.dtype, memory, start)[...] = array
         sent = host.to(device, non_blocking=device.type != "mps")
         for number, array, start in zip(numbers, arrays, starts, strict=True):
-            piece = sent if array.nbytes == len(memory) else sent[start : start + array.nbytes]
-            piece = piece.view(torch.from_numpy(np.empty(0, array.dtype)).dtype)
-            self._sent[number] = piece if array.ndim == 1 else piece.view(array.shape)
+            dtype = torch.from_numpy(np.empty(0, array.dtype)).dtype
+            self._sent[number] = sent[start : start + array.nbytes].view(dtype).view(array.shape)

@@ -28,8 +28,9 @@ class Affine(Warp):
     def inverse(self) -> np.ndarray:
         """Return the matrices (B, 2, 3) from output to input coordinates."""
         # The arithmetic is written out, so that a tie between two pixels falls the same way on any machine.
-        a, b, x, c, d, y, *_ = compact(self.matrices.reshape(-1, 9))
-        entries = np.array([d, -b, b * y - d * x, -c, a, c * x - a * y]) / (a * d - b * c)
+        a, b, x, c, d, y = compact(self.matrices.reshape(-1, 9)[:, :6])
+        entries = np.array([d, -b, b * y - d * x, -c, a, c * x - a * y], np.float64)
+        entries /= a * d - b * c
         return entries.T.reshape(-1, 2, 3)
 
     def run(self, planes: Tensor) -> Tensor:

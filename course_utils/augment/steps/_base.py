@@ -92,7 +92,9 @@ def matrices_of(count: int, *entries: Any) -> np.ndarray:
     """Return the matrices (count, 3, 3) whose first two rows hold six entries, each a number or a column."""
     if count == 1 and np.ndarray not in map(type, entries):
         return np.array([[entries[:3], entries[3:], (0, 0, 1)]], np.float64)
-    columns = np.empty((9, count))  # arithmetic on an entry is quickest where its values are neighbours
-    for position, entry in enumerate((*entries, 0, 0, 1)):
-        columns[position] = entry
+    columns = np.zeros((9, count))  # arithmetic on an entry is quickest where its values are neighbours
+    columns[8] = 1
+    for position, entry in enumerate(entries):
+        if type(entry) is not int or entry:
+            columns[position] = entry
     return columns.T.reshape(count, 3, 3)

@@ -42,9 +42,10 @@ class Gather(Warp):
 
     def windows(self, count: int) -> np.ndarray:
         """Return each sample's `top`, `y_step`, `left` and `x_step`, as an array (count, 4)."""
-        windows = np.empty((4, count), np.int64)
-        windows[0], windows[1], windows[2], windows[3] = self.top, self.y_step, self.left, self.x_step
-        return windows.T
+        windows = np.empty((count, 4), np.int32)
+        for column, values in enumerate((self.top, self.y_step, self.left, self.x_step)):
+            windows[:, column] = values
+        return windows
 
     def indices(self, count: int, source: Size) -> tuple[np.ndarray, np.ndarray]:
         """Return the input row behind each output row, (count, height), and the same for the columns.

@@ -16,7 +16,7 @@ def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) 
         values = torch.from_numpy(np.array(values))  # the array may be read-only
     elif not isinstance(values, Tensor):
         values = torch.tensor(values, dtype=dtype, device="cpu")
-    values = values.to(dtype or values.dtype)
+    values = values if dtype is None else values.to(dtype)
     values = values.pin_memory() if device.type == "cuda" and values.is_cpu else values
     return values.to(device, non_blocking=device.type != "mps")
 

@@ -209,7 +209,7 @@ def labelled_images(count):
     ids=["stacked", "listed", "AugMix", "photometric", "perspective", "elastic", "MixUp", "CutMix"],
 )
 def test_the_work_of_a_call_neither_blocks_nor_grows_with_the_batch(stubbed, steps, make, copies):
-    pipeline, counts = T.Compose(steps), []
+    pipeline, counts, sizes = T.Compose(steps), [], []
     for count in (3, 11):
         batch = cu.to_device(make(count), "meta")
         pipeline(batch, torch.Generator().manual_seed(0))  # makes the plan, and sends the table of noise
@@ -217,9 +217,10 @@ def test_the_work_of_a_call_neither_blocks_nor_grows_with_the_batch(stubbed, ste
         with DeviceWork() as work:
             pipeline(batch, torch.Generator().manual_seed(1))
         assert (work.copies, work.blocking) == (copies, 0)
-        assert work.bytes < 4000 + 2000 * count
         counts.append((work.operations, list(stubbed)))
+        sizes.append(work.bytes)
     assert counts[0] == counts[1]
+    assert (sizes[1] - sizes[0]) / 8 < 1500  # for each sample, whose image has 2,304 bytes
 
 
 @compiled

@@ -304,3 +304,27 @@ def test_a_compose_whose_transforms_were_all_removed_returns_its_input():
     del pipeline.transforms[0]
     sample = full_sample()
     assert_same(pipeline(sample), sample)
+
+
+@pytest.mark.parametrize("kind", [torch.Tensor, tv_tensors.Image, PIL.Image.Image])
+@pytest.mark.parametrize("padding", [None, 5])
+def test_one_image_is_cropped_and_flipped_by_its_own_library_as_by_the_steps(kind, padding):
+    pixels = photos()[0]
+    image = (
+        v2.functional.to_pil_image(pixels) if kind is PIL.Image.Image else pixels.clone().as_subclass(kind)
+    )
+    flips = [T.RandomHorizontalFlip(), T.RandomVerticalFlip()]
+    for steps in (
+        flips,
+        [T.RandomCrop((30, 41), padding), *flips],
+        [*flips, T.RandomCrop((45, 61), padding)],
+    ):
+        for seed in range(8):
+            torch.manual_seed(seed)
+            actual = T.Compose(steps)(image)
+            expected = T.Compose(steps, backend="torch")(pixels, torch.Generator().manual_seed(seed))
+            assert type(actual) is kind and actual is not image
+            assert torch.equal(v2.functional.to_image(actual), expected)
+            assert kind is PIL.Image.Image or (
+                actual.is_contiguous() and actual.data_ptr() != image.data_ptr()
+            )

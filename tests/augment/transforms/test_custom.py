@@ -137,3 +137,28 @@ def test_a_mirror_without_the_swap_is_refused():
         saying(mirror)(sample)
     mended = written(steps=lambda *_: [mirror, T.steps.Relabel(chosen=np.array([True]), layout=LAYOUT)])
     assert_same(mended(sample), T.RandomHorizontalFlip(1, LAYOUT)(sample))
+
+
+def test_a_box_outside_the_picture_is_refused_on_every_backend(backend):
+    class Outside(T.StepTransform):
+        def steps(self, draws, context):
+            boxes = np.tile([0, 0, 9, 99], (context.count, 1))
+            return [T.steps.Resample(size=(4, 4), boxes=boxes, interpolation="bilinear", antialias=True)]
+
+    with pytest.raises(ValueError, match="does not fit"):
+        Outside()(torch.zeros(2, 1, 10, 10))
+
+
+def test_collate_draws_once_and_only_for_the_real_samples():
+    counts = []
+
+    class Counts(T.StepTransform):
+        def draw(self, context):
+            counts.append(context.count)
+            return {}
+
+        def steps(self, draws, context):
+            return []
+
+    T.Compose([T.RandomResizedCrop(4), Counts()]).collate([torch.rand(3, side, 9) for side in (7, 8, 9)])
+    assert counts == [3]

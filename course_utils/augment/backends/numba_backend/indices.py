@@ -13,7 +13,7 @@ def gather_indices(step: Gather, count: int, source: Size) -> Axes:
     rows = np.empty((count, step.size[0]), np.int32)
     columns = np.empty((count, step.size[1]), np.int32)
     modes = step.padding_mode == "reflect", step.padding_mode == "symmetric"
-    pads = _fill_tables((rows, columns), step.windows(count).T, (int(source[0]), int(source[1])), *modes)
+    pads = _fill_tables((rows, columns), step.windows(count), (int(source[0]), int(source[1])), *modes)
     require(step.pads or not pads, step)
     return rows, columns
 
@@ -27,7 +27,7 @@ def _fill_tables(tables: Axes, windows: ndarray, source: Size, reflect: bool, sy
         period = max(1, 2 * side - 2) if reflect else 2 * side
         mirror = period if reflect else period - 1
         for n in range(table.shape[0]):
-            start, step = windows[2 * axis, n], windows[2 * axis + 1, n]
+            start, step = windows[n, 2 * axis], windows[n, 2 * axis + 1]
             for k in range(table.shape[1]):
                 index = start + step * k
                 if 0 <= index < side:

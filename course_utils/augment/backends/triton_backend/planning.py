@@ -181,7 +181,7 @@ class _Planner:
         spec = source.spec
         step, place = own[0] if own else (None, ())
         if step is None or isinstance(step, S.Shuffle):
-            order = step and self.table((spec.count, spec.channels), np.int32, _order, place)
+            order = self.table((spec.count, spec.channels), np.int32, _order, place) if own else None
             self.launch(warps.gather, source, target, None, None, order, MODE="", FILLS=False)
         elif isinstance(step, S.Warp):
             windows = None
@@ -225,7 +225,7 @@ class _Planner:
             self.launch(pixels.erase, source, target, *tables, tensors=tensors, FILLS=step.value is not None)
 
     def boxes(self, place: Place, spec: TensorSpec) -> Table:
-        return self.table((spec.count, 4), np.int32, partial(checked.boxes, spec=spec), place)
+        return self.table((spec.count, 4), np.int32, attrgetter("boxes"), place)
 
     def values(self, step: Step, name: str, place: Place, spec: TensorSpec) -> Table | None:
         """Return the table of a field that has a value for each channel, unless the field is None."""
@@ -242,7 +242,7 @@ class _Planner:
         if isinstance(step, S.Gather):
             self.launch(warps.gather, source, target, windows, fill, MODE=step.padding_mode, FILLS=bool(fill))
         elif isinstance(step, S.Resample) and step.interpolation.startswith("nearest"):
-            own = windows, None, None, self.boxes(place, spec), *step.size
+            own: tuple[Any, ...] = windows, None, None, self.boxes(place, spec), *step.size
             self.launch(warps.gather, source, target, *own, MODE=step.interpolation, FILLS=False)
         elif isinstance(step, S.Resample):
             own = windows, self.boxes(place, spec), *step.size
@@ -260,15 +260,16 @@ class _Planner:
                 zeros = _Source(zero, TensorSpec(torch.float32, 2 * spec.count, 1, *step.size), (0, 0, 0, 0))
                 shifts = self.chain(step.options[0], (*place, 0), zeros).number
             else:
-                inverse = self.table(step.inverse().shape, np.float32, type(step).inverse, place)
+                inverse = self.table((step.inverse()[0].size, spec.count), np.float32, _inverse, place)
             settings = {
                 "PADS": step.pads or not isinstance(step, S.Affine),
                 "PROJECTS": isinstance(step, S.Perspective),
                 "BILINEAR": step.interpolation == "bilinear",
                 "FILLS": bool(fill),
             }
-            checked.require(inverse is None or inverse.shape[0] == spec.count, step)
-            self.launch(warps.warp, source, target, windows, fill, inverse, tensors=[shifts], **settings)
+            self.launch(
+                warps.warp, source, target, windows, fill, inverse, spec.count, tensors=[shifts], **settings
+            )
 
     def color(self, step: S.Color, place: Place, source: _Source, target: _Target) -> None:
         spec = source.spec
@@ -327,6 +328,12 @@ def _tile(size: Size) -> Size:
 def _tile_count(size: Size) -> int:
     rows, columns = _tile(size)
     return math.ceil(size[0] / rows) * math.ceil(size[1] / columns)
+
+
+def _inverse(step: S.Affine | S.Perspective) -> np.ndarray:
+    """Return a row for each entry of the inverse matrices, which is how they lie in memory."""
+    inverse = step.inverse()
+    return inverse.reshape(len(inverse), -1).T
 
 
 def _order(step: S.Shuffle) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,8 +64,9 @@ def step_at(steps: Any, place: Place) -> Any:
 def fill_block(plan: Plan, steps: Sequence[Step]) -> np.ndarray:
     """Return the parameters of one call."""
     block = np.empty(plan.words, np.int64)
+    find = partial(step_at, steps)
     for table in plan.tables:
-        values = table.read(*[step_at(steps, place) for place in table.places])
+        values = table.read(*map(find, table.places))
         np.ndarray(table.shape, table.dtype, block, 8 * table.offset)[...] = values
     return block
 

@@ -61,8 +61,11 @@ def gather(
 
 
 @triton.jit
-def _line(line: tensor, y: tensor, x: tensor) -> tensor:
-    return tl.load(line) * (x + 0.5) + tl.load(line + 1) * (y + 0.5) + tl.load(line + 2)
+def _line(frame: tensor, sample: tensor, LINE: constexpr, y: tensor, x: tensor) -> tensor:
+    """The pixel centres times one line of the sample's inverse matrix."""
+    count = tl.load(frame + OWN + 3)
+    line = table(frame, OWN + 2, tl.float32) + (3 * LINE * count + sample)
+    return tl.load(line) * (x + 0.5) + tl.load(line + count) * (y + 0.5) + tl.load(line + 2 * count)
 
 
 @triton.jit
@@ -87,10 +90,9 @@ def warp(
         fill = table(frame, OWN + 1, source.dtype.element_ty)
         row, column = _window(frame, sample, y, x)
         if shifts is None:
-            inverse = table(frame, OWN + 2, tl.float32) + (9 if PROJECTS else 6) * sample
-            u, v = _line(inverse, row, column), _line(inverse + 3, row, column)
+            u, v = _line(frame, sample, 0, row, column), _line(frame, sample, 1, row, column)
             if PROJECTS:
-                weight = _line(inverse + 6, row, column)
+                weight = _line(frame, sample, 2, row, column)
                 u, v = tl.div_rn(u, weight), tl.div_rn(v, weight)
         else:
             own = shifts + (2 * sample * out[1] + y.to(tl.int64) * tl.load(frame + 4) + x)
@@ -148,6 +150,7 @@ def resample(
     if is_active(frame, sample) & needed:
         picture = open_picture(source, frame, sample)
         position = _window(frame, sample, y, x)[0 if DOWN else 1]
+        last = pair(frame, 1)[0 if DOWN else 1] - 1
         size = tl.load(frame + OWN + (2 if DOWN else 3)).to(tl.int32)
         scale = tl.div_rn(length.to(tl.float32), size.to(tl.float32))
         stretch = tl.maximum(scale if ANTIALIAS else 0 * scale, 1.0)
@@ -174,8 +177,9 @@ def resample(
                 within = tl.minimum(tl.maximum(index, 0), length - 1)
                 if ANTIALIAS:  # and without antialiasing, the edge repeats
                     weight = tl.where(within == index, weight, 0.0)
-                row = offset + within if DOWN else y
-                column = x if DOWN else offset + within
+                place = tl.minimum(tl.maximum(offset + within, 0), last)  # inside, whatever the box is
+                row = place if DOWN else y
+                column = x if DOWN else place
                 total += weight * read(picture, channel, row, column, real & (weight != 0)).to(tl.float32)
                 total_weight += weight
             # On bytes, torchvision's CPU kernel rounds between its two passes as well.
