@@ -1,8 +1,10 @@
 """What a transform owes the engine, and what the engine tells it."""
 
-import threading
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -24,20 +26,15 @@ from .sparse import prepare_sparse
 Draws = dict[str, np.ndarray]
 
 
-def _memory(dtype: type, *shape: int) -> tuple[Tensor, np.ndarray]:
+def _memory(thread: int, dtype: type, *shape: int) -> tuple[Tensor, np.ndarray]:
+    """Return memory for one thread to draw into, as a tensor and as an array."""
     values: np.ndarray = np.empty(shape, dtype)
-    return torch.from_numpy(values), values
+    with torch.inference_mode(False):  # or the tensor could not be filled again outside that mode
+        return torch.from_numpy(values), values
 
 
-class _OneNumber(threading.local):
-    """Memory to draw one number into, since making a tensor takes longer than that."""
-
-    def __init__(self) -> None:
-        self.real = _memory(np.float64, 1)
-        self.whole = _memory(np.int64, 1)
-
-
-_one = _OneNumber()
+_kept_memory = lru_cache(maxsize=128)(_memory)  # making a small tensor takes longer than filling it
+_MAX_KEPT = 2**14  # numbers in one draw
 
 
 @dataclass(slots=True)
@@ -101,17 +98,17 @@ class Context:
 
     def uniform(self, bounds: tuple[float, float], *shape: int) -> np.ndarray:
         """Draw floats within `bounds`, as an array (count, *shape)."""
-        is_one = self.count == 1 and not shape
-        tensor, values = _one.real if is_one else _memory(np.float64, self.count, *shape)
+        memory = _kept_memory if self.count * math.prod(shape) <= _MAX_KEPT else _memory
+        tensor, values = memory(get_ident(), np.float64, self.count, *shape)
         tensor.uniform_(*bounds, generator=self.generator)
-        return values.copy() if is_one else values
+        return values.copy()
 
     def integers(self, stop: int, *shape: int) -> np.ndarray:
         """Draw whole numbers from 0 to `stop - 1`, as an array (count, *shape)."""
-        is_one = self.count == 1 and not shape
-        tensor, values = _one.whole if is_one else _memory(np.int64, self.count, *shape)
+        memory = _kept_memory if self.count * math.prod(shape) <= _MAX_KEPT else _memory
+        tensor, values = memory(get_ident(), np.int64, self.count, *shape)
         tensor.random_(0, stop, generator=self.generator)
-        return values.copy() if is_one else values
+        return values.copy()
 
     def boxes(self) -> list[Tensor]:
         """Return each sample's bounding boxes, (N, 4) in XYXY, where the pending steps will put them."""

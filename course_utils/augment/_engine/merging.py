@@ -20,21 +20,19 @@ def merge_warps(steps: Sequence[Step], count: int, size: Size) -> list[Step]:
         if isinstance(step, Relabel):  # Its place among the steps does not matter, so it ends no run.
             merged.append(step)
             continue
-        if run and isinstance(step, Warp) and _can_join(run, step, run_input_size):
-            run.append(step)
-        else:
+        if run and not (isinstance(step, Warp) and _can_join(run, step, run_input_size)):
             merged += _merge_run(run, count)
             run = []
+        if not run:
             run_input_size = size
-            if isinstance(step, Warp) and _can_join(run, step, run_input_size):
-                run.append(step)
-            elif isinstance(step, Branch):
-                options = [merge_warps(option, count, size) for option in step.options]
-                merged.append(step.replace(options=options))
-            else:
-                merged.append(step)
+        if isinstance(step, Warp) and (run or _can_join(run, step, size)):
+            run.append(step)
+        elif isinstance(step, Branch):
+            merged.append(step.replace(options=[merge_warps(each, count, size) for each in step.options]))
+        else:
+            merged.append(step)
         size = output_size([step], size)
-    return merged + _merge_run(run, count)
+    return merged + _merge_run(run, count) if run else merged
 
 
 def _can_join(run: list[Warp], step: Warp, size: Size) -> bool:

@@ -18,12 +18,15 @@ def random_boxes(
     Returns the boxes (B, 4), as top, left, height and width, and for each sample whether any attempt fitted.
     """
     height, width = context.size if context.own_sizes is None else context.own_sizes.T[..., None]
-    area = context.uniform(scale, _BOX_ATTEMPTS) * (height * width)
+    area = context.uniform(scale, _BOX_ATTEMPTS)
+    area *= height * width
     aspect = np.exp(context.uniform((math.log(ratio[0]), math.log(ratio[1])), _BOX_ATTEMPTS))
-    heights, widths = np.rint(np.sqrt(area / aspect)), np.rint(np.sqrt(area * aspect))
+    attempts = np.empty((2, context.count, _BOX_ATTEMPTS))
+    heights, widths = np.divide(area, aspect, out=attempts[0]), np.multiply(area, aspect, out=attempts[1])
+    np.rint(np.sqrt(attempts, out=attempts), out=attempts)
     fits = (np.minimum(heights, widths) > 0) & (heights <= height - margin) & (widths <= width - margin)
     first_fit = fits.argmax(1) + np.arange(0, fits.size, _BOX_ATTEMPTS)
-    sides = np.array([heights.take(first_fit), widths.take(first_fit)])
+    sides = attempts.reshape(2, -1).take(first_fit, 1)
     corner = context.uniform((0, 1), 2).T * (context.sizes.T + 1 - sides)
     return np.concatenate([corner, sides]).astype(np.int64).T, fits.take(first_fit)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -147,7 +148,7 @@ def output_size(steps: Sequence[Step], size: Size) -> Size:
 def total_matrix(steps: Sequence[Step], count: int) -> np.ndarray:
     """Return the matrices (count, 3, 3) from the input of the first step to the output of the last."""
     matrices = [step.matrix(count) for step in geometric_steps(steps)]
-    total = np.array(matrices[0], np.float64) if matrices else np.tile(np.eye(3), (count, 1, 1))
-    for matrix in matrices[1:]:
-        total = (matrix[..., None] * total[:, None]).sum(2)  # `@` would call BLAS once for each sample
-    return total
+    if len(matrices) < 2:
+        return np.array(matrices[0], np.float64) if matrices else np.tile(np.eye(3), (count, 1, 1))
+    # `@` would call BLAS once for each sample.
+    return reduce(lambda total, matrix: np.einsum("nij,njk->nik", matrix, total, dtype=np.float64), matrices)

@@ -41,10 +41,9 @@ class Gather(Warp):
         return pick(planes, source_rows, source_columns, outside, self.fill)
 
     def windows(self, count: int) -> np.ndarray:
-        """Return each sample's `top`, `y_step`, `left` and `x_step`, as an array (count, 4)."""
-        windows = np.empty((count, 4), np.int32)
-        for column, values in enumerate((self.top, self.y_step, self.left, self.x_step)):
-            windows[:, column] = values
+        """Return each sample's `top`, `y_step`, `left` and `x_step`, as an array (4, count)."""
+        windows = np.empty((4, count), np.int32)
+        windows[0], windows[1], windows[2], windows[3] = self.top, self.y_step, self.left, self.x_step
         return windows
 
     def indices(self, count: int, source: Size) -> tuple[np.ndarray, np.ndarray]:
@@ -77,23 +76,15 @@ class Gather(Warp):
     ) -> np.ndarray:
         index = np.reshape(start, (-1, 1)) + np.reshape(step, (-1, 1)) * np.arange(length)
         if self.pads:
-            lowest = index.min()
-            index = _padded_axis(lowest, index.max() + 1, side, self.padding_mode)[index - lowest]
+            index = np.where((index < 0) | (index >= side), ~_repeated(index, side, self.padding_mode), index)
         return np.broadcast_to(index, (count, length)).astype(np.int32, order="C")
 
 
-def _padded_axis(start: int, stop: int, side: int, mode: str) -> np.ndarray:
-    """Return the indices, as `Gather.indices` gives them, of the places from `start` up to `stop`."""
-    index = np.arange(start, stop)
+def _repeated(index: np.ndarray, side: int, mode: str) -> np.ndarray:
+    """Return the pixel that padding repeats at each index."""
     if mode == "reflect":  # 0 1 2 1, 0 1 2 1, ...
         period = max(1, 2 * side - 2)
-        phase = index % period
-        source = np.minimum(phase, period - phase)
-    elif mode == "symmetric":  # 0 1 2 2 1 0, 0 1 2 2 1 0, ...
-        period = 2 * side
-        phase = index % period
-        source = np.minimum(phase, period - 1 - phase)
-    else:
-        source = index.clip(0, side - 1)
-    is_padding = (index < 0) | (index >= side)
-    return np.where(is_padding, ~source, source)
+        return np.minimum(index % period, -index % period)
+    if mode == "symmetric":  # 0 1 2 2 1 0, 0 1 2 2 1 0, ...
+        return np.minimum(index % (2 * side), ~index % (2 * side))
+    return index.clip(0, side - 1)

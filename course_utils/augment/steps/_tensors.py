@@ -13,7 +13,8 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """Return a copy of a step's array or numbers on a device. The host does not wait for a CUDA card."""
     if isinstance(values, np.ndarray):
-        values = torch.from_numpy(np.array(values))  # the array may be read-only
+        is_sendable = device.type != "cpu" and values.flags.owndata and values.flags.writeable
+        values = torch.from_numpy(values if is_sendable else np.array(values))
     elif not isinstance(values, Tensor):
         values = torch.tensor(values, dtype=dtype, device="cpu")
     values = values if dtype is None else values.to(dtype)

@@ -209,7 +209,7 @@ def labelled_images(count):
     ids=["stacked", "listed", "AugMix", "photometric", "perspective", "elastic", "MixUp", "CutMix"],
 )
 def test_the_work_of_a_call_neither_blocks_nor_grows_with_the_batch(stubbed, steps, make, copies):
-    pipeline, counts, sizes = T.Compose(steps), [], []
+    pipeline, counts = T.Compose(steps), []
     for count in (3, 11):
         batch = cu.to_device(make(count), "meta")
         pipeline(batch, torch.Generator().manual_seed(0))  # makes the plan, and sends the table of noise
@@ -218,9 +218,17 @@ def test_the_work_of_a_call_neither_blocks_nor_grows_with_the_batch(stubbed, ste
             pipeline(batch, torch.Generator().manual_seed(1))
         assert (work.copies, work.blocking) == (copies, 0)
         counts.append((work.operations, list(stubbed)))
-        sizes.append(work.bytes)
     assert counts[0] == counts[1]
-    assert (sizes[1] - sizes[0]) / 8 < 1500  # for each sample, whose image has 2,304 bytes
+
+
+@compiled
+def test_what_a_call_sends_does_not_grow_with_the_images(stubbed):
+    pipeline, sizes = T.Compose(COMMON[2:] + ON_IMAGES), []
+    for side in (30, 30, 900):  # the first call also sends the tables of noise
+        with DeviceWork() as work:
+            pipeline(torch.empty(8, 3, side, side, device="meta"), torch.Generator().manual_seed(0))
+        sizes.append(work.bytes)
+    assert sizes[1] == sizes[2] > 0
 
 
 @compiled

@@ -187,3 +187,10 @@ def test_shares_are_distributed_as_in_v2(name, per_sample):
     ours = getattr(T, name)(alpha=0.4, num_classes=2, per_sample=per_sample)
     theirs = getattr(v2, name)(alpha=0.4, num_classes=2)
     assert_alike(*([round(float(mix(*batch)[1][1, 1]), 4) for _ in range(600)] for mix in (ours, theirs)))
+
+
+def test_a_first_draw_in_inference_mode_does_not_spoil_the_next():
+    images = torch.rand(37, 1, 2, 2)  # an unusual batch size, so that the memory for its draws is new
+    with torch.inference_mode():
+        first = T.RandomHorizontalFlip()(images, torch.Generator().manual_seed(0))
+    assert torch.equal(T.RandomHorizontalFlip()(images, torch.Generator().manual_seed(0)), first)

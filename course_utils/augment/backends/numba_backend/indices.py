@@ -27,7 +27,7 @@ def _fill_tables(tables: Axes, windows: ndarray, source: Size, reflect: bool, sy
         period = max(1, 2 * side - 2) if reflect else 2 * side
         mirror = period if reflect else period - 1
         for n in range(table.shape[0]):
-            start, step = windows[n, 2 * axis], windows[n, 2 * axis + 1]
+            start, step = windows[2 * axis, n], windows[2 * axis + 1, n]
             for k in range(table.shape[1]):
                 index = start + step * k
                 if 0 <= index < side:

@@ -147,7 +147,16 @@ class _Planner:
         programs = spec.count * (programs or _tile_count(size))
         launch = Launch(kernel, (source.number, target.number, *tensors), programs, 0, constants)
         unused = [0] * (CONDITIONS.value - OWN.value - len(own))
-        entries = [spec.channels, *spec.size, *size, *source.strides, target.scaling, *own, *unused]
+        entries = [
+            spec.channels,
+            *spec.size,
+            *size,
+            *source.strides,
+            spec.count,
+            target.scaling,
+            *own,
+            *unused,
+        ]
         self.frames.append((launch, [*entries, len(source.conditions) // 2, *source.conditions]))
         self.plan.launches.append(launch)
         return result
@@ -187,7 +196,7 @@ class _Planner:
             windows = None
             if isinstance(own[-1][0], S.Gather):
                 read = partial(S.Gather.windows, count=spec.count)
-                windows = self.table((spec.count, 4), np.int32, read, own[-1][1])
+                windows = self.table((4, spec.count), np.int32, read, own[-1][1])
             self.warp(step, place, windows, source, target)
         elif isinstance(step, S.Branch):  # each option is launched, and fills in the samples that chose it
             choice = self.table((spec.count,), np.int32, attrgetter("choice"), place)
@@ -267,9 +276,7 @@ class _Planner:
                 "BILINEAR": step.interpolation == "bilinear",
                 "FILLS": bool(fill),
             }
-            self.launch(
-                warps.warp, source, target, windows, fill, inverse, spec.count, tensors=[shifts], **settings
-            )
+            self.launch(warps.warp, source, target, windows, fill, inverse, tensors=[shifts], **settings)
 
     def color(self, step: S.Color, place: Place, source: _Source, target: _Target) -> None:
         spec = source.spec

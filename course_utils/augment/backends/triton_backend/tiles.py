@@ -1,9 +1,9 @@
 """What every kernel does: find its tile, read pixels and write them.
 
 A kernel gets the call's block, and the place `at` of its frame in that. A frame holds the channels, the
-input's height and width, the output's, the input's four strides, the table of the scaling, six entries of the
-kernel's own, and the conditions. An entry for a table says how far away that is, or is 0 if there is none.
-All are int64, and so is every offset that is made from them.
+input's height and width, the output's, the input's four strides, the number of samples, the table of the
+scaling, six entries of the kernel's own, and the conditions. An entry for a table says how far away that is,
+or is 0 if there is none. All are int64, and so is every offset that is made from them.
 """
 
 from collections.abc import Callable
@@ -13,9 +13,10 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-SCALING = constexpr(9)
-OWN = constexpr(10)
-CONDITIONS = constexpr(16)  # their number, and for each a table of choices and the choice to look for
+COUNT = constexpr(9)
+SCALING = constexpr(10)
+OWN = constexpr(11)
+CONDITIONS = constexpr(17)  # their number, and for each a table of choices and the choice to look for
 
 
 def kernel(function: Callable[..., None]) -> Any:

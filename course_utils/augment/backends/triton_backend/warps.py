@@ -6,16 +6,16 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from .tiles import OWN, clip, is_active, kernel, open_picture, pair, read, rounded, start, table, write
+from .tiles import COUNT, OWN, clip, is_active, kernel, open_picture, pair, read, rounded, start, table, write
 
 
 @triton.jit
 def _window(frame: tensor, sample: tensor, y: tensor, x: tensor) -> Any:
     """The rows and columns that a sample's crop and flip choose."""
-    window = table(frame, OWN, tl.int32) + 4 * sample
+    window, count = table(frame, OWN, tl.int32) + sample, tl.load(frame + COUNT)
     given = tl.load(frame + OWN) != 0
-    row = tl.load(window, given, other=0) + tl.load(window + 1, given, other=1) * y
-    return row, tl.load(window + 2, given, other=0) + tl.load(window + 3, given, other=1) * x
+    row = tl.load(window, given, other=0) + tl.load(window + count, given, other=1) * y
+    return row, tl.load(window + 2 * count, given, other=0) + tl.load(window + 3 * count, given, other=1) * x
 
 
 @triton.jit
@@ -63,7 +63,7 @@ def gather(
 @triton.jit
 def _line(frame: tensor, sample: tensor, LINE: constexpr, y: tensor, x: tensor) -> tensor:
     """The pixel centres times one line of the sample's inverse matrix."""
-    count = tl.load(frame + OWN + 3)
+    count = tl.load(frame + COUNT)
     line = table(frame, OWN + 2, tl.float32) + (3 * LINE * count + sample)
     return tl.load(line) * (x + 0.5) + tl.load(line + count) * (y + 0.5) + tl.load(line + 2 * count)
 
