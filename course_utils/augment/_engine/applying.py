@@ -39,6 +39,12 @@ def apply_steps(
         result = crop_and_flip(tree, sample.size, steps)
         if result is not None:
             return result
+    if type(tree) is Tensor and not rows and {AsImage, Relabel}.isdisjoint(map(type, steps)):
+        # A plain tensor on its own has no target to check or to move, and no type to restore.
+        own_steps = specialise(steps, sample.targets[()], tree.dtype, tree.shape[-3:], 0)
+        with cpu_by_default():
+            result = backends.run(tree if sample.batched else tree[None], own_steps, backend)
+        return result if sample.batched else result[0]
     if sample.other_size and any(isinstance(step, Warp | Erase) for step in walk(steps)):
         sample.require_one_size()
     for target in sample.targets.values():

@@ -37,11 +37,8 @@ _OPERATIONS = {
 }
 _COLOR_CODES = np.array(list(_OPERATIONS.values()))
 _POSSIBLE = frozenset(_OPERATIONS.values())
-_ROTATE = list(_OPERATIONS).index("Rotate")
-# A row each for the shears along x and y and the shifts along x and y, with a 1 in that operation's column.
-_SHEARS_AND_SHIFTS = np.eye(len(_OPERATIONS))[1:_ROTATE]
+_ROTATE = list(_OPERATIONS).index("Rotate")  # from 1 up to it come the shears and the shifts
 _MOVES = np.isin(range(len(_OPERATIONS)), range(1, _ROTATE + 1)).astype(np.int64)
-_SIGNS = np.array([1.0, -1.0])
 _FIRST_UNSIGNED = list(_OPERATIONS).index("Posterize")  # earlier operations get a random sign
 # A signed magnitude is a distance from the factor 1, which changes nothing.
 _NEUTRAL = np.where(np.arange(len(_OPERATIONS)) < _FIRST_UNSIGNED, 1.0, 0.0)
@@ -61,7 +58,10 @@ class _Policy(BaseTransform):
         """Draw a sign for each operation, and look its magnitude at its level up in `table`."""
         negative = (context.uniform((0, 1), *operation.shape[1:]) < 0.5) & (operation < _FIRST_UNSIGNED)
         magnitude = table[:, levels].take(operation) if isinstance(levels, int) else table[operation, levels]
-        return {"operation": operation, "magnitude": magnitude * _SIGNS.take(negative)}
+        return {
+            "operation": operation,
+            "magnitude": np.copysign(magnitude, 0.5 - negative.astype(np.float64)),
+        }
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         name = type(self).__name__ if context.replaying else ""  # only stored draws need checking
@@ -343,7 +343,7 @@ def _magnitudes(
 
 def _geometric_entries(operation: Any, magnitude: Any, size: Size) -> Entries:
     """Return the entries of a warp, which moves nothing for a sample whose operation is not geometric."""
-    shear_x, shear_y, shift_x, shift_y = _SHEARS_AND_SHIFTS.take(operation, 1) * magnitude
+    shear_x, shear_y, shift_x, shift_y = (magnitude * (operation == each) for each in range(1, _ROTATE))
     rotates = operation == _ROTATE
     if isinstance(rotates, bool):
         a, b, x, c, d, y = about_center(None, rotation(-magnitude), size) if rotates else (1, 0, 0, 0, 1, 0)

@@ -50,9 +50,9 @@ def prepare(name: str, planes: Tensor, steps: Sequence[Step], staging: StagingBu
     return lambda: reference.run(planes, steps)
 
 
-def run(planes: Tensor, steps: Sequence[Step]) -> Tensor:
-    """Run the steps now, on the backend that suits the planes."""
-    return prepare("auto", planes, steps, StagingBuffer())()
+def run(planes: Tensor, steps: Sequence[Step], name: str = "auto") -> Tensor:
+    """Run the steps now, with parameters that travel alone."""
+    return prepare(name, planes, steps, StagingBuffer())()
 
 
 def run_rows(name: str, rows: Sequence[Tensor], steps: Sequence[Step], is_batch: bool = True) -> Tensor:

@@ -36,7 +36,9 @@ class StagingBuffer:
         return partial(self._get, len(self._arrays) - 1)
 
     def _get(self, number: int) -> Tensor:
-        if number not in self._sent:
+        if len(self._arrays) == 1 and not self._sent:
+            self._sent[0] = upload(self._arrays[0], self._devices[0])
+        elif number not in self._sent:
             device = self._devices[number]
             self._send(
                 [k for k, each in enumerate(self._devices) if each == device and k not in self._sent], device
@@ -45,9 +47,6 @@ class StagingBuffer:
 
     def _send(self, numbers: list[int], device: torch.device) -> None:
         arrays = [self._arrays[number] for number in numbers]
-        if len(arrays) == 1:
-            self._sent[numbers[0]] = upload(arrays[0], device)
-            return
         sizes = [array.nbytes + -array.nbytes % _ALIGNMENT for array in arrays]
         # Only a copy from pinned memory is asynchronous. torch keeps that memory until the copy is done.
         host = torch.empty(sum(sizes), dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda")

@@ -90,6 +90,8 @@ class _Planner:
         self.plan = plan
         self.device = device
         self.frames: list[tuple[Launch, list[Any]]] = []
+        self.scratch = cache(lambda *spec: self.tensor(TensorSpec(*spec)))
+        """Gives the tensors for statistics, which the colour steps use in turn."""
 
     def tensor(self, tensor: TensorSpec | Tensor) -> int:
         self.plan.tensors.append(tensor)
@@ -109,10 +111,10 @@ class _Planner:
                 each.offset - launch.frame if isinstance(each, Table) else each or 0 for each in entries
             ]
         self.table((len(words),), np.int64, np.array(words, np.int64).view)
-        needed = {None, 0, result.number}
-        for launch in reversed(self.plan.launches):
-            launch.finished = tuple(set(launch.tensors) - needed)  # type: ignore[arg-type]
-            needed.update(launch.tensors)
+        last_use = {number: launch for launch in self.plan.launches for number in launch.tensors}
+        for number, launch in last_use.items():
+            if number and number != result.number:
+                launch.finished += (number,)
         self.plan.result = result.number
         return self.plan
 
@@ -289,9 +291,9 @@ class _Planner:
         settings: dict[str, Any] = {"SLOTS": slots, "RGB": spec.channels == 3, "REMAPS": remaps}
         moments = counts = tables = None
         if remaps or S.CONTRAST in step.possible:
-            moments = self.tensor(TensorSpec(torch.float32, spec.count, parts, 3, 2))
-            tables = self.tensor(TensorSpec(torch.uint8, spec.count, 1, 3, 256)) if remaps else None
-            counts = self.tensor(TensorSpec(torch.int32, spec.count, parts, 3, 256)) if remaps else None
+            moments = self.scratch(torch.float32, spec.count, parts, 3, 2)
+            tables = self.scratch(torch.uint8, spec.count, 1, 3, 256) if remaps else None
+            counts = self.scratch(torch.int32, spec.count, parts, 3, 256) if remaps else None
         if moments and not {S.CONTRAST, S.AUTOCONTRAST, S.EQUALIZE}.isdisjoint(step.possible):
             self.launch(
                 color.measure, source, _Target(moments), *own, tensors=[counts], programs=parts, **settings
