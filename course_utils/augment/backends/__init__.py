@@ -50,6 +50,11 @@ def prepare(name: str, planes: Tensor, steps: Sequence[Step], staging: StagingBu
     return lambda: reference.run(planes, steps)
 
 
+def run(planes: Tensor, steps: Sequence[Step], name: str = "auto") -> Tensor:
+    """Run the steps now, with parameters that travel alone."""
+    return prepare(name, planes, steps, StagingBuffer())()
+
+
 def run_rows(name: str, rows: Sequence[Tensor], steps: Sequence[Step], is_batch: bool = True) -> Tensor:
     """Run the steps on samples (C, H, W) that have not been stacked, and return a new batch.
 
@@ -77,6 +82,11 @@ def _triton_installed() -> bool:
     return importlib.util.find_spec("triton") is not None
 
 
+@cache
+def _triton() -> ModuleType:
+    return importlib.import_module(".triton_backend", __name__)
+
+
 def _triton_or_torch(
     planes: Tensor, steps: Sequence[Step], staging: StagingBuffer, required: bool
 ) -> Callable[[], Tensor]:
@@ -95,7 +105,7 @@ def _triton_or_torch(
         return reference.run(planes, steps)
 
     try:
-        from . import triton_backend
+        triton_backend = _triton()
     except Exception as error:
         result = fall_back(error)
         return lambda: result

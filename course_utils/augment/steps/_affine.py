@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ._base import Warp, compact
-from ._tensors import restore, sample_at, tensor
+from ._tensors import restore, sample_at, upload
 
 
 @dataclass(kw_only=True)
@@ -28,8 +28,9 @@ class Affine(Warp):
     def inverse(self) -> np.ndarray:
         """Return the matrices (B, 2, 3) from output to input coordinates."""
         # The arithmetic is written out, so that a tie between two pixels falls the same way on any machine.
-        a, b, x, c, d, y, *_ = compact(self.matrices.reshape(-1, 9))
-        entries = np.array([d, -b, b * y - d * x, -c, a, c * x - a * y]) / (a * d - b * c)
+        a, b, x, c, d, y = compact(self.matrices.reshape(-1, 9)[:, :6])
+        entries = np.array([d, -b, b * y - d * x, -c, a, c * x - a * y], np.float64)
+        entries /= a * d - b * c
         return entries.T.reshape(-1, 2, 3)
 
     def run(self, planes: Tensor) -> Tensor:
@@ -37,7 +38,7 @@ class Affine(Warp):
         dtype = torch.float32
         if self.interpolation != "nearest-exact":
             dtype = torch.promote_types(planes.dtype, dtype)
-        inverse = tensor(self.inverse()).to(planes.device, dtype)[..., None, None]
+        inverse = upload(self.inverse(), planes.device, dtype)[..., None, None]
         y, x = (torch.arange(side, device=planes.device, dtype=dtype) + 0.5 for side in self.size)
         x, y = (inverse[:, k, 0] * x + inverse[:, k, 1] * y[:, None] + inverse[:, k, 2] for k in (0, 1))
         if not self.pads:
@@ -48,7 +49,7 @@ class Affine(Warp):
         if planes.is_floating_point() and (whole := self._moves_whole_pixels()).any():
             # grid_sample lets inf and NaN into neighbours that give them no weight.
             moved = self.replace(interpolation="nearest-exact").run(planes)
-            spoiled = tensor(whole).to(planes.device)[:, None, None, None] & ~result.isfinite()
+            spoiled = upload(whole, planes.device)[:, None, None, None] & ~result.isfinite()
             result = torch.where(spoiled, moved, result)
         return restore(result, planes.dtype)
 

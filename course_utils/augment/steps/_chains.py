@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -11,27 +12,36 @@ from torch import Tensor
 from ..._core.tree import Path
 from ...keypoints import KeypointLayout
 from ._base import Size, Step, Warp
-from ._tensors import as_float, tensor
+from ._tensors import as_float, like, upload
 
 
 @dataclass(kw_only=True)
-class Branch(Step):
+class Nested(Step):
+    """A step that holds several lists of steps."""
+
+    options: Sequence[Sequence[Step]]
+
+    def select(self, rows: slice | np.ndarray) -> Self:
+        return super().select(rows).replace(options=[[x.select(rows) for x in each] for each in self.options])
+
+    def run(self, planes: Tensor) -> Tensor:
+        return self.run_options(planes, run)
+
+    def run_options(self, planes: Tensor, backend: Callable[[Tensor, Sequence[Step]], Tensor]) -> Tensor:
+        """Carry the step out, and have `backend` run the options."""
+        raise NotImplementedError
+
+
+@dataclass(kw_only=True)
+class Branch(Nested):
     """Sample `i` takes the steps `options[choice[i]]`. Every option ends at `size` and keeps the dtype."""
 
     choice: np.ndarray
-    options: Sequence[Sequence[Step]]
     size: Size
-
-    def select(self, rows: slice | np.ndarray) -> Self:
-        options = [[step.select(rows) for step in option] for option in self.options]
-        return self.replace(choice=self.choice[rows], options=options)
 
     def matrix(self, count: int) -> np.ndarray:
         matrices = np.stack([total_matrix(option, count) for option in self.options])
         return matrices[self.choice, np.arange(count)]
-
-    def run(self, planes: Tensor) -> Tensor:
-        return self.run_options(planes, run)
 
     def run_options(self, planes: Tensor, backend: Callable[[Tensor, Sequence[Step]], Tensor]) -> Tensor:
         """Have `backend` run each option on the samples that chose it."""
@@ -41,30 +51,21 @@ class Branch(Step):
             if len(rows) == len(planes) > 0:  # nothing needs to be copied out and back
                 return backend(planes, option)
             if len(rows):
-                chosen = planes[tensor(rows).to(planes.device)]
+                chosen = planes[upload(rows, planes.device)]
                 results.append(backend(chosen, [step.select(rows) for step in option]))
         grouped_by_option = self.choice.argsort(kind="stable")
-        return torch.cat(results)[tensor(grouped_by_option.argsort()).to(planes.device)]
+        return torch.cat(results)[upload(grouped_by_option.argsort(), planes.device)]
 
 
 @dataclass(kw_only=True)
-class Blend(Step):
+class Blend(Nested):
     """The sum of what each of `options` makes of the image, times `weights` (B, options). For images only."""
 
     weights: np.ndarray
-    options: Sequence[Sequence[Step]]
-
-    def select(self, rows: slice | np.ndarray) -> Self:
-        options = [[step.select(rows) for step in option] for option in self.options]
-        return self.replace(weights=self.weights[rows], options=options)
-
-    def run(self, planes: Tensor) -> Tensor:
-        return self.run_options(planes, run)
 
     def run_options(self, planes: Tensor, backend: Callable[[Tensor, Sequence[Step]], Tensor]) -> Tensor:
-        """Have `backend` run each option."""
         total = torch.zeros_like(as_float(planes), memory_format=torch.contiguous_format)
-        for option, weight in zip(self.options, tensor(self.weights.T).to(total), strict=True):
+        for option, weight in zip(self.options, like(self.weights.T, total), strict=True):
             total.addcmul_(backend(planes, option) if option else planes, weight[:, None, None, None])
         return total.to(planes.dtype)  # as in v2, which rounds down
 
@@ -122,7 +123,7 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
     """Yield every step, those inside branches included."""
     for step in steps:
         yield step
-        if isinstance(step, Branch | Blend):
+        if isinstance(step, Nested):
             for option in step.options:
                 yield from walk(option)
 
@@ -146,7 +147,8 @@ def output_size(steps: Sequence[Step], size: Size) -> Size:
 
 def total_matrix(steps: Sequence[Step], count: int) -> np.ndarray:
     """Return the matrices (count, 3, 3) from the input of the first step to the output of the last."""
-    total = np.tile(np.eye(3), (count, 1, 1))
-    for step in geometric_steps(steps):
-        total = step.matrix(count) @ total
-    return total
+    matrices = [step.matrix(count) for step in geometric_steps(steps)]
+    if len(matrices) < 2:
+        return np.array(matrices[0], np.float64) if matrices else np.tile(np.eye(3), (count, 1, 1))
+    # `@` would call BLAS once for each sample.
+    return reduce(lambda total, matrix: np.einsum("nij,njk->nik", matrix, total, dtype=np.float64), matrices)
