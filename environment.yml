@@ -23,6 +23,8 @@ dependencies:
   - timm>=1.0.15
   - matplotlib-base>=3.8
   - jupyterlab>=4.2
+  - jinja2>=3.1
+  - markdown-it-py>=3.0
   - scikit-image>=0.22
   - ipywidgets>=7.7
   - psutil>=5.9
@@ -43,6 +45,7 @@ dependencies:
   - pip
   - pip:
       - simplejpeg>=1.8.1
+      - landlockpy>=0.2; sys_platform == 'linux'
       - accelerate>=1.16
       - torchdata>=0.11
       - webdataset>=1.0.2

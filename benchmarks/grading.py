@@ -11,9 +11,10 @@ from pathlib import Path
 
 import nbformat
 
-from course_utils.lab import cli, material
-from course_utils.lab.grading import syllabus
-from course_utils.lab.homework import key
+from course_utils import cli
+from course_utils.lab import material
+from course_utils.teaching.grading import syllabus
+from course_utils.teaching.homework import key
 from tools import trial_homework
 from tools.trial_class import answer_that_runs, notebook, save
 

@@ -8,7 +8,7 @@ import nbformat
 from nbformat import NotebookNode
 
 from course_utils.lab import material
-from course_utils.lab.grading import syllabus
+from course_utils.teaching.grading import syllabus
 
 
 def notebook(lesson: str, solved: bool = True, answers: Mapping[str, str] | None = None) -> NotebookNode:

@@ -5,10 +5,10 @@ import textwrap
 from dataclasses import replace
 from pathlib import Path
 
-from course_utils.lab import cli
-from course_utils.lab.homework import writing
-from course_utils.lab.homework.key import Assignment, Key, catalogue
+from course_utils import cli
 from course_utils.lab.material import Notebook
+from course_utils.teaching.homework import writing
+from course_utils.teaching.homework.key import Assignment, Key, catalogue
 
 # For each bug, a repair that no handout has, as code that is added below the faulty pipeline.
 # Most use course_utils or torchvision.

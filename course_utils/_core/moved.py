@@ -14,6 +14,7 @@ _MOVES = {
     **{f"augment._{family}": f"augment._transforms.{family}" for family in _FAMILIES},
     "diagnose._report": "diagnose.auditing._report",
     "diagnose._timings": "diagnose.profiling._profile",
+    "lab.cli": "cli",  # the `course-utils` script of an editable install names it
 }
 NEW_PATHS = {f"course_utils.{old}": f"course_utils.{new}" for old, new in _MOVES.items()}
 

@@ -16,7 +16,8 @@ import nbformat
 import pytest
 from support import ROOT
 
-from course_utils.lab import cli, handout, material
+from course_utils import cli
+from course_utils.lab import handout, material
 from course_utils.lab.updating.folder import RECORD
 from tools import lessons
 

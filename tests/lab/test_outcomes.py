@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from support import ROOT
 
-from course_utils import lab
-from course_utils.lab import cli, material, outcomes
+from course_utils import cli, lab
+from course_utils.lab import material, outcomes
 from course_utils.lab.exercises import judges
 
 FIRST = "start-channels-last"

@@ -15,7 +15,8 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
 from support import ROOT
 
-from course_utils.lab import cli, material, outcomes
+from course_utils import cli
+from course_utils.lab import material, outcomes
 from course_utils.lab.updating.folder import RECORD
 
 NAMES = sorted(f"{stem}.ipynb" for stem in material.LESSONS.values())

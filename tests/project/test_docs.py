@@ -9,7 +9,7 @@ import course_utils as cu
 from course_utils.diagnose.auditing._report import CODES
 from course_utils.lab import material
 from course_utils.lab.checkup import PACKAGES
-from course_utils.lab.homework.key import catalogue
+from course_utils.teaching.homework.key import catalogue
 from tools import lessons
 
 PAGES = [

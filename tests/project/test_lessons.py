@@ -11,8 +11,8 @@ import pytest
 from course_utils import lab
 from course_utils.lab import material
 from course_utils.lab.exercises import judges
-from course_utils.lab.grading import syllabus
 from course_utils.lab.statements import split
+from course_utils.teaching.grading import syllabus
 from tools import lessons
 
 MOST_WORDS = 1600

@@ -6,7 +6,8 @@ import nbformat
 import pytest
 from support import ROOT
 
-from course_utils.lab import cli, material
+from course_utils import cli
+from course_utils.lab import material
 from tools import lessons
 
 GLOSSARY = (ROOT / "docs/glossary.md").read_text(encoding="utf-8")

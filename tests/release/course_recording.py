@@ -5,7 +5,8 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from course_utils.lab import cli, material
+from course_utils import cli
+from course_utils.lab import material
 
 HERE = Path(__file__).parent
 RELEASES = sorted(path.parent.name for path in HERE.glob("*/course.zip"))

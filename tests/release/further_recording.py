@@ -10,7 +10,7 @@ import torch
 from torchvision import tv_tensors
 
 import course_utils as cu
-from course_utils.lab import cli
+from course_utils import cli
 
 # Many of these take no batch or no flow, so their draws are recorded for one sample after another.
 TRANSFORMS = [

@@ -21,8 +21,7 @@ from torchvision import tv_tensors
 
 import course_utils as cu
 from course_utils import augment as T
-from course_utils import lab
-from course_utils.lab import cli
+from course_utils import cli, lab
 from course_utils.lab.exercises import judges
 
 HERE = Path(__file__).parent

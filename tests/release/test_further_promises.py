@@ -12,7 +12,7 @@ from support import assert_same
 
 import course_utils as cu
 from course_utils.lab import material, released
-from course_utils.lab.homework import key
+from course_utils.teaching.homework import key
 
 RELEASES = sorted(path.parent for path in recording.HERE.glob("*/further.pt"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)

@@ -6,8 +6,9 @@ import json
 import course_recording
 import pytest
 
-from course_utils.lab import cli, released
-from course_utils.lab.grading import command
+from course_utils import cli
+from course_utils.lab import released
+from course_utils.teaching.grading import command
 
 each_release = pytest.mark.parametrize("release", course_recording.RELEASES)
 

@@ -17,8 +17,8 @@ from torch.utils.data import DataLoader, IterableDataset
 from course_utils import lab, portable
 from course_utils.lab.exercises import judges, verdict
 from course_utils.lab.exercises._judging import report_exits
-from course_utils.lab.grading import examiner
 from course_utils.lab.running import seed_everything
+from course_utils.teaching.grading import examiner
 
 # {id: (a right answer, {words that the message must hold: a wrong answer})}
 ANSWERS = {}

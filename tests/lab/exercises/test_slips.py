@@ -14,9 +14,9 @@ import torch
 from course_utils import lab
 from course_utils.lab import material
 from course_utils.lab.exercises import _slips, judges
-from course_utils.lab.grading import syllabus
-from course_utils.lab.grading.plan import Check, plan
 from course_utils.lab.statements import split
+from course_utils.teaching.grading import syllabus
+from course_utils.teaching.grading.plan import Check, plan
 from tools import lessons
 
 each_exercise = pytest.mark.parametrize("exercise", judges())

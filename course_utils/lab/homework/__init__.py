@@ -1,7 +1,0 @@
-"""`course-utils assign`, which writes each student a pipeline with bugs, and the checks that mark it.
-
-- `command` reads the `class_list`, lets `choosing` draw an assignment for each student, and keeps them in
-  the `key`. `writing` fills `notebook.md` with the pieces of code in `bugs.toml`.
-- In the grader's kernel, `probing` sends test pictures through a pipeline, and `promises` judges what came
-  out. They know the student's sizes, but not which bugs were planted.
-"""

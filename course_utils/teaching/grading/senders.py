@@ -1,0 +1,107 @@
+"""Who handed in each file: the id in a platform's name for it, or else its folder or file at the top."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...lab import released
+from .listing import HIDDEN, NO_SUBMISSION, Listing
+
+# Canvas: the name and the user's id, or else `anon` and an id. Then the upload's id and the student's own name
+# for the file, or a typed text or a link. Of a name Canvas drops spaces and punctuation, but not marks.
+CANVAS = re.compile(
+    r"((?P<name>[^\x00-@[-`{-\x7f][\w\x80-\U0010ffff-]*?)_)??(?P<late>late_)?"
+    r"(?P<id>(?(name)[1-9]\d*|anon_[a-z\d]+))_([1-9]\d{2,}_(?P<original>.+)|(text|link)\.html)",
+    re.IGNORECASE,
+)
+# Moodle: the full name, and a participant's number that differs in each assignment.
+MOODLE = re.compile(r"(?P<label>(?P<name>.+?)_+(?P<id>\d+)_assignsubmission_[a-z]+_?)(?P<original>.*)")
+
+
+@dataclass(eq=False)
+class Sender:
+    label: str  # of the row in the marks
+    name: str = ""
+    ids: set[str] = field(default_factory=set)  # each alone, or as "title=id" if its column is known
+    platform: str = ""
+    line: int | None = None  # in the gradebook
+    mismatch: str = ""  # why there is none
+
+
+def identify(
+    listing: Listing, notebooks: Collection[Path], homeworks: list[str], trust_canvas: bool
+) -> dict[Path, Sender]:
+    """Return the sender of every path that has one.
+
+    Any name with two numbers in it looks like Canvas's. So it counts only in a download: beside another id,
+    and either at the top or in a folder whose notebooks all have such names. With `trust_canvas`, one id at
+    the top is enough.
+    """
+    paths = sorted([*listing.files, *listing.skipped])
+    named = {path: found for path in paths if (found := _platform_name(path))}
+    own_folders = {path.parts[0] for path in notebooks if path not in named}
+    canvas_ids = defaultdict(set)
+    for top, match in named.values():
+        canvas_ids[top].add(match["id"])
+    downloads = {top for top, ids in canvas_ids.items() if len(ids) > 1 and top not in own_folders}
+    downloads |= {""} if trust_canvas else set()
+
+    known: dict[object, Sender] = {}
+    senders = {}
+    for path in paths:
+        is_unread = listing.skipped.get(path, HIDDEN) not in (HIDDEN, NO_SUBMISSION)  # such as a damaged zip
+        if path in named and (named[path][1].re is MOODLE or named[path][0] in downloads):
+            sender = _from_platform(named[path][1])
+        elif len(path.parts) > 1 or (is_unread and path.name != ".."):
+            sender = _from_name(re.sub(r"(?i)\.zip$", "", path.parts[0]))
+        elif path in notebooks:
+            sender = _from_name(_without_lesson(path.name, homeworks))
+        else:
+            continue
+        senders[path] = known.setdefault((sender.name, *sender.ids), sender)
+    return senders
+
+
+def own_name(path: Path) -> str:
+    """Return the name that a student gave a file, before a platform added to it."""
+    if match := MOODLE.fullmatch(path.name):
+        return match["original"]
+    if (match := CANVAS.fullmatch(path.name)) and match["original"]:
+        return re.sub(r"-\d+(?=\.\w+$)", "", match["original"])  # Canvas numbers a name that comes again
+    return path.name
+
+
+def is_late(path: Path) -> bool:
+    return any((match := CANVAS.fullmatch(part)) and match["late"] for part in path.parts)
+
+
+def _platform_name(path: Path) -> tuple[str, re.Match[str]] | None:
+    """Find the outermost part of a path that a platform may have named, and the folder at the top above it."""
+    for pattern in (MOODLE, CANVAS):
+        for depth, part in enumerate(path.parts):
+            if match := pattern.fullmatch(unicodedata.normalize("NFC", part)):
+                return path.parts[0] if depth else "", match
+    return None
+
+
+def _from_platform(match: re.Match[str]) -> Sender:
+    if match.re is MOODLE:
+        return Sender(match["label"], match["name"], {f"identifier={match['id']}"}, "Moodle")
+    label = f"{match['name']}_{match['id']}" if match["name"] else match["id"]
+    return Sender(label, match["name"] or "", {f"id={match['id']}"}, "Canvas")
+
+
+def _from_name(name: str) -> Sender:
+    return Sender(name, name, {name.casefold().lstrip("0")})
+
+
+def _without_lesson(file_name: str, homeworks: list[str]) -> str:
+    name = re.sub(r"(?i)(\.(ipynb|json|txt))+$", "", file_name)
+    for stem in released.FILE_NAMES:
+        if stem in name:
+            return name.replace(stem, "").strip(" _-.") or name
+    # What follows a homework's name, such as " (1)", is no part of the student's.
+    return next((start for each in homeworks if (start := name.rpartition(f"_{each}")[0])), name)
