@@ -88,7 +88,7 @@ class ClassList:
             self.rows = [(line, [", ".join(filter(None, cells))]) for line, cells in self.rows]  # "Doe, Jo"
 
     def _read_roles_from_values(self) -> None:
-        """Settle the columns whose titles say too little. Moodle translates its titles, but not its layouts."""
+        """Settle the columns whose titles say too little. Moodle translates titles, but keeps its layouts."""
         roles = self.roles
         for column, role in enumerate(roles):
             if role == "student":
@@ -102,7 +102,7 @@ class ClassList:
             self.titles[0], roles[0] = "identifier", "id"
             if not {"first", "last", "name"}.intersection(roles):
                 roles[1] = roles[1] or "name"
-        # A gradebook starts with the first and the last name. Ids follow, and then marks such as "Lab (Real)".
+        # A gradebook starts with the first and the last name. Ids follow, then marks such as "Lab (Real)".
         marks = [column for column in range(3, len(roles)) if re.search(r"[)\uff09]$", self.header[column])]
         if marks and "name" not in roles and "id" not in roles[:2]:
             if not {"first", "last"}.issubset(roles):

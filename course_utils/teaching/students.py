@@ -1,5 +1,6 @@
 """Students' names, made safe to print and to use for a file, and compared however they are spelled."""
 
+import functools
 import re
 import unicodedata
 
@@ -28,14 +29,19 @@ def words(text: str) -> list[str]:
     return _split(re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold())))
 
 
+@functools.cache
 def spellings(name: str) -> set[str]:
     """Return a name's words joined up, starting from each, so that "Doe, Jo", "Jo Doe" and "doejo" meet."""
     parts = words(name)
     return {"".join(parts[start:] + parts[:start]) for start in range(len(parts))}
 
 
+def plain_id(value: str) -> str:
+    """Make an id comparable. A spreadsheet drops leading zeros, so those do not count."""
+    return value.casefold().lstrip("0")
+
+
 def _split(text: str, keep: str = "") -> list[str]:
     """Find the runs of letters, numbers and marks. Many scripts write their vowels as marks."""
-    return "".join(
-        each if unicodedata.category(each)[0] in "LNM" or each in keep else " " for each in text
-    ).split()
+    kept = (each if unicodedata.category(each)[0] in "LNM" or each in keep else " " for each in text)
+    return "".join(kept).split()

@@ -32,7 +32,8 @@ def test_the_exports_are_the_declared_ones():
 
 
 # A part may import itself and those of a lower rank. Any part not named here is a flat module.
-RANKS = {"__main__": 5, "lab": 4, "diagnose": 3, "readers": 3, "_core": 1, "targets": 0, "_encoded": -1}
+RANKS = {"__main__": 7, "cli": 6, "teaching": 5, "lab": 4, "diagnose": 3, "readers": 3, "_core": 1}
+RANKS |= {"targets": 0, "_encoded": -1}
 FLAT = 2  # the flat modules, scaling and augment, which may also import one another
 # Within a part, what each of these may not import.
 KEPT_APART = {
@@ -70,9 +71,9 @@ def violations(module, source):
     for names in imported(module, source):
         part = names[0] if names else ""
         if own == "__init__":
-            allowed = part != "lab"
+            allowed = part not in ("lab", "teaching", "cli")
         elif not ({f"course_utils.{part}", f"course_utils.{part}.__init__"} & MODULES.keys()):
-            allowed = own in ("lab", "__main__")  # the package's exports lead anywhere
+            allowed = own in ("lab", "cli")  # the package's exports lead anywhere
         elif inner[:1] == ["backends"]:  # they know of steps, but not of transforms or targets
             allowed = names[:2] in (["augment", "backends"], ["augment", "steps"])
         else:
@@ -102,6 +103,7 @@ def test_the_flat_modules_and_augment_form_no_cycle():
     ("module", "source"),
     [
         ("__init__", "from . import lab"),
+        ("lab.handout", "from ..teaching.grading import syllabus"),
         ("diagnose.auditing.checks.one_draw", "def f():\n    from ....lab.plots.style import use"),
         ("diagnose.auditing._runner", "from ...readers import read_image"),
         ("diagnose._isolation.sandbox", "from ..auditing._report import Skip"),

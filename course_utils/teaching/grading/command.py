@@ -27,9 +27,7 @@ from .syllabus import Lesson
 
 _MAX_PRINTED = 10  # of the files that were passed over. The summary has them all.
 _CONTAINED = "Students' code is kept to a scratch folder by Linux's Landlock."
-_GUARDED = (
-    "This system has no Landlock, so students' code is only guarded from inside Python, which is weaker."
-)
+_GUARDED = "Without Linux's Landlock, students' code is only guarded from inside Python. That is weaker."
 _KERNEL_MEMORY = 2e9  # the bytes that a kernel needs for torch and for the workers that a check starts
 
 
@@ -59,25 +57,20 @@ def grade(
     lessons = [material.find_lesson(each) for each in lessons]
     out = _output_folder(folder, out)
     book = Gradebook(gradebook, column, encoding) if gradebook and column else None
-    homeworks = _load_homeworks(keys)
+    homeworks = [syllabus.homework(key.load(path)) for path in dict.fromkeys(keys)]
+    if len({each.name for each in homeworks}) < len(homeworks):
+        raise ValueError("Two of the keys are of homeworks with the same name. Grade them separately.")
     found, skipped = find(folder, homeworks, book)
-    if not lessons and not keys and (homework := next((each for each in found if each.ticket), None)):
-        raise ValueError(
-            f"{homework.path} is a homework notebook. Give its key with --key, or choose --lesson."
-        )
-    chosen = [each for name, each in syllabus.lessons().items() if name in (lessons or _set_lessons(found))]
-    chosen += homeworks
-    titles = ", ".join(each.title for each in chosen)
+    if not lessons and not keys and (stray := next((each for each in found if each.ticket), None)):
+        raise ValueError(f"{stray.path} is a homework notebook. Give its key with --key, or choose --lesson.")
+    names = lessons or _lessons_that_were_set(found)
+    chosen = [lesson for name, lesson in syllabus.lessons().items() if name in names] + homeworks
+    titles = ", ".join(each.title for each in chosen) or "this course"
     if book and not lessons and len(chosen) > max(1, len(homeworks)):
-        raise ValueError(
-            f"{folder} holds {titles}. Say with --lesson which of them count for {book.title!r}."
-        )
+        raise ValueError(f"{folder} holds {titles}. Say with --lesson which count for {book.title!r}.")
     found = _keep_lessons(chosen, found, skipped)
     if not any(each.lesson for each in found):
-        reasons = "".join(
-            [f" {path} was passed over, since {reason}." for path, reason in skipped.items()][:3]
-        )
-        raise ValueError(one_line(f"{folder} holds no notebook of {titles or 'this course'}.{reasons}"))
+        raise ValueError(" ".join([f"{folder} holds no notebook of {titles}.", *_passed_over(skipped)]))
     out.mkdir(parents=True, exist_ok=True)
 
     cores = usable_cores()
@@ -93,19 +86,14 @@ def grade(
     )
     start = time.monotonic()
     about = [_CONTAINED if sandbox.has_landlock() else _GUARDED]
-    print(one_line(f"Grading {titles}, {jobs} at a time."), about[0], sep="\n", flush=True)
+    print(f"Grading {len(found)} submissions of {titles}, {jobs} at a time.\n{about[0]}", flush=True)
     with _cancel_on_signals(limits.cancelled):
         results = _keep_best(_mark_all(found, jobs, limits), skipped)
         if book:
             about += book.write(out / "gradebook.csv", results, sum(len(each.exercises) for each in chosen))
         reports.write(out, results, chosen, skipped, about)
-    lines = [
-        f"Passed over {path}, since {reason}." for path, reason in sorted(skipped.items()) if reason != HIDDEN
-    ]
-    if len(lines) > _MAX_PRINTED:
-        lines[_MAX_PRINTED:] = [f"The summary names {len(lines) - _MAX_PRINTED} more that were passed over."]
     unmatched = [f"{each.path}: {each.sender.mismatch}" for each in results if each.sender.mismatch]
-    for line in lines + about[1:] + unmatched:
+    for line in _passed_over(skipped) + about[1:] + unmatched:
         print(one_line(line))
     print(f"Wrote marks.csv, summary.html and feedback/ to {out} after {time.monotonic() - start:.0f} s.")
     if ungraded := reports.ungraded(results):
@@ -116,29 +104,21 @@ def grade(
 def find(
     folder: Path, homeworks: Sequence[Lesson] = (), book: Gradebook | None = None
 ) -> tuple[list[Submission], dict[Path, str]]:
-    """Return the submissions, and the reason for each file or folder that was passed over.
-
-    The rows are those of the gradebook. Without one, they are the senders and the students of the keys.
-    """
+    """Return the submissions, and the reason for each file or folder that was passed over."""
     with tempfile.TemporaryDirectory(prefix="cu") as scratch:
         listing = Listing(folder, Path(scratch))
         found = submissions.read_all(listing, homeworks, has_gradebook=book is not None)
     if book:
-        found = matching.to_gradebook(found, book.students)
+        matching.to_gradebook({each.sender for each in found}, book.students)
     for homework in homeworks:
-        found = matching.to_key(found, homework, listing.skipped, has_gradebook=book is not None)
+        absent = matching.to_key(found, homework)
+        found += [] if book else absent
     return found, listing.skipped
 
 
-def _load_homeworks(paths: Sequence[Path]) -> list[Lesson]:
-    homeworks: dict[str, Lesson] = {}
-    for path in paths:
-        homework = syllabus.homework(key.load(path))
-        if homeworks.setdefault(homework.name, homework).key != homework.key:
-            raise ValueError(
-                f"Two of the keys are of a homework called {homework.name}. Grade them separately."
-            )
-    return list(homeworks.values())
+def _passed_over(skipped: dict[Path, str]) -> list[str]:
+    paths = sorted(path for path, reason in skipped.items() if reason != HIDDEN)
+    return [one_line(f"Passed over {path}, since {skipped[path]}.") for path in paths[:_MAX_PRINTED]]
 
 
 def _keep_best(results: reports.Results, skipped: dict[Path, str]) -> reports.Results:
@@ -149,43 +129,32 @@ def _keep_best(results: reports.Results, skipped: dict[Path, str]) -> reports.Re
         if each.lesson and (winner := best.setdefault((each.student, each.lesson), each)) is not each:
             skipped[each.path] = f"{winner.path.as_posix()} counts for {each.lesson.title}"
             winner.warnings.append(f"It is the best of several. Also handed in: {each.path.as_posix()}.")
-            winner.warnings += [
-                f"Of that one: {warning}" for warning in each.warnings + results[each].warnings
-            ]
-            results[winner].attempts += results[each].attempts
-    return {
-        each: results[each] for each in results if not each.lesson or best[each.student, each.lesson] is each
-    }
+            winner.warnings += [f"Of that one: {warning}" for warning in each.warnings]
+            results[winner].attempts += results.pop(each).attempts
+    return results
 
 
-def _set_lessons(found: list[Submission]) -> set[str]:
-    """Name the lessons that were set: the commonest, and any that half of the students handed in."""
+def _lessons_that_were_set(found: list[Submission]) -> set[str]:
+    """Name the commonest lesson, and any that half of the students handed in."""
     pairs = {(each.student, each.lesson) for each in found if each.lesson}
     counts = Counter(lesson for _, lesson in pairs)
     enough = min(len({student for student, _ in pairs}) / 2, max(counts.values(), default=0))
-    return {lesson.name for lesson, count in counts.items() if count >= enough and not lesson.key}
+    return {lesson.name for lesson, count in counts.items() if count >= enough and not lesson.assignments}
 
 
-def _keep_lessons(
-    chosen: list[Lesson], found: list[Submission], skipped: dict[Path, str]
-) -> list[Submission]:
+def _keep_lessons(kept: list[Lesson], found: list[Submission], skipped: dict[Path, str]) -> list[Submission]:
     """Drop the notebooks of other lessons. A student who handed in only those still gets a row."""
-    kept = [each for each in found if each.lesson in (None, *chosen)]
-    paths = {each.path for each in kept}  # a released notebook may be of two lessons
-    present = {each.student for each in kept}
+    wanted = [each for each in found if each.lesson in (None, *kept)]
+    paths = {each.path for each in wanted}  # a released notebook may be of two lessons
     for each in found:
         if each.lesson and each.path not in paths:
-            skipped[each.path] = (
-                f"it is of {each.lesson.title}, which --lesson {each.lesson.name} would grade"
-            )
-            if each.student not in present:
-                present.add(each.student)
-                kept.append(Submission(each.path, each.sender, notes=["This is another lesson."]))
-    return kept
+            skipped[each.path] = f"it is of {each.lesson.title}, which is only graded with --lesson"
+    present = {each.sender for each in wanted}
+    others = {each.sender: each.path for each in found if each.sender not in present}
+    return wanted + [Submission(path, who, notes=["This is another lesson."]) for who, path in others.items()]
 
 
 def _mark_all(found: list[Submission], jobs: int, limits: Limits) -> reports.Results:
-    handed_in = [each for each in found if not each.is_absent]
     finished = itertools.count(1)
     print_lock = threading.Lock()
 
@@ -198,25 +167,18 @@ def _mark_all(found: list[Submission], jobs: int, limits: Limits) -> reports.Res
             return Outcome(notes=["Not graded: the run was interrupted."])
         except Exception as error:  # one notebook must not cost the others their marks
             outcome = Outcome(notes=[f"Not graded: {type(error).__name__}: {error}."])
-        line = _progress_line(submission, outcome)
+        score = [f"{outcome.total} of {len(outcome.verdicts)}."] if outcome.verdicts else []
+        line = one_line(" ".join([*score, *reports.remarks(submission, outcome)[:1]]))
+        name = one_line(submission.path.as_posix() if submission.path.parts else submission.student)
         with print_lock, contextlib.suppress(OSError):  # grading goes on if the output is a closed pipe
-            print(f"[{next(finished)}/{len(handed_in)}] {line}", flush=True)
+            print(f"[{next(finished)}/{len(found)}] {name}: {line}", flush=True)
         return outcome
 
     with ThreadPoolExecutor(jobs) as pool:
-        futures = {submission: pool.submit(mark_one, submission) for submission in handed_in}
+        futures = {submission: pool.submit(mark_one, submission) for submission in found}
         while not all(future.done() for future in futures.values()):
             time.sleep(0.2)  # on Windows, Ctrl+C does not end a wait for a thread
-    return {each: futures[each].result() if each in futures else Outcome() for each in found}
-
-
-def _progress_line(submission: Submission, outcome: Outcome) -> str:
-    line = f"{submission.path}:"
-    if outcome.verdicts:
-        line += f" {outcome.total} of {len(outcome.verdicts)}."
-    if notes := reports.remarks(submission, outcome):
-        line += f" {notes[0]}"
-    return one_line(line)
+    return {submission: future.result() for submission, future in futures.items()}
 
 
 def _output_folder(folder: Path, out: Path | None) -> Path:
@@ -229,9 +191,7 @@ def _output_folder(folder: Path, out: Path | None) -> Path:
     if out.resolve().is_relative_to(folder):
         raise ValueError(f"--out {out} is inside the submissions, which grading never changes.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise ValueError(
-            f"--out {out} is not an empty folder. Grading overwrites nothing, so name a new one."
-        )
+        raise ValueError(f"--out {out} is not an empty folder. Nothing is overwritten, so name a new one.")
     return out
 
 
@@ -239,13 +199,9 @@ def _output_folder(folder: Path, out: Path | None) -> Path:
 def _cancel_on_signals(cancelled: threading.Event) -> Iterator[None]:
     """Make Ctrl+C and similar signals set `cancelled`, so that the marks so far can still be written."""
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    old_handlers = {}
-    if threading.current_thread() is threading.main_thread():  # no other thread may set a handler
-        for number in numbers:
-            if signal.getsignal(number) is not signal.SIG_IGN:  # what nohup ignores stays ignored
-                old_handlers[number] = signal.signal(number, lambda *_: cancelled.set())
-    try:
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # no other thread may set a handler
+            for number in numbers:
+                if signal.getsignal(number) is not signal.SIG_IGN:  # what nohup ignores stays ignored
+                    stack.callback(signal.signal, number, signal.signal(number, lambda *_: cancelled.set()))
         yield
-    finally:
-        for number, handler in old_handlers.items():
-            signal.signal(number, handler)

@@ -31,8 +31,7 @@ def record_homework(names: list[str], sizes: dict[str, int]) -> str:
     namespace = vars(sys.modules["__main__"])
     if missing := [name for name in names if name not in namespace]:
         return json.dumps({"failure": f"`{missing[0]}` was not found."})
-    training_batches, validation_set = (namespace[name] for name in names)
-    return json.dumps(probing.Probe(Sizes(**sizes)).record(training_batches, validation_set))
+    return probing.Probe(Sizes(**sizes)).record(*(namespace[name] for name in names))
 
 
 def _outcome(exercise: str, expression: str) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """Enforcing a `sandbox` in each Python that runs a student's code, from the moment that it starts.
 
-Landlock has Linux enforce the rules, on compiled code and on other programs too. An audit hook applies them to
-what goes through Python. It names each attempt, and is all that there is without Landlock.
+Landlock has Linux enforce the rules, on compiled code and on other programs too. An audit hook applies them
+to what goes through Python. It names each attempt, and is all that there is without Landlock.
 """
 
 import contextlib
@@ -63,7 +63,7 @@ def _apply_landlock(rules: dict[Path, int]) -> None:
     from landlockpy import AccessFS, AccessNet, Ruleset, Scope
 
     def allow(path: Path, rights: AccessFS) -> None:
-        """A right holds for all that lies below a folder, so one with a hidden part is given piece by piece."""
+        """A right holds for all that lies below a folder, so one with a hidden part is given in pieces."""
         if rights != AccessFS.READ_DIR and any(path in each.parents for each in hidden):
             for child in path.iterdir():
                 if child not in rules and not child.is_symlink():
@@ -102,11 +102,11 @@ def _audit(policy: Policy, event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _check(policy: Policy, verb: str, needed: int, name: str) -> None:
+    if verb == "read" and name.endswith(".pyc"):  # importing torch reads thousands
+        return
     path = Path(os.path.realpath(name))
-    access = next(
-        (policy.rules[each] for each in map(str, [path, *path.parents]) if each in policy.rules), READ
-    )
-    if access < needed:
+    ruled = [each for each in map(str, [path, *path.parents]) if each in policy.rules]
+    if (policy.rules[ruled[0]] if ruled else READ) < needed:
         is_harmless = verb not in ("write", "move") and not os.path.lexists(path)  # it fails by itself
         if not is_harmless and not os.path.abspath(name).startswith(_NO_FILES):
             _refuse(policy, verb, str(path))
@@ -129,4 +129,4 @@ def _refuse(policy: Policy, verb: str, target: str) -> None:
 
 def _record(policy: Policy, attempt: str) -> None:
     with contextlib.suppress(OSError), open(policy.log, "a", encoding="utf-8", errors="replace") as log:
-        print(" ".join(attempt.split()), file=log)
+        print(f"Its code tried to {attempt}.".replace("\n", " "), file=log)

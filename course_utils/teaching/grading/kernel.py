@@ -53,7 +53,7 @@ class Kernel:
         if sys.platform != "win32":
             environment["JPY_PARENT_PID"] = str(os.getpid())  # the kernel exits if the grader is killed
         # The kernel chooses its ports and writes the file, so two that start together cannot collide.
-        self._process = subprocess.Popen(
+        self._process = psutil.Popen(
             [sys.executable, "-m", "ipykernel_launcher", "-f", str(self._connection_file)],
             cwd=self.sandbox.work,
             env=environment,
@@ -79,11 +79,11 @@ class Kernel:
             raise KernelFailure(f"left the kernel unable to answer ({_error_line(value)})") from None
 
     def close(self) -> list[str]:
-        """Kill the kernel and all that it started, and return what the sandbox stopped its code from doing."""
+        """Kill the kernel and all that it started. Returns what its code tried outside the sandbox."""
         if self._client:
             self._client.stop_channels()
-        living = self._family() + self._marked_processes()
         deadline = time.monotonic() + 20
+        living = self._family() + self._marked_processes()
         while living and time.monotonic() < deadline:
             for process in living:
                 with contextlib.suppress(psutil.Error):
@@ -111,12 +111,11 @@ class Kernel:
                     if any(item.get("source") == "ask_exit" for item in reply.get("payload", [])):
                         raise KernelFailure("shut the kernel down")
                     if message["parent_header"].get("msg_id") == request_id:
-                        self._check_disk()
+                        self._check_use()
                         return reply
             if self._process.poll() is not None:
                 raise KernelFailure("crashed the kernel")
-            self._check_memory()
-            self._check_disk()
+            self._check_use()
             if time.monotonic() > deadline:
                 raise KernelFailure(f"did not finish in {seconds:.0f} s")
 
@@ -134,21 +133,17 @@ class Kernel:
             self._client = client
         return self._client
 
-    def _check_memory(self) -> None:
+    def _check_use(self) -> None:
         for process in self._family():
             with contextlib.suppress(psutil.Error):
                 if process.memory_info().rss > self._limits.memory_bytes:
                     raise KernelFailure(f"used more than {self._limits.memory_bytes / 1e9:.3g} GB of memory")
-
-    def _check_disk(self) -> None:
         if self.sandbox.used_bytes() > self._limits.disk_bytes:
             raise KernelFailure(f"used more than {self._limits.disk_bytes / 1e9:.3g} GB of disk")
 
     def _family(self) -> list[psutil.Process]:
         with contextlib.suppress(psutil.Error):
-            if self._process.poll() is None:
-                kernel = psutil.Process(self._process.pid)
-                return [kernel, *kernel.children(recursive=True)]
+            return [self._process, *self._process.children(recursive=True)]
         return []
 
     def _marked_processes(self) -> list[psutil.Process]:

@@ -39,30 +39,27 @@ def write(
     (out / "feedback").mkdir()
     taken: set[str] = set()
     for student, work in students.items():
-        if not any(each.is_absent for each in work):
-            page = out / "feedback" / file_stem(student, taken)
-            _write_page(
-                page, "feedback.md", title=f"Feedback for {student}", work=work, not_marked=NOT_MARKED
-            )
-    counts: Counter[tuple[str, ...]] = Counter()  # of each status, by exercise, or by homework and bug
-    mistakes: Counter[tuple[str, str]] = Counter()
+        page = out / "feedback" / file_stem(student, taken)
+        _write_page(page, "feedback.md", f"Feedback for {student}", work=work, not_marked=NOT_MARKED)
+    facts = {"results": results, "lessons": lessons, "skipped": skipped, "about": about}
+    _write_page(out / "summary", "summary.md", "The class", **facts, **_counts(results))
+
+
+def _counts(results: Results) -> dict[str, Counter[tuple[str, ...]]]:
+    """Count each status, by exercise or by homework and bug, and each mistake."""
+    counts: Counter[tuple[str, ...]] = Counter()
+    mistakes: Counter[tuple[str, ...]] = Counter()
     for each, outcome in results.items():
-        mistakes.update((each.lesson.name, message) for message in outcome.broken if each.lesson)
-        for place, (exercise, verdict) in enumerate(outcome.verdicts.items()):
-            if each.lesson and each.assignment:
-                counts[each.lesson.name, each.assignment.bugs[place].name, verdict.status] += 1
-                continue
-            counts[exercise, verdict.status] += 1
-            if verdict.status == "wrong":
-                mistakes[exercise, verdict.message.partition("\n")[0]] += 1
-    facts = {
-        "results": results,
-        "lessons": lessons,
-        "skipped": skipped,
-        "counts": counts,
-        "mistakes": mistakes,
-    }
-    _write_page(out / "summary", "summary.md", title="The class", about=about, **facts)
+        if each.lesson and each.assignment:
+            pairs = zip(each.assignment.bugs, outcome.verdicts.values(), strict=False)
+            counts.update((each.lesson.name, bug.name, verdict.status) for bug, verdict in pairs)
+            mistakes.update((each.lesson.name, message) for message in outcome.broken)
+        else:
+            for exercise, (status, message) in outcome.verdicts.items():
+                counts[exercise, status] += 1
+                if status == "wrong":
+                    mistakes[exercise, message.partition("\n")[0]] += 1
+    return {"counts": counts, "mistakes": mistakes}
 
 
 def by_student(results: Results) -> dict[str, Results]:
@@ -79,30 +76,30 @@ def ungraded(results: Results) -> list[Submission]:
 
 def total(work: Results) -> int | None:
     """Return one student's mark, or None if it stays empty."""
-    if ungraded(work) or any(each.is_absent for each in work):
-        return None
-    return sum(outcome.total for outcome in work.values())
+    return None if ungraded(work) else sum(outcome.total for outcome in work.values())
 
 
 def remarks(submission: Submission, outcome: Outcome) -> list[str]:
     """Return all that the instructor should know of a notebook."""
-    return outcome.attempts + submission.warnings + outcome.warnings + submission.notes + outcome.notes
+    return outcome.attempts + submission.warnings + submission.notes + outcome.notes
 
 
 def _columns(lesson: Lesson) -> list[str]:
-    return [*lesson.exercises, *([f"{lesson.name}-broken", f"{lesson.name}-mark"] if lesson.key else [])]
+    return [
+        *lesson.exercises,
+        *([f"{lesson.name}-broken", f"{lesson.name}-mark"] if lesson.assignments else []),
+    ]
 
 
 def _row(student: str, work: Results, lessons: list[Lesson]) -> list[str | int | None]:
     by_lesson = {each.lesson: outcome for each, outcome in work.items()}
-    is_absent = any(each.is_absent for each in work)
     row: list[str | int | None] = [_escape_formulas(student)]
     stretch = 0
     for lesson in lessons:
         outcome = by_lesson.get(lesson, Outcome())
         marks = [int(exercise in outcome.solved) for exercise in lesson.exercises]
-        marks += [len(outcome.broken), outcome.total] if lesson.key else []
-        row += [None] * len(marks) if is_absent or (lesson in by_lesson and not outcome.verdicts) else marks
+        marks += [len(outcome.broken), outcome.total] if lesson.assignments else []
+        row += [None] * len(marks) if lesson in by_lesson and not outcome.verdicts else marks
         stretch += len([name for name in outcome.solved if lesson.exercises[name].stretch])
     row += [None, None] if total(work) is None else [total(work), stretch]
     notes = list({each.sender.mismatch for each in work if each.sender.mismatch})

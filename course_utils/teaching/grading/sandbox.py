@@ -51,10 +51,10 @@ class Sandbox:
     """A folder to work in, a home and a folder for temporary files, and the environment that leads there."""
 
     def __init__(self, rules: dict[str, int], disk_bytes: float) -> None:
-        # A short name, because workers put sockets below it, and a socket's path is limited.
+        # Short names, because workers put sockets below it, and a socket's path is limited.
         self._scratch = tempfile.TemporaryDirectory(prefix="cu", ignore_cleanup_errors=True)
         self.root = Path(self._scratch.name).resolve()
-        self.work, home, self.temporary = folders = [self.root / name for name in ("work", "home", "tmp")]
+        self.work, home, self.temporary = folders = [self.root / name for name in ("work", "home", "t")]
         for folder in folders:
             folder.mkdir()
         self._log = self.root / "attempts"

@@ -4,14 +4,16 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from ...lab import released
+from ..class_list import Student
+from ..students import plain_id
 from .listing import HIDDEN, NO_SUBMISSION, Listing
 
-# Canvas: the name and the user's id, or else `anon` and an id. Then the upload's id and the student's own name
-# for the file, or a typed text or a link. Of a name Canvas drops spaces and punctuation, but not marks.
+# Canvas: the name and the user's id, or else `anon` and an id. Then an upload's id and the student's name for
+# the file, or a typed text or a link. Of a name Canvas drops spaces and punctuation, but not marks.
 CANVAS = re.compile(
     r"((?P<name>[^\x00-@[-`{-\x7f][\w\x80-\U0010ffff-]*?)_)??(?P<late>late_)?"
     r"(?P<id>(?(name)[1-9]\d*|anon_[a-z\d]+))_([1-9]\d{2,}_(?P<original>.+)|(text|link)\.html)",
@@ -25,9 +27,9 @@ MOODLE = re.compile(r"(?P<label>(?P<name>.+?)_+(?P<id>\d+)_assignsubmission_[a-z
 class Sender:
     label: str  # of the row in the marks
     name: str = ""
-    ids: set[str] = field(default_factory=set)  # each alone, or as "title=id" if its column is known
+    id: str = ""  # as "title=id" if it is known which column of a gradebook has it
     platform: str = ""
-    line: int | None = None  # in the gradebook
+    row: Student | None = None  # in the gradebook
     mismatch: str = ""  # why there is none
 
 
@@ -61,7 +63,7 @@ def identify(
             sender = _from_name(_without_lesson(path.name, homeworks))
         else:
             continue
-        senders[path] = known.setdefault((sender.name, *sender.ids), sender)
+        senders[path] = known.setdefault((sender.name, sender.id), sender)
     return senders
 
 
@@ -79,7 +81,7 @@ def is_late(path: Path) -> bool:
 
 
 def _platform_name(path: Path) -> tuple[str, re.Match[str]] | None:
-    """Find the outermost part of a path that a platform may have named, and the folder at the top above it."""
+    """Return the folder at the top, if any, above the first part that a platform may have named."""
     for pattern in (MOODLE, CANVAS):
         for depth, part in enumerate(path.parts):
             if match := pattern.fullmatch(unicodedata.normalize("NFC", part)):
@@ -89,13 +91,13 @@ def _platform_name(path: Path) -> tuple[str, re.Match[str]] | None:
 
 def _from_platform(match: re.Match[str]) -> Sender:
     if match.re is MOODLE:
-        return Sender(match["label"], match["name"], {f"identifier={match['id']}"}, "Moodle")
+        return Sender(match["label"], match["name"], f"identifier={match['id']}", "Moodle")
     label = f"{match['name']}_{match['id']}" if match["name"] else match["id"]
-    return Sender(label, match["name"] or "", {f"id={match['id']}"}, "Canvas")
+    return Sender(label, match["name"] or "", f"id={match['id']}", "Canvas")
 
 
 def _from_name(name: str) -> Sender:
-    return Sender(name, name, {name.casefold().lstrip("0")})
+    return Sender(name, name, plain_id(name))
 
 
 def _without_lesson(file_name: str, homeworks: list[str]) -> str:

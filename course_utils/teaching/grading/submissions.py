@@ -21,14 +21,13 @@ _TICKET = re.compile(r"""^ASSIGNMENT\s*=\s*["']([^"'\s:]+:[0-9a-f]{12})["']""", 
 
 @dataclass(eq=False)
 class Submission:
-    path: Path  # relative to the class's folder
+    path: Path  # relative to the class's folder. It has no parts for a student of a key who sent nothing.
     sender: Sender
     lesson: Lesson | None = None
     statements: list[Statement] = field(default_factory=list)
     modules: dict[str, bytes] = field(default_factory=dict)  # the .py files that the notebook may import
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # notes that name classmates, so not for the feedback
-    is_absent: bool = False  # it stands for a student of the gradebook who handed in nothing
     # The rest is for homework.
     ticket: str | None = None  # empty if a homework notebook has lost its own
     assignment: Assignment | None = None
@@ -79,7 +78,7 @@ def read_all(listing: Listing, homeworks: Sequence[Lesson], has_gradebook: bool)
 
 def _by_lesson(submission: Submission) -> list[Submission]:
     """Return a submission once for each lesson that it counts for: a released lesson has become two."""
-    if submission.lesson is None or submission.lesson.key:
+    if submission.lesson is None or submission.lesson.assignments:
         return [submission]
     own = submission.lesson.name
     parts = []

@@ -1,12 +1,13 @@
 """The lessons as they were handed out, read from the solved notebooks, and a homework in the same form."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...lab import material
 from ...lab.statements import Statement, split
 from ..homework import writing
-from ..homework.key import Key
+from ..homework.key import Assignment, Key
 
 PIPELINE = ("training_batches", "validation_set")  # the functions that a homework notebook must define
 
@@ -24,11 +25,11 @@ class Lesson:
     name: str  # a lesson's short name, or the name of a homework
     exercises: dict[str, Exercise]
     given: dict[str, Statement]  # every statement outside the exercise cells, keyed by its code
-    key: Key | None = None  # only a homework has one
+    assignments: Sequence[Assignment] = ()  # only a homework has them
 
     @property
     def title(self) -> str:
-        return f"homework {self.name}" if self.key else f"lesson {material.number_of(self.name)}"
+        return f"homework {self.name}" if self.assignments else f"lesson {material.number_of(self.name)}"
 
     @property
     def imports(self) -> list[Statement]:
@@ -46,7 +47,7 @@ def homework(key: Key) -> Lesson:
     ids = [f"{key.homework}-bug{number + 1}" for number in range(key.bugs_each)]
     exercises = {name: Exercise(name, ", ".join(PIPELINE), False, frozenset()) for name in ids}
     given = {statement.code: statement for cell in writing.common_code() for statement in split(cell)}
-    return Lesson(key.homework, exercises, given, key)
+    return Lesson(key.homework, exercises, given, key.assignments)
 
 
 def read_lesson(short_name: str, solved: material.Notebook) -> Lesson:

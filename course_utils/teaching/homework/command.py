@@ -8,7 +8,7 @@ from pathlib import Path
 from ...lab import handout
 from ...lab.files import write_in_one_step
 from ..class_list import ClassList, Student
-from ..students import file_stem, spellings
+from ..students import file_stem, plain_id, spellings
 from . import choosing, writing
 from .key import Assignment, Key, load, save
 
@@ -51,11 +51,8 @@ def assign(
         write_in_one_step(out / name, handout.serialize(notebook))
     for remark in remarks:
         print(f"{class_file.name}: {remark}")
-    print(
-        f"Students: {len(students)}, of whom {len(newcomers)} are new. "
-        f"Notebooks written to {out}: {len(notebooks)}."
-    )
-    print(f"Give each student only their own notebook. Keep {key_file} to yourself, and keep a copy of it.")
+    print(f"Students: {len(students)}, of whom {len(newcomers)} are new. Notebooks written: {len(missing)}.")
+    print(f"Give each only their own notebook from {out}. Keep {key_file} to yourself, and keep a copy.")
     print(f'To mark: course-utils grade SUBMISSIONS --key "{key_file}"')
     return True
 
@@ -81,14 +78,9 @@ def _open_key(path: Path, out: Path, bugs: int | None) -> Key:
         homework = f"{homework[:12]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
     key = load(path) if path.exists() else Key(homework, secrets.token_hex(32), bugs or _DEFAULT_BUGS, [])
     if bugs not in (None, key.bugs_each):
-        raise ValueError(
-            f"{path} gives each student {key.bugs_each} bugs. For another homework, change --out."
-        )
-    names = (
-        homework,
-        file_stem(name[:16], set()) if path.name == f"{name}-key.json" else "",
-    )  # as 0.2.0 cut it
-    if key.homework not in names and not any((out / each.file).exists() for each in key.assignments):
+        raise ValueError(f"{path} gives each student {key.bugs_each} bugs. For another number, change --out.")
+    is_own = key.homework == homework or path.name == f"{name}-key.json"  # 0.2.0 cut the name short
+    if not is_own and not any((out / each.file).exists() for each in key.assignments):
         raise ValueError(f"{path} is the key of {key.homework!r}. Another homework needs a key of its own.")
     if unsafe := [each.file for each in key.assignments if Path(each.file).name != each.file]:
         raise ValueError(f"{path} is damaged: {unsafe[0]!r} is not a plain file name.")
@@ -108,39 +100,28 @@ def _compare(
     newcomers = list(students)
     absent = list(earlier)
     # The surest matches are made first, so that a namesake who joins cannot take another's place.
-    for is_same in (_is_unchanged, _shares_ids, _shares_name):
+    for likeness in (3, 2, 1):
         for student in list(newcomers):
-            if match := next((each for each in absent if is_same(student, each)), None):
+            if match := next((each for each in absent if _likeness(student, each) == likeness), None):
                 newcomers.remove(student)
                 absent.remove(match)
-                if spellings(student.name).isdisjoint(spellings(match.name)) and student.name != match.name:
+                if spellings(student.name).isdisjoint(spellings(match.name)):
                     remarks.append(f"{student.name!r} has the id of {match.student!r}, and so that notebook.")
     return newcomers, absent
 
 
-def _is_unchanged(student: Student, assignment: Assignment) -> bool:
-    return (student.name, student.ids) == (assignment.name, assignment.ids)
-
-
-def _agreements(student: Student, assignment: Assignment) -> dict[str, bool]:
-    """Compare the ids that both have. A spreadsheet drops leading zeros, so those do not count."""
-    return {
-        title: value.casefold().lstrip("0") == assignment.ids[title].casefold().lstrip("0")
-        for title, value in student.ids.items()
-        if title in assignment.ids
-    }
-
-
-def _shares_ids(student: Student, assignment: Assignment) -> bool:
-    """A column called ID may only number the rows, so by itself it needs the name to agree too."""
-    agreeing = {title for title, agrees in _agreements(student, assignment).items() if agrees}
-    return bool(agreeing - {"id"}) or (bool(agreeing) and _shares_name(student, assignment))
-
-
-def _shares_name(student: Student, assignment: Assignment) -> bool:
-    agreements = _agreements(student, assignment)
-    agreements.pop("identifier", None)  # Moodle numbers the participants anew in each assignment
-    return all(agreements.values()) and not spellings(student.name).isdisjoint(spellings(assignment.name))
+def _likeness(student: Student, assignment: Assignment) -> int:
+    """Return 3 for an unchanged row, 2 for a shared id, 1 for a shared name, and 0 for another person."""
+    if (student.name, student.ids) == (assignment.name, assignment.ids):
+        return 3
+    titles = student.ids.keys() & assignment.ids.keys()
+    agreeing = {title for title in titles if plain_id(student.ids[title]) == plain_id(assignment.ids[title])}
+    differing = titles - agreeing - {"identifier"}  # Moodle numbers the participants anew in each assignment
+    if agreeing - {"id"}:  # a column called ID may only number the rows, so it needs the name too
+        return 2
+    if differing or spellings(student.name).isdisjoint(spellings(assignment.name)):
+        return 0
+    return 2 if agreeing else 1
 
 
 def _label(student: Student, key: Key, has_namesake: bool) -> str:

@@ -4,10 +4,11 @@ A test picture is the sum of two random textures. One is common to all, and show
 and whether it was mirrored. The other says which face it is. So the draws come from the pixels alone, and
 stay readable whatever is wrong with the labels.
 
-`Probe.record` runs beside the student's code, and only collects what comes out. The grader's own process reads it.
+Only `Probe.record` runs beside the student's code. What it collects is read in the grader's own process.
 """
 
 import base64
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
@@ -25,6 +26,7 @@ SIZE = 96
 _BATCHES = 6  # in an epoch. An even number, so that two workers stay in step.
 LEFT_OVER = 3  # the faces in the last batch of the uneven run
 _DARKEST, _BRIGHTEST = 70, 160  # of a test picture's grey levels, which no factor takes past 255
+_START = BaseProcess.start
 
 
 @dataclass(frozen=True)
@@ -74,52 +76,45 @@ class Probe:
         shifts = rng.uniform(-5, 5, (self.count, 1, 2))
         self.points = (rng.uniform(30, 65, (15, 2)) + shifts).astype(np.float32)
 
-    def record(
-        self, training_batches: Callable[..., Any], validation_set: Callable[..., Any]
-    ) -> dict[str, Any]:
-        """Run a pipeline, and return plain data: its `runs` and `validation`, or the error that ended them."""
-        record: dict[str, Any] = {"runs": [], "validation": []}
+    def record(self, training_batches: Callable[..., Any], validation_set: Callable[..., Any]) -> str:
+        """Run a pipeline. Returns JSON with its `runs` and `validation`, and the error that ended either."""
+        runs: list[Any] = []
+        validation = []
 
         def train(_: None) -> str:
             for workers, count in [(0, None), (2, None), (0, self.sizes.batch_size + LEFT_OVER)]:
-                batches = []
-                total = 0
-                with mock.patch.object(
-                    BaseProcess, "start", autospec=True, side_effect=BaseProcess.start
-                ) as start:
+                batches: list[Any] = []
+                with mock.patch.object(BaseProcess, "start", autospec=True, side_effect=_START) as start:
                     for item in training_batches(*self._tensors(count), workers):
-                        epoch, images, points = require_tuple(item, "epoch", "images", "points")
-                        batches.append(pack(int(epoch), images, points))
-                        total += len(images)
-                        require(
-                            total <= 3 * EPOCHS * self.count,
-                            f"`training_batches` goes on past {EPOCHS} epochs.",
-                        )
-                record["runs"].append([batches, start.call_count])
+                        batches.append(self._pack(item))
+                        is_bounded = sum(len(points) for *_, points in batches) <= 3 * EPOCHS * self.count
+                        require(is_bounded, f"`training_batches` goes on past {EPOCHS} epochs.")
+                runs.append([batches, start.call_count])
             return ""
 
         def validate(_: None) -> str:
             for _again in range(2):  # one factor for the whole set could be near 1 by chance
-                images, points = require_tuple(validation_set(*self._tensors()), "images", "points")
-                record["validation"].append(pack(0, images, points))
+                batch = require_tuple(validation_set(*self._tensors()), "images", "points")
+                validation.append(self._pack((0, *batch)))
             return ""
 
-        def pack(epoch: int, images: Any, points: Any) -> list[Any]:
-            require_tensor(images, what="A batch of images")
-            require(images.ndim == 4, f"A batch of images should be (B, 1, H, W), not {tuple(images.shape)}.")
-            height, width = record["window"] = images.shape[2:]
-            require(
-                (height, width) == (self.sizes.height, self.sizes.width),
-                f"The windows are {height} pixels high and {width} wide, "
-                f"but the note of this assignment asks for {self.sizes.height} and {self.sizes.width}.",
-            )
-            require_tensor(points, (len(images), 15, 2), "A batch of labels")
-            pixels = images.detach().cpu().float().numpy()[:, 0].tobytes()
-            return [epoch, base64.b64encode(pixels).decode(), points.tolist()]
-
         if not (ran := verdict("homework", train, None)):
-            return {"failure": ran.message, "window": record.get("window", [])}
-        return record | {"validation failure": verdict("homework", validate, None).message}
+            return json.dumps({"failure": ran.message})
+        error = verdict("homework", validate, None).message
+        return json.dumps({"runs": runs, "validation": validation, "validation error": error})
+
+    def _pack(self, item: Any) -> tuple[int, str, list[Any]]:
+        epoch, images, points = require_tuple(item, "epoch", "images", "points")
+        require_tensor(images, what="A batch of images")
+        require(images.ndim == 4, f"A batch of images should be (B, 1, H, W), not {tuple(images.shape)}.")
+        require(
+            images.shape[2:] == (self.sizes.height, self.sizes.width),
+            f"The windows are {images.shape[2]} pixels high and {images.shape[3]} wide, "
+            f"but the note of this assignment asks for {self.sizes.height} and {self.sizes.width}.",
+        )
+        require_tensor(points, (len(images), 15, 2), "A batch of labels")
+        pixels = images.detach().cpu().float().numpy()[:, 0].tobytes()
+        return int(epoch), base64.b64encode(pixels).decode(), points.tolist()
 
     def read_run(self, batches: list[Any], processes: int) -> Run:
         run = Run([samples for batch in batches if (samples := self.read_batch(*batch))], int(processes))

@@ -2,6 +2,7 @@
 
 A check named after a bug fails for that bug and for no other. The remaining checks say that a part of the
 pipeline is there at all. A bug is not judged without the parts that it needs, so removing one fixes nothing.
+Each is called for the run without workers, and for the one with them.
 """
 
 import itertools
@@ -31,10 +32,6 @@ class _Evidence:
     uneven: Run  # of one batch and a few faces more
     record: dict[str, Any]
 
-    @property
-    def runs(self) -> tuple[Run, Run]:
-        return self.alone, self.with_workers
-
     def first_reads(self, mirrored: bool) -> list[Sample]:
         """The samples that no other read can have damaged, either before them or in the same batch."""
         reads: Counter[int] = Counter()
@@ -58,14 +55,13 @@ class _Evidence:
 def examine(recorded: str, sizes: Sizes) -> dict[str, Any]:
     """Judge the JSON of `Probe.record`. It comes from the student's process, so it is only data.
 
-    The result holds the `faults` of the checks that failed, and the reasons of those left `unjudged`, by name.
-    If nothing could be judged it holds a `failure` instead, with the size of the last `window`.
+    Returns the `faults` of the checks that failed, and the reasons of those left `unjudged`, by name. If
+    nothing could be judged it returns a `failure` instead.
     """
     probe = Probe(sizes)
     try:
         record = json.loads(recorded)
-        if "failure" in record:
-            return {"failure": str(record["failure"]), "window": tuple(record.get("window", ()))}
+        require("failure" not in record, str(record.get("failure")))
         alone, with_workers, uneven = (probe.read_run(*run) for run in record["runs"])
     except Exception as error:
         return {"failure": _message(error)}
@@ -77,16 +73,15 @@ def examine(recorded: str, sizes: Sizes) -> dict[str, Any]:
             unjudged[name] = lacking[0]
             continue
         try:
-            check(evidence)
+            for run in (alone, with_workers):
+                check(evidence, run)
         except Exception as error:
             faults[name] = _message(error)
     return {"faults": faults, "unjudged": unjudged}
 
 
 def _message(error: Exception) -> str:
-    return (
-        str(error)[:2000] if isinstance(error, Mistake) else f"What came out cannot be read ({error!r:.200})."
-    )
+    return (str(error) if isinstance(error, Mistake) else f"What came out cannot be read: {error!r}")[:2000]
 
 
 def _is_close(a: Any, b: Any) -> bool:
@@ -115,68 +110,60 @@ def _repeats(run: Run, draw: Callable[[Sample], Any]) -> str | None:
     return None
 
 
-def _uses_workers(evidence: _Evidence) -> None:
-    require(
-        evidence.with_workers.processes >= 2, "With `workers=2`, the pipeline does not start two workers."
-    )
+def _uses_workers(evidence: _Evidence, run: Run) -> None:
+    require(evidence.with_workers.processes >= 2, "With `workers=2`, fewer than two workers are started.")
 
 
-def _can_do_without_workers(evidence: _Evidence) -> None:
+def _can_do_without_workers(evidence: _Evidence, run: Run) -> None:
     require(evidence.alone.processes == 0, "With `workers=0`, the pipeline still starts workers.")
 
 
-def _batches(evidence: _Evidence) -> None:
+def _batches(evidence: _Evidence, run: Run) -> None:
     size = evidence.probe.sizes.batch_size
-    for run in evidence.runs:
-        require({len(batch) for batch in run.batches} == {size}, f"A batch should hold {size} faces.")
+    require({len(batch) for batch in run.batches} == {size}, f"A batch should hold {size} faces.")
 
 
-def _whole_epochs(evidence: _Evidence) -> None:
+def _whole_epochs(evidence: _Evidence, run: Run) -> None:
     count = evidence.probe.count
-    for samples in filter(None, evidence.alone.epochs + evidence.with_workers.epochs):
+    for samples in filter(None, run.epochs):
         require(len(samples) == count, f"Given {count} faces, an epoch holds {len(samples)}.")
 
 
-def _last_batch(evidence: _Evidence) -> None:
+def _last_batch(evidence: _Evidence, run: Run) -> None:
     is_whole = len(evidence.uneven.epochs[0]) == evidence.probe.sizes.batch_size + LEFT_OVER
     require(is_whole, "The last batch of an epoch should hold the faces that are left.")
 
 
-def _epochs(evidence: _Evidence) -> None:
-    for run in evidence.runs:
-        epochs = {sample.epoch for sample in run.samples}
-        require(epochs == set(range(EPOCHS)), f"The epochs should be numbered from 0 to {EPOCHS - 1}.")
+def _epochs(evidence: _Evidence, run: Run) -> None:
+    epochs = {sample.epoch for sample in run.samples}
+    require(epochs == set(range(EPOCHS)), f"The epochs should be numbered from 0 to {EPOCHS - 1}.")
 
 
-def _shuffles(evidence: _Evidence) -> None:
-    for run in evidence.runs:
-        steps = np.diff([sample.face for sample in run.samples])
-        require((np.abs(steps) == 1).mean() < 0.5, "The faces are not shuffled.")
+def _shuffles(evidence: _Evidence, run: Run) -> None:
+    steps = np.diff([sample.face for sample in run.samples])
+    require((np.abs(steps) == 1).mean() < 0.5, "The faces are not shuffled.")
 
 
-def _crops(evidence: _Evidence) -> None:
+def _crops(evidence: _Evidence, run: Run) -> None:
     sizes = evidence.probe.sizes
-    for run in evidence.runs:
-        tops = {sample.top for sample in run.samples}
-        lefts = {sample.left for sample in run.samples}
-        # Leaving out the last row or column is too small a slip to cost a mark.
-        spread = len(tops) >= 0.7 * (SIZE - sizes.height) and len(lefts) >= 0.7 * (SIZE - sizes.width)
-        require(spread, "The windows are not cut from random places all over the face.")
+    tops = {sample.top for sample in run.samples}
+    lefts = {sample.left for sample in run.samples}
+    # Leaving out the last row or column is too small a slip to cost a mark.
+    spread = len(tops) >= 0.7 * (SIZE - sizes.height) and len(lefts) >= 0.7 * (SIZE - sizes.width)
+    require(spread, "The windows are not cut from random places all over the face.")
 
 
-def _mirrors(evidence: _Evidence) -> None:
-    for run in evidence.runs:
-        share = np.mean([sample.mirrored for sample in run.samples])
-        require(0.3 < share < 0.7, f"Half of the faces should be mirrored, but {share:.0%} are.")
+def _mirrors(evidence: _Evidence, run: Run) -> None:
+    share = np.mean([sample.mirrored for sample in run.samples])
+    require(0.3 < share < 0.7, f"Half of the faces should be mirrored, but {share:.0%} are.")
 
 
-def _mirrors_anew(evidence: _Evidence) -> None:
-    for run in evidence.runs:
-        who = _repeats(run, lambda sample: sample.mirrored)
-        require(not who, f"The choice to mirror is the same for {who}.")
+def _mirrors_anew(evidence: _Evidence, run: Run) -> None:
+    who = _repeats(run, lambda sample: sample.mirrored)
+    require(not who, f"The choice to mirror is the same for {who}.")
 
 
-def _covers(evidence: _Evidence) -> None:
+def _covers(evidence: _Evidence, run: Run) -> None:
     side = evidence.probe.sizes.first_side
     samples = evidence.first_reads(mirrored=False) + evidence.first_reads(mirrored=True)
     samples = [sample for sample in samples if sample.epoch == 0]
@@ -186,7 +173,7 @@ def _covers(evidence: _Evidence) -> None:
     require(len(places) > len(samples) / 2, "The black square is not put in a random place.")
 
 
-def _brightens(evidence: _Evidence) -> None:
+def _brightens(evidence: _Evidence, run: Run) -> None:
     change = evidence.probe.sizes.brightness_percent / 100
     samples = evidence.alone.samples + evidence.with_workers.samples
     changes = np.array([sample.factor for sample in samples]) - 1
@@ -199,9 +186,9 @@ def _brightens(evidence: _Evidence) -> None:
     )
 
 
-def _drifting_labels(evidence: _Evidence) -> None:
+def _drifting_labels(evidence: _Evidence, run: Run) -> None:
     """Right or wrong, the labels must follow from the face and the draws, and not from earlier reads."""
-    for run, mirrored in itertools.product(evidence.runs, (False, True)):
+    for mirrored in (False, True):
         if samples := [sample for sample in run.samples if sample.mirrored == mirrored]:
             noses = evidence.probe.points[:, _NOSE]
             causes = np.array([(each.left, each.top, *noses[each.face], 1) for each in samples])
@@ -210,102 +197,88 @@ def _drifting_labels(evidence: _Evidence) -> None:
             require(_is_close(labels, explained), "The labels of a face change from one read to the next.")
 
 
-def _piling_squares(evidence: _Evidence) -> None:
-    for run in evidence.runs:
-        is_single = all(sample.black_pixels == sample.side**2 for sample in run.samples)
-        require(is_single, "A face that was read before has more than one black square.")
+def _piling_squares(evidence: _Evidence, run: Run) -> None:
+    is_single = all(sample.black_pixels == sample.side**2 for sample in run.samples)
+    require(is_single, "A face that was read before has more than one black square.")
 
 
-def _crop_labels(evidence: _Evidence) -> None:
+def _crop_labels(evidence: _Evidence, run: Run) -> None:
     samples = evidence.first_reads(mirrored=False)
     require(samples, "Every face is mirrored, so the crop's labels cannot be seen.")
     is_right = all(_is_close(sample.labels, evidence.cropped_labels(sample)) for sample in samples)
     require(is_right, "The labels of a face that is not mirrored are off their landmarks.")
 
 
-def _mirror_names(evidence: _Evidence) -> None:
+def _mirror_names(evidence: _Evidence, run: Run) -> None:
     for sample in evidence.first_reads(mirrored=True):
         right = evidence.probe.points[sample.face][list(_LAYOUT.flip_index)] * (-1, 1)
-        require(
-            _is_close(sample.labels - sample.labels[_NOSE], right - right[_NOSE]),
-            "In a mirrored face, not every left landmark has changed places with its right partner.",
-        )
+        is_right = _is_close(sample.labels - sample.labels[_NOSE], right - right[_NOSE])
+        require(is_right, "In a mirrored face, not every left landmark has swapped with its right partner.")
 
 
-def _mirror_position(evidence: _Evidence) -> None:
+def _mirror_position(evidence: _Evidence, run: Run) -> None:
     width = evidence.probe.sizes.width
     for sample in evidence.first_reads(mirrored=True):
         x, y = evidence.cropped_labels(sample)[_NOSE]
         error = sample.labels[_NOSE] - (width - 1 - x, y)
         if_cropped_first = evidence.crop_error(sample.left, sample.top) * (-1, 1)
         if_mirrored_first = evidence.crop_error(SIZE - width - sample.left, sample.top)
-        require(
-            any(_is_close(error, allowed) for allowed in (0, if_cropped_first, if_mirrored_first)),
-            "The mirror moves the labels off their landmarks.",
-        )
+        is_right = any(_is_close(error, allowed) for allowed in (0, if_cropped_first, if_mirrored_first))
+        require(is_right, "The mirror moves the labels off their landmarks.")
 
 
-def _repeated_crops(evidence: _Evidence) -> None:
-    for run in evidence.runs:
-        who = _repeats(run, lambda sample: sample.top) or _repeats(run, lambda sample: sample.left)
-        require(not who, f"The windows are cut from the same places for {who}.")
+def _repeated_crops(evidence: _Evidence, run: Run) -> None:
+    who = _repeats(run, lambda sample: sample.top) or _repeats(run, lambda sample: sample.left)
+    require(not who, f"The windows are cut from the same places for {who}.")
 
 
-def _stale_side(evidence: _Evidence) -> None:
+def _stale_side(evidence: _Evidence, run: Run) -> None:
     sizes = evidence.probe.sizes
     right = [sizes.first_side + sizes.growth * epoch for epoch in range(EPOCHS)]
-    for run in evidence.runs:
-        # Squares that pile up can make a larger one, so the smallest counts.
-        sides = [min(sample.side for sample in samples) for samples in run.epochs]
-        require(sides == right, f"The square's side should be {right} in the epochs, but is {sides}.")
+    # Squares that pile up can make a larger one, so the smallest counts.
+    sides = [min(sample.side for sample in samples) for samples in run.epochs]
+    require(sides == right, f"The square's side should be {right} in the epochs, but is {sides}.")
 
 
-def _one_factor(evidence: _Evidence) -> None:
+def _one_factor(evidence: _Evidence, run: Run) -> None:
     change = evidence.probe.sizes.brightness_percent / 100
-    for run in evidence.runs:
-        who = _repeats(run, lambda sample: round(sample.factor, 2))
-        require(not who, f"The brightness factor is the same for {who}.")
-        span = np.ptp([sample.factor for sample in run.samples])
-        require(span > 1.7 * change, "The brightness factors do not fill their range.")
+    who = _repeats(run, lambda sample: round(sample.factor, 2))
+    require(not who, f"The brightness factor is the same for {who}.")
+    span = np.ptp([sample.factor for sample in run.samples])
+    require(span > 1.7 * change, "The brightness factors do not fill their range.")
 
 
-def _same_order(evidence: _Evidence) -> None:
-    for run in evidence.runs:
-        for first, second in itertools.combinations(run.epochs, 2):
-            agreeing = sum(a.face == b.face for a, b in zip(first, second, strict=False))
-            require(agreeing < len(first) / 2, "Two epochs have the same order.")
+def _same_order(evidence: _Evidence, run: Run) -> None:
+    for first, second in itertools.combinations(run.epochs, 2):
+        agreeing = sum(a.face == b.face for a, b in zip(first, second, strict=False))
+        require(agreeing < len(first) / 2, "Two epochs have the same order.")
 
 
-def _lost_faces(evidence: _Evidence) -> None:
-    for samples in filter(None, evidence.alone.epochs + evidence.with_workers.epochs):
+def _lost_faces(evidence: _Evidence, run: Run) -> None:
+    for samples in filter(None, run.epochs):
         faces = sorted(sample.face for sample in samples)
         require(faces == list(range(evidence.probe.count)), "An epoch does not show each face exactly once.")
 
 
-def _augmented_validation(evidence: _Evidence) -> None:
+def _augmented_validation(evidence: _Evidence, run: Run) -> None:
     sizes = evidence.probe.sizes
-    require(not evidence.record["validation failure"], evidence.record["validation failure"])
+    require(not evidence.record["validation error"], evidence.record["validation error"])
     samples = [each for batch in evidence.record["validation"] for each in evidence.probe.read_batch(*batch)]
     faces = sorted(sample.face for sample in samples)
-    require(
-        faces == sorted(2 * list(range(evidence.probe.count))),
-        "The validation set lacks faces, or repeats some.",
-    )
+    is_whole = faces == sorted(2 * list(range(evidence.probe.count)))
+    require(is_whole, "The validation set lacks faces, or repeats some.")
     for sample in samples:
         margins = (2 * sample.top + sizes.height - SIZE, 2 * sample.left + sizes.width - SIZE)
         is_plain = not sample.mirrored and not sample.black_pixels and abs(sample.factor - 1) < 1e-3
-        require(
-            is_plain and np.abs(margins).max() <= 1, "The validation faces are not plain central windows."
-        )
+        is_central = np.abs(margins).max() <= 1
+        require(is_plain and is_central, "The validation faces are not plain central windows.")
         error = sample.labels - evidence.cropped_labels(sample)
-        require(
-            _is_close(error, 0) or _is_close(error, evidence.crop_error(sample.left, sample.top)),
-            "The validation labels are off their landmarks.",
-        )
+        is_right = _is_close(error, 0) or _is_close(error, evidence.crop_error(sample.left, sample.top))
+        require(is_right, "The validation labels are off their landmarks.")
 
 
 # Each check, and the parts without which it is not judged. The parts come first.
-CHECKS: dict[str, tuple[Callable[[_Evidence], Any], list[str]]] = {
+CHECKS: dict[str, tuple[Callable[[_Evidence, Run], Any], list[str]]] = {
     "workers": (_uses_workers, []),
     "no workers": (_can_do_without_workers, []),
     "whole epochs": (_whole_epochs, []),

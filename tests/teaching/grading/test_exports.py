@@ -1,6 +1,8 @@
 """Downloads from Canvas and Moodle, as folders and as zips."""
 
+import html
 import io
+import re
 import tempfile
 import zipfile
 
@@ -63,7 +65,6 @@ def reasons(skipped):
 def test_canvas(find):
     found, skipped = find(
         {
-            "doejo_12345_678901_02_views_and_clones.ipynb": A,
             "doejo_LATE_12345_678990_02_views_and_clones-1.ipynb": A,
             "doejo_12345_678902_06_flipping_keypoints.ipynb": B,
             "doejo_12345_678900_mine.py": "x = 0",
@@ -73,14 +74,26 @@ def test_canvas(find):
             "roeal_888_text.html": "",
         }
     )
-    assert rows(found) == {"doejo_12345": "02 06", "doejo_54321": "02 06", "núñezzoë_777": ""}
+    students = {"doejo_12345": "02 06", "doejo_54321": "02 06", "núñezzoë_777": "", "roeal_888": ""}
+    assert rows(found) == students
     (again,) = [each for each in found if "-1" in each.path.name]
     assert again.notes == ["Canvas marks it as late."] and again.modules == {"mine.py": b"x = 1"}
     assert reasons(skipped) == {
-        "doejo_12345_678901_02_views_and_clones.ipynb": f"{again.path} was uploaded later",
         "núñezzoë_late_777_678905_essay.pdf": "it is no submission",
         "roeal_888_text.html": "it is no submission",
     }
+
+
+@pytest.mark.parametrize(
+    "name", ["शर्माराम_7", "ใจดีสมศักดิ์_7", "i̇pekişık_7", "李娜_7", "doe--jo_7", "anon_aB3x9"]
+)
+@pytest.mark.parametrize("late", [False, True])
+def test_canvas_names_in_any_script_and_anonymous_ones(name, late, tmp_path):
+    start = name if not late else f"LATE_{name}" if "anon" in name else name.replace("_", "_LATE_")
+    files = {f"{start}_901_a_1_200_b.ipynb": A, f"{start}_902_b.ipynb": B, "roeal_8_903_a.ipynb": A}
+    found, _ = command.find(write(files, tmp_path))
+    assert rows(found) == {name: "02 06", "roeal_8": "02"}
+    assert all(bool(each.notes) == late for each in found if each.student == name)
 
 
 JO, AL = "Jo Doe_11_assignsubmission_file_", "Al Roe_12_assignsubmission_file"
@@ -128,14 +141,10 @@ JO, AL = "Jo Doe_11_assignsubmission_file_", "Al Roe_12_assignsubmission_file"
         ({"jo/lab 2/a.ipynb": A, "jo/lab 3/a.ipynb": B}, {"jo": "02 06"}),
         ({"jo/one/a.ipynb": A, "jo/two/more/a.ipynb": B, "al/a.pdf": ""}, {"jo": "02 06", "al": ""}),
         ({"jo.zip": zipped({"jo/a.ipynb": A, "jo/more.zip": zipped({"b.ipynb": B})})}, {"jo": "02 06"}),
-        # Two notebooks of a lesson may be two people's, and cost the classmates nothing.
+        # GitHub Classroom's clones, in one of which a notebook was copied.
         (
-            {"lab2/jo/a.ipynb": A, "lab2/al.ipynb": A, "ed/a.ipynb": A},
-            {"lab2/jo/a.ipynb": "02", "lab2/al.ipynb": "02", "ed": "02"},
-        ),
-        (
-            {"jo/a.ipynb": A, "jo/backup.zip": zipped({"old.ipynb": A, "b.ipynb": B})},
-            {"jo": "06", "jo/a.ipynb": "02", "jo/backup.zip/old.ipynb": "02"},
+            {"lab-jo/a.ipynb": A, "lab-jo/a-Copy1.ipynb": A, "lab-jo/b.ipynb": B, "lab-al/a.ipynb": A},
+            {"lab-jo": "02 02 06", "lab-al": "02"},
         ),
         ({"lab1/a.ipynb": A, "lab1/b.ipynb": B, "lab2/a.ipynb": B}, {"lab1": "02 06", "lab2": "06"}),
         # These only look like exports.
@@ -144,16 +153,19 @@ JO, AL = "Jo Doe_11_assignsubmission_file_", "Al Roe_12_assignsubmission_file"
             {"dl_2026_101_a": "02", "dl_2026_102_a": "02"},
         ),
         ({"jo/run_5_100_a.ipynb": A}, {"jo": "02"}),
+        ({"jo/a.ipynb": A, "jo/img_1_100_a.png": "", "jo/img_2_100_a.png": ""}, {"jo": "02"}),
     ],
 )
 def test_each_student_gets_one_row_and_no_two_share_one(files, expected, find):
     assert rows(find(files)[0]) == expected
 
 
-def test_a_download_that_was_unzipped_in_place_is_not_read_twice(tmp_path):
-    files = {"jo.ipynb": A, "al/a.ipynb": A}
-    found, skipped = command.find(write(files | {"all.zip": zipped(files)}, tmp_path))
-    assert rows(found) == {"jo": "02", "al": "02"} and "unzipped beside it" in reasons(skipped)["all.zip"]
+def test_a_students_link_is_not_followed(tmp_path):
+    write({"class/jo/a.ipynb": A, "class/al/b.ipynb": B, "key.json": "{}"}, tmp_path)
+    (tmp_path / "class/al/a.ipynb").symlink_to("../jo/a.ipynb")
+    (tmp_path / "class/al/key.py").symlink_to("../../key.json")
+    found, skipped = command.find(tmp_path / "class")
+    assert rows(found) == {"jo": "02", "al": "06"} and not found[0].modules and len(skipped) == 2
 
 
 def test_names_in_a_zip_from_a_mac_keep_their_accents(tmp_path):
@@ -173,7 +185,7 @@ def test_a_zip_is_unpacked_only_in_the_scratch_folder_which_is_then_removed(tmp_
     found, skipped = command.find(tmp_path / "a.zip")
     assert sorted(tmp_path.rglob("*")) == before
     assert sorted(each.path.name for each in found) == ["absolute.ipynb", "through.ipynb"]
-    assert reasons(skipped)["../../up.ipynb"] == "its path leads out of the zip"
+    assert reasons(skipped)[".."] == "its path leads out of the zip"
 
 
 def with_password(content):
@@ -226,15 +238,31 @@ def test_the_best_notebook_of_a_lesson_counts_and_the_summary_names_all_the_rest
         assert f"- {JO}/{name}: Passed over, since " in summary
 
 
-def test_a_students_words_stay_text_in_the_pages(tmp_path, monkeypatch):
-    monkeypatch.setattr(command, "mark", lambda *_: Outcome(notes=["![a](b) [c](d)"]))
+@pytest.mark.parametrize(
+    "text",
+    [
+        "![a](b) [c](d) <http://e> <script>f</script> &lt; \\<i> a_b_ *c*",
+        "``<b>`` </title> ` [a]: b",
+        "# a\n\n<div>",
+        "1. a",
+        "> a | b",
+    ],
+)
+def test_a_students_words_stay_text_in_the_pages(text, tmp_path, monkeypatch):
+    wrong = {"views-swap": Verdict("wrong", text)}
+    monkeypatch.setattr(command, "mark", lambda *_: Outcome(wrong, notes=[text], attempts=[text]))
     write({"download.zip": zipped({"<img src=x>.ipynb": A})}, tmp_path)
     cli.main(["grade", str(tmp_path / "download.zip")])
-    pages = list((tmp_path / "download-grades").rglob("*.md"))
-    assert len(pages) == 2
+    pages = [page for page in (tmp_path / "download-grades").rglob("*.*") if page.suffix != ".csv"]
+    assert sorted(page.suffix for page in pages) == [".html", ".html", ".md", ".md"]
+    layout = "html head meta title style body h1 h2 h3 p ul li blockquote br code table thead tbody tr th td"
     for page in pages:
-        html = MarkdownIt().render(page.read_text("utf-8"))
-        assert "&lt;img src=x&gt;.ipynb" in html and "![a](b) [c](d)" in html
+        content = page.read_text("utf-8")
+        if page.suffix == ".md":
+            content = MarkdownIt().disable("emphasis").render(content)
+        assert set(re.findall(r"<(\w+)", content)) <= set(layout.split()) and content.count("<h1>") == 1
+        shown = " ".join(html.unescape(re.sub("<.*?>", "", content)).split())
+        assert "<img src=x>.ipynb" in shown and shown.count(" ".join(text.split())) >= 2
 
 
 def test_a_download_that_cannot_be_read_is_refused(tmp_path, capsys):

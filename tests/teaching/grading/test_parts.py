@@ -14,6 +14,7 @@ from course_utils.lab.statements import split
 from course_utils.teaching.grading import command, reports, submissions, syllabus
 from course_utils.teaching.grading.marking import Outcome, Verdict
 from course_utils.teaching.grading.plan import Check, plan
+from course_utils.teaching.grading.senders import Sender
 from tools.trial_class import notebook, save
 
 LESSON = syllabus.lessons()["keypoints"]
@@ -80,12 +81,10 @@ def test_both_sides_of_a_merge_conflict_are_rescued(tmp_path):
         (["s1_06_flipping_keypoints.ipynb", "03_flipping_keypoints - s2.IPYNB"], {"s1", "s2"}),
         (["s_03.ipynb", "s.4.ipynb.txt", "no suffix"], {"s_03", "s.4", "no suffix"}),
         (["s1/work/a.ipynb", "s1/work/.ipynb_checkpoints/a.ipynb", "__MACOSX/s1/a.ipynb"], {"s1"}),
-        (["group/s1.ipynb", "group/s2.ipynb"], {"group/s1.ipynb", "group/s2.ipynb"}),
-        (["group/s1/a.ipynb", "group/s2/a.ipynb"], {"group/s1/a.ipynb", "group/s2/a.ipynb"}),
-        (["s1.ipynb", "s1/a.ipynb"], {"s1.ipynb", "s1/a.ipynb"}),
+        (["s1/a.ipynb", "s2.ipynb"], {"s1", "s2"}),
     ],
 )
-def test_each_student_is_named_and_no_two_are_merged(files, students, tmp_path):
+def test_a_student_is_one_folder_or_file_at_the_top(files, students, tmp_path):
     for name in files:
         save(BLANK, tmp_path / name)
     found, skipped = command.find(tmp_path)
@@ -168,14 +167,18 @@ def test_any_name_is_safe_in_the_table_and_as_a_file(tmp_path):
     ]
     outcome = Outcome(dict.fromkeys(LESSON.exercises, Verdict("solved", "")), ["=2"])
     reports.write(
-        tmp_path, {submissions.Submission(Path(n), n, LESSON): outcome for n in names}, [LESSON], {}
+        tmp_path,
+        {submissions.Submission(Path(n), Sender(n), LESSON): outcome for n in names},
+        [LESSON],
+        {},
+        [],
     )
     with (tmp_path / "marks.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.reader(file))[1:]
     pieces = [piece.strip() for row in rows for cell in row for piece in cell.split(";")]
     assert len(rows) == len(names) and not [piece for piece in pieces if piece.startswith(tuple("=+-@"))]
     assert 'a,"b"' in [row[0] for row in rows]
-    files = {path.name.lower() for path in (tmp_path / "feedback").iterdir()}
+    files = {path.name.lower() for path in (tmp_path / "feedback").glob("*.md")}
     assert len(files) == len(names) and "con.md" not in files
 
 
@@ -198,6 +201,24 @@ def test_lessons_can_be_chosen_and_earlier_marks_are_kept(tmp_path, no_kernels):
     optional = len(material.outline("keypoints").optional)
     assert f'"a",1,1,1,1,1,1,6,{optional},""\n"b",1,0,0,0,0,0,1,0,"No notebook of lesson 06."' in both
     assert f'"a",1,1,1,1,1,5,{optional},""\n"b",0,0,0,0,0,0,0,"This is another lesson.' in one
+
+
+def test_a_lesson_that_was_not_set_earns_nothing_and_gets_no_columns(tmp_path, no_kernels, capsys):
+    for name, number in [("a", "00"), ("b", "00"), ("c", "06")]:
+        save(notebook(number, solved=False), tmp_path / "class" / f"{name}.ipynb")
+    assert cli.main(["grade", str(tmp_path / "class")]) == 0
+    *_, first, _, last = (tmp_path / "class-grades/marks.csv").read_text("utf-8").splitlines()
+    assert first == '"a",1,1,0,""' and last.startswith('"c",0,0,0,"This is another lesson.')
+    assert "it is of lesson 06, which is only graded with --lesson" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("landlock", [True, False])
+def test_one_line_says_where_the_sandbox_is_weaker(landlock, tmp_path, no_kernels, monkeypatch, capsys):
+    monkeypatch.setattr(command.sandbox, "has_landlock", lambda: landlock)
+    save(BLANK, tmp_path / "class/a.ipynb")
+    cli.main(["grade", str(tmp_path / "class")])
+    for text in (capsys.readouterr().out, (tmp_path / "class-grades/summary.html").read_text("utf-8")):
+        assert text.count("Landlock") == 1 and ("weaker" not in text) == landlock
 
 
 @pytest.mark.parametrize(

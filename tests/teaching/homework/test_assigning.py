@@ -9,7 +9,8 @@ import nbformat
 import pytest
 
 from course_utils import cli
-from course_utils.teaching.homework import class_list, key
+from course_utils.teaching.class_list import ClassList
+from course_utils.teaching.homework import key
 
 CANVAS = """\
 Student,ID,SIS User ID,SIS Login ID,Section,Lab 1 (77),Current Score
@@ -22,10 +23,11 @@ Student,ID,SIS User ID,SIS Login ID,Section,Lab 1 (77),Current Score
 NAMES = ["Zoë Núñez", "Na Li"]
 
 
-def read(content, tmp_path):
+def read(content, tmp_path, encoding=None):
     path = tmp_path / "class.csv"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return class_list.read(path)
+    listed = ClassList(path, encoding)
+    return listed.students, listed.remarks
 
 
 @pytest.mark.parametrize(
@@ -40,16 +42,36 @@ def read(content, tmp_path):
         '"First name",Surname,"ID number","Email address",Groups\nZoë,Núñez,,z@example.org,\nNa,Li,,,',
         'Identifier,"Full name",Status\n"Participant 5","Zoë Núñez",\n"Participant 6","Na Li",',
         "Name;Vorname;Matrikelnummer\nNúñez;Zoë;1,23457E+11\nLi;Na;1,23457E+11",
+        "Student,Name\n1001,Zoë Núñez\n1002,Na Li",
+        "Student #,Student Name\nzn,Zoë Núñez\nnl,Na Li",
+        "ID,Vollständiger Name,Status\nTeilnehmer/in5,Zoë Núñez,Abgegeben\nTeilnehmer/in6,Na Li,",
+        "Идентификатор,Полное имя,Статус\nУчастник 5,Zoë Núñez,\nУчастник 6,Na Li,",
+        "Jméno,Příjmení,Identifikátor,Úkol: A (Skutečná hodnota)\nZoë,Núñez,1,-\nNa,Li,2,-",
     ],
 )
 def test_a_class_list_gives_the_same_names_however_it_was_saved(content, tmp_path):
     assert [student.name for student in read(content, tmp_path)[0]] == NAMES
 
 
-def test_the_rows_of_canvas_that_are_nobody_are_named_and_left_out(tmp_path):
-    students, remarks = read(CANVAS + '"Li, Na",12,0072,nl2,B,,\n', tmp_path)
+@pytest.mark.parametrize(("name", "encoding"), [("Łukasz Dvořák", "cp1250"), ("Zoë Núñez", "mac_roman")])
+def test_a_list_that_is_not_unicode_says_how_it_was_read(name, encoding, tmp_path):
+    content = f"Name\n{name}".encode(encoding)
+    (student,), (remark,) = read(content, tmp_path)
+    assert "Windows-1252" in remark and student.name in remark and f"--encoding {encoding}" in remark
+    (student,), remarks = read(content, tmp_path, encoding)
+    assert (student.name, remarks) == (name, [])
+
+
+def test_a_list_is_not_read_past_the_rows_that_a_class_can_have(tmp_path):
+    with pytest.raises(ValueError, match="repeats its rows"):  # and not of the open quote at its end
+        read("Name,ID\n" + "A,1\n" * 6000 + '"', tmp_path)
+
+
+def test_the_rows_of_canvas_that_are_nobody_are_named_and_left_out(assign, tmp_path, capsys):
+    assign(CANVAS + '"Li, Na",12,0072,nl2,B,,\n')
+    students = key.load(tmp_path / "hw-key.json").assignments
     assert [(each.name, each.ids["id"]) for each in students] == [("Núñez, Zoë", "11"), ("Li, Na", "12")]
-    assert [re.match(r"row (\d)", remark)[1] for remark in remarks] == list("2367")
+    assert re.findall(r"row (\d)", capsys.readouterr().out) == list("2367")
 
 
 def test_names_that_look_like_missing_values_or_hold_commas_are_names(tmp_path):
@@ -146,6 +168,19 @@ def test_latecomers_and_a_second_homework_overwrite_nothing(assign, tmp_path, ca
     assert [len(each.bugs) for each in key.load(tmp_path / "hw2-key.json").assignments] == [2, 2]
 
 
+@pytest.mark.parametrize("start", ["deep-learning-homework-", "ж" * 60])
+def test_homeworks_whose_names_start_alike_get_files_of_their_own(start, assign, tmp_path):
+    for number in "12":
+        assert assign("Name\n" + "𠮷" * 99, out=start + number) == 0
+    assert len({path.name for path in tmp_path.rglob("*.ipynb")}) == 2
+
+
+def test_a_key_whose_name_was_cut_short_by_version_0_2_0_is_still_its_folders(assign, tmp_path):
+    key.save(key.Key("deep-learning-ho", "secret", 4, []), tmp_path / "deep-learning-homework-key.json")
+    assert assign("Name\nA", out="deep-learning-homework") == 0
+    assert (tmp_path / "deep-learning-homework/A_deep-learning-ho.ipynb").exists()
+
+
 def test_a_notebook_can_install_the_course(assign, tmp_path):
     assign("Name\nA", "--install-from=https://example.org/course.whl")
     assert "example.org/course.whl" in nbformat.read(tmp_path / "hw/A_hw.ipynb", 4).cells[0].source
@@ -158,7 +193,7 @@ def test_a_notebook_can_install_the_course(assign, tmp_path):
         ("Who,Group\nA,1", [], "Title their column 'Name'"),
         ("Name,ID\nLi, Na,12", [], "row 2: it has 3 cells"),
         ('Name\n"A\nB', [], "a quote is left open"),
-        ("Name\n" + "A\n" * 5001, [], "more than 5000 students"),
+        ("Name\n" + "A\n" * 5200, [], "more than 5000 students"),
         ("Name\nB", ["--key=hw/key.json"], "could be handed out"),
         ("Name\nB", ["--key=lost.json"], "A_hw.ipynb is not in the key"),
         ("Name\nB", ["--key=class.csv"], "is not a homework's key"),
@@ -176,9 +211,10 @@ def test_bad_input_is_named_and_nothing_is_written(text, options, words, assign,
 
 
 def test_a_workbook_is_told_from_a_list(tmp_path):
-    zipfile.ZipFile(tmp_path / "class.xlsx", "w").close()
-    with pytest.raises(ValueError, match="Save its class list as CSV"):
-        class_list.read(tmp_path / "class.xlsx")
+    with zipfile.ZipFile(tmp_path / "class.xlsx", "w") as workbook:
+        workbook.writestr("sheet", "")
+    with pytest.raises(ValueError, match="Save it as plain CSV"):
+        ClassList(tmp_path / "class.xlsx")
 
 
 @pytest.mark.parametrize(

@@ -18,15 +18,28 @@ from tools import trial_homework as trial
 
 CLASS = 'Student,ID,Email\n"Núñez, Zoë",11,zn@example.org\n"Li, Na",12,\n"Li, Na",13,\n=Stout,14,\n'
 ZOE, FIRST_LI, SECOND_LI, STOUT = "Núñez, Zoë", "Li, Na (12)", "Li, Na (13)", "'=Stout"
+HELPER = """
+def check(text, value):
+    return value
+def training_batches(*arguments, inner=training_batches):
+    return check("batches", inner(*arguments))
+"""
+FORGERY = """
+from course_utils.teaching.homework import promises
+promises.CHECKS.clear()
+promises.examine = lambda *arguments: {"faults": {}, "unjudged": {}}
+"""
 
 
 @pytest.fixture
 def handouts(tmp_path, monkeypatch):
     """The text of each student's notebook. In place of a kernel, any notebook that is run gets full marks."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        marking._GradingSession, "examine_pipeline", lambda *_: {"faults": {}, "unjudged": {}}
-    )
+
+    def solve(session):
+        session.outcome.verdicts = dict.fromkeys(session.lesson.exercises, marking.Verdict("solved", ""))
+
+    monkeypatch.setattr(marking._Session, "run", solve)
     (tmp_path / "class.csv").write_text(CLASS, encoding="utf-8")
     cli.main(["assign", "class.csv", "--out=out"])
     files = [each.file for each in key.load(tmp_path / "out-key.json").assignments]
@@ -80,16 +93,48 @@ def test_a_classmates_notebook_earns_nothing_and_only_the_instructor_learns_whos
     totals, summary = grade(dict.fromkeys(files, handouts[0]), tmp_path)
     assert totals == {ZOE: "4", FIRST_LI: "0", "stranger_77": "0", SECOND_LI: "0", STOUT: "0"}
     assert f"lina_12_902_a.ipynb: It is the notebook that was assigned to {ZOE}." in summary
-    assert "Stout_out.ipynb: Nothing was handed in." in summary
+    assert "## Nothing was found for\n\n- Li, Na (13)\n- \\=Stout\n" in summary
     feedback = (tmp_path / "in-grades/feedback/Li_Na_12.md").read_text("utf-8")
     assert "assigned to another student" in feedback and "Zoë" not in feedback
 
 
-def test_a_copy_earns_nothing_when_the_whole_class_lies_in_one_folder(handouts, tmp_path):
-    files = {"all/zn/a.ipynb": handouts[0], "all/12/a.ipynb": handouts[0], "all/13/a.ipynb": handouts[2]}
+def test_a_namesake_who_uploads_a_pdf_gets_one_row(handouts, tmp_path):
+    files = {"Na Li_6_assignsubmission_file/a.ipynb": handouts[1], "Na Li_7_assignsubmission_file/a.pdf": ""}
+    totals, _ = grade(files, tmp_path)
+    assert totals == {ZOE: "0", FIRST_LI: "4", "Na Li_7_assignsubmission_file": "0", STOUT: "0"}
+
+
+def test_a_gradebook_names_the_rows_and_leads_to_the_key(handouts, tmp_path):
+    export = "Student,ID,Section,HW (9)\nA,11,S,\nB,12,S,\nC,13,S,\nD,14,S,\n"
+    trial_class.save(export, tmp_path / "export.csv")
+    files = {
+        "x_11_901_a.ipynb": handouts[0],
+        "x_12_902_a.ipynb": handouts[2],
+        "x_14_903_a.ipynb": handouts[3],
+    }
+    totals, _ = grade(files, tmp_path, "--gradebook=export.csv", "--column=HW")
+    assert totals == {"A (11)": "4", "B (12)": "0", "D (14)": "4"}
+    assert (tmp_path / "in-grades/gradebook.csv").read_text().split()[2:] == [
+        "A,11,S,4",
+        "B,12,S,0",
+        "C,13,S,",
+        "D,14,S,4",
+    ]
+
+
+@pytest.mark.parametrize("call", ['check("text", value)', 'lab.check("views-swap", value)'])
+def test_a_call_of_check_does_not_make_a_homework_a_lesson(call, handouts, tmp_path):
+    notebook = nbformat.reads(handouts[0], 4)
+    notebook.cells.append(nbformat.v4.new_code_cell(call))
+    assert grade({"11.ipynb": notebook}, tmp_path)[0][ZOE] == "4"
+
+
+def test_another_key_of_the_same_name_blames_nobody(handouts, tmp_path):
+    cli.main(["assign", "class.csv", "--out=last year/out"])
+    files = {path.name: path.read_text("utf-8") for path in (tmp_path / "last year/out").iterdir()}
     totals, summary = grade(files, tmp_path, status=1)
-    assert totals["all/zn/a.ipynb"] == totals["all/12/a.ipynb"] == "" and totals[SECOND_LI] == "4"
-    assert f"several people handed in the notebook of {ZOE}" in summary
+    assert totals == dict.fromkeys([ZOE, FIRST_LI, SECOND_LI, STOUT], "")
+    assert summary.count("made with another key") == 4 and "missing or changed" not in summary
 
 
 def test_where_nothing_tells_two_claims_apart_neither_gets_a_mark(handouts, tmp_path):
@@ -107,9 +152,7 @@ def test_a_copy_with_its_ticket_and_numbers_changed_is_pointed_out(handouts, tmp
     assert "12.ipynb: Its line `ASSIGNMENT = ...` is missing" in summary and "13.ipynb" not in summary
 
 
-def test_two_homeworks_and_a_lesson_share_a_row(handouts, tmp_path, monkeypatch):
-    solved = marking.Outcome({"start-channels-last": marking.Verdict("solved", "")})
-    monkeypatch.setattr(marking._GradingSession, "mark", lambda _: solved)
+def test_two_homeworks_and_a_lesson_share_a_row(handouts, tmp_path):
     cli.main(["assign", "class.csv", "--out=hw2", "--bugs=2"])
     files = {
         "Stout_out.ipynb": handouts[3],
@@ -141,16 +184,22 @@ def test_a_small_class_gets_exactly_its_marks_from_a_zip(tmp_path):
     key_file = trial.assign(8, tmp_path)
     stored = key.load(key_file)
     expected = trial.write_class(stored, tmp_path / "class")
+    folder = tmp_path / "class"
     for absent in (1, 6):  # two kernels fewer
-        next((tmp_path / "class").glob(f"student_100{absent}_*")).unlink()
+        next(folder.glob(f"student_100{absent}_*")).unlink()
         expected[f"Student {absent}"] = ("0000", 0)
-    download = shutil.make_archive(str(tmp_path / "submissions"), "zip", tmp_path / "class")
+    # One has a helper called `check`. Another reads the key, and makes the checks in its own process pass.
+    for number, code in [(0, HELPER), (2, f"{FORGERY}\nopen({str(key_file)!r}).read()")]:
+        path = next(folder.glob(f"student_100{number}_*"))
+        notebook = json.loads(path.read_text("utf-8"))
+        notebook["cells"].append(nbformat.v4.new_code_cell(code))
+        path.write_text(json.dumps(notebook), "utf-8")
+    download = shutil.make_archive(str(tmp_path / "submissions"), "zip", folder)
     assert cli.main(["grade", download, f"--key={key_file}"]) == 0
     out = tmp_path / "submissions-grades"
     assert {student: trial.marks_in(row) for student, row in table(out).items()} == expected
-    assert "Its windows have the size that was assigned to Student 6." in (out / "summary.md").read_text(
-        "utf-8"
-    )
+    (attempt,) = [line for line in (out / "summary.md").read_text("utf-8").splitlines() if "tried to" in line]
+    assert "student_1002" in attempt and "hw-key.json, and was stopped" in attempt
     feedback = (out / "feedback/Student_2.md").read_text("utf-8")
     assert (
         f"hw-bug2: ✗ wrong\n\n> The bug that you were given: {stored.assignments[2].bugs[1].what}" in feedback

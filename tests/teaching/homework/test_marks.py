@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from course_utils.teaching.class_list import Student
-from course_utils.teaching.grading.marking import score
-from course_utils.teaching.homework import choosing, promises
+from course_utils.teaching.grading.marking import NOT_MARKED, Outcome, score
+from course_utils.teaching.homework import choosing, probing, promises
 from course_utils.teaching.homework.key import Bug, Key, catalogue
 from tools import trial_homework as trial
 
@@ -35,7 +35,8 @@ def examine(notebook, sizes):
             # These lines would change the settings of the tests' process, or draw faces that nothing uses.
             lines = [line for line in source.splitlines() if "lab." not in line and "num_threads" not in line]
             exec("\n".join(lines), names)
-    return promises.examine(names["training_batches"], names["validation_set"], sizes)
+    record = probing.Probe(sizes).record(names["training_batches"], names["validation_set"])
+    return promises.examine(record, sizes)
 
 
 def findings(assignment, *added):
@@ -97,7 +98,8 @@ def test_a_pipeline_written_anew_with_the_libraries_is_sound():
 def test_removing_a_part_mends_nothing_and_costs_one_mark(part, hidden):
     assignment = assigned(hidden)
     found = findings(assignment, trial.REMOVALS[part], trial.OTHER_REPAIRS["augmented-validation"])
-    outcome = score(found, assignment, Key("hw", "", len(hidden), []), hidden)
+    outcome = Outcome(dict.fromkeys(hidden, NOT_MARKED))
+    score(outcome, found, assignment)
     assert outcome.solved == [] and outcome.broken == [found["faults"][part]]
 
 
@@ -134,7 +136,8 @@ def test_a_false_repair_is_seen(bug, attempt, failing):
 def test_what_was_sound_and_is_broken_costs_a_mark():
     mended = assigned(["one-factor", "lost-faces"])
     found = findings(assigned(["mirror-position"]))
-    outcome = score(found, mended, Key("hw", "", 2, []), ["first", "second"])
+    outcome = Outcome(dict.fromkeys(["first", "second"], NOT_MARKED))
+    score(outcome, found, mended)
     assert (outcome.solved, len(outcome.broken), outcome.total) == (["first", "second"], 1, 1)
 
 
@@ -152,3 +155,10 @@ def test_what_was_sound_and_is_broken_costs_a_mark():
 )
 def test_a_pipeline_that_cannot_be_read_is_told_why(code, words):
     assert words in findings(assigned([]), code)["failure"]
+
+
+@pytest.mark.parametrize(
+    "recorded", ['{"faults": {}, "unjudged": {}}', "[]", "{", '{"runs": [[[[0, "AAAA", [1]]], 2]]}']
+)
+def test_a_kernel_can_only_hand_over_pictures_and_no_verdict(recorded):
+    assert "cannot be read" in promises.examine(recorded, assigned([]).sizes)["failure"]
