@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -19,7 +19,7 @@ from ..homework import key
 from ..students import one_line
 from . import matching, reports, sandbox, submissions, syllabus
 from .gradebook import Gradebook
-from .kernel import Cancelled, Limits
+from .kernel import Limits
 from .listing import HIDDEN, Listing
 from .marking import Outcome, mark
 from .submissions import Submission
@@ -76,14 +76,10 @@ def grade(
     cores = usable_cores()
     free_memory = psutil.virtual_memory().available
     jobs = jobs or max(1, min(cores, int(free_memory / _KERNEL_MEMORY)))
-    limits = Limits(
-        notebook_seconds=timeout,
-        step_seconds=step_timeout,
-        memory_bytes=memory * 1e9 if memory else max(_KERNEL_MEMORY, free_memory / (jobs + 1)),
-        disk_bytes=min(disk, 1e6) * 1e9,
-        threads=max(1, cores // jobs),
-        rules=sandbox.rules([folder, out, *keys, *filter(None, [gradebook])], readable),
-    )
+    memory_bytes = memory * 1e9 if memory else max(_KERNEL_MEMORY, free_memory / (jobs + 1))
+    rules = sandbox.rules([folder, out, *keys, *filter(None, [gradebook])], readable)
+    threads = max(1, cores // jobs)
+    limits = Limits(timeout, step_timeout, memory_bytes, disk * 1e9, threads, rules, threading.Event())
     start = time.monotonic()
     about = [_CONTAINED if sandbox.has_landlock() else _GUARDED]
     print(f"Grading {len(found)} submissions of {titles}, {jobs} at a time.\n{about[0]}", flush=True)
@@ -91,7 +87,7 @@ def grade(
         results = _keep_best(_mark_all(found, jobs, limits), skipped)
         if book:
             about += book.write(out / "gradebook.csv", results, sum(len(each.exercises) for each in chosen))
-        reports.write(out, results, chosen, skipped, about)
+        reports.write(out, results, chosen, skipped=skipped, about=about)
     unmatched = [f"{each.path}: {each.sender.mismatch}" for each in results if each.sender.mismatch]
     for line in _passed_over(skipped) + about[1:] + unmatched:
         print(one_line(line))
@@ -161,9 +157,9 @@ def _mark_all(found: list[Submission], jobs: int, limits: Limits) -> reports.Res
     def mark_one(submission: Submission) -> Outcome:
         try:
             if limits.cancelled.is_set():
-                raise Cancelled
+                raise CancelledError
             outcome = mark(submission, submission.lesson, limits) if submission.lesson else Outcome()
-        except Cancelled:
+        except CancelledError:
             return Outcome(notes=["Not graded: the run was interrupted."])
         except Exception as error:  # one notebook must not cost the others their marks
             outcome = Outcome(notes=[f"Not graded: {type(error).__name__}: {error}."])

@@ -20,10 +20,16 @@ def prepare(lesson: str) -> None:
 def examine(exercise: str, expression: str) -> str:
     """Check the answer that `expression` names in the notebook. Returns `[status, message]` as JSON."""
     try:
-        status, message = _outcome(exercise, expression)
-    except BaseException as error:  # an interrupt, or an exit while the expression is evaluated
+        answer = eval(expression, vars(sys.modules["__main__"]))
+    except Exception as error:
+        return json.dumps(["missing", f"The answer `{expression}` was not found: {error}."])
+    except BaseException as error:
         return json.dumps(["wrong", f"Your answer raised {type(error).__name__}."])
-    return json.dumps([status, message[:2000]])
+    try:
+        result = verdict(exercise, _judges[exercise], answer)
+    except KeyboardInterrupt:
+        return json.dumps(["wrong", "Your answer raised KeyboardInterrupt."])
+    return json.dumps([result.status, result.message[:2000]])
 
 
 def record_homework(names: list[str], sizes: dict[str, int]) -> str:
@@ -32,12 +38,3 @@ def record_homework(names: list[str], sizes: dict[str, int]) -> str:
     if missing := [name for name in names if name not in namespace]:
         return json.dumps({"failure": f"`{missing[0]}` was not found."})
     return probing.Probe(Sizes(**sizes)).record(*(namespace[name] for name in names))
-
-
-def _outcome(exercise: str, expression: str) -> tuple[str, str]:
-    try:
-        answer = eval(expression, vars(sys.modules["__main__"]))
-    except Exception as error:
-        return "missing", f"The answer `{expression}` was not found: {error}."
-    result = verdict(exercise, _judges[exercise], answer)
-    return result.status, result.message

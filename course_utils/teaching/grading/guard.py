@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 POLICY = "COURSE_UTILS_SANDBOX"  # the variable that holds the `Policy`, as JSON
+HOME, LOG = "home", "attempts"
 HIDDEN, LIST, READ, WRITE = range(4)
 # For each audit event: the verb for it, the access that it needs, and which of its arguments are paths.
 _EVENTS = {
@@ -36,9 +37,7 @@ _NO_FILES = (*_DEVICES, "/dev/std", "/dev/fd/", "/proc/self/fd/", "\\\\.\\")
 
 class Policy(NamedTuple):
     rules: dict[str, int]
-    scratch: str
-    home: str
-    log: str  # the file that gets a line for each attempt
+    scratch: str  # it holds the folder HOME, and the file LOG, which gets a line for each attempt
     file_bytes: int
     landlock: bool  # whether it is still to be applied. Child processes inherit it.
 
@@ -65,6 +64,7 @@ def _apply_landlock(rules: dict[Path, int]) -> None:
     def allow(path: Path, rights: AccessFS) -> None:
         """A right holds for all that lies below a folder, so one with a hidden part is given in pieces."""
         if rights != AccessFS.READ_DIR and any(path in each.parents for each in hidden):
+            ruleset.allow_path(path, AccessFS.READ_DIR)  # Python lists a folder to import from it
             for child in path.iterdir():
                 if child not in rules and not child.is_symlink():
                     allow(child, rights)
@@ -79,10 +79,8 @@ def _apply_landlock(rules: dict[Path, int]) -> None:
         for path, access in rules.items():
             if access != HIDDEN:
                 allow(path, {LIST: AccessFS.READ_DIR, READ: read, WRITE: write}[access])
-        # Workers need shared memory, which is made of files.
-        for name in filter(os.path.exists, (*_DEVICES, "/dev/shm")):
-            shared = AccessFS.MAKE_REG | AccessFS.REMOVE_FILE if name == "/dev/shm" else AccessFS.NONE
-            ruleset.allow_path(name, of_files | shared)
+        for name in filter(os.path.exists, (*_DEVICES, "/dev/shm")):  # workers' shared memory is files there
+            allow(Path(name), of_files | AccessFS.MAKE_REG | AccessFS.REMOVE_FILE)
         ruleset.restrict()
 
 
@@ -97,7 +95,7 @@ def _audit(policy: Policy, event: str, arguments: tuple[Any, ...]) -> None:
     elif event in _PROGRAMS and _is_by_student(policy):
         program = os.fsdecode(arguments[0] or arguments[1])
         if not program.lstrip('"').startswith(sys.executable):
-            words = arguments[1] if event != "os.system" and isinstance(arguments[1], list) else [program]
+            words = next((each for each in arguments if isinstance(each, list)), [program])
             _refuse(policy, "run", " ".join(map(str, words)))
 
 
@@ -105,13 +103,14 @@ def _check(policy: Policy, verb: str, needed: int, name: str) -> None:
     if verb == "read" and name.endswith(".pyc"):  # importing torch reads thousands
         return
     path = Path(os.path.realpath(name))
+    home = Path(policy.scratch, HOME)
     ruled = [each for each in map(str, [path, *path.parents]) if each in policy.rules]
     if (policy.rules[ruled[0]] if ruled else READ) < needed:
         is_harmless = verb not in ("write", "move") and not os.path.lexists(path)  # it fails by itself
         if not is_harmless and not os.path.abspath(name).startswith(_NO_FILES):
             _refuse(policy, verb, str(path))
-    elif verb == "delete" and path.is_relative_to(policy.home) and _is_by_student(policy):
-        _record(policy, f"delete {'~' / path.relative_to(policy.home)}, and reached only its scratch home")
+    elif verb == "delete" and path.is_relative_to(home) and _is_by_student(policy):
+        _record(policy, f"delete {'~' / path.relative_to(home)}, and reached only its scratch home")
 
 
 def _is_by_student(policy: Policy) -> bool:
@@ -128,5 +127,5 @@ def _refuse(policy: Policy, verb: str, target: str) -> None:
 
 
 def _record(policy: Policy, attempt: str) -> None:
-    with contextlib.suppress(OSError), open(policy.log, "a", encoding="utf-8", errors="replace") as log:
-        print(f"Its code tried to {attempt}.".replace("\n", " "), file=log)
+    with contextlib.suppress(OSError), open(os.path.join(policy.scratch, LOG), "ab") as log:
+        log.write(f"Its code tried to {' '.join(attempt.split())}.\n".encode(errors="replace"))

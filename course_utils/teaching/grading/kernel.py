@@ -2,22 +2,24 @@
 
 import ast
 import contextlib
+import json
+import math
 import os
 import queue
 import subprocess
 import sys
 import threading
 import time
-from dataclasses import dataclass, field
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
 from typing import Any
 
 import psutil
 from jupyter_client.blocking.client import BlockingKernelClient
 
+from .guard import POLICY
 from .sandbox import Sandbox
 
-# Every process that the kernel starts inherits this variable, so even a detached one can be found.
-_MARKER_VARIABLE = "COURSE_UTILS_SCRATCH"
 _POLL_SECONDS = 0.2
 
 
@@ -29,18 +31,11 @@ class Limits:
     disk_bytes: float
     threads: int
     rules: dict[str, int]  # of the sandbox
-    cancelled: threading.Event = field(default_factory=threading.Event)
+    cancelled: threading.Event  # set when the instructor stops the run
 
 
 class KernelFailure(Exception):
-    """The kernel crashed or broke a limit, and cannot be used again.
-
-    The message is a sentence without its subject, such as "crashed the kernel".
-    """
-
-
-class Cancelled(Exception):
-    """The instructor stopped the run."""
+    """The kernel cannot be used again. The message lacks its subject, as in "crashed the kernel"."""
 
 
 class Kernel:
@@ -48,8 +43,7 @@ class Kernel:
         self._limits = limits
         self.sandbox = Sandbox(limits.rules, limits.disk_bytes)
         self._connection_file = self.sandbox.temporary / "kernel.json"
-        environment = self.sandbox.environment | {_MARKER_VARIABLE: str(self.sandbox.root)}
-        environment.update(MPLBACKEND="agg", OMP_NUM_THREADS=str(limits.threads))
+        environment = dict(self.sandbox.environment, MPLBACKEND="agg", OMP_NUM_THREADS=str(limits.threads))
         if sys.platform != "win32":
             environment["JPY_PARENT_PID"] = str(os.getpid())  # the kernel exits if the grader is killed
         # The kernel chooses its ports and writes the file, so two that start together cannot collide.
@@ -83,57 +77,49 @@ class Kernel:
         if self._client:
             self._client.stop_channels()
         deadline = time.monotonic() + 20
-        living = self._family() + self._marked_processes()
+        living = self._family() + self._descendants()
         while living and time.monotonic() < deadline:
             for process in living:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
             time.sleep(0.05)
-            living = self._marked_processes()
+            living = self._descendants()
         self._process.wait()
         return self.sandbox.close()
 
-    def _request(self, code: str, expressions: dict[str, str], seconds: float) -> dict[str, Any]:
+    def _request(self, code: str, values: dict[str, str], seconds: float) -> dict[str, Any]:
         """Send one request and wait for its reply, enforcing the limits in the meantime."""
         deadline = time.monotonic() + seconds
-        request_id = None
+        while not self._client:
+            self._enforce_limits(deadline, seconds)
+            self._connect()
+        sent = self._client.execute(code, user_expressions=values, allow_stdin=False, stop_on_error=False)
         while True:
-            if self._limits.cancelled.is_set():
-                raise Cancelled
-            if client := self._connect():
-                if request_id is None:
-                    request_id = client.execute(
-                        code, user_expressions=expressions, allow_stdin=False, stop_on_error=False
-                    )
-                with contextlib.suppress(queue.Empty):
-                    message = client.shell_channel.get_msg(timeout=_POLL_SECONDS)
-                    reply: dict[str, Any] = message["content"]
-                    if any(item.get("source") == "ask_exit" for item in reply.get("payload", [])):
-                        raise KernelFailure("shut the kernel down")
-                    if message["parent_header"].get("msg_id") == request_id:
-                        self._check_use()
-                        return reply
-            if self._process.poll() is not None:
-                raise KernelFailure("crashed the kernel")
-            self._check_use()
-            if time.monotonic() > deadline:
-                raise KernelFailure(f"did not finish in {seconds:.0f} s")
+            self._enforce_limits(deadline, seconds)
+            with contextlib.suppress(queue.Empty):
+                message = self._client.shell_channel.get_msg(timeout=_POLL_SECONDS)
+                if any(item.get("source") == "ask_exit" for item in message["content"].get("payload", [])):
+                    raise KernelFailure("shut the kernel down")
+                if message["parent_header"].get("msg_id") == sent:
+                    self._enforce_limits(math.inf, seconds)
+                    return dict(message["content"])
 
-    def _connect(self) -> BlockingKernelClient | None:
-        """Return the client, or None after a short wait if the kernel is still starting."""
-        if self._client is None:
-            client = BlockingKernelClient()
-            try:
-                client.load_connection_file(str(self._connection_file))
-            except (OSError, ValueError):  # the file is not written yet
-                time.sleep(_POLL_SECONDS)
-                return None
+    def _connect(self) -> None:
+        time.sleep(_POLL_SECONDS)
+        client = BlockingKernelClient()
+        with contextlib.suppress(OSError, ValueError):  # the kernel has not written the file yet
+            client.load_connection_file(str(self._connection_file))
             # Nothing listens to what the kernel prints, so a flood of output costs no memory here.
             client.start_channels(iopub=False, stdin=False, hb=False, control=False)
             self._client = client
-        return self._client
 
-    def _check_use(self) -> None:
+    def _enforce_limits(self, deadline: float, seconds: float) -> None:
+        if self._limits.cancelled.is_set():
+            raise CancelledError
+        if self._process.poll() is not None:
+            raise KernelFailure("crashed the kernel")
+        if time.monotonic() > deadline:
+            raise KernelFailure(f"did not finish in {seconds:.0f} s")
         for process in self._family():
             with contextlib.suppress(psutil.Error):
                 if process.memory_info().rss > self._limits.memory_bytes:
@@ -146,16 +132,15 @@ class Kernel:
             return [self._process, *self._process.children(recursive=True)]
         return []
 
-    def _marked_processes(self) -> list[psutil.Process]:
-        marked = []
-        for pid in psutil.pids():
+    def _descendants(self) -> list[psutil.Process]:
+        """Find the processes that have inherited this sandbox's rules, as even a detached one has."""
+        found = []
+        for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                if process.environ().get(_MARKER_VARIABLE) == str(self.sandbox.root):
-                    marked.append(process)
-        return marked
+                if json.dumps(str(self.sandbox.root)) in process.environ().get(POLICY, ""):
+                    found.append(process)
+        return found
 
 
 def _error_line(reply: dict[str, Any]) -> str:
-    text = f"{reply.get('ename', 'Error')}: {reply.get('evalue', '')}"
-    return text.splitlines()[0][:300]
+    return f"{reply.get('ename', 'Error')}: {reply.get('evalue', '')}".splitlines()[0][:300]

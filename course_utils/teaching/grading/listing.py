@@ -35,11 +35,7 @@ class Listing:
         self.skipped: dict[Path, str] = {}  # with a reason that can follow "since"
         self._places = (scratch / str(number) for number in itertools.count())
         self._bytes_left = MAX_TOTAL_BYTES
-        if (
-            reason := self._add_folder(source, Path())
-            if source.is_dir()
-            else self._add_zip(source, Path(), 1)
-        ):
+        if reason := self._add_content(source, Path(), depth=1):
             raise ValueError(f"{source} holds no notebook of this course, since {reason}.")
 
     def _add(self, source: Path, path: Path, depth: int) -> None:
@@ -52,22 +48,17 @@ class Listing:
             self.skipped[path] = "it is a link or a special file"
         elif source.is_file() and not is_zip:
             self.files[path] = source
-        elif (
-            reason := self._add_folder(source, path)
-            if source.is_dir()
-            else self._add_zip(source, path, depth + 1)
-        ):
+        elif reason := self._add_content(source, path, depth + 1):
             self.skipped[path] = reason
 
-    def _add_folder(self, folder: Path, shown: Path) -> str | None:
-        if not os.access(folder, os.R_OK):
+    def _add_content(self, source: Path, shown: Path, depth: int) -> str | None:
+        """Add what a folder or a zip holds, or return the reason for leaving it out."""
+        if not os.access(source, os.R_OK):
             return "it cannot be read"
-        entries = sorted(folder.iterdir())
-        for entry in entries:
-            self._add(entry, shown / entry.name, depth=0)
-        return None if entries else EMPTY
-
-    def _add_zip(self, source: Path, shown: Path, depth: int) -> str | None:
+        if source.is_dir():
+            for entry in sorted(source.iterdir()):
+                self._add(entry, shown / entry.name, depth=0)
+            return None if any(source.iterdir()) else EMPTY
         if depth > MAX_DEPTH:
             return f"it lies inside {MAX_DEPTH} other zips"
         try:
@@ -93,17 +84,12 @@ class Listing:
             is_wrapped = tops == {shown.stem or source.stem}
             for parts, entry in members:
                 inner = parts[1:] if is_wrapped and parts[0] in tops and parts[1:] else parts
-                self._add_entry(archive, entry, shown, inner, depth)
+                end = next((place for place, part in enumerate(inner, 1) if _reason_in_name(part)), None)
+                self._unpack(archive, entry, shown.joinpath(*inner[:end]), depth)
         return None if members else EMPTY
 
-    def _add_entry(
-        self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path, parts: list[str], depth: int
-    ) -> None:
-        for part in parts:
-            path /= part
-            if reason := _reason_in_name(part):
-                break
-        if reason := reason or _reason_to_leave(entry):
+    def _unpack(self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo, path: Path, depth: int) -> None:
+        if reason := _reason_in_name(path.name) or _reason_to_leave(entry):
             self.skipped[path] = reason
             return
         place = next(self._places).with_suffix(".ipynb" if ".ipynb" in path.suffix.lower() else "")

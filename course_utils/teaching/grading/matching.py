@@ -122,8 +122,8 @@ def _index(entries: Iterable[tuple[Person, set[str]]]) -> dict[str, list[Person]
 def _ids(student: Student | Assignment) -> set[str]:
     """Return the ids in the forms that `Sender.id` has."""
     values = [form for value in student.ids.values() for form in (value, value.partition("@")[0])]
-    numbers = {title: re.sub(r"^\D+", "", student.ids.get(title, "")) for title in ("id", "identifier")}
-    titled = {f"{title}={number}" for title, number in numbers.items() if number}
+    titled = {f"id={student.ids['id']}"} if "id" in student.ids else set()
+    titled.update(f"identifier={number}" for number in re.findall(r"\d+$", student.ids.get("identifier", "")))
     return titled | set(map(plain_id, values))
 
 

@@ -20,17 +20,14 @@ Results = dict[Submission, Outcome]
 # A code span, which shows all as it is, or else a character that could start HTML, a link or a block.
 _MARKUP = re.compile(r"((?<!`)`[^`]+`(?!`))|[\\`<\[]|&(?=#?\w+;)|^[#>*+|~=-]|(?<=^\d)[.)](?= )")
 # Only what the templates use. It knows no HTML, links or pictures, so no text can become one.
-_RENDERER = MarkdownIt("zero", {"breaks": True}).enable(
-    ["heading", "list", "blockquote", "table", "backticks", "escape", "newline"]
-)
+_SYNTAX = ["heading", "list", "blockquote", "table", "backticks", "escape", "newline"]
+_RENDERER = MarkdownIt("zero", {"breaks": True}).enable(_SYNTAX)
 
 
-def write(
-    out: Path, results: Results, lessons: list[Lesson], skipped: dict[Path, str], about: list[str]
-) -> None:
-    """Write marks.csv, feedback/ and the summary, which starts with the paragraphs in `about`."""
+def write(out: Path, results: Results, lessons: list[Lesson], **facts: Any) -> None:
+    """Write marks.csv, feedback/ and the summary, whose template also takes the `facts`."""
     students = by_student(results)
-    columns = [column for lesson in lessons for column in _columns(lesson)]
+    columns = [column for lesson in lessons for column in _marks(lesson, Outcome())]
     # The byte order mark tells Excel that this is UTF-8.
     with (out / "marks.csv").open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
         table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
@@ -41,25 +38,17 @@ def write(
     for student, work in students.items():
         page = out / "feedback" / file_stem(student, taken)
         _write_page(page, "feedback.md", f"Feedback for {student}", work=work, not_marked=NOT_MARKED)
-    facts = {"results": results, "lessons": lessons, "skipped": skipped, "about": about}
-    _write_page(out / "summary", "summary.md", "The class", **facts, **_counts(results))
-
-
-def _counts(results: Results) -> dict[str, Counter[tuple[str, ...]]]:
-    """Count each status, by exercise or by homework and bug, and each mistake."""
-    counts: Counter[tuple[str, ...]] = Counter()
-    mistakes: Counter[tuple[str, ...]] = Counter()
+    counts: Counter[tuple[str, ...]] = Counter()  # of each status, by lesson and by exercise or bug
+    mistakes: Counter[tuple[str, str]] = Counter()
     for each, outcome in results.items():
-        if each.lesson and each.assignment:
-            pairs = zip(each.assignment.bugs, outcome.verdicts.values(), strict=False)
-            counts.update((each.lesson.name, bug.name, verdict.status) for bug, verdict in pairs)
-            mistakes.update((each.lesson.name, message) for message in outcome.broken)
-        else:
-            for exercise, (status, message) in outcome.verdicts.items():
-                counts[exercise, status] += 1
-                if status == "wrong":
-                    mistakes[exercise, message.partition("\n")[0]] += 1
-    return {"counts": counts, "mistakes": mistakes}
+        name = each.lesson.name if each.lesson else ""
+        mistakes.update((name, message) for message in outcome.broken)
+        for place, (exercise, (status, message)) in enumerate(outcome.verdicts.items()):
+            counts[name, each.assignment.bugs[place].name if each.assignment else exercise, status] += 1
+            if status == "wrong" and not each.assignment:
+                mistakes[exercise, message.partition("\n")[0]] += 1
+    facts.update(results=results, lessons=lessons, counts=counts, mistakes=mistakes)
+    _write_page(out / "summary", "summary.md", "The class", **facts)
 
 
 def by_student(results: Results) -> dict[str, Results]:
@@ -84,11 +73,11 @@ def remarks(submission: Submission, outcome: Outcome) -> list[str]:
     return outcome.attempts + submission.warnings + submission.notes + outcome.notes
 
 
-def _columns(lesson: Lesson) -> list[str]:
-    return [
-        *lesson.exercises,
-        *([f"{lesson.name}-broken", f"{lesson.name}-mark"] if lesson.assignments else []),
-    ]
+def _marks(lesson: Lesson, outcome: Outcome) -> dict[str, int]:
+    """Return a lesson's columns of the table."""
+    marks = {exercise: int(exercise in outcome.solved) for exercise in lesson.exercises}
+    sums = {f"{lesson.name}-broken": len(outcome.broken), f"{lesson.name}-mark": outcome.total}
+    return marks | sums if lesson.assignments else marks
 
 
 def _row(student: str, work: Results, lessons: list[Lesson]) -> list[str | int | None]:
@@ -97,8 +86,7 @@ def _row(student: str, work: Results, lessons: list[Lesson]) -> list[str | int |
     stretch = 0
     for lesson in lessons:
         outcome = by_lesson.get(lesson, Outcome())
-        marks = [int(exercise in outcome.solved) for exercise in lesson.exercises]
-        marks += [len(outcome.broken), outcome.total] if lesson.assignments else []
+        marks = list(_marks(lesson, outcome).values())
         row += [None] * len(marks) if lesson in by_lesson and not outcome.verdicts else marks
         stretch += len([name for name in outcome.solved if lesson.exercises[name].stretch])
     row += [None, None] if total(work) is None else [total(work), stretch]

@@ -54,17 +54,15 @@ class Sandbox:
         # Short names, because workers put sockets below it, and a socket's path is limited.
         self._scratch = tempfile.TemporaryDirectory(prefix="cu", ignore_cleanup_errors=True)
         self.root = Path(self._scratch.name).resolve()
-        self.work, home, self.temporary = folders = [self.root / name for name in ("work", "home", "t")]
+        self.work, home, self.temporary = folders = [self.root / name for name in ("work", guard.HOME, "t")]
         for folder in folders:
             folder.mkdir()
-        self._log = self.root / "attempts"
+        self._log = self.root / guard.LOG
         self._log.touch()
         # Python runs this as it starts, so a worker that inherits nothing is guarded too.
         (self.root / "sitecustomize.py").write_text(f"import {guard.__name__}\n{guard.__name__}.start()\n")
         own = {str(self.root): guard.READ} | dict.fromkeys(map(str, [*folders, self._log]), guard.WRITE)
-        policy = guard.Policy(
-            rules | own, str(self.root), str(home), str(self._log), int(disk_bytes), has_landlock()
-        )
+        policy = guard.Policy(rules | own, str(self.root), int(min(disk_bytes, 1e18)), has_landlock())
         self.environment = {
             **{name: value for name, value in os.environ.items() if not _PRIVATE_VARIABLE.fullmatch(name)},
             **dict.fromkeys(["HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"], str(home)),

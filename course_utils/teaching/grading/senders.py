@@ -57,10 +57,9 @@ def identify(
         is_unread = listing.skipped.get(path, HIDDEN) not in (HIDDEN, NO_SUBMISSION)  # such as a damaged zip
         if path in named and (named[path][1].re is MOODLE or named[path][0] in downloads):
             sender = _from_platform(named[path][1])
-        elif len(path.parts) > 1 or (is_unread and path.name != ".."):
-            sender = _from_name(re.sub(r"(?i)\.zip$", "", path.parts[0]))
-        elif path in notebooks:
-            sender = _from_name(_without_lesson(path.name, homeworks))
+        elif path in notebooks or len(path.parts) > 1 or (is_unread and path.name != ".."):
+            name = _name_at_the_top(path.parts[0], homeworks)
+            sender = Sender(name, name, plain_id(name))
         else:
             continue
         senders[path] = known.setdefault((sender.name, sender.id), sender)
@@ -96,14 +95,12 @@ def _from_platform(match: re.Match[str]) -> Sender:
     return Sender(label, match["name"] or "", f"id={match['id']}", "Canvas")
 
 
-def _from_name(name: str) -> Sender:
-    return Sender(name, name, plain_id(name))
-
-
-def _without_lesson(file_name: str, homeworks: list[str]) -> str:
-    name = re.sub(r"(?i)(\.(ipynb|json|txt))+$", "", file_name)
+def _name_at_the_top(entry: str, homeworks: list[str]) -> str:
+    """Return the name of a folder or a file, without its suffix and without a lesson's name."""
+    name = re.sub(r"(?i)(\.(ipynb|json|txt|zip))+$", "", entry)
     for stem in released.FILE_NAMES:
         if stem in name:
             return name.replace(stem, "").strip(" _-.") or name
     # What follows a homework's name, such as " (1)", is no part of the student's.
-    return next((start for each in homeworks if (start := name.rpartition(f"_{each}")[0])), name)
+    starts = (re.match(rf"(.+)_{re.escape(each)}(?![^\W_])", name) for each in homeworks)
+    return next((start[1] for start in starts if start), name)

@@ -87,14 +87,11 @@ def _by_lesson(submission: Submission) -> list[Submission]:
         unchecked = [each for each in lesson.exercises.values() if each.id not in submission.checked]
         absent = [each.id for each in unchecked if each.answer not in submission.defined]
         if name == own or len(absent) < len(lesson.exercises):
-            part = replace(
-                submission, lesson=lesson, notes=[*submission.notes], warnings=[*submission.warnings]
-            )
-            if absent and _is_of_another_version(submission, lesson):
-                part.notes.append(
-                    f"It is from another version of the lesson, and has no {', '.join(absent)}."
-                )
-            parts.append(part)
+            notes = [*submission.notes]
+            given = [each for each in submission.statements if each.handed_out and not each.is_blank]
+            if absent and any(each.code not in lesson.given for each in given):
+                notes.append(f"It is from another version of the lesson, and has no {', '.join(absent)}.")
+            parts.append(replace(submission, lesson=lesson, notes=notes, warnings=[]))
     return parts
 
 
@@ -120,10 +117,10 @@ def _read(path: Path, place: Path, sender: Sender, homeworks: Sequence[Lesson]) 
         submission.lesson = _homework_of(submission.ticket, path, homeworks)
         if submission.lesson is None:
             submission.notes.append("It is a homework notebook that fits none of the keys that were given.")
-        return submission
-    submission.lesson = _lesson_of(submission)
-    if submission.lesson is None and not damage:
-        submission.notes.append("It holds no exercise of this course.")
+    else:
+        submission.lesson = _lesson_of(submission)
+        if submission.lesson is None and not damage:
+            submission.notes.append("It holds no exercise of this course.")
     return submission
 
 
@@ -134,21 +131,13 @@ def _homework_of(ticket: str, path: Path, homeworks: Sequence[Lesson]) -> Lesson
     return named[0] if len(named) == 1 else None
 
 
-def _is_of_another_version(submission: Submission, lesson: Lesson) -> bool:
-    given = [each for each in submission.statements if each.handed_out and not each.is_blank]
-    return any(each.code not in lesson.given for each in given)
-
-
 def _lesson_of(submission: Submission) -> Lesson | None:
     """Recognise the lesson by the checks that are called, then the answers defined, then the file name."""
 
     def evidence(lesson: Lesson) -> tuple[int, int, bool]:
         answers = {exercise.answer for exercise in lesson.exercises.values()}
-        return (
-            len(submission.checked & set(lesson.exercises)),
-            len(submission.defined & answers),
-            lesson.name in released.lessons_named_in(submission.path.name),
-        )
+        is_named = lesson.name in released.lessons_named_in(submission.path.name)
+        return len(submission.checked & set(lesson.exercises)), len(submission.defined & answers), is_named
 
     best = max(lessons().values(), key=evidence)
     return best if any(evidence(best)) else None

@@ -58,7 +58,7 @@ def read_lesson(short_name: str, solved: material.Notebook) -> Lesson:
             for statement in split(material.text_of(cell)):
                 for name, answer in statement.checks:
                     if name not in lesson.exercises:
-                        code_above = frozenset(lesson.given)
-                        lesson.exercises[name] = Exercise(name, answer, name in optional, code_above)
+                        above = frozenset(lesson.given)
+                        lesson.exercises[name] = Exercise(name, answer, name in optional, above)
                 lesson.given.setdefault(statement.code, statement)
     return lesson

@@ -31,10 +31,8 @@ def assign(
     if key_file is None:
         key_file = Path(f"{out if out.name not in ('', '..') else out.resolve()}-key.json")
     key = _open_key(key_file, out, bugs)
-    earlier = list(key.assignments)
-    newcomers, absent = _compare(students, earlier, remarks)
-    names = [each.name for each in earlier] + [each.name for each in newcomers]
-    namesakes = Counter(name.casefold() for name in names)
+    newcomers, absent = _compare(students, key, remarks)
+    namesakes = Counter(each.name.casefold() for group in (key.assignments, newcomers) for each in group)
     for student in newcomers:
         label = _label(student, key, has_namesake=namesakes[student.name.casefold()] > 1)
         key.assignments.append(choosing.choose(key, student, label))
@@ -86,19 +84,14 @@ def _open_key(path: Path, out: Path, bugs: int | None) -> Key:
         raise ValueError(f"{path} is damaged: {unsafe[0]!r} is not a plain file name.")
     known = {each.file for each in key.assignments}
     if strangers := [each for each in sorted(out.glob(f"*_{key.homework}.ipynb")) if each.name not in known]:
-        raise ValueError(
-            f"{strangers[0]} is not in the key {path}. If you moved this homework's key, give it with "
-            "--key. For another homework, change --out."
-        )
+        raise ValueError(f"{strangers[0]} is not in the key {path}. Give its own --key, or change --out.")
     return key
 
 
-def _compare(
-    students: list[Student], earlier: list[Assignment], remarks: list[str]
-) -> tuple[list[Student], list[Assignment]]:
+def _compare(students: list[Student], key: Key, remarks: list[str]) -> tuple[list[Student], list[Assignment]]:
     """Return the students who have no assignment yet, and the assignments of those no longer listed."""
     newcomers = list(students)
-    absent = list(earlier)
+    absent = list(key.assignments)
     # The surest matches are made first, so that a namesake who joins cannot take another's place.
     for likeness in (3, 2, 1):
         for student in list(newcomers):

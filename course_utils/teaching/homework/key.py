@@ -77,15 +77,11 @@ def save(key: Key, path: Path) -> None:
 def load(path: Path) -> Key:
     try:
         content = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not a homework's key, which is JSON ({error}).") from None
-    if not isinstance(content, dict) or "format" not in content:
-        raise ValueError(f"{path} is not a homework's key. `course-utils assign` writes one as DIR-key.json.")
-    if content["format"] != FORMAT:
-        raise ValueError(
-            f"{path} has the format {content['format']!r}, and this version of the course reads {FORMAT}. "
-            "Use the version that wrote it, or a later one."
-        )
+        version = content["format"]
+    except (ValueError, RecursionError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is not a homework's key, such as DIR-key.json ({error!r:.200}).") from None
+    if version != FORMAT:
+        raise ValueError(f"{path} has the format {version!r}. Use the version of the course that wrote it.")
     key: Key = _build(Key, content, f"{path} is damaged: key")
     for each in key.assignments:
         if unknown := [bug.name for bug in each.bugs if bug.name not in catalogue()]:
@@ -101,8 +97,7 @@ def _build(kind: Any, value: Any, place: str) -> Any:
     if type(value) is not plain:
         raise ValueError(f"{place} is missing, or is no {plain.__name__}.")
     if plain is list:
-        (inner,) = typing.get_args(kind)
-        return [_build(inner, item, f"{place}[{position}]") for position, item in enumerate(value)]
+        return [_build(kind.__args__[0], item, f"{place}[{position}]") for position, item in enumerate(value)]
     if typing.get_origin(kind) is dict:
         return {name: _build(str, item, f"{place}.{name}") for name, item in value.items()}
     if plain is dict:

@@ -142,10 +142,7 @@ class Probe:
         stored = stored[:, ::-1] if mirrored else stored
 
         # High quantiles hold even where most of the picture is covered.
-        dark, bright = (
-            np.quantile(picture[stored == _DARKEST], 0.9),
-            np.quantile(picture[stored == _BRIGHTEST], 0.9),
-        )
+        dark, bright = (np.quantile(picture[stored == level], 0.9) for level in (_DARKEST, _BRIGHTEST))
         factor = float(bright - dark) / (_BRIGHTEST - _DARKEST)
         added = float(dark) - factor * _DARKEST
         black = picture < added + factor * _DARKEST / 2
@@ -155,10 +152,8 @@ class Probe:
             "A picture that came out is no window of any that went in. Use the argument `images`, and do "
             "only what the note says.",
         )
-        side, square_at = _largest_square(black)
-        return Sample(
-            epoch, face, top, left, bool(mirrored), factor, added, int(black.sum()), side, square_at, labels
-        )
+        square = (int(black.sum()), *_largest_square(black))
+        return Sample(epoch, face, top, left, bool(mirrored), factor, added, *square, labels)
 
 
 def _largest_square(mask: np.ndarray) -> tuple[int, tuple[int, int]]:

@@ -47,9 +47,7 @@ def _code(assignment: Assignment) -> dict[str, str]:
             code |= dict.fromkeys(version, "")
         versions = entry["faulty" if name in planted else "sound"]
         if assignment.versions.get(name) not in versions:
-            raise ValueError(
-                f"Another version of the course made {assignment.file}. Use it to write it again."
-            )
+            raise ValueError(f"Another version of the course made {assignment.file}. Use that version.")
         code |= versions[assignment.versions[name]]
     return code
 

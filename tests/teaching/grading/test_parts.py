@@ -170,8 +170,8 @@ def test_any_name_is_safe_in_the_table_and_as_a_file(tmp_path):
         tmp_path,
         {submissions.Submission(Path(n), Sender(n), LESSON): outcome for n in names},
         [LESSON],
-        {},
-        [],
+        skipped={},
+        about=[],
     )
     with (tmp_path / "marks.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.reader(file))[1:]

@@ -198,7 +198,7 @@ def test_a_trial_class_gets_exactly_its_marks(tmp_path, tmp_path_factory, monkey
     assert f"## Commonest mistakes\n\n- 2 × `views-swap`: {mistake}\n" in summary
     assert "| views-swap | 5 | 3 | 2 |" in summary and "essay.pdf: Passed over" in summary
     attempts = re.findall(r"^- ş(\w+?)_.*: Its code tried to (\w+)", summary, re.MULTILINE)
-    assert attempts == [("curious", "read"), ("tidy", "delete"), ("tidy", "write"), ("tidy", "delete")]
+    assert attempts == [("curious", "read"), ("tidy", "delete"), ("tidy", "delete"), ("tidy", "write")]
 
     # Kernels know nothing of platforms, so Moodle's round trips take each notebook's marks from above.
     def marked_above(submission, lesson, limits):
@@ -257,7 +257,7 @@ def test_an_interrupted_run_writes_what_it_has_and_leaves_no_process(tmp_path, t
 def test_a_broken_installation_is_not_the_students_zero(tmp_path, monkeypatch):
     save("raise OSError('libtorch is missing')", tmp_path / "broken" / "torch.py")
     save(notebook("02"), tmp_path / "class" / "a.ipynb")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"), prepend=os.pathsep)
     assert cli.main(["grade", str(tmp_path / "class")]) == 1
     row = table(tmp_path / "class-grades")["a"]
     assert row["views-swap"] == row["total"] == "" and "libtorch is missing" in row["notes"]
