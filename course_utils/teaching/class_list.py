@@ -11,11 +11,11 @@ from typing import cast
 from ..readers._label_files import table
 from ..readers._label_files.csv import MAX_PREAMBLE_LINES
 from ..readers._label_files.text import ENCODING_ADVICE, open_text
-from .students import one_line, words
+from .students import one_line, plain, words
 
 MAX_BYTES = 20_000_000
 MAX_ROWS = 5100  # for 5,000 students, and some rows that are nobody
-# What a column holds, by its title as `_title` spells it.
+# What a column holds, by its title as `plain` spells it.
 _ROLES = {
     "first": r"(first|given|fore)names?|first|vorname|prenom|nombre",
     "last": r"(last|family|sur)names?|last|nachname|nom(defamille)?|apellidos?",
@@ -50,7 +50,7 @@ class ClassList:
         self.lines, self.encoding = _read_lines(path, encoding)
         with table.long_cells():
             self._split(strict)
-        self.titles = [_title(cell) for cell in self.header]
+        self.titles = [plain(cell) for cell in self.header]
         self.roles = [_role(title) for title in self.titles]
         self._read_roles_from_values()
         if not any(self.roles):
@@ -71,7 +71,7 @@ class ClassList:
         """Find the delimiter, the header and the rows. The header is the first row with most known titles."""
         top = self.lines[:MAX_PREAMBLE_LINES]
         candidates = [
-            (-sum(_role(_title(cell)) is not None for cell in cells), line, -len(cells), position)
+            (-sum(_role(plain(cell)) is not None for cell in cells), line, -len(cells), position)
             for position, delimiter in enumerate(table.DELIMITERS)
             for line, cells in table.rows(str(self.path), top, delimiter, strict=False)
         ]
@@ -84,7 +84,7 @@ class ClassList:
             raise ValueError(
                 f"{self.path} has more than 5000 students, or repeats its rows. Split the class."
             )
-        if len(self.header) == 1 and self.delimiter == "," and _role(_title(self.header[0])):
+        if len(self.header) == 1 and self.delimiter == "," and _role(plain(self.header[0])):
             self.rows = [(line, [", ".join(filter(None, cells))]) for line, cells in self.rows]  # "Doe, Jo"
 
     def _read_roles_from_values(self) -> None:
@@ -126,7 +126,7 @@ class ClassList:
         self.remarks.append("there is no header, so every line was taken for a name.")
 
     def _student(self, line: int, cells: list[str]) -> Student | None:
-        if [_title(cell) for cell in cells] == self.titles or not words("".join(cells)):
+        if [plain(cell) for cell in cells] == self.titles or not words("".join(cells)):
             return None  # the header of a second list, or a rule
         if any(cells[len(self.titles) :]):
             raise ValueError(
@@ -163,10 +163,6 @@ def _read_lines(path: Path, encoding: str | None) -> tuple[list[str], str]:
         raise ValueError(str(error).replace(ENCODING_ADVICE, _ADVICE)) from None
     file.reconfigure(newline="")
     return list(file), file.encoding
-
-
-def _title(cell: str) -> str:
-    return "".join(words(cell[:200]))
 
 
 def _role(title: str) -> str | None:

@@ -29,6 +29,10 @@ def words(text: str) -> list[str]:
     return _split(re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold())))
 
 
+def plain(text: str) -> str:
+    return "".join(words(text))
+
+
 @functools.cache
 def spellings(name: str) -> set[str]:
     """Return a name's words joined up, starting from each, so that "Doe, Jo", "Jo Doe" and "doejo" meet."""

@@ -20,21 +20,14 @@ def prepare(lesson: str) -> None:
 def examine(exercise: str, expression: str) -> str:
     """Check the answer that `expression` names in the notebook. Returns `[status, message]` as JSON."""
     try:
-        answer = eval(expression, vars(sys.modules["__main__"]))
-    except Exception as error:
+        result = verdict(exercise, _judges[exercise], eval(expression, vars(sys.modules["__main__"])))
+    except Exception as error:  # `verdict` raises only an interrupt
         return json.dumps(["missing", f"The answer `{expression}` was not found: {error}."])
-    except BaseException as error:
+    except BaseException as error:  # an interrupt, or an exit while the expression is evaluated
         return json.dumps(["wrong", f"Your answer raised {type(error).__name__}."])
-    try:
-        result = verdict(exercise, _judges[exercise], answer)
-    except KeyboardInterrupt:
-        return json.dumps(["wrong", "Your answer raised KeyboardInterrupt."])
     return json.dumps([result.status, result.message[:2000]])
 
 
-def record_homework(names: list[str], sizes: dict[str, int]) -> str:
-    """Run the notebook's pipeline, whose functions have these names. Returns what came out, as JSON."""
-    namespace = vars(sys.modules["__main__"])
-    if missing := [name for name in names if name not in namespace]:
-        return json.dumps({"failure": f"`{missing[0]}` was not found."})
-    return probing.Probe(Sizes(**sizes)).record(*(namespace[name] for name in names))
+def record_homework(sizes: dict[str, int], *pipeline: Callable[..., Any]) -> str:
+    """Run a homework's pipeline, and return what came out, as JSON."""
+    return probing.Probe(Sizes(**sizes)).record(*pipeline)

@@ -40,7 +40,7 @@ class Gradebook(ClassList):
                 remarks.append(f"{each.name} had {old[each.line]!r} there, and now has {marks[each.line]}.")
         if absent := [each.name for each in self.students if each.line not in totals]:
             remarks.append(f"Left as they were, since nothing was found for them: {'; '.join(absent)}.")
-        return remarks
+        return remarks + [f"{self.path.name}: {each}" for each in self.remarks if "Unicode" in each]
 
     def filled(self, marks: dict[int, int]) -> bytes:
         """Return the file, with these marks in the rows that start on these lines."""

@@ -63,7 +63,7 @@ def _apply_landlock(rules: dict[Path, int]) -> None:
 
     def allow(path: Path, rights: AccessFS) -> None:
         """A right holds for all that lies below a folder, so one with a hidden part is given in pieces."""
-        if rights != AccessFS.READ_DIR and any(path in each.parents for each in hidden):
+        if rights == read and any(path in each.parents for each in hidden):
             ruleset.allow_path(path, AccessFS.READ_DIR)  # Python lists a folder to import from it
             for child in path.iterdir():
                 if child not in rules and not child.is_symlink():
@@ -96,7 +96,7 @@ def _audit(policy: Policy, event: str, arguments: tuple[Any, ...]) -> None:
         program = os.fsdecode(arguments[0] or arguments[1])
         if not program.lstrip('"').startswith(sys.executable):
             words = next((each for each in arguments if isinstance(each, list)), [program])
-            _refuse(policy, "run", " ".join(map(str, words)))
+            _record(policy, " ".join(["run", *map(str, words)]))
 
 
 def _check(policy: Policy, verb: str, needed: int, name: str) -> None:
@@ -108,9 +108,9 @@ def _check(policy: Policy, verb: str, needed: int, name: str) -> None:
     if (policy.rules[ruled[0]] if ruled else READ) < needed:
         is_harmless = verb not in ("write", "move") and not os.path.lexists(path)  # it fails by itself
         if not is_harmless and not os.path.abspath(name).startswith(_NO_FILES):
-            _refuse(policy, verb, str(path))
+            _record(policy, f"{verb} {path}")
     elif verb == "delete" and path.is_relative_to(home) and _is_by_student(policy):
-        _record(policy, f"delete {'~' / path.relative_to(home)}, and reached only its scratch home")
+        _record(policy, f"delete {'~' / path.relative_to(home)}", is_refused=False)
 
 
 def _is_by_student(policy: Policy) -> bool:
@@ -121,11 +121,9 @@ def _is_by_student(policy: Policy) -> bool:
     return False
 
 
-def _refuse(policy: Policy, verb: str, target: str) -> None:
-    _record(policy, f"{verb} {target}, and was stopped")
-    raise PermissionError(errno.EACCES, f"While it is graded, a notebook may not {verb} this", target)
-
-
-def _record(policy: Policy, attempt: str) -> None:
+def _record(policy: Policy, attempt: str, is_refused: bool = True) -> None:
     with contextlib.suppress(OSError), open(os.path.join(policy.scratch, LOG), "ab") as log:
-        log.write(f"Its code tried to {' '.join(attempt.split())}.\n".encode(errors="replace"))
+        ending = "was stopped" if is_refused else "reached only its scratch home"
+        log.write(f"Its code tried to {' '.join(attempt.split())}, and {ending}.\n".encode(errors="replace"))
+    if is_refused:
+        raise PermissionError(errno.EACCES, f"While it is graded, a notebook may not {attempt}")

@@ -70,20 +70,20 @@ class Kernel:
         try:
             return str(ast.literal_eval(value["data"]["text/plain"]))
         except (KeyError, ValueError, SyntaxError):
-            raise KernelFailure(f"left the kernel unable to answer ({_error_line(value)})") from None
+            raise KernelFailure(f"gave no answer ({_error_line(value)})") from None
 
     def close(self) -> list[str]:
         """Kill the kernel and all that it started. Returns what its code tried outside the sandbox."""
         if self._client:
             self._client.stop_channels()
         deadline = time.monotonic() + 20
-        living = self._family() + self._descendants()
-        while living and time.monotonic() < deadline:
+        while (living := self._descendants()) and time.monotonic() < deadline:
             for process in living:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
             time.sleep(0.05)
-            living = self._descendants()
+        with contextlib.suppress(psutil.Error):  # in case its environment cannot be read
+            self._process.kill()
         self._process.wait()
         return self.sandbox.close()
 
@@ -120,17 +120,12 @@ class Kernel:
             raise KernelFailure("crashed the kernel")
         if time.monotonic() > deadline:
             raise KernelFailure(f"did not finish in {seconds:.0f} s")
-        for process in self._family():
-            with contextlib.suppress(psutil.Error):
-                if process.memory_info().rss > self._limits.memory_bytes:
-                    raise KernelFailure(f"used more than {self._limits.memory_bytes / 1e9:.3g} GB of memory")
+        with contextlib.suppress(psutil.Error):  # one has just ended, so they are measured next time
+            family = [self._process, *self._process.children(recursive=True)]
+            if any(process.memory_info().rss > self._limits.memory_bytes for process in family):
+                raise KernelFailure(f"used more than {self._limits.memory_bytes / 1e9:.3g} GB of memory")
         if self.sandbox.used_bytes() > self._limits.disk_bytes:
             raise KernelFailure(f"used more than {self._limits.disk_bytes / 1e9:.3g} GB of disk")
-
-    def _family(self) -> list[psutil.Process]:
-        with contextlib.suppress(psutil.Error):
-            return [self._process, *self._process.children(recursive=True)]
-        return []
 
     def _descendants(self) -> list[psutil.Process]:
         """Find the processes that have inherited this sandbox's rules, as even a detached one has."""

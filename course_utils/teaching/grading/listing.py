@@ -56,8 +56,8 @@ class Listing:
         if not os.access(source, os.R_OK):
             return "it cannot be read"
         if source.is_dir():
-            for entry in sorted(source.iterdir()):
-                self._add(entry, shown / entry.name, depth=0)
+            for child in sorted(source.iterdir()):
+                self._add(child, shown / child.name, depth=0)
             return None if any(source.iterdir()) else EMPTY
         if depth > MAX_DEPTH:
             return f"it lies inside {MAX_DEPTH} other zips"
@@ -67,10 +67,8 @@ class Listing:
             return f"it is damaged or no zip ({error})"
         with archive:
             entries = [entry for entry in archive.infolist() if not entry.is_dir()]
-            if len(entries) > MAX_ENTRIES:
-                return f"it holds more than {MAX_ENTRIES:,} files"
-            if any(len(entry.filename) > MAX_PATH_LENGTH for entry in entries):
-                return f"a path in it is longer than {MAX_PATH_LENGTH} characters"
+            if len(entries) > MAX_ENTRIES or any(len(each.filename) > MAX_PATH_LENGTH for each in entries):
+                return f"it holds more than {MAX_ENTRIES:,} files, or a path longer than {MAX_PATH_LENGTH}"
             # zipfile never gives more bytes than an entry declares.
             size = sum(entry.file_size for entry in entries if not _reason_to_leave(entry))
             if size > max(MAX_FILE_BYTES, MAX_EXPANSION * source.stat().st_size):

@@ -54,7 +54,7 @@ def mark(submission: Submission, lesson: Lesson, limits: Limits) -> Outcome:
     if lesson.assignments and not submission.assignment:
         return Outcome()
     with contextlib.closing(_Session(submission, lesson, limits)) as session:
-        with contextlib.suppress(_OutOfTime):
+        with contextlib.suppress(TimeoutError):
             session.run()
         outcome = session.outcome
         outcome.notes += [f"{_quote(each)} raised {error}" for each, error in session.errors.items()]
@@ -81,10 +81,6 @@ def score(outcome: Outcome, findings: dict[str, Any], assignment: Assignment) ->
             verdict = Verdict("solved", story)
         outcome.verdicts[exercise] = verdict
     outcome.broken = list(faults.values())
-
-
-class _OutOfTime(Exception):
-    """The notebook has used up its time."""
 
 
 class _Session:
@@ -121,7 +117,7 @@ class _Session:
 
     def examine_pipeline(self, assignment: Assignment) -> dict[str, Any]:
         """Have the kernel run a homework's pipeline, and judge in this process the pictures that it gave."""
-        call = f"{_EXAMINER}.record_homework({list(PIPELINE)}, {asdict(assignment.sizes)})"
+        call = f"{_EXAMINER}.record_homework({asdict(assignment.sizes)}, {', '.join(PIPELINE)})"
         try:
             recorded = self.ready_kernel().evaluate(call, self.seconds_for(_PIPELINE_STEPS))
         except KernelFailure as failure:
@@ -168,7 +164,7 @@ class _Session:
         return min(steps * self.limits.step_seconds, self.deadline - time.monotonic())
 
     def ready_kernel(self) -> Kernel:
-        """Return a kernel that has run every statement that succeeded so far."""
+        """Return a kernel that has run every statement that succeeded so far, unless the time is up."""
         while time.monotonic() < self.deadline:
             if self.kernel:
                 return self.kernel
@@ -177,7 +173,7 @@ class _Session:
             self.succeeded = []
             for statement in to_replay:
                 self.run_statement(statement)
-        raise _OutOfTime
+        raise TimeoutError
 
     def start_kernel(self) -> None:
         start = time.monotonic()

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ..class_list import Student
 from ..homework.key import Assignment
-from ..students import plain_id, spellings, words
+from ..students import plain, plain_id, spellings
 from .plan import plan
 from .senders import Sender
 from .submissions import Submission
@@ -26,14 +26,14 @@ def to_gradebook(senders: set[Sender], students: list[Student]) -> None:
     by_id = _index((student, _ids(student)) for student in students)
     by_name = _index((student, spellings(student.name)) for student in students)
     is_worksheet = any("identifier" in student.ids for student in students)
-    namesakes = Counter(_plain(sender.name) for sender in senders)
+    namesakes = Counter(plain(sender.name) for sender in senders)
     for sender in senders:
         goes_by_name = sender.platform == "Moodle" and not is_worksheet
-        rows = by_name[_plain(sender.name)] if goes_by_name else by_id[sender.id]
+        rows = by_name[plain(sender.name)] if goes_by_name else by_id[sender.id]
         labels = [f"{row.name} ({next(iter(row.ids.values()), f'row {row.line}')})" for row in rows]
         if len(rows) != 1:
             sender.mismatch = f"In the gradebook it fits {' and '.join(labels) or 'nobody'}."
-        elif goes_by_name and namesakes[_plain(sender.name)] > 1:
+        elif goes_by_name and namesakes[plain(sender.name)] > 1:
             sender.mismatch = f"Several participants have this name, and the gradebook only {labels[0]}."
         else:
             sender.label = labels[0]
@@ -65,11 +65,11 @@ def to_key(found: list[Submission], homework: Lesson) -> list[Submission]:
 def _candidates(senders: set[Sender], homework: Lesson) -> dict[Sender, list[Assignment]]:
     """Return the students of the key whom each sender may be, by their name, file or id."""
     names = [(each, each.file.removesuffix(f"_{homework.name}.ipynb")) for each in homework.assignments]
-    by_name = _index((each, spellings(each.name) | {_plain(each.student), _plain(to)}) for each, to in names)
+    by_name = _index((each, spellings(each.name) | {plain(each.student), plain(to)}) for each, to in names)
     by_id = _index((each, _ids(each)) for each in homework.assignments)
     candidates = {}
     for sender in senders:
-        named = by_name[_plain((sender.row or sender).name)]
+        named = by_name[plain((sender.row or sender).name)]
         ids = _ids(sender.row) if sender.row else {sender.id}
         numbered = list({match.ticket: match for each in ids for match in by_id[each]}.values())
         candidates[sender] = [each for each in named if each in numbered] or named or numbered
@@ -125,7 +125,3 @@ def _ids(student: Student | Assignment) -> set[str]:
     titled = {f"id={student.ids['id']}"} if "id" in student.ids else set()
     titled.update(f"identifier={number}" for number in re.findall(r"\d+$", student.ids.get("identifier", "")))
     return titled | set(map(plain_id, values))
-
-
-def _plain(text: str) -> str:
-    return "".join(words(text))

@@ -48,16 +48,10 @@ def _is_by_student(statement: Statement, lesson: Lesson) -> bool:
 
 def _runnable(statements: list[Statement], lesson: Lesson) -> list[Statement]:
     """Drop shell commands, and blank exercises that the student has answered in another cell."""
-    answered: set[str] = set()
-    for statement in statements:
-        if _is_by_student(statement, lesson) and not statement.is_blank:
-            answered |= statement.defines
-    runnable = []
-    for statement in statements:
-        would_replace_an_answer = statement.is_blank and not statement.defines.isdisjoint(answered)
-        if not statement.runs_a_shell and not would_replace_an_answer:
-            runnable.append(statement)
-    return runnable
+    written = [each for each in statements if _is_by_student(each, lesson) and not each.is_blank]
+    answered = {name for each in written for name in each.defines}
+    stale_blanks = {each for each in statements if each.is_blank and each.defines & answered}
+    return [each for each in statements if not each.runs_a_shell and each not in stale_blanks]
 
 
 def _given_above(exercise: Exercise, statements: list[Statement]) -> set[Statement]:
@@ -77,13 +71,11 @@ def _dependencies(
     imported = {name for each in imports for name in each.defines}
     above = _given_above(exercise, statements)
     # In brackets, anything that can be an argument is also a valid statement.
-    pending = [name for statement in split(f"[{answer}]") for name in statement.reads]
+    names = {name for statement in split(f"[{answer}]") for name in statement.reads}
     seen: set[str] = set()
     needs: set[Statement] = set()
-    while pending:
-        name = pending.pop()
-        if name in seen:
-            continue
+    while names - seen:
+        name = min(names - seen)
         seen.add(name)
         # A call such as `lab.show(...)` looks like a mutation, so those of imported names do not count.
         sources = [each for each in statements if name in each.defines | (each.mutates - imported)]
@@ -94,5 +86,5 @@ def _dependencies(
             chosen = sources
         for statement in chosen:
             needs.add(statement)
-            pending += statement.reads
+            names |= statement.reads
     return frozenset(needs)

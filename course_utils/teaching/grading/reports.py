@@ -27,12 +27,12 @@ _RENDERER = MarkdownIt("zero", {"breaks": True}).enable(_SYNTAX)
 def write(out: Path, results: Results, lessons: list[Lesson], **facts: Any) -> None:
     """Write marks.csv, feedback/ and the summary, whose template also takes the `facts`."""
     students = by_student(results)
-    columns = [column for lesson in lessons for column in _marks(lesson, Outcome())]
+    rows = [_row(student, work, lessons) for student, work in students.items()]
     # The byte order mark tells Excel that this is UTF-8.
     with (out / "marks.csv").open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-        table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        table.writerow(["student", *columns, "total", "stretch", "notes"])
-        table.writerows(_row(student, work, lessons) for student, work in students.items())
+        table = csv.DictWriter(file, list(rows[0]), quoting=csv.QUOTE_NONNUMERIC)
+        table.writeheader()
+        table.writerows(rows)
     (out / "feedback").mkdir()
     taken: set[str] = set()
     for student, work in students.items():
@@ -73,27 +73,22 @@ def remarks(submission: Submission, outcome: Outcome) -> list[str]:
     return outcome.attempts + submission.warnings + submission.notes + outcome.notes
 
 
-def _marks(lesson: Lesson, outcome: Outcome) -> dict[str, int]:
-    """Return a lesson's columns of the table."""
-    marks = {exercise: int(exercise in outcome.solved) for exercise in lesson.exercises}
-    sums = {f"{lesson.name}-broken": len(outcome.broken), f"{lesson.name}-mark": outcome.total}
-    return marks | sums if lesson.assignments else marks
-
-
-def _row(student: str, work: Results, lessons: list[Lesson]) -> list[str | int | None]:
+def _row(student: str, work: Results, lessons: list[Lesson]) -> dict[str, Any]:
     by_lesson = {each.lesson: outcome for each, outcome in work.items()}
-    row: list[str | int | None] = [_escape_formulas(student)]
+    row: dict[str, Any] = {"student": _escape_formulas(student)}
     stretch = 0
     for lesson in lessons:
         outcome = by_lesson.get(lesson, Outcome())
-        marks = list(_marks(lesson, outcome).values())
-        row += [None] * len(marks) if lesson in by_lesson and not outcome.verdicts else marks
+        marks = {exercise: int(exercise in outcome.solved) for exercise in lesson.exercises}
+        if lesson.assignments:
+            marks |= {f"{lesson.name}-broken": len(outcome.broken), f"{lesson.name}-mark": outcome.total}
+        row |= dict.fromkeys(marks) if lesson in by_lesson and not outcome.verdicts else marks
         stretch += len([name for name in outcome.solved if lesson.exercises[name].stretch])
-    row += [None, None] if total(work) is None else [total(work), stretch]
+    row |= {"total": total(work), "stretch": None if ungraded(work) else stretch}
     notes = list({each.sender.mismatch for each in work if each.sender.mismatch})
     notes += [note for each, outcome in work.items() for note in remarks(each, outcome)]
     notes += [f"No notebook of {lesson.title}." for lesson in lessons if lesson not in by_lesson]
-    return [*row, _escape_formulas(" ".join(notes)[:1000])]
+    return row | {"notes": _escape_formulas(" ".join(notes)[:1000])}
 
 
 def _escape_formulas(text: str) -> str:

@@ -37,7 +37,7 @@ def rules(private: Sequence[Path], readable: Sequence[Path]) -> dict[str, int]:
     searched = [os.environ.get(name, "").split(os.pathsep) for name in ("PYTHONPATH", "LD_LIBRARY_PATH")]
     modules = {Path(each).resolve() for each in sum(searched, sys.path)} - {Path.cwd(), Path.home()}
     system = [*_SYSTEM.split(), os.environ.get("SYSTEMROOT", "/usr"), sys.prefix, sys.base_prefix]
-    layers = [
+    layers: list[tuple[int, Sequence[str | Path]]] = [
         (guard.HIDDEN, [Path.home(), tempfile.gettempdir(), *(each.resolve().parent for each in private)]),
         (guard.READ, [*system, *modules, *course]),
         (guard.LIST, [package.parent] if package.resolve().parent == material.ROOT else []),  # a clone
@@ -86,8 +86,6 @@ class Sandbox:
 
     def close(self) -> list[str]:
         """Remove the folder, and return what the code was stopped from doing."""
-        attempts = []
-        with contextlib.suppress(OSError), self._log.open(encoding="utf-8", errors="replace") as log:
-            attempts = log.read(10_000).splitlines()
-        self._scratch.cleanup()
-        return attempts
+        with self._scratch, contextlib.suppress(OSError), self._log.open("rb") as log:
+            return log.read(10_000).decode(errors="replace").splitlines()
+        return []

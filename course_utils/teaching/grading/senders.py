@@ -35,8 +35,8 @@ class Sender:
 
 def identify(
     listing: Listing, notebooks: Collection[Path], homeworks: list[str], trust_canvas: bool
-) -> dict[Path, Sender]:
-    """Return the sender of every path that has one.
+) -> dict[Sender, list[Path]]:
+    """Return each sender's paths.
 
     Any name with two numbers in it looks like Canvas's. So it counts only in a download: beside another id,
     and either at the top or in a folder whose notebooks all have such names. With `trust_canvas`, one id at
@@ -52,7 +52,7 @@ def identify(
     downloads |= {""} if trust_canvas else set()
 
     known: dict[object, Sender] = {}
-    senders = {}
+    senders = defaultdict(list)
     for path in paths:
         is_unread = listing.skipped.get(path, HIDDEN) not in (HIDDEN, NO_SUBMISSION)  # such as a damaged zip
         if path in named and (named[path][1].re is MOODLE or named[path][0] in downloads):
@@ -62,7 +62,7 @@ def identify(
             sender = Sender(name, name, plain_id(name))
         else:
             continue
-        senders[path] = known.setdefault((sender.name, sender.id), sender)
+        senders[known.setdefault((sender.name, sender.id), sender)].append(path)
     return senders
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -52,10 +51,7 @@ def read_all(listing: Listing, homeworks: Sequence[Lesson], has_gradebook: bool)
     The other files are added to `listing.skipped`.
     """
     notebooks = {path for path, place in listing.files.items() if notebook_files.is_notebook(place)}
-    sender_of = senders.identify(listing, notebooks, [each.name for each in homeworks], has_gradebook)
-    paths_of = defaultdict(list)
-    for path, sender in sender_of.items():
-        paths_of[sender].append(path)
+    paths_of = senders.identify(listing, notebooks, [each.name for each in homeworks], has_gradebook)
     found = []
     unused = set(listing.files) - notebooks
     for sender, paths in paths_of.items():

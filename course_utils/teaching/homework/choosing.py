@@ -9,6 +9,7 @@ from ..class_list import Student
 from ..students import file_stem
 from .key import Assignment, Bug, Key, Sizes, catalogue
 
+BUGS = 4  # by default
 MAX_BUGS = 8
 # A window is never square, so that taking its height for its width shows.
 _WINDOWS = list(itertools.permutations(range(74, 89), 2))

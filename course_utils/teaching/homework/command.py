@@ -12,8 +12,6 @@ from ..students import file_stem, plain_id, spellings
 from . import choosing, writing
 from .key import Assignment, Key, load, save
 
-_DEFAULT_BUGS = 4
-
 
 def assign(
     class_file: Path,
@@ -74,7 +72,7 @@ def _open_key(path: Path, out: Path, bugs: int | None) -> Key:
     homework = file_stem(name, set())
     if len(name.encode()) > 48:  # it has to fit into a file's name, beside the student's
         homework = f"{homework[:12]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-    key = load(path) if path.exists() else Key(homework, secrets.token_hex(32), bugs or _DEFAULT_BUGS, [])
+    key = load(path) if path.exists() else Key(homework, secrets.token_hex(32), bugs or choosing.BUGS, [])
     if bugs not in (None, key.bugs_each):
         raise ValueError(f"{path} gives each student {key.bugs_each} bugs. For another number, change --out.")
     is_own = key.homework == homework or path.name == f"{name}-key.json"  # 0.2.0 cut the name short

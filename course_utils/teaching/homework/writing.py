@@ -26,7 +26,16 @@ def common_code() -> list[str]:
 def notebook(assignment: Assignment) -> Notebook:
     """Make a student's notebook. Its metadata and its cells' ids are the same for everyone."""
     code = _code(assignment)
-    values = _values(assignment)
+    count = len(assignment.bugs)
+    values = asdict(assignment.sizes) | {
+        "student": assignment.student.replace("`", "'"),  # it stands in a code span, where it stays text
+        "ticket": assignment.ticket,
+        "bug_count": "1 bug" if count == 1 else f"{count} bugs",
+        "valid_seed": assignment.sizes.seed + 1,
+        "epochs": EPOCHS,
+        "darkest": (100 - assignment.sizes.brightness_percent) / 100,
+        "brightest": (100 + assignment.sizes.brightness_percent) / 100,
+    }
     cells = []
     for number, (kind, source) in enumerate(_template()):
         lines = Template(_insert(code, source)).substitute(values).splitlines(keepends=True)
@@ -62,17 +71,3 @@ def _insert(code: dict[str, str], source: str) -> str:
         elif code[place]:
             lines.append(textwrap.indent(code[place], indent))
     return re.sub(r"\n{4,}", "\n\n\n", "\n".join(lines))
-
-
-def _values(assignment: Assignment) -> dict[str, object]:
-    count = len(assignment.bugs)
-    percent = assignment.sizes.brightness_percent
-    return asdict(assignment.sizes) | {
-        "student": assignment.student.replace("`", "'"),  # it stands in a code span, where it stays text
-        "ticket": assignment.ticket,
-        "bug_count": "1 bug" if count == 1 else f"{count} bugs",
-        "valid_seed": assignment.sizes.seed + 1,
-        "epochs": EPOCHS,
-        "darkest": (100 - percent) / 100,
-        "brightest": (100 + percent) / 100,
-    }
