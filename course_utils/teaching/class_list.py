@@ -28,6 +28,7 @@ _ID = r"\S*[\d@]\S*|[a-z._-]+"  # a number, an address or a login
 # Canvas's two rows that are nobody, and a spreadsheet's last line.
 _NO_STUDENT = re.compile(r"points possible|student test|test student|(grand )?totals?( \d+( students)?)?")
 _ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)  # what Excel leaves of a long id
+_NUMBER_FORMAT = re.compile(r"^'|(?<=\d)[.,]00?$|(?<=\d)[ .,](?=\d{3}([ .,]\d+)*$)")  # as in 1,234.00
 _ADVICE = "give its encoding, as in --encoding cp1250 or --encoding mac_roman, or save it in UTF-8"
 
 
@@ -92,28 +93,29 @@ class ClassList:
         roles = self.roles
         for column, role in enumerate(roles):
             if role == "student":
-                is_id = "name" in roles or "last" in roles or self._all_match(column, r"\S*[\d@]\S*")
+                is_id = "name" in roles or "last" in roles or self._holds_ids(column, r"\S*[\d@]\S*")
                 roles[column] = "id" if is_id else "name"
-            elif role is None and self._all_match(column, r"\S+@\S+"):
+            elif role is None and self._holds_ids(column, r"\S+@\S+"):
                 roles[column] = "id"
         # A worksheet starts with "Participant 123" and the full name.
-        could_be_identifier = roles[0] is None or self.titles[0] == "id"
-        if len(roles) > 2 and could_be_identifier and self._all_match(0, r"[^\d@]{3,}\d+"):
+        has_name = not {"first", "last", "name"}.isdisjoint(roles)
+        could_be_identifier = self.titles[0] == "id" or (roles[0] is None and not has_name)
+        if len(roles) > 2 and could_be_identifier and self._holds_ids(0, r"[^\d@]{3,}\d+"):
             self.titles[0], roles[0] = "identifier", "id"
-            if not {"first", "last", "name"}.intersection(roles):
-                roles[1] = roles[1] or "name"
+            roles[1] = roles[1] or (None if has_name else "name")
         # A gradebook starts with the first and the last name. Ids follow, then marks such as "Lab (Real)".
         marks = [column for column in range(3, len(roles)) if re.search(r"[)\uff09]$", self.header[column])]
         if marks and "name" not in roles and "id" not in roles[:2]:
             if not {"first", "last"}.issubset(roles):
                 roles[:2] = ["first", "last"]
             for column in range(2, marks[0]):
-                if roles[column] is None and self._all_match(column, _ID):
+                if roles[column] is None and self._holds_ids(column, _ID):
                     roles[column] = "id"
 
-    def _all_match(self, column: int, pattern: str) -> bool:
-        values = [cells[column] for _, cells in self.rows if any(cells[column : column + 1])]
-        return bool(values) and all(re.fullmatch(pattern, value) for value in values)
+    def _holds_ids(self, column: int, pattern: str) -> bool:
+        """Tell whether a column's values fit a pattern, and no two students share one."""
+        values = [row[column] for row in {tuple(row) for _, row in self.rows} if row[column:] and row[column]]
+        return 0 < len(values) == len({value for value in values if re.fullmatch(pattern, value)})
 
     def _do_without_header(self) -> None:
         self.rows.insert(0, (self._header_line, self.header))
@@ -140,7 +142,7 @@ class ClassList:
             if role != "id":
                 names.setdefault(role, text)
             elif not table.is_blank([text]) and not _ROUNDED_NUMBER.fullmatch(text):
-                ids[title] = re.sub(r"^'|(?<=\d)[.,]0+$", "", text)
+                ids[title] = _NUMBER_FORMAT.sub("", text)
         if "first" in names:  # beside it, a column called "Name" may hold the last name
             last = names.get("last") or names.get("name", "")
             name = last if last.startswith(f"{names['first']} ") else f"{names['first']} {last}".strip()

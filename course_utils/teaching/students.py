@@ -42,7 +42,7 @@ def spellings(name: str) -> set[str]:
 
 def plain_id(value: str) -> str:
     """Make an id comparable. A spreadsheet drops leading zeros, so those do not count."""
-    return value.casefold().lstrip("0")
+    return unicodedata.normalize("NFKC", value).casefold().lstrip("0")
 
 
 def _split(text: str, keep: str = "") -> list[str]:

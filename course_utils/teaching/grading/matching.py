@@ -122,6 +122,6 @@ def _index(entries: Iterable[tuple[Person, set[str]]]) -> dict[str, list[Person]
 def _ids(student: Student | Assignment) -> set[str]:
     """Return the ids in the forms that `Sender.id` has."""
     values = [form for value in student.ids.values() for form in (value, value.partition("@")[0])]
-    titled = {f"id={student.ids['id']}"} if "id" in student.ids else set()
+    titled = {f"id={plain_id(student.ids['id'])}"} if "id" in student.ids else set()
     titled.update(f"identifier={number}" for number in re.findall(r"\d+$", student.ids.get("identifier", "")))
     return titled | set(map(plain_id, values))

@@ -62,6 +62,18 @@ def test_a_list_that_is_not_unicode_says_how_it_was_read(name, encoding, tmp_pat
     assert (student.name, remarks) == (name, [])
 
 
+@pytest.mark.parametrize(
+    "cell", ["12000", "'12000", '"12,000"', "12.000", "12 000", '"12,000.00"', "12000.0"]
+)
+def test_an_id_is_the_same_in_any_format_of_numbers(cell, tmp_path):
+    assert read(f"Name,ID\nA,{cell}", tmp_path)[0][0].ids == {"id": "12000"}
+
+
+def test_what_students_share_is_no_id(tmp_path):
+    students, _ = read("Team,Name,Tutor\nTeam 1,A,t@example.org\nTeam 2,B,t@example.org", tmp_path)
+    assert [student.ids for student in students] == [{}, {}]
+
+
 def test_a_list_is_not_read_past_the_rows_that_a_class_can_have(tmp_path):
     with pytest.raises(ValueError, match="repeats its rows"):  # and not of the open quote at its end
         read("Name,ID\n" + "A,1\n" * 6000 + '"', tmp_path)
