@@ -14,7 +14,8 @@ from . import released
 _WRAPPING_MAGIC = re.compile(r"\A\s*%%(time|capture)\b.*")  # cell magics whose body is ordinary code
 # Shell escapes, and the magics that install or start a shell, as IPython writes them out.
 _SHELL = re.compile(
-    r"get_ipython\(\)\.(system|getoutput|run_\w+_magic\('(pip|conda|\w*mamba|uv|\w*sh|sx|script)')"
+    r"get_ipython\(\)\.(system|getoutput"
+    r"|run_\w+_magic\('(pip|conda|\w*mamba|uv|\w*sh|sx|script|rm|rmdir|mv|cp)')"
 )
 
 

@@ -32,7 +32,7 @@ _EVENTS = {
 _PROGRAMS = {"os.system", "os.exec", "os.posix_spawn", "os.startfile", "subprocess.Popen"}
 _GO_BETWEENS = {*sys.stdlib_module_names, "IPython", "pexpect", "ptyprocess"}  # they act for their caller
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
-_NO_FILES = (*_DEVICES, "/dev/std", "/dev/fd/", "/proc/self/fd/", "\\\\.\\")
+_NO_FILES = (*_DEVICES, "/dev/std", "/dev/pty", "/dev/fd/", "/proc/self/fd/", "\\\\.\\")
 
 
 class Policy(NamedTuple):

@@ -34,12 +34,12 @@ def rules(private: Sequence[Path], readable: Sequence[Path]) -> dict[str, int]:
     """
     package = Path(__file__).parents[2]
     course = [package, material.DATA, material.ROOT / "docs", material.ROOT / "notebooks/solutions"]
-    searched = [os.environ.get(name, "").split(os.pathsep) for name in ("PYTHONPATH", "LD_LIBRARY_PATH")]
-    modules = {Path(each).resolve() for each in sum(searched, sys.path)} - {Path.cwd(), Path.home()}
+    searched = os.pathsep.join(os.environ.get(name, "") for name in ("PYTHONPATH", "LD_LIBRARY_PATH"))
+    modules = {Path(each).resolve() for each in sys.path} - {Path.cwd(), Path.home()}
     system = [*_SYSTEM.split(), os.environ.get("SYSTEMROOT", "/usr"), sys.prefix, sys.base_prefix]
     layers: list[tuple[int, Sequence[str | Path]]] = [
         (guard.HIDDEN, [Path.home(), tempfile.gettempdir(), *(each.resolve().parent for each in private)]),
-        (guard.READ, [*system, *modules, *course]),
+        (guard.READ, [*system, *modules, *filter(os.path.isabs, searched.split(os.pathsep)), *course]),
         (guard.LIST, [package.parent] if package.resolve().parent == material.ROOT else []),  # a clone
         (guard.READ, readable),
         (guard.HIDDEN, private),

@@ -142,6 +142,7 @@ def test_nothing_is_installed():
         "%conda install a",
         "%%bash\nls",
         "x = !ls",
+        "%rm -r data",
         "if 1:\n    !ls",
     ]
     assert steps(*cells, "%%capture\ny = 1") == ["y = 1"]

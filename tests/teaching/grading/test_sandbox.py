@@ -73,6 +73,7 @@ def run(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(top / "library"), prepend=sandbox.os.pathsep)
     (tmp_path / "scratch").mkdir()
     monkeypatch.setattr(sandbox.tempfile, "tempdir", str(tmp_path / "scratch"))
+    monkeypatch.chdir(top / "library")  # the present folder can be read only because PYTHONPATH names it
     private = [top / "course/class", top / "course/key.json", top / "library/second-key.json"]
 
     def run(lines, landlock):
