@@ -45,7 +45,7 @@ dependencies:
   - pip
   - pip:
       - simplejpeg>=1.8.1
-      - landlockpy>=0.2; sys_platform == 'linux'
+      - landlockpy>=0.2
       - accelerate>=1.16
       - torchdata>=0.11
       - webdataset>=1.0.2

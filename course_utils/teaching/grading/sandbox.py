@@ -10,6 +10,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+import landlockpy
+
 from ...lab import material, outcomes
 from . import guard
 
@@ -20,10 +22,8 @@ _PRIVATE_VARIABLE = re.compile(r"XDG_.*|.*(CACHE|TOKEN|SECRET|PASSWORD).*|.*(DIR
 
 def has_landlock() -> bool:
     try:
-        from landlockpy import supported
-
-        return supported()
-    except (ImportError, OSError):  # it is only installed on Linux, where a container may forbid the question
+        return landlockpy.supported()
+    except OSError:  # a container may forbid the question
         return False
 
 
