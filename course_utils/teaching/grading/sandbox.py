@@ -6,6 +6,7 @@ import os
 import re
 import site
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from ...lab import material, outcomes
 from . import guard
 
 _SYSTEM = "/bin /etc /gnu /lib /lib32 /lib64 /nix /opt /proc /sbin /sys /usr /Library /System"
+_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH")
 # Settings that lead to the instructor's folders, and secrets.
 _PRIVATE_VARIABLE = re.compile(r"XDG_.*|.*(CACHE|TOKEN|SECRET|PASSWORD).*|.*(DIR|_HOME|_KEY)(?<!WINDIR)")
 
@@ -34,12 +36,13 @@ def rules(private: Sequence[Path], readable: Sequence[Path]) -> dict[str, int]:
     """
     package = Path(__file__).parents[2]
     course = [package, material.DATA, material.ROOT / "docs", material.ROOT / "notebooks/solutions"]
-    searched = os.pathsep.join(os.environ.get(name, "") for name in ("PYTHONPATH", "LD_LIBRARY_PATH"))
+    searched = [each for name in _SEARCH_PATHS for each in os.environ.get(name, "").split(os.pathsep)]
     modules = {Path(each).resolve() for each in sys.path} - {Path.cwd(), Path.home()}
     system = [*_SYSTEM.split(), os.environ.get("SYSTEMROOT", "/usr"), sys.prefix, sys.base_prefix]
+    linked = filter(Path.is_symlink, Path(sysconfig.get_path("purelib")).glob("*"))  # installed as links
     layers: list[tuple[int, Sequence[str | Path]]] = [
         (guard.HIDDEN, [Path.home(), tempfile.gettempdir(), *(each.resolve().parent for each in private)]),
-        (guard.READ, [*system, *modules, *filter(os.path.isabs, searched.split(os.pathsep)), *course]),
+        (guard.READ, [*system, *modules, *linked, *filter(os.path.isabs, searched), *course]),
         (guard.LIST, [package.parent] if package.resolve().parent == material.ROOT else []),  # a clone
         (guard.READ, readable),
         (guard.HIDDEN, private),
