@@ -169,8 +169,7 @@ class _Session:
             if self.kernel:
                 return self.kernel
             self.start_kernel()
-            to_replay = self.succeeded
-            self.succeeded = []
+            to_replay, self.succeeded = self.succeeded, []
             for statement in to_replay:
                 self.run_statement(statement)
         raise TimeoutError

@@ -6,7 +6,6 @@ import os
 import re
 import site
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +16,6 @@ from ...lab import material, outcomes
 from . import guard
 
 _SYSTEM = "/bin /etc /gnu /lib /lib32 /lib64 /nix /opt /proc /sbin /sys /usr /Library /System"
-_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH")
 # Settings that lead to the instructor's folders, and secrets.
 _PRIVATE_VARIABLE = re.compile(r"XDG_.*|.*(CACHE|TOKEN|SECRET|PASSWORD).*|.*(DIR|_HOME|_KEY)(?<!WINDIR)")
 
@@ -32,17 +30,17 @@ def has_landlock() -> bool:
 def rules(private: Sequence[Path], readable: Sequence[Path]) -> dict[str, int]:
     """Say what may be done below each path. The rule of the nearest folder holds.
 
-    The system, Python and the course can be read. The instructor's files cannot, wherever they lie.
+    The system, Python, its packages and the course can be read. The instructor's files cannot, anywhere.
     """
     package = Path(__file__).parents[2]
     course = [package, material.DATA, material.ROOT / "docs", material.ROOT / "notebooks/solutions"]
-    searched = [each for name in _SEARCH_PATHS for each in os.environ.get(name, "").split(os.pathsep)]
+    searched = os.pathsep.join(os.environ.get(name, "") for name in ("PYTHONPATH", "LD_LIBRARY_PATH"))
     modules = {Path(each).resolve() for each in sys.path} - {Path.cwd(), Path.home()}
+    modules |= {each for top in site.getsitepackages() for each in Path(top).glob("*") if each.is_symlink()}
     system = [*_SYSTEM.split(), os.environ.get("SYSTEMROOT", "/usr"), sys.prefix, sys.base_prefix]
-    linked = filter(Path.is_symlink, Path(sysconfig.get_path("purelib")).glob("*"))  # installed as links
     layers: list[tuple[int, Sequence[str | Path]]] = [
         (guard.HIDDEN, [Path.home(), tempfile.gettempdir(), *(each.resolve().parent for each in private)]),
-        (guard.READ, [*system, *modules, *linked, *filter(os.path.isabs, searched), *course]),
+        (guard.READ, [*system, *modules, *filter(os.path.isabs, searched.split(os.pathsep)), *course]),
         (guard.LIST, [package.parent] if package.resolve().parent == material.ROOT else []),  # a clone
         (guard.READ, readable),
         (guard.HIDDEN, private),
