@@ -51,7 +51,8 @@ def trying_spawn(job: Job, timeout: float) -> AbstractContextManager[Finish]:
 
 def trying_workers(record: Record, timeout: float) -> AbstractContextManager[Finish]:
     """Begin the trials that need to know what reading uses."""
-    trials = {code: partial(check, usage=record.usage) for code, check in WORKER_TRIALS.items()}
+    usage = record.usage
+    trials = {code: partial(check, usage=usage) for code, check in WORKER_TRIALS.items()}
     return _beside(trials, record.job, timeout)
 
 

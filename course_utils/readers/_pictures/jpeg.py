@@ -101,12 +101,14 @@ class Jpeg:
         across = math.ceil(self.size[1] / max(8, block_width))
         rows = count // max(8, block_height)
         rows -= rows % (interval // math.gcd(interval, across))  # only these rows begin at a marker
+        if not rows:
+            return 0
         dropped = rows * across // interval
         start = scan + 4 + 2 * channels
         data = np.frombuffer(content[start:], np.uint8)
         markers = np.flatnonzero(data[:-1] == 0xFF) + 1
         markers = markers[data[markers] & 0xF8 == _RESTART]
-        if not dropped or not np.array_equal(data[markers[:dropped]] % 8, np.arange(dropped) % 8):
+        if not np.array_equal(data[markers[:dropped]] % 8, np.arange(dropped) % 8):
             return 0  # with a marker missing, the picture would be shifted
         data[markers] = _RESTART + (data[markers] - dropped % 8) % 8
         content[start:] = data[markers[dropped - 1] + 1 :].data
