@@ -1,7 +1,6 @@
 """A dataset that decodes each sample of another once, and from then on reads it from memory-mapped files."""
 
 import dataclasses
-import operator
 import os
 from pathlib import Path
 from typing import Any, Self
@@ -103,12 +102,5 @@ class CachedDataset(Dataset[Any]):
 
     def __getitem__(self, index: int) -> Any:
         """Return sample `index`. A negative index counts from the end."""
-        try:
-            index = operator.index(index)
-        except TypeError:
-            advice = " Put ScaledDataset outside the cache." if isinstance(index, tuple) else ""
-            raise TypeError(f"index must be one integer, got {index!r}.{advice}") from None
-        length = self._reader.manifest.length
-        if not -length <= index < length:
-            raise IndexError(f"index {index} is out of range for {length} samples.")
-        return decode(self._reader.read(index % length, self._classes))
+        index = validation.index(index, len(self), "Put ScaledDataset outside the cache.")
+        return decode(self._reader.read(index, self._classes))

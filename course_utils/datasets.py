@@ -1,6 +1,5 @@
 """A dataset over arrays in memory that hands out copies, never views."""
 
-import operator
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -61,17 +60,7 @@ class InMemoryDataset(Dataset[Any]):
 
     def __getitem__(self, index: int) -> Any:
         """Return a copy of row `index`, after `transform`. A negative index counts from the end."""
-        try:
-            index = operator.index(index)
-        except TypeError:
-            advice = ""
-            if isinstance(index, tuple):
-                advice = " The keys of ScaledBatchSampler need a ScaledDataset."
-            raise TypeError(f"index must be one integer, got {index!r}.{advice}") from None
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"index {index} is out of range for {len(self)} samples.")
-        if index < 0:
-            index += len(self)
+        index = validation.index(index, len(self), "The keys of ScaledBatchSampler need a ScaledDataset.")
         sample = map_leaves(lambda _, column: _copy_row(column, index), self._columns)
         return call(self.transform, sample)
 

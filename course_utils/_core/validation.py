@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import operator
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,18 @@ def size(name: str, value: Any) -> tuple[int, int]:
     if len(sides) not in (1, 2):
         raise ValueError(f"{name} must be one integer or (height, width), got {value!r}.")
     return integer(name, sides[0]), integer(name, sides[-1])
+
+
+def index(value: Any, length: int, advice_for_key: str) -> int:
+    """Return an index into a dataset, counted from its start. The advice is for a sampler's tuple."""
+    try:
+        position = operator.index(value)
+    except TypeError:
+        advice = f" {advice_for_key}" if isinstance(value, tuple) else ""
+        raise TypeError(f"index must be one integer, got {value!r}.{advice}") from None
+    if not -length <= position < length:
+        raise IndexError(f"index {position} is out of range for {length} samples.")
+    return position % length
 
 
 def callable_or_none(name: str, value: Any) -> Any:

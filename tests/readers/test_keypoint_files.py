@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 import course_utils as cu
 from course_utils import lab
 from course_utils.readers import load_keypoints
-from course_utils.readers._label_files.table import grey_values
+from course_utils.readers._label_files.image_columns import grey_values
 
 nan = np.nan
 EXPECTED = [[[1.5, 2], [3, 4.25]], [[nan, nan], [7, 1008.5]]]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .headers import PICTURE
-from .table import Row, grey_values, is_blank
+from .table import Row, is_blank
 
 _FILE_TITLE = re.compile(r"(?=.)(im(age|g)?|picture|photo|frame)?[\s_]*(file)?[\s_]*(name|path)?", re.I)
 _NUMBERS = re.compile(r"[\d.]+ +[\d.]+ +[\d.]+ +\d")
@@ -37,6 +37,18 @@ def take_pixels(
             row[column] = "taken"  # its text is four times the size of its pixels
         collected.append((line, [cell[:4096] for cell in row]))
     return collected, torch.from_numpy(np.asarray(pixels).reshape(-1, 1, side, side)) if side else None
+
+
+def grey_values(cell: str) -> np.ndarray | None:
+    """Parse whole numbers from 0 to 255 between spaces. Return None if the cell holds anything else."""
+    if re.fullmatch("[0-9][0-9 ]*", cell):  # this parser is quick, but would stop silently at other text
+        values = np.fromstring(cell, np.int64, sep=" ")
+    else:
+        try:
+            values = np.array(cell.split(), np.float64)  # such as "238.0"
+        except ValueError:
+            return None
+    return values.astype(np.uint8) if ((values >= 0) & (values <= 255) & (values % 1 == 0)).all() else None
 
 
 def file_names(path: str, others: dict[int, str], path_columns: int, rows: list[Row]) -> list[str] | None:

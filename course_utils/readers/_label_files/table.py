@@ -112,30 +112,3 @@ def _place(path: str, titles: list[str], rows: list[Row], columns: list[int], po
     line, row = rows[position // len(columns)]
     column = columns[position % len(columns)]
     return f"{path}, row {line}, column {titles[column]!r}: {row[column][:40]!r}"
-
-
-def grey_values(cell: str) -> np.ndarray | None:
-    """Parse whole numbers from 0 to 255 between spaces. Return None if the cell holds anything else."""
-    # A cell holds thousands of numbers, so its characters are handled as one array. The padding gives every
-    # character three others before it and one after it.
-    text = np.frombuffer(b"   " + cell.encode("ascii", "replace") + b" ", np.uint8)
-    digits = text - np.uint8(ord("0"))  # any other character becomes 10 or more
-    gap = text == ord(" ")
-    only_digits = (gap | (digits < 10)).all()
-    at_most_three_digits = (gap[:-3] | gap[1:-2] | gap[2:-1] | gap[3:]).all()
-    if only_digits and at_most_three_digits:
-        # Work out the number that would end at each character, and keep those where one does end.
-        filled = ~gap
-        digits = (digits * filled).astype(np.uint16)  # gaps become 0
-        ones, tens = digits[3:-1], digits[2:-2]
-        hundreds = digits[1:-3] * filled[2:-2]  # a digit before a gap belongs to the number before
-        ends = np.flatnonzero(filled[3:-1] & gap[4:])
-        values = (ones + 10 * tens + 100 * hundreds).take(ends)
-        fits = values <= 255
-    else:
-        try:  # the slow way, as for "238.0"
-            values = np.array(cell.split(), np.float64)
-        except ValueError:
-            return None
-        fits = (values >= 0) & (values <= 255) & (values % 1 == 0)
-    return values.astype(np.uint8) if fits.all() else None
