@@ -39,6 +39,20 @@ def test_every_lesson_and_public_name_is_documented():
     assert [name for name in cu.__all__ + cu.augment.__all__ if not re.search(rf"\b{name}\b", text)] == []
 
 
+def test_the_readme_repeats_the_measured_speed():
+    readme = " ".join((ROOT / "README.md").read_text("utf-8").split())
+    measured = (ROOT / "docs/performance.md").read_text("utf-8")
+
+    def ratios(way):
+        """Without workers and with two, from the first table."""
+        row = re.search(rf"^\| `collate`, {way} \|.*", measured, re.MULTILINE)[0]
+        return [float(ratio) for ratio in re.findall(r"([\d.]+)×", row)]
+
+    alone, with_workers = ratios("with `open_image`")
+    assert f"is {alone:.1f} times as fast" in readme and f"two workers {with_workers:.1f} times" in readme
+    assert f"over {int(min(ratios('from the cache')))} times as fast" in readme
+
+
 def test_pip_conda_and_the_doctor_ask_for_the_same_versions():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]

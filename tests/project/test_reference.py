@@ -1,4 +1,4 @@
-"""The glossary, and the links between it, the cheat sheet and the lessons. `test_site` has the site's."""
+"""The glossary, and the links between the manual and the lessons. `test_site` has the site's."""
 
 import re
 
@@ -7,7 +7,6 @@ import pytest
 from support import ROOT
 
 from course_utils import cli
-from course_utils.lab import material
 from tools import lessons
 
 GLOSSARY = (ROOT / "docs/glossary.md").read_text(encoding="utf-8")
@@ -49,7 +48,8 @@ def test_the_search_for_broken_links_finds_them(tmp_path):
 
 def test_every_link_leads_somewhere_in_the_repository():
     notebooks = [*map(lessons.learner_path, lessons.SOURCES), *map(lessons.solution_path, lessons.SOURCES)]
-    assert broken_links(notebooks + material.REFERENCE_PAGES, ROOT) == []
+    pages = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")]
+    assert broken_links(notebooks + pages, ROOT) == []
 
 
 @pytest.mark.parametrize("options", [[], ["--solutions"]], ids=["plain", "with solutions"])
