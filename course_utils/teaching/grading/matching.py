@@ -43,7 +43,7 @@ def to_gradebook(senders: set[Sender], students: list[Student]) -> None:
 def to_key(found: list[Submission], homework: Lesson) -> list[Submission]:
     """Give each notebook of a homework its assignment or a refusal, and each sender their name in the key.
 
-    Returns an empty submission for each student of the key whom no sender can be.
+    Returns an empty submission for each student of the key who can have sent nothing.
     """
     candidates = _candidates({each.sender for each in found}, homework)
     owners = {each.ticket: each for each in homework.assignments}
@@ -58,6 +58,7 @@ def to_key(found: list[Submission], homework: Lesson) -> list[Submission]:
             sender.label = matches[0].student
     _warn_of_equal_code([each for each in notebooks if each.assignment], homework)
     present = {match.ticket for matches in (candidates | settled).values() for match in matches}
+    present |= {each.ticket for each in notebooks if each.ticket and not each.refusal}  # it may yet be theirs
     absent = [Sender(each.student, each.student) for each in owners.values() if each.ticket not in present]
     return [Submission(Path(), sender, notes=["Nothing was handed in."]) for sender in absent]
 
@@ -91,12 +92,12 @@ def _settle(
     elif own != [owner] and ([owner] in rivals or (own and owner not in own)):
         notebook.refusal = "This notebook was assigned to another student, so it earns no marks."
         warn(f"It is the notebook that was assigned to {owner.student}.")
+    elif not own:
+        warn(f"Not graded: its sender is not in the class list. Is it by {owner.student}? {_ADVICE}")
     elif own != [owner] and any(owner in rival or not rival for rival in rivals):
         warn(f"Not graded: several people handed in the notebook of {owner.student}. {_ADVICE}")
     else:
         notebook.assignment = owner
-        if not own:
-            warn(f"{notebook.student!r} is not in the class list. It was taken for {owner.student}.")
 
 
 def _warn_of_equal_code(notebooks: list[Submission], homework: Lesson) -> None:
