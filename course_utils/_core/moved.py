@@ -15,7 +15,6 @@ _MOVES = {
     "augment._engine.foreign": "augment._engine.external",
     "diagnose._report": "diagnose.auditing._report",
     "diagnose._timings": "diagnose.profiling._profile",
-    "lab.cli": "cli",  # the `course-utils` script of an editable install names it
 }
 NEW_PATHS = {f"course_utils.{old}": f"course_utils.{new}" for old, new in _MOVES.items()}
 

@@ -1,23 +1,18 @@
-import os
 import shlex
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from course_utils.lab import checkup, cli
+from course_utils import cli
+from course_utils.lab import checkup
 
 
 @pytest.mark.slow
 def test_the_command_reports_a_healthy_set_up():
-    command = shutil.which(
-        "course-utils", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    )
-    report = subprocess.check_output([command, "doctor"], text=True)
+    report = subprocess.check_output([sys.executable, "-m", "course_utils", "doctor"], text=True)
     for line in ("ok    torch ", "ok    device", "ok    start method", "2 other processes", "Ready"):
         assert line in report
 

@@ -16,7 +16,7 @@ import nbformat
 import pytest
 from support import ROOT
 
-from course_utils import cli
+from course_utils import __version__, cli
 from course_utils.lab import handout, material
 from course_utils.lab.updating.folder import RECORD
 from tools import lessons
@@ -250,6 +250,9 @@ def test_a_git_repository_installs_the_same_files_as_the_wheel(repository, wheel
     init(tmp_path / "course", "--install-from", str(repository))
     assert "Installed." in elsewhere.install_cell(tmp_path / "course")
     elsewhere.assert_installed(wheel)
+    script = shutil.which("course-utils", path=Path(elsewhere.python).parent)
+    printed = subprocess.check_output([script, "--version"], env=elsewhere.environment, text=True)
+    assert printed.split() == ["course-utils", __version__]
 
 
 @pytest.mark.slow
