@@ -100,7 +100,8 @@ def judges(*lessons: str) -> dict[str, Callable[[Any], str]]:
 
 def _try(judge: Callable[[Any], str], answer: Any) -> tuple[Status, str]:
     try:
-        with _isolated_randomness(), _harmless_exit():
+        # `enable_grad` also undoes an answer's switch, for the notebook's later cells.
+        with _isolated_randomness(), _harmless_exit(), torch.enable_grad():
             return "solved", judge(answer)
     except KeyboardInterrupt:
         raise

@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from ...workers import portable
 
 ASSUMED_SIZES = "You assumed the lesson's sizes, but the check uses others. Take them from the arguments."
 SIZE_ERRORS = (RuntimeError, IndexError, ValueError)  # what a wrong size leads to
@@ -41,9 +43,9 @@ def explain_error(kinds: Any, pattern: str, mistake: str) -> AbstractContextMana
     return explain_if(kinds, lambda error: bool(re.search(pattern, str(error))), mistake)
 
 
-def explain_sizes(mistake: str, answer: Any, *lesson_arguments: Any) -> AbstractContextManager[None]:
-    """Turn an error into a `Mistake` if the answer raises none on arguments of the lesson's sizes."""
-    return explain_if(SIZE_ERRORS, lambda _: succeeds(answer, *lesson_arguments), mistake)
+def explain_sizes(mistake: str, answer: Any, *lesson_calls: tuple[Any, ...]) -> AbstractContextManager[None]:
+    """Turn an error into a `Mistake` if the answer raises none on arguments of one of the lesson's sizes."""
+    return explain_if(SIZE_ERRORS, lambda _: any(succeeds(answer, *call) for call in lesson_calls), mistake)
 
 
 def succeeds(function: Callable[..., Any], *arguments: Any) -> bool:
@@ -148,8 +150,15 @@ def result_at_any_size(answer: Any, call: _Call, in_the_lesson: _Call) -> Tensor
         return run(*call)
 
 
-def report_exits(worker_id: int) -> None:
-    """Make a worker report a `SystemExit` from its dataset. Pass it as `worker_init_fn`.
+def worker_loader(dataset: Any, workers: int, **options: Any) -> DataLoader[Any]:
+    """Return a loader of single samples, whose workers can run a notebook's code under any start method."""
+    return DataLoader(
+        portable(dataset), None, num_workers=workers, timeout=120, worker_init_fn=_report_exits, **options
+    )
+
+
+def _report_exits(worker_id: int) -> None:
+    """Make a worker report a `SystemExit` from its dataset.
 
     torch sends back only an `Exception`. Anything else ends the worker, and the loader waits for its timeout.
     """

@@ -3,10 +3,8 @@
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
 
 from ...keypoints import KeypointLayout
-from ...workers import portable
 from ._judging import (
     WatchResults,
     call_on_copies,
@@ -14,10 +12,10 @@ from ._judging import (
     explain_error,
     is_close,
     peak_numpy_bytes,
-    report_exits,
     require,
     require_tensor,
     require_tuple,
+    worker_loader,
 )
 
 _BRIGHTNESS_ADVICE = (
@@ -105,15 +103,7 @@ def dice(answer: Any) -> str:
         f"dx and dy should each be one integer, but are {dx!r} and {dy!r}.",
     )
     throws = _Throws(answer())
-    loader = DataLoader(
-        portable(throws),
-        batch_size=None,
-        sampler=[0, 1],
-        num_workers=2,
-        persistent_workers=True,
-        timeout=120,
-        worker_init_fn=report_exits,
-    )
+    loader = worker_loader(throws, 2, sampler=[0, 1], persistent_workers=True)
     before = torch.tensor(list(loader)).view(2, -1, 3)
     require(
         not is_close(before[0], before[1]),

@@ -8,41 +8,39 @@ import torch
 from torch import Tensor
 
 from ._judging import (
+    SIZE_ERRORS,
     Mistake,
     call_on_copies,
     compare,
     explain_error,
+    explain_if,
     explain_sizes,
     is_close,
     require,
     require_tensor,
     require_tuple,
+    succeeds,
 )
 
-_LESSON_CROPS = ((256, 20), (512, 6))  # size and count
-
-
-def _cuts_right_shapes(answer: Any, side: int, size: int, count: int) -> bool:
-    image = torch.zeros(3, side, side, dtype=torch.uint8)
-    try:
-        patches, _ = answer(image, image[0], size, count)
-        return bool(patches.shape == (count, 3, size, size))
-    except Exception:
-        return False
+_LESSON_CROPS = ((2048, 256, 20), (2048, 512, 6))  # the image's side, and the patches' size and count
 
 
 def crops(answer: Any) -> str:
-    try:
+    def cut(side: int, size: int, count: int) -> None:
+        image = torch.zeros(3, side, side, dtype=torch.uint8)
+        patches, _ = answer(image, image[0], size, count)
+        require_tensor(patches, (count, 3, size, size))
+
+    def suits_only_the_lesson(_: Exception) -> bool:
+        return any(succeeds(cut, *sizes) for sizes in _LESSON_CROPS) and not succeeds(cut, 900, 16, 7)
+
+    assumed = (
+        "You assumed one of the lesson's sizes: an image of 2048 px, patches of 256 px or 512 px, "
+        "or their count. The check cuts 400 patches of 3 px from a 5 × 7 px image. Use the arguments."
+    )
+    # An assumed size shows in many ways, and some of them look like other mistakes.
+    with explain_if(Exception, suits_only_the_lesson, assumed):
         return _judge_crops(answer)
-    except Exception:
-        # An assumed size shows in many ways, and some of them look like other mistakes.
-        suits_the_lesson = any(_cuts_right_shapes(answer, 2048, *pair) for pair in _LESSON_CROPS)
-        require(
-            not suits_the_lesson or _cuts_right_shapes(answer, 900, 16, 7),
-            "You assumed one of the lesson's sizes: an image of 2048 px, patches of 256 px or 512 px, "
-            "or their count. The check cuts 400 patches of 3 px from a 5 × 7 px image. Use the arguments.",
-        )
-        raise
 
 
 def _judge_crops(answer: Any) -> str:
@@ -87,13 +85,12 @@ def _judge_at_two_sizes(judge: Callable[[Any, tuple[int, ...]], None], answer: A
     """Judge an answer on two stacks (B, P, C, h, w) that have no size in common."""
     judge(answer, (2, 3, 1, 2, 2))
     second = (4, 7, 2, 3, 5)
-    try:
+    written_in = (
+        f"That is right for 2 images with 3 patches each, but not for a stack of shape {second}. A size "
+        "is written into your code. Take all sizes from the arguments."
+    )
+    with explain_error((Mistake, *SIZE_ERRORS), "", written_in):
         judge(answer, second)
-    except (Mistake, RuntimeError, IndexError, ValueError) as error:
-        raise Mistake(
-            f"That is right for 2 images with 3 patches each, but not for a stack of shape {second}. A size "
-            "is written into your code. Take all sizes from the arguments."
-        ) from error
 
 
 def fold(answer: Any) -> str:
@@ -109,7 +106,7 @@ def _judge_fold(answer: Any, shape: tuple[int, ...]) -> None:
     patches = masks[:, :, None].expand(shape).float().contiguous()
     assumed = "You assumed the lesson's sizes. The check has other ones, so take them from the tensors."
     lesson_batch = (torch.zeros(2, 4, 3, 256, 256), torch.zeros(2, 4, 256, 256), labels.clone())
-    with explain_sizes(assumed, answer, *lesson_batch):
+    with explain_sizes(assumed, answer, lesson_batch):
         result = call_on_copies(answer, patches, masks, labels)
     images, pieces, repeated = require_tuple(result, "patches", "masks", "labels")
     require_tensor(images, (total, channels, *size), "The folded batch")
@@ -167,10 +164,8 @@ def _judge_average(answer: Any, shape: tuple[int, ...]) -> None:
     }
     otherwise = "Take the softmax over the classes, then the mean over each image's crops."
     assumed = "You assumed the lesson's sizes. The check has other ones, so take them from crops.shape."
-    with (
-        explain_sizes(assumed, answer, _four_logits, torch.zeros(2, 4, 3, 256, 256)),
-        explain_sizes(assumed, answer, _four_logits, torch.zeros(400, 5, 3, 16, 16)),  # FiveCrop
-    ):
+    lesson_stacks = [torch.zeros(2, 4, 3, 256, 256), torch.zeros(400, 5, 3, 16, 16)]  # the second by FiveCrop
+    with explain_sizes(assumed, answer, *((_four_logits, each) for each in lesson_stacks)):
         result = require_tensor(call_on_copies(answer, model, stack), (image_count, logits.shape[2]))
     compare(result, logits.softmax(2).mean(1), wrong, otherwise)
     require(

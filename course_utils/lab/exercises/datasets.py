@@ -125,13 +125,12 @@ def eval_(answer: Any) -> str:
     def run(training: bool) -> Any:
         model.train(training)
         other_model = "The check has a model and data of its own. Use the arguments, not the lesson's."
-        with torch.enable_grad():  # which also undoes an answer's switch, for the notebook's later cells
-            with explain_error(RuntimeError, "input to conv2d", other_model):
-                result = answer(model, batches)
-            require(
-                torch.is_grad_enabled(),
-                "Gradients are still turned off afterwards, so training would fail. Use a `with` block.",
-            )
+        with explain_error(RuntimeError, "input to conv2d", other_model):
+            result = answer(model, batches)
+        require(
+            torch.is_grad_enabled(),
+            "Gradients are still turned off afterwards, so training would fail. Use a `with` block.",
+        )
         require("a forward pass" in seen, "The model that the check passed in was never called.")
         return result
 

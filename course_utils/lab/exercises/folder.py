@@ -170,10 +170,7 @@ def loop(answer: Any) -> str:
     watcher = _LoopWatcher(model, optimizer)
     cpu = torch.device("cpu")
     other_data = "The check has a model and data of its own. Use the arguments, not the lesson's."
-    with (
-        torch.enable_grad(),  # which also undoes an answer's switch, for the notebook's later cells
-        explain_error(RuntimeError, "cannot be multiplied|input to conv2d", other_data),
-    ):
+    with explain_error(RuntimeError, "cannot be multiplied|input to conv2d", other_data):
         result = answer(model, optimizer, *loaders, _EPOCHS, cpu)
     histories = require_tuple(result, "training losses", "validation losses")
     require(watcher.steps > 0, "The weights never changed. Call step() on the optimiser that you are given.")

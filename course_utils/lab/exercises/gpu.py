@@ -1,7 +1,7 @@
 """Checks for "Augmentation on the GPU"."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import torch
@@ -140,17 +140,13 @@ def crop(answer: Any) -> str:
     return "Every image has its own place, with no loop."
 
 
-@contextmanager
-def _explain_assumed_sizes(run: Callable[[Tensor], Any], images: Tensor) -> Iterator[None]:
+def _explain_assumed_sizes(run: Callable[[Tensor], Any], images: Tensor) -> AbstractContextManager[None]:
     """If the block fails on `images`, but `run` works on one of the lesson's batches, say so."""
-    with ExitStack() as stack:
-        for shape in _LESSON_SHAPES:
-            mistake = (
-                f"That works for the lesson's shape {shape}, but the check uses {tuple(images.shape)}. "
-                "Take every size from images.shape."
-            )
-            stack.enter_context(explain_sizes(mistake, run, torch.zeros(shape)))
-        yield
+    mistake = (
+        f"That works for the lesson's shape {' or '.join(map(str, _LESSON_SHAPES))}, but the check uses "
+        f"{tuple(images.shape)}. Take every size from images.shape."
+    )
+    return explain_sizes(mistake, run, *((torch.zeros(shape),) for shape in _LESSON_SHAPES))
 
 
 def _require_batched(run: Callable[[Tensor], Any], other_device: bool = True) -> None:

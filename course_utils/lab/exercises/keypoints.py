@@ -54,7 +54,7 @@ def mirror(answer: Any) -> str:
             "Changing the sign works only for coordinates centred on zero.": _mirrored(points, 0),
         }
         otherwise = "Column 0 should go to the last column, and y should stay."
-        with explain_sizes(_assumed_count(5), answer, torch.rand(*points.shape[:-2], 15, 2), 96):
+        with explain_sizes(_assumed_count(5), answer, (torch.rand(*points.shape[:-2], 15, 2), 96)):
             result = require_tensor(call_on_copies(answer, points, 30))
         if points.ndim == 3:
             otherwise = "Right for one face, but not for a batch. Select x with [..., 0], not [:, 0]."
@@ -68,7 +68,7 @@ def mirror(answer: Any) -> str:
 def partners(answer: Any) -> str:
     assumed = "You assumed the lesson's 15 names, but the check also passes three others. Use the argument."
     for names in (["left_eye", "nose", "right_eye"], _LESSON_NAMES):
-        with explain_sizes(assumed, answer, list(_LESSON_NAMES)):
+        with explain_sizes(assumed, answer, (list(_LESSON_NAMES),)):
             result = answer(list(names))
         require(
             not any(isinstance(entry, str) for entry in result),
@@ -94,7 +94,7 @@ def flip(answer: Any) -> str:
     points[3] = torch.nan
     lesson_sample = (torch.rand(1, 96, 96), torch.rand(30), list(range(15)))
     with (
-        explain_sizes(_assumed_count(5), answer, *lesson_sample),
+        explain_sizes(_assumed_count(5), answer, lesson_sample),
         explain_error(ValueError, "step must be", "torch cannot slice backwards with ::-1. Use .flip."),
     ):
         new_image, row = require_tuple(call_on_copies(answer, image, points.flatten(), order), "image", "row")
@@ -135,7 +135,7 @@ def loss(answer: Any) -> str:
     target = 5 * torch.rand(2, 3, 2)
     target[0, 1:] = torch.nan
     assumed = "You assumed the lesson's shape, with 15 points. The check has 3. Make it work for any shape."
-    with explain_sizes(assumed, answer, torch.rand(32, 15, 2), torch.rand(32, 15, 2)):
+    with explain_sizes(assumed, answer, (torch.rand(32, 15, 2), torch.rand(32, 15, 2))):
         result = require_tensor(call_on_copies(answer, prediction, target), (), "The loss")
     require(
         result.isfinite(),
@@ -178,7 +178,7 @@ def quarter_turn(answer: Any) -> str:
         "That turns clockwise. The top right corner should go to the top left.": torch.stack([11 - y, x], 1),
     }
     otherwise = "Try the corners: (width - 1, 0) goes to (0, 0), and (0, 0) to (0, width - 1)."
-    with explain_sizes(_assumed_count(4), answer, torch.rand(15, 2), 96):
+    with explain_sizes(_assumed_count(4), answer, (torch.rand(15, 2), 96)):
         result = require_tensor(call_on_copies(answer, points, 12), (4, 2))
     _require_own_width(x, result[:, 1], 12)
     compare(result, torch.stack([y, 11 - x], 1), wrong, otherwise)

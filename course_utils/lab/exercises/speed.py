@@ -19,6 +19,7 @@ from ._judging import (
 )
 
 _LESSON_VALUES = "This uses the lesson's MEAN or STD, but the check has other values. Use the arguments."
+_OTHER_SIZES = "The check's sizes are not the lesson's, so take every size from `out.shape`."
 
 
 def pace(answer: Any) -> str:
@@ -121,45 +122,6 @@ def fold(answer: Any) -> str:
 
 
 def kernel(answer: Any) -> str:
-    try:
-        _try_small_sizes(answer)
-    except (Mistake, ValueError):
-        require(
-            not _is_right_at_the_lessons_sizes(answer),
-            "This is right for the lesson's sizes only, and the check uses other sizes. Take the numbers of "
-            "images, channels, rows and columns from `out.shape`.",
-        )
-        raise
-    return "One read and one write for each pixel."
-
-
-def _is_right_at_the_lessons_sizes(answer: Any) -> bool:
-    """Try a batch like the lesson's. Plain Python would take seconds, so compile, with checked indices."""
-    import numba
-
-    if not hasattr(answer, "py_func"):
-        return False
-    rng = np.random.default_rng(0)
-    images = rng.integers(256, size=(64, 3, 160, 160), dtype=np.uint8)
-    tables = rng.random((64, 3, 256), dtype=np.float32)
-    tops, lefts = rng.integers(33, size=(2, 64))
-    flips = rng.random(64) < 0.5
-    out = np.full((64, 3, 128, 128), np.nan, np.float32)
-    given = images.copy()
-    try:
-        numba.njit(boundscheck=True)(answer.py_func)(given, tops, lefts, flips, tables, out)
-    except Exception:
-        return False
-    for b, image in enumerate(images):
-        crop = image[:, tops[b] : tops[b] + 128, lefts[b] : lefts[b] + 128]
-        if flips[b]:
-            crop = crop[..., ::-1]
-        if not np.array_equal(out[b], np.take_along_axis(tables[b][:, None], crop, 2)):
-            return False
-    return np.array_equal(given, images)
-
-
-def _try_small_sizes(answer: Any) -> None:
     rng = np.random.default_rng(0)
     images = rng.integers(256, size=(3, 2, 7, 9), dtype=np.uint8)
     tables = rng.random((3, 2, 256), dtype=np.float32)
@@ -170,7 +132,8 @@ def _try_small_sizes(answer: Any) -> None:
         out = np.full((3, 2, 4, 5), np.nan, np.float32)
         flips = np.array([flip, False, flip])
         given = images.copy()
-        function(given, tops.copy(), lefts.copy(), flips, tables.copy(), out)
+        with explain_error(ValueError, "broadcast", _OTHER_SIZES):
+            function(given, tops.copy(), lefts.copy(), flips, tables.copy(), out)
         require(np.array_equal(given, images), "The kernel wrote into `images`, which is the stored data.")
         require(
             not np.isnan(out).all(), "`out` is untouched. Assign to its elements; do not make a new array."
@@ -208,8 +171,8 @@ def _try_small_sizes(answer: Any) -> None:
         compare(run(plain, True), flipped, wrong, "In a flipped crop, x comes from the crop's width - 1 - x.")
     except IndexError as error:
         raise Mistake(
-            f"An index left its array ({error}). Compiled, that would go unnoticed. Loop over the shape of "
-            "`out`, and mirror with width - 1 - x."
+            f"An index left its array ({error}). Compiled, that would go unnoticed. {_OTHER_SIZES} Mirror "
+            "with width - 1 - x."
         ) from None
     require(plain is not answer, "The result is right, but it is plain Python. Keep @numba.njit above it.")
     from numba.core.errors import TypingError  # here, so that listing the checks does not load numba
@@ -223,3 +186,4 @@ def _try_small_sizes(answer: Any) -> None:
             f"NumPy, but no torch, and no helper without @numba.njit. It says: {reason}"
         ) from None
     require(is_close(compiled, flipped), "Compiled, the kernel gives another result than in Python.")
+    return "One read and one write for each pixel."

@@ -4,22 +4,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, Dataset, get_worker_info
+from torch.utils.data import Dataset, get_worker_info
 
 from ..._core.tree import leaves
-from ...workers import portable
-from ._judging import compare, explain_error, is_close, report_exits, require
-
-
-def _loader(dataset: Any, workers: int, **options: Any) -> DataLoader[Any]:
-    return DataLoader(
-        portable(dataset),
-        batch_size=None,
-        num_workers=workers,
-        timeout=120,
-        worker_init_fn=report_exits,
-        **options,
-    )
+from ._judging import compare, explain_error, is_close, require, worker_loader
 
 
 def shared(answer: Any) -> str:
@@ -40,7 +28,7 @@ def shared(answer: Any) -> str:
         not tensors or any(t.is_shared() for t in tensors),
         "Your tensor is not in shared memory. Call share_memory_().",
     )
-    loader = _loader(dataset, 1, persistent_workers=True)
+    loader = worker_loader(dataset, 1, persistent_workers=True)
     require(is_close(list(loader), [0.75, 0.75]), "The worker did not start with the current scale.")
     dataset.set_scale(0.5)
     require(
@@ -88,7 +76,7 @@ def reseed(answer: Any) -> str:
 
     def epoch(seed: int, workers: int) -> list[float]:
         torch.manual_seed(seed)
-        return list(_loader(Guarded(), workers, sampler=range(workers)))
+        return list(worker_loader(Guarded(), workers, sampler=range(workers)))
 
     too_large = (
         "The worker's seed is too large for np.random.seed, which would not touch the stored rng anyway. "
@@ -131,7 +119,7 @@ def shard(answer: Any) -> str:
         "You assume the lesson's stream of six numbers. Yield from self.items, whatever it holds.",
     )
     require(alone == items, f"Without workers, the stream should be {items}, but it is {alone}.")
-    found = sorted(_loader(answer(items), 3))
+    found = sorted(worker_loader(answer(items), 3))
     require(len(found) != 3 * len(items), "Each of three workers read the whole stream.")
     require(
         found != sorted(items + items[2::2]),

@@ -67,7 +67,7 @@ ANSWERS = {
         {
             "one draw": flipper(lambda count, p: toss(1, p).expand(count)),
             "same decisions": flipper(toss, same=False),
-            "lesson's shape (64, 3, 28, 28)": flipper(lambda count, p: toss(64, p)),
+            "or (64, 3, 28, 28), but the check uses (400, 1, 2, 3)": flipper(lambda count, p: toss(64, p)),
             "need the shape (B, 1, 1)": lambda x, m, p: (
                 torch.where(c := toss(len(x), p).view(-1, 1, 1, 1), x.flip(-1), x),
                 torch.where(c, m.flip(-1), m),

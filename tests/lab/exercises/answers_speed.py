@@ -98,8 +98,9 @@ ANSWERS = {
         compiled_kernel,
         {
             "plain Python": kernel(),
-            "lesson's sizes only": with_fixed_sizes(last_column=127),
-            "mirror with width - 1 - x": with_fixed_sizes(last_column=128),
+            "not the lesson's": with_fixed_sizes(last_column=127),
+            "every size from `out.shape`": lambda images, *rest: np.copyto(rest[-1], images[..., :128, :128]),
+            "Mirror with width - 1 - x": with_fixed_sizes(last_column=128),
             "cannot compile": needs_a_plain_helper(kernel()),
             "An index left its array": kernel(lambda x, left, width, full: left + width - x),
             "within the crop": kernel(lambda x, left, width, full: full - 1 - left - x),

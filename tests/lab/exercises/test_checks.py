@@ -14,9 +14,9 @@ import torch
 from IPython.core.autocall import ZMQExitAutocall
 from torch.utils.data import DataLoader, IterableDataset
 
-from course_utils import lab, portable
+from course_utils import lab
 from course_utils.lab.exercises import judges, verdict
-from course_utils.lab.exercises._judging import report_exits
+from course_utils.lab.exercises._judging import worker_loader
 from course_utils.lab.running import seed_everything
 from course_utils.teaching.grading import examiner
 
@@ -157,7 +157,7 @@ def test_an_exit_in_a_worker_is_reported_with_its_line(base):
             return 2
 
     def judge(answer):
-        for item in DataLoader(portable(answer()), None, num_workers=1, worker_init_fn=report_exits):
+        for item in worker_loader(answer(), 1):
             received.append(item)
 
     received = []
@@ -181,6 +181,11 @@ def test_the_grader_marks_an_exit_as_wrong(expression):
 def test_an_unknown_id_lists_the_known_ones():
     with pytest.raises(ValueError, match="keypoints-mirror"):
         lab.check("keypoints-miror", None)
+
+
+def test_an_answer_cannot_turn_gradients_off_for_the_later_cells():
+    assert not lab.check("pretrained-features", lambda *arguments: torch.set_grad_enabled(False))
+    assert torch.is_grad_enabled()
 
 
 def test_a_check_leaves_the_global_generators_alone():

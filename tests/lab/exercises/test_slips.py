@@ -48,12 +48,15 @@ def solved_lesson(name):
     return found
 
 
+@functools.cache
+def exercise_cells(lesson, replacement):
+    return list(filter(material.is_exercise, lessons._notebook(SOURCES[lesson], replacement).cells))
+
+
 def exercise_cell(exercise, replacement=ANSWER):
     """The cell that defines an exercise's answer, with `replacement` in place of each model answer."""
     name, _ = solved_lesson(material.lesson_of(exercise))[exercise]
-    cells = filter(
-        material.is_exercise, lessons._notebook(SOURCES[material.lesson_of(exercise)], replacement).cells
-    )
+    cells = exercise_cells(material.lesson_of(exercise), replacement)
     return next(cell.source for cell in cells if re.search(rf"^(def|class) {name}\b", cell.source, re.M))
 
 
