@@ -1,6 +1,7 @@
 """Splitting a code cell into top-level statements, and finding the global names that each one uses."""
 
 import ast
+import functools
 import re
 import symtable
 import warnings
@@ -39,6 +40,7 @@ class Statement:
         return _SHELL.search(self.code) is not None
 
 
+@functools.lru_cache(maxsize=4096)  # an update and a class both hold the same cells many times
 def split(cell: str) -> list[Statement]:
     """Split a cell into statements. Raises SyntaxError for a cell that a kernel would not run either."""
     with warnings.catch_warnings(action="ignore"):

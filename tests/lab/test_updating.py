@@ -171,12 +171,13 @@ def test_an_answer_in_another_cell_or_under_another_name_is_found(old):
         None,
         below=["def mine(names):\n    return 3", "lab.check('03-partners', mine)"],
     )
-    answer(old / OLD, "quarter_turn", "df quarter_tu")
+    worked = answer(old / OLD, "quarter_turn", "df quarter_tu")  # it defines nothing, so it is only kept
     init(old)
     cells = code(old / NEW)
     assert [cell for cell in cells if cell.startswith("def mirror(")] == [MIRROR]
     assert "def mine(names)" in cells[cells.index("flip_index = mine") - 1]
-    assert cells[cells.index("df quarter_tu") - 1].startswith("def quarter_turn(")
+    assert any(cell.startswith("def quarter_turn(") and material.BLANK in cell for cell in cells)
+    assert files(old / "earlier") == {OLD: worked}
 
 
 def test_an_old_file_that_comes_back_only_fills_blanks(old, tmp_path):
@@ -293,8 +294,8 @@ def test_an_update_that_is_killed_at_any_step_loses_nothing_and_is_finished_by_t
     # Each copy is killed just before it renames or removes its nth file, leaving the manual aside.
     script = (
         "import itertools, os, re, shutil, signal, sys\n"
-        "from course_utils.lab import cli\n"
-        "from course_utils.lab.updating import answers\n"
+        "from course_utils import cli\n"
+        "cli.main(['init', shutil.copytree('start', 'warm')])\n"  # so that no fork parses the cells again
         "def hook(event, paths):\n"
         "    is_change = event in ('os.rename', 'os.remove') and os.path.exists(paths[0])\n"
         "    if is_change and not re.search('docs|data/', paths[0]) and next(calls) == step:\n"

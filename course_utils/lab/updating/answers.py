@@ -1,7 +1,8 @@
 """Finding a learner's answers in a notebook of any version, and putting them into today's lesson.
 
-An answer is a cell that the learner wrote or changed, and that defines what an exercise asks for. It takes
-along the code that it needs from its old notebook, unless today's lesson defines those names.
+An answer is a cell that the learner wrote or changed, and that defines what an exercise asks for, or else
+whatever they passed to its check. It takes along the code that it needs from its old notebook, unless today's
+lesson defines those names.
 """
 
 import json
@@ -51,16 +52,13 @@ class Answer:
 def find(path: Path, lesson: Notebook) -> dict[str, Answer]:
     """Return the answers in a notebook file to the exercises of a lesson, by exercise."""
     cells = _code_cells(path)
-    names = {exercise: name for exercise, name, _ in _exercises(lesson)}
+    checks = [check for cell in cells for check in cell.checks]
     found = {}
-    for exercise, name in names.items():
+    for exercise, name, _ in _exercises(lesson):
         answer = [cell for cell in cells if cell.is_learners and name in cell.defines]
-        if not answer:  # the learner has changed the name, or was in the middle of typing it
-            cell = _exercise_cell_above_check(exercise, cells)
-            answer = [cell] if cell and cell.is_learners and cell.defines.isdisjoint(names.values()) else []
-            checks = [check for each in cells for check in each.checks]
-            others = [given for key, given in checks if key == exercise and given != name]
-            answer += [_parse(f"{name} = {given}") for given in others[-1:]]
+        others = [given for key, given in checks if key == exercise and given != name]
+        if not answer and others:
+            answer = [_parse(f"{name} = {others[-1]}")]
         if answer:
             found[exercise] = Answer(answer, cells)
     return found
@@ -68,11 +66,11 @@ def find(path: Path, lesson: Notebook) -> dict[str, Answer]:
 
 def put_into(lesson: Notebook, answers: Mapping[str, Answer]) -> Notebook:
     """Return a lesson whose blanks are replaced by these answers."""
-    places = {position: (exercise, name) for exercise, name, position in _exercises(lesson)}
+    places = {position: exercise for exercise, _, position in _exercises(lesson)}
     cells: list[Cell] = []
     defined: set[str] = set()
     for position, cell in enumerate(lesson["cells"]):
-        exercise, name = places.get(position, ("", ""))
+        exercise = places.get(position, "")
         new_cells = [cell]
         if answer := answers.get(exercise):
             texts = [each.text for each in answer.cells]
@@ -82,10 +80,7 @@ def put_into(lesson: Notebook, answers: Mapping[str, Answer]) -> Notebook:
                 cell | {"id": f"{exercise}-{number}", "metadata": {}, "source": text.splitlines(True)}
                 for number, text in enumerate(texts)
             ]
-            if name in answer.cells[-1].defines:
-                new_cells[-1] |= {"id": cell["id"], "metadata": cell["metadata"]}
-            else:  # the check needs the name, so the blank stays
-                new_cells.insert(0, cell)
+            new_cells[-1] |= {"id": cell["id"], "metadata": cell["metadata"]}
         cells += new_cells
         defined.update(*(_parse(material.text_of(each)).defines for each in new_cells if _is_code(each)))
     return lesson | {"cells": cells}
@@ -133,17 +128,6 @@ def _exercises(lesson: Notebook) -> Iterable[tuple[str, str, int]]:
         for exercise, name in code.checks:
             if name in blanks:
                 yield exercise, name, blanks.pop(name)
-
-
-def _exercise_cell_above_check(exercise: str, cells: list[_Code]) -> _Code | None:
-    latest = None
-    for cell in cells:
-        latest = cell if cell.is_exercise else latest
-        if cell.checks:
-            if exercise in dict(cell.checks):
-                return latest
-            latest = None
-    return None
 
 
 def _code_cells(path: Path) -> list[_Code]:
