@@ -33,18 +33,18 @@ def bars(values: Mapping[str, float | Sequence[float]], title: str, xlabel: str)
         {'uint8': 3072, 'float32': 12288}
         >>> lab.bars(sizes, "The size of one image", "bytes")
     """
-    panel = _panel_with_rows(list(values), title, xlabel)
+    axes = _axes_with_rows(list(values), title, xlabel)
     for row, value in enumerate(values.values()):
         measured = np.atleast_1d(np.asarray(value, dtype=float))
         median = float(np.median(measured))
-        panel.barh(row, median, height=0.6, color=SKY)
-        _write_beside(panel, row, _format_number(median))
+        axes.barh(row, median, height=0.6, color=SKY)
+        _write_beside(axes, row, _format_number(median))
         if len(measured) > 1:
             y = row + np.linspace(-0.18, 0.18, len(measured))
-            panel.plot(measured, y, "o", color="black", markersize=3)
+            axes.plot(measured, y, "o", color="black", markersize=3)
     if any(np.size(value) > 1 for value in values.values()):
-        panel.set_xlabel(f"{xlabel} (a dot for each measurement)")
-        _head_values(panel, "median")
+        axes.set_xlabel(f"{xlabel} (a dot for each measurement)")
+        _head_values(axes, "median")
     plt.show()
 
 
@@ -66,20 +66,20 @@ def spread(groups: Mapping[str, Mapping[str, Sequence[float]]], title: str, xlab
     """
     first_series = next(iter(groups.values()))
     names = list(first_series)
-    panel = _panel_with_rows(names, title, xlabel, row_inches=0.3 + 0.25 * len(groups))
+    axes = _axes_with_rows(names, title, xlabel, row_inches=0.3 + 0.25 * len(groups))
     for position, (series, runs) in enumerate(groups.items()):
         offset = 0.36 * (position - (len(groups) - 1) / 2)
         for row, name in enumerate(names):
             values = np.array(runs[name], dtype=float)
             y = row + offset + np.linspace(-0.08, 0.08, len(values))
             label = series if row == 0 else None  # the legend lists each series once
-            panel.plot(values, y, _MARKERS[position], color=f"C{position}", mec="white", ms=7, label=label)
-            panel.vlines(values.mean(), row + offset - 0.16, row + offset + 0.16, color="black", zorder=3)
-            _write_beside(panel, row + offset, _format_number(values.mean()))
-    _head_values(panel, "mean")
-    panel.grid(axis="x", alpha=0.25)
-    panel.plot([], [], "|", color="black", markersize=12, label="mean")
-    panel.figure.legend(loc="outside lower center", ncols=len(groups) + 1)
+            axes.plot(values, y, _MARKERS[position], color=f"C{position}", mec="white", ms=7, label=label)
+            axes.vlines(values.mean(), row + offset - 0.16, row + offset + 0.16, color="black", zorder=3)
+            _write_beside(axes, row + offset, _format_number(values.mean()))
+    _head_values(axes, "mean")
+    axes.grid(axis="x", alpha=0.25)
+    axes.plot([], [], "|", color="black", markersize=12, label="mean")
+    axes.figure.legend(loc="outside lower center", ncols=len(groups) + 1)
     plt.show()
 
 
@@ -111,7 +111,7 @@ def curves(
         [1024, 4096, 16384]
         >>> lab.curves({"square": pixels}, "Pixels in an image", "side", "pixels", x=sides)
     """
-    figure, panel = plt.subplots(figsize=(8, 3.3))
+    figure, axes = plt.subplots(figsize=(8, 3.3))
     for position, (name, values) in enumerate(series.items()):
         xs = np.arange(len(values)) if x is None else np.asarray(x)
         marker = _MARKERS[position] if len(values) <= _MAX_MARKED_POINTS else None
@@ -125,33 +125,33 @@ def curves(
             style = {"linestyle": "", "markersize": 5 + 4 * position}
             if position > 0:
                 style["markerfacecolor"] = "none"
-        panel.plot(xs, np.array(values, dtype=float), marker=marker, label=name, **style)
-        panel.locator_params(axis="x", integer=xs.dtype.kind == "i")
-    panel.set(xlabel=xlabel, ylabel=ylabel)
-    panel.grid(alpha=0.25)
+        axes.plot(xs, np.array(values, dtype=float), marker=marker, label=name, **style)
+        axes.locator_params(axis="x", integer=xs.dtype.kind == "i")
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.grid(alpha=0.25)
     figure.legend(loc="outside lower center", ncols=min(len(series), 4))
     figure.suptitle(title)
     plt.show()
 
 
-def _panel_with_rows(names: list[str], title: str, xlabel: str, row_inches: float = 0.42) -> Axes:
-    figure, panel = plt.subplots(figsize=(8, 1.2 + row_inches * len(names)))
-    panel.set_yticks(range(len(names)), names)
-    panel.set(xlabel=xlabel, ylim=(len(names) - 0.5, -0.5))
-    panel.tick_params(axis="y", length=0)
-    panel.spines["left"].set_color(GREY)
+def _axes_with_rows(names: list[str], title: str, xlabel: str, row_inches: float = 0.42) -> Axes:
+    figure, axes = plt.subplots(figsize=(8, 1.2 + row_inches * len(names)))
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlabel=xlabel, ylim=(len(names) - 0.5, -0.5))
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_color(GREY)
     figure.suptitle(title)
-    return panel
+    return axes
 
 
-def _write_beside(panel: Axes, y: float, value: str) -> None:
+def _write_beside(axes: Axes, y: float, value: str) -> None:
     """Write a row's value in a column right of the plot, where nobody takes it for the value of a dot."""
-    place = panel.get_yaxis_transform()
-    panel.annotate(value, (1, y), xycoords=place, xytext=(8, 0), textcoords="offset points", va="center")
+    place = axes.get_yaxis_transform()
+    axes.annotate(value, (1, y), xycoords=place, xytext=(8, 0), textcoords="offset points", va="center")
 
 
-def _head_values(panel: Axes, heading: str) -> None:
-    panel.annotate(
+def _head_values(axes: Axes, heading: str) -> None:
+    axes.annotate(
         heading, (1, 1), xycoords="axes fraction", xytext=(8, 0), textcoords="offset points", weight="bold"
     )
 

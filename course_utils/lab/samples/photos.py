@@ -49,7 +49,7 @@ def photo(name: str, size: int | None = None) -> Tensor:
         >>> lab.photo("cat", size=64).shape
         torch.Size([3, 64, 64])
     """
-    return _to_tensor(_picture(name, size))
+    return _to_tensor(_pil_image(name, size))
 
 
 def tiles(count: int, size: int = 32, seed: int = 0) -> tuple[Tensor, Tensor]:
@@ -132,7 +132,7 @@ def large_jpegs(folder: str | Path, size: int = 2048) -> list[Path]:
     paths = []
     for name in ("retina", "galaxies", "tissue", "coffee"):
         path = Path(folder) / f"{name}.jpg"
-        _picture(name, size).save(path, quality=90)
+        _pil_image(name, size).save(path, quality=90)
         paths.append(path)
     return paths
 
@@ -141,7 +141,7 @@ def photo_folder(folder: str | Path, count: int = 64) -> Path:
     """Write JPEG files of differing sizes, with a subfolder for each class, as `ImageFolder` reads them.
 
     Each file is a large piece of one of four photographs, which is its class. No piece is enlarged, since
-    an enlarged picture has less detail and decodes faster than a real one.
+    an enlarged image has less detail and decodes faster than a real one.
 
     Args:
         folder: Where to write. It is created if need be.
@@ -160,10 +160,10 @@ def photo_folder(folder: str | Path, count: int = 64) -> Path:
     generator = torch.Generator().manual_seed(0)
     for number in range(count):
         name = _CLASSES[number % len(_CLASSES)]
-        picture = _original(name)
-        margins = torch.rand(4, generator=generator) * min(picture.size) / 10
+        image = _original(name)
+        margins = torch.rand(4, generator=generator) * min(image.size) / 10
         left, top, right, bottom = margins.int().tolist()
-        piece = picture.crop((left, top, picture.width - right, picture.height - bottom))
+        piece = image.crop((left, top, image.width - right, image.height - bottom))
         path = Path(folder, name, f"{number:04}.jpg")
         path.parent.mkdir(parents=True, exist_ok=True)
         piece.save(path, quality=95)
@@ -181,15 +181,15 @@ def _original(name: str) -> PIL.Image.Image:
     return PIL.Image.fromarray(getattr(data, _LOADERS[name])())
 
 
-def _picture(name: str, size: int | None) -> PIL.Image.Image:
-    picture = _original(name)
+def _pil_image(name: str, size: int | None) -> PIL.Image.Image:
+    image = _original(name)
     if size is None:
-        return picture
-    side = min(picture.size)
-    left = (picture.width - side) // 2
-    top = (picture.height - side) // 2
-    return picture.resize((size, size), PIL.Image.Resampling.BICUBIC, (left, top, left + side, top + side))
+        return image
+    side = min(image.size)
+    left = (image.width - side) // 2
+    top = (image.height - side) // 2
+    return image.resize((size, size), PIL.Image.Resampling.BICUBIC, (left, top, left + side, top + side))
 
 
-def _to_tensor(picture: PIL.Image.Image | np.ndarray) -> Tensor:
-    return torch.from_numpy(np.array(picture)).permute(2, 0, 1).contiguous()
+def _to_tensor(image: PIL.Image.Image | np.ndarray) -> Tensor:
+    return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()
