@@ -3,7 +3,7 @@
 import pytest
 import rehearsal
 from support import ROOT
-from test_notebooks import executed_cell, nbval, read
+from test_notebooks import executed_cell, read
 
 from tools import lessons
 
@@ -34,11 +34,11 @@ def test_a_lesson_runs_on_the_emulated_gpu(number, tmp_path):
     notebook = shortened_solution(number)
     notebook.cells.insert(0, executed_cell(ON_MPS))
     notebook.cells.append(executed_cell("assert device.type == 'mps'"))
-    nbval(notebook, tmp_path)
+    rehearsal.run(notebook, tmp_path, compare=True)
 
 
 def test_the_speed_lesson_goes_on_where_torch_refuses_to_compile(tmp_path):
     notebook = shortened_solution("13")
     notebook.cells.insert(1, executed_cell(WITHOUT_COMPILE))
     notebook.cells.append(executed_cell("assert [*normalisers] == [f'{k}, three passes' for k in inputs]"))
-    nbval(notebook, tmp_path, "--nbval-lax")
+    rehearsal.run(notebook, tmp_path)

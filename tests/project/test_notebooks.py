@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import nbformat
 import pytest
@@ -60,7 +61,7 @@ def stored_text(notebook):
     return "\n".join(output.get("text") or output["data"]["text/plain"] for output in outputs(notebook))
 
 
-def nbval(notebook, folder, mode="--nbval"):
+def nbval(notebook, folder):
     nbformat.write(notebook, folder / "lesson.ipynb")
     options = [
         *("-p", "nbval.plugin", "--assert=plain"),
@@ -68,7 +69,7 @@ def nbval(notebook, folder, mode="--nbval"):
         "--nbval-cell-timeout=300",
         f"--nbval-sanitize-with={ROOT / 'tests/project/nbval.cfg'}",
     ]
-    command = [sys.executable, "-m", "pytest", "-qx", "--color=no", mode, *options, "lesson.ipynb"]
+    command = [sys.executable, "-m", "pytest", "-qx", "--color=no", "--nbval", *options, "lesson.ipynb"]
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "TQDM_DISABLE": "1"}
     result = subprocess.run(
         command, cwd=folder, env=environment, capture_output=True, encoding="utf-8", errors="replace"
@@ -192,7 +193,7 @@ def test_the_solution_gives_the_same_output_when_workers_inherit_nothing(source,
     notebook = lessons.with_tests(read(lessons.solution_path(source)), source, leave_out=("needs-training",))
     notebook = rehearsal.shortened(notebook)
     notebook.cells.insert(0, executed_cell(start))
-    nbval(notebook, tmp_path)
+    rehearsal.run(notebook, tmp_path, compare=True)
 
 
 @pytest.mark.lessons
@@ -201,15 +202,35 @@ def test_the_learner_copy_runs_to_the_end_with_every_exercise_open(source, tmp_p
     notebook = read(lessons.learner_path(source))
     if source.name[:2] in TRAINS_DIFFERENTLY_WHEN_OPEN:
         notebook = lessons.with_tests(notebook, source, leave_out=("needs-answers",))
+        notebook = rehearsal.without_repeats(notebook)
     else:
         notebook = lessons.with_tests(notebook, source, leave_out=("needs-answers", "needs-training"))
-        notebook = rehearsal.shortened(notebook)
+        notebook = rehearsal.shortened(rehearsal.without_repeats(notebook))
     notebook.cells.insert(0, executed_cell(RECORD_SLIDERS))
     notebook.cells.append(executed_cell(MOVE_SLIDERS))
     expected = dict.fromkeys(judges(lessons.short_name(source)), "open")
     last = f"from course_utils.lab.outcomes import latest\nassert latest == {expected}, latest"
     notebook.cells.append(executed_cell(last))
-    nbval(notebook, tmp_path, "--nbval-lax")
+    rehearsal.run(notebook, tmp_path)
+
+
+def test_a_rehearsal_leaves_out_only_the_experiments_that_no_answer_reaches():
+    kept = {
+        "model = lab.fit(1)": True,  # the answer is tried on it
+        "def late():\n    return answer()": True,
+        "import math\nfor name in cu.audit(model):\n    report = name": False,
+        "print(report)": False,
+        "def answer():\n    raise NotImplementedError": True,
+        "for name in [model]:\n    result = answer(name)": True,
+        "cu.audit(result)": True,
+        "cu.audit(late)": True,
+        "for name in 'ab':\n    lab.timings(name)": False,
+        "print(math.pi)": True,
+    }
+    cells = [executed_cell(code) for code in kept]
+    cells[4].metadata.tags = ["exercise"]
+    left = [cell.source for cell in rehearsal.without_repeats(nbformat.v4.new_notebook(cells=cells)).cells]
+    assert [code in left for code in kept] == list(kept.values()) and left[2] == "import math"
 
 
 def test_test_cells_are_in_neither_notebook_and_return_to_their_place(tmp_path):
@@ -231,8 +252,9 @@ def test_test_cells_are_in_neither_notebook_and_return_to_their_place(tmp_path):
 
 
 @pytest.mark.lessons
-def test_nbval_notices_a_changed_number(tmp_path):
+@pytest.mark.parametrize("run", [nbval, partial(rehearsal.run, compare=True)], ids=["nbval", "rehearsal"])
+def test_a_changed_number_is_noticed(run, tmp_path):
     cell = executed_cell("print('took 1.0 s, 7 left')")
     cell.outputs = [nbformat.v4.new_output("stream", text="took 2.0 s, 8 left\n")]
     with pytest.raises(AssertionError, match="8 left"):
-        nbval(nbformat.v4.new_notebook(cells=[cell]), tmp_path)
+        run(nbformat.v4.new_notebook(cells=[cell]), tmp_path)

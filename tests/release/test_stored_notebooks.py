@@ -5,12 +5,18 @@ import json
 
 import course_recording
 import pytest
+import warm_kernels
 
 from course_utils import cli
 from course_utils.lab import released
 from course_utils.teaching.grading import command
 
 each_release = pytest.mark.parametrize("release", course_recording.RELEASES)
+
+
+@pytest.fixture(autouse=True)
+def forked_kernels(monkeypatch):
+    warm_kernels.grade_in_them(monkeypatch)
 
 
 def exercises_of(release):

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import psutil
@@ -172,8 +172,8 @@ def _mark_all(found: list[Submission], jobs: int, limits: Limits) -> reports.Res
 
     with ThreadPoolExecutor(jobs) as pool:
         futures = {submission: pool.submit(mark_one, submission) for submission in found}
-        while not all(future.done() for future in futures.values()):
-            time.sleep(0.2)  # on Windows, Ctrl+C does not end a wait for a thread
+        while wait(futures.values(), timeout=0.2).not_done:
+            pass  # on Windows, Ctrl+C does not end a wait without a timeout
     return {submission: future.result() for submission, future in futures.items()}
 
 

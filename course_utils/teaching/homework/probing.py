@@ -71,7 +71,7 @@ class Probe:
         common = rng.choice([-1, 1], (SIZE, SIZE))
         self._own = rng.choice([-1, 1], (self.count, SIZE, SIZE)).astype(np.float32)
         self._pictures = (115 + 30 * common + 15 * self._own).astype(np.uint8)
-        self._spectrum = np.fft.rfft2(common)
+        self._spectrum = np.fft.rfft2(common.astype(np.float32))
         # The faces' labels differ only by a shift. They lie inside every window, so clamping does no harm.
         shifts = rng.uniform(-5, 5, (self.count, 1, 2))
         self.points = (rng.uniform(30, 65, (15, 2)) + shifts).astype(np.float32)
@@ -142,7 +142,8 @@ class Probe:
         stored = stored[:, ::-1] if mirrored else stored
 
         # High quantiles hold even where most of the picture is covered.
-        dark, bright = (np.quantile(picture[stored == level], 0.9) for level in (_DARKEST, _BRIGHTEST))
+        greys = (np.sort(picture[stored == level]) for level in (_DARKEST, _BRIGHTEST))
+        dark, bright = (each[len(each) * 9 // 10] for each in greys)  # np.quantile is much slower
         factor = float(bright - dark) / (_BRIGHTEST - _DARKEST)
         added = float(dark) - factor * _DARKEST
         black = picture < added + factor * _DARKEST / 2

@@ -5,7 +5,7 @@ import pytest
 import rehearsal
 import torch
 from PIL import Image
-from test_notebooks import nbval, read
+from test_notebooks import read
 
 from course_utils import lab
 from course_utils.lab.samples import own
@@ -121,4 +121,4 @@ def test_a_lesson_runs_to_its_end_on_a_standard_dataset(number, dataset, name, d
     cells[0].source += f"\nfrom {own.__package__} import own\nown.DOWNLOADS = own.Path({str(downloads)!r})"
     cells[-1].source += f"\nassert {name!r} in {'classes' if number == '05' else 'CLASSES'}"
     notebook.cells = [cell for cell in cells if "cu.audit" not in cell.source]  # the audits take longest
-    nbval(rehearsal.shortened(notebook), tmp_path, "--nbval-lax")
+    rehearsal.run(rehearsal.shortened(notebook), tmp_path)

@@ -6,11 +6,13 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 
 import nbformat
 import psutil
 import pytest
+import warm_kernels
 from nbformat.v4 import new_code_cell
 
 from course_utils import cli
@@ -159,16 +161,20 @@ def assert_imports_the_totals(platform, students, out):
 LIMITS = [f"--step-timeout={STEP_SECONDS}", "--memory=1.25", "--disk=0.1", "--jobs=2"]
 
 
-def test_a_trial_class_gets_exactly_its_marks(tmp_path, tmp_path_factory, monkeypatch):
+def test_a_trial_class_gets_exactly_its_marks(tmp_path, tmp_path_factory, monkeypatch, capsys):
+    warm_kernels.grade_in_them(monkeypatch)
     home = tmp_path / "home"
     out = tmp_path / "grades"
     students = trial_class(home)
     arguments = hand_in("Canvas", students, home)
     before = state(home)
     scratch = tmp_path_factory.getbasetemp() / "s1"
-    run = start(*arguments, f"--out={out}", *LIMITS, scratch=scratch, home=home)
-    printed = run.communicate()[0]
-    assert run.returncode == 0, printed
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
+    assert cli.main(["grade", *arguments, f"--out={out}", *LIMITS]) == 0
+    printed = capsys.readouterr().out
     assert state(home) == before
     assert orphans(home) == [] and list(scratch.iterdir()) == []
     assert_imports_the_totals("Canvas", students, out)
@@ -211,7 +217,8 @@ def test_a_trial_class_gets_exactly_its_marks(tmp_path, tmp_path_factory, monkey
         assert_imports_the_totals(platform, students, tmp_path / platform)
 
 
-def test_every_solution_gets_full_marks(tmp_path):
+def test_every_solution_gets_full_marks(tmp_path, monkeypatch):
+    warm_kernels.grade_in_them(monkeypatch)
     for name in syllabus.lessons():
         save(notebook(name), tmp_path / "class" / "student" / f"{name}.ipynb")
     assert cli.main(["grade", str(tmp_path / "class"), "--step-timeout=300"]) == 0
@@ -223,7 +230,8 @@ def test_every_solution_gets_full_marks(tmp_path):
     assert table(tmp_path / "class-grades") == {"student": {"student": "student", **marks}}
 
 
-def test_the_notebooks_limit_ends_it_and_keeps_what_was_earned(tmp_path):
+def test_the_notebooks_limit_ends_it_and_keeps_what_was_earned(tmp_path, monkeypatch):
+    warm_kernels.grade_in_them(monkeypatch)
     save(
         notebook("02", answers=answer_that_runs("views-swap", SLEEPS_FOR_EVER)),
         tmp_path / "class" / "slow.ipynb",

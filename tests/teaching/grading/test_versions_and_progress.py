@@ -4,6 +4,7 @@ import csv
 import json
 
 import pytest
+import warm_kernels
 from nbformat.v4 import new_code_cell
 
 from course_utils import cli
@@ -72,6 +73,7 @@ def test_the_cell_ids_of_the_release_are_recognised(tmp_path):
 @pytest.mark.slow
 @pytest.mark.lessons
 def test_marks_come_from_the_answers_and_never_from_saved_progress(tmp_path, monkeypatch):
+    warm_kernels.grade_in_them(monkeypatch)
     monkeypatch.delenv(outcomes.SWITCH)
     folder = tmp_path / "class/planted"
     monkeypatch.setenv("JPY_SESSION_NAME", str(folder / "00_start_here.ipynb"))

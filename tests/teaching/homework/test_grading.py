@@ -7,6 +7,7 @@ import shutil
 import nbclient
 import nbformat
 import pytest
+import warm_kernels
 
 from course_utils import cli
 from course_utils.teaching.grading import command, marking
@@ -139,10 +140,19 @@ def test_another_key_of_the_same_name_blames_nobody(handouts, tmp_path):
 
 def test_where_nothing_tells_two_claims_apart_neither_gets_a_mark(handouts, tmp_path):
     files = {f"Na Li_{number}_assignsubmission_file_/a.ipynb": handouts[1] for number in (6, 7)}
-    totals, summary = grade(files | {"final.ipynb": handouts[0]}, tmp_path, status=1)
+    totals, summary = grade(files | {"11.ipynb": handouts[0]}, tmp_path, status=1)
     assert [totals[name.partition("/")[0]] for name in files] == ["", ""] and totals[ZOE] == "4"
     assert "several people handed in the notebook of Li, Na (12)" in summary
-    assert f"'final' is not in the class list. It was taken for {ZOE}" in summary
+
+
+def test_a_ticket_alone_earns_nobody_a_mark_until_the_instructor_names_the_sender(handouts, tmp_path):
+    totals, summary = grade({"final.ipynb": handouts[0]}, tmp_path, status=1)
+    assert totals == {"final": "", FIRST_LI: "0", SECOND_LI: "0", STOUT: "0"}
+    assert f"final.ipynb: Not graded: its sender is not in the class list. Is it by {ZOE}? Put it" in summary
+    shutil.rmtree(tmp_path / "in-grades")
+    (tmp_path / "in/final.ipynb").unlink()
+    totals, _ = grade({"11/final.ipynb": handouts[0]}, tmp_path)
+    assert totals == {ZOE: "4", FIRST_LI: "0", SECOND_LI: "0", STOUT: "0"}
 
 
 def test_a_copy_with_its_ticket_and_numbers_changed_is_pointed_out(handouts, tmp_path):
@@ -180,7 +190,8 @@ def test_the_experiments_are_not_run(handouts, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.lessons
-def test_a_small_class_gets_exactly_its_marks_from_a_zip(tmp_path):
+def test_a_small_class_gets_exactly_its_marks_from_a_zip(tmp_path, monkeypatch):
+    warm_kernels.grade_in_them(monkeypatch)
     key_file = trial.assign(8, tmp_path)
     stored = key.load(key_file)
     expected = trial.write_class(stored, tmp_path / "class")

@@ -60,21 +60,34 @@ def test_every_bug_has_a_check_and_a_second_repair_and_places_of_its_own():
     assert max(len(entry[kind]) for entry in catalogue().values() for kind in ("faulty", "sound")) == 4
 
 
-@pytest.mark.parametrize("turn", range(4))
+def alone(bug):
+    return assigned([bug], BUGS.index(bug))
+
+
+def among_all(bug):
+    return assigned(BUGS, BUGS.index(bug) + 1)
+
+
 @pytest.mark.parametrize("planted", [[], BUGS], ids=["none", "all"])
-def test_every_version_of_the_code_is_as_faulty_as_it_says(planted, turn):
-    assert faults(assigned(planted, turn)) == set(planted)
+def test_the_code_is_as_faulty_as_it_says(planted):
+    assert faults(assigned(planted)) == set(planted)
 
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_bug_alone_fails_only_its_own_check(bug):
-    assert faults(assigned([bug], BUGS.index(bug))) == {bug}
+    assert faults(alone(bug)) == {bug}
 
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_repair_of_the_students_own_counts_while_all_other_bugs_remain(bug):
-    assignment = assigned(BUGS, BUGS.index(bug) + 1)
-    assert faults(assignment, trial.OTHER_REPAIRS[bug]) == set(BUGS) - {bug}
+    assert faults(among_all(bug), trial.OTHER_REPAIRS[bug]) == set(BUGS) - {bug}
+
+
+def test_those_two_tests_judge_every_version_of_every_bugs_code():
+    for kind, assignment_for in [("sound", alone), ("faulty", among_all)]:
+        versions = {bug: assignment_for(bug).versions for bug in BUGS}
+        for name, entry in catalogue().items():
+            assert {versions[bug][name] for bug in BUGS if bug != name} == set(entry[kind])
 
 
 def test_a_pipeline_written_anew_with_the_libraries_is_sound():
