@@ -22,7 +22,8 @@ from jupyter_client.blocking.client import BlockingKernelClient
 
 PRELOADED = ["torch", "torchvision", "matplotlib.backends.backend_agg", "ipykernel.kernelapp", "nbformat"]
 SECONDS = 300
-_ENVIRONMENT = os.environ | {"TQDM_DISABLE": "1"}  # before any test changes it
+_NO_BARS = {"TQDM_DISABLE": "1"}
+_ENVIRONMENT = os.environ | _NO_BARS  # before any test changes it
 _Popen = psutil.Popen
 _lock = threading.Lock()
 
@@ -46,7 +47,8 @@ def grade_in_them(monkeypatch):
 def client(folder):
     """Start a kernel in a folder, and give its client."""
     file = folder / "kernel.json"
-    process = popen([sys.executable, "-m", "ipykernel_launcher", "-f", str(file)], folder, _ENVIRONMENT)
+    command = [sys.executable, "-m", "ipykernel_launcher", "-f", str(file)]
+    process = popen(command, folder, os.environ | _NO_BARS)
     connection = BlockingKernelClient()
     try:
         while not (file.exists() and file.read_text().rstrip().endswith("}")):
