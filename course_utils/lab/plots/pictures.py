@@ -36,6 +36,7 @@ def show(
     named_boxes: Sequence[tuple[Any, Sequence[str]]] = (),
     classes: Sequence[str] = (),
     scale: tuple[str, float, float] | None = None,
+    window: tuple[float, float, float, float] | None = None,
     axes: bool = False,
     same_scale: bool = False,
 ) -> None:
@@ -56,6 +57,7 @@ def show(
         named_boxes: For each panel, a pair of XYXY boxes (N, 4) and their names. Each name has one colour.
         classes: The names of a mask's ids, for the legend.
         scale: The colour bar of the float fields, as `(label, low, high)`.
+        window: The part of each picture to zoom to, as `(left, right, top, bottom)`.
         axes: Whether to draw axes with pixel coordinates.
         same_scale: Whether to draw smaller pictures smaller.
 
@@ -76,7 +78,7 @@ def show(
     if not columns:
         columns = len(cells) // len(rows) if rows else min(len(cells), 8)
     height, width = np.max([cell.picture.shape[:2] for cell in cells], axis=0)
-    aspect = height / width
+    aspect = (window[3] - window[2]) / (window[1] - window[0]) if window else height / width
 
     # These sizes are in inches.
     panel_width = min(3.3, 9.6 / columns)
@@ -99,7 +101,8 @@ def show(
     for cell, (xyxy, names) in zip(cells, named_boxes, strict=False):
         colours = [PALETTE[all_names.index(name) % len(PALETTE)] for name in names]
         cell.targets.append(Boxes(box_corners(xyxy), names, colours))
-    window = (-0.5, width - 0.5, -0.5, height - 0.5) if same_scale else None
+    if same_scale:
+        window = (-0.5, width - 0.5, -0.5, height - 0.5)
     grid = draw_grid(figure, cells, columns, window)
 
     for panel, frames in zip(grid, boxes, strict=False):
