@@ -46,13 +46,17 @@ class FileWatcher:
         """Whether a module was imported since the last block began, which was then not fully watched."""
         return self._modules != len(sys.modules)
 
+    def search(self) -> None:
+        """Search the modules now, so that processes which are forked later need not."""
+        self._modules = len(sys.modules)
+        self._globals = _unreported_globals()
+
     @contextmanager
     def watching(self, listener: Listener) -> Iterator[None]:
         """Call the listener just before the block reads or lists a file, or asks whether it exists."""
         _add_hook()
         if self.is_behind:
-            self._modules = len(sys.modules)
-            self._globals = _unreported_globals()
+            self.search()
         for space, name, _, stand_in in self._globals:
             space[name] = stand_in
         _listeners.append(listener)

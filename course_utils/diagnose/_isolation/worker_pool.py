@@ -2,7 +2,8 @@
 
 import pickle
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import cloudpickle
@@ -55,10 +56,11 @@ class WorkerPool:
         self._tasks: list[Task] = []
         self._size = size
         self._start_seconds = sandbox.START_SECONDS if dumps else 0
+        dataset = _TaskDataset(payload, dumps, skip_init)
         self._loader: Any = DataLoader(
-            _TaskDataset(payload, dumps, skip_init),  # type: ignore[arg-type]
+            dataset,  # type: ignore[arg-type]
             batch_size=None,
-            sampler=self._tasks,
+            sampler=_Keys(self._tasks, dataset.unsent),
             num_workers=size,
             persistent_workers=True,
             multiprocessing_context="spawn" if dumps else "fork",
@@ -81,6 +83,22 @@ class WorkerPool:
         return [results[number] for number in ids]
 
 
+@dataclass
+class _Keys:
+    """The sampler, which gives each worker its task, and a spawned one its payload along with the first.
+
+    Starting a process blocks until it has taken what it is sent, so large payloads would make the workers
+    import torch one after another.
+    """
+
+    tasks: list[Task]
+    unsent: list[bytes]
+
+    def __iter__(self) -> Iterator[tuple[Task, bytes | None]]:
+        for task in self.tasks:
+            yield task, self.unsent.pop(0) if self.unsent else None
+
+
 class _TaskDataset:
     """A dataset whose keys are tasks, and whose items are their pickled results.
 
@@ -91,14 +109,19 @@ class _TaskDataset:
     def __init__(self, payload: Payload, dumps: Dumps | None, skip_init: bool) -> None:
         self.payload: Payload | bytes = payload
         self.dumps = dumps
+        self.unsent: list[bytes] = []
         self.needs_init = not skip_init
         self.channel = sandbox.channel
 
     def __getstate__(self) -> dict[str, Any]:
         assert self.dumps is not None and not isinstance(self.payload, bytes)
-        return vars(self) | {"payload": self.dumps(self.payload), "dumps": None}
+        self.unsent.append(self.dumps(self.payload))  # locks and shared memory can be pickled only now
+        return vars(self) | {"payload": b"", "dumps": None, "unsent": []}
 
-    def __getitem__(self, task: Task) -> bytes:
+    def __getitem__(self, key: tuple[Task, bytes | None]) -> bytes:
+        task, pickled = key
+        if pickled is not None:
+            self.payload = pickled
         if self.channel is not None:
             sandbox.connect(self.channel)
             self.channel = None
