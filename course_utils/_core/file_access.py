@@ -31,6 +31,7 @@ class Access(NamedTuple):
 
 
 Listener = Callable[[Access], None]
+_Global = tuple[dict[str, Any], str, Any, Any]
 _listeners: list[Listener] = []
 
 
@@ -39,24 +40,28 @@ class FileWatcher:
 
     def __init__(self) -> None:
         self._modules = 0  # how many there were at the last search
-        self._globals: list[tuple[dict[str, Any], str, Any, Any]] = []
+        self._globals: list[_Global] = []
+        self._searched_early: set[str] = set()
+        self._found_early: list[_Global] = []
+
+    def search_early(self) -> None:
+        """Search the modules that are loaded now, so that processes forked later search only new ones."""
+        self._modules = 0
+        self._searched_early = set(sys.modules)
+        self._found_early = _unreported_globals(skipped=set())
 
     @property
     def is_behind(self) -> bool:
         """Whether a module was imported since the last block began, which was then not fully watched."""
         return self._modules != len(sys.modules)
 
-    def search(self) -> None:
-        """Search the modules now, so that processes which are forked later need not."""
-        self._modules = len(sys.modules)
-        self._globals = _unreported_globals()
-
     @contextmanager
     def watching(self, listener: Listener) -> Iterator[None]:
         """Call the listener just before the block reads or lists a file, or asks whether it exists."""
         _add_hook()
         if self.is_behind:
-            self.search()
+            self._modules = len(sys.modules)
+            self._globals = self._found_early + _unreported_globals(self._searched_early)
         for space, name, _, stand_in in self._globals:
             space[name] = stand_in
         _listeners.append(listener)
@@ -68,11 +73,13 @@ class FileWatcher:
                 space[name] = original
 
 
-def _unreported_globals() -> list[tuple[dict[str, Any], str, Any, Any]]:
+def _unreported_globals(skipped: set[str]) -> list[_Global]:
     """Find every global that holds an unreported function: its namespace, name, value and a stand-in."""
     known = (getattr(sys.modules.get(home), name, None) for home in _UNREPORTED for name in _UNREPORTED[home])
     new = {id(function): _reporting(function) for function in known if function}
-    modules = [module for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
+    modules = [
+        x for name, x in sys.modules.copy().items() if isinstance(x, ModuleType) and name not in skipped
+    ]
     spaces = (object.__getattribute__(module, "__dict__") for module in modules)  # this wakes no lazy module
     holders = (space for space in spaces if not new.keys().isdisjoint(map(id, list(space.values()))))
     entries = ((space, *item) for space in holders for item in list(space.items()))

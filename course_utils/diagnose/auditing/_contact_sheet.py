@@ -16,7 +16,7 @@ from ..._core.leaves import shape_of
 from ..._core.tree import leaves, map_leaves, show
 from .._isolation.errors import describe
 from ._data_sheet import class_name, class_names, rows_of, short_text
-from ._parts import as_tensor, channels_first
+from ._leaves import as_tensor, channels_first
 from ._reads import Read
 from ._record import Record
 
@@ -74,8 +74,8 @@ def _card(row: Any, read: Read | None, drawn: str) -> str:
             _file_name(x) if isinstance(x, str) else f"{x.table}[{x.number}]" for x in read.trace.sources
         ]
         lines = [f"dataset[{read.key!r}] from {', '.join(names[:_MAX_FRAMES]) or 'memory'}"]
-        if read.picture is not None:
-            drawn = f"{_source_picture(read.picture.float().numpy())} → {drawn}"
+        if read.source_image is not None:
+            drawn = f"{_source_html(read.source_image.float().numpy())} → {drawn}"
     for path, leaf in leaves(row):
         if channels_first(leaf) is None and sum(side >= 16 for side in shape_of(leaf)) < 2:
             lines.append(f"{show(path, '')} {_as_text(leaf)}")
@@ -103,7 +103,7 @@ def _file_name(path: str) -> str:
     return "/".join(path.split(os.sep)[-2:])
 
 
-def _source_picture(planes: np.ndarray) -> str:
+def _source_html(planes: np.ndarray) -> str:
     planes = np.nan_to_num(planes[: 3 if len(planes) >= 3 else 1])
     low, high = min(planes.min(), 0), 255 if planes.max() > 3 else max(planes.max(), 1)
     scaled = ((planes - low) / (high - low) * 255).clip(0, 255).astype(np.uint8)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +15,7 @@ from ..._core.stacks import split_batch
 from ..._core.state import length
 from ..._core.tree import leaves, show
 from .._images import batch_length
-from ._parts import as_tensor, content_hash, find_image
+from ._leaves import as_tensor, content_hash, find_image
 from ._reads import Read
 from ._record import Record
 
@@ -31,8 +31,11 @@ def data_sheet(record: Record) -> dict[str, str]:
     if set(map(type, classes)) in ({int}, {str}, {tuple}):
         names = class_names(record)
         counts = [f"{class_name(label, names)} × {classes[label]}" for label in sorted(classes)]
-        sheet["classes"] = f"{len(classes)} among {classes.total()} samples: {_listed(counts)}"
-    if sizes := [read.original.size for read in record.first if read.original]:
+        sheet["classes"] = (
+            f"{len(classes)} among {classes.total()} samples: {', '.join(counts[:_MAX_LISTED])}"
+        )
+        sheet["classes"] += ", …" if len(counts) > _MAX_LISTED else ""
+    if sizes := [source.size for _, source in record.against_sources]:
         sheet["source pictures"] = f"height × width {_sizes(sizes, ' × ')}"
     by_path = defaultdict(list)
     for row, _ in rows_of(record):
@@ -135,8 +138,3 @@ def _sizes(shapes: Sequence[tuple[int, ...]], separator: str) -> str:
     """Write shapes as one, with a range for each side that differs."""
     sides = [(min(side), max(side)) for side in zip(*shapes, strict=False)]
     return separator.join(str(low) if low == high else f"{low}–{high}" for low, high in sides)
-
-
-def _listed(entries: Iterable[str]) -> str:
-    entries = list(entries)
-    return ", ".join(entries[:_MAX_LISTED]) + (", …" if len(entries) > _MAX_LISTED else "")

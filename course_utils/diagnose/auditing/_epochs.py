@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader
 
 from .._clock import own_seconds
 from .._isolation.sandbox import report_activity
-from ._parts import as_index
+from ._leaves import as_index
 
 _MAX_KEYS = 200_000  # of one epoch
 _MAX_EPOCHS = 300
@@ -29,6 +29,10 @@ class Epoch:
     """What `len(loader)` said before the epoch."""
     indices: np.ndarray | None
     """The indices in order. It is None if the keys are of another kind."""
+
+    @property
+    def keys(self) -> list[Any]:
+        return list(itertools.chain.from_iterable(self.batches))
 
 
 @dataclass

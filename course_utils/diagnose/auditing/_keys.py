@@ -10,28 +10,20 @@ NamedMasks = dict[Path, set[int] | None]  # each mask's allowed ids, if they are
 
 def named_masks(masks: Any) -> NamedMasks:
     """Validate the `masks` argument, and return it as paths with their ids."""
-    if isinstance(masks, str | int):
-        masks = [masks]
-    if not isinstance(masks, Iterable):
-        raise TypeError(f"masks must list keys, or map keys to their allowed ids; got {masks!r}.")
-    named: NamedMasks = {}
-    for key in masks:
-        ids = masks[key] if isinstance(masks, Mapping) else None
-        if isinstance(masks, Mapping) and not isinstance(ids, Iterable):
+    named: NamedMasks = dict.fromkeys(named_paths("masks", masks))
+    for key, ids in masks.items() if isinstance(masks, Mapping) else ():
+        if not isinstance(ids, Iterable):
             raise TypeError(f"masks[{key!r}] must list the allowed ids, such as range(21); got {ids!r}.")
-        named[_as_path(key)] = None if ids is None else set(map(int, ids))
+        named[named_paths("masks", [key])[0]] = set(map(int, ids))
     return named
 
 
-def named_keypoints(keypoints: Any) -> list[Path]:
-    """Validate the `keypoints` argument, and return it as paths."""
-    if keypoints is None:
-        return []
-    if isinstance(keypoints, str | int):
-        keypoints = [keypoints]
-    if not isinstance(keypoints, list | tuple | set):
-        raise TypeError(f"keypoints must list keys, such as ['landmarks']; got a {type(keypoints).__name__}.")
-    return [_as_path(key) for key in keypoints]
+def named_paths(name: str, keys: Any) -> list[Path]:
+    """Validate an argument that lists keys, and return them as paths."""
+    keys = [keys] if isinstance(keys, str | int) else keys
+    if not isinstance(keys, Iterable) or hasattr(keys, "shape"):
+        raise TypeError(f"{name} must list keys, such as [1] or [{name!r}]; got a {type(keys).__name__}.")
+    return [key if isinstance(key, tuple) else (key,) for key in keys]
 
 
 def by_position(path: Path, node: Any) -> Path:
@@ -45,7 +37,3 @@ def by_position(path: Path, node: Any) -> Path:
         keys.append(key)
         node = (children(node) or {}).get(key)
     return tuple(keys)
-
-
-def _as_path(key: Any) -> Path:
-    return key if isinstance(key, tuple) else (key,)

@@ -16,7 +16,7 @@ from torch import Tensor
 from ..._core.tree import Path, map_leaves
 from ...targets import own_copy
 from ._geometry.views import View
-from ._parts import channels_first, find_class, find_image, hashes, numeric_leaves
+from ._leaves import channels_first, find_class, find_image, hashes, numeric_leaves
 from ._tracing import Trace
 
 
@@ -64,12 +64,10 @@ class Read:
     levels: Levels | None = None
     original: Levels | None = None
     """The levels of the file or the stored row that the image comes from."""
-    picture: Any = None
-    """That file's picture, perhaps reduced, or that row."""
+    source_image: Any = None
+    """That file's image, perhaps reduced, or that row."""
     has_file_of_ids: bool = False
     draws: dict[str, Draw] = field(default_factory=dict)
-    steps: list[tuple[str, bool | None]] = field(default_factory=list)
-    """Each random transform that ran, and whether it changed its input if that was looked at."""
     overwritten: Path | None = None
     """A leaf that had changed by the time that the batch was collated."""
     samples: list["Read"] = field(default_factory=list)
@@ -95,7 +93,7 @@ class Read:
 
 def summarise(key: Any, value: Any, trace: Trace, measure: bool = False) -> Read:
     read = Read(key, trace, is_none=value is None)
-    with suppress(Exception):  # a part that makes no sense to us is no fault of the dataset
+    with suppress(Exception):  # a leaf that makes no sense to us is no fault of the dataset
         read.hashes = hashes(value)
         read.label_path, read.label = find_class(value)
         numbers = numeric_leaves(value)
@@ -130,32 +128,32 @@ def levels_of(image: Tensor) -> Levels:
 
 
 def add_original(read: Read, stored: list[Any]) -> None:
-    """Measure the first 8-bit picture that the read opened, or without files its first stored image."""
+    """Measure the first 8-bit image that the read opened, or without files its first stored image."""
     files = read.trace.files[:4]
     of_ids = [file for file in files if len(files) > 1 and _holds_ids(file)]
     read.has_file_of_ids = bool(of_ids)
-    pictures = map(_picture_in, sorted(files, key=of_ids.__contains__))
-    for picture, size in pictures if files else ((row, None) for row in stored):
-        image = channels_first(picture)
-        if image is not None and len(image) == 1 and image.shape[1] <= 4:  # a volume or a video is no picture
+    images = map(_image_in, sorted(files, key=of_ids.__contains__))
+    for pixels, size in images if files else ((row, None) for row in stored):
+        image = channels_first(pixels)
+        if image is not None and len(image) == 1 and image.shape[1] <= 4:  # a volume or a video is no image
             read.original = levels_of(image)._replace(size=size or tuple(image.shape[2:]))
-            read.picture = image[0].clone() if read.pickled else None
+            read.source_image = image[0].clone() if read.pickled else None
             return
 
 
-def _picture_in(file: str) -> tuple[Any, Any]:
-    """Return a file's picture, upright and perhaps reduced, with its whole height and width."""
-    with suppress(OSError, ValueError), PIL.Image.open(file) as picture:
-        size = picture.height, picture.width
-        picture.draft(None, (128, 128))
-        if picture.mode in ("L", "RGB", "RGBA"):
-            upright = PIL.ImageOps.exif_transpose(picture.convert("L" if picture.mode == "L" else "RGB"))
-            return np.array(upright), size if upright.size == picture.size else size[::-1]
+def _image_in(file: str) -> tuple[Any, Any]:
+    """Return a file's image, upright and perhaps reduced, with its whole height and width."""
+    with suppress(OSError, ValueError), PIL.Image.open(file) as image:
+        size = image.height, image.width
+        image.draft(None, (128, 128))
+        if image.mode in ("L", "RGB", "RGBA"):
+            upright = PIL.ImageOps.exif_transpose(image.convert("L" if image.mode == "L" else "RGB"))
+            return np.array(upright), size if upright.size == image.size else size[::-1]
     return None, None
 
 
 def _holds_ids(file: str) -> bool:
     """Return whether a file is a mask: it has one band and few values, and is not blank."""
-    with suppress(OSError, ValueError), PIL.Image.open(file) as picture:
-        return picture.mode in ("1", "L", "P") and len(picture.getcolors(64) or ()) > 1
+    with suppress(OSError, ValueError), PIL.Image.open(file) as image:
+        return image.mode in ("1", "L", "P") and len(image.getcolors(64) or ()) > 1
     return False

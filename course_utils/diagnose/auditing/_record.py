@@ -1,26 +1,25 @@
 """The record of one loader. Most checks are plain functions of it."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from ..._core.fingerprints import Snapshot
 from ..._core.state import Node, roots, walk
 from ..._core.tree import Path
 from .._isolation.main_script import Script
 from ._epochs import Epochs
+from ._expectations import Expectations
 from ._geometry.views import Viewer, view_of
 from ._iterables import Unbatched
 from ._keys import NamedMasks
-from ._reads import Read
+from ._reads import Levels, Read
 from ._report import Skip
-from ._steps import random_steps
 
 Role = Literal["train", "eval"]
 _MIN_IMAGES = 10  # to correlate with their sources
@@ -31,18 +30,26 @@ class Job:
     """One loader, with what `audit` was told about it."""
 
     loader: DataLoader[Any]
-    role: Role | None
-    masks: NamedMasks
-    keypoints: list[Path]
-    between_batches: Callable[[Any], Any] | None
-    between_epochs: Callable[[Any], Any] | None
-    has_transform: bool
-    spawns: bool
+    role: Role | None = None
+    masks: NamedMasks = field(default_factory=dict)
+    keypoints: list[Path] = field(default_factory=list)
+    between_batches: Callable[[Any], Any] | None = None
+    between_epochs: Callable[[Any], Any] | None = None
+    expected: Expectations | None = None
+    has_transform: bool = False
+    spawns: bool = False
     """Whether the loader's workers get their dataset by pickle, as under spawn and forkserver."""
-    can_fork: bool
+    can_fork: bool = False
     """Whether the audit may fork its own processes."""
-    script: Script | None
+    script: Script | None = None
+    timeout: float = 15
     is_validation: bool = False
+
+    def for_validation(self, loader: DataLoader[Any]) -> "Job":
+        """If the loop transforms training batches, what the model gets from this loader is unknown."""
+        expected = None if self.has_transform else self.expected
+        no_loop: Any = {"between_batches": None, "between_epochs": None, "has_transform": False}
+        return replace(self, loader=loader, role="eval", expected=expected, is_validation=True, **no_loop)
 
     def require_workers(self) -> None:
         if not self.loader.num_workers:
@@ -91,16 +98,7 @@ class Run:
     """Whether a stream's order depends on its `set_epoch`."""
 
 
-class Usage(NamedTuple):
-    """What the trials of workers need to know from the record."""
-
-    keys: list[Any]
-    """The first of the sampler's keys. A stream has none."""
-    names: set[str]
-    """The names of the attributes and variables that reading may have used."""
-
-
-class Source(NamedTuple):
+class Identity(NamedTuple):
     """What one key stands for."""
 
     key: Any
@@ -114,12 +112,13 @@ class Source(NamedTuple):
 class Record:
     """What a loader was seen to do. It is made in the sandbox, and gets the rest in the caller's process."""
 
+    job: Job
     size: int | None
     """The length of the dataset, if it has one."""
     batch_size: int | None
     """The length of the first batch, or None if the loader does not batch."""
     epochs: Epochs
-    workers: list[Run]
+    workers: list[Run] = field(default_factory=lambda: [Run()])
     """The first epoch. Only the first worker, or the process itself if there is none, makes every pass."""
     later: Run | None = None
     """The first worker in the next epoch, after `between_batches` and `between_epochs`."""
@@ -127,14 +126,15 @@ class Record:
     """A stream, read by a single worker."""
     main_state: Snapshot = field(default_factory=dict)
     """The dataset's state in the main process, once the first worker had finished."""
-    sources: list[Source] = field(default_factory=list)
+    moved_files: dict[int, str] = field(default_factory=dict)
+    """The main process's files whose position the first of several workers moved, by their descriptors."""
+    identities: list[Identity] = field(default_factory=list)
     """One for each key of the first epochs, as far as the time reached."""
-    has_all_sources: bool = False
+    has_all_identities: bool = False
     copies: list[list[Read]] = field(default_factory=list)
-    """For keys whose sources are equal, a read of each from the same seeds."""
+    """For keys whose contents are equal, a read of each from the same seeds."""
     readable_beyond: list[tuple[str, str, int, int]] = field(default_factory=list)
     """Each dataset that can be read to the end of a longer table: their names, and then their lengths."""
-    job: Job = field(init=False)
     validation: "Record | None" = None
     transform: Any = None
     transformed: list[Read] = field(default_factory=list)
@@ -146,18 +146,23 @@ class Record:
         return self.workers[0]
 
     @property
-    def usage(self) -> Usage:
-        keys = (key for epoch in self.epochs.first[:1] for batch in epoch.batches for key in batch)
-        return Usage(list(itertools.islice(keys, 20_000)), self.run.used_names)
-
-    @property
     def is_stream(self) -> bool:
         return isinstance(self.job.loader.dataset, IterableDataset)
 
     @property
-    def is_foreign(self) -> bool:
-        """Whether the batches come from something that is no DataLoader, and whose parts cannot be seen."""
+    def is_wrapped(self) -> bool:
+        """Whether the batches come from some other iterable, whose workers and collating cannot be seen."""
         return isinstance(self.job.loader.dataset, Unbatched)
+
+    @property
+    def joins_samples(self) -> bool:
+        return self.batch_size not in (None, 1)
+
+    @property
+    def has_own_collate(self) -> bool:
+        return (
+            self.joins_samples and self.job.loader.collate_fn is not default_collate and not self.is_wrapped
+        )
 
     @cached_property
     def held(self) -> list[Node]:
@@ -165,23 +170,27 @@ class Record:
         return list(walk(roots(dataset=self.job.loader.dataset)))
 
     @cached_property
-    def steps(self) -> dict[str, Any]:
-        """The random transforms that the dataset holds, by their paths."""
-        return random_steps(self.held[:1])
+    def reads(self) -> list[Read]:
+        """The first worker's reads from its own seeds."""
+        return [read for each in (self.run.first, self.run.again, *self.run.rounds) for read in each.reads]
 
     @cached_property
     def by_key(self) -> list[list[Read]]:
         """The reads of each key. A stream's keys are its positions."""
         groups = defaultdict(list)
-        for each in (self.run.first, self.run.again, *self.run.rounds):
-            for read in each.reads:
-                groups[repr(read.key)].append(read)
+        for read in self.reads:
+            groups[repr(read.key)].append(read)
         return list(groups.values())
 
     @cached_property
     def first(self) -> list[Read]:
         """The first read of each key."""
         return [reads[0] for reads in self.by_key]
+
+    @property
+    def against_sources(self) -> list[tuple[Levels, Levels]]:
+        """The levels of each measured image, with those of the file or row that it comes from."""
+        return [(read.levels, read.original) for read in self.first if read.levels and read.original]
 
     @cached_property
     def varying(self) -> dict[Path, Any]:
@@ -253,7 +262,7 @@ class Record:
         Each channel's means are standardised over the images first, which undoes any normalisation. Crops
         and colour jitter only add noise.
         """
-        pairs = [(x.levels.means, x.original.means) for x in self.first if x.levels and x.original]
+        pairs = [(ours.means, theirs.means) for ours, theirs in self.against_sources]
         means = np.array([pair for pair in pairs if len(pair[0]) == len(pair[1]) == 3])
         if len(means) < _MIN_IMAGES or (means.std(0) == 0).any():
             return None

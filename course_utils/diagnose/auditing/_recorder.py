@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from .._clock import within
 from .._isolation.sandbox import report_activity
 from .._observed import Keys, Observer, observed
 from ._geometry.views import Viewer, views_of_batch
-from ._parts import hashes
+from ._leaves import hashes
 from ._reads import Draw, Read, add_original, summarise
 from ._record import Pass
 from ._steps import intercepting, random_steps
@@ -49,6 +49,7 @@ class Pipeline:
     batch_size: int | None
     drop_last: bool
     viewer: Viewer
+    tracer: Tracer = field(default_factory=Tracer)
 
     @property
     def is_stream(self) -> bool:
@@ -62,18 +63,17 @@ class Pipeline:
         size = size if self.batch_size else 1
         return [keys[start : start + size] for start in range(0, len(keys), size)]
 
-    def load(
-        self, batches: Batches, collate_fn: Any = None, observer: Observer | None = None
-    ) -> Iterator[Any]:
+    def load(self, batches: Batches, collate_fn: Any, observer: Observer | None = None) -> Iterator[Any]:
         """Yield these batches from a DataLoader, which reads the dataset just as the user's does."""
 
         def read_and_report(key: Any, read: Callable[[], Any]) -> Any:
-            report_activity(f"reading sample {key} of the stream" if self.is_stream else _reading(key))
+            where = f"sample {key} of the stream" if self.is_stream else f"dataset[{key!r:.40}]"
+            report_activity(f"reading {where}")
             return observer(key, read) if observer else read()
 
         def collate_and_report(samples: Any) -> Any:
             report_activity("collating a batch")
-            return (collate_fn or self.collate_fn)(samples)
+            return collate_fn(samples)
 
         sampling: dict[str, Any] = {"batch_sampler": batches}
         if self.is_stream:
@@ -90,86 +90,41 @@ class Pipeline:
         return self.load(self.batches_of(keys, 1), _only if self.batch_size else lambda sample: sample)
 
 
-def _generators_in(nodes: Iterable[Node]) -> dict[str, Any]:
-    """Return the global random generators by their names, and those among the nodes by their paths."""
-    found = {id(each): (name, each) for name, each in global_generators().items()}
-    for node in nodes:
-        if isinstance(node.value, GENERATORS):
-            found.setdefault(id(node.value), (node.path, node.value))
-    return dict(found.values())
-
-
-@contextmanager
-def fixed_seeds(nodes: Iterable[Node]) -> Iterator[None]:
-    """Give every generator that a read can reach a fixed state of its own, inside the block."""
-    generators = _generators_in(nodes).values()
-    with preserve_rng_state(*generators):
-        for position, generator in enumerate(generators):
-            reseed(generator, np.random.SeedSequence([0x5EED, position]))
-        yield
-
-
+@dataclass
 class Recorder:
-    """Makes passes over batches. It is used in one process, and remembers the code that ran there."""
+    """Makes one pass over some batches."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline = pipeline
-        self.tracer = Tracer()
-        self.generators: dict[str, Any] = {}
-        self._has_read = False
-        self.steps = random_steps(pipeline.roots()[:1])
+    pipeline: Pipeline
+    keep: bool = False
+    """Whether to measure and keep the first samples and batches. A collate function must then not fail."""
+    views: bool = False
+    """Whether to make views for the geometry, and to see which steps change their input."""
+    seeded: bool = False
+    """Whether to start from seeds that are the same each time, and in every worker."""
+    bypass: str | None = None
+    """The path of a random step whose result is to be thrown away."""
 
-    def record(
-        self,
-        batches: Batches,
-        seconds: float = np.inf,
-        *,
-        keep: bool = False,
-        views: bool = False,
-        draws: bool = True,
-        seeded: bool = False,
-        bypass: str | None = None,
-    ) -> Pass:
-        """Read batches until the time is up. With `keep`, a collate function that fails is an error.
-
-        Args:
-            batches: The keys to read.
-            seconds: The time after which no further batch is begun.
-            keep: Whether to measure and to keep the first samples and batches.
-            views: Whether to make views for the geometry, and to see which steps change their input.
-            draws: Whether to note the generators that each read uses.
-            seeded: Whether to start from seeds that are the same each time, and in every worker.
-            bypass: The path of a random step whose result is to be thrown away.
-        """
+    def __post_init__(self) -> None:
         self._pass = Pass()
-        self._keep = keep
-        self._views = views
-        self._bypass = bypass
-        self._draws = draws
-        self._waiting: list[tuple[Read, Any]] = []
+        self._tracer = self.pipeline.tracer
+        self._waiting: list[tuple[Read, Any]] = []  # to be collated
         self._kept_bytes = 0
         self._kept_labels: Counter[Any] = Counter()
-        self._steps_run: list[tuple[str, bool | None]] = []
-        # A walk can take longer than the reads, so one serves the tables and the generators alike.
+
+    def record(self, batches: Batches, seconds: float = np.inf) -> Pass:
+        """Read the batches, but begin none once the seconds are up."""
+        # A walk can take longer than the reads, so one serves the tables, steps and generators alike.
         seen: dict[int, Any] = {}
         nodes, of_collate = (list(walk([root], seen=seen)) for root in self.pipeline.roots())
-        self._add_generators([*nodes, *of_collate])
+        self._generators = _generators_in(nodes + of_collate)
         with (
-            fixed_seeds([*nodes, *of_collate]) if seeded else nullcontext(),
-            intercepting(self.steps, self._on_step),
-            watching_tables(self.pipeline, nodes, self.tracer.on_row),
+            fixed_seeds(nodes + of_collate) if self.seeded else nullcontext(),
+            intercepting(random_steps(nodes).values(), self._on_step),
+            watching_tables(self.pipeline, nodes, self._tracer.on_row),
         ):
             for _ in within(seconds, self.pipeline.load(batches, self._on_collate, self._on_read)):
                 pass
         return self._pass
-
-    def _add_generators(self, nodes: Iterable[Node]) -> dict[str, Any]:
-        """Follow the generators among the nodes, and return those that are new."""
-        known = set(map(id, self.generators.values()))
-        found = _generators_in(nodes).items()
-        new = {path: each for path, each in found if path not in self.generators and id(each) not in known}
-        self.generators |= new
-        return new
 
     def _on_read(self, key: Any, read: Callable[[], Any]) -> Any:
         if isinstance(key, Keys):  # one call would not show which files belong to which sample
@@ -178,19 +133,16 @@ class Recorder:
             return read()
         count = len(self._pass.reads)
         try:
-            sample, summary = self._watch(key, read, measure=self._keep and count < _MEASURED)
+            sample, summary = self._watch(key, read, measure=self.keep and count < _MEASURED)
         except StopIteration:
             self._pass.ended = True
             raise
-        if not self._has_read:  # the first read may have made a generator
-            self._has_read = True
-            summary.draws |= _draws(self._add_generators(walk(self.pipeline.roots())))
-        if self._keep and self._is_wanted(summary, count):
+        if self.keep and self._is_wanted(summary, count):
             self._kept_bytes += summary.keep(sample)
         with suppress(Exception):
             if summary.levels:
-                add_original(summary, self.tracer.stored)
-            summary.views = [self.pipeline.viewer(sample)] if self._views else []
+                add_original(summary, self._tracer.stored)
+            summary.views = [self.pipeline.viewer(sample)] if self.views else []
         self._pass.reads.append(summary)
         self._waiting.append((summary, sample))
         return sample
@@ -206,41 +158,48 @@ class Recorder:
     def _on_collate(self, samples: Any) -> None:
         waiting, self._waiting = self._waiting, []
         done = len(self._pass.reads) - len(waiting)
-        is_kept = self._keep and (not done or (done < _KEPT and self._kept_bytes < _MAX_KEPT_BYTES))
+        is_kept = self.keep and (not done or (done < _KEPT and self._kept_bytes < _MAX_KEPT_BYTES))
         for read, sample in waiting[:-1] if is_kept else ():
             read.overwritten = next(iter(read.differences(Read(None, read.trace, hashes(sample)))), None)
+        collate_fn = self.pipeline.collate_fn
         try:
-            batch, summary = self._watch(
-                len(self._pass.batches), partial(self.pipeline.collate_fn, samples), is_kept
-            )
+            batch, summary = self._watch(len(self._pass.batches), partial(collate_fn, samples), is_kept)
         except Exception as error:
-            if self._keep:
+            if self.keep:
                 raise CollateError from error
             return
         summary.samples = [read for read, _ in waiting]
         if is_kept:
             self._kept_bytes += summary.keep(batch)
-        only_gathers = self.pipeline.collate_fn in (default_collate, collate) or not self.pipeline.batch_size
-        if self._views and not only_gathers:
+        if self.views and self.pipeline.batch_size and collate_fn not in (default_collate, collate):
             with suppress(Exception):
                 summary.views = views_of_batch(self.pipeline.viewer, batch)
         self._pass.batches.append(summary)
 
     def _watch(self, key: Any, call: Callable[[], Any], measure: bool) -> tuple[Any, Read]:
-        torch.rand(()), random.random(), np.random.rand()  # so that seeding them again changes their state
-        generators = self.generators if self._draws else {}
-        before = _draws(generators)
-        self._steps_run = []
-        with self.tracer.watching(variables=measure) as trace:
+        if not self.seeded:
+            (
+                torch.rand(()),
+                random.random(),
+                np.random.rand(),
+            )  # so that seeding them again changes their state
+        before = self._draws()
+        is_first = not self._tracer.called
+        with self._tracer.watching(variables=measure) as trace:
             value = call()
+        if is_first:  # the first read in a process may have made a generator
+            self._generators = _generators_in(walk(self.pipeline.roots())) | self._generators
         summary = summarise(key, value, trace, measure)
-        summary.draws = {path: draw for path, draw in _draws(generators).items() if draw != before[path]}
-        summary.steps = self._steps_run
+        summary.draws = {path: draw for path, draw in self._draws().items() if draw != before.get(path)}
         return value, summary
 
-    def _on_step(self, path: str, run: Callable[[], Any], inputs: Any) -> Any:
-        if not (self._views or path == self._bypass):
-            self._steps_run.append((path, None))
+    def _draws(self) -> dict[str, Draw]:
+        return {} if self.seeded else {path: _draw(state_of(x)) for path, x in self._generators.items()}
+
+    def _on_step(self, step: Node, run: Callable[[], Any], inputs: Any) -> Any:
+        calls = self._tracer.trace.steps
+        if not (self.views or step.path == self.bypass):
+            calls.append((step.path, None))
             return run()
         with paused():
             before = list(hashes(inputs).values())
@@ -248,21 +207,30 @@ class Recorder:
         with paused():
             is_in_place = list(hashes(inputs).values()) != before
             has_changed = list(hashes(result).values()) != before
-        self._steps_run.append((path, None if is_in_place else has_changed))
-        return inputs if path == self._bypass else result
+        calls.append((step.path, None if is_in_place else has_changed))
+        return inputs if step.path == self.bypass else result
 
 
-def _reading(key: Any) -> str:
-    return f"reading dataset[{key!r:.40}]"
+@contextmanager
+def fixed_seeds(nodes: Iterable[Node]) -> Iterator[None]:
+    """Give every generator that a read can reach a fixed state of its own, inside the block."""
+    generators = _generators_in(nodes).values()
+    with preserve_rng_state(*generators):
+        for position, generator in enumerate(generators):
+            reseed(generator, np.random.SeedSequence([0x5EED, position]))
+        yield
+
+
+def _generators_in(nodes: Iterable[Node]) -> dict[str, Any]:
+    """Return the global random generators by their names, and those among the nodes by their paths."""
+    known = global_generators()
+    held = (node for node in nodes if isinstance(node.value, GENERATORS))
+    return known | {node.path: node.value for node in held if node.value not in known.values()}
 
 
 def _only(samples: Any) -> Any:
     """Return the sample in a batch of one. `__getitems__` may have collated it already."""
     return samples[0] if isinstance(samples, list) and len(samples) == 1 else samples
-
-
-def _draws(generators: dict[str, Any]) -> dict[str, Draw]:
-    return {path: _draw(state_of(generator)) for path, generator in generators.items()}
 
 
 def _draw(state: Any) -> Draw:

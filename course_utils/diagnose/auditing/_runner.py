@@ -3,10 +3,10 @@
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from multiprocessing import get_all_start_methods, get_start_method
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader
 
 from ..._core.progress import Progress
@@ -18,11 +18,12 @@ from ._contact_sheet import contact_sheet
 from ._data_sheet import data_sheet
 from ._expectations import expectations_of
 from ._iterables import as_loader
-from ._keys import named_keypoints, named_masks
+from ._keys import named_masks, named_paths
+from ._outcomes import judge, of_validation, report_of
 from ._record import Job, Role
 from ._report import Report
 from ._transform_calls import record_transform
-from .checks import OF_VALIDATION, RELATIONS, model_input
+from .checks import OF_VALIDATION, RELATIONS
 
 _BAR = "{l_bar}{bar}| {n}/{total} checks [{elapsed}]"
 
@@ -97,50 +98,45 @@ def audit(
         role = "train"
     if number("timeout", timeout) <= 0:
         raise ValueError(f"timeout must be above zero, got {timeout!r}.")
-    expected = None if model is None else expectations_of(model)
     job = Job(
         loader,
         role,
         named_masks(masks),
-        named_keypoints(keypoints),
+        named_paths("keypoints", () if keypoints is None else keypoints),
         between_batches,
         between_epochs,
+        expected=None if model is None else expectations_of(model),
         has_transform=transform is not None,
         spawns=_spawns(loader),
-        can_fork=_sandboxes.CAN_FORK,
+        can_fork=_sandboxes.CAN_FORK and not torch.cuda.is_initialized(),
         script=calling_script(),
+        timeout=timeout,
     )
-    jobs = [job]
-    if validation is not None:
-        alone: Any = {"between_batches": None, "between_epochs": None, "has_transform": False}
-        jobs.append(replace(job, loader=validation, role="eval", is_validation=True, **alone))
-    relations: list[tuple[str, Any]] = [*RELATIONS, ("model-mismatch", partial(model_input.check, expected))]
+    jobs = [job] if validation is None else [job, job.for_validation(validation)]
     with (
-        Progress(total=len(relations), desc="Auditing", bar_format=_BAR, miniters=1, leave=False) as bar,
-        _sandboxes.trying_spawn(job, timeout) as finish_spawn,
+        Progress(total=len(RELATIONS), desc="Auditing", bar_format=_BAR, miniters=1, leave=False) as bar,
+        _sandboxes.trying_spawn(job) as of_spawn,
     ):
-        outcomes, records = _sandboxes.make_records(jobs, timeout)
+        outcomes, records = _sandboxes.make_records(jobs)
         if not records:
-            return outcomes.report()
+            return report_of(outcomes)
         record, *others = records
         record.validation = next(iter(others), None)
         with (
-            _sandboxes.trying_workers(record, timeout) as finish_trials,
+            _sandboxes.trying_changes(record) as of_changes,
             warnings.catch_warnings(action="ignore"),
             seeded("audit"),
         ):
             if transform is not None:
                 record_transform(record, transform)
-            for code, check in relations:
-                outcomes.judge(code, check, record)
-                # What the loop does to validation batches is unknown, if it transforms those of training.
-                if others and code in OF_VALIDATION and not (job.has_transform and code == "model-mismatch"):
-                    outcomes.judge(code, check, others[0], of_validation=True)
+            for code, check in RELATIONS:
+                outcomes.append(judge(code, check, record))
+                if record.validation and code in OF_VALIDATION:
+                    outcomes += of_validation(*judge(code, check, record.validation), outcomes)
                 bar.update()
             sheet = {title: line for each in records for title, line in data_sheet(each).items()}
-            finish_trials(outcomes)
-        finish_spawn(outcomes)
-    return replace(outcomes.report(), data_sheet=sheet, _draw=contact_sheet(records))
+            outcomes += [*of_changes, *of_spawn]
+    return replace(report_of(outcomes), data_sheet=sheet, _draw=contact_sheet(records))
 
 
 def _spawns(loader: DataLoader[Any]) -> bool:

@@ -13,10 +13,11 @@ from ..._core.state import length, row, walk
 from ..._core.tree import Path
 from .._clock import within
 from .._isolation.errors import describe
-from ._parts import as_index, hashes, nodes
+from ._leaves import as_index, hashes, nodes
 from ._record import Pass, Run
 from ._recorder import Batches, CollateError, Pipeline, Recorder, fixed_seeds
 
+MAX_SAMPLES = 512
 _SECONDS = 0.8  # for the first pass
 _REPLAYED = 16  # samples
 _MAX_STATE_KEYS = 200
@@ -27,77 +28,72 @@ _ROUND_BATCH = 7  # a length that few other things in a sample have
 _ROUNDS_SECONDS = 1.2
 
 
-def short_run(parts: Batches, whole: Batches, pipeline: Pipeline) -> Run:
+def short_run(batches: Batches, pipeline: Pipeline) -> Run:
     """Read a little, to compare with the first worker. A stream is counted as well."""
-    recorder = Recorder(pipeline)
+    first = Recorder(pipeline).record(batches, _SECONDS)
+    return Run(first, replays=[_replay(pipeline, batches)] if pipeline.is_stream else [])
+
+
+def full_run(micro: Batches, whole: Batches, pipeline: Pipeline) -> Run:
+    """Make every pass. `micro` are the sampler's batches cut into micro-batches, and `whole` as they were."""
     run = Run()
-    run.first, batches = _first_pass(recorder, parts, whole, keep=False)
-    if pipeline.is_stream:
-        run.replays = [recorder.record(_beginning(batches), seeded=True)]
-    return run
+    _watch_state(pipeline, run)
+    run.first, batches = _first_pass(pipeline, micro, whole)
+    pipeline.tracer.on_key = None
 
-
-def full_run(parts: Batches, whole: Batches, pipeline: Pipeline) -> Run:
-    """Make every pass. `parts` are the sampler's batches cut into parts, and `whole` as they were."""
-    recorder = Recorder(pipeline)
-    run = Run()
-    _watch_state(recorder, run)
-    run.first, batches = _first_pass(recorder, parts, whole, keep=True)
-    recorder.tracer.on_key = lambda key: None
-    run.states.append(snapshot(pipeline.roots(), run.state_keys))
-
-    def replay(bypass: str | None = None) -> Pass:
-        return recorder.record(_beginning(batches), draws=False, seeded=True, bypass=bypass)
+    def look() -> None:
+        run.states.append(snapshot(pipeline.roots(), run.state_keys))
 
     def replay_and_look() -> None:
-        run.replays.append(replay())
-        run.states.append(snapshot(pipeline.roots(), run.state_keys))
+        run.replays.append(_replay(pipeline, batches))
+        look()
 
+    most = max(1, MAX_SAMPLES // len(batches[0]))  # more are read only to count a stream
+    look()
+    if not run.first.reads:
+        return run
     try:
-        if run.first.reads:
-            replay_and_look()
-            replay_and_look()
-            run.again = recorder.record(batches)
-            run.rounds = _rounds(recorder, run)
-            called = dict.fromkeys(path for read in run.first.reads for path, _ in read.steps)
-            for path in list(called)[:_MAX_BYPASSED]:
-                with suppress(Exception):  # the steps that follow need its result
-                    run.bypassed[path] = replay(path)
-            with suppress(Exception):  # these ask for more than a training loop does
-                if pipeline.collate_fn is not default_collate:  # which copies everything
-                    run.own_objects = _own_objects(pipeline, batches[:1])
-                run.follows_set_epoch = _follows_set_epoch(pipeline)
-            replay_and_look()
+        replay_and_look()
+        replay_and_look()
+        run.again = Recorder(pipeline).record(batches if run.first.ended else batches[:most])
+        run.rounds = _rounds(pipeline, run)
+        called = dict.fromkeys(path for read in run.first.reads for path, _ in read.trace.steps)
+        for path in list(called)[:_MAX_BYPASSED]:
+            with suppress(Exception):  # the steps that follow need its result
+                run.bypassed[path] = _replay(pipeline, batches, path)
+        with suppress(Exception):  # these ask for more than a training loop does
+            if pipeline.collate_fn is not default_collate:  # which copies everything
+                run.own_objects = _own_objects(pipeline, batches[:1])
+            run.follows_set_epoch = _follows_set_epoch(pipeline)
+        replay_and_look()
     except Exception as error:
         run.failure = describe(error)
-        run.states.append(snapshot(pipeline.roots(), run.state_keys))
-    run.used_names = recorder.tracer.names(of_libraries=True)
-    run.users_names = recorder.tracer.names(of_libraries=False)
+        look()
+    run.used_names = pipeline.tracer.names(of_libraries=True)
+    run.users_names = pipeline.tracer.names(of_libraries=False)
     return run
 
 
-def _first_pass(recorder: Recorder, parts: Batches, whole: Batches, keep: bool) -> tuple[Pass, Batches]:
+def _first_pass(pipeline: Pipeline, micro: Batches, whole: Batches) -> tuple[Pass, Batches]:
     """Return the pass, and the batches that it reached. They are whole if the collate function needs that."""
-    for batches in (parts, whole):
-        try:
-            first = recorder.record(batches, _SECONDS, keep=keep)
-        except CollateError as error:
-            if batches is whole or max(map(len, parts)) == max(map(len, whole)):
-                raise error.__cause__ or error from None
-        else:
-            break
-    counts = itertools.accumulate(map(len, batches))
-    reached = sum(count <= len(first.reads) for count in counts)
-    return first, batches[: max(1, reached + 2 * first.ended)]
+    try:
+        first = Recorder(pipeline, keep=True).record(micro, _SECONDS)
+    except CollateError as error:
+        if max(map(len, micro)) == max(map(len, whole)):
+            raise error.__cause__ or error from None
+        return _first_pass(pipeline, whole, whole)
+    reached = sum(count <= len(first.reads) for count in itertools.accumulate(map(len, micro)))
+    return first, micro[: max(1, reached + 2 * first.ended)]
 
 
-def _beginning(batches: Batches) -> Batches:
-    return batches[: max(1, _REPLAYED // len(batches[0]))]
+def _replay(pipeline: Pipeline, batches: Batches, bypass: str | None = None) -> Pass:
+    beginning = batches[: max(1, _REPLAYED // len(batches[0]))]
+    return Recorder(pipeline, seeded=True, bypass=bypass).record(beginning)
 
 
-def _watch_state(recorder: Recorder, run: Run) -> None:
+def _watch_state(pipeline: Pipeline, run: Run) -> None:
     """Fingerprint the dataset, and then each row just before it is first read, so as not to walk them all."""
-    held = list(walk(recorder.pipeline.roots()))
+    held = list(walk(pipeline.roots()))
     tables = [node for node in held if node.is_attribute and length(node.value)]
     state = {node.path: fingerprint(node) for node in held}
     run.states.append(state)
@@ -108,14 +104,12 @@ def _watch_state(recorder: Recorder, run: Run) -> None:
             for node in walk(found for table in tables if (found := row(table, key))):
                 state.setdefault(node.path, fingerprint(node))
 
-    recorder.tracer.on_key = on_key
-    for key in range(
-        2 * _REPLAYED if recorder.pipeline.is_stream else 0
-    ):  # it probably starts with these rows
+    pipeline.tracer.on_key = on_key
+    for key in range(2 * _REPLAYED) if pipeline.is_stream else ():  # it probably starts with these rows
         on_key(key)
 
 
-def _rounds(recorder: Recorder, run: Run) -> list[Pass]:
+def _rounds(pipeline: Pipeline, run: Run) -> list[Pass]:
     """Read a few samples again and again.
 
     Keys whose sources stayed the same come first. If others draw their sample at random, these reads show
@@ -124,13 +118,19 @@ def _rounds(recorder: Recorder, run: Run) -> list[Pass]:
     pairs = list(zip(run.first.reads, run.again.reads, strict=False))
     pairs.sort(key=lambda pair: pair[0].trace.sources != pair[1].trace.sources)
     keys = list({repr(read.key): read.key for read, _ in pairs}.values())[: 2 * _ROUND_BATCH]
-    batches = recorder.pipeline.batches_of(keys, _ROUND_BATCH)
+    batches = pipeline.batches_of(keys, _ROUND_BATCH)
     count = _ROUNDS * (2 if len(keys) <= _ROUND_BATCH else 1) if keys else 0
-    return [recorder.record(batches, views=True) for _ in within(_ROUNDS_SECONDS, range(count), least=3)]
+    reads = (*run.first.reads, *run.first.batches)
+    if keys and not (any(read.draws for read in reads) or any(one.differences(two) for one, two in pairs)):
+        count = max(
+            2, count - len(pairs) // len(keys)
+        )  # the second pass has shown as much as some rounds would
+    rounds = within(_ROUNDS_SECONDS, range(count), least=3)
+    return [Recorder(pipeline, views=True).record(batches) for _ in rounds]
 
 
 def _own_objects(pipeline: Pipeline, batches: Batches) -> dict[Path, bool]:
-    first, second = (dict(nodes(next(pipeline.load(batches), None))) for _ in range(2))
+    first, second = (dict(nodes(next(pipeline.load(batches, pipeline.collate_fn), None))) for _ in range(2))
     own = {}
     for path, node in first.items():
         other = second.get(path)

@@ -1,15 +1,16 @@
 """Finding the random transforms that a dataset holds, and watching or bypassing their calls."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 from unittest.mock import patch
 
-from ..._core.state import Node, walk
+from ..._core.state import Node
 
-Handler = Callable[[str, Callable[[], Any], Any], Any]
+# It is given the step, a function that makes the real call, and what the step would return if it did nothing.
+Handler = Callable[[Node, Callable[[], Any], Any], Any]
 _LIBRARIES = ("torchvision.transforms", "albumentations", "kornia.augmentation", "timm.data", "course_utils")
 _RANDOM_NAME = re.compile(
     r"Random|^Rand[A-Z]|Jitter|Jiggle|Augment(Wide)?$|AugMix|MixUp|CutMix|Elastic|Noise"
@@ -28,41 +29,36 @@ def is_random_step(value: Any) -> bool:
     return chance > 0 and (has_chance or bool(_RANDOM_NAME.search(kind.__name__)))
 
 
-def random_steps(start: Iterable[Node]) -> dict[str, Any]:
+def random_steps(nodes: Iterable[Node]) -> dict[str, Node]:
     """Return the outermost random transforms by their paths. One of our pipelines counts as one step."""
-    steps: dict[str, Any] = {}
-    pipelines: dict[str, Any] = {}
-    for node in walk(start):
-        if node.path.startswith(tuple(f"{path}." for path in steps)):
-            continue
+    steps: dict[str, Node] = {}
+    pipelines = []
+    for node in nodes:
         if type(node.value).__module__.startswith("course_utils.augment"):
-            pipelines[node.path] = node.value  # it runs its steps without calling them
-        if is_random_step(node.value):
-            around = (path for path in pipelines if node.path.startswith(f"{path}."))
-            path = next(around, node.path)
-            steps[path] = pipelines.get(path, node.value)
+            pipelines.append(node)  # it runs its steps without calling them
+        if is_random_step(node.value) and not node.path.startswith(tuple(f"{path}." for path in steps)):
+            step = next((outer for outer in pipelines if node.path.startswith(f"{outer.path}.")), node)
+            steps[step.path] = step
     return steps
 
 
 @contextmanager
-def intercepting(steps: dict[str, Any], handler: Handler) -> Iterator[None]:
-    """Inside the block, a call of one of the steps gives `handler(path, run, inputs)`.
-
-    `run()` makes the real call, and `inputs` is what the step would return if it did nothing.
-    """
-    paths = {id(step): path for path, step in steps.items()}
+def intercepting(steps: Collection[Node], handler: Handler) -> Iterator[None]:
+    """Inside the block, a call of one of the steps gives what the handler does."""
+    nodes = {id(node.value): node for node in steps}
 
     def intercepted(original: Any) -> Any:
         def call(step: Any, *arguments: Any, **options: Any) -> Any:
             run = partial(original, step, *arguments, **options)
-            if id(step) not in paths:
+            if id(step) not in nodes:
                 return run()
-            inputs = arguments[0] if len(arguments) == 1 else arguments or options
-            return handler(paths[id(step)], run, inputs)
+            return handler(
+                nodes[id(step)], run, arguments[0] if len(arguments) == 1 else arguments or options
+            )
 
         return call
 
-    originals = {type(step): type(step).__call__ for step in steps.values()}
+    originals = {type(node.value): type(node.value).__call__ for node in steps}
     with ExitStack() as stack:
         for kind, original in originals.items():
             stack.enter_context(patch.object(kind, "__call__", intercepted(original)))

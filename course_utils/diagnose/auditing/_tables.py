@@ -12,8 +12,8 @@ from torch.overrides import TorchFunctionMode
 from ..._core.state import Node, length
 
 _MIN_ROWS = 8  # a shorter list is a setting, such as a size or the steps of a transform
-Report = Callable[[Node, Any], None]
-_watched: dict[int, tuple[Node, Report]] = {}  # by the id of a table or of its stand-in
+Listener = Callable[[Node, Any], None]
+_watched: dict[int, tuple[Node, Listener]] = {}  # by the id of a table or of its stand-in
 
 
 def _reporting(getitem: Callable[[Any, Any], Any]) -> Any:
@@ -49,11 +49,8 @@ class _TensorRows(TorchFunctionMode):
 
 def watching_tensors() -> Any:
     """Return the context in which a tensor reports its rows too. It slows every operation of torch."""
-    return (
-        _TensorRows()
-        if any(isinstance(table.value, Tensor) for table, _ in _watched.values())
-        else nullcontext()
-    )
+    has_tensors = any(isinstance(table.value, Tensor) for table, _ in _watched.values())
+    return _TensorRows() if has_tensors else nullcontext()
 
 
 def _report(table: Any, key: Any) -> None:
@@ -63,7 +60,7 @@ def _report(table: Any, key: Any) -> None:
 
 
 @contextmanager
-def watching_tables(owner: Any, nodes: list[Node], report: Report) -> Iterator[None]:
+def watching_tables(owner: Any, nodes: list[Node], report: Listener) -> Iterator[None]:
     """Call `report(table, key)` for each row that the block takes from a table among the owner's nodes.
 
     A list, a dict or an array is replaced by a subclass meanwhile, so use this in the sandbox only.

@@ -18,7 +18,7 @@ from ..._core.file_access import Access, FileWatcher
 from ..._core.introspection import is_library, is_library_file
 from ..._core.leaves import shape_of
 from ..._core.state import COLLECTIONS, Node, row
-from ._parts import as_index, as_tensor
+from ._leaves import as_index, as_tensor
 from ._tables import watching_tensors
 
 DATA_SUFFIXES = (
@@ -31,7 +31,7 @@ _MAX_ROWS = 32  # of one read
 _MAX_NUMBERS = 12  # in a variable that is worth showing
 _COLOUR_CHANGES = ("adjust_brightness", "adjust_contrast", "adjust_saturation", "adjust_hue", "to_pil_image")
 _active: list["Tracer"] = []
-_file_watcher = FileWatcher()
+FILE_WATCHER = FileWatcher()
 
 
 class Stop(BaseException):
@@ -73,6 +73,8 @@ class Trace:
     """The type of an exception that the user's code met and survived."""
     forwarded: bool = False
     """Whether a dataset answered with its own sample of another index."""
+    steps: list[tuple[str, bool | None]] = field(default_factory=list)
+    """Each random transform that ran, and whether it changed its input if that was looked at."""
     normalisations: list[Normalisation] = field(default_factory=list)
     clipped_by: str | None = None
     """A function of torchvision that clips to 0 to 1, and was given floats far outside that range."""
@@ -86,32 +88,25 @@ class Trace:
         return [*(row for row in self.rows if row.size >= least), *self.files]
 
 
+@dataclass
 class Tracer:
-    """Makes a `Trace` of each block that it watches, and keeps the code that ran in any of them.
+    """Makes a `Trace` of each block that it watches, and keeps the code that ran in any of them."""
 
-    Ask for `files` only in the sandbox, since Python cannot remove the hook that reports them.
-    """
-
-    def __init__(self, files: bool = True) -> None:
-        self._watches_files = files
-        self._keeps_variables = False
-        self.trace = Trace()
-        self.stored: list[Any] = []
-        """The first array in each of the trace's rows."""
-        self.called: set[types.CodeType] = set()
-        self.on_key: Callable[[Any], None] = lambda key: None
-        """Is told each key of a dataset or a table, just before that is read."""
-        self.stops: Callable[[Trace], Any] = lambda trace: False
-        """Ends the read once it says yes."""
-        self._returned: tuple[Any, ...] = (None, None, None)
+    watches_files: bool = True
+    """Ask for this only in the sandbox, since Python cannot remove the hook that reports them."""
+    stops: Callable[[Trace], Any] | None = None
+    """Ends the read once it says yes."""
+    on_key: Callable[[Any], None] | None = None
+    """Is told each key of a dataset or a table, just before that is read."""
+    called: set[types.CodeType] = field(default_factory=set)
 
     @contextmanager
     def watching(self, variables: bool = False) -> Iterator[Trace]:
-        self._keeps_variables = variables
         self.trace = Trace()
-        self.stored = []
-        self._returned = (None, None, None)
-        files = _file_watcher.watching(self._on_file) if self._watches_files else nullcontext()
+        self.stored: list[Any] = []  # the first array in each of the trace's rows
+        self._keeps_variables = variables
+        self._returned: tuple[Any, ...] = (None, None, None)
+        files = FILE_WATCHER.watching(self._on_file) if self.watches_files else nullcontext()
         with suppress(Stop), files, watching_tensors(), _tracing([self], self._on_call):
             yield self.trace
 
@@ -126,7 +121,8 @@ class Tracer:
             return
         with paused():
             number = as_index(key[0] if isinstance(key, tuple) and key else key)
-            self.on_key(key if number is None else number)
+            if self.on_key:
+                self.on_key(key if number is None else number)
             if number is None or isinstance(table.value, dict):
                 return
             count = len(table.value)
@@ -150,7 +146,7 @@ class Tracer:
             self._stop_if_asked()
 
     def _stop_if_asked(self) -> None:
-        if self.stops(self.trace):
+        if self.stops and self.stops(self.trace):
             raise Stop
 
     def _on_call(self, frame: types.FrameType, *_: Any) -> Any:
@@ -189,8 +185,9 @@ class Tracer:
         is_dataset = isinstance(dataset, Dataset) or not is_library(dataset)
         if index is not None and is_dataset and isinstance(dataset, Sized):
             self.trace.indices.append((id(dataset), index))
-            with paused():
-                self.on_key(index)
+            if self.on_key:
+                with paused():
+                    self.on_key(index)
 
     def _on_torchvision(self, frame: types.FrameType) -> None:
         if not frame.f_globals.get("__name__", "").startswith("torchvision."):
@@ -244,12 +241,9 @@ def _small_numbers(value: Any) -> Any:
         are_few = 0 < len(value) <= _MAX_NUMBERS and all(isinstance(item, Real) for item in value)
         return list(map(_small_numbers, value)) if are_few else None
     if isinstance(value, np.ndarray | np.generic | torch.Tensor) and math.prod(value.shape) <= _MAX_NUMBERS:
-        numbers = as_tensor(value)
-        return (
-            None
-            if numbers is None
-            else _small_numbers((numbers.flatten() if value.ndim else numbers).tolist())
-        )
+        if (numbers := as_tensor(value)) is None:
+            return None
+        return _small_numbers(numbers.flatten().tolist() if value.ndim else numbers.item())
     if isinstance(value, float):
         return round(value, 3) if abs(value) >= 0.01 else float(f"{value:.3g}")
     return value if isinstance(value, int) else None

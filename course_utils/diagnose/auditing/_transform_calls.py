@@ -42,7 +42,7 @@ def record_transform(record: Record, transform: Any) -> None:
         return
 
     def summary(batch: Read, is_kept: bool) -> Read:
-        with Tracer(files=False).watching() as trace:
+        with Tracer(watches_files=False).watching() as trace:
             result = call(batch.value)
         read = summarise(batch.key, result, trace, measure=is_kept)
         read.samples = batch.samples
@@ -59,9 +59,8 @@ def record_transform(record: Record, transform: Any) -> None:
                 record.transformed.append(summary(batches[0], number < _KEPT_CALLS))
             record.transformed += [summary(batch, True) for batch in batches[1:]]
     except Exception as error:  # what was recorded before it is still judged
-        record.transform_failure = (
-            str(error) if isinstance(error, Skip) else f"transform raised {describe(error)}."
-        )
+        is_skip = isinstance(error, Skip)
+        record.transform_failure = str(error) if is_skip else f"transform raised {describe(error)}."
 
 
 @contextmanager

@@ -8,14 +8,20 @@ from torch.utils.data import DataLoader
 
 import course_utils as cu
 from course_utils.diagnose import _clock
-from course_utils.diagnose.auditing import _epochs, _sandboxes
+from course_utils.diagnose.auditing import _epochs, _identities, _sandboxes
+from course_utils.diagnose.auditing.checks import memory
 
 
 @pytest.fixture(autouse=True)
 def stopped_clock(monkeypatch):
-    """Lets counts alone end each pass, so that no verdict depends on how busy the machine is."""
+    """Lets counts alone end each pass, so that no verdict depends on how busy the machine is.
+
+    Two passes would then read tens of thousands of keys, so their counts stand in for their second or so.
+    """
     for module in (_clock, _epochs):
         monkeypatch.setattr(module, "own_seconds", lambda: 0)
+    for module in (_identities, memory):
+        monkeypatch.setattr(module, "_MAX_KEYS", 600)
 
 
 @pytest.fixture

@@ -367,7 +367,7 @@ def test_checks_that_cannot_run_are_skipped_not_passed(audit):
 
 
 def test_a_failure_of_the_audit_itself_is_a_skip_and_not_blamed_on_the_loader(audit, monkeypatch):
-    monkeypatch.setattr(_runner, "RELATIONS", [("one-draw", lambda record: 1 / 0), *_runner.RELATIONS[:8]])
+    monkeypatch.setattr(_runner, "RELATIONS", [*_runner.RELATIONS, ("one-draw", lambda record: 1 / 0)])
     report = audit(range(9), workers=0)
     assert_sound(report, "data-changed", "samples-unseen")
     assert "ZeroDivisionError: division by zero" in report.skipped["one-draw"]

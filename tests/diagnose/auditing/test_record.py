@@ -17,10 +17,7 @@ IMAGES, LABELS = tiles()
 
 def record_of(dataset, role=None, **options):
     loader = DataLoader(dataset, **{"batch_size": 4} | options)
-    job = Job(
-        loader, role, {}, [], None, None, has_transform=False, spawns=False, can_fork=False, script=None
-    )
-    return Session(job).record()
+    return Session(Job(loader, role)).first_epoch()
 
 
 def test_every_sample_of_a_small_dataset_is_read_in_parts_of_the_samplers_batches():

@@ -88,8 +88,8 @@ def test_sound_randomness(audit, dataset):
 
 @pytest.fixture
 def short_runs(monkeypatch):
-    """Makes the audit give up on counting a stream after 2,000 samples, which takes half the time."""
-    monkeypatch.setattr(_session, "_MAX_STREAMED", 2_000)
+    """Makes the audit give up on counting a stream after 600 samples."""
+    monkeypatch.setattr(_session, "_MAX_STREAMED", 600)
 
 
 def mine(samples):
@@ -102,7 +102,7 @@ def mine(samples):
         whole,
         lambda _: ((torch.rand(2), i % 7) for i in itertools.count()),
         lambda _: itertools.cycle(range(9)),
-        lambda _: random.sample(range(50_000), 50_000),
+        lambda _: random.sample(range(5_000), 5_000),
     ],
 )
 def test_a_stream_that_repeats(audit, short_runs, read):

@@ -10,14 +10,15 @@ from . import (
     collating,
     coverage,
     geometry,
+    images,
     indices,
     labels,
     masks,
     memory,
+    model_input,
     one_draw,
     order,
     padding,
-    pictures,
     spawning,
     splits,
     stale_workers,
@@ -29,6 +30,7 @@ from . import (
 
 # Plain functions of a `Record`, which run in the caller's process. Those that share a code are joined.
 RELATIONS: list[tuple[str, Callable[[Record], list[Finding]]]] = [
+    ("shared-handle", workers.check_handles),
     ("read-fails", stored_data.check_rereading),
     ("data-changed", stored_data.check_changes),
     ("lost-changes", workers.check_lost_changes),
@@ -53,14 +55,15 @@ RELATIONS: list[tuple[str, Callable[[Record], list[Finding]]]] = [
     ("split-mismatch", splits.check_preparation),
     ("value-range", values.check_range),
     ("not-finite", values.check_finite),
-    ("channels-reversed", pictures.check_channels),
-    ("pixels-scrambled", pictures.check_layout),
-    ("equal-pictures", pictures.check_copies),
-    ("size-swapped", pictures.check_size),
+    ("channels-reversed", images.check_channels),
+    ("pixels-scrambled", images.check_layout),
+    ("equal-images", images.check_copies),
+    ("size-swapped", images.check_size),
     ("labels-mismatched", labels.check_pairing),
     ("conflicting-labels", labels.check_conflicts),
     ("mask-values", masks.check),
     ("padding-class", padding.check),
+    ("model-mismatch", model_input.check),
     *((code, partial(geometry.check, code)) for code in geometry.CODES),
 ]
 # The codes that are also judged on the validation loader's record.
@@ -70,15 +73,12 @@ OF_VALIDATION = {
     *("padding-class", "pixels-scrambled", "repeated-stream", "model-mismatch"),
 }
 # These run the user's code again, so they are given the `Session` as well as the record, in the sandbox.
-EXPERIMENTS = {
-    "shared-handle": workers.check_handles,
-    "one-draw": one_draw.check_loader,
-    "collate-mismatch": collating.check,
-}
-# These start workers on a fresh copy of the loader: the early ones at once, and the others after the record.
-# The last one changes its copy.
+EXPERIMENTS = [
+    ("one-draw", one_draw.check_reading),
+    ("one-draw", one_draw.check_collating),
+    ("collate-mismatch", collating.check),
+    ("memory-growth", memory.check),
+]
+# These start workers on a fresh copy of the loader: one at once, and one that changes it after the record.
 EARLY_TRIALS = {"spawn-fails": spawning.check}
-WORKER_TRIALS: dict[str, Callable[..., list[Finding]]] = {
-    "memory-growth": memory.check,
-    "stale-workers": stale_workers.check,
-}
+WORKER_TRIALS = {"stale-workers": stale_workers.check}

@@ -6,9 +6,10 @@ from collections import Counter
 from torch.utils.data import Subset
 
 from ...._core.tree import show
-from .._parts import content_hash
+from .._leaves import content_hash
 from .._record import Record
 from .._report import Finding, Severity, Skip
+from .._steps import random_steps
 from .._tracing import IMAGE_SIZE
 
 _DRAWING = re.compile(r"^(rand(om|n|int|range|n?_like)?|uniform|normal|choice|integers|get_params)$")
@@ -40,13 +41,12 @@ def check_evaluation(record: Record) -> list[Finding]:
     first, again = record.run.first, record.run.again
     if record.is_stream and (not again.reads or (record.varying and not first.ended)):
         raise Skip("the stream's samples cannot be read again in the same order.")
-    if record.is_stream and Counter(x.content for x in first.reads) != Counter(
-        x.content for x in again.reads
-    ):
+    reads = first.reads if first.ended else first.reads[: len(again.reads)]
+    if record.is_stream and Counter(x.content for x in reads) != Counter(x.content for x in again.reads):
         path, evidence = "dataset", "Two passes over the stream give other samples."
     elif record.varying and not record.is_stream:
         leaf, key = next(iter(record.varying.items()))
-        path = next((step for read in record.first for step, _ in read.steps), "dataset")
+        path = next((step for read in record.first for step, _ in read.trace.steps), "dataset")
         evidence = f"Reading dataset[{key!r}] again gives another {show(leaf)}."
         evidence += f" It passes through {_named(record, path)}." if path != "dataset" else ""
     elif record.varying_in_batches and not record.varying:
@@ -71,8 +71,8 @@ def _never_varies(record: Record) -> list[Finding]:
     has_random_code = any(map(_DRAWING.match, names))
     is_seeded = record.seeds and (has_random_code or draws)
     has_random_branch = has_random_code and any(map(_AUGMENTING.search, names)) and job.role
-    called = [path for read in again for path, _ in read.steps]
-    if not (draws or draws_once or is_seeded or record.steps or has_random_branch):
+    called = [path for read in again for path, _ in read.trace.steps]
+    if not (draws or draws_once or is_seeded or random_steps(record.held) or has_random_branch):
         if record.varying_in_batches:
             return []
         raise Skip("the dataset has no random step.")
@@ -80,7 +80,7 @@ def _never_varies(record: Record) -> list[Finding]:
     if any(one.differences(two) for one, two in zip(record.run.first.reads, later, strict=False)):
         return []  # it has a seed for each epoch, or a cache for each worker
     severity: Severity = "warning" if job.role else "note"
-    is_as_stored = all(read.content == content_hash(read.picture) for read in record.kept("sample"))
+    is_as_stored = all(read.content == content_hash(read.source_image) for read in record.kept("sample"))
     if (is_seeded or draws_once) and (is_as_stored or not _has_real_images(record)):
         raise Skip("the dataset may make its samples from a seed.")
     if is_seeded:
@@ -101,7 +101,7 @@ def _never_varies(record: Record) -> list[Finding]:
             "Reading draws random numbers, and yet every read of an index gives exactly the same sample."
         )
         return _finding("warning", next(iter(called), "dataset"), evidence, _FIX_DISCARDED)
-    if record.steps or record.is_augmented:
+    if random_steps(record.held) or record.is_augmented:
         return _unused_step(record)
     evidence = "The dataset has code that augments at random, but no read reaches it."
     return _finding(
@@ -110,11 +110,9 @@ def _never_varies(record: Record) -> list[Finding]:
 
 
 def _unused_step(record: Record) -> list[Finding]:
-    reads = [read for reads in record.by_key for read in reads] + (
-        record.later.first.reads if record.later else []
-    )
-    called = {path for read in reads for path, _ in read.steps}
-    unused = [path for path in record.steps if path not in called]
+    reads = record.reads + (record.later.first.reads if record.later else [])
+    called = {path for read in reads for path, _ in read.trace.steps}
+    unused = [path for path in random_steps(record.held) if path not in called]
     subsets = [node.path for node in record.held if type(node.value) is Subset]
     for path in unused:
         if any(path.startswith(f"{x}.") and not path.startswith(f"{x}.dataset") for x in subsets):
@@ -134,14 +132,19 @@ def _unused_step(record: Record) -> list[Finding]:
 def _idle_step(record: Record) -> list[Finding]:
     """Find a step that never changes its input, or that the samples do not miss when it is bypassed."""
     run = record.run
+    steps = {path: node.value for path, node in random_steps(record.held).items()}
     for path, bypassed in run.bypassed.items():
-        changes = [has_changed for read in bypassed.reads for step, has_changed in read.steps if step == path]
+        changes = [
+            has_changed for read in bypassed.reads for step, has_changed in read.trace.steps if step == path
+        ]
         is_missed = any(x.differences(y) for x, y in zip(bypassed.reads, run.replays[1].reads, strict=False))
         if not is_missed and None not in changes and changes.count(True) >= 2:
             evidence = f"{_named(record, path)} changes its input, but the sample is the same without it."
             return _finding("warning", path, evidence, _FIX_DISCARDED)
-        changes += [x for each in run.rounds for read in each.reads for step, x in read.steps if step == path]
-        step = record.steps.get(path)
+        changes += [
+            x for each in run.rounds for read in each.reads for step, x in read.trace.steps if step == path
+        ]
+        step = steps.get(path)
         # A crop may find images of its own size, and a change of colour grey ones. A flip has no excuse.
         must_act = bool(re.search("Flip|Rotat|Mirror", type(step).__name__))
         is_idle = changes.count(False) == len(changes) >= _MIN_READS and getattr(step, "p", 1) >= 0.2

@@ -8,13 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import default_collate
 
 from ...._core.stacks import split_batch
 from ...._core.tree import Path, leaves, node_at, show
 from ..._clock import within
 from ..._images import batch_length
-from .._parts import find_image, numeric_leaves
+from .._leaves import find_image, numeric_leaves
 from .._record import Record
 from .._recorder import Pipeline
 from .._report import Finding, Skip
@@ -28,7 +27,7 @@ _FIX = "Sort, filter and number whole samples, before you take their images and 
 
 def check(session: Session, record: Record) -> list[Finding]:
     """A batch must hold what its samples give when each is collated alone."""
-    if record.batch_size in (None, 1) or session.loader.collate_fn is default_collate or record.is_foreign:
+    if not record.has_own_collate:
         raise Skip("the loader has no collate function of its own.")
     if record.varying_in_batches and not record.varying:
         raise Skip("the collate function draws at random.")
@@ -58,15 +57,15 @@ def _faults(batch: Any, alone: list[Any]) -> Iterator[str]:
     order = [place for (place,) in (_places_of(_image(row), images) for row in rows)]
     if len(set(order)) < _SIZE and all(batch_length(each) == 1 for each in alone):
         yield f"Of {_SIZE} samples that each make a batch alone, their batch holds only {len(set(order))}."
-    parts = [numeric_leaves(each) for each in singles]
+    arrays = [numeric_leaves(each) for each in singles]
     whole = dict(leaves(batch))
     for number, row in enumerate(rows):
         for path, values in numeric_leaves(row).items():
             is_split = node_at(row, path) is not whole.get(path)
-            if not (is_split and all(path in part and part[path].ndim == values.ndim for part in parts)):
+            if not (is_split and all(path in own and own[path].ndim == values.ndim for own in arrays)):
                 continue  # the samples' rows are joined, even if they happen to be as many as the samples
-            owners = _places_of(values, [part[path] for part in parts])
-            if owners and order[number] not in owners and parts[order[number]][path].numel():
+            owners = _places_of(values, [own[path] for own in arrays])
+            if owners and order[number] not in owners and arrays[order[number]][path].numel():
                 yield f"Beside the image of one sample, {show(path, 'batch')} holds the values of another."
     for path, table in numeric_leaves(batch).items():
         yield from _misnumbered(path, table, [numeric_leaves(alone[place]).get(path) for place in order])

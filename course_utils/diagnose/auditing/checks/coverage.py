@@ -18,7 +18,7 @@ from torch.utils.data import (
 
 from ...._core.state import COLLECTIONS, length
 from .._epochs import rank_count, samplers
-from .._parts import as_index
+from .._leaves import as_index
 from .._record import Record
 from .._report import Finding, Severity, Skip
 
@@ -47,17 +47,15 @@ def check_unseen(record: Record) -> list[Finding]:
     wanted = np.ones(size, bool)
     if isinstance(sampler, SubsetRandomSampler) or _lists_indices(sampler):  # the list says which are meant
         wanted = np.isin(np.arange(size), np.asarray(getattr(sampler, "indices", sampler)))
-    return (_unseen_in_evaluation if record.job.role == "eval" else _unseen_in_training)(
-        record, sampler, wanted
-    )
+    check = _unseen_in_evaluation if record.job.role == "eval" else _unseen_in_training
+    return check(record, sampler, wanted)
 
 
-def no_batch(loader: DataLoader[Any]) -> list[Finding]:
+def check_empty(loader: DataLoader[Any]) -> list[Finding]:
     """Find out whether a loader that gives nothing drops its only batch."""
-    if not (
-        _drops_last(loader) and isinstance(sampler := next(samplers(loader)).sampler, Sized) and len(sampler)
-    ):
-        return []
+    sampler = next(samplers(loader)).sampler if _drops_last(loader) else ()
+    if not (isinstance(sampler, Sized) and len(sampler)):
+        raise Skip("the loader gives no samples.")
     evidence = f"The {len(sampler)} samples do not fill one batch, so drop_last leaves them all out."
     return _unseen("error", evidence, "Pass drop_last=False, or a smaller batch_size.")
 

@@ -100,9 +100,9 @@ def _redrawn(record: Record, sources: _Sources) -> list[int]:
     for position, (reads, own) in enumerate(zip(record.by_key, sources, strict=True)):
         labels_vary = len({read.label for read in reads}) > 1
         strays = all(own) and not set.intersection(*own)
-        is_foreign = labels_vary or any(users[one] > 1 for one in set.union(*own))
+        is_another_keys = labels_vary or any(users[one] > 1 for one in set.union(*own))
         is_copy = len(contents[position]) > 1 and any(givers[content] > 1 for content in contents[position])
-        if (strays and is_foreign) or (is_copy and labels_vary):
+        if (strays and is_another_keys) or (is_copy and labels_vary):
             found.append(position)
     return found
 

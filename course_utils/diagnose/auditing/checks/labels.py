@@ -5,16 +5,18 @@ import itertools
 import os
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from torchvision.tv_tensors import Mask
 
 from ...._core.leaves import key_words, says
+from .._reads import Read
 from .._record import Record
 from .._report import Finding, Severity, Skip
 from .._tracing import IMAGE_SIZE, Row
-from .order import count_odd
+from .order import count_minority
 
 _MAX_LISTED = 200_000
 _LABEL_FOLDER = re.compile(r"mask|label|annot|seg|target|depth|flow|disp|truth|gt|clean|hr|trimap|map")
@@ -34,12 +36,8 @@ def check_pairing(record: Record) -> list[Finding]:
 def check_conflicts(record: Record) -> list[Finding]:
     """Keys whose sources are equal must not differ in their label alone."""
     labels = [read.label for read in record.first]
-    if (
-        record.is_stream
-        or None in labels
-        or len(set(labels)) > 0.9 * len(labels)
-        or not record.first[0].levels
-    ):
+    has_classes = None not in labels and len(set(labels)) <= 0.9 * len(labels)
+    if record.is_stream or not (has_classes and record.first[0].levels):
         raise Skip("the samples have no index, no image or no class label that repeats.")
     conflicts = []
     for reads in record.copies:
@@ -53,7 +51,7 @@ def check_conflicts(record: Record) -> list[Finding]:
     if not conflicts:
         return []
     (label, key), (other_label, other_key) = conflicts[0]
-    count = len({source.content for source in record.sources})
+    count = len({identity.content for identity in record.identities})
     evidence = (
         f"dataset[{key!r}] and dataset[{other_key!r}] are the same picture, with the labels {label!r} and "
         f"{other_label!r}. Pictures with more than one label: {len(conflicts)} of {count}."
@@ -61,6 +59,14 @@ def check_conflicts(record: Record) -> list[Finding]:
     fix = "Remove the wrong copy. If both labels are right, give the picture once, with a row of 0 and 1."
     severity: Severity = "warning" if len(conflicts) >= count / 200 else "note"
     return [Finding("conflicting-labels", severity, "dataset", evidence, fix)]
+
+
+def labels_by_folder(reads: Iterable[Read]) -> dict[str, list[Any]]:
+    labels = defaultdict(list)
+    for read in reads:
+        if read.trace.files and isinstance(read.label, int | str):
+            labels[os.path.basename(os.path.dirname(read.trace.files[0]))].append(read.label)
+    return labels
 
 
 def holds_targets(row: Row) -> bool:
@@ -107,16 +113,13 @@ def _compare_rows(record: Record) -> list[Finding]:
 
 def _compare_folders(record: Record) -> list[Finding]:
     """Where there is a folder for each class, the files of one folder are meant to have one label."""
-    labels = defaultdict(list)
-    for read, *again in record.by_key:
-        if any(other.label != read.label for other in again):  # it is drawn, as a rotation to predict is
-            raise Skip()
-        if len(read.trace.files) == 1 and isinstance(read.label, int | str):
-            labels[os.path.basename(os.path.dirname(read.trace.files[0]))].append(read.label)
+    if any(other.label != read.label for read, *again in record.by_key for other in again):
+        raise Skip()  # it is drawn, as a rotation to predict is
+    labels = labels_by_folder(read for read in record.first if len(read.trace.files) == 1)
     counts = Counter(itertools.chain.from_iterable(labels.values()))
     if len(labels) < 2 or len(labels) != len(counts):
         raise Skip()
-    odd = count_odd(labels)
+    odd = count_minority(labels)
     if odd <= counts.total() / 10:
         return []
     held = (node.value for node in record.held if "class" in node.name.lower())

@@ -1,16 +1,17 @@
 """A mask must hold ids at every stage: it is neither blended nor recoloured."""
 
+import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 from torchvision.tv_tensors import Mask
 
-from ...._core.tree import leaves, show
+from ...._core.leaves import channels_first_shape
+from ...._core.tree import Path, leaves, show
 from .._keys import NamedMasks, by_position
-from .._parts import find_planes, has_one_channel, masks_at
+from .._leaves import find_planes, masks_at
 from .._record import Record
 from .._report import Finding, Severity, Skip
 
@@ -19,46 +20,47 @@ _FILL_VALUES = {0, 255, -1, -100}
 _FIX = "Resize and warp masks with nearest-exact. Keep colour changes and scaling, as by ToTensor(), away."
 
 
-class _Fault(NamedTuple):
-    severity: Severity
-    description: str
-
-
 def check(record: Record) -> list[Finding]:
     """Report each mask at the first stage that spoils it."""
-    from_ids = _has_files_of_ids(record)
-    certain = _certain_masks(record)
-    findings = []
-    for path, ids in (certain or find_masks(record)).items():
-        before: set[float] = set()
-        for root in record.stages:
-            masks = [mask for read in record.kept(root)[:24] for mask in masks_at(read.value, path)]
-            values = _values(masks)
-            fault = _fault(masks, ids)
-            if root == "sample" and from_ids and len(masks) >= 8 and values == {0}:
-                fault = _Fault("warning", f"is 0 everywhere in {len(masks)} samples, but not in its files.")
-            # A sound transform may renumber the ids and add one for its padding, but no more than that.
-            elif root == "transform(batch)" and ids is None and len(values - _FILL_VALUES) > len(before) + 1:
-                fault = _Fault(
-                    "error", f"holds values that the batch did not, such as {_listed(values - before)}."
-                )
-            elif fault and path not in certain and max(values) > 0.99:
-                fault = fault._replace(severity="warning")  # a loss for two classes may take soft edges
-            if fault:
-                where = show(path, root)
-                findings.append(
-                    Finding("mask-values", fault.severity, where, f"{where} {fault.description}", _FIX)
-                )
-                break
-            before = values - _FILL_VALUES
-    return findings
+    faults = (next(_faults(record, path, ids), None) for path, ids in find_masks(record).items())
+    return [
+        Finding("mask-values", severity, where, f"{where} {what}.", _FIX)
+        for severity, where, what in filter(None, faults)
+    ]
+
+
+def _faults(record: Record, path: Path, ids: set[int] | None) -> Iterator[tuple[Severity, str, str]]:
+    before: set[float] = set()
+    for root in record.stages:
+        where = show(path, root)
+        masks = [mask for read in record.kept(root)[:24] for mask in masks_at(read.value, path)]
+        values = {value for mask in masks for value in mask.nan_to_num().unique().tolist()}
+        if root == "sample" and _has_files_of_ids(record) and len(masks) >= 8 and values == {0}:
+            yield "warning", where, f"is 0 everywhere in {len(masks)} samples, but not in its files"
+        # A sound transform may renumber the ids and add one for its padding, but no more than that.
+        if root == "transform(batch)" and ids is None and len(values - _FILL_VALUES) > len(before) + 1:
+            yield "error", where, f"holds values that the batch did not, such as {_listed(values - before)}"
+        if fractions := {value for value in values if abs(value - round(value)) > 1e-4}:
+            may_be_soft = max(values) > 0.99 and not _certain_masks(record)  # as a loss for two classes takes
+            what = f"holds values that are not whole numbers, such as {_listed(fractions)}"
+            yield "warning" if may_be_soft else "error", where, what
+        if ids is not None and (unknown := set(map(round, values)) - ids):
+            yield "error", where, f"holds values that are not among its ids: {_listed(unknown)}"
+        if ids is None and (rim := _blended_values(masks)):
+            yield (
+                "warning",
+                where,
+                f"holds {_listed(rim)} only in thin rims between a lower and a higher value",
+            )
+        before = values - _FILL_VALUES
 
 
 def find_masks(record: Record) -> NamedMasks:
     """Return the masks, or raise `Skip`. A plane from a file of ids is one, whatever its dtype."""
     if masks := _certain_masks(record):
         return masks
-    for path in (path for path, leaf in find_planes(record.first[0].value).items() if has_one_channel(leaf)):
+    planes = find_planes(record.first[0].value)
+    for path in (path for path, leaf in planes.items() if math.prod(channels_first_shape(leaf)[:-2]) == 1):
         if _has_files_of_ids(record):
             return {path: None}
         key = path[0] if len(path) == 1 else path
@@ -78,10 +80,8 @@ def _certain_masks(record: Record) -> NamedMasks:
         path for read in record.kept("sample") for path, leaf in leaves(read.value) if isinstance(leaf, Mask)
     ]
     planes = {} if named else find_planes(example)
-    return (
-        dict.fromkeys(typed + [path for path, x in planes.items() if "int64" in str(getattr(x, "dtype", ""))])
-        | named
-    )
+    of_int64 = [path for path, leaf in planes.items() if "int64" in str(getattr(leaf, "dtype", ""))]
+    return dict.fromkeys(typed + of_int64) | named
 
 
 def _has_files_of_ids(record: Record) -> bool:
@@ -89,35 +89,16 @@ def _has_files_of_ids(record: Record) -> bool:
     return sum(read.has_file_of_ids for read in reads) > len(reads) / 2
 
 
-def _values(masks: Iterable[Tensor]) -> set[float]:
-    return {value for mask in masks for value in mask.nan_to_num().unique().tolist()}
-
-
 def _listed(values: Iterable[float]) -> str:
     return ", ".join(f"{value:.3g}" for value in sorted(values)[:4])
 
 
-def _fault(masks: list[Tensor], ids: set[int] | None) -> _Fault | None:
-    values = _values(masks)
-    fractions = {value for value in values if abs(value - round(value)) > 1e-4}
-    if fractions:
-        return _Fault("error", f"holds values that are not whole numbers, such as {_listed(fractions)}.")
-    if ids is not None:
-        unknown = set(map(round, values)) - ids
-        if unknown:
-            return _Fault("error", f"holds values that are not among its ids: {_listed(unknown)}.")
-        return None
-    rims = [rim for rim in map(_rim_values, _planes(masks)) if rim is not None]
+def _blended_values(masks: list[Tensor]) -> list[float]:
+    """Return the values in one plane's rims, if a good share of the planes have such values."""
+    planes = (plane for mask in masks[:16] for plane in mask.reshape(-1, *mask.shape[-2:])[:16])
+    rims = [rim for rim in map(_rim_values, planes) if rim is not None]
     blended = [rim for rim in rims if len(rim) >= 2]  # a single value may be an outline that was drawn
-    if blended and len(blended) >= len(rims) / 4:
-        examples = _listed(blended[0])
-        return _Fault("warning", f"holds {examples} only in thin rims between a lower and a higher value.")
-    return None
-
-
-def _planes(masks: list[Tensor]) -> Iterator[Tensor]:
-    """Return the first few 2-D planes of the first few masks."""
-    return (plane for mask in masks[:16] for plane in mask.reshape(-1, *mask.shape[-2:])[:16])
+    return blended[0] if blended and len(blended) >= len(rims) / 4 else []
 
 
 def _rim_values(plane: Tensor) -> list[float] | None:

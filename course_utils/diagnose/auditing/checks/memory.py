@@ -13,7 +13,7 @@ import numpy as np
 from ...._core.state import COLLECTIONS, length, walk
 from ..._clock import within
 from ..._isolation.sandbox import report_activity
-from .._record import Usage
+from .._record import Record
 from .._recorder import Pipeline
 from .._report import Finding, Skip
 from .._session import Session
@@ -21,15 +21,17 @@ from .._session import Session
 _MAX_GROWTH_MB = 10
 _MIN_ROWS = 5_000  # a shorter collection is not measured
 _MAX_TOUCHED_ROWS = 20_000
+_MAX_KEYS = 20_000
 _MAX_SECONDS = 0.3  # for each round of reading new samples
 _SMAPS = Path("/proc/self/smaps_rollup")
 
 
-def check(session: Session, usage: Usage) -> list[Finding]:
+def check(session: Session, record: Record) -> list[Finding]:
+    session.job.require_workers()
     if session.job.spawns or not (session.job.can_fork and _SMAPS.exists()):
         raise Skip("only workers that are forked on Linux start by sharing their memory.")
     worker = session.new_pool(1)
-    (growth,) = worker.run(partial(_growth_by_collection, used_names=usage.names))
+    (growth,) = worker.run(partial(_growth_by_collection, used_names=record.run.used_names))
     if sum(growth.values()) > _MAX_GROWTH_MB:
         path = max(growth, key=growth.__getitem__)
         evidence = (
@@ -38,12 +40,12 @@ def check(session: Session, usage: Usage) -> list[Finding]:
         )
         fix = "Store it as one NumPy array or tensor, or let InMemoryDataset pack it."
         return [Finding("memory-growth", "warning", path, evidence, fix)]
-    (cached,) = worker.run(partial(_growth_from_new_samples, usage.keys))
+    keys = [key for epoch in record.epochs.first for key in epoch.keys[:_MAX_KEYS]]
+    (cached,) = worker.run(partial(_growth_from_new_samples, keys))
     if cached is None:
         return []
-    evidence = "{} new samples made a worker grow by {:.0f} MB, and reading them again did not.".format(
-        *cached
-    )
+    count, grown = cached
+    evidence = f"{count} new samples made a worker grow by {grown:.0f} MB, and reading them again did not."
     fix = "If this is a cache, give it a limit, or fill one array before the workers start."
     return [Finding("memory-growth", "note", "dataset", evidence, fix)]
 

@@ -9,7 +9,7 @@ from ...._core.leaves import has_channels_last
 from ...._core.tree import node_at, show
 from .._data_sheet import rows_of
 from .._expectations import Expectations
-from .._parts import find_image
+from .._leaves import find_image
 from .._record import Record
 from .._report import Finding, Severity, Skip
 
@@ -17,8 +17,8 @@ _Fault = tuple[Severity, str, str]
 _SAME = 0.03  # numbers that differ by less are the same ones, rounded in another way
 
 
-def check(expected: Expectations | None, record: Record) -> list[Finding]:
-    if expected is None:
+def check(record: Record) -> list[Finding]:
+    if (expected := record.job.expected) is None:
         raise Skip("no model was given.")
     rows = [row for row, _ in rows_of(record)]
     found = [image for row in rows if (image := find_image(row))]

@@ -4,7 +4,7 @@ import copy
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,21 +12,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
-from torch.utils.data import default_collate
 
 from ...._core.introspection import is_library
-from ...._core.state import roots, walk
+from ...._core.state import Node, roots, walk
 from ...._core.tree import children, rebuild
 from ....targets import unwrap, wrap
 from ..._images import find_images
 from ..._isolation.sandbox import report_activity
 from ..._observed import reads_whole_batches
-from .._parts import content_hash, find_image
+from .._leaves import content_hash, find_image
 from .._record import Record
 from .._recorder import Pipeline
 from .._report import Finding, Skip
 from .._session import Session
+from .._steps import intercepting
 from .._transform_calls import CallAdapter, infer_call_adapter, isolated_copy, preserve_transform_rng
 
 _ROWS = 12  # equal images in the test batch, and also the least number of calls
@@ -34,6 +33,7 @@ _CALLS = 24
 _MAX_CALLS = 96  # of a transform that seems fixed, as one does that seldom acts
 _MAX_PIXELS = 2**26  # in all the calls together
 _MIXERS = re.compile("mix_?up|cut_?mix", re.IGNORECASE)  # they share a draw on purpose
+_NO_DRAW = "nothing was seen to draw for a whole batch."
 _FIX = "Use course_utils.augment, which draws for each sample, or apply the transform in __getitem__."
 
 
@@ -47,35 +47,23 @@ def check_transform(record: Record) -> list[Finding]:
         return _examine("transform", transform, _equal_rows(batch))
 
 
-def check_loader(session: Session, record: Record) -> list[Finding]:
-    """Give `__getitems__` one index many times, and `collate_fn` equal samples."""
-    key = record.first[0].key
-    loader = session.loader
-    can_share = record.batch_size not in (None, 1) and not record.is_foreign
-    if (
-        can_share
-        and record.varying
-        and reads_whole_batches(loader.dataset)
-        and session.run(partial(_reads_alike, key))
-    ):
-        what = f"Asked for one index {_ROWS} times in a batch, the dataset gives equal images, at random."
-        fix = (
-            "Transform each row apart. In with_transform, loop over the images, and do not stack them first."
-        )
-        return [Finding("one-draw", "error", "dataset", what, fix)]
-    if (
-        not can_share
-        or loader.collate_fn is default_collate
-        or record.job.role == "eval"
-        or not record.varying_in_batches
-    ):
-        raise Skip("nothing was seen to draw for a whole batch.")
-    evidence = session.run(partial(_evidence_in_collate, key))
-    return (
-        [Finding("one-draw", "error", "collate_fn", f"Given {_ROWS} equal samples, it {evidence}", _FIX)]
-        if evidence
-        else []
-    )
+def check_reading(session: Session, record: Record) -> list[Finding]:
+    """Give `__getitems__` one index many times."""
+    may_share = record.joins_samples and record.varying and reads_whole_batches(session.loader.dataset)
+    if not (may_share and session.run(partial(_reads_alike, record.first[0].key))):
+        raise Skip(_NO_DRAW)  # rows that differ may still share some of their draws
+    evidence = f"Asked for one index {_ROWS} times in a batch, the dataset gives equal images, at random."
+    fix = "Transform each row apart. In with_transform, loop over the images, and do not stack them first."
+    return [Finding("one-draw", "error", "dataset", evidence, fix)]
+
+
+def check_collating(session: Session, record: Record) -> list[Finding]:
+    """Give `collate_fn` equal samples."""
+    if not (record.has_own_collate and record.varying_in_batches) or record.job.role == "eval":
+        raise Skip(_NO_DRAW)
+    if what := session.run(partial(_evidence_in_collate, record.first[0].key)):
+        return [Finding("one-draw", "error", "collate_fn", f"Given {_ROWS} equal samples, it {what}", _FIX)]
+    return []
 
 
 def _reads_alike(key: Any, pipeline: Pipeline) -> bool:
@@ -119,7 +107,7 @@ def _examine(path: str, transform: Any, batch: Any) -> list[Finding]:
             call_step = infer_call_adapter(step, step_input)
             step_input = _equal_rows(call_step(step_input))
     if not findings and not is_library(transform):
-        for step_path, step, images in _modules_called(path, transform, call, batch):
+        for step_path, (step, images) in _modules_called(path, transform, call, batch).items():
             with suppress(Skip):
                 findings += _examine(step_path, step, _equal_rows(images))
     if findings:
@@ -150,30 +138,23 @@ def _steps(path: str, transform: Any) -> dict[str, Any]:
     }
 
 
-def _modules_called(
-    path: str, transform: Any, call: CallAdapter, batch: Any
-) -> Iterator[tuple[str, nn.Module, Tensor]]:
-    """Yield each module that the user's own code calls on the whole batch, with its path and its input."""
-    running: list[nn.Module] = []
-    inputs: dict[nn.Module, Tensor] = {}
+def _modules_called(path: str, transform: Any, call: CallAdapter, batch: Any) -> dict[str, Any]:
+    """Return each outermost module that the transform calls on the whole batch, with its input, by path."""
+    called: dict[str, Any] = {}
 
-    def enter(module: nn.Module, arguments: tuple[Any, ...]) -> None:
-        images = find_images(arguments)
-        is_step = module is not transform and all(outer is transform for outer in running)
-        if is_step and images is not None and len(images) == _ROWS and images.ndim == _images(batch).ndim:
-            inputs.setdefault(module, images.to("cpu", copy=True))
-        running.append(module)
+    def note(node: Node, run: Callable[[], Any], inputs: Any) -> Any:
+        where = re.sub(r"\._modules\['(\w+)'\]", r".\1", node.path)
+        images = find_images(inputs)
+        is_whole = images is not None and len(images) == _ROWS and images.ndim == _images(batch).ndim
+        if is_whole and not where.startswith(tuple(f"{outer}." for outer in called)):
+            called.setdefault(where, (node.value, _images(inputs).to("cpu", copy=True)))
+        return run()
 
-    def leave(*_: Any) -> None:
-        running.pop()
-
-    with register_module_forward_pre_hook(enter), register_module_forward_hook(leave, always_call=True):
-        call(batch)
     # Only stored modules count. One that was made for this call may have been given random arguments.
-    for node in walk(roots(**{path: transform})):
-        if isinstance(node.value, nn.Module) and node.value in inputs:
-            where = re.sub(r"\._modules\['(\w+)'\]", r".\1", node.path)
-            yield where, node.value, inputs[node.value]
+    held = (node for node in walk(roots(**{path: transform})) if node.value is not transform)
+    with intercepting([node for node in held if isinstance(node.value, nn.Module)], note):
+        call(batch)
+    return called
 
 
 def _evidence_of_one_draw(call: CallAdapter, batch: Any) -> str | None:

@@ -103,7 +103,7 @@ def check_weights(record: Record) -> list[Finding]:
         evidence = (
             "Each weight is in proportion to the size of its group, which makes common samples commoner."
         )
-    elif balances and count_odd(by_label) > len(record.first) / 10:
+    elif balances and count_minority(by_label) > len(record.first) / 10:
         evidence = (
             f"The weights balance {len(values)} groups, but samples of one class have different weights."
         )
@@ -112,7 +112,7 @@ def check_weights(record: Record) -> list[Finding]:
     return [Finding("sampler-weights", "warning", "sampler", evidence, fix)]
 
 
-def count_odd(groups: dict[Any, list[Any]]) -> int:
+def count_minority(groups: dict[Any, list[Any]]) -> int:
     """Count the values that are not the commonest of their group."""
     return sum(len(own) - max(Counter(own).values()) for own in groups.values())
 
@@ -131,12 +131,12 @@ def _has_one_order(record: Record) -> bool:
         raise Skip("the stream gave too few samples to compare its orders.")
     if count < _MIN_KEYS:
         return True
-    # A sample is the same if any part that tells samples apart is. Augmentation changes only the others.
+    # A sample is the same if any leaf that tells samples apart is. Augmentation changes only the others.
     rows = [
         [{**read.hashes, None: tuple(read.trace.sources[:1])} for read in x.reads[:count]] for x in passes
     ]
-    columns = {part: [tuple(row.get(part) for row in each) for each in rows] for part in rows[0][0]}
-    telling = {part: len(set(each)) == 1 for part, each in columns.items() if len(set(each[0])) > 1}
+    columns = {leaf: [tuple(row.get(leaf) for row in each) for each in rows] for leaf in rows[0][0]}
+    telling = {leaf: len(set(each)) == 1 for leaf, each in columns.items() if len(set(each[0])) > 1}
     if record.is_stream or any(telling.values()):
         return any(telling.values())
     # The dataset may look the index up in a list that it shuffles, or pay no heed to it.

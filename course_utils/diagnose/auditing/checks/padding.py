@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...._core.tree import Path, show
-from .._parts import find_image, masks_at
+from .._leaves import find_image, masks_at
 from .._record import Record
 from .._report import Finding, Severity, Skip
 from .masks import find_masks
@@ -26,7 +26,7 @@ def check(record: Record) -> list[Finding]:
         raise Skip("the samples hold no images.")
     for root, (path, allowed) in itertools.product(record.stages, find_masks(record).items()):
         reads = record.kept(root)
-        originals = [collated.get(x.key) if root == "transform(batch)" else x.picture for x in reads]
+        originals = [collated.get(x.key) if root == "transform(batch)" else x.source_image for x in reads]
         cases = [
             x for read, one in zip(reads, originals, strict=True) for x in _cases(read.value, one, path)
         ][:_MAX_CASES]

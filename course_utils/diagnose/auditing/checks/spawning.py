@@ -36,7 +36,7 @@ def check(session: Session) -> list[Finding]:
     dumps = partial(pickling.dumps_like_dataloader, stub_arrays=stub_arrays, replace_locks=not job.spawns)
     count = session.worker_count if makes_record else 1
     pool = WorkerPool(session.pipeline, count, job.loader.generator, dumps, skip_init=stub_arrays)
-    task = id if stub_arrays or job.spawns else partial(_read_one, session.first_key())
+    task = id if stub_arrays or job.spawns else partial(_read_one, _first_key(session))
     try:
         with use_main_script(None if unguarded else job.script):
             pool.run(task)
@@ -75,6 +75,13 @@ def _worker_failed(job: Job, error: TaskError, stub_arrays: bool) -> list[Findin
 def _finding(job: Job, path: str, evidence: str, fix: str) -> list[Finding]:
     severity: Severity = "error" if job.spawns else "note"
     return [Finding("spawn-fails", severity, path, evidence, fix)]
+
+
+def _first_key(session: Session) -> Any:
+    """Return the key with which an epoch begins. A stream has none."""
+    session.call("between_epochs")
+    session.run_sampler()
+    return next((key for epoch in session.epochs.first for key in epoch.keys), None)
 
 
 def _read_one(key: Any, pipeline: Pipeline) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import statistics
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from ...._core.tree import show
 from .._reads import Levels, Read
 from .._record import Record
 from .._report import Finding, Severity, Skip
+from .labels import labels_by_folder
 
 _FIX_OVERLAP = "Remove copies, draw the split once, and make both loaders from those two lists of indices."
 _FIX_MISMATCH = (
@@ -23,18 +23,19 @@ _FIX_MISMATCH = (
 
 def check_overlap(record: Record) -> list[Finding]:
     validation = record.require_validation()
-    places = {source.place: source.key for source in record.sources if source.place is not None}
-    contents = {source.content: source.key for source in record.sources if source.content is not None}
+    count = len(validation.identities)
+    places = {x.place: x.key for x in record.identities if x.place is not None}
+    contents = {x.content: x.key for x in record.identities if x.content is not None}
     # Rows of a few coarse features are equal by chance, and then repeat within a split too.
-    are_telling = len(contents) > len(record.sources) / 2 or len(contents) >= 0.9 * len(places) > 0
+    are_telling = len(contents) > len(record.identities) / 2 or len(contents) >= 0.9 * len(places) > 0
     known: dict[Any, Any] = places | contents if are_telling else places
     twins = {
         repr(x.key): known.get(x.place, known.get(x.content))
-        for x in validation.sources
+        for x in validation.identities
         if known.keys() & x[1:]
     }
     # A file that is the first of one sample may be the second of another, as in a pair or a clip.
-    theirs = {source.place: repr(source.key) for source in validation.sources}
+    theirs = {x.place: repr(x.key) for x in validation.identities}
     for read, file in _further_files(validation):
         if file in places:
             twins[repr(read.key)] = places[file]
@@ -43,18 +44,18 @@ def check_overlap(record: Record) -> list[Finding]:
             twins[theirs[file]] = read.key
     for key, twin in twins.items():
         evidence = (
-            f"Of {len(validation.sources)} validation samples, {len(twins)} are also in the training data. "
+            f"Of {count} validation samples, {len(twins)} are also in the training data. "
             f"For example, validation sample {key} comes from the same data as training sample {twin!r}."
         )
-        severity: Severity = "error" if len(twins) >= len(validation.sources) / 100 else "note"
+        severity: Severity = "error" if len(twins) >= count / 100 else "note"
         return [Finding("split-overlap", severity, "validation", evidence, _FIX_OVERLAP)]
     groups = _groups(record) & _groups(validation)
     for path, value in sorted(groups):
         evidence = f"Both splits have samples whose {path} is {value}. They share {len(groups)} such values."
         fix = "If samples of one group resemble each other, split the groups and not the samples."
         return [Finding("split-overlap", "note", "validation", evidence, fix)]
-    if not (record.has_all_sources and validation.has_all_sources):
-        counts = f"{len(record.sources)} training and {len(validation.sources)} validation samples"
+    if not (record.has_all_identities and validation.has_all_identities):
+        counts = f"{len(record.identities)} training and {count} validation samples"
         raise Skip(f"only {counts} could be compared in the time. Those have nothing in common.")
     return []
 
@@ -144,10 +145,8 @@ def _gain(*splits: Record) -> str | None:
     """Compare how much each split stretches the values of its files. Padding or crops move one measure."""
     gains = []
     for split in splits:
-        pairs = [(read.levels, read.original) for read in split.first if read.levels and read.original]
-        pairs = [
-            (ours, theirs) for ours, theirs in pairs if ours.spread and theirs.spread and not theirs.is_float
-        ]
+        pairs = [(x, source) for x, source in split.against_sources if x.spread and source.spread]
+        pairs = [(x, source) for x, source in pairs if not source.is_float]
         means = np.array([[np.mean(levels.means) for levels in pair] for pair in pairs])
         if split.job.loader.collate_fn is not default_collate or len(pairs) < 10 or not means.std(0).all():
             return None
@@ -168,7 +167,7 @@ def _centred_share(split: list[Levels]) -> float:
 
 def _class_numbers(*splits: Record) -> tuple[str, str] | None:
     """Find a class that has two numbers, going by the folders of the files, or else by a stored dict."""
-    ours, theirs = map(_labels_by_folder, splits)
+    ours, theirs = map(_numbers_of_folders, splits)
     renumbers = any(
         x.name == "target_transform" and x.value is not None for split in splits for x in split.held
     )
@@ -180,13 +179,11 @@ def _class_numbers(*splits: Record) -> tuple[str, str] | None:
     return None
 
 
-def _labels_by_folder(record: Record) -> dict[str, Any]:
-    labels = defaultdict(set)
-    for read in record.first:
-        if read.trace.files and isinstance(read.label, int):
-            labels[os.path.basename(os.path.dirname(read.trace.files[0]))].add(read.label)
-    is_sorted_by_class = len(labels) > 1 and all(len(found) == 1 for found in labels.values())
-    return {name: found.pop() for name, found in labels.items()} if is_sorted_by_class else {}
+def _numbers_of_folders(record: Record) -> dict[str, Any]:
+    """Return each folder's class number, if the files are sorted into folders by class."""
+    labels = labels_by_folder(read for read in record.first if isinstance(read.label, int))
+    is_sorted = len(labels) > 1 and all(len(set(found)) == 1 for found in labels.values())
+    return {name: found[0] for name, found in labels.items()} if is_sorted else {}
 
 
 def _stored_numbers(record: Record) -> dict[str, Any]:

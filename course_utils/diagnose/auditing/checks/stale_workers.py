@@ -1,26 +1,22 @@
 """A change that the training loop makes to the dataset must reach the workers that are running."""
 
+from contextlib import nullcontext, suppress
+
 from ...._core.fingerprints import Fingerprint, Snapshot, differences, snapshot
 from ..._isolation.errors import TaskError
-from .._record import Usage
 from .._recorder import Pipeline
 from .._report import Finding, Skip
 from .._session import MAX_CHANGES, Session
 
 
-def check(session: Session, usage: Usage) -> list[Finding]:
-    if session.job.between_batches is None and session.job.between_epochs is None:
-        raise Skip("no between_batches or between_epochs was given.")
+def check(used_names: set[str], session: Session) -> list[Finding]:
+    job = session.job
     findings = []
-    if session.job.between_batches is not None:
-        try:
-            findings = _follow(session, "between_batches", usage.names)
-        except Skip:
-            if session.job.between_epochs is None:
-                raise
+    with suppress(Skip) if job.between_epochs else nullcontext():
+        findings = _follow(session, "between_batches", used_names) if job.between_batches else []
     # Workers that are not persistent start each epoch with a new copy of the dataset.
-    if not findings and session.job.between_epochs is not None and session.loader.persistent_workers:
-        findings = _follow(session, "between_epochs", usage.names)
+    if not findings and job.between_epochs and job.loader.persistent_workers:
+        return _follow(session, "between_epochs", used_names)
     return findings
 
 

@@ -31,7 +31,7 @@ def check_changes(record: Record) -> list[Finding]:
         # The samples may differ for another reason. A scratch buffer is the same after each replay, whereas
         # damaged data keeps drifting.
         harmful = later[1] | later[2]
-    harmful = {path: old for path, old in harmful.items() if not _is_tally(old, start)}
+    harmful = {path: old for path, old in harmful.items() if not _is_counter(old, start)}
 
     findings = []
     result = f"raises {run.failure}" if run.failure else "gives other samples"
@@ -52,7 +52,7 @@ def check_changes(record: Record) -> list[Finding]:
 
 def check_overwriting(record: Record) -> list[Finding]:
     """Reading a sample must leave the one before as it is, because a batch holds both."""
-    if record.batch_size in (None, 1):
+    if not record.joins_samples:
         raise Skip("the loader does not join samples.")
     for path in (show(read.overwritten) for read in record.first if read.overwritten is not None):
         evidence = (
@@ -102,7 +102,7 @@ def _is_reordered(owner_path: str, before: Snapshot, after: Snapshot) -> bool:
     return len(moved) > len(changes) / 20  # only some rows were fingerprinted, so a few matches are enough
 
 
-def _is_tally(old: Fingerprint, start: Snapshot) -> bool:
+def _is_counter(old: Fingerprint, start: Snapshot) -> bool:
     """Return whether this is one of a collection of numbers that all began blank or absent."""
     rows = _rows(old.node.owner_path, start).values()
     if not rows and old.node.is_attribute and old.node.path in start:  # as in a multiprocessing.Array

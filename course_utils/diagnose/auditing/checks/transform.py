@@ -8,7 +8,7 @@ from torchvision.tv_tensors import BoundingBoxes, Image, TVTensor, Video
 from ...._core.tree import Path, leaves, map_leaves, show
 from ....targets import wrap
 from ..._images import images_path
-from .._parts import PIXELS, hashes, nodes
+from .._leaves import PIXELS, hashes, nodes
 from .._record import Record
 from .._report import Finding, Skip
 from .._transform_calls import infer_call_adapter, isolated_copy

@@ -1,6 +1,5 @@
 """Each stage must give finite numbers, and scale or normalise an image for the range that it has."""
 
-import itertools
 import statistics
 from collections.abc import Iterator
 
@@ -10,7 +9,7 @@ from ...._core.leaves import Heatmap, describe
 from ...._core.tree import Path, show
 from ....targets import Disparity, Flow
 from .._keys import by_position
-from .._parts import as_tensor
+from .._leaves import as_tensor
 from .._reads import Levels, Read
 from .._record import Record
 from .._report import Finding, Severity, Skip
@@ -46,7 +45,7 @@ def check_finite(record: Record) -> list[Finding]:
             exempt.add(path)
     findings = {}
     for root, reads in record.stages.items():
-        for read in itertools.chain(*record.by_key) if root == "sample" else reads:
+        for read in record.reads if root == "sample" else reads:
             for path, shape in read.not_finite.items():
                 are_points = len(shape) >= 2 and shape[-1] in (2, 3) and path != read.input_path
                 if path not in findings and path not in exempt and not are_points:
@@ -130,8 +129,8 @@ def _faults_of_levels(reads: list[Read]) -> Iterator[tuple[str, str]]:
         yield f"varies by at most {spread:.2g} within a channel, as if divided by 255 twice.", _FIX_SCALE
     deviation = statistics.median(image.std for image in images)
     was_normalised = bool(originals) and all(-3 < original.low < -0.7 for original in originals)
-    is_picture = from_bytes or was_normalised or (is_colour and not originals)
-    if is_picture and (
+    is_photo = from_bytes or was_normalised or (is_colour and not originals)
+    if is_photo and (
         (-13 < low < -8 and 2 < high < 11 and deviation > 2.5) or (-3.001 < low < -2.8 and 0 < high < 1.001)
     ):
         yield f"{holds}, as if it had been normalised twice.", _FIX_TWICE

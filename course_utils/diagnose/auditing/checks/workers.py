@@ -1,7 +1,6 @@
 """Workers must not repeat each other's random numbers or samples, share a file, or keep what they change."""
 
 import io
-import os
 from collections import Counter, defaultdict
 from multiprocessing import synchronize
 from typing import Any
@@ -13,7 +12,6 @@ from ...._core.tree import show
 from .._reads import Draw
 from .._record import Pass, Record
 from .._report import Finding, Skip
-from .._session import Session
 from .stored_data import check_changes
 
 _MIN_OVERLAP = 20  # two workers of a long stream might share fewer samples by chance
@@ -68,7 +66,7 @@ def check_stream(record: Record) -> list[Finding]:
     """Two workers together must give each sample no more often than one worker alone does."""
     if not record.is_stream:
         raise Skip("the dataset is no stream.")
-    if record.is_foreign:  # its workers are its own, so only their sum is seen
+    if record.is_wrapped:  # its workers are its own, so only their sum is seen
         copies = Counter(read.content for read in record.run.first.reads if read.content).values()
         if not record.run.first.ended or not copies:
             raise Skip("the loader's workers cannot be told apart.")
@@ -80,30 +78,30 @@ def check_stream(record: Record) -> list[Finding]:
         raise Skip("there is no second worker to compare with.")
     runs = (record.alone, *record.workers[:2])
     alone, first, second = (_columns(run.first) for run in runs)
-    # Of the parts that equal seeds make repeatable, one differs between workers that have their own shares.
+    # Of the leaves that equal seeds make repeatable, one differs between workers that have their own shares.
     seeded, again = map(_columns, record.run.replays[:2])
     others = [_columns(run.replays[0]) for run in (record.alone, record.workers[1])]
-    repeatable = [part for part in seeded if seeded[part] == again.get(part)]
-    is_shared_out = any(other.get(part) != seeded[part] for other in others for part in repeatable)
+    repeatable = [leaf for leaf in seeded if seeded[leaf] == again.get(leaf)]
+    is_shared_out = any(other.get(leaf) != seeded[leaf] for other in others for leaf in repeatable)
     count = len(alone["sample"])
     total = sum(len(run.first.reads) for run in record.workers)
     has_ended = all(run.first.ended for run in runs)
-    common = {part: len(set(first.get(part, ())) & set(second.get(part, ()))) for part in alone}
+    common = {leaf: len(set(first.get(leaf, ())) & set(second.get(leaf, ()))) for leaf in alone}
     if has_ended and total >= 1.5 * count and (common["sample"] or not is_shared_out):
         return _repeats(f"One worker gives {count} samples, and {len(record.workers)} give {total}.")
     needed = max(5, count / 20) if has_ended else _MIN_OVERLAP
-    for part, values in alone.items():
-        if len(set(values)) == count and common[part] >= needed and (part == "sample" or not is_shared_out):
+    for leaf, values in alone.items():
+        if len(set(values)) == count and common[leaf] >= needed and (leaf == "sample" or not is_shared_out):
             evidence = (
-                f"Two workers both give {common[part]} of the {count} samples, so their shares overlap."
+                f"Two workers both give {common[leaf]} of the {count} samples, so their shares overlap."
             )
             return _repeats(evidence, f"{_FIX_STREAM} Split before you shuffle, or shuffle with one seed.")
     if has_ended or is_shared_out:
         return []
-    for part, values in alone.items():  # augmentation makes whole samples differ, but not their labels
-        beginnings = {tuple(run.get(part, [])[:32]) for run in (alone, first, second)}
+    for leaf, values in alone.items():  # augmentation makes whole samples differ, but not their labels
+        beginnings = {tuple(run.get(leaf, [])[:32]) for run in (alone, first, second)}
         if len(beginnings) == 1 and len(set(values[:32])) > 1:
-            return _repeats(f"Two workers give {part} in the very order that one worker alone does.")
+            return _repeats(f"Two workers give {leaf} in the very order that one worker alone does.")
     raise Skip("the stream is too long to count, and only chance tells its workers apart.")
 
 
@@ -150,25 +148,21 @@ def check_lost_changes(record: Record) -> list[Finding]:
     return [Finding("lost-changes", "note", paths[0], evidence, fix)]
 
 
-def check_handles(session: Session, record: Record) -> list[Finding]:
-    """If a worker's reading has moved the position in one of this process's files, the workers share it."""
+def check_handles(record: Record) -> list[Finding]:
+    """If a worker's reading has moved the position in a file of the main process, the workers share it."""
     record.job.require_workers()
-    if session.worker_count == 1 or record.job.spawns:
-        return []
-    if not record.job.can_fork:
+    if not (record.job.can_fork or record.job.spawns or record.job.loader.num_workers == 1):
         raise Skip("the audit cannot fork here.")
-    if not session.moved_files:
+    if record.job.spawns or not record.moved_files:
         return []
     if any(isinstance(x.value, synchronize.SemLock) and x.name in record.run.used_names for x in record.held):
         raise Skip("the workers share a file, but also a lock that may guard it.")
-    moved = session.moved_files[0]
     files = (x for x in record.held if isinstance(x.value, io.BufferedReader | io.FileIO | io.TextIOWrapper))
-    path = next(
-        (node.path for node in files if not node.value.closed and node.value.fileno() == moved), "dataset"
-    )
+    moved = (x.path for x in files if not x.value.closed and x.value.fileno() in record.moved_files)
+    path = next(moved, "dataset")
     evidence = (
-        f"{os.path.basename(os.readlink(f'/proc/self/fd/{moved}'))} was open before the workers started, so "
-        "they share one position in it. Between one worker's seek and its read, another can move that."
+        f"{next(iter(record.moved_files.values()))} was open before the workers started, so they share one "
+        "position in it. Between one worker's seek and its read, another can move that."
     )
     fix = "Open the file in each worker, on first use or in worker_init_fn. Or read it with os.pread or mmap."
     return [Finding("shared-handle", "error", path, evidence, fix)]

@@ -1,6 +1,5 @@
 """Finding the image, the class and the masks in a sample whose layout is unknown."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -90,10 +89,6 @@ def find_planes(sample: Any) -> dict[Path, Any]:
         if leaf is not image and (leaf.kind is Mask or leaf.basis in ("shape", None))
         if channels_first_shape(leaf.value)[-2:] == size and min(size) >= 2 * MIN_SIDE
     }
-
-
-def has_one_channel(leaf: Any) -> bool:
-    return math.prod(channels_first_shape(leaf)[:-2]) == 1
 
 
 def masks_at(tree: Any, path: Path) -> list[Tensor]:

@@ -13,12 +13,12 @@ from ..._core.introspection import is_library
 from ..._core.state import walk
 from .._clock import within
 from .._isolation.sandbox import report_activity
-from ._parts import numeric_leaves
+from ._leaves import numeric_leaves
 from ._reads import Read, summarise
-from ._record import Source
+from ._record import Identity
 from ._recorder import Pipeline, Recorder
 from ._tables import watching_tables
-from ._tracing import Tracer
+from ._tracing import Trace, Tracer
 
 _MAX_KEYS = 50_000
 _MAX_SECONDS = 1.5
@@ -27,7 +27,7 @@ _MAX_DATASETS = 8
 _HASHED_BYTES = 2**14  # from each of a file's start, middle and end
 
 
-def sources_of(keys: Iterable[Any], reads: list[Read], pipeline: Pipeline) -> list[Source]:
+def identities_of(keys: Iterable[Any], reads: list[Read], pipeline: Pipeline) -> list[Identity]:
     """Begin to read each key, and stop as soon as its source is known. Leave out a key that fails."""
     files = {read.trace.files[0] for read in reads if read.trace.files}
     stored = [read.trace.sources for read in reads if not files]
@@ -35,9 +35,12 @@ def sources_of(keys: Iterable[Any], reads: list[Read], pipeline: Pipeline) -> li
     # Where many samples come from one file or row, as tiles do, that does not identify them.
     has_own_files = len(files) > len(reads) / 4
     tables = {row.table for row in rows if len(rows) > len(reads) / 4}
-    tracer = Tracer()
-    tracer.stops = lambda x: x.files if has_own_files else x.rows and x.rows[-1].table in tables
-    sources = []
+
+    def is_known(trace: Trace) -> bool:
+        return bool(trace.files if has_own_files else trace.rows and trace.rows[-1].table in tables)
+
+    tracer = Tracer(stops=is_known)
+    identities = []
     with watching_tables(pipeline, list(walk(pipeline.roots()[:1])), tracer.on_row):
         for count, key in enumerate(within(_MAX_SECONDS, keys, most=_MAX_KEYS)):
             if count % 64 == 0 or not (has_own_files or tables):
@@ -47,11 +50,15 @@ def sources_of(keys: Iterable[Any], reads: list[Read], pipeline: Pipeline) -> li
                 with tracer.watching() as trace:
                     sample = pipeline.dataset[key]
                 if has_own_files and trace.files:
-                    sources.append(Source(key, os.path.realpath(trace.files[0]), _file_hash(trace.files[0])))
+                    identities.append(
+                        Identity(key, os.path.realpath(trace.files[0]), _file_hash(trace.files[0]))
+                    )
                 else:
-                    read = summarise(key, tracer.stored[-1] if tracer.stops(trace) else sample, trace)
-                    sources.append(Source(key, trace.indices[-1] if trace.indices else None, read.content))
-    return sources
+                    read = summarise(key, tracer.stored[-1] if is_known(trace) else sample, trace)
+                    identities.append(
+                        Identity(key, trace.indices[-1] if trace.indices else None, read.content)
+                    )
+    return identities
 
 
 def _file_hash(path: str) -> str:
@@ -66,15 +73,14 @@ def _file_hash(path: str) -> str:
     return hasher.hexdigest()
 
 
-def read_copies(sources: list[Source], pipeline: Pipeline) -> list[list[Read]]:
-    """Read the keys that have equal sources, each from the same seeds."""
+def read_copies(identities: list[Identity], pipeline: Pipeline) -> list[list[Read]]:
+    """Read the keys that have equal contents, each from the same seeds."""
     groups = defaultdict(list)
-    for source in sources:
-        groups[source.content].append(source.key)
-    recorder = Recorder(pipeline)
+    for identity in identities:
+        groups[identity.content].append(identity.key)
 
     def read(key: Any) -> Read:
-        return recorder.record([[key]], seeded=True).reads[0]
+        return Recorder(pipeline, seeded=True).record([[key]]).reads[0]
 
     copies = (keys[:4] for content, keys in groups.items() if content and len(keys) > 1)
     return [list(map(read, keys)) for keys in within(_MAX_SECONDS / 2, copies, most=_MAX_GROUPS)]
@@ -100,8 +106,7 @@ def readable_beyond(pipeline: Pipeline) -> list[tuple[str, str, int, int]]:
 def _ranks(dataset: Any, index: int) -> list[int] | None:
     """Return the number of dimensions of each leaf, or None if the read meets any exception."""
     report_activity(f"reading dataset[{index}]")
-    tracer = Tracer()
-    tracer.stops = lambda trace: trace.caught  # it might retry for ever
+    tracer = Tracer(stops=lambda trace: trace.caught)  # it might retry for ever
     with suppress(Exception), tracer.watching():
         return [values.ndim for values in numeric_leaves(dataset[index]).values()]
     return None

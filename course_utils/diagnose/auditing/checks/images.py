@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from ...._core.tree import leaves, show
-from .._parts import channels_first, find_image
+from .._leaves import channels_first, find_image
 from .._record import Record
 from .._report import Finding, Severity, Skip
 
@@ -39,16 +39,14 @@ def check_layout(record: Record) -> list[Finding]:
     ratios = [min(map(_roughness, _other_layouts(x))) / _roughness(x) for x in images if _roughness(x)]
     if not ratios:
         raise Skip("the samples hold no images.")
+    if statistics.median(ratios) > 0.5:
+        return []
     path = show(record.first[0].input_path)
     evidence = (
         f"{path} looks like stripes, but becomes a smooth picture if its memory is read in another layout."
     )
     fix = "Move the channels with permute or transpose. reshape and view keep the order in memory."
-    return (
-        [Finding("pixels-scrambled", "error", path, evidence, fix)]
-        if statistics.median(ratios) <= 0.5
-        else []
-    )
+    return [Finding("pixels-scrambled", "error", path, evidence, fix)]
 
 
 def check_copies(record: Record) -> list[Finding]:
@@ -73,7 +71,7 @@ def check_copies(record: Record) -> list[Finding]:
 
 def check_size(record: Record) -> list[Finding]:
     """Upright pictures must not all come out as lying ones of the same proportions, nor the reverse."""
-    sizes = [(read.levels.size, read.original.size) for read in record.first if read.levels and read.original]
+    sizes = [(ours.size, theirs.size) for ours, theirs in record.against_sources]
     if not sizes:
         raise Skip("the samples could not be traced to their pictures.")
     ours, theirs = np.diff(np.log(sizes)).reshape(-1, 2).T
