@@ -57,7 +57,7 @@ RELATIONS: list[tuple[str, Callable[[Record], list[Finding]]]] = [
     ("not-finite", values.check_finite),
     ("channels-reversed", images.check_channels),
     ("pixels-scrambled", images.check_layout),
-    ("equal-images", images.check_copies),
+    ("equal-pictures", images.check_copies),
     ("size-swapped", images.check_size),
     ("labels-mismatched", labels.check_pairing),
     ("conflicting-labels", labels.check_conflicts),
