@@ -127,7 +127,7 @@ class Record:
     main_state: Snapshot = field(default_factory=dict)
     """The dataset's state in the main process, once the first worker had finished."""
     moved_files: dict[int, str] = field(default_factory=dict)
-    """The main process's files whose position the first of several workers moved, by their descriptors."""
+    """The main process's files whose position the first worker moved, by their descriptors."""
     identities: list[Identity] = field(default_factory=list)
     """One for each key of the first epochs, as far as the time reached."""
     has_all_identities: bool = False

@@ -91,7 +91,7 @@ class Session:
         record = Record(self.job, length_of(pipeline.dataset), size, self.epochs)
         if not whole:
             return record
-        positions = file_positions() if self.job.can_fork and self.worker_count > 1 else {}
+        positions = file_positions() if self.job.can_fork and self.worker_count else {}
         record.workers = [self.run(partial(full_run, micro, whole))]
         now = file_positions() if positions else {}
         moved = (file for file, start in positions.items() if now.get(file, start) != start)

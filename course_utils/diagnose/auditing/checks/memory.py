@@ -40,6 +40,8 @@ def check(session: Session, record: Record) -> list[Finding]:
         )
         fix = "Store it as one NumPy array or tensor, or let InMemoryDataset pack it."
         return [Finding("memory-growth", "warning", path, evidence, fix)]
+    if record.moved_files:
+        raise Skip("a further worker would disturb the position in an open file.")
     keys = [key for epoch in record.epochs.first for key in epoch.keys[:_MAX_KEYS]]
     (cached,) = worker.run(partial(_growth_from_new_samples, keys))
     if cached is None:

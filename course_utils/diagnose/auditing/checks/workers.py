@@ -151,9 +151,11 @@ def check_lost_changes(record: Record) -> list[Finding]:
 def check_handles(record: Record) -> list[Finding]:
     """If a worker's reading has moved the position in a file of the main process, the workers share it."""
     record.job.require_workers()
-    if not (record.job.can_fork or record.job.spawns or record.job.loader.num_workers == 1):
+    if record.job.loader.num_workers == 1 or record.job.spawns:
+        return []
+    if not record.job.can_fork:
         raise Skip("the audit cannot fork here.")
-    if record.job.spawns or not record.moved_files:
+    if not record.moved_files:
         return []
     if any(isinstance(x.value, synchronize.SemLock) and x.name in record.run.used_names for x in record.held):
         raise Skip("the workers share a file, but also a lock that may guard it.")
