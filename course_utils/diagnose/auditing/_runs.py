@@ -122,9 +122,8 @@ def _rounds(pipeline: Pipeline, run: Run) -> list[Pass]:
     count = _ROUNDS * (2 if len(keys) <= _ROUND_BATCH else 1) if keys else 0
     reads = (*run.first.reads, *run.first.batches)
     if keys and not (any(read.draws for read in reads) or any(one.differences(two) for one, two in pairs)):
-        count = max(
-            2, count - len(pairs) // len(keys)
-        )  # the second pass has shown as much as some rounds would
+        # Nothing seems random, and the second pass has shown that as well as some rounds would.
+        count = max(3, count - len(pairs) // len(keys))
     rounds = within(_ROUNDS_SECONDS, range(count), least=3)
     return [Recorder(pipeline, views=True).record(batches) for _ in rounds]
 

@@ -123,6 +123,13 @@ def test_sharded_streams_and_real_duplicates(audit, short_runs, read):
     assert_sound(report, "repeated-stream")
 
 
+@pytest.mark.parametrize("is_random", [False, True])
+def test_an_endless_evaluation_is_compared_as_far_as_it_is_read_again(audit, short_runs, is_random):
+    stream = Stream(lambda _: (torch.arange(2.0) + i + is_random * torch.rand(()) for i in itertools.count()))
+    report = audit(stream, workers=0, audit={"role": "eval"})
+    assert not report.findings and ("random-evaluation" in report.passed) != is_random
+
+
 def test_endless_noise_is_neither_accused_nor_passed(audit, short_runs):
     report = audit(Stream(lambda _: iter(random.random, None)))
     assert not report.findings and "too long to count" in report.skipped["repeated-stream"]

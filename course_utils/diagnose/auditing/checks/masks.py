@@ -22,36 +22,31 @@ _FIX = "Resize and warp masks with nearest-exact. Keep colour changes and scalin
 
 def check(record: Record) -> list[Finding]:
     """Report each mask at the first stage that spoils it."""
-    faults = (next(_faults(record, path, ids), None) for path, ids in find_masks(record).items())
-    return [
-        Finding("mask-values", severity, where, f"{where} {what}.", _FIX)
-        for severity, where, what in filter(None, faults)
-    ]
+    firsts = (next(_faults(record, path, ids), None) for path, ids in find_masks(record).items())
+    return [finding for finding in firsts if finding]
 
 
-def _faults(record: Record, path: Path, ids: set[int] | None) -> Iterator[tuple[Severity, str, str]]:
+def _faults(record: Record, path: Path, ids: set[int] | None) -> Iterator[Finding]:
+    def fault(severity: Severity, what: str) -> Finding:
+        return Finding("mask-values", severity, show(path, root), f"{show(path, root)} {what}.", _FIX)
+
     before: set[float] = set()
     for root in record.stages:
-        where = show(path, root)
         masks = [mask for read in record.kept(root)[:24] for mask in masks_at(read.value, path)]
         values = {value for mask in masks for value in mask.nan_to_num().unique().tolist()}
         if root == "sample" and _has_files_of_ids(record) and len(masks) >= 8 and values == {0}:
-            yield "warning", where, f"is 0 everywhere in {len(masks)} samples, but not in its files"
+            yield fault("warning", f"is 0 everywhere in {len(masks)} samples, but not in its files")
         # A sound transform may renumber the ids and add one for its padding, but no more than that.
         if root == "transform(batch)" and ids is None and len(values - _FILL_VALUES) > len(before) + 1:
-            yield "error", where, f"holds values that the batch did not, such as {_listed(values - before)}"
+            yield fault("error", f"holds values that the batch did not, such as {_listed(values - before)}")
         if fractions := {value for value in values if abs(value - round(value)) > 1e-4}:
             may_be_soft = max(values) > 0.99 and not _certain_masks(record)  # as a loss for two classes takes
             what = f"holds values that are not whole numbers, such as {_listed(fractions)}"
-            yield "warning" if may_be_soft else "error", where, what
+            yield fault("warning" if may_be_soft else "error", what)
         if ids is not None and (unknown := set(map(round, values)) - ids):
-            yield "error", where, f"holds values that are not among its ids: {_listed(unknown)}"
+            yield fault("error", f"holds values that are not among its ids: {_listed(unknown)}")
         if ids is None and (rim := _blended_values(masks)):
-            yield (
-                "warning",
-                where,
-                f"holds {_listed(rim)} only in thin rims between a lower and a higher value",
-            )
+            yield fault("warning", f"holds {_listed(rim)} only in thin rims between lower and higher values")
         before = values - _FILL_VALUES
 
 
