@@ -79,7 +79,7 @@ class WorkerPool:
         self._start_seconds = 0
         for result in results:
             if isinstance(result, TaskError):
-                raise result
+                raise TaskError(*result.args)  # a copy, or a cycle would keep the workers alive
         return [results[number] for number in ids]
 
 
