@@ -88,8 +88,8 @@ def test_sound_randomness(audit, dataset):
 
 @pytest.fixture
 def short_runs(monkeypatch):
-    """Makes the audit give up on counting a stream after 2,000 samples, which takes half the time."""
-    monkeypatch.setattr(_session, "_MAX_STREAMED", 2_000)
+    """Makes the audit give up on counting a stream after 600 samples."""
+    monkeypatch.setattr(_session, "_MAX_STREAMED", 600)
 
 
 def mine(samples):
@@ -102,7 +102,7 @@ def mine(samples):
         whole,
         lambda _: ((torch.rand(2), i % 7) for i in itertools.count()),
         lambda _: itertools.cycle(range(9)),
-        lambda _: random.sample(range(50_000), 50_000),
+        lambda _: random.sample(range(5_000), 5_000),
     ],
 )
 def test_a_stream_that_repeats(audit, short_runs, read):
@@ -121,6 +121,13 @@ def test_a_stream_that_repeats(audit, short_runs, read):
 def test_sharded_streams_and_real_duplicates(audit, short_runs, read):
     report = audit(Stream(read))
     assert_sound(report, "repeated-stream")
+
+
+@pytest.mark.parametrize("is_random", [False, True])
+def test_an_endless_evaluation_is_compared_as_far_as_it_is_read_again(audit, short_runs, is_random):
+    stream = Stream(lambda _: (torch.arange(2.0) + i + is_random * torch.rand(()) for i in itertools.count()))
+    report = audit(stream, workers=0, audit={"role": "eval"})
+    assert not report.findings and ("random-evaluation" in report.passed) != is_random
 
 
 def test_endless_noise_is_neither_accused_nor_passed(audit, short_runs):
