@@ -52,7 +52,8 @@ def to_key(found: list[Submission], homework: Lesson) -> list[Submission]:
     for each in notebooks:
         rivals = [candidates[other] for other in claimants[each.ticket or ""] if other is not each.sender]
         _settle(each, owners.get(each.ticket or ""), candidates[each.sender], rivals)
-    settled = {each.sender: [each.assignment] for each in notebooks if each.assignment}
+    # A ticket says which bugs to mark. It cannot say who an unknown sender is, since anyone may copy it.
+    settled = {x.sender: [x.assignment] for x in notebooks if x.assignment and candidates[x.sender]}
     for sender, matches in (candidates | settled).items():
         if len(matches) == 1 and not sender.row and not sender.mismatch:
             sender.label = matches[0].student
@@ -92,12 +93,12 @@ def _settle(
     elif own != [owner] and ([owner] in rivals or (own and owner not in own)):
         notebook.refusal = "This notebook was assigned to another student, so it earns no marks."
         warn(f"It is the notebook that was assigned to {owner.student}.")
-    elif not own:
-        warn(f"Not graded: its sender is not in the class list. Is it by {owner.student}? {_ADVICE}")
     elif own != [owner] and any(owner in rival or not rival for rival in rivals):
         warn(f"Not graded: several people handed in the notebook of {owner.student}. {_ADVICE}")
     else:
         notebook.assignment = owner
+        if not own:
+            warn(f"Its sender is not in the class list, and keeps the mark. It was set for {owner.student}.")
 
 
 def _warn_of_equal_code(notebooks: list[Submission], homework: Lesson) -> None:

@@ -145,10 +145,10 @@ def test_where_nothing_tells_two_claims_apart_neither_gets_a_mark(handouts, tmp_
     assert "several people handed in the notebook of Li, Na (12)" in summary
 
 
-def test_a_ticket_alone_earns_nobody_a_mark_until_the_instructor_names_the_sender(handouts, tmp_path):
-    totals, summary = grade({"final.ipynb": handouts[0]}, tmp_path, status=1)
-    assert totals == {"final": "", FIRST_LI: "0", SECOND_LI: "0", STOUT: "0"}
-    assert f"final.ipynb: Not graded: its sender is not in the class list. Is it by {ZOE}? Put it" in summary
+def test_an_unknown_sender_is_marked_by_the_ticket_but_not_taken_for_its_owner(handouts, tmp_path):
+    totals, summary = grade({"final.ipynb": handouts[0]}, tmp_path)
+    assert totals == {"final": "4", FIRST_LI: "0", SECOND_LI: "0", STOUT: "0"}
+    assert f"Its sender is not in the class list, and keeps the mark. It was set for {ZOE}" in summary
     shutil.rmtree(tmp_path / "in-grades")
     (tmp_path / "in/final.ipynb").unlink()
     totals, _ = grade({"11/final.ipynb": handouts[0]}, tmp_path)
