@@ -14,7 +14,7 @@ from ._core.calling import call
 from ._core.sample import Sample, inspect_sample
 from ._core.stacks import mark_as_stack, unstack
 from ._core.untyped import refuse_untyped
-from .augment._engine.repeating import apply_to_repeats
+from .augment._engine.applying import apply_to_repeats
 from .augment.steps import Gather
 from .batches import collate
 from .targets import unwrap

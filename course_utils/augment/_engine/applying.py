@@ -7,29 +7,31 @@ from typing import Any
 
 import PIL.Image
 from torch import Tensor
-from torchvision.tv_tensors import Image, Video
+from torchvision.tv_tensors import BoundingBoxes, Image, Video
 
 from ..._core.defaults import cpu_by_default
 from ..._core.sample import DENSE, Sample, Target
 from ..._core.tree import Path, map_leaves
 from ..._core.untyped import refuse_untyped
 from ..._encoded import is_encoded
-from ...targets import Disparity, Flow, move_disparity, move_flow, wrap
+from ...targets import Disparity, Flow, move_disparity, move_flow, own_copy, wrap
 from .. import backends
 from ..backends.staging import StagingBuffer
-from ..steps import AsImage, AsTensor, Convert, Erase, Relabel, Step, Warp
+from ..steps import AsImage, AsTensor, Convert, Erase, Relabel, Size, Step, Warp
 from ..steps._chains import geometric_steps, output_size, total_matrix, walk
 from . import lists
 from .decoding import run_encoded
-from .inputs import as_pil_image, as_tensor
+from .inputs import as_pil_image, as_tensor, typed_like
 from .relabel import prepare_relabel
 from .shortcuts import crop_and_flip
-from .sparse import prepare_sparse
+from .sparse import Job, prepare_sparse
 from .specialise import check_geometry, for_frames, specialise
+
+Rows = Mapping[Path, list[Tensor]]
 
 
 def apply_steps(
-    tree: Any, sample: Sample, steps: Sequence[Step], backend: str, rows: Mapping[Path, list[Tensor]]
+    tree: Any, sample: Sample, steps: Sequence[Step], backend: str, rows: Rows | None = None
 ) -> Any:
     """Return a copy of `tree` in which the steps have been applied to every target of `sample`.
 
@@ -53,94 +55,84 @@ def apply_steps(
     if sample.untyped or len(sample.targets) > 1:
         refuse_untyped(sample, moves=bool(geometric_steps(steps)))
     with cpu_by_default():
-        results = _restore_types(_run_targets(sample, steps, backend, rows), sample, steps)
+        outputs = _run_targets(sample, steps, backend, rows or {})
+        size = None if sample.other_size else output_size(steps, sample.size)
+        results = {
+            path: _typed(outputs[path], target, steps, size) for path, target in sample.targets.items()
+        }
     if sample.untyped:
         results |= lists.own_copies(sample.untyped)
     return results[()] if () in results else map_leaves(results.get, tree)
 
 
-def _run_targets(
-    sample: Sample, steps: Sequence[Step], backend: str, rows: Mapping[Path, list[Tensor]]
-) -> dict[Path, Tensor]:
+def apply_to_repeats(tree: Any, sample: Sample, steps: Sequence[Step], count: int) -> Any:
+    """Apply steps for `count` samples to as many repeats of one, which take no memory. Labels appear once."""
+    targets: dict[Path, Target] = {}
+
+    def repeat(path: Path, leaf: Any) -> Any:
+        if path not in sample.targets:
+            return own_copy(leaf)
+        kind = sample.targets[path].kind
+        if kind is BoundingBoxes:
+            targets.update({(*path, row): Target((*path, row), leaf, kind, row) for row in range(count)})
+            return [leaf] * count
+        data = as_tensor(leaf)
+        targets[path] = Target(path, typed_like(data.expand(count, *data.shape), leaf), kind)
+        return targets[path].value
+
+    batch = map_leaves(repeat, tree)
+    repeats = Sample(targets, sample.size, True, count, {}, clamps_boxes=sample.clamps_boxes)
+    return apply_steps(batch, repeats, steps, "auto")
+
+
+def _run_targets(sample: Sample, steps: Sequence[Step], backend: str, rows: Rows) -> dict[Path, Tensor]:
     """Return every target after the steps, as a plain tensor."""
     # All work is prepared before any begins, so that its parameters go to the device together.
     staging = StagingBuffer()
-    kinds = {target.kind for target in sample.targets.values()}
-    relabel_jobs = [
-        prepare_relabel(sample, step, staging)
-        for step in steps
-        if isinstance(step, Relabel)
-        and (step.swap or step.layout or len(sample.targets) > 1 or Image not in kinds)
-    ]
-    jobs = [] if kinds.issubset(DENSE) else prepare_sparse(sample, steps, staging)
-    listed_masks = []
+    relabels = [prepare_relabel(sample, step, staging) for step in steps if isinstance(step, Relabel)]
+    jobs = []
     image_index = 0
-    for path, target in sample.targets.items():
+    for group in lists.groups_of(sample.targets.values()):
+        target = group[0]
         if target.kind not in DENSE:
-            continue
-        if target.row is None:
-            jobs.append(_prepare_dense(target, sample, rows.get(path), steps, backend, image_index, staging))
-        elif target.value.is_cpu or sample.other_size:  # joining them would cost the CPU more than it saves
-            jobs.append(_prepare_masks([target], sample, steps, backend, staging))
+            jobs.append(prepare_sparse(group, sample, steps, staging))
+        elif target.row is not None:
+            jobs.append(_prepare_masks(group, sample, steps, backend, staging))
         else:
-            listed_masks.append(target)
+            own_rows = rows.get(target.path)
+            jobs.append(_prepare_dense(target, sample, own_rows, steps, backend, image_index, staging))
         if target.kind is Image:
             image_index += 1
-    if listed_masks:
-        jobs += [
-            _prepare_masks(each, sample, steps, backend, staging) for each in lists.groups_of(listed_masks)
-        ]
-
     outputs: dict[Path, Tensor] = {}
     for job in jobs:
         outputs |= job()
-    for relabel in relabel_jobs:  # The order of relabelling and the other steps does not matter.
+    for relabel in relabels:  # The order of relabelling and the other steps does not matter.
         relabel(outputs)
     return outputs
 
 
-def _restore_types(outputs: dict[Path, Tensor], sample: Sample, steps: Sequence[Step]) -> dict[Path, Any]:
-    """Give each output its target's type, unless a step asks for another."""
-    size = None if sample.other_size else output_size(steps, sample.size)
-    conversions = [step for step in steps if isinstance(step, (AsImage, AsTensor, Convert))]
-    results: dict[Path, Any] = {}
-    for path, target in sample.targets.items():
-        result = outputs[path]
-        kind = _final_type(target, conversions)
-        if kind is Tensor:
-            results[path] = result
-        elif kind is Image:
-            results[path] = result.as_subclass(Image)
-        elif kind is PIL.Image.Image:
-            results[path] = as_pil_image(result, target.value.mode)
-        else:
-            results[path] = wrap(result, target.value, size)
-    return results
-
-
-def _final_type(target: Target, conversions: Sequence[Step]) -> Any:
-    """Return Tensor, Image or PIL's Image, or None for the target's own type."""
+def _typed(output: Tensor, target: Target, steps: Sequence[Step], size: Size | None) -> Any:
+    """Give an output its target's type, unless a step asks for another."""
     kind: type | None = PIL.Image.Image if isinstance(target.value, PIL.Image.Image) else None
-    for step in conversions:
-        is_pil = kind is PIL.Image.Image
-        if isinstance(step, AsTensor):
-            kind = Tensor if step.typed != is_pil else kind
-        elif is_pil or (type(step) is AsImage and target.kind is Image and type(target.value) is not Video):
+    is_picture = target.kind is Image and type(target.value) is not Video
+    for step in steps:
+        if type(step) is AsTensor and step.typed != (kind is PIL.Image.Image):
+            kind = Tensor
+        elif (type(step) is AsImage and is_picture) or (type(step) is Convert and kind is PIL.Image.Image):
             kind = Image
-    return kind
+    if kind is PIL.Image.Image:
+        return as_pil_image(output, target.value.mode)
+    return wrap(output, target.value, size) if kind is None else output.as_subclass(kind)
 
 
 def _prepare_masks(
     group: list[Target], sample: Sample, steps: Sequence[Step], backend: str, staging: StagingBuffer
-) -> Callable[[], dict[Path, Tensor]]:
+) -> Job:
     """Return the job for masks from a per-sample list. Each of their planes counts as a sample."""
-    pieces = [as_tensor(target.value) for target in group]
-    planes = lists.concatenate(pieces, 2) if len(group) > 1 else pieces[0][None].flatten(0, -3)
+    planes = lists.concatenate([as_tensor(target.value) for target in group], 2)[:, None]
     rows = lists.rows_of(group, sample, 2)
-    own_steps = specialise(
-        [step.select(rows) for step in steps], group[0], planes.dtype, (1, *planes.shape[1:]), 0
-    )
-    job = backends.prepare(backend, planes[:, None], own_steps, staging)
+    own_steps = specialise([step.select(rows) for step in steps], group[0], planes.dtype, planes.shape[1:], 0)
+    job = backends.prepare(backend, planes, own_steps, staging)
     return lambda: lists.separate(job()[:, 0], group, 2)
 
 
@@ -152,7 +144,7 @@ def _prepare_dense(
     backend: str,
     image_index: int,
     staging: StagingBuffer,
-) -> Callable[[], dict[Path, Tensor]]:
+) -> Job:
     """Return the job that runs the steps on an image, a mask, a flow or a disparity."""
     data = as_tensor(target.value)
     *leading, height, width = data.shape

@@ -4,210 +4,180 @@ Each sample runs alone for as long as it must. Then the samples are joined, but 
 the batch holds placeholders, and the backend reads each sample where it lies and writes into the result.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import PIL.Image
 import torch
 from torch import Tensor
-from torchvision.tv_tensors import Video
+from torchvision.tv_tensors import Image, Video
 
 from ..._core.sample import DENSE
-from ..._core.stacks import is_stack, unstack
-from ..._core.tree import Path, map_leaves
+from ..._core.tree import Path
 from ...batches import collate, collate_around
-from ..steps import AsImage, Size, Step
-from . import sanitising
-from .contract import TransformInterface, joins_steps, mixes_samples
-from .draws import DrawLog
+from ..steps import AsImage, Step
+from .contract import is_plain, joins_steps, mixes_samples, plan_chain
+from .external import display_name
 from .inputs import as_tensor, typed_like
-from .runner import Pending, Runner, split_at_views
-from .settings import display_name
-
-Rows = dict[Path, list[Tensor]]
+from .runner import Pending, Runner, split_views
 
 
-def collate_samples(pipeline: TransformInterface, samples: Sequence[Any], backend: str) -> Any:
-    """Take the samples through the pipeline, each with its own draws, and return them as one batch."""
-    parts: list[Any] = [pipeline] if pipeline._is_customised() else pipeline._parts()
-    log = DrawLog(None)
-    log.collating = True
-    log.clamps_boxes = sanitising.clamps_boxes(pipeline, None)
-    if is_stack(samples[0]):
-        samples = unstack(samples)
-    return _collate(Runner(pipeline, log, backend), [Pending(sample) for sample in samples], parts)
-
-
-def _collate(runner: Runner, samples: list[Pending], parts: list[Any]) -> Any:
-    before, views, after = split_at_views(parts, None)
-    if views and not after and not any(map(mixes_samples, before)):
-        samples = _each(samples, lambda sample: runner.for_views(runner.follow(sample, before)))
-        if all(joins_steps(part) for view in views for part in view):
-            samples = _each(samples, partial(_with_tensors, runner))
-        return [_collate(runner, samples, view) for view in views]
-
-    # A part that mixes samples needs the batch. Before it, any other part without steps gets single samples.
-    end = next(
-        (k for k, part in enumerate(parts) if not joins_steps(part) and mixes_samples(part)), len(parts)
-    )
-    alone, together = parts[:end], parts[end:]
-    if views and len(before) < end:  # something from elsewhere takes the list of each sample's views
-        samples = _each(samples, partial(runner.follow, parts=alone))
-        alone = []
-    steps: list[list[Step]] = []
-    for position, part in enumerate(alone):
-        if not joins_steps(part):
-            samples = _each(samples, partial(runner.call, part=part))
-            continue
-        samples = _each(samples, partial(_inspect_single, runner))
-        if steps := _draw_together(samples, alone[position:]):
+def collate_samples(samples: "Samples", transforms: list[Any]) -> Any:
+    """Take the samples through the transforms, each with its own draws, and return them as one batch."""
+    runner = samples.runner
+    # A transform that mixes samples needs the batch, and so whatever follows it gets the batch too.
+    mixers = (k for k, each in enumerate(transforms) if not joins_steps(each) and mixes_samples(each))
+    end = next(mixers, len(transforms))
+    for position, transform in enumerate(transforms[: end + 1]):
+        if is_plain(transform) and transform._views():
+            views, rest = split_views(transforms[position:])
+            if not rest:
+                shared = samples.map(runner.for_views)
+                return [collate_samples(shared, view) for view in views]
+            samples = samples.map(partial(runner.follow, transforms=transforms[position:end]))
             break
-        samples = _each(samples, partial(runner.draw, part=part))
+        if joins_steps(transform):
+            samples = samples.inspected
+            steps = samples.plan(transforms[position:end])
+            if steps is not None:
+                return runner.apply(runner.follow(samples.join(steps), transforms[end:]))
+        if position < end:
+            samples = samples.map(partial(runner.follow, transforms=[transform]))
     try:
-        samples = _each(samples, partial(_inspect_single, runner))
+        samples = samples.inspected
     except (TypeError, ValueError):
-        if together:
+        if transforms[end:]:
             raise
-        return collate([sample.tree for sample in samples])  # the last part made something else of them
-    if not steps and len({sample.context.size for sample in samples}) > 1:
-        raise _sizes_differ(samples, together)
-
-    batch = Pending(_join(runner, samples, steps), is_copy=True)
-    for part in together:
-        batch = runner.draw(batch, part) if joins_steps(part) else runner.call(batch, part)
-    return runner.apply(batch)
+        return collate([sample.tree for sample in samples.items])  # they have become something else
+    samples.require_one_size(transforms[end:])
+    return runner.apply(runner.follow(samples.join([]), transforms[end:]))
 
 
-def _each(samples: list[Pending], work: Callable[[Pending], Pending]) -> list[Pending]:
-    results: list[Pending] = []
-    try:
-        for sample in samples:
-            results.append(work(sample))
-    except Exception as error:
-        error.add_note(f"This happened in sample {len(results)} of the batch.")
-        raise
-    return results
+class Samples:
+    """Single samples on their way to a batch. What is learnt of them is kept, since each view asks again."""
 
+    def __init__(self, runner: Runner, items: Iterable[Pending]) -> None:
+        self.runner = runner
+        self.items: list[Pending] = []
+        try:
+            for item in items:
+                self.items.append(item)
+        except Exception as error:
+            error.add_note(f"This happened in sample {len(self.items)} of the batch.")
+            raise
 
-def _inspect_single(runner: Runner, sample: Pending) -> Pending:
-    sample = runner.inspect(sample)
-    if sample.context.sample.batched:
-        raise ValueError(
-            "collate takes single samples, but the image has a dimension more. Wrap frames or slices "
-            "(T, C, H, W) in tv_tensors.Video, so that they share a draw. For a stack of patches, call the "
-            "pipeline on what course_utils.collate_patches returns."
-        )
-    return sample
+    def map(self, work: Callable[[Pending], Pending]) -> "Samples":
+        return Samples(self.runner, map(work, self.items))
 
+    @cached_property
+    def inspected(self) -> "Samples":
+        """The samples once their targets have been found. All that follows needs that."""
+        return self.map(self._inspect)
 
-def _with_tensors(runner: Runner, sample: Pending) -> Pending:
-    """Find the pixels of the PIL images once, for views of which none needs the PIL images themselves."""
-    sample = runner.inspect(sample)
-    images = {each.path: each.value for each in sample.context.images()}
-    tensors = {
-        path: typed_like(as_tensor(x), x) for path, x in images.items() if isinstance(x, PIL.Image.Image)
-    }
-    if not tensors:
-        return sample
-    result = runner.inspect(Pending(map_leaves(tensors.get, sample.tree)))
-    result.context.were_pil_images = sample.context.holds_pil_images()
-    return result
+    @cached_property
+    def context(self) -> Any:
+        """The `Context` in which a transform draws for all the samples at once."""
+        sizes = np.array([sample.context.size for sample in self.items])
+        own_sizes = sizes if (sizes != sizes[0]).any() else None
+        largest = tuple(sizes.max(0).tolist())
+        return replace(self.items[0].context, count=len(sizes), size=largest, own_sizes=own_sizes)
 
+    def plan(self, transforms: list[Any]) -> list[Step] | None:
+        """Return the steps for all the samples, or None if the transforms cannot take them as a batch."""
+        if not all(map(joins_steps, transforms)):
+            return None
+        if (
+            self.context.own_sizes is not None and not transforms[0]._takes_own_sizes
+        ) or self._formats_differ:
+            return None
+        state = torch.get_rng_state()
+        try:
+            return plan_chain(transforms, self.context)
+        except ValueError:  # as from a rotation that expands, which would part the sizes again
+            torch.set_rng_state(state)
+            return None
 
-def _draw_together(samples: list[Pending], parts: list[Any]) -> list[list[Step]]:
-    """Return the steps of each part for all the samples, or none if the parts cannot take them as a batch."""
-    sizes = [sample.context.size for sample in samples]
-    differ = len(set(sizes)) > 1
-    if not all(map(joins_steps, parts)) or (differ and not parts[0]._takes_own_sizes()):
-        return []
-    if len(set(map(_image_formats, samples))) > 1:
-        return []
-    own_sizes = np.array(sizes) if differ else None
-    context = replace(samples[0].context, count=len(samples), size=_largest(samples), own_sizes=own_sizes)
-    steps = []
-    state = torch.get_rng_state()
-    try:
-        for part in parts:
-            steps.append(part._steps(part._draw(context), context))
-            context = context.after(steps[-1])
-    except ValueError:  # as from a rotation that expands, which would part the sizes again
-        torch.set_rng_state(state)
-        return []
-    return steps
-
-
-def _largest(samples: list[Pending]) -> Size:
-    heights, widths = zip(*[sample.context.size for sample in samples], strict=True)
-    return max(heights), max(widths)
-
-
-def _image_formats(sample: Pending) -> tuple[Any, ...]:
-    images = [
-        x if isinstance(x, PIL.Image.Image) else as_tensor(x)
-        for x in (each.value for each in sample.context.images())
-    ]
-    return tuple([x.mode if isinstance(x, PIL.Image.Image) else (x.dtype, x.shape[:-2]) for x in images])
-
-
-def _join(runner: Runner, samples: list[Pending], steps: list[list[Step]]) -> Any:
-    """Return the batch after the steps of some parts. If the sizes differ, the first part evens them out."""
-    rows = None
-    if len({sample.context.size for sample in samples}) > 1:
-        rows = _stackable(samples)
-        only_rows = all(len(x.context.sample.targets) == len(rows) and not x.context.pending for x in samples)
-        # The engine can merge warps, and move points and boxes, only for one size at a time.
-        if not only_rows or getattr(runner.pipeline, "merge_warps", False):
-            samples = [x.then([step.row(row) for step in steps[0]]) for row, x in enumerate(samples)]
+    def join(self, steps: list[Step]) -> Pending:
+        """Return the batch after the steps. If the sizes differ, the first step evens them out."""
+        samples = self
+        if self.context.own_sizes is not None and (self.runner.pipeline.merge_warps or not self._only_rows):
+            # The engine can merge warps, and move points and boxes, only for one size at a time.
+            resized = (sample.then([steps[0].row(row)]) for row, sample in enumerate(self.items))
+            samples = Samples(self.runner, resized)
             steps = steps[1:]
-            rows = None
-    if rows is None:
-        samples = _each(samples, partial(_finish, runner))
-        rows = _stackable(samples)
-    placeholders = {}  # which take no memory
-    for path, (row, *_) in rows.items():
-        placeholder = torch.empty((), dtype=row.dtype, device=row.device)
-        placeholder = placeholder.expand(len(samples), *row.shape[:-2], *_largest(samples))
-        placeholders[path] = typed_like(placeholder, samples[0].context.sample.targets[path].value)
-    batch = runner.inspect(Pending(collate_around([sample.tree for sample in samples], placeholders)))
-    return runner.apply(batch.then([step for own in steps for step in own]), rows)
+        if any(sample.context.pending or sample.context.sample.other_size for sample in samples.items):
+            samples = samples.map(self._finish)
+        return Pending(self.runner.apply(samples._batch.then(steps), samples._rows), is_copy=True)
 
+    def require_one_size(self, remaining: list[Any]) -> None:
+        sizes = [sample.context.size for sample in self.items]
+        if other := next((index for index, size in enumerate(sizes) if size != sizes[0]), None):
+            where = f"before {display_name(remaining[0])}" if remaining else "at the end of the pipeline"
+            raise ValueError(
+                f"A batch needs one size, but {where} sample 0 has (height, width) {sizes[0]} and sample "
+                f"{other} has {sizes[other]}. Add a step that fixes the size: RandomResizedCrop(224), "
+                "Resize((224, 224)), CenterCrop(224) or RandomCrop(224, pad_if_needed=True). Resize with one "
+                "number keeps each picture's shape, so it needs a crop after it."
+            )
 
-def _finish(runner: Runner, sample: Pending) -> Pending:
-    """Run what is pending on a sample, and leave no PIL image."""
-    context = sample.context
-    if not context.pending and not context.sample.other_size:
+    def _inspect(self, sample: Pending) -> Pending:
+        sample = sample if sample.context else self.runner.inspect(sample.tree)
+        if sample.context.sample.batched:
+            raise ValueError(
+                "collate takes single samples, but the image has a dimension more. Wrap frames or slices "
+                "(T, C, H, W) in tv_tensors.Video, so that they share a draw. For a stack of patches, call "
+                "the pipeline on what course_utils.collate_patches returns."
+            )
         return sample
-    if any(isinstance(target.value, PIL.Image.Image) for target in context.images()):
-        sample = sample.then([AsImage()])
-    return runner.inspect(Pending(runner.apply(sample)))
 
+    def _finish(self, sample: Pending) -> Pending:
+        """Run what is pending on a sample, and leave no PIL image."""
+        if any(isinstance(image, PIL.Image.Image) for image in sample.context.values(Image)):
+            sample = sample.then([AsImage()])
+        return self.runner.inspect(self.runner.apply(sample))
 
-def _stackable(samples: list[Pending]) -> Rows:
-    """Return each sample's pixels, for the images, masks and fields that differ at most in their size."""
-    found: Rows = {}
-    if any(sample.context.sample.other_size for sample in samples):
+    @cached_property
+    def _formats_differ(self) -> bool:
+        return len({tuple(map(_format_of, sample.context.values(Image))) for sample in self.items}) > 1
+
+    @cached_property
+    def _only_rows(self) -> bool:
+        """Whether the backend can read all that the samples hold where it lies."""
+        contexts = [sample.context for sample in self.items]
+        return all(not each.pending and len(each.sample.targets) == len(self._rows) for each in contexts)
+
+    @cached_property
+    def _rows(self) -> dict[Path, list[Tensor]]:
+        """Each sample's pixels, for the images, masks and fields that differ at most in their size."""
+        found: dict[Path, list[Tensor]] = {}
+        samples = [sample.context.sample for sample in self.items]
+        if any(sample.other_size for sample in samples):
+            return found
+        for path, first in samples[0].targets.items():
+            targets = [sample.targets.get(path) for sample in samples]
+            is_alike = all(target and target.kind is first.kind for target in targets)
+            if is_alike and first.kind in DENSE and not isinstance(first.value, Video):  # a row is one frame
+                rows = [as_tensor(target.value) for target in targets]
+                if len({(row.shape[:-2], row.dtype, row.device) for row in rows}) == 1:
+                    found[path] = rows
         return found
-    for path, first in samples[0].context.sample.targets.items():
-        targets = [sample.context.sample.targets.get(path) for sample in samples]
-        if isinstance(first.value, Video):  # the kernels read rows of one frame
-            continue
-        if first.kind in DENSE and all(target and target.kind is first.kind for target in targets):
-            rows = [as_tensor(target.value) for target in targets]
-            if len({(row.shape[:-2], row.dtype, row.device) for row in rows}) == 1:
-                found[path] = rows
-    return found
+
+    @cached_property
+    def _batch(self) -> Pending:
+        """The samples as a batch, in which placeholders that take no memory stand for the rows."""
+        placeholders = {}
+        for path, (row, *_) in self._rows.items():
+            placeholder = torch.empty((), dtype=row.dtype, device=row.device)
+            placeholder = placeholder.expand(len(self.items), *row.shape[:-2], *self.context.size)
+            placeholders[path] = typed_like(placeholder, self.context.sample.targets[path].value)
+        return self.runner.inspect(collate_around([sample.tree for sample in self.items], placeholders))
 
 
-def _sizes_differ(samples: list[Pending], remaining: list[Any]) -> ValueError:
-    sizes = [sample.context.size for sample in samples]
-    other = next(index for index, size in enumerate(sizes) if size != sizes[0])
-    where = f"before {display_name(remaining[0])}" if remaining else "at the end of the pipeline"
-    return ValueError(
-        f"A batch needs one size, but {where} sample 0 has (height, width) {sizes[0]} and sample {other} has "
-        f"{sizes[other]}. Add a step that fixes the size: RandomResizedCrop(224), Resize((224, 224)), "
-        "CenterCrop(224) or RandomCrop(224, pad_if_needed=True). Resize with one number keeps each picture's "
-        "shape, so it needs a crop after it."
-    )
+def _format_of(image: Any) -> Any:
+    if isinstance(image, PIL.Image.Image):
+        return image.mode
+    data = as_tensor(image)
+    return data.dtype, data.shape[:-2]

@@ -1,7 +1,8 @@
 """Running the modules and functions of a pipeline that are not from this package."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -15,32 +16,30 @@ from torchvision.tv_tensors import Image, Mask, TVTensor
 from ..._core.callables import nested_callables
 from ..._core.calling import call, needs_items
 from ..._core.leaves import batch_size_of, describe, main_image, shape_of
-from ..._core.rng import preserve_rng_state
+from ..._core.rng import global_generators, preserve_rng_state, state_bytes
 from ..._core.sample import inspect_sample, refuse_rows
 from ..._core.tree import Attribute, Path, leaves, map_leaves, rebuild, show
 from ..._core.untyped import refuse_untyped
 from ...targets import Label, unwrap, wrap
 from . import sanitising
-from .choosing import batch_size, for_each_sample
 from .contract import mixes_samples
+from .splitting import batch_size, for_each_sample
 
 # torchvision's sanitisers leave some of an object's values behind, and its Lambda changes labels. So this
 # package's own code runs in their place.
 _REPLACEMENTS: dict[type, Callable[[Any, Any], Any]] = {
-    v2.Lambda: lambda step, tree: call_lambda(
-        step.lambd, () if step.types == (object,) else step.types, tree
-    ),
-    v2.ClampBoundingBoxes: lambda step, tree: sanitising.clamp_boxes(tree, step.clamping_mode),
-    v2.ClampKeyPoints: lambda step, tree: sanitising.clamp_points(tree),
-    v2.SanitizeKeyPoints: lambda step, tree: sanitising.sanitize_points(tree, step.labels_getter),
-    v2.SanitizeBoundingBoxes: lambda step, tree: sanitising.sanitize_boxes(
-        tree, step.min_size, step.min_area, step.labels_getter
+    v2.Lambda: lambda own, tree: call_lambda(own.lambd, () if own.types == (object,) else own.types, tree),
+    v2.ClampBoundingBoxes: lambda own, tree: sanitising.clamp_boxes(tree, own.clamping_mode),
+    v2.ClampKeyPoints: lambda own, tree: sanitising.clamp_points(tree),
+    v2.SanitizeKeyPoints: lambda own, tree: sanitising.sanitize_points(tree, own.labels_getter),
+    v2.SanitizeBoundingBoxes: lambda own, tree: sanitising.sanitize_boxes(
+        tree, own.min_size, own.min_area, own.labels_getter
     ),
 }
 
 
 class Outside(nn.Module):
-    """Wraps a plain function, so that it can be a part of a `Compose`.
+    """Wraps a plain function, so that a `Compose` can hold it.
 
     Stored parameters and pickles hold the name of this class, so it cannot change.
     """
@@ -51,6 +50,30 @@ class Outside(nn.Module):
 
     def forward(self, tree: Any) -> Any:
         return call(self.function, tree)
+
+
+def display_name(transform: nn.Module) -> str:
+    """Return a function's name, or a module's with its settings, in words that every process agrees on."""
+    inner = transform.function if isinstance(transform, Outside) else transform
+    if isinstance(inner, nn.Module) and type(inner).__module__.startswith("torch"):
+        return re.sub(" at 0x[0-9a-fA-F]+", "", " ".join(repr(inner).split()))
+    return getattr(inner, "__name__", type(inner).__name__)
+
+
+@contextmanager
+def watch_global_generators(transform: nn.Module, replaying: bool) -> Iterator[None]:
+    """In a replay, refuse a block that draws from a global generator, which no stored draw can repeat."""
+    generators = list(global_generators().values()) if replaying else []
+    if replaying and torch.cuda.is_initialized():
+        generators.append(torch.cuda.default_generators[torch.cuda.current_device()])
+    before = list(map(state_bytes, generators))
+    yield
+    if before != list(map(state_bytes, generators)):
+        raise ValueError(
+            f"params does not reach {display_name(transform)}, which draws random numbers of its own, so no "
+            "replay would equal the last. Use a transform from course_utils.augment in its place, or run it "
+            "apart from the pipeline that you replay."
+        )
 
 
 def call_on_leaves(transform: v2.Transform, tree: Any) -> Any:
@@ -99,38 +122,40 @@ def _only_rearranges(before: Tensor, after: Any) -> bool:
     return bool((torch.isin(after.float(), before.float()) | after.isnan()).all())
 
 
-def call_external(part: Any, tree: Any) -> Any:
+def call_external(transform: Any, tree: Any) -> Any:
     """Call a module or a function. One from torchvision runs once for each sample, unless it mixes them."""
-    part = part.function if isinstance(part, Outside) else part
-    if type(part) in _REPLACEMENTS:
-        return _REPLACEMENTS[type(part)](part, tree)
-    if type(part) in (v2.Compose, nn.Sequential) and any(map(_is_torchvision, nested_callables(part))):
-        for child in part.transforms if isinstance(part, v2.Compose) else part:
+    transform = transform.function if isinstance(transform, Outside) else transform
+    if type(transform) in _REPLACEMENTS:
+        return _REPLACEMENTS[type(transform)](transform, tree)
+    if type(transform) in (v2.Compose, nn.Sequential) and any(
+        map(_is_torchvision, nested_callables(transform))
+    ):
+        for child in transform.transforms if isinstance(transform, v2.Compose) else transform:
             tree = call_external(child, tree)
         return tree
     batched = batch_size(tree)
-    if batched and mixes_samples(part):
-        return call(part, tree)
-    if _is_torchvision(part):
+    if batched and mixes_samples(transform):
+        return call(transform, tree)
+    if _is_torchvision(transform):
         refuse_rows(tree)
-        return for_each_sample(partial(_call_on_sample, part), tree)
+        return for_each_sample(partial(_call_on_sample, transform), tree)
     with ExitStack() as hooks:
-        for inner in nested_callables(part) if batched else ():
+        for inner in nested_callables(transform) if batched else ():
             if _is_torchvision(inner) and isinstance(inner, nn.Module):
                 _refuse_one_draw(inner, hooks)
-        return _call_on_sample(part, tree)
+        return _call_on_sample(transform, tree)
 
 
-def _call_on_sample(part: Any, tree: Any) -> Any:
+def _call_on_sample(transform: Any, tree: Any) -> Any:
     """Of (image, label), a function of one argument gets the image, as a dataset's `transform` would."""
-    if isinstance(part, v2.Transform):
-        _refuse_left_behind(part, tree)
+    if isinstance(transform, v2.Transform):
+        _refuse_left_behind(transform, tree)
     is_sequence = isinstance(tree, tuple | list) and len(tree) > 1
-    if is_sequence and _holds_only_labels(tree) and not needs_items(part, len(tree)):
-        return rebuild(tree, [_call_on_image(part, tree), *tree[1:]])
-    if isinstance(part, v2.Transform) and any(Attribute in map(type, path) for path, _ in leaves(tree)):
-        return call_on_leaves(part, tree)  # torchvision does not look inside a dataclass
-    return call(part, tree)
+    if is_sequence and _holds_only_labels(tree) and not needs_items(transform, len(tree)):
+        return rebuild(tree, [_call_on_image(transform, tree), *tree[1:]])
+    if isinstance(transform, v2.Transform) and any(Attribute in map(type, path) for path, _ in leaves(tree)):
+        return call_on_leaves(transform, tree)  # torchvision does not look inside a dataclass
+    return call(transform, tree)
 
 
 def _refuse_left_behind(transform: v2.Transform, tree: Any) -> None:
@@ -165,12 +190,12 @@ def _holds_only_labels(items: Any) -> bool:
     )
 
 
-def _call_on_image(part: Any, tree: Any) -> Any:
+def _call_on_image(transform: Any, tree: Any) -> Any:
     advice = (
         "Of (image, label), a function of one argument gets only the image. For both, take two arguments."
     )
     try:
-        result = part(tree[0])
+        result = transform(tree[0])
     except Exception as error:
         error.add_note(advice)
         raise
@@ -180,10 +205,10 @@ def _call_on_image(part: Any, tree: Any) -> Any:
     return result
 
 
-def _is_torchvision(part: Any) -> bool:
-    if isinstance(part, v2.Transform):
+def _is_torchvision(transform: Any) -> bool:
+    if isinstance(transform, v2.Transform):
         return True
-    return any(kind.__module__.startswith("torchvision.transforms") for kind in type(part).__mro__)
+    return any(kind.__module__.startswith("torchvision.transforms") for kind in type(transform).__mro__)
 
 
 def _refuse_one_draw(transform: nn.Module, hooks: ExitStack) -> None:

@@ -1,13 +1,13 @@
 """Taking targets from a pipeline's output back to its input."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torchvision.tv_tensors import Mask
 
 from ..._core.sample import Sample, inspect_targets
@@ -17,41 +17,42 @@ from ..steps import Blend, Branch, Relabel, Size, Step, Warp, total_matrix, walk
 from ..steps._base import project
 from ..steps._tensors import like, restore, sample_at
 from .applying import apply_steps
-from .contract import Context, TransformInterface
-from .draws import DrawLog
+from .contract import Context, TransformInterface, is_plain, plan
+from .external import display_name
+from .params import DrawLog
 from .sanitising import clamps_boxes
-from .settings import display_name, list_settings
 from .specialise import check_geometry
+
+_OWN_CODE = "it runs code of its own, so params does not say whether or how it moved the pixels"
 
 
 def replay_geometry(pipeline: TransformInterface, params: Any) -> Context:
     """Return the context at the end of the call that `params` describes, with all its steps pending."""
-    log = DrawLog(None, params)
-    log.check_pipeline(list_settings(pipeline._parts()))
-    size = params["image_size"] or (0, 0)  # None if no part has steps
-    context = Context(params["batch_size"] or 1, (size[0], size[1]), replaying=True)
-    parts = [pipeline] if pipeline._is_customised() else pipeline._parts()
-    context = context.after(retrace(parts, log, context))
+    log = DrawLog(pipeline, params or {})
+    height, width = params["image_size"] or (0, 0)  # None if no transform has steps
+    context = Context(params["batch_size"] or 1, (height, width), log=log)
+    steps = retrace([pipeline] if pipeline._is_customised() else pipeline._flatten(), context)
     log.check_all_replayed()
-    return context
-
-
-def retrace(parts: Iterable[nn.Module], log: DrawLog, context: Context) -> list[Step]:
-    """Return the steps that the parts took. Each must have an inverse."""
-    steps: list[Step] = []
-    for part in parts:
-        if not isinstance(part, TransformInterface) or part._is_customised():
-            refuse(part, "it runs code of its own, so params does not say whether or how it moved the pixels")
-        steps += part._retrace(log, context.after(steps))
     if any(isinstance(step, Blend) for step in walk(steps)):
         raise ValueError("AugMix has no inverse: it blends copies that were moved in different ways.")
+    return context.after(steps)
+
+
+def retrace(transforms: list[Any], context: Context) -> list[Step]:
+    """Return the steps that the transforms took. Each must have an inverse."""
+    steps: list[Step] = []
+    for transform in transforms:
+        if reason := transform._no_inverse if is_plain(transform) else _OWN_CODE:
+            name = display_name(transform)
+            raise ValueError(
+                f"{name} has no inverse: {reason}. Run it apart from the pipeline that you invert."
+            )
+        if transform._has_steps:
+            context.log.begin(transform)
+            steps += plan(transform, context.after(steps))
+        else:
+            steps += transform._retrace(context.after(steps))
     return steps
-
-
-def refuse(part: nn.Module, reason: str) -> NoReturn:
-    raise ValueError(
-        f"{display_name(part)} has no inverse: {reason}. Run it apart from the pipeline that you invert."
-    )
 
 
 def invert(pipeline: TransformInterface, targets: Any, params: Any, fill: Any) -> Any:
@@ -59,7 +60,7 @@ def invert(pipeline: TransformInterface, targets: Any, params: Any, fill: Any) -
     if params["image_size"] is None:
         return map_leaves(lambda _, leaf: own_copy(leaf), targets)
     size = (params["image_size"][0], params["image_size"][1])
-    matrices = total_matrix(end.pending, end.count)
+    matrices = np.linalg.inv(total_matrix(end.pending, end.count))
     try:
         sample = inspect_targets(targets, end.size, end.count)
     except ValueError as error:
@@ -79,11 +80,10 @@ def invert(pipeline: TransformInterface, targets: Any, params: Any, fill: Any) -
     warps = [step for step in walk(end.pending) if isinstance(step, Warp)]
     paths = [list(_warps_of(end.pending, row)) for row in range(end.count)]
     cuts = any(not _Undo.follow(path, *_corners(size))[2].all() for path in paths)
-    if fill is None:
-        fill = _mask_fill(warps)
+    fill = _mask_fill(warps) if fill is None else fill
     undo = _Undo(
         size=size,
-        matrices=np.linalg.inv(matrices),
+        matrices=matrices,
         samples=np.arange(end.count),
         paths=paths,
         interpolation="bilinear",
@@ -92,7 +92,7 @@ def invert(pipeline: TransformInterface, targets: Any, params: Any, fill: Any) -
         bends=any(warp.bends for warp in warps),
     )
     relabels = [_for_targets(step, sample) for step in reversed(end.pending) if isinstance(step, Relabel)]
-    return apply_steps(targets, sample, [undo, *relabels], "torch", {})
+    return apply_steps(targets, sample, [undo, *relabels], "torch")
 
 
 @dataclass(kw_only=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torchvision.tv_tensors import Mask
 
 from ..._core.sample import Sample, Target
 from ..._core.tree import Path
@@ -14,15 +15,20 @@ from ...batches import map_joined
 from ...targets import own_copy, unwrap, wrap
 
 
-def groups_of(targets: Iterable[Target]) -> list[list[Target]]:
-    """Group the targets that come from one list and can be concatenated. Any other is a group of one."""
+def groups_of(targets: Iterable[Target]) -> Iterable[list[Target]]:
+    """Group the targets that come from one list and are worth joining. Any other is a group of one."""
     groups = defaultdict(list)
     for target in targets:
-        data = unwrap(target.value)
-        traits = [getattr(target.value, name, None) for name in ("format", "clamping_mode")]
-        key = target.path if target.row is None else (target.path[:-1], data.dtype, data.device, *traits)
+        key = target.path
+        if target.row is not None:
+            data = unwrap(target.value)
+            traits = [getattr(target.value, name, None) for name in ("format", "clamping_mode")]
+            if target.kind is not Mask:
+                key = (target.path[:-1], data.dtype, data.device, *traits)
+            elif not data.is_cpu:  # joining masks would cost the CPU more than it saves
+                key = (target.path[:-1], data.dtype, data.device, data.shape[-2:])
         groups[key].append(target)
-    return list(groups.values())
+    return groups.values()
 
 
 def rows_of(group: list[Target], sample: Sample, dims: int) -> np.ndarray:
@@ -34,8 +40,9 @@ def rows_of(group: list[Target], sample: Sample, dims: int) -> np.ndarray:
 
 
 def concatenate(pieces: Iterable[Tensor], dims: int) -> Tensor:
-    """Return the items of all the pieces in a new tensor."""
-    return torch.cat([piece[None].flatten(0, piece.ndim - dims) for piece in pieces])
+    """Return the items of all the pieces in one tensor. That of a single piece is a view."""
+    items = [piece[None].flatten(0, piece.ndim - dims) for piece in pieces]
+    return torch.cat(items) if len(items) > 1 else items[0]
 
 
 def separate(items: Tensor, group: list[Target], dims: int) -> dict[Path, Tensor]:

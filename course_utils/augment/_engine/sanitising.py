@@ -16,7 +16,7 @@ from ..._core.leaves import DENSE, Leaf, describe, key_words, shape_of
 from ..._core.stacks import lists_samples
 from ..._core.tree import Path, children, leaves, map_leaves, node_at, rebuild, show
 from ...targets import Label, Visibility, unwrap, wrap
-from .choosing import batch_size, for_each_sample
+from .splitting import batch_size, for_each_sample
 
 LabelsGetter = Callable[[Any], Any] | str | None
 # The keys that say that a leaf has a row for each object, and those that say that it has not.
@@ -39,8 +39,8 @@ def clamps_boxes(pipeline: Any, params: Any) -> bool:
     if pipeline._clamps_boxes if params is None else params.get("clamps_boxes"):
         return True
     return any(
-        isinstance(part, v2.ClampBoundingBoxes | v2.SanitizeBoundingBoxes) or hasattr(part, "_cuts_boxes")
-        for part in nested_callables(pipeline)
+        isinstance(each, v2.ClampBoundingBoxes | v2.SanitizeBoundingBoxes) or hasattr(each, "_cuts_boxes")
+        for each in nested_callables(pipeline)
     )
 
 

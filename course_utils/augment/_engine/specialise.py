@@ -1,8 +1,11 @@
 """Adapting steps to one image, mask, flow or disparity, so that a backend need not know which it has."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import PIL.Image
 import torch
 from torchvision.tv_tensors import Image
 
@@ -11,7 +14,6 @@ from ...targets import Disparity, Flow
 from .. import steps as S
 from ..steps import Step
 from ..steps._pixels import own_seeds
-from .fills import by_type, channel_values, fill_for
 
 
 def specialise(
@@ -27,12 +29,8 @@ def specialise(
     for step in steps:
         if isinstance(step, S.Warp):
             warp = _specialise_warp(step, target, dtype, channels)
-            last = result[-1] if result else None
-            if (
-                type(last) is S.Gather
-                and type(warp) is S.Gather
-                and (both := last.then(warp, last_input_size))
-            ):
+            last: Any = result[-1] if result else None
+            if type(last) is type(warp) is S.Gather and (both := last.then(warp, last_input_size)):
                 result[-1] = both
             else:
                 result.append(warp)
@@ -42,26 +40,22 @@ def specialise(
             if target.kind is Image:
                 step = step.for_image(target, dtype, channels, image_index)
                 if isinstance(step, S.Erase) and step.value is not None:
-                    step = step.replace(value=channel_values("value", step.value, target, dtype, channels))
+                    step = step.replace(value=_channel_values("value", step.value, target, dtype, channels))
                 result.append(step)
         elif isinstance(step, S.Convert):
             wanted = dtype_for(step, target)
             if wanted is not None and wanted != dtype:
                 dtype = wanted
                 result.append(S.Convert(dtype=dtype, scale=step.scale and target.kind is Image))
-        elif isinstance(step, S.Branch):
-            options = [
-                specialise(each, target, dtype, (channels, *size), image_index) for each in step.options
-            ]
-            if size != step.size and S.geometric_steps([step]):  # otherwise each view keeps its own size
-                size = step.size
-            if any(options):
+        elif isinstance(step, S.Branch | S.Blend):
+            shape = (channels, *size)
+            options = [specialise(each, target, dtype, shape, image_index) for each in step.options]
+            if isinstance(step, S.Blend):
+                result.append(step.replace(options=options))
+            elif any(options):
+                if size != step.size and S.geometric_steps([step]):  # otherwise each image keeps its own size
+                    size = step.size
                 result.append(step.replace(options=options, size=size))
-        elif isinstance(step, S.Blend):
-            options = [
-                specialise(each, target, dtype, (channels, *size), image_index) for each in step.options
-            ]
-            result.append(step.replace(options=options))
         elif isinstance(step, S.AsTensor):
             if target.kind is Image:  # so that an argument by type finds its entry for torch.Tensor
                 target = Target(target.path, torch.empty(0), Image)
@@ -89,15 +83,51 @@ def _specialise_warp(step: S.Warp, target: Target, dtype: torch.dtype, channels:
     if not step.pads and step.fill is None:
         return step
     # An unused fill is checked too, or a bad one would go unnoticed until a small picture needs padding.
-    fill = fill_for(step.fill, target, dtype, channels) if step.pads or step.fill else None
+    fill = step.fill
+    if target.kind in (Flow, Disparity):  # nothing was measured outside, whatever the image is padded with
+        fill = fill.get(target.kind, math.nan) if isinstance(fill, dict) else math.nan
+    elif isinstance(fill, dict):
+        fill = _by_type("fill", {"others": 0} | fill, target)
+    if fill is not None and (step.pads or step.fill):
+        fill = _channel_values("fill", fill, target, dtype, channels)
     return step.replace(fill=fill if step.pads else None)
+
+
+def _by_type(name: str, table: dict[Any, Any], target: Target) -> Any:
+    """Return the most specific entry for `target` in the argument `name`, which is a dict by type."""
+    keys = [type(target.value), target.kind, "others"]
+    if isinstance(target.value, PIL.Image.Image):
+        keys.insert(0, PIL.Image.Image)
+    for key in keys:
+        if key in table:
+            return table[key]
+    raise ValueError(f"{name} has no entry for {target}. Add its type, or 'others' for all the rest.")
+
+
+def _channel_values(
+    name: str, given: Any, target: Target, dtype: torch.dtype, channels: int
+) -> tuple[Any, ...]:
+    """Turn a number or a sequence into one value for each channel, and check that `dtype` can hold them."""
+    if type(given) is int and given == 0:  # the usual case, which suits any dtype
+        return (0,) * channels
+    advice = " Set it by type: fill={tv_tensors.Image: ..., tv_tensors.Mask: ...}." if name == "fill" else ""
+    values = tuple(given) if isinstance(given, tuple | list) else (given,)
+    one_per_channel = len(values) == channels and target.kind in (Image, Flow)
+    if len(values) != 1 and not one_per_channel:
+        raise ValueError(f"{name} has {len(values)} values, which does not suit {target}.{advice}")
+    if not dtype.is_floating_point:
+        low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+        if not all(low <= value <= high for value in values):
+            raise ValueError(f"{name} is {given!r}, which {target} cannot hold as {dtype}.{advice}")
+        values = tuple(map(int, values))  # v2's padding drops a fraction too
+    return values * channels if len(values) == 1 else values
 
 
 def dtype_for(step: S.Convert, target: Target) -> torch.dtype | None:
     """Return the dtype that `step` gives to `target`, or None if it leaves the target as it is."""
     if not isinstance(step.dtype, dict):
         return step.dtype if target.kind is Image else None
-    dtype = by_type("dtype", step.dtype, target)
+    dtype = _by_type("dtype", step.dtype, target)
     if dtype is not None and not dtype.is_floating_point and target.kind in (Flow, Disparity):
         raise TypeError(f"{target} needs a floating dtype to hold NaN, but ToDtype asks for {dtype}.")
     return dtype

@@ -55,7 +55,7 @@ class _Adjustment(BaseTransform):
         raise NotImplementedError
 
     def _draw(self, context: Context) -> Draws:
-        return {"apply": context.uniform((0, 1)) < self.p}
+        return {"apply": context.chance(self.p)}
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         operation, factor, function = self._adjustment()

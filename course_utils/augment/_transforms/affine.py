@@ -8,30 +8,40 @@ import numpy as np
 
 from ..._core import validation
 from .._engine.contract import Context, Draws
-from .._engine.params import require
 from ..steps import Affine, Size, Step, compact, matrices_of
 from .arguments import check_fill, check_interpolation, symmetric_interval
 from .base import BaseTransform
+from .draws import require
 
 # The entries of a matrix, row by row. Each is a number or, in a batch, a column with one for each sample.
 Entries = Sequence[Any]
 
 
-class _Affine(BaseTransform):
-    def __init__(self, degrees: Any, interpolation: Any, fill: Any, center: Sequence[float] | None) -> None:
+class SamplingWarp(BaseTransform):
+    """A transform that reads each output pixel from a place between the input's pixels, or outside them."""
+
+    def __init__(self, interpolation: Any, fill: Any) -> None:
         super().__init__()
-        self.degrees = symmetric_interval("degrees", degrees)
         self.interpolation = check_interpolation(interpolation)
         self.fill = check_fill(fill)
-        self.center = None if center is None else validation.pair("center", center)
 
-    def _warp(self, entries: Entries, count: int, size: Size, may_tilt: bool) -> list[Step]:
+    def _sampling(self, size: Size) -> dict[str, Any]:
+        """Return a `Warp`'s arguments. Unlike its resize, v2's warps do take the nearest pixel centre."""
+        interpolation = "nearest-exact" if self.interpolation == "nearest" else self.interpolation
+        return {"size": size, "interpolation": interpolation, "fill": self.fill}
+
+    def _affine(self, entries: Entries, count: int, size: Size, tilts: bool, checks: bool = True) -> Affine:
+        """Return the step for the six entries of an invertible matrix."""
+        a, b, _, c, d, _ = entries
+        matrices = matrices_of(count, *entries)
+        if checks:
+            is_sound = abs(matrices).max(initial=0) < 1e8 and abs(a * d - b * c) > 1e-12
+            require(is_sound, type(self).__name__, "the warp must neither be huge nor flatten the image")
         # Replayed parameters can tilt the picture even where the settings cannot.
-        tilts = may_tilt or self.degrees != (0, 0) or bool(np.any(entries[3]))
-        return [affine_step(type(self).__name__, entries, count, size, self.interpolation, self.fill, tilts)]
+        return Affine(matrices=matrices, tilts=tilts or bool(np.any(c)), **self._sampling(size))
 
 
-class RandomRotation(_Affine):
+class RandomRotation(SamplingWarp):
     """Rotate each sample anticlockwise by a random angle. A disparity cannot be rotated.
 
     Args:
@@ -60,7 +70,9 @@ class RandomRotation(_Affine):
         center: Sequence[float] | None = None,
         fill: Any = 0,
     ) -> None:
-        super().__init__(degrees, interpolation, fill, center)
+        super().__init__(interpolation, fill)
+        self.degrees = symmetric_interval("degrees", degrees)
+        self.center = None if center is None else validation.pair("center", center)
         self.expand = validation.flag("expand", expand)
         if expand and center is not None:
             warnings.warn(f"center={center!r} has no effect with expand=True.", stacklevel=2)
@@ -85,10 +97,10 @@ class RandomRotation(_Affine):
             x = x + (width - size[1]) / 2
             y = y + (height - size[0]) / 2
             size = int(height), int(width)
-        return self._warp((a, b, x, c, d, y), context.count, size, may_tilt=False)
+        return [self._affine((a, b, x, c, d, y), context.count, size, tilts=any(self.degrees))]
 
 
-class RandomAffine(_Affine):
+class RandomAffine(SamplingWarp):
     """Rotate, shift, scale and shear each sample by random amounts, keeping its size.
 
     A disparity cannot be rotated or sheared along y.
@@ -126,7 +138,9 @@ class RandomAffine(_Affine):
         fill: Any = 0,
         center: Sequence[float] | None = None,
     ) -> None:
-        super().__init__(degrees, interpolation, fill, center)
+        super().__init__(interpolation, fill)
+        self.degrees = symmetric_interval("degrees", degrees)
+        self.center = None if center is None else validation.pair("center", center)
         self.translate = (0.0, 0.0) if translate is None else validation.pair("translate", translate, 0, 1)
         self.scale = (1.0, 1.0) if scale is None else validation.positive_interval("scale", scale)
         ends = validation.plain(shear)
@@ -160,22 +174,8 @@ class RandomAffine(_Affine):
         a, b, x, c, d, y = about_center(self.center, linear, context.size)
         shift_x, shift_y = compact(draws["translate"])
         entries = a, b, x + shift_x, c, d, y + shift_y
-        return self._warp(entries, context.count, context.size, may_tilt=any(self.shear[2:]))
-
-
-def affine_step(
-    name: str, entries: Entries, count: int, size: Size, interpolation: str, fill: Any, tilts: bool
-) -> Affine:
-    """Return the step for six entries. Given their transform's `name`, check that they are invertible."""
-    a, b, _, c, d, _ = entries
-    matrices = matrices_of(count, *entries)
-    rule = "the warp must neither be huge nor flatten the image"
-    if name:
-        require(abs(matrices).max(initial=0) < 1e8, name, rule)
-        require(abs(a * d - b * c) > 1e-12, name, rule)
-    if interpolation == "nearest":  # Unlike its resize, v2's affine warp does take the nearest pixel centre.
-        interpolation = "nearest-exact"
-    return Affine(matrices=matrices, size=size, interpolation=interpolation, fill=fill, tilts=tilts)
+        tilts = any(self.degrees) or any(self.shear[2:])
+        return [self._affine(entries, context.count, context.size, tilts)]
 
 
 def about_center(center: tuple[float, float] | None, linear: Entries, size: Size) -> Entries:

@@ -10,13 +10,15 @@ from torch import Tensor, nn
 from torchvision.transforms import v2
 
 from ..._core.rng import SeededSamples, seeded
-from .._engine import inverting, sanitising
-from .._engine.collating import collate_samples
-from .._engine.contract import Context, Draws, TransformInterface
-from .._engine.draws import DrawLog, watch_global_generators
-from .._engine.runner import CALLER, run, run_plainly
-from .._engine.settings import list_settings
-from ..steps import Step, total_matrix
+from ..._core.stacks import is_stack, unstack
+from .._engine import inverting
+from .._engine.collating import Samples, collate_samples
+from .._engine.contract import TransformInterface
+from .._engine.external import watch_global_generators
+from .._engine.params import DrawLog
+from .._engine.runner import CALLER, Pending, Runner
+from .._engine.sanitising import clamps_boxes
+from ..steps import total_matrix
 from .arguments import check_fill, refuse_named_inputs
 
 
@@ -84,8 +86,12 @@ class BaseTransform(TransformInterface):
             )
         if not samples:
             raise ValueError("collate needs at least one sample, got none.")
+        # A `forward` of the user's has not been called, so to the runner it belongs to an inner transform.
+        pipeline = TransformInterface() if self._is_customised() else self
+        runner = Runner(pipeline, self.backend, clamps_boxes=clamps_boxes(self, None), collating=True)
+        singles = Samples(runner, map(Pending, unstack(samples) if is_stack(samples[0]) else samples))
         with seeded(*samples.identity) if isinstance(samples, SeededSamples) else nullcontext():
-            return collate_samples(self, samples, self.backend)
+            return collate_samples(singles, self._flatten() if pipeline is self else [self])
 
     def make_params(self, batch: Any, generator: torch.Generator | None = None) -> dict[str, Any]:
         """Draw the parameters for a sample or a batch, so that a call with `params=` can replay them.
@@ -97,10 +103,12 @@ class BaseTransform(TransformInterface):
         Returns:
             A dict of plain data and tensors, which loads with `torch.load(..., weights_only=True)`.
         """
-        log = DrawLog(generator, record=True)
-        log.clamps_boxes = sanitising.clamps_boxes(self, None)
-        run(self, batch, log, self.backend, draw_only=True)
-        return log.params(list_settings(self._parts()))
+        if generator is not None:
+            _check_generator(generator, None)
+        log = DrawLog(self)
+        runner = Runner(self, self.backend, generator, log, clamps_boxes(self, None))
+        runner.follow(Pending(batch), self._flatten())
+        return log.params | {"clamps_boxes": runner.clamps_boxes}
 
     def matrices(self, params: dict[str, Any]) -> Tensor:
         """Return the matrices (B, 3, 3), in float64, that take each input to its output.
@@ -163,18 +171,14 @@ class BaseTransform(TransformInterface):
             generator = inputs[-1]
             inputs = inputs[:-1]
         tree = inputs[0] if len(inputs) == 1 else inputs
-        caller = CALLER.get()
-        if caller is not None and generator is None and params is None:
-            return run(self, tree, *caller)
-        if params is None and generator is None and (result := run_plainly(self, tree)) is not None:
-            return result
-        log = DrawLog(generator, params)
-        log.clamps_boxes = sanitising.clamps_boxes(self, params)
-        if params is None:
-            return run(self, tree, log, self.backend)
-        log.check_pipeline(list_settings(self._parts()))
-        result = run(self, tree, log, self.backend)
-        log.check_all_replayed()
+        if generator is None and params is None and (caller := CALLER.get()):
+            return caller.within(self).run(tree)
+        if generator is not None:
+            _check_generator(generator, params)
+        log = None if params is None else DrawLog(self, params)
+        result = Runner(self, self.backend, generator, log, clamps_boxes(self, params)).run(tree)
+        if log is not None:
+            log.check_all_replayed()
         return result
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
@@ -204,18 +208,22 @@ class BaseTransform(TransformInterface):
 class DirectTransform(BaseTransform):
     """A transform that draws nothing and has no steps. It works on the values that earlier steps leave."""
 
+    _has_steps = False
+
     def _apply_to(self, tree: Any) -> Any:
         raise NotImplementedError
 
-    def _steps(self, draws: Draws, context: Context) -> list[Step]:
-        return []
+    def _apply_directly(self, tree: Any, runner: Runner) -> Any:
+        runner.note(self)
+        with watch_global_generators(self, runner.replaying):
+            return self._apply_to(tree)
 
-    def _has_steps(self) -> bool:
-        return False
 
-    def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
-        log.skip(type(self).__name__)
-        return self._apply_to(tree)
+def _check_generator(generator: Any, params: Any) -> None:
+    if params is not None:
+        raise ValueError("Give generator or params, not both: a replay draws nothing.")
+    if not isinstance(generator, torch.Generator) or generator.device.type != "cpu":
+        raise TypeError(f"generator must be a torch.Generator on the CPU, got {generator!r}.")
 
 
 def _has_hooks_of_v2(kind: type) -> bool:

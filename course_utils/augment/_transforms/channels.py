@@ -16,11 +16,10 @@ from ..._core.tree import leaves, show
 from .._engine.contract import Context, Draws
 from .._engine.external import call_on_leaves
 from .._engine.inputs import as_pil_image, as_tensor
-from .._engine.params import require
 from ..steps import BRIGHTNESS, CONTRAST, HUE, NOTHING, SATURATION, Call, Color, Shuffle, Step
 from .base import BaseTransform, DirectTransform
 from .color import JITTERS, jitter_factors
-from .distributions import permutations
+from .draws import permutations, require_order
 
 
 class RandomChannelPermutation(BaseTransform):
@@ -201,7 +200,7 @@ def _convert_mode(transform: v2.Transform, tree: Any) -> Any:
 def _shuffle(order: np.ndarray, context: Context, name: str) -> list[Step]:
     unchanged = np.arange(order.shape[1])
     if context.replaying:
-        require(np.sort(order) == unchanged, name, "permutation must rearrange the channels")
+        require_order(order, range(len(unchanged)), name, "permutation")
     return [] if (order == unchanged).all() else [Shuffle(order=order)]
 
 

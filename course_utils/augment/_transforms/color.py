@@ -7,11 +7,10 @@ import numpy as np
 
 from ..._core import validation
 from .._engine.contract import Context, Draws
-from .._engine.params import box_draws, drawn_boxes, require
 from ..steps import GRAYSCALE, HUE, NOTHING, Blur, Color, Erase, Noise, Step
 from .arguments import per_channel
 from .base import BaseTransform
-from .distributions import permutations, random_boxes
+from .draws import box_draws, drawn_boxes, permutations, random_boxes, require, require_order
 
 JITTERS = ("brightness", "contrast", "saturation", "hue")  # indexed by their codes in steps.py
 Strength = float | Sequence[float] | None
@@ -69,7 +68,7 @@ class ColorJitter(BaseTransform):
             return []
         order = draws["order"]
         if context.replaying:
-            require(np.sort(order) == active, "ColorJitter", f"order must rearrange {active}")
+            require_order(order, active, "ColorJitter", "order")
         factors = jitter_factors(draws, order, context, "ColorJitter")
         return [Color(operations=order, factors=factors, possible=frozenset(active))]
 
@@ -93,7 +92,7 @@ class RandomGrayscale(BaseTransform):
         self.p = validation.number("p", p, 0, 1)
 
     def _draw(self, context: Context) -> Draws:
-        return {"grey": context.uniform((0, 1)) < self.p}
+        return {"grey": context.chance(self.p)}
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         operations = np.where(draws["grey"], GRAYSCALE, NOTHING)[:, None]
@@ -181,7 +180,7 @@ class RandomErasing(BaseTransform):
     def _draw(self, context: Context) -> Draws:
         width_over_height = 1 / self.ratio[1], 1 / self.ratio[0]  # v2's ratio is height over width here
         boxes, found = random_boxes(context, self.scale, width_over_height, margin=1)
-        chosen = found & (context.uniform((0, 1)) < self.p)
+        chosen = found & context.chance(self.p)
         boxes = np.where(chosen[:, None], boxes, 0)  # an empty box erases nothing
         return box_draws(boxes) | {"seed": context.integers(2**32)}
 

@@ -8,18 +8,16 @@ from torch import nn
 
 from ..._core import validation
 from .. import backends
-from .._engine.choosing import select_samples
-from .._engine.contract import Context, Draws, joins_steps, mixes_samples
-from .._engine.draws import DrawLog
+from .._engine.contract import Context, Draws, draws_of, joins_steps, mixes_samples, plan_chain
 from .._engine.external import Outside
 from .._engine.inverting import retrace
 from .._engine.merging import merge_warps
-from .._engine.params import require
-from .._engine.runner import Pending, Runner, run
-from ..steps import AsImage, AsTensor, Branch, Convert, Relabel, Size, Step, output_size
+from .._engine.runner import Runner
+from .._engine.splitting import select_samples
+from ..steps import AsImage, AsTensor, Branch, Convert, Relabel, Step, output_size
 from .base import BaseTransform
 from .boxes import SanitizeBoundingBoxes, SanitizeKeyPoints
-from .distributions import permutations
+from .draws import permutations, require, require_order
 
 
 class TransformList(nn.ModuleList, MutableSequence[Any]):  # type: ignore[misc]
@@ -29,10 +27,10 @@ class TransformList(nn.ModuleList, MutableSequence[Any]):  # type: ignore[misc]
         super().add_module(name, _as_module(module))
 
     def insert(self, index: int, module: Any) -> None:
-        parts = list(self)
-        parts.insert(index, module)
+        modules = list(self)
+        modules.insert(index, module)
         self._modules.clear()
-        self.extend(parts)
+        self.extend(modules)
 
     def __setitem__(self, index: Any, module: Any) -> None:
         super().__setitem__(index, _as_module(module))
@@ -50,8 +48,9 @@ class _Container(BaseTransform):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, check_transforms(value, self.backend) if name == "transforms" else value)
 
-    def _has_steps(self) -> bool:
-        return all(map(joins_steps, self._inner_parts()))
+    @property
+    def _has_steps(self) -> bool:  # type: ignore[override]
+        return all(map(joins_steps, self._children()))
 
 
 class Compose(_Container):
@@ -86,45 +85,30 @@ class Compose(_Container):
         self.backend = backends.check_name(backend)
         self.transforms: Any = transforms
 
-    def _parts(self) -> list[nn.Module]:
+    def _flatten(self) -> list[Any]:
         """Flatten each inner `Compose`, unless it has its own `forward`, or it alone merges its warps."""
-        parts: list[nn.Module] = []
+        flat = []
         for child in vars(self)["_modules"]["transforms"]._modules.values():  # the attribute takes longer
-            if isinstance(child, Compose) and self._absorbs(child):
-                parts += child._parts()
-            else:
-                parts.append(child)
-        return parts
+            is_inner = isinstance(child, Compose) and not child._is_customised()
+            flat += child._flatten() if is_inner and (self.merge_warps or not child.merge_warps) else [child]
+        return flat
 
-    def _absorbs(self, inner: "Compose") -> bool:
-        return not inner._is_customised() and (self.merge_warps or not inner.merge_warps)
+    _children = _flatten
 
-    def _inner_parts(self) -> list[nn.Module]:
-        return self._parts()
+    # These four are called only on a Compose that a larger transform has not flattened.
 
     def _convert_input(self, tree: Any) -> Any:
-        first_part: Any = self._parts()[0]
-        return first_part._convert_input(tree)
-
-    def _rewrite_steps(self, steps: Sequence[Step], count: int, size: Size) -> Sequence[Step]:
-        return merge_warps(steps, count, size) if self.merge_warps else steps
-
-    # These four are called only on a Compose that is one part of a larger transform.
-
-    def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
-        return run(self, tree, log, backend, is_copy=True)
-
-    def _retrace(self, log: DrawLog, context: Context) -> list[Step]:
-        if self._has_steps():
-            return super()._retrace(log, context)
-        return retrace(self._parts(), log, context)
-
-    def _draw(self, context: Context) -> Draws:
-        return draw_chain("", self._parts(), context)
+        return self._flatten()[0]._convert_input(tree)
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
-        steps = chain_steps("", self._parts(), draws, context)
-        return list(self._rewrite_steps(steps, context.count, context.size))
+        steps = plan_chain(self._flatten(), context)
+        return merge_warps(steps, context.count, context.size) if self.merge_warps else steps
+
+    def _apply_directly(self, tree: Any, runner: Runner) -> Any:
+        return runner.within(self).run(tree, is_copy=True)
+
+    def _retrace(self, context: Context) -> list[Step]:
+        return retrace(self._flatten(), context)
 
 
 class Chooser(_Container):
@@ -133,44 +117,31 @@ class Chooser(_Container):
     def __init__(self, transforms: Iterable[Callable[..., Any]]) -> None:
         super().__init__()
         self.transforms: Any = transforms
-        for child in self.transforms:
-            for part in child._parts() if isinstance(child, Compose) else [child]:
-                if isinstance(part, SanitizeBoundingBoxes | SanitizeKeyPoints):
-                    raise TypeError(
-                        f"{type(part).__name__} cannot sit inside {type(self).__name__}. Put it after it."
-                    )
+        for child in Compose(self.transforms, merge_warps=True)._flatten():
+            if isinstance(child, SanitizeBoundingBoxes | SanitizeKeyPoints):
+                raise TypeError(
+                    f"{type(child).__name__} cannot sit inside {type(self).__name__}. Put it after it."
+                )
 
-    def _inner_parts(self) -> list[nn.Module]:
+    def _children(self) -> list[Any]:
         return list(self.transforms)
 
-    def _chains(self) -> list[list[nn.Module]]:
-        """Return the chains to choose from."""
-        raise NotImplementedError
-
-    def _choose(self, context: Context) -> np.ndarray:
-        """Draw the number of a chain for each sample."""
-        raise NotImplementedError
-
-    def _draw(self, context: Context) -> Draws:
-        draws = {"choice": self._choose(context)}
-        for number, chain in enumerate(self._chains()):
-            draws |= draw_chain(f"{number}.", chain, context)
-        return draws
+    def _chains(self) -> list[list[Any]]:
+        """Return the chains to choose from. `_draw` gives the number of one for each sample, as "choice"."""
+        return [[child] for child in self.transforms]
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
-        options = [
-            chain_steps(f"{number}.", chain, draws, context) for number, chain in enumerate(self._chains())
-        ]
         if context.replaying:
             self._check_choice(draws["choice"])
-        return self._branch(draws["choice"], options, context)
+        return self._branch(draws["choice"], self._options(context), context)
+
+    def _options(self, context: Context) -> list[list[Step]]:
+        return [plan_chain(chain, context, f"{number}.") for number, chain in enumerate(self._chains())]
 
     def _branch(self, choice: np.ndarray, options: list[list[Step]], context: Context) -> list[Step]:
         """Return the steps that send sample `i` through `options[choice[i]]`."""
         name = type(self).__name__
-        converts = any(
-            isinstance(step, Convert | AsImage | AsTensor) for option in options for step in option
-        )
+        converts = any(isinstance(step, Convert | AsImage | AsTensor) for each in options for step in each)
         sizes = [output_size(option, context.size) for option in options]
         if context.count == 1 and (converts or len(set(sizes)) > 1):
             return options[choice[0]]
@@ -184,52 +155,50 @@ class Chooser(_Container):
                 "or end each option at one size."
             )
         # The engine looks for Relabel steps at the top level only, so they move out of the branch.
-        relabels: list[Step] = []
-        branch_options = []
-        for number, option in enumerate(options):
-            kept = []
-            for step in option:
-                if isinstance(step, Relabel):
-                    relabels.append(step.replace(chosen=step.chosen & (choice == number)))
-                else:
-                    kept.append(step)
-            branch_options.append(kept)
-        return [Branch(choice=choice, options=branch_options, size=sizes[0]), *relabels]
+        relabels = [
+            step.replace(chosen=step.chosen & (choice == number))
+            for number, option in enumerate(options)
+            for step in option
+            if isinstance(step, Relabel)
+        ]
+        options = [[step for step in option if not isinstance(step, Relabel)] for option in options]
+        return [Branch(choice=choice, options=options, size=sizes[0]), *relabels]
 
-    def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
+    def _apply_directly(self, tree: Any, runner: Runner) -> Any:
         """Run each chain that was chosen on the whole input, and take from it the samples that chose it."""
-        name = type(self).__name__
-        context = Runner(self, log, backend).inspect(Pending(tree)).context
-        choices = log.draw(name, context, self._draw_choices)["choice"]
-        self._check_choice(choices)
-        for choice in _columns(choices).tolist():
+        context = runner.inspect(tree).context
+        runner.note(self, context)
+        for choice in self._choices(context).tolist():
             results = {}
-            for number, chain in enumerate(self._chains()):
-                if number in choice:
-                    is_alone = len(set(choice)) == 1
-                    results[number] = (
-                        run(Compose(chain), tree, log, backend, is_copy=is_alone) if chain else tree
-                    )
-            tree = select_samples(results, choice, name) if results else tree
+            for number in sorted(set(choice)):
+                chain = self._chains()[number]
+                is_alone = len(set(choice)) == 1
+                results[number] = runner.within(Compose(chain)).run(tree, is_alone) if chain else tree
+            tree = select_samples(results, choice, type(self).__name__) if results else tree
         return tree
 
-    def _draw_choices(self, context: Context) -> Draws:
-        choice = self._choose(context)
-        if mixes_samples(self):  # a mixed batch has labels of another shape, so it cannot be shared out
-            choice = choice[:1].repeat(context.count, 0)
-        return {"choice": choice}
-
-    def _retrace(self, log: DrawLog, context: Context) -> list[Step]:
-        if self._has_steps():
-            return super()._retrace(log, context)
+    def _retrace(self, context: Context) -> list[Step]:
+        context.log.begin(self)
         steps: list[Step] = []
-        for choice in _columns(log.recall(type(self).__name__)["choice"]):
+        for choice in self._choices(context):
             taken, choice = np.unique(choice, return_inverse=True)
-            options = [retrace(_flatten(self._chains()[k]), log, context) for k in taken]
-            new = self._branch(choice, options, context)
-            context = context.after(new)
-            steps += new
+            chains = [self._chains()[number] for number in taken]
+            own = context.after(steps)
+            options = [retrace(Compose(chain)._flatten(), own) if chain else [] for chain in chains]
+            steps += self._branch(choice, options, own)
         return steps
+
+    def _choices(self, context: Context) -> np.ndarray:
+        """Return one row (B,) for each time that the samples choose."""
+
+        def draw(context: Context) -> Draws:
+            choice = self._draw(context)["choice"]
+            # A mixed batch has labels of another shape, so it cannot be shared out.
+            return {"choice": choice[:1].repeat(context.count, 0) if mixes_samples(self) else choice}
+
+        choice = draws_of(draw, context)["choice"]
+        self._check_choice(choice)
+        return np.atleast_2d(choice.T)
 
     def _check_choice(self, choice: np.ndarray) -> None:
         last = len(self._chains()) - 1
@@ -257,11 +226,11 @@ class RandomApply(Chooser):
         super().__init__(transforms)
         self.p = validation.number("p", p, 0, 1)
 
-    def _chains(self) -> list[list[nn.Module]]:
+    def _chains(self) -> list[list[Any]]:
         return [[], list(self.transforms)]
 
-    def _choose(self, context: Context) -> np.ndarray:
-        return (context.uniform((0, 1)) < self.p).astype(np.int64)
+    def _draw(self, context: Context) -> Draws:
+        return {"choice": context.chance(self.p).astype(np.int64)}
 
 
 class RandomChoice(Chooser):
@@ -293,12 +262,9 @@ class RandomChoice(Chooser):
         if not any(self.p):
             raise ValueError(f"p must hold a weight above zero, got {p!r}.")
 
-    def _chains(self) -> list[list[nn.Module]]:
-        return [[child] for child in self.transforms]
-
-    def _choose(self, context: Context) -> np.ndarray:
+    def _draw(self, context: Context) -> Draws:
         cumulative = np.cumsum(self.p, dtype=np.float64)
-        return np.searchsorted(cumulative / cumulative[-1], context.uniform((0, 1)), side="right")
+        return {"choice": np.searchsorted(cumulative / cumulative[-1], context.uniform((0, 1)), side="right")}
 
 
 class RandomOrder(Chooser):
@@ -315,87 +281,40 @@ class RandomOrder(Chooser):
         [100, 228]
     """
 
-    def _chains(self) -> list[list[nn.Module]]:
-        return [[child] for child in self.transforms]
-
-    def _choose(self, context: Context) -> np.ndarray:
-        return permutations(context, len(self.transforms))
-
     def _draw(self, context: Context) -> Draws:
-        draws = {"choice": self._choose(context)}
-        chains = self._chains()
-        for number in draws["choice"][0] if context.count == 1 else range(len(chains)):
-            draws |= draw_chain(f"{number}.", chains[number], context)
-            if context.count == 1:  # a single sample may change its size on the way
-                context = context.after(chain_steps(f"{number}.", chains[number], draws, context))
-        return draws
+        return {"choice": permutations(context, len(self.transforms))}
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         order = draws["choice"]
-        chains = self._chains()
         if context.replaying:
-            require(
-                np.sort(order) == range(len(chains)), "RandomOrder", "choice must rearrange the transforms"
-            )
+            require_order(order, range(len(self.transforms)), "RandomOrder", "choice")
         steps: list[Step] = []
-        if context.count == 1:
-            for number in order[0]:
-                steps += chain_steps(f"{number}.", chains[number], draws, context.after(steps))
+        if context.count == 1:  # a single sample may change its size on the way
+            for number in order[0].tolist():
+                steps += plan_chain([self.transforms[number]], context.after(steps), f"{number}.")
             return steps
-        options = [chain_steps(f"{number}.", chain, draws, context) for number, chain in enumerate(chains)]
-        for choice in order.T:
-            steps += self._branch(choice, [*options, []], context)  # the empty option holds them to the size
-        return steps
+        options = [*self._options(context), []]  # the empty option holds them to the size
+        return [step for choice in order.T for step in self._branch(choice, options, context)]
 
 
 def check_transforms(transforms: Any, backend: str) -> nn.ModuleList:
     if not isinstance(transforms, Iterable):
         raise TypeError(f"transforms must be a list of transforms, got {transforms!r}.")
     modules = TransformList()
-    for position, part in enumerate(transforms):
-        if not callable(part) or isinstance(part, type):
+    for position, transform in enumerate(transforms):
+        if not callable(transform) or isinstance(transform, type):
             raise TypeError(
-                f"transforms[{position}] is {part!r}. It must be a transform, a module or a function."
+                f"transforms[{position}] is {transform!r}. It must be a transform, a module or a function."
             )
-        if isinstance(part, Compose) and part.backend not in ("auto", backend):
+        if isinstance(transform, Compose) and transform.backend not in ("auto", backend):
             raise ValueError(
-                f"transforms[{position}] asks for backend {part.backend!r}. Set it on the outermost Compose."
+                f"transforms[{position}] has backend {transform.backend!r}. Set it on the outermost Compose."
             )
-        modules.append(part)
+        modules.append(transform)
     if not modules:
         raise ValueError("transforms is empty. Pass at least one transform.")
     return modules
 
 
-def _as_module(part: Any) -> nn.Module:
-    return part if isinstance(part, nn.Module) else Outside(part)
-
-
-def _flatten(chain: list[nn.Module]) -> list[nn.Module]:
-    return Compose(chain)._parts() if chain else []
-
-
-def _columns(choices: np.ndarray) -> np.ndarray:
-    """Return the choices (B,) or (B, n) as one row (B,) for each time that the samples choose."""
-    return choices[None] if choices.ndim == 1 else choices.T
-
-
-def draw_chain(prefix: str, parts: list[Any], context: Context) -> Draws:
-    """Return the draws of several transforms in one dict, under keys such as "0.top"."""
-    draws: Draws = {}
-    for position, part in enumerate(parts):
-        part_draws = part._draw(context)
-        draws |= {f"{prefix}{position}.{key}": value for key, value in part_draws.items()}
-        if position + 1 < len(parts):  # the next part draws for the size that this one gives
-            context = context.after(part._steps(part_draws, context))
-    return draws
-
-
-def chain_steps(prefix: str, parts: list[Any], draws: Draws, context: Context) -> list[Step]:
-    """Return the steps of several transforms, given the draws that `draw_chain` made for them."""
-    steps: list[Step] = []
-    for position, part in enumerate(parts):
-        start = f"{prefix}{position}."
-        part_draws = {key.removeprefix(start): value for key, value in draws.items() if key.startswith(start)}
-        steps += part._steps(part_draws, context.after(steps))
-    return steps
+def _as_module(transform: Any) -> nn.Module:
+    return transform if isinstance(transform, nn.Module) else Outside(transform)

@@ -167,7 +167,7 @@ class ToTensor(Identity):
     """
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
-        images = [target.value for target in context.images()]
+        images = context.values(Image)
         converts = context.collating or any(isinstance(image, PIL.Image.Image) for image in images)
         if converts and any(as_tensor(image).dtype == torch.uint8 for image in images):
             return [AsTensor(typed=False), Convert(dtype=torch.float32, scale=True)]

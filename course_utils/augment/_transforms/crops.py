@@ -9,10 +9,10 @@ from torchvision.transforms.v2.functional import center_crop
 
 from ..._core import validation
 from .._engine.contract import Context, Draws
-from .._engine.params import require
 from ..steps import Gather, Size, Step, compact
 from .arguments import check_fill, check_size
 from .base import BaseTransform
+from .draws import require
 
 Padding = tuple[int, int, int, int]  # left, top, right, bottom
 
@@ -76,12 +76,10 @@ class CenterCrop(BaseTransform):
         self.fill = check_fill_for_mode(fill, "constant")
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
-        spare_rows = context.size[0] - self.size[0]
-        spare_columns = context.size[1] - self.size[1]
-        top = _center_offset(spare_rows)
-        left = _center_offset(spare_columns)
-        padding = -left, -top, left - spare_columns, top - spare_rows  # negative padding crops
-        return [pad_step(padding, context.size, self.fill, "constant")]
+        spare = context.size[0] - self.size[0], context.size[1] - self.size[1]
+        # v2 rounds where it crops, and cuts the fraction off where it pads.
+        top, left = (round(each / 2) if each > 0 else int(each / 2) for each in spare)
+        return [Gather(size=self.size, top=top, left=left, fill=self.fill, pads=min(spare) < 0)]
 
     def _without_an_image(self, tree: Any) -> Any:
         if not isinstance(tree, PIL.Image.Image) or self.fill != 0:
@@ -129,38 +127,35 @@ class RandomCrop(BaseTransform):
         self.fill = check_fill_for_mode(fill, padding_mode)
         self.padding_mode = padding_mode
 
-    def _padding_for(self, size: Size) -> Padding:
-        """Return the padding that was asked for, plus whatever an image of `size` needs to hold the crop."""
-        padding = self.padding or (0, 0, 0, 0)
-        padded = _padded_size(size, padding)
-        height, width = self.size
-        if height <= padded[0] and width <= padded[1]:
-            return padding
+    def _padding_for(self, size: Size) -> tuple[Padding, Size]:
+        """Return the padding, with whatever an image of `size` needs to hold the crop, and the spare room."""
+        left, top, right, bottom = self.padding or (0, 0, 0, 0)
+        padded = size[0] + top + bottom, size[1] + left + right
+        rows, columns = padded[0] - self.size[0], padded[1] - self.size[1]
+        if rows >= 0 and columns >= 0:
+            return (left, top, right, bottom), (rows, columns)
         if not self.pad_if_needed:
             raise ValueError(
                 f"RandomCrop's size {self.size} is larger than the image, which is {padded} with padding. "
                 "Use a smaller size, or pad_if_needed=True."
             )
-        missing_rows = max(0, height - padded[0])
-        missing_columns = max(0, width - padded[1])
-        left, top, right, bottom = padding
-        return left + missing_columns, top + missing_rows, right + missing_columns, bottom + missing_rows
+        down, across = max(0, -rows), max(0, -columns)  # as in v2, each side gets all that is missing
+        return (left + across, top + down, right + across, bottom + down), (abs(rows), abs(columns))
 
     def _draw(self, context: Context) -> Draws:
-        height, width = _padded_size(context.size, self._padding_for(context.size))
-        return {
-            "top": context.integers(height - self.size[0] + 1),
-            "left": context.integers(width - self.size[1] + 1),
-        }
+        _, (rows, columns) = self._padding_for(context.size)
+        return {"top": context.integers(rows + 1), "left": context.integers(columns + 1)}
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
-        pad = pad_step(self._padding_for(context.size), context.size, self.fill, self.padding_mode)
-        top, left = draws["top"], draws["left"]
+        padding, (rows, columns) = self._padding_for(context.size)
+        top, left = compact(draws["top"]), compact(draws["left"])
         if context.replaying:
-            height, width = self.size
-            inside = (top >= 0) & (top <= pad.size[0] - height) & (left >= 0) & (left <= pad.size[1] - width)
+            inside = (top >= 0) & (top <= rows) & (left >= 0) & (left <= columns)
             require(inside, "RandomCrop", "top and left must keep the crop inside the padded image")
-        return [pad.replace(size=self.size, top=pad.top + compact(top), left=pad.left + compact(left))]
+        top, left = top - padding[1], left - padding[0]
+        pads = max(padding) > 0
+        mode = self.padding_mode
+        return [Gather(size=self.size, top=top, left=left, fill=self.fill, padding_mode=mode, pads=pads)]
 
 
 def _check_padding(padding: Any) -> Padding:
@@ -187,22 +182,9 @@ def check_fill_for_mode(fill: Any, mode: str) -> Any:
     return 0 if fill is None else fill
 
 
-def _center_offset(spare: int) -> int:
-    """Return where a central crop starts, rounded as in v2. It is negative if the image is too small."""
-    if spare >= 0:
-        return round(spare / 2)
-    missing = -spare
-    return -(missing // 2)
-
-
-def _padded_size(size: Size, padding: Padding) -> Size:
-    left, top, right, bottom = padding
-    return size[0] + top + bottom, size[1] + left + right
-
-
 def pad_step(padding: Padding, size: Size, fill: Any, mode: str) -> Gather:
-    left, top, _, _ = padding
-    padded = _padded_size(size, padding)
+    left, top, right, bottom = padding
+    padded = size[0] + top + bottom, size[1] + left + right
     if min(padded) < 1:
         raise ValueError(f"padding {padding} leaves nothing of an image of size {size}.")
     return Gather(size=padded, top=-top, left=-left, fill=fill, padding_mode=mode, pads=max(padding) > 0)

@@ -10,11 +10,9 @@ import torch
 from torchvision.transforms import v2
 from torchvision.tv_tensors import KeyPoints
 
-from .._engine.choosing import for_each_sample
 from .._engine.contract import Context, Draws
-from .._engine.draws import DrawLog, watch_global_generators
 from .._engine.external import call_lambda
-from .._engine.inverting import refuse
+from .._engine.splitting import for_each_sample
 from ..backends import checked
 from ..steps import Affine, Erase, Gather, Relabel, Resample, Step, Warp, total_matrix, walk
 from .arguments import refuse_named_inputs
@@ -144,6 +142,7 @@ class Lambda(DirectTransform):
     """
 
     _takes_arrays = True
+    _no_inverse = "params does not say whether or how its function moved the pixels"
 
     def __init__(self, lambd: Callable[[Any], Any], *types: type) -> None:
         super().__init__()
@@ -152,13 +151,8 @@ class Lambda(DirectTransform):
         self.lambd = lambd
         self.types = types
 
-    def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
-        log.skip("Lambda")
-        with watch_global_generators(self, log.replaying):
-            return call_lambda(self.lambd, self.types, tree)
-
-    def _retrace(self, log: DrawLog, context: Context) -> list[Step]:
-        refuse(self, "params does not say whether or how its function moved the pixels")
+    def _apply_to(self, tree: Any) -> Any:
+        return call_lambda(self.lambd, self.types, tree)
 
 
 def _require_rows(what: str, array: np.ndarray, count: int) -> None:
@@ -192,9 +186,7 @@ def _check_step(what: str, step: Step, count: int) -> None:
 
 
 def _refuse_bare_mirror(name: str, steps: Sequence[Step], context: Context) -> None:
-    targets = context.sample.targets.values() if context.sample else ()
-    has_points = any(target.kind is KeyPoints for target in targets)
-    if not has_points or any(isinstance(step, Relabel) for step in steps):
+    if not context.values(KeyPoints) or any(isinstance(step, Relabel) for step in steps):
         return
     if any(isinstance(step, Warp) and step.bends for step in walk(steps)):
         return

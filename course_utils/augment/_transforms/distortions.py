@@ -10,28 +10,17 @@ from ..._core import validation
 from ..._core.sample import DENSE
 from .. import backends
 from .._engine.contract import Context, Draws
-from .._engine.params import require
 from ..steps import Branch, Displace, Elastic, Perspective, Size, Step
-from .arguments import check_fill, check_interpolation, per_channel
-from .base import BaseTransform
+from .affine import SamplingWarp
+from .arguments import per_channel
 from .color import gaussian_weights
+from .draws import require
 
 # The corners of a picture as shares (x, y), clockwise from the top left.
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 
 
-class _Distortion(BaseTransform):
-    def __init__(self, interpolation: Any, fill: Any) -> None:
-        super().__init__()
-        self.interpolation = check_interpolation(interpolation)
-        self.fill = check_fill(fill)
-
-    def _sampling(self, size: Size) -> dict[str, Any]:
-        interpolation = "nearest-exact" if self.interpolation == "nearest" else self.interpolation
-        return {"size": size, "interpolation": interpolation, "fill": self.fill}
-
-
-class RandomPerspective(_Distortion):
+class RandomPerspective(SamplingWarp):
     """Pull each corner of a sample inwards by a random amount, as if the picture were seen at an angle.
 
     Keypoints, boxes and masks follow. Flow and disparity are refused.
@@ -62,7 +51,7 @@ class RandomPerspective(_Distortion):
         choices = (self.distortion_scale * (sides // 2)).astype(np.int64) + 1
         inwards = (context.uniform((0, 1), 4, 2) * choices).astype(np.int64)
         endpoints = np.where(_CORNERS, sides - 1 - inwards, inwards)
-        return {"warp": (context.uniform((0, 1)) < self.p) & _is_convex(endpoints), "endpoints": endpoints}
+        return {"warp": context.chance(self.p) & _is_convex(endpoints), "endpoints": endpoints}
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         chosen = draws["warp"]
@@ -78,7 +67,7 @@ class RandomPerspective(_Distortion):
         return [Branch(choice=chosen.astype(np.int64), options=[[], [warp]], size=context.size)]
 
 
-class ElasticTransform(_Distortion):
+class ElasticTransform(SamplingWarp):
     """Shift the pixels of each sample by a smooth random field, as if seen through water.
 
     Keypoints, boxes and masks follow. Flow and disparity are refused.
@@ -112,9 +101,8 @@ class ElasticTransform(_Distortion):
         """A device makes the field from the seeds. It is made here if it is stored or the CPU needs it."""
         seeds = context.integers(2**32, 2)
         targets = context.sample.targets.values() if context.sample else ()
-        if not context.keeps_draws and all(
-            each.kind in DENSE and not _on_cpu(each.value) for each in targets
-        ):
+        on_device = all(each.kind in DENSE and not getattr(each.value, "is_cpu", True) for each in targets)
+        if on_device and context.log is None:
             return {"seed": seeds}
         shifts = self._elastic(seeds, context.size).shifts(torch.device("cpu"), backends.run).numpy()
         # The displacement is v2's, in which the picture spans 2 along each axis.
@@ -140,10 +128,6 @@ class ElasticTransform(_Distortion):
             return [self._elastic(draws["seed"], context.size)]
         shifts = draws["displacement"] * (np.array(context.size[::-1], np.float32) / 2)
         return [Displace(shifts=shifts, **self._sampling(context.size))]
-
-
-def _on_cpu(value: Any) -> bool:
-    return getattr(value, "is_cpu", True)
 
 
 def _for_each_axis(name: str, value: Any) -> tuple[float, float]:

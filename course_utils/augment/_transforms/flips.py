@@ -23,7 +23,7 @@ class _Flip(BaseTransform):
         self.swap: tuple[tuple[Path, Path], ...] | None = None
 
     def _draw(self, context: Context) -> Draws:
-        return {"flip": context.uniform((0, 1)) < self.p}
+        return {"flip": context.chance(self.p)}
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         chosen = draws["flip"]
@@ -33,7 +33,7 @@ class _Flip(BaseTransform):
             flip = Gather(size=context.size, left=mirrors * (width - 1), x_step=1 - 2 * mirrors, clamps=False)
         else:
             flip = Gather(size=context.size, top=mirrors * (height - 1), y_step=1 - 2 * mirrors, clamps=False)
-        if context.sample and () in context.sample.targets and not (self.swap or self.layout):
+        if context.sample and len(context.sample.targets) == 1 and not (self.swap or self.layout):
             return [flip]  # an image on its own has nothing to exchange
         relabel = Relabel(
             chosen=chosen, horizontal=self._horizontal, layout=self.layout, swap=self.swap or ()

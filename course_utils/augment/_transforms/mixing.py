@@ -10,21 +10,22 @@ from torch.nn.functional import one_hot
 from torchvision.tv_tensors import Image
 
 from ..._core import validation
-from ..._core.sample import Sample, inspect_sample
+from ..._core.sample import Sample
 from ..._core.tree import Path, map_leaves, show
 from ..._core.untyped import refuse_untyped
 from ...targets import unwrap, wrap
-from .._engine.contract import Context, Draws
-from .._engine.draws import DrawLog
-from .._engine.params import box_draws, drawn_boxes, require
+from .._engine.contract import Context, Draws, draws_of
+from .._engine.runner import Runner
 from .._engine.sanitising import LabelsGetter, default_labels
 from ..steps._tensors import inside_boxes, like, restore
 from .arguments import check_alpha, check_labels_getter
 from .base import DirectTransform
-from .distributions import beta
+from .draws import beta, box_draws, drawn_boxes, require
 
 
 class _Mixer(DirectTransform):
+    _mixes_samples = True
+
     def __init__(
         self,
         *,
@@ -39,29 +40,21 @@ class _Mixer(DirectTransform):
         self.labels_getter = check_labels_getter(labels_getter)
         self.per_sample = validation.flag("per_sample", per_sample)
 
-    def _mixes_samples(self) -> bool:
-        return True
-
-    def _draw_each(self, context: Context) -> Draws:
+    def _mix(self, images: Tensor, draws: Draws, context: Context) -> tuple[Tensor, np.ndarray]:
+        """Mix the images, in place if that is quicker. Return them, and how much of each is its own."""
         raise NotImplementedError
 
-    def _own_shares(self, draws: Draws, context: Context) -> np.ndarray:
-        """Return how much of each result is the sample's own."""
-        raise NotImplementedError
+    def _draw_for_batch(self, context: Context) -> Draws:
+        draws = self._draw(context)
+        return (
+            draws if self.per_sample else {key: each[:1].repeat(len(each), 0) for key, each in draws.items()}
+        )
 
-    def _mix(self, images: Tensor, draws: Draws, context: Context) -> Tensor:
-        """Mix the images, in place if that is quicker."""
-        raise NotImplementedError
-
-    def _draw(self, context: Context) -> Draws:
-        draws = self._draw_each(context)
-        if self.per_sample:
-            return draws
-        return {key: values[:1].repeat(context.count, 0) for key, values in draws.items()}
-
-    def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
+    def _apply_directly(self, tree: Any, runner: Runner) -> Any:
         name = type(self).__name__
-        sample = inspect_sample(tree)
+        context = runner.inspect(tree).context
+        sample = context.sample
+        sample.require_one_size()
         if not sample.batched:
             raise ValueError(
                 f"{name} mixes the samples of a batch, but got one sample. Call it on a batch, or pass the "
@@ -75,22 +68,16 @@ class _Mixer(DirectTransform):
         labels_path = self._find_labels(tree, sample)
         others = {path: leaf for path, leaf in sample.untyped.items() if path != labels_path}
         refuse_untyped(replace(sample, untyped=others), moves=True)
-        context = log.context(sample)
-        draws = log.draw(name, context, self._draw)
-        shares = self._own_shares(draws, context)
-
-        def mix(path: Path, leaf: Any) -> Any:
-            if path == labels_path:
-                return _blend(self._as_probabilities(leaf, path), shares)
-            if path not in sample.targets:
-                return leaf
-            images = unwrap(leaf)
-            return wrap(
-                self._mix(images.clone() if images.requires_grad else images.contiguous(), draws, context),
-                leaf,
-            )
-
-        return map_leaves(mix, tree)
+        runner.note(self, context)
+        draws = draws_of(self._draw_for_batch, context)
+        labels = self._as_probabilities(sample.untyped[labels_path], labels_path)
+        results = {}
+        for path, target in sample.targets.items():
+            images = unwrap(target.value)
+            images = images.clone() if images.requires_grad else images.contiguous()
+            images, shares = self._mix(images, draws, context)
+            results[path] = wrap(images, target.value)
+        return map_leaves((results | {labels_path: _blend(labels, shares)}).get, tree)
 
     def _find_labels(self, tree: Any, sample: Sample) -> Path:
         getter = self.labels_getter
@@ -108,12 +95,8 @@ class _Mixer(DirectTransform):
                 "'label' in it, or a function that returns the labels as labels_getter."
             ) from error
         path = next((path for path, leaf in sample.untyped.items() if leaf is labels), None)
-        if (
-            path is None
-            or not isinstance(labels, Tensor)
-            or labels.ndim not in (1, 2)
-            or len(labels) != sample.count
-        ):
+        shape = labels.shape if isinstance(labels, Tensor) else ()
+        if path is None or len(shape) not in (1, 2) or shape[0] != sample.count:
             raise ValueError(
                 f"The labels must be one of the batch's own tensors, of shape ({sample.count},) or "
                 f"({sample.count}, classes); got a {type(labels).__name__} "
@@ -157,17 +140,14 @@ class MixUp(_Mixer):
         True
     """
 
-    def _draw_each(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         return {"lam": beta(context, self.alpha, self.alpha)}
 
-    def _own_shares(self, draws: Draws, context: Context) -> np.ndarray:
-        require((draws["lam"] >= 0) & (draws["lam"] <= 1), "MixUp", "lam must be from 0 to 1")
-        return draws["lam"]
-
-    def _mix(self, images: Tensor, draws: Draws, context: Context) -> Tensor:
-        return restore(
-            _blend(images if images.is_floating_point() else images.float(), draws["lam"]), images.dtype
-        )
+    def _mix(self, images: Tensor, draws: Draws, context: Context) -> tuple[Tensor, np.ndarray]:
+        shares = draws["lam"]
+        require((shares >= 0) & (shares <= 1), "MixUp", "lam must be from 0 to 1")
+        floats = images if images.is_floating_point() else images.float()
+        return restore(_blend(floats, shares), images.dtype), shares
 
 
 class CutMix(_Mixer):
@@ -189,7 +169,7 @@ class CutMix(_Mixer):
         True
     """
 
-    def _draw_each(self, context: Context) -> Draws:
+    def _draw(self, context: Context) -> Draws:
         size = np.array(context.size)
         half = (np.sqrt(1 - beta(context, self.alpha, self.alpha))[:, None] * size / 2).astype(np.int64)
         centre = (context.uniform((0, 1), 2) * size).astype(np.int64)
@@ -197,23 +177,18 @@ class CutMix(_Mixer):
         high = (centre + half).clip(0, size)
         return box_draws(np.concatenate([low, high - low], 1))
 
-    def _own_shares(self, draws: Draws, context: Context) -> np.ndarray:
-        return 1 - drawn_boxes(draws, context, "CutMix", min_side=0)[:, 2:].prod(1) / np.prod(context.size)
-
-    def _mix(self, images: Tensor, draws: Draws, context: Context) -> Tensor:
+    def _mix(self, images: Tensor, draws: Draws, context: Context) -> tuple[Tensor, np.ndarray]:
         boxes = drawn_boxes(draws, context, "CutMix", min_side=0)
-        places = [
-            np.s_[..., top : top + height, left : left + width] for top, left, height, width in boxes.tolist()
-        ]
+        places = [np.s_[..., y : y + height, x : x + width] for y, x, height, width in boxes.tolist()]
         if len(boxes) and (boxes == boxes[0]).all():
             images[places[0]] = images[places[0]].roll(1, 0)
-            return images
-        if not images.is_cpu:  # where a copy for each sample would cost more than one pass over all
-            return torch.where(inside_boxes(boxes, images), images.roll(1, 0), images)
-        pieces = [images[row - 1][place].clone() for row, place in enumerate(places)]
-        for row, place in enumerate(places):
-            images[row][place] = pieces[row]
-        return images
+        elif not images.is_cpu:  # where a copy for each sample would cost more than one pass over all
+            images = torch.where(inside_boxes(boxes, images), images.roll(1, 0), images)
+        else:
+            pieces = [images[row - 1][place].clone() for row, place in enumerate(places)]
+            for row, place in enumerate(places):
+                images[row][place] = pieces[row]
+        return images, 1 - boxes[:, 2:].prod(1) / np.prod(context.size)
 
 
 def _blend(rows: Tensor, own_shares: np.ndarray) -> Tensor:

@@ -8,12 +8,12 @@ from torchvision.tv_tensors import BoundingBoxes
 
 from ..._core import validation
 from .._engine.contract import Context, Draws
-from .._engine.params import box_draws, drawn_boxes, require, require_one_sample
 from ..steps import Gather, KeepBoxes, Step, compact
-from .affine import affine_step
-from .arguments import check_fill, check_interpolation, check_size
+from .affine import SamplingWarp
+from .arguments import check_size
 from .base import BaseTransform
 from .crops import check_fill_for_mode, pad_step
+from .draws import box_draws, drawn_boxes, require, require_one_sample
 
 _MAX_ROUNDS = 100  # after which RandomIoUCrop leaves the sample whole, where v2 would search for ever
 
@@ -133,7 +133,7 @@ class RandomIoUCrop(BaseTransform):
         return [keep, Gather(size=(height, width), top=top, left=left, clamps=False)]  # `keep` has clamped
 
 
-class CropAroundBox(BaseTransform):
+class CropAroundBox(SamplingWarp):
     """Crop each sample around its one box and resize the part, as top-down pose estimation does.
 
     The part has the output's shape, so nothing is stretched, and it may reach outside the picture.
@@ -163,12 +163,10 @@ class CropAroundBox(BaseTransform):
         interpolation: Any = "bilinear",
         fill: Any = 0,
     ) -> None:
-        super().__init__()
+        super().__init__(interpolation, fill)
         self.size = check_size(size)
         self.scale = validation.positive_interval("scale", (scale, scale) if np.ndim(scale) == 0 else scale)
         self.shift = validation.number("shift", shift, low=0)
-        self.interpolation = check_interpolation(interpolation)
-        self.fill = check_fill(fill)
 
     def _draw(self, context: Context) -> Draws:
         each_sample = _boxes_for("CropAroundBox", context)
@@ -191,15 +189,11 @@ class CropAroundBox(BaseTransform):
         x, y = compact(draws["center"])
         zoom = compact(draws["zoom"])
         entries = zoom, 0, self.size[1] / 2 - zoom * x, 0, zoom, self.size[0] / 2 - zoom * y
-        return [
-            affine_step(
-                "CropAroundBox", entries, context.count, self.size, self.interpolation, self.fill, False
-            )
-        ]
+        return [self._affine(entries, context.count, self.size, tilts=False)]
 
 
 def _boxes_for(name: str, context: Context) -> list[np.ndarray]:
     """Return each sample's boxes in XYXY."""
-    if context.sample and not any(target.kind is BoundingBoxes for target in context.sample.targets.values()):
+    if not context.values(BoundingBoxes):
         raise TypeError(f"{name} needs the sample's boxes, as tv_tensors.BoundingBoxes, but found none.")
     return [boxes.detach().double().numpy() for boxes in context.boxes()]

@@ -11,12 +11,10 @@ from torchvision.transforms import AutoAugmentPolicy
 from ..._core import validation
 from .. import steps as S
 from .._engine.contract import Context, Draws
-from .._engine.params import require
 from ..steps import Size, Step, compact
-from .affine import Entries, about_center, affine_step, rotation
-from .arguments import check_alpha, check_fill, check_interpolation
-from .base import BaseTransform
-from .distributions import beta
+from .affine import Entries, SamplingWarp, about_center, rotation
+from .arguments import check_alpha
+from .draws import beta, require
 
 # v2's operations, each with its code in a Color step. Stored parameters hold positions in this table.
 _OPERATIONS = {
@@ -45,50 +43,37 @@ _NEUTRAL = np.where(np.arange(len(_OPERATIONS)) < _FIRST_UNSIGNED, 1.0, 0.0)
 _BLENDS = range(list(_OPERATIONS).index("Brightness"), _FIRST_UNSIGNED)
 
 
-class _Policy(BaseTransform):
+class _Policy(SamplingWarp):
     def __init__(self, num_magnitude_bins: int, interpolation: Any, fill: Any) -> None:
-        super().__init__()
+        super().__init__(interpolation, fill)
         self.num_magnitude_bins = validation.integer("num_magnitude_bins", num_magnitude_bins, low=2)
-        self.interpolation = check_interpolation(interpolation)
-        self.fill = check_fill(fill)
 
-    def _draw_signs(
-        self, context: Context, operation: np.ndarray, levels: np.ndarray | int, table: np.ndarray
-    ) -> Draws:
-        """Draw a sign for each operation, and look its magnitude at its level up in `table`."""
+    def _draw_signs(self, context: Context, operation: np.ndarray, magnitude: np.ndarray) -> Draws:
+        """Return the draws of operations and their magnitudes, with a random sign where there is one."""
         negative = (context.uniform((0, 1), *operation.shape[1:]) < 0.5) & (operation < _FIRST_UNSIGNED)
-        magnitude = table[:, levels].take(operation) if isinstance(levels, int) else table[operation, levels]
-        return {
-            "operation": operation,
-            "magnitude": np.copysign(magnitude, 0.5 - negative.astype(np.float64)),
-        }
+        return {"operation": operation, "magnitude": np.copysign(magnitude, 0.5 - negative.astype(float))}
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
-        name = type(self).__name__ if context.replaying else ""  # only stored draws need checking
+        name = type(self).__name__
         operations, magnitudes = draws["operation"], draws["magnitude"]
+        codes = _COLOR_CODES.take(operations, mode="clip")
+        factors = magnitudes + _NEUTRAL.take(operations, mode="clip")
         if context.replaying:
-            require(
-                (operations >= 0) & (operations < len(_OPERATIONS)), name, "operation must be from 0 to 13"
-            )
-        codes = _COLOR_CODES.take(operations)
-        factors = magnitudes + _NEUTRAL.take(operations)
-        if context.replaying:
+            require(np.isin(operations, range(len(_OPERATIONS))), name, "operation must be from 0 to 13")
             max_factors = np.select([codes == S.SOLARIZE, codes == S.POSTERIZE], [1, 8], 10**8)
             in_range = (factors >= 0) & (factors <= max_factors)
             require((codes == S.NOTHING) | in_range, name, "a colour magnitude is too large")
         moves = _MOVES.take(operations)
         # Each slot is a warp and then a colour step. At most one of the two changes a given sample.
         steps: list[Step] = []
-        size = context.size
         for slot in range(operations.shape[1]):
-            entries = _geometric_entries(
-                compact(operations[:, slot].copy()), compact(magnitudes[:, slot].copy()), size
+            operation, magnitude = compact(operations[:, slot].copy()), compact(magnitudes[:, slot].copy())
+            entries = _geometric_entries(operation, magnitude, context.size)
+            warp = self._affine(entries, context.count, context.size, tilts=True, checks=context.replaying)
+            color = S.Color(
+                operations=codes[:, slot, None], factors=factors[:, slot, None], possible=_POSSIBLE
             )
-            warp = affine_step(name, entries, context.count, size, self.interpolation, self.fill, tilts=True)
-            steps.append(S.Branch(choice=moves[:, slot], options=[[], [warp]], size=size))
-            code = codes[:, slot, None]
-            factor = factors[:, slot, None]
-            steps.append(S.Color(operations=code, factors=factor, possible=_POSSIBLE))
+            steps += [S.Branch(choice=moves[:, slot], options=[[], [warp]], size=context.size), color]
         return steps
 
 
@@ -136,9 +121,8 @@ class RandAugment(_Policy):
 
     def _draw(self, context: Context) -> Draws:
         table = _usual_magnitudes(self.num_magnitude_bins, context.size)
-        return self._draw_signs(
-            context, context.integers(len(_OPERATIONS), self.num_ops), self.magnitude, table
-        )
+        operation = context.integers(len(_OPERATIONS), self.num_ops)
+        return self._draw_signs(context, operation, table[:, self.magnitude].take(operation))
 
 
 class TrivialAugmentWide(_Policy):
@@ -172,7 +156,8 @@ class TrivialAugmentWide(_Policy):
         bins = self.num_magnitude_bins
         table = _magnitudes(bins, shear=0.99, shift=(32, 32), angle=135, blend=0.99, dropped_bits=6)
         levels = context.integers(bins, 1)
-        return self._draw_signs(context, context.integers(len(_OPERATIONS), 1), levels, table)
+        operation = context.integers(len(_OPERATIONS), 1)
+        return self._draw_signs(context, operation, table[operation, levels])
 
 
 class AutoAugment(_Policy):
@@ -207,9 +192,8 @@ class AutoAugment(_Policy):
         pairs = _learned_pairs(self.policy)
         operation, probability, level = pairs[context.integers(len(pairs))].transpose(2, 0, 1)
         operation = np.where(context.uniform((0, 1), 2) < probability, operation, 0).astype(np.int64)
-        return self._draw_signs(
-            context, operation, level.astype(np.int64), _usual_magnitudes(10, context.size)
-        )
+        table = _usual_magnitudes(10, context.size)
+        return self._draw_signs(context, operation, table[operation, level.astype(np.int64)])
 
 
 class AugMix(_Policy):
@@ -260,7 +244,9 @@ class AugMix(_Policy):
             operation[np.arange(3) > context.integers(3, self.mixture_width, 1)] = 0
         shift = context.size[1] / 3, context.size[0] / 3
         table = _magnitudes(10, shear=0.3, shift=shift, angle=30, blend=0.9, dropped_bits=4, bits=4)
-        draws = self._draw_signs(context, operation, context.integers(self.severity, *shape), table)
+        draws = self._draw_signs(
+            context, operation, table[operation, context.integers(self.severity, *shape)]
+        )
         # The image takes its share, and each copy in turn a share of what is left. That gives a Dirichlet.
         rivals = np.array([1, *range(self.mixture_width - 1, 0, -1)])
         shares = np.c_[beta(context, self.alpha, self.alpha * rivals), np.ones(context.count)]
@@ -270,17 +256,13 @@ class AugMix(_Policy):
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         weights = draws["weights"]
         if context.replaying:
-            require(
-                (weights >= 0) & (weights.sum(1, keepdims=True) < 1.001), "AugMix", "weights must be shares"
-            )
+            are_shares = (weights >= 0) & (weights.sum(1, keepdims=True) < 1.001)
+            require(are_shares, "AugMix", "weights must be shares")
         options: list[list[Step]] = [[]]
         for copy in range(self.mixture_width):
             used = draws["operation"][0, copy] != 0 if context.count == 1 else slice(None)
-            options.append(
-                super()._steps(
-                    {key: draws[key][:, copy, used] for key in ("operation", "magnitude")}, context
-                )
-            )
+            chain = {key: draws[key][:, copy, used] for key in ("operation", "magnitude")}
+            options.append(super()._steps(chain, context))
         return [S.Blend(weights=weights, options=options)]
 
 

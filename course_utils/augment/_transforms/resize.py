@@ -7,14 +7,14 @@ import numpy as np
 import PIL.Image
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2.functional import resize
+from torchvision.tv_tensors import Image
 
 from ..._core import validation
 from .._engine.contract import Context, Draws
-from .._engine.params import box_draws, drawn_boxes
-from ..steps import Resample, Size, Step
+from ..steps import AsImage, AsTensor, Convert, Resample, Size, Step
 from .arguments import check_interpolation, check_size
 from .base import BaseTransform
-from .distributions import random_boxes
+from .draws import box_draws, drawn_boxes, random_boxes
 
 
 class Resampler(BaseTransform):
@@ -27,7 +27,7 @@ class Resampler(BaseTransform):
 
     def _resample(self, context: Context, boxes: np.ndarray, size: Size, clamps: bool = True) -> list[Step]:
         interpolation = self.interpolation
-        if interpolation == "nearest" and context.holds_pil_images():  # Pillow's nearest has no shift
+        if interpolation == "nearest" and _holds_pil_images(context):  # Pillow's nearest has no shift
             interpolation = "nearest-exact"
         return [
             Resample(
@@ -89,7 +89,8 @@ class Resize(Resampler):
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         return self._resample_whole(context, self._output_size(context.size))
 
-    def _takes_own_sizes(self) -> bool:
+    @property
+    def _takes_own_sizes(self) -> bool:  # type: ignore[override]
         return isinstance(self.size, tuple)
 
     def _without_an_image(self, tree: Any) -> Any:
@@ -137,6 +138,8 @@ class RandomResizedCrop(Resampler):
         torch.Size([2, 3, 8, 8])
     """
 
+    _takes_own_sizes = True
+
     def __init__(
         self,
         size: int | Sequence[int],
@@ -169,5 +172,8 @@ class RandomResizedCrop(Resampler):
         boxes = drawn_boxes(draws, context, "RandomResizedCrop", min_side=1)
         return self._resample(context, boxes, self.size)
 
-    def _takes_own_sizes(self) -> bool:
-        return True
+
+def _holds_pil_images(context: Context) -> bool:
+    """Tell whether torchvision would be working on PIL images at this point."""
+    converted = any(isinstance(step, AsImage | AsTensor | Convert) for step in context.pending)
+    return not converted and {isinstance(image, PIL.Image.Image) for image in context.values(Image)} == {True}

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._core import validation
 from .._engine.contract import Context, Draws
-from .._engine.params import require, require_one_sample
 from ..steps import Step
+from .draws import require, require_one_sample
 from .resize import Resampler
 
 

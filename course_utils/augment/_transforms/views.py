@@ -1,7 +1,6 @@
 """Several views of one sample, and the separate images and frames within one."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,18 +14,15 @@ from ..._core.leaves import describe, key_words, shape_of
 from ..._core.sample import RANK, inspect_sample
 from ..._core.tree import Path, map_leaves, show
 from ...targets import Flow
-from .._engine.choosing import for_each_sample
-from .._engine.contract import Context, Draws, joins_steps
-from .._engine.draws import DrawLog
-from .._engine.external import call_on_leaves
-from .._engine.inverting import refuse
-from .._engine.runner import Pending, Runner, run
+from .._engine.contract import joins_steps, plan_chain
+from .._engine.external import call_on_leaves, display_name
+from .._engine.runner import Runner
 from .._engine.sanitising import select_rows
-from .._engine.settings import display_name
-from ..steps import Blend, Step, Warp, walk
+from .._engine.splitting import for_each_sample
+from ..steps import Blend, Warp, walk
 from .arguments import check_size
 from .base import BaseTransform, DirectTransform
-from .compose import Compose, chain_steps, check_transforms, draw_chain
+from .compose import Compose, check_transforms
 
 
 class MultiView(BaseTransform):
@@ -48,24 +44,18 @@ class MultiView(BaseTransform):
         [(2, 3, 32, 32), (2, 3, 32, 32), (2, 3, 16, 16)]
     """
 
+    _has_steps = False
+    _no_inverse = "each of its views has a frame of its own"
+
     def __init__(self, pipelines: Iterable[Callable[..., Any]]) -> None:
         super().__init__()
-        self.pipelines = nn.ModuleList(Compose([part]) for part in check_transforms(pipelines, "auto"))
+        self.pipelines = nn.ModuleList(Compose([view]) for view in check_transforms(pipelines, "auto"))
 
     def _views(self) -> list[Any]:
-        return [view._parts() for view in self._inner_parts()]
+        return [view._flatten() for view in self._children()]
 
-    def _inner_parts(self) -> list[Any]:
+    def _children(self) -> list[Any]:
         return list(self.pipelines)
-
-    def _has_steps(self) -> bool:
-        return False
-
-    def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
-        return run(self, tree, log, backend)
-
-    def _retrace(self, log: DrawLog, context: Context) -> list[Step]:
-        refuse(self, "each of its views has a frame of its own")
 
 
 class PerImage(BaseTransform):
@@ -86,51 +76,37 @@ class PerImage(BaseTransform):
         (1.0, 0.0)
     """
 
+    _has_steps = False
+
     def __init__(self, transforms: Iterable[BaseTransform], keys: Sequence[Any] | None = None) -> None:
         super().__init__()
         self.chain = Compose(transforms)
-        for part in self.chain._parts():
-            if not joins_steps(part):
+        for child in self._children():
+            if not joins_steps(child):
                 raise TypeError(
-                    f"PerImage cannot tell whether {display_name(part)} moves pixels, which would part an "
+                    f"PerImage cannot tell whether {display_name(child)} moves pixels, which would part an "
                     "image from its targets. Call it on the image yourself, in a function within Compose."
                 )
         if isinstance(keys, str | int):
             keys = [keys]
         self.keys = None if keys is None else tuple(key if isinstance(key, tuple) else (key,) for key in keys)
 
-    def _inner_parts(self) -> list[nn.Module]:
-        return self.chain._parts()
+    def _children(self) -> list[Any]:
+        return self.chain._flatten()
 
-    def _has_steps(self) -> bool:
-        return False
-
-    def _steps(self, draws: Draws, context: Context) -> list[Step]:
-        return []
-
-    def _apply_directly(self, tree: Any, log: DrawLog, backend: str) -> Any:
-        sample = inspect_sample(tree, any_sizes=True)
-        images = {path: target.value for path, target in sample.targets.items() if target.kind is Image}
+    def _apply_directly(self, tree: Any, runner: Runner) -> Any:
+        context = runner.inspect(tree).context
+        runner.note(self, context)
+        images = {path: each.value for path, each in context.sample.targets.items() if each.kind is Image}
         for key in self.keys or ():
             if key not in images:
                 raise ValueError(
                     f"keys names {show(key)}, which is no image. There are: {', '.join(map(show, images))}."
                 )
-        paths = list(images) if self.keys is None else self.keys
-        runner = Runner(self, log, backend)
-        pending = {path: runner.inspect(Pending(images[path])) for path in paths}
-        parts = self._inner_parts()
-
-        def draw(context: Context) -> Draws:
-            draws: Draws = {}
-            for number, image in enumerate(pending.values()):
-                draws |= draw_chain(f"{number}.", parts, replace(image.context, generator=context.generator))
-            return draws
-
-        draws = log.draw("PerImage", log.context(sample), draw)
         results = {}
-        for number, (path, image) in enumerate(pending.items()):
-            steps = chain_steps(f"{number}.", parts, draws, image.context)
+        for number, path in enumerate(images if self.keys is None else self.keys):
+            image = runner.inspect(images[path])
+            steps = plan_chain(self._children(), image.context, f"{number}.")
             if any(isinstance(step, Warp | Blend) for step in walk(steps)):
                 raise ValueError(
                     "PerImage holds a transform that moves pixels, which would part the images from each "
@@ -153,6 +129,8 @@ class FiveCrop(DirectTransform):
         [0, 2, 6, 8, 4]
     """
 
+    _no_inverse = "each of its crops has a frame of its own"
+
     def __init__(self, size: int | Sequence[int]) -> None:
         super().__init__()
         self.size = check_size(size)
@@ -168,9 +146,6 @@ class FiveCrop(DirectTransform):
                     "MultiView and PatchDataset crop targets too."
                 )
         return call_on_leaves(self._cropper(), tree)
-
-    def _retrace(self, log: DrawLog, context: Context) -> list[Step]:
-        refuse(self, "each of its crops has a frame of its own")
 
 
 class TenCrop(FiveCrop):
