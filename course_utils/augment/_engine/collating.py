@@ -29,8 +29,7 @@ def collate_samples(samples: "Samples", transforms: list[Any]) -> Any:
     """Take the samples through the transforms, each with its own draws, and return them as one batch."""
     runner = samples.runner
     # A transform that mixes samples needs the batch, and so whatever follows it gets the batch too.
-    mixers = (k for k, each in enumerate(transforms) if not joins_steps(each) and mixes_samples(each))
-    end = next(mixers, len(transforms))
+    end = next((k for k, each in enumerate(transforms) if mixes_samples(each)), len(transforms))
     for position, transform in enumerate(transforms[: end + 1]):
         if is_plain(transform) and transform._views():
             views, rest = split_views(transforms[position:])
@@ -87,11 +86,8 @@ class Samples:
 
     def plan(self, transforms: list[Any]) -> list[Step] | None:
         """Return the steps for all the samples, or None if the transforms cannot take them as a batch."""
-        if not all(map(joins_steps, transforms)):
-            return None
-        if (
-            self.context.own_sizes is not None and not transforms[0]._takes_own_sizes
-        ) or self._formats_differ:
+        sizes_suit = self.context.own_sizes is None or transforms[0]._takes_own_sizes
+        if not sizes_suit or not all(map(joins_steps, transforms)) or self._formats_differ:
             return None
         state = torch.get_rng_state()
         try:

@@ -205,6 +205,8 @@ def joins_steps(transform: Any) -> bool:
 
 def mixes_samples(transform: Any) -> bool:
     """Tell whether a transform is, or holds, a MixUp or a CutMix."""
+    if is_plain(transform):  # to search all that it holds would take milliseconds
+        return transform._mixes_samples or any(map(mixes_samples, transform._children()))
     return any(
         isinstance(each, v2.MixUp | v2.CutMix)
         or (isinstance(each, TransformInterface) and each._mixes_samples)

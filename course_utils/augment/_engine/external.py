@@ -117,9 +117,7 @@ def call_lambda(function: Callable[[Any], Any], types: tuple[type, ...], tree: A
 
 
 def _only_rearranges(before: Tensor, after: Any) -> bool:
-    if not isinstance(after, Tensor):
-        return False
-    return bool((torch.isin(after.float(), before.float()) | after.isnan()).all())
+    return torch.is_tensor(after) and bool((torch.isin(after.float(), before.float()) | after.isnan()).all())
 
 
 def call_external(transform: Any, tree: Any) -> Any:
@@ -127,9 +125,8 @@ def call_external(transform: Any, tree: Any) -> Any:
     transform = transform.function if isinstance(transform, Outside) else transform
     if type(transform) in _REPLACEMENTS:
         return _REPLACEMENTS[type(transform)](transform, tree)
-    if type(transform) in (v2.Compose, nn.Sequential) and any(
-        map(_is_torchvision, nested_callables(transform))
-    ):
+    is_chain = type(transform) in (v2.Compose, nn.Sequential)
+    if is_chain and any(map(_is_torchvision, nested_callables(transform))):
         for child in transform.transforms if isinstance(transform, v2.Compose) else transform:
             tree = call_external(child, tree)
         return tree
@@ -206,26 +203,20 @@ def _call_on_image(transform: Any, tree: Any) -> Any:
 
 
 def _is_torchvision(transform: Any) -> bool:
-    if isinstance(transform, v2.Transform):
-        return True
     return any(kind.__module__.startswith("torchvision.transforms") for kind in type(transform).__mro__)
 
 
 def _refuse_one_draw(transform: nn.Module, hooks: ExitStack) -> None:
     """While `hooks` is open, raise an error if the transform is given a batch and draws."""
-    before = torch.empty(0)
-
-    def remember(*_: Any) -> None:
-        nonlocal before
-        before = torch.get_rng_state()
+    states: list[Tensor] = []
 
     def compare(_: Any, inputs: Any, result: Any) -> None:
-        if batch_size(inputs) and not torch.equal(before, torch.get_rng_state()):
+        if batch_size(inputs) and not torch.equal(states[-1], torch.get_rng_state()):
             raise ValueError(
                 f"torchvision's {type(transform).__name__} drew once for a whole batch, inside a function or "
                 "a module. Put it into the Compose itself, which runs it for each sample, or take it from "
                 "course_utils.augment."
             )
 
-    hooks.enter_context(transform.register_forward_pre_hook(remember))
+    hooks.enter_context(transform.register_forward_pre_hook(lambda *_: states.append(torch.get_rng_state())))
     hooks.enter_context(transform.register_forward_hook(compare))

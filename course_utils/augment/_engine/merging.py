@@ -1,6 +1,7 @@
 """Merging consecutive warps into one resampling, for `Compose(merge_warps=True)`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ..steps import Affine, Branch, Gather, Relabel, Resample, Size, Step, Warp, output_size, total_matrix
 
@@ -14,28 +15,27 @@ def merge_warps(steps: Sequence[Step], count: int, size: Size) -> list[Step]:
     What is merged depends on the pipeline and the sizes, never on the draws.
     """
     merged: list[Step] = []
-    run: list[Warp] = []
+    run: list[Any] = []
     run_input_size = size
     for step in steps:
         if isinstance(step, Relabel):  # Its place among the steps does not matter, so it ends no run.
             merged.append(step)
             continue
-        if run and not (isinstance(step, Warp) and _can_join(run, step, run_input_size)):
+        if not (run and _can_join(run, step, run_input_size)):
             merged += _merge_run(run, count)
             run = []
-        if not run:
             run_input_size = size
-        if isinstance(step, Warp) and (run or _can_join(run, step, size)):
+        if run or _can_join(run, step, size):
             run.append(step)
         elif isinstance(step, Branch):
             merged.append(step.replace(options=[merge_warps(each, count, size) for each in step.options]))
         else:
             merged.append(step)
         size = output_size([step], size)
-    return merged + _merge_run(run, count) if run else merged
+    return merged + _merge_run(run, count)
 
 
-def _can_join(run: list[Warp], step: Warp, size: Size) -> bool:
+def _can_join(run: list[Warp], step: Step, size: Size) -> bool:
     """Whether `step` can join `run`, whose input has `size`."""
     if not isinstance(step, (Gather, Resample, Affine)):  # its torch code may do more than its matrix says
         return False

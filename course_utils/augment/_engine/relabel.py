@@ -1,7 +1,7 @@
 """Exchanging left and right keypoints, and paired views, in the samples that were flipped."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,9 @@ from . import lists
 
 
 def prepare_relabel(
-    sample: Sample, step: Relabel, staging: StagingBuffer
+    sample: Sample, step: Any, staging: StagingBuffer
 ) -> Callable[[dict[Path, Tensor]], None]:
-    """Return a function that carries `step` out on a dict of targets by path.
+    """Return a function that carries a `Relabel` step out on a dict of targets by path.
 
     That function replaces entries of the dict, and writes to no tensor.
     """
@@ -43,13 +43,19 @@ def prepare_relabel(
     _refuse_unpaired(sample, pairs)
     _refuse_untyped_flags(sample, reordered)
 
-    reorderings = [_prepare_reordering(group, sample, step, staging) for group in lists.groups_of(reordered)]
+    reorderings = []
+    for group in lists.groups_of(reordered):
+        dims = -_points_dim(group[0])
+        stage = partial(staging.add, device=group[0].value.device)
+        flipped = stage(step.chosen[lists.rows_of(group, sample, dims)])
+        reorderings.append((group, dims, flipped, stage(np.array(step.layout.flip_index))))
     stacked = [first for first, _ in pairs if sample.batched and first.row is None]
     chosen = {target.path: staging.add(step.chosen, target.value.device) for target in stacked}
 
     def relabel(data: dict[Path, Tensor]) -> None:
-        for reorder in reorderings:
-            data |= reorder(data)
+        for group, dims, flipped, order in reorderings:
+            kept = lists.concatenate([data[target.path] for target in group], dims)
+            data |= lists.separate(_where(flipped(), kept.index_select(1, order()), kept), group, dims)
         for target, partner in pairs:
             first, second = data[target.path], data[partner.path]
             if target.path in chosen:
@@ -59,21 +65,6 @@ def prepare_relabel(
                 data[target.path], data[partner.path] = second, first
 
     return relabel
-
-
-def _prepare_reordering(
-    group: list[Target], sample: Sample, step: Any, staging: StagingBuffer
-) -> Callable[[dict[Path, Tensor]], dict[Path, Tensor]]:
-    device = group[0].value.device
-    dims = -_points_dim(group[0])
-    chosen = staging.add(step.chosen[lists.rows_of(group, sample, dims)], device)
-    flip_index = staging.add(np.array(step.layout.flip_index), device)
-
-    def reorder(data: dict[Path, Tensor]) -> dict[Path, Tensor]:
-        kept = lists.concatenate([data[target.path] for target in group], dims)
-        return lists.separate(_where(chosen(), kept.index_select(1, flip_index()), kept), group, dims)
-
-    return reorder
 
 
 def _where(chosen: Tensor, flipped: Tensor, kept: Tensor) -> Tensor:

@@ -105,9 +105,10 @@ class Runner:
                 self.note(transform)
                 return Pending(result, is_copy=True)
         context = pending.context
-        if self.log is not None:
-            self.log.begin(transform, context)
-        return Pending(pending.tree, context.after(plan(transform, context)))
+        if self.log is None:  # the usual call, in which each microsecond shows
+            return Pending(pending.tree, context.after(transform._steps(transform._draw(context), context)))
+        self.log.begin(transform, context)
+        return pending.then(plan(transform, context))
 
     def note(self, transform: Any, context: Context | None = None) -> None:
         """Give a transform its entry in the parameters, if they are being stored or replayed."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -45,12 +46,8 @@ def clamps_boxes(pipeline: Any, params: Any) -> bool:
 
 
 def clamp_boxes(tree: Any, clamping_mode: str | None) -> Any:
-    def clamp(path: Path, leaf: Any) -> Any:
-        if not isinstance(leaf, BoundingBoxes):
-            return leaf
-        return F.clamp_bounding_boxes(leaf, clamping_mode=clamping_mode)
-
-    return map_leaves(clamp, tree)
+    clamp = partial(F.clamp_bounding_boxes, clamping_mode=clamping_mode)
+    return map_leaves(lambda _, leaf: clamp(leaf) if isinstance(leaf, BoundingBoxes) else leaf, tree)
 
 
 def clamp_points(tree: Any) -> Any:

@@ -29,19 +29,18 @@ def prepare_sparse(group: list[Target], sample: Sample, steps: Sequence[Step], s
     dims = 0 if group[0].kind is Visibility else 1
     stage = partial(staging.add, device=group[0].value.device)
     rows = stage(lists.rows_of(group, sample, dims))
+    everywhere = np.ones(sample.count, bool)
     operations = [
         (operation, stage(values), None if chosen.all() else stage(chosen))
-        for operation, values, chosen in _operations(
-            steps, np.ones(sample.count, bool), group[0], sample, stage
-        )
+        for operation, values, chosen in _operations(steps, everywhere, group[0], sample, stage)
     ]
 
     def move() -> dict[Path, Tensor]:
-        data = lists.concatenate([unwrap(target.value) for target in group], dims).clone()
+        data = lists.concatenate([unwrap(target.value) for target in group], dims)
         for operation, values, chosen in operations:
             moved = operation(data, values()[rows()])
             data = moved if chosen is None else torch.where(chosen()[rows()][:, None], moved, data)
-        return lists.separate(data, group, dims)
+        return lists.separate(data if operations else data.clone(), group, dims)
 
     return move
 
@@ -85,13 +84,17 @@ def _on_boxes(
     negative side counts as zero, and a line that a move `tilts` becomes a point.
     """
     box_format = target.value.format.name.lower()
-    before = box_convert(_precise(boxes), box_format, "xyxy").unflatten(-1, (2, 2))
+    before = _in_format(_precise(boxes), box_format, "xyxy").unflatten(-1, (2, 2))
     after = move(before.maximum(before[:, :1]), values)
     if canvas is not None:
         after = after.clamp(min=0).minimum(canvas())
     if tilts:
         after = torch.where(_has_area(after) & ~_has_area(before), after[:, :1], after)
-    return _rounded_like(box_convert(after.flatten(-2), "xyxy", box_format), boxes)
+    return _rounded_like(_in_format(after.flatten(-2), "xyxy", box_format), boxes)
+
+
+def _in_format(boxes: Tensor, old: str, new: str) -> Tensor:
+    return boxes if old == new else box_convert(boxes, old, new)
 
 
 def _has_area(corners: Tensor) -> Tensor:
@@ -146,7 +149,7 @@ def _keep(clamps: bool, corners: Tensor, windows: Tensor) -> Tensor:
 
 
 def _convert(dtype: torch.dtype, data: Tensor, _: Tensor) -> Tensor:
-    return data.to(dtype)
+    return data.to(dtype, copy=True)
 
 
 def _precise(data: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import nn
 
 from ..._core import validation
 from .. import backends
-from .._engine.contract import Context, Draws, draws_of, joins_steps, mixes_samples, plan_chain
+from .._engine.contract import Context, Draws, draws_of, is_plain, joins_steps, mixes_samples, plan_chain
 from .._engine.external import Outside
 from .._engine.inverting import retrace
 from .._engine.merging import merge_warps
@@ -87,10 +87,12 @@ class Compose(_Container):
 
     def _flatten(self) -> list[Any]:
         """Flatten each inner `Compose`, unless it has its own `forward`, or it alone merges its warps."""
-        flat = []
+        flat: list[Any] = []
         for child in vars(self)["_modules"]["transforms"]._modules.values():  # the attribute takes longer
-            is_inner = isinstance(child, Compose) and not child._is_customised()
-            flat += child._flatten() if is_inner and (self.merge_warps or not child.merge_warps) else [child]
+            if isinstance(child, Compose) and is_plain(child) and (self.merge_warps or not child.merge_warps):
+                flat += child._flatten()
+            else:
+                flat.append(child)
         return flat
 
     _children = _flatten

@@ -78,7 +78,7 @@ class CenterCrop(BaseTransform):
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         spare = context.size[0] - self.size[0], context.size[1] - self.size[1]
         # v2 rounds where it crops, and cuts the fraction off where it pads.
-        top, left = (round(each / 2) if each > 0 else int(each / 2) for each in spare)
+        top, left = [round(each / 2) if each > 0 else int(each / 2) for each in spare]
         return [Gather(size=self.size, top=top, left=left, fill=self.fill, pads=min(spare) < 0)]
 
     def _without_an_image(self, tree: Any) -> Any:

@@ -95,7 +95,7 @@ class _Mixer(DirectTransform):
                 "'label' in it, or a function that returns the labels as labels_getter."
             ) from error
         path = next((path for path, leaf in sample.untyped.items() if leaf is labels), None)
-        shape = labels.shape if isinstance(labels, Tensor) else ()
+        shape: Any = labels.shape if isinstance(labels, Tensor) else ()
         if path is None or len(shape) not in (1, 2) or shape[0] != sample.count:
             raise ValueError(
                 f"The labels must be one of the batch's own tensors, of shape ({sample.count},) or "

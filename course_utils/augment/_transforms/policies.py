@@ -56,10 +56,11 @@ class _Policy(SamplingWarp):
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         name = type(self).__name__
         operations, magnitudes = draws["operation"], draws["magnitude"]
-        codes = _COLOR_CODES.take(operations, mode="clip")
-        factors = magnitudes + _NEUTRAL.take(operations, mode="clip")
         if context.replaying:
             require(np.isin(operations, range(len(_OPERATIONS))), name, "operation must be from 0 to 13")
+        codes = _COLOR_CODES.take(operations)
+        factors = magnitudes + _NEUTRAL.take(operations)
+        if context.replaying:
             max_factors = np.select([codes == S.SOLARIZE, codes == S.POSTERIZE], [1, 8], 10**8)
             in_range = (factors >= 0) & (factors <= max_factors)
             require((codes == S.NOTHING) | in_range, name, "a colour magnitude is too large")

@@ -99,7 +99,8 @@ def test_a_box_that_reaches_outside_is_clamped_by_the_same_transforms_as_in_v2(n
 )
 def test_an_object_that_has_left_the_picture_stays_gone_also_in_a_later_call(warp, box_format):
     around = [[0, 15, 9, 25], [40, 15, 48, 25], [20, 0, 30, 8], [20, 33, 30, 40], GONE]
-    batch = cu.collate([objects(around, box_format)] * 16)
+    count = 4 if isinstance(warp, T.ElasticTransform) else 16  # which takes long to move a box
+    batch = cu.collate([objects(around, box_format)] * count)
     for result in (T.Compose([T.CenterCrop(20), warp])(batch), warp(T.CenterCrop(20)(batch))):
         assert result[1]["masks"].sum() == 0
         assert T.SanitizeBoundingBoxes()(result)[1]["labels"].numel() == 0

@@ -109,3 +109,11 @@ def test_a_strong_shrink_is_not_merged_because_it_would_alias():
     steps, stripes = [T.RandomRotation(0, "bilinear"), T.Resize(7)], (torch.arange(70) % 3 == 0).float()
     small = T.Compose(steps, merge_warps=True)(stripes.expand(1, 70, 70))
     assert (small - 1 / 3).abs().max() < 0.03
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_random_order_replays_draws_whose_shape_depends_on_the_order(seed):
+    either = T.RandomOrder([T.Resize((20, 24)), T.ElasticTransform(9, 1)])
+    params = either.make_params(photos()[0], torch.Generator().manual_seed(seed))
+    expected = either(photos()[0], torch.Generator().manual_seed(seed))
+    assert torch.equal(either(photos()[0], params=params), expected)

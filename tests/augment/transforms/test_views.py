@@ -125,6 +125,16 @@ def test_views_are_seeded_replayed_and_share_no_memory():
     assert len(set().union(*memory)) == sum(map(len, memory))
 
 
+@pytest.mark.parametrize("sizes", [[(24, 32)] * 2, [(24, 32), (30, 20)]])
+def test_each_view_through_collate_is_a_batch_of_its_own(sizes):
+    samples = [full_sample(*size) for size in sizes]
+    views = [T.Resize((9, 9)), T.Resize((9, 9)), T.CenterCrop(12)]
+    batches = T.MultiView(views).collate(samples)
+    assert_same(batches, [view.collate(samples) for view in views])
+    memory = [storages(each) for each in (samples, *batches)]
+    assert len(set().union(*memory)) == sum(map(len, memory))
+
+
 def test_what_comes_before_the_views_is_shared_and_a_function_after_them_gets_the_list():
     shared = T.Compose([T.RandomResizedCrop(9), T.MultiView([T.Identity(), T.RandomInvert(1)])])
     for first, second in (shared(photos()), shared.collate(list(photos()))):
