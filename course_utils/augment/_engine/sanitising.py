@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..._core.leaves import DENSE, Leaf, describe, key_words, shape_of
 from ..._core.stacks import lists_samples
 from ..._core.tree import Path, children, leaves, map_leaves, node_at, rebuild, show
 from ...targets import Label, Visibility, unwrap, wrap
-from .choosing import batch_size, for_each_sample
+from .splitting import batch_size, for_each_sample
 
 LabelsGetter = Callable[[Any], Any] | str | None
 # The keys that say that a leaf has a row for each object, and those that say that it has not.
@@ -39,18 +40,14 @@ def clamps_boxes(pipeline: Any, params: Any) -> bool:
     if pipeline._clamps_boxes if params is None else params.get("clamps_boxes"):
         return True
     return any(
-        isinstance(part, v2.ClampBoundingBoxes | v2.SanitizeBoundingBoxes) or hasattr(part, "_cuts_boxes")
-        for part in nested_callables(pipeline)
+        isinstance(each, v2.ClampBoundingBoxes | v2.SanitizeBoundingBoxes) or hasattr(each, "_cuts_boxes")
+        for each in nested_callables(pipeline)
     )
 
 
 def clamp_boxes(tree: Any, clamping_mode: str | None) -> Any:
-    def clamp(path: Path, leaf: Any) -> Any:
-        if not isinstance(leaf, BoundingBoxes):
-            return leaf
-        return F.clamp_bounding_boxes(leaf, clamping_mode=clamping_mode)
-
-    return map_leaves(clamp, tree)
+    clamp = partial(F.clamp_bounding_boxes, clamping_mode=clamping_mode)
+    return map_leaves(lambda _, leaf: clamp(leaf) if isinstance(leaf, BoundingBoxes) else leaf, tree)
 
 
 def clamp_points(tree: Any) -> Any:
