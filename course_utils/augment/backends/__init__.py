@@ -46,7 +46,7 @@ def prepare(name: str, planes: Tensor, steps: Sequence[Step], staging: StagingBu
             return _triton_or_torch(planes.detach(), steps, staging, required=name == "triton")
         if planes.is_cpu:
             planes = planes.detach() if planes.requires_grad else planes
-            return lambda: (_load_numba(name) or reference).run(planes, steps)
+            return lambda: (_numba(name) or reference).run(planes, steps)
     return lambda: reference.run(planes, steps)
 
 
@@ -63,7 +63,7 @@ def run_rows(name: str, rows: Sequence[Tensor], steps: Sequence[Step], is_batch:
     """
     needs_gradient = any(row.requires_grad for row in rows)
     if name in ("auto", "numba") and rows[0].is_cpu and rows[0].numel() and not needs_gradient:
-        backend = _load_numba(name)
+        backend = _numba(name)
         if backend is not None and (result := backend.run_rows(rows, steps, is_batch)) is not None:
             return result
     staging = StagingBuffer()
@@ -80,11 +80,6 @@ def _on_gpu(planes: Tensor) -> bool:
 @cache
 def _triton_installed() -> bool:
     return importlib.util.find_spec("triton") is not None
-
-
-@cache
-def _triton() -> ModuleType:
-    return importlib.import_module(".triton_backend", __name__)
 
 
 def _triton_or_torch(
@@ -105,7 +100,7 @@ def _triton_or_torch(
         return reference.run(planes, steps)
 
     try:
-        triton_backend = _triton()
+        from . import triton_backend
     except Exception as error:
         result = fall_back(error)
         return lambda: result
@@ -120,26 +115,20 @@ def _triton_or_torch(
     return run
 
 
-def _load_numba(name: str) -> ModuleType | None:
-    """Return the numba backend. If it cannot be loaded, "auto" gets a warning and None."""
-    return _numba() if name == "numba" else _numba_or_none()
-
-
-def _numba() -> ModuleType:
+@cache
+def _numba(name: str) -> ModuleType | None:
+    """Return the numba backend. If it cannot be loaded, "auto" gets one warning and None."""
     try:
         from . import numba_backend
     except Exception as error:  # a missing package, but also a NumPy too new for it, or no executable memory
-        raise ImportError(
+        problem = (
             f"numba could not be loaded ({type(error).__name__}: {error}). Try "
             "`pip install --upgrade numba`, or pass backend='torch'."
-        ) from error
-    return numba_backend
-
-
-@cache
-def _numba_or_none() -> ModuleType | None:
-    try:
-        return _numba()
-    except ImportError as error:
-        warnings.warn(f"{error} Meanwhile course_utils.augment uses its slower torch backend.", stacklevel=2)
+        )
+        if name == "numba":
+            raise ImportError(problem) from error
+        warnings.warn(
+            f"{problem} Meanwhile course_utils.augment uses its slower torch backend.", stacklevel=2
+        )
         return None
+    return numba_backend

@@ -10,7 +10,6 @@ import torch
 
 from ..steps import Affine, Blur, Convert, Erase, Gather, Resample, Standardize, Step, Warp
 
-Axes = tuple[np.ndarray, np.ndarray]
 _BY_WIDTH = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -77,14 +76,6 @@ def array(values: np.ndarray, spec: TensorSpec, dtype: type) -> np.ndarray:
     return values.astype(dtype, order="C")
 
 
-def nearest_indices(step: Resample, kept: Axes, spec: TensorSpec) -> Axes:
-    """The input rows and columns that a nearest resize copies to the `kept` ones of its output."""
-    boxes(step, spec)
-    samples = np.arange(spec.count)[:, None]
-    rows, columns = (array(step.nearest_axis(axis)[samples, kept[axis]], spec, np.int32) for axis in (0, 1))
-    return rows, columns
-
-
 def boxes(
     step: Resample | Erase, spec: TensorSpec, sizes: Sequence[Any] | None = None, dtype: type = np.int64
 ) -> np.ndarray:
@@ -102,7 +93,7 @@ def boxes(
     return found
 
 
-def taps(step: Blur, spec: TensorSpec) -> Axes:
+def taps(step: Blur, spec: TensorSpec) -> tuple[np.ndarray, np.ndarray]:
     """The weights across and down, which must not reach further than one reflection of the image."""
     across, down = (array(weights, spec, np.float32) for weights in (step.across, step.down))
     require(across.shape[1] // 2 < spec.width and down.shape[1] // 2 < spec.height, step)

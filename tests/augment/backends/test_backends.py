@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support import INTERPRETED
 from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import functional as F
@@ -9,7 +10,10 @@ from torchvision.transforms.v2 import functional as F
 from course_utils import augment as T
 
 pytestmark = pytest.mark.usefixtures("backend")
-SIZES = [(1, 1), (1, 37), (19, 1), (2, 2), (16, 16), (17, 33), (35, 50)]
+# A size, any number of channels, and a number that colour operations accept.
+SHAPES = [((1, 1), 3, 3), ((1, 37), 1, 1), ((17, 33), 5, 3)]
+if not INTERPRETED:  # numba's loops change with the size, and Triton's kernels only mask their tiles
+    SHAPES += [((19, 1), 2, 3), ((2, 2), 4, 1), ((16, 16), 3, 3), ((35, 50), 9, 1)]
 ANY_CHANNELS = [
     T.Pad((20, 1, 3, 2), 1),
     T.Compose([T.Pad(17, padding_mode="symmetric"), T.RandomHorizontalFlip(), T.RandomVerticalFlip()]),
@@ -82,14 +86,14 @@ def assert_agrees(backend, transform, given):
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
 @pytest.mark.parametrize("number", range(len(ANY_CHANNELS)))
 def test_any_size_and_number_of_channels(backend, number, dtype):
-    for size, channels in zip(SIZES, (3, 1, 2, 4, 3, 5, 9), strict=True):
+    for size, channels, _ in SHAPES:
         assert_agrees(backend, ANY_CHANNELS[number], noise(4, channels, size, dtype))
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
 @pytest.mark.parametrize("transform", COLOUR, ids=lambda transform: type(transform).__name__)
 def test_colour_at_any_size(backend, transform, dtype):
-    for size, channels in zip(SIZES, (3, 1, 3, 1, 3, 3, 1), strict=True):
+    for size, _, channels in SHAPES:
         assert_agrees(backend, transform, noise(24, channels, size, dtype))
 
 
@@ -115,10 +119,9 @@ def test_views(backend, view, dtype):
         assert_agrees(backend, transform, view(noise(4, 3, (21, 40), dtype)))
 
 
-@pytest.mark.parametrize(
-    "dtype", [torch.bool, torch.int8, torch.int16, torch.uint16, torch.int32, torch.int64, torch.float64]
-)
-def test_masks_keep_every_bit(dtype):
+@pytest.mark.parametrize("name", ["bool", "int8", "int16", "uint16", "int32", "int64", "float64"])
+def test_masks_keep_every_bit(name):
+    dtype = getattr(torch, name)
     top = {torch.bool: 1, torch.float64: 2**53 - 1}.get(dtype) or torch.iinfo(dtype).max
     image = (torch.rand(3, 1, 21, 40) > 0.5).byte()
     mask = tv_tensors.Mask((image[:, 0].long() * top).to(dtype))

@@ -1,6 +1,7 @@
-"""The numba kernels called directly: any layout in memory, and the sizes at which their loops change."""
+"""The numba kernels on NumPy arrays: any layout in memory, and the sizes at which their loops change."""
 
 import ctypes
+import itertools
 import mmap
 import sys
 
@@ -10,10 +11,11 @@ import pytest
 import torch
 from torch.nn.functional import interpolate
 
-from course_utils.augment.backends.numba_backend import pixels, resample, warps
+from course_utils.augment.backends.checked import TensorSpec
+from course_utils.augment.backends.numba_backend import execute, lower, pixels
+from course_utils.augment.steps import Branch, Gather, Resample
 
 SIZES = [(1, 1), (5, 3), (16, 16), (17, 33), (32, 32), (65, 130), (150, 81)]
-ACTIVE = np.ones(2, bool)
 
 
 def padded_pixels(shape, dtype, start):
@@ -48,51 +50,40 @@ def images(request):
     return made
 
 
-def second_row(values, dtype=np.int32):
-    """Return arguments for a batch of two samples, of which only the second is to be used."""
-    return np.array([np.zeros_like(values), values], dtype)
+def run(image, *steps):
+    """Take an array through kernels alone. A tensor could not have every layout."""
+    spec = TensorSpec(getattr(torch, image.dtype.name), *image.shape)
+    stages, used = lower(steps, spec)
+    assert used == len(steps)
+    return execute(image, spec, stages).numpy()
 
 
-def resized(image, box, size, rows, columns, mode="bilinear", antialias=True):
-    target = np.empty((*image.shape[:2], len(rows), len(columns)), image.dtype)
-    arguments = second_row(rows), second_row(columns), second_row(box, np.float64)
-    resample.resample(image, target, 1, ACTIVE, *arguments, *size, mode == "bicubic", antialias)
-    return target
-
-
-def gathered(image, rows, columns, fill=None):
-    target = np.empty((*image.shape[:2], len(rows), len(columns)), image.dtype)
-    values = np.full(image.shape[1], fill or 0, image.dtype)
-    warps.gather(image, target, 1, ACTIVE, second_row(rows), second_row(columns), values, fill is not None)
-    return target
-
-
-def copied(image):
-    target = np.empty(image.shape, image.dtype)
-    pixels.copy_planes(image, target, 0)
-    return target
+def resizing(box, size, mode="bilinear", antialias=True):
+    return Resample(size=size, boxes=np.array([box]), interpolation=mode, antialias=antialias)
 
 
 def test_any_layout_is_copied(images):
     for image in images:
-        assert np.array_equal(copied(image), image)
+        assert np.array_equal(run(image), image)
 
 
-@pytest.mark.parametrize("step", [1, -1])
-@pytest.mark.parametrize("fill", [None, 9])
-def test_any_layout_is_padded_cropped_and_flipped(images, fill, step):
+@pytest.mark.parametrize("step", [1, -1, 2])
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric"])
+def test_any_layout_is_padded_cropped_and_flipped(images, mode, step):
     for image in images:
-        height, width = image.shape[2:]
-        rows = np.pad(np.arange(height), 3, constant_values=(~0, ~(height - 1)))[height // 2 :]
-        columns = np.pad(np.arange(width), 3, constant_values=(~0, ~(width - 1)))[width // 4 :][::step]
-        options = {"mode": "edge"} if fill is None else {"constant_values": fill}
-        padded = np.pad(image, [(0, 0), (0, 0), (3, 3), (3, 3)], **options)
+        channels, height, width = image.shape[1:]
+        options = {"constant_values": 9} if mode == "constant" else {}
+        padded = np.pad(image, [(0, 0), (0, 0), (3, 3), (3, 3)], mode, **options)
         expected = padded[..., height // 2 :, width // 4 :][..., ::step]
-        assert np.array_equal(gathered(image, rows, columns, fill), expected)
+        window = {"top": height // 2 - 3, "left": width // 4 - 3 if step > 0 else width + 2, "x_step": step}
+        padding = {"pads": True, "padding_mode": mode, "fill": (9,) * channels if options else None}
+        assert np.array_equal(run(image, Gather(size=expected.shape[2:], **window, **padding)), expected)
 
 
-@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
-@pytest.mark.parametrize("antialias", [True, False])
+@pytest.mark.parametrize(
+    ("mode", "antialias"),
+    [*itertools.product(["bilinear", "bicubic"], [True, False]), ("nearest-exact", False)],
+)
 def test_a_box_of_any_layout_is_resized_as_torch_does(images, mode, antialias):
     for image in images:
         height, width = image.shape[2:]
@@ -101,9 +92,8 @@ def test_a_box_of_any_layout_is_resized_as_torch_does(images, mode, antialias):
         crop = torch.tensor(image[..., top:, left:].copy())
         for size in (3, 7), (40, 70):
             whole = interpolate(crop, size, mode=mode, antialias=antialias).numpy()
-            rows = np.arange(size[0])[1:]
-            columns = np.arange(size[1])[:1:-1]
-            found = resized(image, box, size, rows, columns, mode, antialias)
+            window = Gather(size=(size[0] - 1, size[1] - 2), top=1, left=size[1] - 1, x_step=-1)
+            found = run(image, resizing(box, size, mode, antialias), window)
             tolerance = 0 if image.dtype == np.uint8 else 0.02
             np.testing.assert_allclose(found, whole[..., 1:, :1:-1], rtol=0, atol=tolerance)
 
@@ -112,31 +102,26 @@ def test_a_box_of_any_layout_is_resized_as_torch_does(images, mode, antialias):
 def test_many_rounded_weights_do_not_make_white_overflow(side):
     image = np.full((1, 1, 1, side), 255, np.uint8)
     expected = interpolate(torch.tensor(image), (1, 2), mode="bilinear", antialias=True)
-    assert np.array_equal(resized(image, (0, 0, 1, side), (1, 2), [0], [0, 1]), expected)
+    assert np.array_equal(run(image, resizing((0, 0, 1, side), (1, 2))), expected)
 
 
 def test_a_sample_that_is_not_active_is_copied(images):
     for image in images:
-        size = image.shape[2:]
-        axes = [np.zeros((2, side), np.int32) for side in size]
-        for kernel, others in (
-            (resample.resample, (np.ones((2, 4)), *size, False, True)),
-            (warps.gather, (np.zeros(image.shape[1], image.dtype), False)),
-        ):
-            target = np.zeros(image.shape, image.dtype)
-            kernel(image, target, 1, ~ACTIVE, *axes, *others)
-            assert np.array_equal(target, image)
+        size, pair = image.shape[2:], np.broadcast_to(image, (2, *image.shape[1:]))
+        shift = Gather(size=size, left=size[1], pads=True, fill=(9,) * image.shape[1])
+        shifted, kept = run(pair, Branch(options=[[shift], []], choice=np.arange(2), size=size))
+        assert (shifted == 9).all() and np.array_equal(kept, image[0])
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 1, 33), (3, 2, 32), (2, 9, 23)])
 @pytest.mark.parametrize("nontemporal", [False, True])
 def test_every_value_is_written_however_the_planes_are_aligned(shape, nontemporal):
     image = np.random.default_rng(0).integers(256, size=(1, *shape), dtype=np.uint8)
-    gains = np.full(shape[0], 0.5, np.float32)
+    gains = np.full((2, shape[0]), 0.5, np.float32)
     for start in range(16):
         memory = np.full(image.size + 32, -1, np.float32)
         target = memory[start : start + image.size].reshape(image.shape)
-        pixels.write(image, target, 0, ACTIVE, gains, gains, nontemporal)
+        pixels.write(image, target, 0, gains, nontemporal)
         assert np.array_equal(target, image / 2 + 0.5)
         assert (memory == -1).sum() == 32
 
@@ -154,10 +139,9 @@ def test_nothing_is_read_after_the_last_value(size, step):
     strides = (0, height * width if step == 1 else 1, width * step, step)
     span = 2 * strides[1] + (height - 1) * strides[2] + (width - 1) * step + 1
     image = np.lib.stride_tricks.as_strided(usable[-span:], (1, 3, *size), strides)
-    rows, columns = np.arange(height), np.arange(width)
-    assert np.array_equal(copied(image), image)
-    assert np.array_equal(gathered(image, rows, columns), image)
-    assert np.array_equal(resized(image, (0, 0, *size), size, rows, columns), image)
+    assert np.array_equal(run(image), image)
+    assert np.array_equal(run(image, Gather(size=size, left=width - 1, x_step=-1)), image[..., ::-1])
+    assert np.array_equal(run(image, resizing((0, 0, *size), size)), image)
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
@@ -168,5 +152,5 @@ def test_a_box_with_fractions_is_resized_as_pillow_does(mode):
     expected = picture.resize(
         (20, 30), PIL.Image.Resampling[mode.upper()], (left, top, left + width, top + height)
     )
-    found = resized(image, (top, left, height, width), (30, 20), np.arange(30), np.arange(20), mode)
+    found = run(image, resizing((top, left, height, width), (30, 20), mode))
     assert np.abs(found[0, 0].astype(int) - np.array(expected)).max() <= 1

@@ -35,9 +35,10 @@ def threads():
 @pytest.mark.slow
 def test_the_shared_suite_passes_with_bounds_checks(tmp_path):
     # The checked kernels get a cache of their own, since numba does not tell them from the others.
-    python(
-        "-m", "pytest", "-qx", "tests/augment", "-k", "numba-cpu", NUMBA_CACHE_DIR=str(tmp_path), **CHECKED
-    )
+    # Wide masks of all dtypes take the same code, and of the properties one runs every kind of step.
+    repeats = "(test_masks_keep_every_bit and not int64) or (test_properties and not joining)"
+    chosen = f"(numba-cpu or test_kernels) and not ({repeats})"
+    python("-m", "pytest", "-qx", "tests/augment", "-k", chosen, NUMBA_CACHE_DIR=str(tmp_path), **CHECKED)
 
 
 @pytest.mark.slow
@@ -46,7 +47,7 @@ def test_the_bounds_checks_do_see_a_vector_leave_its_array():
 import numba, numpy, pytest
 from course_utils.augment.backends.numba_backend.memory import load_unmasked, take
 from course_utils.augment.backends.numba_backend.vectors import lane, ramp
-for read in (lambda a: lane(load_unmasked(a, (0,)), 0), lambda a: lane(take(a, (), ramp()), 0)):
+for read in (lambda a: lane(load_unmasked(a, (0,)), 0), lambda a: lane(take(a, (0,), ramp()), 0)):
     assert numba.njit(read)(numpy.ones(16, "f")) == 1
     pytest.raises(IndexError, numba.njit(read), numpy.ones(15, "f"))
 """

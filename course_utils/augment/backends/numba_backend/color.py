@@ -1,4 +1,4 @@
-"""Colour operations, in place. Each kernel acts on the samples whose operation is one of its own.
+"""Colour operations, in place.
 
 The arithmetic rounds wherever v2's does, because a grey level lost early can be magnified later.
 """
@@ -6,21 +6,10 @@ The arithmetic rounds wherever v2's does, because a grey level lost early can be
 import numpy as np
 from numpy import ndarray
 
-from ...steps import (
-    AUTOCONTRAST,
-    BRIGHTNESS,
-    CONTRAST,
-    EQUALIZE,
-    GRAYSCALE,
-    HUE,
-    POSTERIZE,
-    SATURATION,
-    SHARPNESS,
-    SOLARIZE,
-)
-from .compiler import f32, helper, holds_integers, index, inline, kernel
-from .memory import copy, copy_run, flat, load, load_unmasked, store
-from .vectors import LANES, Vector, floats, floor, fma, ints, lane, maximum, minimum, ramp, where
+from ... import steps as S
+from .compiler import f32, helper, holds_bytes, index, inline, kernel
+from .memory import copy, flat, load, load_unmasked, store
+from .vectors import LANES, Vector, floats, floor, fma, lane, maximum, minimum, ramp, where
 
 _SUM_BLOCK = 64 * LANES  # few enough values to add up in float32 without losing a grey level
 
@@ -38,36 +27,45 @@ def _grey(red: Vector, green: Vector, blue: Vector, is_integer: bool) -> Vector:
 
 
 @kernel
-def blend(images: ndarray, first: int, operations: ndarray, factors: ndarray) -> None:
-    """Blend each image with black (brightness), its mean (contrast) or its grey version (saturation)."""
+def adjust(images: ndarray, first: int, operations: ndarray, factors: ndarray) -> None:
+    """Take each image through its own operations."""
     count, channels, height, width = images.shape
-    is_integer = holds_integers(images)
     for b in range(count):
-        operation = operations[first + b]
-        keep = f32(factors[first + b])
-        rest = f32(1 - factors[first + b])
         planes = images[b].reshape(channels, height * width)
-        needs_grey = channels == 3 and operation in (SATURATION, GRAYSCALE)
-        if not needs_grey and operation not in (BRIGHTNESS, CONTRAST):
-            continue
-        other = floats(_mean_grey(planes) if operation == CONTRAST else f32(0))
-        # One loop over three planes is quicker than three loops. A single channel stands for all three.
-        middle, last = channels // 2, channels - 1
-        for i in range(0, height * width, LANES):
-            red = floats(load(planes, (0, i)))
-            green = floats(load(planes, (middle, i)))
-            blue = floats(load(planes, (last, i)))
-            if needs_grey:
-                other = _grey(red, green, blue, is_integer)
-            if operation == GRAYSCALE:
-                red = green = blue = other
-            else:
-                red = clamp_unit(fma(other, rest, red * keep), is_integer)
-                green = clamp_unit(fma(other, rest, green * keep), is_integer)
-                blue = clamp_unit(fma(other, rest, blue * keep), is_integer)
-            store(planes, (0, i), red)
-            store(planes, (middle, i), green)
-            store(planes, (last, i), blue)
+        for slot in range(operations.shape[1]):
+            operation, factor = operations[first + b, slot], factors[first + b, slot]
+            if holds_bytes(images):  # results must fit 32 bits, and saturate long before this
+                factor = min(factor, 1e6)
+            if operation == S.BRIGHTNESS or operation == S.CONTRAST:
+                level = _mean_grey(planes) if operation == S.CONTRAST else f32(0)
+                _blend_with_level(flat(planes, 0, planes.size), level, factor)
+            elif operation == S.HUE and channels == 3:
+                _shift_hue(planes, f32(6) * f32(factor))
+            elif (operation == S.SATURATION or operation == S.GRAYSCALE) and channels == 3:
+                _blend_with_grey(planes, factor, operation == S.GRAYSCALE)
+            elif operation >= S.POSTERIZE:
+                for c in range(channels):
+                    if operation == S.SHARPNESS:
+                        _sharpen(planes[c], width, f32(1 - factor))
+                    else:
+                        _remap(planes[c], operation, factor)
+
+
+@helper
+def _blend_with_level(values: ndarray, level: float, factor: float) -> None:
+    for i in range(0, len(values), LANES):
+        blended = fma(level, 1 - factor, load(values, (i,)) * factor)
+        store(values, (i,), clamp_unit(blended, holds_bytes(values)))
+
+
+@helper
+def _blend_with_grey(planes: ndarray, factor: float, only_grey: bool) -> None:
+    for i in range(0, planes.shape[1], LANES):
+        colors = load(planes, (0, i)), load(planes, (1, i)), load(planes, (2, i))
+        grey = _grey(*colors, holds_bytes(planes))
+        for c in range(3):
+            blended = clamp_unit(fma(grey, 1 - factor, colors[c] * factor), holds_bytes(planes))
+            store(planes, (c, i), grey if only_grey else blended)
 
 
 @helper
@@ -79,70 +77,58 @@ def _mean_grey(planes: ndarray) -> float:
         for i in range(start, min(start + _SUM_BLOCK, area), LANES):
             grey = floats(load(planes, (0, i)))
             if len(planes) == 3:
-                grey = _grey(grey, load(planes, (1, i)), load(planes, (2, i)), holds_integers(planes))
+                grey = _grey(grey, load(planes, (1, i)), load(planes, (2, i)), holds_bytes(planes))
             sums = sums + grey
         for k in range(LANES):
             total += lane(sums, k)
     return f32(total / area)
 
 
-@kernel
-def shift_hue(images: ndarray, first: int, operations: ndarray, factors: ndarray) -> None:
+@helper
+def _shift_hue(planes: ndarray, shift: float) -> None:
     """Shift the hue, which is measured here in sixths of the colour circle."""
-    to_unit = 1 / 255 if holds_integers(images) else 1.0
-    from_unit = 255.999 if holds_integers(images) else 1.0
-    for b in range(len(images)):
-        if operations[first + b] != HUE or images.shape[1] != 3:
-            continue
-        shift = f32(6) * f32(factors[first + b])
-        planes = images[b].reshape(3, -1)
-        for i in range(0, planes.shape[1], LANES):
-            red = load(planes, (0, i)) * to_unit
-            green = load(planes, (1, i)) * to_unit
-            blue = load(planes, (2, i)) * to_unit
-            top = maximum(maximum(red, green), blue)
-            chroma = top - minimum(minimum(red, green), blue)
-            hue = where(green == top, blue - red + 2 * chroma, red - green + 4 * chroma)
-            hue = where(red == top, green - blue, hue)
-            hue = hue / where(chroma > 0, chroma, 1) + shift
-            # Back from HSV, with one branch-free formula for all six sectors of the circle.
-            for c in range(3):
-                sector = hue + (5 - 2 * c)
-                sector = sector - 6 * floor(sector * (1 / 6))
-                share = clamp_unit(minimum(sector, 4 - sector), False)
-                store(planes, (c, i), (top - chroma * share) * from_unit)
+    to_unit = 1 / 255 if holds_bytes(planes) else 1.0
+    from_unit = 255.999 if holds_bytes(planes) else 1.0
+    for i in range(0, planes.shape[1], LANES):
+        red = load(planes, (0, i)) * to_unit
+        green = load(planes, (1, i)) * to_unit
+        blue = load(planes, (2, i)) * to_unit
+        top = maximum(maximum(red, green), blue)
+        chroma = top - minimum(minimum(red, green), blue)
+        hue = where(green == top, blue - red + 2 * chroma, red - green + 4 * chroma)
+        hue = where(red == top, green - blue, hue)
+        hue = hue / where(chroma > 0, chroma, 1) + shift
+        # Back from HSV, with one branch-free formula for all six sectors of the circle.
+        for c in range(3):
+            sector = hue + (5 - 2 * c)
+            sector = fma(floor(sector * (1 / 6)), -6, sector)
+            share = clamp_unit(minimum(sector, 4 - sector), False)
+            store(planes, (c, i), (top - chroma * share) * from_unit)
 
 
-@kernel
-def remap(images: ndarray, first: int, operations: ndarray, factors: ndarray) -> None:
+@helper
+def _remap(values: ndarray, operation: int, factor: float) -> None:
     """Posterize, solarize, autocontrast or equalize. Each maps the values of a channel to new values."""
-    is_integer = holds_integers(images)
+    is_integer = holds_bytes(values)
     top = f32(255 if is_integer else 1)
-    for b in range(len(images)):
-        operation = operations[first + b]
-        if operation not in (POSTERIZE, SOLARIZE, AUTOCONTRAST, EQUALIZE):
-            continue
-        factor = factors[first + b]
-        for c in range(images.shape[1]):
-            values = images[b, c].reshape(-1)
-            if operation == POSTERIZE:
-                levels = 1 << (int(factor) & 15)
-                step = (256 if is_integer else 1) / levels
-                for i in range(0, len(values), LANES):
-                    level = floor(load(values, (i,)) * (1 / step))
-                    store(values, (i,), minimum(levels - 1, maximum(0, level)) * step)
-            elif operation == SOLARIZE:
-                for i in range(0, len(values), LANES):
-                    value = floats(load(values, (i,)))
-                    store(values, (i,), where(value >= top * factor, top - value, value))
-            elif operation == AUTOCONTRAST:
-                low, high = _extremes(values)
-                base = low if high > low else f32(0)
-                span = (high - low) * (f32(1) / top) if high > low else f32(1)
-                for i in range(0, len(values), LANES):
-                    store(values, (i,), clamp_unit((load(values, (i,)) - base) / span, is_integer))
-            else:
-                _equalize(values)
+    if operation == S.POSTERIZE:
+        levels = 1 << (int(factor) & 15)
+        step = (256 if is_integer else 1) / levels
+        for i in range(0, len(values), LANES):
+            level = floor(load(values, (i,)) * (1 / step))
+            store(values, (i,), minimum(levels - 1, maximum(0, level)) * step)
+    elif operation == S.SOLARIZE:
+        for i in range(0, len(values), LANES):
+            value = floats(load(values, (i,)))
+            store(values, (i,), where(value >= top * factor, top - value, value))
+    elif operation == S.AUTOCONTRAST:
+        low, high = _extremes(values)
+        base = low if high > low else f32(0)
+        span = (high - low) * (f32(1) / top) if high > low else f32(1)
+        for i in range(0, len(values), LANES):
+            store(values, (i,), clamp_unit((load(values, (i,)) - base) / span, is_integer))
+    else:
+        _equalize(values)
 
 
 @helper
@@ -163,7 +149,7 @@ def _extremes(values: ndarray) -> tuple[float, float]:
 @helper
 def _equalize(values: ndarray) -> None:
     levels = np.empty(len(values), np.uint8)
-    if holds_integers(values):
+    if holds_bytes(values):
         copy(values, levels)
     else:
         for i in range(0, len(values), LANES):
@@ -186,40 +172,27 @@ def _equalize(values: ndarray) -> None:
         total += counts[0, level] + counts[1, level] + counts[2, level] + counts[3, level]
     step = highest // 255
     table = np.empty(256, values.dtype)
-    for level in range(0, 256, LANES):
-        new = ramp() + level
-        if step:
-            new = ints(minimum((load_unmasked(below, (level,)) + step // 2) / step, 255))
-        store(table, (level,), new * (1.0 if holds_integers(values) else 1 / 255))
+    for level in range(256):
+        new = np.int32(min((below[level] + step // 2) / step, 255.0)) if step else np.int32(level)
+        table[level] = new if holds_bytes(values) else f32(new) * f32(1 / 255)
     for i in range(len(values)):
         values[i] = table[levels[i]]
 
 
-@kernel
-def sharpen(images: ndarray, first: int, operations: ndarray, factors: ndarray) -> None:
-    """Blend each image with its 3 x 3 smoothing, in which the centre weighs 5. The border is kept."""
-    count, channels, height, width = images.shape
-    is_integer = holds_integers(images)
-    before = np.zeros(height * width + LANES, images.dtype)
-    for b in range(count):
-        if operations[first + b] != SHARPNESS:
-            continue
-        rest = f32(1 - factors[first + b])
-        for c in range(channels):
-            plane = flat(images, (b * channels + c) * height * width, height * width)
-            copy_run(plane, (0,), before, (0,), len(plane))
-            # All rows are taken as one, and the border between them is put back afterwards.
-            inner = flat(plane, 0, max(len(plane) - width - 1, 0))
-            for i in range(width + 1, len(inner), LANES):
-                value = load_unmasked(before, (i,))
-                left = load_unmasked(before, (i - width - 1,)) + load_unmasked(before, (i - 1,))
-                left = left + load_unmasked(before, (i + width - 1,))
-                middle = load_unmasked(before, (i - width,)) + value + load_unmasked(before, (i + width,))
-                right = load_unmasked(before, (i - width + 1,)) + load_unmasked(before, (i + 1,))
-                right = right + load_unmasked(before, (i + width + 1,))
-                smooth = (left + middle + right + 4 * value) * (1 / 13)
-                smooth = floor(smooth + 0.5) if is_integer else smooth
-                store(inner, (i,), clamp_unit(fma(smooth - value, rest, value), is_integer))
-            for i in range(width, len(plane), width):
-                plane[index(i - 1)] = before[index(i - 1)]
-                plane[index(i)] = before[index(i)]
+@helper
+def _sharpen(plane: ndarray, width: int, rest: float) -> None:
+    """Blend a flat plane with its 3 x 3 smoothing, in which the centre weighs 5. The border is kept."""
+    before = np.zeros(len(plane) + LANES, plane.dtype)
+    copy(plane, before)
+    # All rows are taken as one, and the border between them is put back afterwards.
+    inner = flat(plane, 0, max(len(plane) - width - 1, 0))
+    for i in range(width + 1, len(inner), LANES):
+        value = load_unmasked(before, (i,))
+        total = 4 * value
+        for k in range(9):
+            total = total + load_unmasked(before, (i + (k // 3 - 1) * width + k % 3 - 1,))
+        smooth = floor(total * (1 / 13) + 0.5) if holds_bytes(plane) else total * (1 / 13)
+        store(inner, (i,), clamp_unit(fma(smooth - value, rest, value), holds_bytes(plane)))
+    for i in range(width, len(plane), width):
+        plane[index(i - 1)] = before[index(i - 1)]
+        plane[index(i)] = before[index(i)]

@@ -12,7 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
-from numba.extending import overload
+from numba.extending import intrinsic, overload
 
 f32: Any = np.float32
 intp: Any = np.intp  # A literal number has a type of its own, for which a helper would be compiled again.
@@ -42,23 +42,46 @@ def kernel(function: Callable[..., Any], signature: Any = None) -> Callable[...,
     return call
 
 
-def helper(function: Callable[..., Any], inline: bool = False) -> Callable[..., Any]:
-    """Compile a function that only kernels call. It is cached as part of them."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": inline}
-    return numba.njit(error_model="numpy", **options)(function)
+def strided_kernel(function: Callable[..., None]) -> Callable[..., None]:
+    """Compile a kernel whose `source` may have any strides.
+
+    Left to itself, numba would compile it again for each kind of layout, and for read-only arrays.
+    """
+    dispatchers: dict[np.dtype, Any] = {}
+
+    @wraps(function)
+    def call(source: np.ndarray, *others: Any) -> None:
+        if source.dtype not in dispatchers:
+            any_layout = numba.typeof(source).copy(layout="A", readonly=True)
+            dispatchers[source.dtype] = kernel(function, (any_layout, *map(numba.typeof, others)))
+        dispatchers[source.dtype](source, *others)
+
+    return call
 
 
-def inline(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a helper for inner loops. Pass it no arrays, since each call would count their references."""
-    return helper(function, inline=True)
+# A helper is a function that only kernels call. It is cached as part of them.
+_HELPER = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+helper = numba.njit(**_HELPER)
+inline = numba.njit(forceinline=True, **_HELPER)
+"""Compiles a helper for inner loops. Pass it no arrays, since each call would count their references."""
 
 
-def holds_integers(array: np.ndarray) -> bool:
-    """Whether the array holds integers. In a kernel this is a constant, so testing it costs nothing."""
-    return array.dtype.kind != "f"
+def by_dtype(on_bytes: Callable[..., Any], on_others: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a helper that is one of two functions, as the dtype of its first argument decides."""
+
+    def either(*arguments: Any) -> Any:
+        raise NotImplementedError("Only a kernel can call this.")
+
+    @overload(either, strict=False, jit_options=_HELPER)
+    def choose(*kinds: Any) -> Callable[..., Any]:
+        return on_bytes if getattr(kinds[0], "dtype", kinds[0]) == types.uint8 else on_others
+
+    return either
 
 
-@overload(holds_integers, strict=False)
-def _compile_holds_integers(array: Any) -> Callable[[Any], bool]:
-    is_integer = isinstance(array.dtype, types.Integer)
-    return lambda array: is_integer
+@intrinsic
+def holds_bytes(typing: Any, array: Any) -> Any:
+    """Whether the array is uint8. This is a constant, so testing it costs nothing."""
+    return types.boolean(array), lambda context, *_: context.get_constant(
+        types.boolean, array.dtype == types.uint8
+    )

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from ..checked import TensorSpec
-from .lowering import Stage, array_dtype, storage_dtype
+from .lowering import Stage, array_dtype, copying, storage_dtype
 from .outputs import allocate
-from .pixels import copy_planes, write
+from .pixels import write
 from .sharing import allocate_shared
 
 LARGE = 2**25  # bytes of a result that would only push everything else out of the cache
@@ -35,7 +35,7 @@ def execute(source: Source, spec: TensorSpec, stages: list[Stage], is_final: boo
     `is_final` says that a DataLoader's worker, if this is one, will send the result as it is.
     """
     if not stages or not _can_read(stages[0], source):
-        stages = [Stage(copy_planes, spec, ()), *stages]
+        stages = [copying(spec), *stages]
     out = stages[-1].spec
     if is_final and get_worker_info() is not None:
         tensor, result = allocate_shared(out.shape(out.count), array_dtype(out.dtype))
@@ -45,16 +45,16 @@ def execute(source: Source, spec: TensorSpec, stages: list[Stage], is_final: boo
     if stages[-1].kernel is write and result.nbytes >= LARGE:
         stages[-1].arguments = (*stages[-1].arguments[:-1], True)  # sets `nontemporal`
 
+    run_chunks = partial(_run_chunks, source, stages, result)
     if spec.count == 1:
-        _run_one(_batch_of_one(source[0]) if isinstance(source, list) else source, stages, result)
+        run_chunks(range(1))
     else:
         largest = max(stage.spec.values for stage in stages)
         if isinstance(source, list) and any(map(callable, source)):
             largest = _MIN_THREAD_VALUES  # decoding one file is work enough for a thread
-        chunk = min(spec.count, max(1, _CHUNK_VALUES // largest))
-        starts = range(0, spec.count, chunk)
+        starts = range(0, spec.count, max(1, _CHUNK_VALUES // largest))
         threads = min(torch.get_num_threads(), len(starts), largest * spec.count // _MIN_THREAD_VALUES)
-        _run_in_threads(partial(_run_chunks, source, stages, result), starts, threads)
+        _run_in_threads(run_chunks, starts, threads)
     return tensor if tensor.dtype == out.dtype else tensor.view(out.dtype)
 
 
@@ -66,45 +66,26 @@ def _can_read(stage: Stage, source: Source) -> bool:
     return not stage.in_place and all(isinstance(x, np.ndarray) and x.flags.c_contiguous for x in arrays)
 
 
-def _batch_of_one(sample: Row) -> np.ndarray:
-    return (sample() if callable(sample) else sample)[None]
-
-
-def _run_one(current: np.ndarray, stages: list[Stage], result: np.ndarray) -> None:
-    """Do as `_run_chunks` for a single sample, which needs no slices and has no stage to skip."""
-    last = len(stages) - 1
-    while stages[last].in_place:
-        last -= 1
-    for position, stage in enumerate(stages):
-        if stage.in_place:
-            stage.kernel(current, 0, *stage.arguments)
-            continue
-        target = result if position == last else np.empty(stage.spec.shape(1), array_dtype(stage.spec.dtype))
-        stage.kernel(current, target, 0, *stage.arguments)
-        current = target
-
-
 def _run_chunks(source: Source, stages: list[Stage], result: np.ndarray, starts: range) -> None:
     """Fill the chunks of `result` that begin at `starts`."""
-    chunk = starts.step
     # The last stage that has a target writes into the result, and any later ones work there in place.
-    *earlier, last = [stage for stage in stages if not stage.in_place]
-    buffers = {stage: np.empty(stage.spec.shape(chunk), array_dtype(stage.spec.dtype)) for stage in earlier}
+    last = [stage for stage in stages if not stage.in_place][-1]
     for first in starts:
-        end = min(first + chunk, len(result))
-        current = source[first:end]
+        chunk = slice(first, first + starts.step)
+        current = source[chunk]
         for stage in stages:
             # The first stage copies out of the caller's memory, and `last` fills the result.
-            must_run = stage is stages[0] or stage is last
-            if stage.changes is not None and not must_run and not any(stage.changes[first:end]):
+            if stage.changes and not any(stage.changes[chunk]) and stage not in (stages[0], last):
                 continue
             if stage.in_place:
                 stage.kernel(current, first, *stage.arguments)
                 continue
-            target = result[first:end] if stage is last else buffers[stage][: end - first]
+            shape = stage.spec.shape(len(current))
+            target = result[chunk] if stage is last else np.empty(shape, array_dtype(stage.spec.dtype))
             if isinstance(current, list):
-                for k, sample in enumerate(current):
-                    stage.kernel(_batch_of_one(sample), target[k : k + 1], first + k, *stage.arguments)
+                for k, row in enumerate(current):
+                    sample = row() if callable(row) else row
+                    stage.kernel(sample[None], target[k : k + 1], first + k, *stage.arguments)
             else:
                 stage.kernel(current, target, first, *stage.arguments)
             current = target

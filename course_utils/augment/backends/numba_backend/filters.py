@@ -5,7 +5,7 @@ from numpy import ndarray
 
 from .compiler import helper, inline
 from .memory import load_unmasked, store
-from .vectors import LANES, Vector, doubles, first_true, floor, ints, maximum, minimum, ramp, round_up, where
+from .vectors import LANES, Vector, doubles, floor, ints, lane, maximum, minimum, ramp, round_up, where
 
 START, COUNT, PAIRS = range(3)
 """The rows of a filter's table, which has a column for each output pixel.
@@ -62,8 +62,9 @@ def make_filter(
             store(weights, (k, o), weight)
             largest = maximum(largest, weight)
     shift = 22
-    while first_true(0.5 + largest * (1 << shift) >= 2**15) < LANES:
-        shift -= 1
+    for k in range(LANES):
+        while 0.5 + lane(largest, k) * (1 << shift) >= 2**15:
+            shift -= 1
     for o in range(0, size, LANES):
         for k in range(0, taps, 2):
             first = _round(load_unmasked(weights, (k, o)) * (1 << shift))

@@ -12,29 +12,13 @@ from ... import steps as S
 from ...steps import Step
 from .. import checked
 from ..checked import TensorSpec
-from . import color, pixels, resample, warps
-from .indices import gather_indices
+from . import color, gathers, pixels, resample, warps
 
 _COMPUTE_DTYPES = (torch.uint8, torch.float32)
-# Any other kind of step, even a subclass, runs its own torch code.
-_COMPILED = {
-    S.Affine,
-    S.Blur,
-    S.Branch,
-    S.Color,
-    S.Convert,
-    S.Erase,
-    S.Gather,
-    S.Noise,
-    S.Resample,
-    S.Standardize,
-}
-_COLOR_KERNELS = (
-    (color.blend, {S.BRIGHTNESS, S.CONTRAST, S.SATURATION, S.GRAYSCALE}),
-    (color.shift_hue, {S.HUE}),
-    (color.remap, {S.POSTERIZE, S.SOLARIZE, S.AUTOCONTRAST, S.EQUALIZE}),
-    (color.sharpen, {S.SHARPNESS}),
-)
+# Any other kind of step, even a subclass, runs its own torch code. So does a branch that holds one.
+_IN_BRANCHES = {S.Affine, S.Blur, S.Branch, S.Color, S.Erase, S.Gather, S.Noise}
+_COMPILED = {*_IN_BRANCHES, S.Convert, S.Resample, S.Standardize}
+_PADDINGS = {"reflect": gathers.REFLECT, "symmetric": gathers.SYMMETRIC}
 
 
 def storage_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -73,27 +57,27 @@ def lower(
 
     `active` is given inside a branch, and the samples that are not active pass through unchanged.
     """
-    in_branch = active is not None
-    if active is None:
-        active = _all_active(spec.count)
+    kinds = _COMPILED if active is None else _IN_BRANCHES
     stages: list[Stage] = []
     used = 0
-    while used < len(steps):
-        step = steps[used]
-        if in_branch and S.output_size([step], spec.size) != spec.size:
+    while used < len(steps) and type(step := steps[used]) in kinds and checked.can_sample(step):
+        if active is not None and S.output_size([step], spec.size) != spec.size:
             break  # the samples that pass through would be left at another size
         following = steps[used + 1] if used + 1 < len(steps) else None
-        if in_branch or not checked.joins(step, following):
+        if active is not None or not checked.joins(step, following):
             following = None
-        has_kernel = type(step) in _COMPILED and checked.can_sample(step)
-        new = _lower_one(step, following, spec, active) if has_kernel else None
+        new = _lower_one(step, following, spec, _everyone(spec.count) if active is None else active)
         if new is None:
             break
-        if new:
-            spec = new[-1].spec
+        spec = new[-1].spec if new else spec
         stages += new
         used += 1 if following is None else 2
     return stages, used
+
+
+def copying(spec: TensorSpec) -> Stage:
+    """Return a stage that copies the batch into contiguous memory."""
+    return _lower_warp(S.Gather(size=spec.size), None, spec, _everyone(spec.count))
 
 
 def _lower_one(step: Step, following: Any, spec: TensorSpec, active: np.ndarray) -> list[Stage] | None:
@@ -105,12 +89,19 @@ def _lower_one(step: Step, following: Any, spec: TensorSpec, active: np.ndarray)
     if isinstance(step, S.Warp):
         return [_lower_warp(step, following, spec, active)]
     if isinstance(step, S.Standardize) or (isinstance(step, S.Convert) and step.dtype == torch.float32):
-        gains, offsets = checked.scaling(spec, step, following or step)
-        nontemporal = False  # decided later, when the size of the result is known
         floats = TensorSpec(torch.float32, *spec.shape(spec.count))
-        return [Stage(pixels.write, floats, (active, gains, offsets, nontemporal))]
+        nontemporal = False  # decided later, when the size of the result is known
+        return [Stage(pixels.write, floats, (checked.scaling(spec, step, following or step), nontemporal))]
     if isinstance(step, S.Color):
-        return _lower_color(step, spec, active)
+        checked.require(spec.channels in (1, 3) and step.operations.shape == step.factors.shape, step)
+        operations = checked.array(step.operations, spec, np.int8)
+        if active is not _everyone(spec.count):
+            operations[~active] = S.NOTHING
+        return [
+            Stage(
+                color.adjust, spec, (operations, checked.array(step.factors, spec, np.float64)), in_place=True
+            )
+        ]
     if isinstance(step, S.Blur):
         return [Stage(pixels.blur, spec, (active, *checked.taps(step, spec)), in_place=True)]
     if not isinstance(step, (S.Noise, S.Erase)):
@@ -140,55 +131,47 @@ def _lower_branch(step: S.Branch, spec: TensorSpec, active: np.ndarray) -> list[
     return stages
 
 
-def _lower_warp(step: S.Warp, following: Any, spec: TensorSpec, active: np.ndarray) -> Stage:
+def _lower_warp(step: Any, following: Any, spec: TensorSpec, active: np.ndarray) -> Stage:
     out = TensorSpec(spec.dtype, spec.count, spec.channels, *(following or step).size)
     fill = checked.per_channel(step.fill, spec.dtype, spec.channels)
-    has_fill = step.fill is not None
     if isinstance(step, S.Gather):
-        rows, columns = gather_indices(step, spec.count, spec.size)
-        return Stage(warps.gather, out, (active, rows, columns, fill, has_fill), any_layout=True)
-    # The rows and columns of the warp's output that a following crop or flip keeps.
-    rows, columns = gather_indices(following or S.Gather(size=step.size), spec.count, step.size)
-    if isinstance(step, S.Resample) and step.interpolation.startswith("nearest"):
-        rows, columns = checked.nearest_indices(step, (rows, columns), spec)
-        return Stage(warps.gather, out, (active, rows, columns, fill, has_fill), any_layout=True)
+        windows = _windows(step, spec.count, spec.size)
+        if active is not _everyone(spec.count):
+            windows = np.where(active, windows, _windows(None, spec.count, spec.size))
+        fills = step.pads and step.fill is not None
+        padding = gathers.FILL if fills else _PADDINGS.get(step.padding_mode, gathers.EDGE)
+        return Stage(gathers.gather, out, (windows, padding, fill), any_layout=True)
+    windows = _windows(following, spec.count, step.size)  # what a following crop or flip keeps of the output
     if isinstance(step, S.Resample):
         boxes = checked.boxes(step, spec, dtype=np.float64)
-        settings = *step.size, step.interpolation == "bicubic", step.antialias
-        return Stage(resample.resample, out, (active, rows, columns, boxes, *settings), any_layout=True)
-    assert isinstance(step, S.Affine)
+        if step.interpolation.startswith("nearest"):
+            axes = (checked.array(step.nearest_axis(axis), spec, np.int32) for axis in (0, 1))
+            return Stage(gathers.pick, out, (windows, *axes), any_layout=True)
+        settings = _plain(step.size), step.interpolation == "bicubic", step.antialias
+        return Stage(resample.resample, out, (windows, boxes, *settings), any_layout=True)
     # The kernels index a plane, with the border that they add to it, in 32 bits.
     checked.require((spec.height + 3) * (spec.width + 3) < 2**31 - 64, step)
-    inverse = checked.array(step.inverse(), spec, np.float32)
-    arguments = active, rows, columns, inverse, step.pads, fill
-    if step.interpolation != "bilinear":
-        return Stage(warps.affine_nearest, out, arguments)
-    kernel = warps.affine_bytes if spec.dtype == torch.uint8 else warps.affine_floats
-    return Stage(kernel, out, (*arguments, has_fill))
+    arguments = active, windows, checked.array(step.inverse(), spec, np.float32), step.pads, fill
+    if step.interpolation == "bilinear":
+        return Stage(warps.bilinear, out, (*arguments, step.fill is not None))
+    return Stage(warps.nearest, out, arguments)
 
 
-def _lower_color(step: S.Color, spec: TensorSpec, active: np.ndarray) -> list[Stage]:
-    checked.require(spec.channels in (1, 3), step)
-    checked.require(len(step.operations) == len(step.factors) == spec.count, step)
-    operations = step.operations
-    if active is not _all_active(spec.count):
-        operations = np.where(active[:, None], operations, S.NOTHING)
-    stages = []
-    for slot, codes in enumerate(operations.T.tolist()):
-        needed = [(kernel, handled) for kernel, handled in _COLOR_KERNELS if not handled.isdisjoint(codes)]
-        if not needed:
-            continue
-        factors = step.factors[:, slot].astype(np.float64)
-        if spec.dtype == torch.uint8:  # results must fit 32 bits, and saturate long before this
-            np.minimum(factors, 1e6, out=factors)
-        arguments = np.array(codes, np.int64), factors
-        for kernel, handled in needed:
-            changes = list(map(handled.__contains__, codes))
-            stages.append(Stage(kernel, spec, arguments, in_place=True, changes=changes))
-    return stages
+def _windows(step: S.Gather | None, count: int, source: S.Size) -> np.ndarray:
+    """Return the windows of a step, or else those that keep all of the source."""
+    if step is None:
+        return S.Gather(size=source).windows(count)
+    windows = step.windows(count)
+    checked.require(step.pads or gathers.lie_inside(windows, _plain(step.size), _plain(source)), step)
+    return windows
+
+
+def _plain(size: S.Size) -> S.Size:
+    """Return a size as a tuple of ints, since numba would compile again for any other type."""
+    return int(size[0]), int(size[1])
 
 
 @lru_cache(maxsize=16)
-def _all_active(count: int) -> np.ndarray:
+def _everyone(count: int) -> np.ndarray:
     """Every call gets the same array, which kernels only read."""
     return np.ones(count, dtype=bool)

@@ -1,45 +1,23 @@
-"""Kernels that copy, convert, add noise, erase and blur."""
+"""Kernels that convert, add noise, erase and blur."""
 
 import numpy as np
 from numpy import ndarray
 
 from .color import clamp_unit
-from .compiler import f32, holds_integers, index, inline, intp, kernel
+from .compiler import f32, helper, holds_bytes, index, inline, intp, kernel
 from .memory import fence, load, load_unmasked, prefetch, store, store_unmasked, stream, take
 from .vectors import LANES, Vector, floats, fma, ints, maximum, minimum, ramp, round_up, where
-from .windows import copy_image, strided_kernel
 
 _AHEAD = 1024  # how many floats before their turn the results are fetched into the cache
-
-
-def copy_planes(source: ndarray, target: ndarray, first: int) -> None:
-    """Copy from any memory layout to a contiguous one."""
-    if source.strides[3] == source.itemsize:
-        np.copyto(target, source)
-    else:  # such as interleaved channels, which NumPy copies slowly
-        _copy_images(source, target)
-
-
-@strided_kernel
-def _copy_images(source: ndarray, target: ndarray) -> None:
-    for b in range(len(source)):
-        copy_image(source[b], target[b])
+_BLOCK = 4 * LANES  # enough sums that none has to wait for its last addition
 
 
 @kernel
-def write(
-    source: ndarray,
-    target: ndarray,
-    first: int,
-    active: ndarray,
-    gains: ndarray,
-    offsets: ndarray,
-    nontemporal: bool,
-) -> None:
+def write(source: ndarray, target: ndarray, first: int, scaling: ndarray, nontemporal: bool) -> None:
     """Convert to float32 and normalise. `nontemporal` is for a result that is too large for the cache."""
     for b in range(len(source)):
         for c in range(source.shape[1]):
-            gain, offset = (gains[c], offsets[c]) if active[first + b] else (f32(1), f32(0))
+            gain, offset = scaling[0, c], scaling[1, c]
             values, results = source[b, c].reshape(-1), target[b, c].reshape(-1)
             start = half = intp(0)
             if nontemporal and len(values) >= 2 * LANES:
@@ -92,8 +70,8 @@ def add_noise(
         seed = seeds[first + b]
         for i in range(0, len(values), LANES):
             value = load(values, (i,))
-            added = mean + sigma * take(quantiles, (), _quantile_index(i, seed))
-            if holds_integers(values):
+            added = mean + sigma * take(quantiles, (0,), _quantile_index(i, seed))
+            if holds_bytes(values):
                 level = ints(value) + ints(minimum(maximum(255 * added, -(2**30)), 2**30))
                 store(values, (i,), level if clip else level & 255)  # saturates, or wraps round
             else:
@@ -123,7 +101,7 @@ def erase(
                 for x in range(left, right, LANES):
                     new = floats(value[c])
                     if random:
-                        new = take(quantiles, (), _quantile_index((c * height + y) * width + x, seeds[n]))
+                        new = take(quantiles, (0,), _quantile_index((c * height + y) * width + x, seeds[n]))
                     in_box = ramp() < right - x
                     store(images, (b, c, y, x), where(in_box, new, load(images, (b, c, y, x))))
 
@@ -133,35 +111,38 @@ def blur(images: ndarray, first: int, active: ndarray, across: ndarray, down: nd
     count, channels, height, width = images.shape
     radius_x = across.shape[1] // 2
     radius_y = down.shape[1] // 2
-    pitch = round_up(width, 2 * LANES)
-    line = np.zeros(pitch + 2 * radius_x, f32)  # one row, with its reflected borders
-    blurred = np.empty((height + 2 * radius_y) * pitch, f32)  # the rows, with the reflected ones around them
-    half = f32(0.5 if holds_integers(images) else 0)  # so that truncating rounds
+    pitch = round_up(width + 2 * radius_x, LANES // 2)
+    area = (height + 2 * radius_y) * pitch
+    padded = np.zeros(area + 2 * radius_x + _BLOCK, f32)  # a flat plane with its reflected borders
+    half = f32(0.5 if holds_bytes(images) else 0)  # so that truncating rounds
     for b in range(count):
-        n = index(first + b)
-        if not active[n]:
+        if not active[first + b]:
             continue
         for c in range(channels):
             for y in range(height + 2 * radius_y):
                 row = height - 1 - abs(height - 1 - abs(y - radius_y))
+                start = y * pitch + radius_x
                 for x in range(0, width, LANES):
-                    store_unmasked(line, (radius_x + x,), load(images, (b, c, row, x)))
-                for x in range(radius_x):
-                    line[index(x)] = line[index(2 * radius_x - x)]
-                    line[index(radius_x + width + x)] = line[index(radius_x + width - 2 - x)]
-                for x in range(0, width, 2 * LANES):
-                    left = right = floats(0)
-                    for k in range(across.shape[1]):
-                        left = fma(load_unmasked(line, (x + k,)), across[n, k], left)
-                        right = fma(load_unmasked(line, (x + k + LANES,)), across[n, k], right)
-                    store_unmasked(blurred, (y * pitch + x,), left)
-                    store_unmasked(blurred, (y * pitch + x + LANES,), right)
+                    store_unmasked(padded, (start + x,), load(images, (b, c, row, x)))
+                for x in range(1, radius_x + 1):
+                    padded[index(start - x)] = padded[index(start + x)]
+                    padded[index(start + width - 1 + x)] = padded[index(start + width - 1 - x)]
+            _convolve(padded, area, across[first + b], intp(1), f32(0))
+            _convolve(padded, height * pitch, down[first + b], pitch, half)
             for y in range(height):
-                for x in range(0, width, 2 * LANES):
-                    left = right = floats(half)
-                    for k in range(down.shape[1]):
-                        left = fma(load_unmasked(blurred, ((y + k) * pitch + x,)), down[n, k], left)
-                        right = fma(load_unmasked(blurred, ((y + k) * pitch + x + LANES,)), down[n, k], right)
-                    store(images, (b, c, y, x), left)
-                    if x + LANES < width:
-                        store(images, (b, c, y, x + LANES), right)
+                for x in range(0, width, LANES):
+                    store(images, (b, c, y, x), load_unmasked(padded, (y * pitch + x,)))
+
+
+@helper
+def _convolve(values: ndarray, count: int, weights: ndarray, step: int, offset: float) -> None:
+    """Replace each of `count` values by `offset` plus a weighted sum of it and later ones, `step` apart."""
+    for i in range(0, count, _BLOCK):
+        a = b = c = d = floats(offset)
+        for k in range(len(weights)):
+            a = fma(load_unmasked(values, (i + k * step,)), weights[k], a)
+            b = fma(load_unmasked(values, (i + k * step + LANES,)), weights[k], b)
+            c = fma(load_unmasked(values, (i + k * step + 2 * LANES,)), weights[k], c)
+            d = fma(load_unmasked(values, (i + k * step + 3 * LANES,)), weights[k], d)
+        for k in range(4):
+            store_unmasked(values, (i + k * LANES,), (a, b, c, d)[k])
