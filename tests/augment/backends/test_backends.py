@@ -136,7 +136,8 @@ def test_masks_keep_every_bit(name):
 
 @pytest.mark.parametrize("value", [torch.nan, torch.inf, -1e30])
 def test_wild_pixels_stay_in_their_sample(value):
-    images, pipeline = noise(16, 3, (18, 19), torch.float32), T.Compose([T.RandAugment(4), *COLOUR])
+    images = noise(6 if INTERPRETED else 16, 3, (18, 19), torch.float32)
+    pipeline = T.Compose([T.RandAugment(4), *COLOUR])
     params = pipeline.make_params(images)
     expected = pipeline(images, params=params)
     images[::2, :, ::3] = value

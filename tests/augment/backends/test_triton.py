@@ -1,7 +1,6 @@
 """The Triton backend without a GPU: interpreted, and compiled for real cards through a stand-in driver."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from unittest import mock
 
@@ -62,15 +61,14 @@ def batch_on(device, count=3, size=(24, 32)):
 @compiled
 @pytest.mark.slow
 def test_the_shared_suite_passes_in_the_interpreter():
-    def run(*where):
-        chosen = "triton-cpu or test_interpreted"
-        python("-m", "pytest", "-qx", *where, "-k", chosen, TRITON_INTERPRET="1", OMP_NUM_THREADS="1")
-
-    half = "tests/augment/backends/test_backends.py", "tests/augment/transforms/test_compose.py"
-    with ThreadPoolExecutor() as pool:
-        others = pool.submit(run, "tests/augment", *(f"--ignore={path}" for path in half))
-        run(*half)
-        others.result()
+    # The interpreter pays for each sample and each tap of a filter. These reach no further line of a kernel.
+    costly = [
+        *("test_properties", "test_compose", "test_disparity_still", "test_a_whole_recipe"),
+        *("test_aug_mix", "test_rand_augment_runs", "test_each_operation and TrivialAugmentWide"),
+        *("test_fixed_transforms and Resize", "test_a_single_column_gets", "test_blur and kernel3"),
+    ]
+    chosen = " and not ".join(f"({each})" for each in ["triton-cpu or test_interpreted", *costly])
+    python("-m", "pytest", "-qx", "tests/augment", "-k", chosen, TRITON_INTERPRET="1", OMP_NUM_THREADS="1")
 
 
 @interpreted
