@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from .compiler import index, inline, kernel, strided_kernel
-from .memory import flat, load_interleaved, load_unmasked, store, store_unmasked
+from .memory import flat, load_interleaved, load_unmasked, store_unmasked
 from .vectors import LANES, reverse
 
 EDGE, REFLECT, SYMMETRIC, FILL = range(4)
@@ -49,6 +49,7 @@ def gather(
     packed = interleaved and source.strides[3] == 3 * source.itemsize
     padded = interleaved and source.strides[3] == 4 * source.itemsize
     usable = full_width - 1 if padded else full_width  # what follows the last pixel may be outside the buffer
+    rows = np.empty(height, np.intp)
     singles = np.empty((width, 2), index)  # the columns outside the run, in the output and in the input
     for b in range(count):
         n = first + b
@@ -64,33 +65,36 @@ def gather(
             if column >= 0:
                 singles[single_count, 0], singles[single_count, 1] = x, column
                 single_count += 1
-        if padding == FILL:
-            for c in range(channels):
-                plane = flat(target, (b * channels + c) * height * width, height * width)
-                for i in range(0, len(plane), LANES):
-                    store(plane, (i,), fill[c])
-        origin = left if x_step > 0 else left - LANES + 1
+        for c in range(channels if padding == FILL else 0):
+            plane, value = flat(target, (b * channels + c) * height * width, height * width), fill[c]
+            for i in range(len(plane)):
+                plane[i] = value
         for y in range(height):
-            row = _repeated(top + y_step * y, full_height, padding)
-            if row < 0:
-                continue
-            for c in range(channels if is_planar else 0):
+            rows[y] = _repeated(top + y_step * y, full_height, padding)
+        origin = left if x_step > 0 else left - LANES + 1
+        for c in range(channels if is_planar else 1):  # interleaved channels move together
+            for y in range(height):
+                row = rows[y]
+                if row < 0:
+                    continue
                 for k in range(start, end, LANES):
                     x = min(k, end - LANES)  # the last vector overlaps the one before
-                    values = load_unmasked(source, (b, c, row, origin + x_step * x))
-                    store_unmasked(target, (b, c, y, x), values if x_step > 0 else reverse(values))
-            for k in range(start, 0 if is_planar else end, LANES):
-                x = min(k, end - LANES)
-                if packed:
-                    red, green, blue = load_interleaved(source, (b, 0, row, origin + x_step * x), 3)
-                else:
-                    red, green, blue, _ = load_interleaved(source, (b, 0, row, origin + x_step * x), 4)
-                store_unmasked(target, (b, 0, y, x), red if x_step > 0 else reverse(red))
-                store_unmasked(target, (b, 1, y, x), green if x_step > 0 else reverse(green))
-                store_unmasked(target, (b, 2, y, x), blue if x_step > 0 else reverse(blue))
-            for c in range(channels if single_count else 0):
-                for k in range(single_count):
-                    target[b, c, y, singles[k, 0]] = source[b, c, index(row), singles[k, 1]]
+                    position = b, c, row, origin + x_step * x
+                    if is_planar:
+                        values = load_unmasked(source, position)
+                        store_unmasked(target, (b, c, y, x), values if x_step > 0 else reverse(values))
+                        continue
+                    if packed:
+                        red, green, blue = load_interleaved(source, position, 3)
+                    else:
+                        red, green, blue, _ = load_interleaved(source, position, 4)
+                    store_unmasked(target, (b, 0, y, x), red if x_step > 0 else reverse(red))
+                    store_unmasked(target, (b, 1, y, x), green if x_step > 0 else reverse(green))
+                    store_unmasked(target, (b, 2, y, x), blue if x_step > 0 else reverse(blue))
+        for c in range(channels if single_count else 0):
+            for y in range(height):
+                for k in range(single_count if rows[y] >= 0 else 0):
+                    target[b, c, y, singles[k, 0]] = source[b, c, index(rows[y]), singles[k, 1]]
 
 
 @strided_kernel
