@@ -145,6 +145,18 @@ def test_the_default_collate_may_have_dropped_the_types(count, as_dict):
     assert [text.get_text() for text in figure.legends[0].texts] == ["mask 15", "mask 255"]
 
 
+@pytest.mark.parametrize("shape", [SIZE, (1, *SIZE)])
+@pytest.mark.parametrize("collate", [list, lambda samples: tuple(zip(*samples, strict=True))])
+def test_listed_images_get_their_own_masks(collate, shape):
+    figure = cu.show(collate([(photo(index), torch.full(shape, index % 2)) for index in range(3)]))
+    is_plain = [torch.equal(drawn, photo(index)) for index, drawn in enumerate(pictures(figure))]
+    assert is_plain == [True, False, True]
+
+
+def test_a_grey_image_in_a_list_of_samples_is_no_mask():
+    assert titles(cu.show([(photo(), "a"), (photo()[:1] // 128, "b")])) == ["a", "b"]
+
+
 @pytest.mark.parametrize("mode", ["P", "L"])
 def test_a_pil_mask_beside_a_pil_image_is_laid_over_it(mode):
     figure = cu.show((FORMS["PIL"](photo()), PIL.Image.new(mode, SIZE[::-1], 7)))

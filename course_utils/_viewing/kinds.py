@@ -21,7 +21,7 @@ CHANNELS = (1, 3, 4)
 MAX_UINT8_IDS = 40  # with more distinct values, an unnamed uint8 array is a grey picture
 
 
-def main_picture(found: dict[Path, Leaf]) -> Leaf | None:
+def main_dense_leaf(found: dict[Path, Leaf]) -> Leaf | None:
     """Return the main image. Without one, a mask or a field stands in for it."""
     dense = {path: leaf for path, leaf in found.items() if leaf.kind in DENSE and all(shape_of(leaf.value))}
     return main_image(dense) or next(iter(dense.values()), None)

@@ -84,21 +84,14 @@ def _thin_out(pixels: Tensor) -> Tensor:
 def _choose_range(panels: list[Panel], notes: list[str]) -> tuple[float, float]:
     """Return the values at the two ends of the panels' scale, and say so unless they are the usual ones."""
     name, kind, dtype = _group(panels[0])
-    low = math.inf
-    high = -math.inf
-    all_finite = True
-    for panel in panels:
-        values = panel.pixels.double().norm(dim=0) if kind is Flow else panel.pixels
-        if not values.isfinite().all():
-            all_finite = False
-            values = values[values.isfinite()]
-        if values.numel():
-            low = min(low, values.min().item())
-            high = max(high, values.max().item())
-    if not all_finite:
+    planes = [panel.pixels.double().norm(dim=0) if kind is Flow else panel.pixels for panel in panels]
+    if not all(plane.isfinite().all() for plane in planes):
         notes.append(f"{name} is {NOT_FINITE[kind]} where it is NaN or infinite.")
-    if low > high:
+        planes = [plane[plane.isfinite()] for plane in planes]
+    ends = [end.item() for plane in planes if plane.numel() for end in plane.aminmax()]
+    if not ends:
         return 0, 1
+    low, high = min(ends), max(ends)
     if kind is Flow:
         notes.append(
             f"{name} is red to the right, yellow-green down, cyan to the left and violet up. "

@@ -16,7 +16,7 @@ from .._core.tree import Path, show
 from ..targets import Disparity, Flow, Label, Visibility
 from .colours import PALETTE
 from .drawing import Boxes
-from .kinds import checked, main_picture, to_pixels, to_tensor
+from .kinds import checked, main_dense_leaf, to_pixels, to_tensor
 
 MAX_CAPTION_LINES = 3
 MAX_LABEL_LENGTH = 30
@@ -41,7 +41,7 @@ class Panel:
 def make_panels(sample: Any, notes: list[str]) -> list[Panel]:
     """Return the panels of a sample, the main image first. Append to `notes` what the viewer must know."""
     found = describe(sample)
-    image = main_picture(found)
+    image = main_dense_leaf(found)
     if image is None:
         seen = [f"{type(x.value).__name__} {shape_of(x.value) or ''}".strip() for x in found.values()]
         raise TypeError(

@@ -1,4 +1,4 @@
-"""Finding the pictures in a batch, however it was collated."""
+"""Finding the samples in a batch, however it was collated."""
 
 from numbers import Number
 from typing import Any
@@ -11,7 +11,7 @@ from .._core.leaves import DENSE, Leaf, channels_first_shape, describe, shape_of
 from .._core.stacks import split_batch
 from .._core.tree import BatchList, Path, SampleList, children, node_at
 from ..targets import Flow, unwrap, wrap
-from .kinds import CHANNELS, checked, main_picture
+from .kinds import CHANNELS, checked, main_dense_leaf
 
 
 def split_pictures(batch: Any) -> list[Any]:
@@ -41,13 +41,13 @@ def _simplify(node: Any) -> Any:
 
 def _split(tree: Any) -> list[Any]:
     found = describe(tree)
-    image = main_picture(found)
+    image = main_dense_leaf(found)
     if image is None:
         return [tree]
     if _is_stack(image):
         samples = split_batch(_marked(tree, image.path, None), len(image.value))
-    elif (path := _list_of_samples(tree, found, image)) is not None:
-        count = len(node_at(tree, path))
+    elif lists := lists_of_samples(tree, found, image):
+        path, count = next(iter(lists.items()))
         samples = split_batch(_marked(tree, path, count), count)
     else:
         return [tree]
@@ -64,25 +64,28 @@ def _is_stack(image: Leaf) -> bool:
     return image.kind is not Flow and shape[0] > 1
 
 
-def _list_of_samples(tree: Any, found: dict[Path, Leaf], image: Leaf) -> Path | None:
-    """Find the list on the way to the image in which every entry holds an image at the same place."""
+def lists_of_samples(tree: Any, found: dict[Path, Leaf], image: Leaf) -> dict[Path, int]:
+    """Return the length of each list on the way to the image that may list samples, the outermost first.
+
+    Every entry of such a list holds an image at the same place. A list with a mask there is rather the parts
+    of a sample or a batch, such as (image, mask) or (images, masks).
+    """
     size = channels_first_shape(image.value)[-2:]
+    likely, possible = {}, {}
     for depth in range(len(image.path)):
         path, below = image.path[:depth], image.path[depth + 1 :]
         node = node_at(tree, path)
-        if not isinstance(node, list):
+        rows = range(len(node) if isinstance(node, list | tuple) else 0)
+        entries = [found.get((*path, row, *below), Leaf((), None)) for row in rows]
+        if not entries or any(entry.kind not in DENSE for entry in entries):
             continue
-        entries = [found.get((*path, row, *below), Leaf((), None)) for row in range(len(node))]
-        if any(entry.kind not in DENSE for entry in entries):
-            continue
-        if below:
-            return path
-        # A list of bare arrays may also be one sample, such as (image, mask), or its two frames.
         beside = [each for each in entries if each.known or channels_first_shape(each.value)[-2:] == size]
         is_one_kind = all(checked(entry).kind is image.kind for entry in beside)
         if is_one_kind and not any(_is_shared_target(leaf, len(node)) for leaf in found.values()):
-            return path
-    return None
+            likely[path] = len(node)
+        elif below:  # a grey image among coloured ones looks like a mask
+            possible[path] = len(node)
+    return likely or possible
 
 
 def _is_shared_target(leaf: Leaf, count: int) -> bool:

@@ -6,7 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from .._core.leaves import describe, main_image, shape_of
-from .._core.tree import Path, children, map_leaves, node_at
+from .._core.tree import Path, map_leaves, node_at
+from .._viewing.splitting import lists_of_samples
 from ..targets import unwrap
 
 
@@ -37,10 +38,5 @@ def batch_length(batch: Any) -> int:
     if image is None:
         return 0
     # Single images lie in a list of their own, or each in a sample of a list of samples.
-    for depth in reversed(range(len(image.path) if len(shape_of(image.value)) == 3 else 0)):
-        holder, inner = image.path[:depth], image.path[depth + 1 :]
-        rows = range(len(children(node_at(batch, holder)) or ()))
-        others = [found.get((*holder, row, *inner)) for row in rows]
-        if all(other and len(shape_of(other.value)) == 3 for other in others):
-            return len(rows)
-    return shape_of(image.value)[0]
+    lists = lists_of_samples(batch, found, image) if len(shape_of(image.value)) == 3 else {}
+    return max(lists.values(), default=shape_of(image.value)[0])
