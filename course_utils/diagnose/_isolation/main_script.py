@@ -3,11 +3,12 @@
 import ast
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import traceback
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 
 @dataclass(frozen=True)
@@ -27,32 +28,15 @@ def calling_script() -> Script | None:
     spec = getattr(main, "__spec__", None)
     if not file or not Path(file).is_file() or (spec and spec.name.endswith("__main__")):
         return None
-    return Script(file, spec, guarded=_is_guarded(file, _running_line(vars(main))))
+    frames = traceback.walk_stack(sys._current_frames().get(threading.main_thread().ident or 0))
+    lines = [line for frame, line in frames if frame.f_globals is vars(main)]
+    return Script(file, spec, guarded=bool(lines) and _is_guarded(file, lines[-1]))
 
 
-@contextmanager
-def use_main_script(script: Script | None) -> Iterator[None]:
+def use_main_script(script: Script | None) -> AbstractContextManager[Any]:
     """Make processes that are spawned inside this block run `script` first, or nothing if it is None."""
-    names = vars(sys.modules["__main__"])
-    saved: dict[str, Any] = {name: names[name] for name in ("__file__", "__spec__") if name in names}
-    names["__file__"] = script.file if script else None
-    names["__spec__"] = script.spec if script else None
-    try:
-        yield
-    finally:
-        del names["__file__"], names["__spec__"]
-        names.update(saved)
-
-
-def _running_line(module_globals: dict[str, Any]) -> int:
-    """Return the line of the main thread's outermost frame in this module, or 0 if it has none."""
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    line = 0
-    while frame:
-        if frame.f_globals is module_globals:
-            line = frame.f_lineno
-        frame = frame.f_back
-    return line
+    names: dict[str, Any] = {"__file__": script and script.file, "__spec__": script and script.spec}
+    return mock.patch.multiple(sys.modules["__main__"], create=True, **names)
 
 
 def _is_guarded(file: str, line: int) -> bool:

@@ -6,7 +6,7 @@ import io
 import multiprocessing
 import sys
 import types
-from collections import ChainMap
+from collections.abc import Callable
 from multiprocessing import sharedctypes, synchronize
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -44,22 +44,18 @@ def dumps_like_dataloader(value: Any, stub_arrays: bool, replace_locks: bool) ->
                 return True
         return array.nbytes > _TINY_ARRAY_BYTES and bytes_left < _TINY_ARRAY_BYTES
 
-    class Pickler(ForkingPickler):
-        last: Any = None
+    def reduce(obj: Any) -> Any:
+        importable = isinstance(obj, type | types.FunctionType) and "<" not in obj.__qualname__
+        if importable and obj.__module__ == "__main__":
+            return _import_from_main, (obj.__qualname__,)
+        if replace_locks and isinstance(obj, synchronize.SemLock):
+            return _new_lock, (type(obj).__name__,)
+        is_array = isinstance(obj, np.ndarray) or type(obj) is torch.Tensor
+        if stub_arrays and is_array and obj.dtype != object and exceeds_budget(obj):
+            return _zeros, (tuple(obj.shape), obj.dtype)
+        return None
 
-        def reducer_override(self, obj: Any) -> Any:
-            self.last = obj
-            importable = isinstance(obj, type | types.FunctionType) and "<" not in obj.__qualname__
-            if importable and obj.__module__ == "__main__":
-                return _import_from_main, (obj.__qualname__,)
-            if replace_locks and isinstance(obj, synchronize.SemLock):
-                return _new_lock, (type(obj).__name__,)
-            is_array = isinstance(obj, np.ndarray) or type(obj) is torch.Tensor
-            if stub_arrays and is_array and obj.dtype != object and exceeds_budget(obj):
-                return _zeros, (tuple(obj.shape), obj.dtype)
-            return NotImplemented
-
-    return _dumps(Pickler, value)
+    return _dumps(value, ForkingPickler, reduce)
 
 
 def dumps_with_code(value: Any) -> bytes:
@@ -67,51 +63,52 @@ def dumps_with_code(value: Any) -> bytes:
 
     Shared memory stays shared. Call it while a process is being spawned.
     """
-    reducers = ChainMap(cloudpickle.Pickler.dispatch_table, ForkingPickler(io.BytesIO()).dispatch_table)
+    of_processes = ForkingPickler(io.BytesIO()).dispatch_table
 
-    class Pickler(cloudpickle.Pickler):
-        last: Any = None
-        dispatch_table = reducers
+    def reduce(obj: Any) -> Any:
+        dense = isinstance(obj, torch.Tensor) and obj.layout == torch.strided
+        if dense and obj.nbytes < SMALL_TENSOR_BYTES and not obj.is_shared():
+            return cloudpickle.loads, (cloudpickle.dumps(obj),)  # sharing it would cost a file descriptor
+        is_left = type(obj) in of_processes and type(obj) not in cloudpickle.Pickler.dispatch_table
+        return of_processes[type(obj)](obj) if is_left else None
 
-        def reducer_override(self, obj: Any) -> Any:
-            self.last = obj
-            dense = isinstance(obj, torch.Tensor) and obj.layout == torch.strided
-            if dense and obj.nbytes < SMALL_TENSOR_BYTES and not obj.is_shared():
-                return cloudpickle.loads, (cloudpickle.dumps(obj),)  # sharing it would cost a file descriptor
-            return super().reducer_override(obj)
-
-    return _dumps(Pickler, value)
+    return _dumps(value, cloudpickle.Pickler, reduce)
 
 
 def dumps_by_value(value: Any) -> bytes:
     """Pickle a copy that shares nothing with the original. Memory-mapped files are mapped copy-on-write."""
 
-    class Pickler(cloudpickle.Pickler):
+    def reduce(obj: Any) -> Any:
+        if isinstance(obj, DataLoader):  # leave out its running workers
+            return object.__new__, (type(obj),), vars(obj) | {"_iterator": None}
+        if isinstance(obj, np.memmap) and obj.filename and not isinstance(obj.base, np.ndarray):
+            order = "F" if np.isfortran(obj) else "C"
+            return np.memmap, (obj.filename, obj.dtype, "c", obj.offset, obj.shape, order)
+        if isinstance(obj, synchronize.SemLock):
+            return _new_lock, (type(obj).__name__,)
+        if isinstance(obj, sharedctypes.SynchronizedBase):
+            return sharedctypes.synchronized, (obj.get_obj(), obj.get_lock())
+        if isinstance(obj, ctypes.Array):
+            return _new_shared, (obj._type_, len(obj), bytes(obj))
+        if isinstance(obj, ctypes._SimpleCData):
+            return _new_shared, (type(obj), None, bytes(obj))
+        return None
+
+    return _dumps(value, cloudpickle.Pickler, reduce)
+
+
+def _dumps(value: Any, base: Any, reduce: Callable[[Any], Any]) -> bytes:
+    """Pickle with the class `base`, except for the objects that `reduce` returns a reduction of."""
+
+    class Pickler(base):
         last: Any = None
 
         def reducer_override(self, obj: Any) -> Any:
             self.last = obj
-            if isinstance(obj, DataLoader):  # leave out its running workers
-                return object.__new__, (type(obj),), vars(obj) | {"_iterator": None}
-            if isinstance(obj, np.memmap) and obj.filename and not isinstance(obj.base, np.ndarray):
-                order = "F" if np.isfortran(obj) else "C"
-                return np.memmap, (obj.filename, obj.dtype, "c", obj.offset, obj.shape, order)
-            if isinstance(obj, synchronize.SemLock):
-                return _new_lock, (type(obj).__name__,)
-            if isinstance(obj, sharedctypes.SynchronizedBase):
-                return sharedctypes.synchronized, (obj.get_obj(), obj.get_lock())
-            if isinstance(obj, ctypes.Array):
-                return _new_shared, (obj._type_, len(obj), bytes(obj))
-            if isinstance(obj, ctypes._SimpleCData):
-                return _new_shared, (type(obj), None, bytes(obj))
-            return super().reducer_override(obj)
+            return reduce(obj) or getattr(super(), "reducer_override", lambda _: NotImplemented)(obj)
 
-    return _dumps(Pickler, value)
-
-
-def _dumps(pickler_class: Any, value: Any) -> bytes:
     buffer = io.BytesIO()
-    pickler = pickler_class(buffer)
+    pickler = Pickler(buffer)
     try:
         pickler.dump(value)
     except Exception as error:

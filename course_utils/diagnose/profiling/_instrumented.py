@@ -6,45 +6,32 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset
 
 from ..._core.state import roots, walk
 from .._isolation.errors import describe
 from .._observed import init_worker, observed
 
 Seconds = dict[str, float]
-_COPIED_SETTINGS = (
-    "num_workers",
-    "pin_memory",
-    "timeout",
-    "multiprocessing_context",
-    "prefetch_factor",
-    "persistent_workers",
-    "in_order",
-)
 
 
 def instrumented_loader(loader: DataLoader[Any]) -> DataLoader[Any]:
     """Return a loader that yields each batch together with the `Seconds` spent loading and collating it."""
     timer = _Timer(loader.collate_fn)
-    return DataLoader(
-        observed(loader.dataset, timer.read),
+    result = copy.copy(loader)
+    vars(result).update(  # a DataLoader refuses ordinary assignment
+        _copied_samplers(loader),
+        dataset=observed(loader.dataset, timer.read),
         collate_fn=timer.collate,
         worker_init_fn=partial(init_worker, loader.dataset, loader.worker_init_fn),
-        **{name: getattr(loader, name) for name in _COPIED_SETTINGS},
-        **_sampling_arguments(loader),
+        _iterator=None,  # the running workers are the original's
     )
+    return result
 
 
-def _sampling_arguments(loader: DataLoader[Any]) -> dict[str, Any]:
-    """Return the arguments that decide the batches. The sampler is copied, but the datasets are not."""
-    arguments: dict[str, Any] = {"generator": loader.generator}
-    if isinstance(loader.dataset, IterableDataset):
-        arguments |= {"batch_size": loader.batch_size, "drop_last": loader.drop_last}
-    elif loader.batch_sampler is None:
-        arguments |= {"batch_size": None, "sampler": loader.sampler}
-    else:
-        arguments |= {"batch_sampler": loader.batch_sampler}
+def _copied_samplers(loader: DataLoader[Any]) -> dict[str, Any]:
+    """Return copies of the attributes that decide the batches. The datasets in them are not copied."""
+    arguments = {name: getattr(loader, name) for name in ("sampler", "batch_sampler", "generator")}
     datasets = [
         node.value
         for node in walk(roots(**arguments))

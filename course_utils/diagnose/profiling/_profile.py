@@ -137,21 +137,21 @@ class Profile:
             raise ImportError("The plot needs matplotlib: pip install matplotlib") from error
         shown = self._worker_stages() | self._loop_stages()
         figure = Figure(figsize=(8, 1.5 + 0.34 * len(shown)), layout="constrained")
-        panel = figure.subplots()
+        axes = figure.subplots()
         start = 0.0
         for row, (name, ms) in enumerate(shown.items()):
             if self.workers and name == "waiting":  # the loop runs at the same time as the workers
                 start = 0
             style = {"color": "#D55E00", "hatch": "//"} if name == self.bottleneck else {"color": "#0072B2"}
-            bar = panel.barh(row, ms, 0.6, start, edgecolor="white", lw=0, **style)  # type: ignore[arg-type]
-            panel.bar_label(bar, [f"{ms:.1f}"], padding=4)
+            bar = axes.barh(row, ms, 0.6, start, edgecolor="white", lw=0, **style)  # type: ignore[arg-type]
+            axes.bar_label(bar, [f"{ms:.1f}"], padding=4)
             start += ms
-        panel.set_yticks(range(len(shown)), [self._label(name) for name in shown])
+        axes.set_yticks(range(len(shown)), [self._label(name) for name in shown])
         if self.workers:
-            panel.axhline(len(_WORKER_STAGES) - 0.5, color="0.6", lw=0.8, ls="--")
-        panel.set(xlabel="milliseconds for each batch", ylim=(len(shown) - 0.5, -0.5))
-        panel.set_xlim(0, 1.12 * max(self.iteration, sum(self._worker_stages().values()), 1e-3))
-        panel.spines[["top", "right"]].set_visible(False)
+            axes.axhline(len(_WORKER_STAGES) - 0.5, color="0.6", lw=0.8, ls="--")
+        axes.set(xlabel="milliseconds for each batch", ylim=(len(shown) - 0.5, -0.5))
+        axes.set_xlim(0, 1.12 * max(self.iteration, sum(self._worker_stages().values()), 1e-3))
+        axes.spines[["top", "right"]].set_visible(False)
         figure.suptitle(f"One iteration takes {self.iteration:.1f} ms. Bottleneck: {self.bottleneck}")
         return figure
 

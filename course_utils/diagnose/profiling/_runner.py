@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Generator, Iterable
+from contextlib import closing, suppress
 from functools import partial
 from statistics import fmean
 from time import perf_counter
@@ -79,8 +79,11 @@ def profile(
         count = math.ceil(count / workers) * workers
 
     timings = []
+    # The generators that reading draws from are restored, so that profiling changes no later batch.
+    generators = stored_generators((getattr(loader, "__dict__", {}) | {"_iterator": None}, transform))
     with (
-        _randomness_kept(loader, transform),
+        preserve_rng_state(*generators),
+        torch.random.fork_rng(enabled=torch.cuda.is_initialized()),
         closing(_timed_batches(loader, plain_loader is not None)) as stream,
     ):
         for batch, seconds in itertools.islice(stream, warm_up + count):
@@ -102,8 +105,7 @@ def profile(
     measured = timings[warm_up:]
     settings = {"persistent_workers": plain_loader, "pin_memory": plain_loader, "merge_warps": transform}
     in_use = {name for name, owner in settings.items() if getattr(owner, name, False)}
-    collate_name = getattr(getattr(plain_loader, "collate_fn", None), "__qualname__", "")
-    if collate_name in ("BaseTransform.collate", "Transform.collate"):
+    if plain_loader is not None and _is_ours(plain_loader.collate_fn):
         in_use.add("pipeline.collate")
     return Profile(
         milliseconds={name: 1000 * fmean(seconds[name] for seconds in measured) for name in timings[0]},
@@ -115,12 +117,9 @@ def profile(
     )
 
 
-@contextmanager
-def _randomness_kept(loader: Any, transform: Any) -> Iterator[None]:
-    """Restore the generators that reading draws from, so that profiling changes no later batch."""
-    generators = stored_generators((getattr(loader, "__dict__", {}) | {"_iterator": None}, transform))
-    with preserve_rng_state(*generators), torch.random.fork_rng(enabled=torch.cuda.is_initialized()):
-        yield
+def _is_ours(function: Any) -> bool:
+    """Tell whether it is one of this package's transforms, or a method of one."""
+    return str(getattr(function, "__module__", "")).startswith("course_utils.augment")
 
 
 def _call_on_batch(name: str, function: Any, batch: Any) -> Any:
@@ -149,8 +148,7 @@ class _Augment:
             return _call_on_batch("transform", self.transform, batch)
         except Exception:
             # This package's transforms take any valid batch, so their errors are real and are passed on.
-            is_ours = type(self.transform).__module__.startswith("course_utils.")
-            if not is_ours and not torch.is_tensor(batch) and images_path(batch) is not None:
+            if not _is_ours(self.transform) and not torch.is_tensor(batch) and images_path(batch) is not None:
                 with suppress(Exception):
                     result = transform_images(self.transform, batch)
                     self.takes_image = True
