@@ -18,7 +18,11 @@ from torchvision.transforms.v2 import functional as F
 
 import course_utils as cu
 from course_utils import lab
+from course_utils._core.rng import seeded
 from course_utils.diagnose.auditing import _runner, _sandboxes
+from course_utils.diagnose.auditing._geometry.verdicts import judge
+from course_utils.diagnose.auditing._geometry.views import Reads, view_of
+from course_utils.diagnose.auditing._report import Report, Skip
 from course_utils.diagnose.auditing.checks import RELATIONS, geometry
 
 PARTNERS = cu.KeypointLayout.preset("kaggle15").flip_index
@@ -37,6 +41,16 @@ def only_geometry(monkeypatch):
 def audited(read, data, collate_fn=None, workers=0, **options):
     dataset = Rows(lambda _, index: read(*data[index]), len(data))
     return cu.audit(DataLoader(dataset, 8, collate_fn=collate_fn, num_workers=workers), **options)
+
+
+def judged(read, data, rounds=3):
+    """Judge the reads without a process. Three rounds are the fewest that an audit makes."""
+    with seeded("geometry"):
+        views = [[view_of(read(*sample)) for sample in data[:14]] for _ in range(rounds)]
+    outcomes = judge([Reads("sample", views, [])])
+    skipped = {code: str(outcome) for code, outcome in outcomes.items() if isinstance(outcome, Skip)}
+    findings = [finding for code in outcomes.keys() - skipped for finding in outcomes[code]]
+    return Report(findings, [code for code, outcome in outcomes.items() if outcome == []], skipped)
 
 
 def verdicts(report):
@@ -95,7 +109,7 @@ def test_a_mask_with_a_draw_of_its_own(transform, bug):
         mask = tv_tensors.Mask(mask)
         return (transform(image), transform(mask)) if bug else transform(image, mask)
 
-    assert_verdict(audited(read, scenes()), "mask-misaligned", bug)
+    assert_verdict(judged(read, scenes()), "mask-misaligned", bug)
 
 
 @both
@@ -128,7 +142,7 @@ def test_the_stage_that_leaves_the_mask_behind_is_named(stage, bug):
 
 @both
 def test_a_mask_that_is_transposed_at_every_read(bug):
-    report = audited(lambda image, mask: (image, mask.T if bug else mask), scenes())
+    report = judged(lambda image, mask: (image, mask.T if bug else mask), scenes())
     assert_verdict(report, "mask-misaligned", bug, "warning")
 
 
@@ -140,7 +154,18 @@ def test_a_depth_map_that_is_not_flipped(bug):
             return {"image": image.flip(-1), "depth": depth if bug else depth.flip(-1)}
         return {"image": image, "depth": depth}
 
-    assert_verdict(audited(read, scenes()), "mask-misaligned", bug)
+    assert_verdict(judged(read, scenes()), "mask-misaligned", bug)
+
+
+@both
+def test_masks_that_some_crops_leave_empty(bug):
+    def read(image, mask):
+        crop = v2.RandomCrop(48)
+        return (crop(image), crop(mask)) if bug else crop(image, tv_tensors.Mask(mask))
+
+    at_the_edge = (torch.arange(64) < 5).long().expand(64, 64)
+    data = [(image, mask if index % 2 else at_the_edge) for index, (image, mask) in enumerate(scenes())]
+    assert_verdict(judged(read, data), "mask-misaligned", bug)
 
 
 def test_instances_may_be_reordered_and_dropped_and_patches_erased():
@@ -149,7 +174,7 @@ def test_instances_may_be_reordered_and_dropped_and_patches_erased():
         image, instances = v2.RandomCrop(48)(image, tv_tensors.Mask(instances))
         return v2.RandomErasing()(image), {"masks": instances[instances.sum((1, 2)) > 40]}
 
-    assert_verdict(audited(read, scenes(), collate_fn=list), "mask-misaligned", bug=False)
+    assert_verdict(judged(read, scenes()), "mask-misaligned", bug=False)
 
 
 def test_a_mask_that_is_drawn_for_each_read_is_no_alarm():
@@ -157,13 +182,13 @@ def test_a_mask_that_is_drawn_for_each_read_is_no_alarm():
         patches = (torch.rand(8, 8) < 0.5).repeat_interleave(8, 0).repeat_interleave(8, 1)
         return {"image": image, "mask": patches}
 
-    assert verdicts(audited(read, scenes())) == {"mask-misaligned": "note"}
+    assert verdicts(judged(read, scenes())) == {"mask-misaligned": "note"}
 
 
 def test_a_picture_that_repeats_is_no_alarm():
     rows, columns = np.indices((64, 64))
     tiles = torch.from_numpy((rows // 8 + columns // 8) % 2).float()[None]
-    report = audited(lambda _, mask: v2.RandomCrop(48)(tiles, tv_tensors.Mask(mask)), scenes())
+    report = judged(lambda _, mask: v2.RandomCrop(48)(tiles, tv_tensors.Mask(mask)), scenes())
     assert not report.findings, report
 
 
@@ -187,14 +212,35 @@ def test_sides_that_are_not_swapped(form, bug):
             points = mirrored(points, list(range(15)) if bug else PARTNERS)
         return image, FORMS[form](points)
 
-    report = audited(read, faces())
+    report = judged(read, faces())
     assert_verdict(report, "sides-not-swapped", bug)
     assert "keypoints-misaligned" in report.passed
 
 
+@pytest.mark.parametrize(
+    "write",
+    [lambda points: points.flip(-1), lambda points: points.T.flatten(), lambda points: points / 4],
+    ids=["y first", "every x first", "on a smaller grid"],
+)
+def test_points_in_a_rare_format_are_no_alarm(write):
+    def read(image, points):
+        image, points = (image.flip(-1), mirrored(points)) if coin() else (image, points)
+        return {"image": image, "keypoints": write(points)}
+
+    assert_verdict(judged(read, faces()), "keypoints-misaligned", bug=False)
+
+
+def test_a_flip_of_the_wrong_coordinate_is_not_taken_for_a_rare_format():
+    def read(image, points):
+        wrong = mirrored(points.flip(-1)).flip(-1)
+        return (image.flip(-1), wrong) if coin() else (image, points)
+
+    assert_verdict(judged(read, faces()), "keypoints-misaligned", bug=True)
+
+
 def test_one_pair_that_is_not_swapped():
     order = [*PARTNERS[:11], 11, 12, *PARTNERS[13:]]
-    report = audited(
+    report = judged(
         lambda x, points: (x.flip(-1), mirrored(points, order)) if coin() else (x, points), faces()
     )
     assert_verdict(report, "sides-not-swapped", True, "warning")
@@ -213,7 +259,7 @@ def test_flags_that_keep_their_order(bug):
             }
         return {"image": image, "pts": points, "visible": flags}
 
-    assert_verdict(audited(read, faces()), "sides-not-swapped", bug)
+    assert_verdict(judged(read, faces()), "sides-not-swapped", bug)
 
 
 def test_points_on_the_middle_line_have_no_sides():
@@ -221,7 +267,7 @@ def test_points_on_the_middle_line_have_no_sides():
         points = points[[10, 14]]
         return (image.flip(-1), mirrored(points, [0, 1])) if coin() else (image, points)
 
-    assert verdicts(audited(read, faces())) == {"sides-not-swapped": "note"}
+    assert verdicts(judged(read, faces())) == {"sides-not-swapped": "note"}
 
 
 @both
@@ -246,7 +292,7 @@ def test_points_that_move_up_when_one_leaves_the_image(bug):
         ] if bug else rows
 
     data = list(zip(*lab.faces(COUNT, partly_labelled=0), strict=True))
-    assert_verdict(audited(read, data), "keypoints-misaligned", bug, "warning")
+    assert_verdict(judged(read, data), "keypoints-misaligned", bug, "warning")
 
 
 def test_a_set_of_points_of_any_size_may_lose_some():
@@ -259,11 +305,11 @@ def test_a_set_of_points_of_any_size_may_lose_some():
         inside = points[((points >= 0) & (points < 48)).all(1)]
         return {"image": image[:, top : top + 48, left : left + 48], "points": inside}
 
-    assert_verdict(audited(read, data, collate_fn=list), "keypoints-misaligned", bug=False)
+    assert_verdict(judged(read, data), "keypoints-misaligned", bug=False)
 
 
 def test_sides_are_not_passed_if_no_read_is_mirrored():
-    assert "mirrored" in audited(lambda *sample: sample, faces()).skipped["sides-not-swapped"]
+    assert "mirrored" in judged(lambda *sample: sample, faces()).skipped["sides-not-swapped"]
 
 
 def test_tokens_are_not_boxes():
@@ -280,12 +326,12 @@ def test_each_patch_of_a_stack_has_its_own_mask(bug):
         patches, masks = zip(*(crop(image, tv_tensors.Mask(mask)) for _ in range(4)), strict=True)
         return torch.stack(patches), torch.stack(masks[::-1] if bug else masks)
 
-    assert_verdict(audited(read, scenes()), "mask-misaligned", bug)
+    assert_verdict(judged(read, scenes()), "mask-misaligned", bug)
 
 
 @both
 def test_points_that_are_never_scaled(bug):
-    report = audited(lambda x, points: (F.resize(x, [48, 48]), points if bug else points / 2), faces())
+    report = judged(lambda x, points: (F.resize(x, [48, 48]), points if bug else points / 2), faces())
     assert_verdict(report, "keypoints-misaligned", bug, "warning")
 
 
@@ -296,20 +342,20 @@ def test_points_at_the_middle_of_discs_are_in_place():
         ((np.hypot(columns - x, rows - y) < 9).astype("float32"), np.array([[x, y]])) for ((x, y),) in centres
     ]
     assert_verdict(
-        audited(lambda x, points: {"image": x, "points": points}, data), "keypoints-misaligned", False
+        judged(lambda x, points: {"image": x, "points": points}, data), "keypoints-misaligned", False
     )
 
 
 def test_a_row_of_features_is_no_alarm():
     rows = np.random.default_rng(0).uniform(5, 60, (COUNT, 8))
     data = [(image, row) for (image, _), row in zip(scenes(), rows, strict=True)]
-    report = audited(lambda image, row: (image.flip(-1) if coin() else image, row), data)
+    report = judged(lambda image, row: (image.flip(-1) if coin() else image, row), data)
     assert verdicts(report) == {"keypoints-misaligned": "note"}
 
 
 @pytest.mark.parametrize("key, severity", [("id", "warning"), ("orig_size", "note")])
 def test_boxes_of_the_larger_image_may_be_meant_beside_its_size(key, severity):
-    report = audited(lambda x, boxes: (x[::2, ::2].copy(), {"boxes": boxes, key: 64}), rectangles())
+    report = judged(lambda x, boxes: (x[::2, ::2].copy(), {"boxes": boxes, key: 64}), rectangles())
     assert verdicts(report) == {"boxes-misaligned": severity}
 
 
@@ -331,7 +377,7 @@ def test_boxes_that_are_not_flipped(form, bug):
             boxes = boxes if bug else boxes[:, [2, 1, 0, 3]] * [-1, 1, -1, 1] + [64, 0, 64, 0]
         return image, BOX_FORMS[form](boxes)
 
-    assert_verdict(audited(read, rectangles(), collate_fn=list), "boxes-misaligned", bug)
+    assert_verdict(judged(read, rectangles()), "boxes-misaligned", bug)
 
 
 @both
@@ -350,7 +396,7 @@ def test_boxes_whose_left_edge_is_mirrored_and_stays_the_left_one(form, bug):
     for image, boxes in rectangles():
         gap = int(boxes[:, 1].min())
         at_the_top.append((np.roll(image, -gap, 0), boxes - [0, gap, 0, gap]))
-    assert_verdict(audited(read, at_the_top), "boxes-misaligned", bug)
+    assert_verdict(judged(read, at_the_top), "boxes-misaligned", bug)
 
 
 def test_boxes_may_be_turned_clipped_and_dropped():
@@ -363,7 +409,7 @@ def test_boxes_may_be_turned_clipped_and_dropped():
             F.to_image(image), tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=(64, 64))
         )
 
-    assert_verdict(audited(read, rectangles(), collate_fn=list), "boxes-misaligned", bug=False)
+    assert_verdict(judged(read, rectangles()), "boxes-misaligned", bug=False)
 
 
 @both
@@ -373,7 +419,7 @@ def test_flow_that_is_not_scaled(bug):
         flow = scene["flow"].repeat_interleave(2, 1).repeat_interleave(2, 2)
         return first, second, flow if bug else flow * 2
 
-    report = audited(read, videos())
+    report = judged(read, videos())
     assert_verdict(report, "flow-mismatch", bug)
     assert not bug or "multiplied by about 2.0" in report.findings[0].evidence
 
@@ -387,7 +433,7 @@ def test_flow_whose_vectors_are_not_mirrored(bug):
             return {"images": frames.flip(-1), "flow": scene["flow"].flip(-1) * signs}
         return {"images": frames, "flow": scene["flow"]}
 
-    assert_verdict(audited(read, videos()), "flow-mismatch", bug)
+    assert_verdict(judged(read, videos()), "flow-mismatch", bug)
 
 
 @both
@@ -396,7 +442,7 @@ def test_a_stereo_flip_that_keeps_the_views(bug):
         dimensions = [-1 if bug else -2] if coin() else []
         return {key: scene[key].flip(dimensions) for key in ("left", "right", "disparity")}
 
-    assert_verdict(audited(read, videos()), "flow-mismatch", bug)
+    assert_verdict(judged(read, videos()), "flow-mismatch", bug)
 
 
 @both
@@ -417,11 +463,11 @@ def test_a_real_stereo_pair(fault, bug):
             cu.Disparity(F.crop(disparity, top, 40, 128, 256) * factor),
         )
 
-    assert_verdict(audited(read, [(0,), (30,), (60,), (90,)]), "flow-mismatch", bug)
+    assert_verdict(judged(read, [(0,), (30,), (60,), (90,)], rounds=4), "flow-mismatch", bug)
 
 
 def test_flow_that_is_normalised_is_a_note():
-    report = audited(
+    report = judged(
         lambda scene: {"a": scene["left"], "b": scene["next"], "flow": scene["flow"] / 20}, videos()
     )
     assert verdicts(report) == {"flow-mismatch": "note"}

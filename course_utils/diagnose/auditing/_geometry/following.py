@@ -163,7 +163,7 @@ def _planes_match(first: Annotation, second: Annotation, move: Move) -> bool | N
     if len(np.union1d(one, two)) > 2:  # in a mask of 0 and 255, both are classes, and neither is ignored
         shared &= ~np.isin([one, two], (255, -1, -100)).any(0)
     ids = np.unique([one, two], return_inverse=True)[1].reshape(2, *shape)
-    if not shared.any() or ids.max() > 500:
+    if not shared.any() or not 0 < ids.max() <= 500:  # empty masks show nothing
         return None
     foreground = int(((ids != np.bincount(ids[:, shared].ravel()).argmax()).any(0) & shared).sum())
     # Picking the nearest pixel costs an outline up to one pixel of the mask in each read.

@@ -221,13 +221,13 @@ def _points(target: Annotation, flags: list[np.ndarray]) -> Annotation | None:
     slots = array.shape[-2] if last == width and array.ndim > 1 else last // width
     array = array.reshape(-1, slots, width)[:20, :300]
     x, y = array[..., 0], array[..., 1]
-    is_missing = ~np.isfinite(x + y) | ((x == y) & (x <= 0))  # such as (0, 0) or (-1, -1)
+    is_missing = (x == y) & (x <= 0)  # such as (0, 0) or (-1, -1)
     if width == 3 and (np.abs(array[..., 2] - 1) <= 1).all():
         target.flags = array[..., 2]
         is_missing |= (target.flags == 0) & target.flags.any()
     elif flags and flags[0].size == x.size:
         target.flags = flags[0].reshape(x.shape).astype(float)
-    target.values = np.where(is_missing[..., None], np.nan, array[..., :2])
+    target.values = np.where(is_missing[..., None] | np.isinf(array), np.nan, array)[..., :2]
     return target if width == 2 or target.flags is not None or target.basis == "argument" else None
 
 

@@ -33,7 +33,7 @@ _FLOW_MATRICES = np.array([*_SCALINGS, *-_SCALINGS, *_LINEAR])
 _NUDGES = np.array(list(itertools.product(1.04 ** np.r_[0:4, -3:0], repeat=2)))[..., None]
 
 
-class Trial:
+class FieldFit:
     """The photometric error of one read's field, and the correction that lowers it most."""
 
     def __init__(self, field: Annotation, choice: tuple[int, ...]) -> None:
@@ -103,34 +103,34 @@ def check_field(reads: Reads, path: Path, where: str, registrar: Registrar) -> l
     if count < 2 or any(field.frames[0].size != field.frames[1].size for field in fields):
         raise Skip(f"{where} comes without the two images that it would be tested on.")
     # A sample may hold three images. The field is for the two that it fits best.
-    options = {two: Trial(fields[0], two) for two in itertools.combinations(range(count), 2)}
+    options = {two: FieldFit(fields[0], two) for two in itertools.combinations(range(count), 2)}
     choice = min(options, key=lambda two: options[two].best_error + 0.3 * options[two].error)
-    trials = [options[choice], *(Trial(field, choice) for field in fields[1:])]
-    decided = [trial for trial in trials if trial.is_decided]
-    wrong = [trial for trial in trials if trial.is_wrong]
-    if fields[0].kind not in (Flow, Disparity) and len(decided) < 0.7 * len(trials):
+    fits = [options[choice], *(FieldFit(field, choice) for field in fields[1:])]
+    decided = [fit for fit in fits if fit.is_decided]
+    wrong = [fit for fit in fits if fit.is_wrong]
+    if fields[0].kind not in (Flow, Disparity) and len(decided) < 0.7 * len(fits):
         raise Skip(f"{where} does not seem to be a disparity.")
-    if len(wrong) >= max(MIN_PAIRS, 0.1 * len(trials)):
+    if len(wrong) >= max(MIN_PAIRS, 0.1 * len(fits)):
         return _needs_correction(wrong, len(decided), path, where)
     # No correction mends a field that was cropped apart from its images. That shows between two reads.
-    if sum(trial.error > 0.5 * trial.zero_error for trial in trials) >= max(MIN_PAIRS, len(trials) / 4):
+    if sum(fit.error > 0.5 * fit.zero_error for fit in fits) >= max(MIN_PAIRS, len(fits) / 4):
         consensus = Consensus(pairs_of(reads, path, registrar), Format())
         if consensus.is_faulty:
             evidence = f"Between two reads of one sample, {where} made another move than the images."
             picture = draw([consensus.outliers[0].first, consensus.outliers[0].second], Format())
             return [Finding("flow-mismatch", "error", where, evidence, _FIX, picture)]
-    if len(decided) - len(wrong) < min(MIN_PAIRS, len(trials)):
+    if len(decided) - len(wrong) < min(MIN_PAIRS, len(fits)):
         raise Skip(f"the images are too plain, too alike or too unlike to test {where} by warping.")
     return []
 
 
-def _needs_correction(wrong: list[Trial], decided: int, path: Path, where: str) -> list[Finding]:
+def _needs_correction(wrong: list[FieldFit], decided: int, path: Path, where: str) -> list[Finding]:
     """Report the correction, unless every read needs the same one and that is a convention."""
 
     def all_need(*matrices: np.ndarray) -> bool:
-        return any(sum(trial.needs(matrix) for trial in wrong) > 0.75 * decided for matrix in matrices)
+        return any(sum(fit.needs(matrix) for fit in wrong) > 0.75 * decided for matrix in matrices)
 
-    example = sorted(wrong, key=lambda trial: trial.best_error - trial.error)[len(wrong) // 4]
+    example = sorted(wrong, key=lambda fit: fit.best_error - fit.error)[len(wrong) // 4]
     field, same, (x, y) = example.field, np.eye(2), example.matrix.diagonal()
     stride = field.frames[0].size[0] / field.shape[-1]
     if example.mistake:  # backward flow and the right view's disparity describe the second image
