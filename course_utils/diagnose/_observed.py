@@ -1,5 +1,7 @@
 """A stand-in for the user's dataset, through which the audit and the profiler see a DataLoader's reads."""
 
+__calls_user_code__ = True
+
 import itertools
 from collections.abc import Callable, Iterator
 from functools import partial

@@ -1,6 +1,7 @@
 """The ways in which work in another process can fail."""
 
 import textwrap
+from dataclasses import dataclass
 from typing import Any
 
 
@@ -14,6 +15,7 @@ class SandboxError(Exception):
     """An exception ended the sandbox's work. The message describes that exception."""
 
 
+@dataclass(eq=False)
 class SandboxStopped(Exception):
     """The sandbox died or ran out of time during `activity`.
 
@@ -21,29 +23,22 @@ class SandboxStopped(Exception):
     only waited.
     """
 
-    def __init__(self, activity: str, exit_code: int | None, busy_seconds: float = 0) -> None:
-        self.activity = activity
-        self.exit_code = exit_code
-        self.busy_seconds = busy_seconds
+    activity: str
+    exit_code: int | None
+    busy_seconds: float = 0
 
 
+@dataclass(eq=False)
 class TaskError(Exception):
-    """The user's code raised an exception or killed its process during `activity`.
+    """A task raised an exception or killed its process during `activity`.
 
-    `origin` is the last of our own modules that the exception passed through, if there was one.
+    It is the user's fault unless it came out of a module of `diagnose` that does not call the user's code.
+    One that does says so with `__calls_user_code__ = True`.
     """
 
-    def __init__(self, activity: str, description: str, origin: str = "") -> None:
-        super().__init__(activity, description, origin)  # so that it can be pickled
-        self.origin = origin
-        self.activity = activity
-        self.description = description
-
-    @property
-    def is_users(self) -> bool:
-        """Whether it came through one of the modules that call the user's code."""
-        callers = ("_observed", "_recorder", "_epochs", "_steps", "_tables", "_iterables")
-        return not self.origin or "._isolation." in self.origin or self.origin.endswith(callers)
+    activity: str
+    description: str
+    is_users: bool = True
 
 
 class PicklingError(Exception):

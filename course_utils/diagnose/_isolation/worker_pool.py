@@ -30,11 +30,12 @@ def run_task(task: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return task(*arguments)
     except (Exception, SystemExit) as error:
-        modules = [
-            frame.f_globals.get("__name__") or "" for frame, _ in traceback.walk_tb(error.__traceback__)
-        ]
-        *_, origin = (module for module in modules if module.startswith("course_utils.diagnose."))
-        raise TaskError(sandbox.activity, describe(error), origin) from None
+        is_users = True
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            package = frame.f_globals.get("__package__") or ""
+            if package.startswith("course_utils.diagnose") and package != __package__:
+                is_users = "__calls_user_code__" in frame.f_globals
+        raise TaskError(sandbox.activity, describe(error), is_users) from None
 
 
 class WorkerPool:

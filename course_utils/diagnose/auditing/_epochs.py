@@ -1,5 +1,7 @@
 """Running a loader's sampler, for as many epochs as it takes to see what it leaves out."""
 
+__calls_user_code__ = True
+
 import itertools
 from collections.abc import Iterator, Sized
 from dataclasses import dataclass, field

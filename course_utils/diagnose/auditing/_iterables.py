@@ -1,5 +1,7 @@
 """Any iterable of batches as a stream of its samples, which is a kind of dataset that the checks know."""
 
+__calls_user_code__ = True
+
 from collections.abc import Iterable, Iterator
 from typing import Any
 

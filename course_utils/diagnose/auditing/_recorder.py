@@ -1,5 +1,7 @@
 """Reading batches through a DataLoader and recording each read, in whichever process the dataset is."""
 
+__calls_user_code__ = True
+
 import itertools
 import random
 from collections import Counter

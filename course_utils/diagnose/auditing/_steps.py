@@ -1,5 +1,7 @@
 """Finding the random transforms that a dataset holds, and watching or bypassing their calls."""
 
+__calls_user_code__ = True
+
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,5 +1,7 @@
 """Seeing which rows a dataset takes from the lists, dicts and arrays that it holds."""
 
+__calls_user_code__ = True
+
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
