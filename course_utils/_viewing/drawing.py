@@ -54,26 +54,24 @@ class Boxes:
 
 @dataclass
 class Points:
-    """Points (..., K, 2), with a colour, a shape and a legend entry for each side, or else in `colour`."""
+    """Points (..., K, 2), with a colour, a shape and a legend entry for each side."""
 
     xy: np.ndarray
     size: float
     layout: KeypointLayout | None = None
     prefix: str = ""
-    colour: str = ""
 
     def draw(self, axes: Axes) -> None:
         count = self.xy.shape[-2]
         layout = self.layout
-        if layout is None and count in PRESET_BY_LENGTH and not self.colour:
+        if layout is None and count in PRESET_BY_LENGTH:
             layout = KeypointLayout.preset(PRESET_BY_LENGTH[count])
         if layout is not None and len(layout) != count:
             raise ValueError(f"layout has {len(layout)} points, but the keypoints have {count}.")
         sides = np.array(["point"] * count if layout is None else _sides(layout))
-        for side, (own, marker) in _MARKERS.items():
+        for side, (colour, marker) in _MARKERS.items():
             if side in sides.tolist():
                 x, y = self.xy[..., sides == side, :].reshape(-1, 2).T
-                colour = self.colour or own
                 label = self.prefix + side
                 axes.scatter(x, y, self.size, colour, marker=marker, edgecolors="black", lw=0.6, label=label)
 

@@ -25,7 +25,7 @@ from .main_script import use_main_script
 
 START_SECONDS = 120  # a spawned process must import torch before it can answer
 EXTRA_BUSY_SECONDS = 10  # of the processor's time, which an activity that computes gets beyond the timeout
-_COMPILING_FACTOR = 20  # compiling a kernel or importing a package may take this many timeouts
+_COMPILING_FACTOR = 20  # compiling a kernel or importing a package may take this many times as long
 _COMPILERS = ("numba.core.", "torch._dynamo.convert_frame", "triton.compiler.", "importlib._bootstrap")
 _HEARTBEAT_SECONDS = 0.2
 _BUSY_SHARE = 0.03  # a process that uses more of a core than this is computing, not waiting
@@ -37,7 +37,7 @@ class Channel(NamedTuple):
     messages: Any
     """Carries an activity as a tuple, a result as bytes, a `SandboxError`, and None at the end."""
     heartbeats: Any
-    """Carries the id of a process that is at work, and the seconds that it has spent other than compiling."""
+    """Carries the id of a process that is at work, and the seconds that count against it."""
 
 
 # The state of a process in the sandbox: its pipes to the caller, and the activity that it reported last.
@@ -82,8 +82,7 @@ def run(
         warnings.filterwarnings("ignore", message=".*multi-threaded.*fork")  # any DataLoader forks like this
         process.start()
     last_activity = "starting"
-    # A heartbeat postpones the idle deadline. Only a message postpones the final one.
-    idle_deadline = final_deadline = time.monotonic() + START_SECONDS
+    idle_deadline = time.monotonic() + START_SECONDS
     busy_seconds: dict[int, float] = defaultdict(float)  # of each process, since the last message
     busy_limit: float = START_SECONDS
     try:
@@ -98,8 +97,6 @@ def run(
                     raise SandboxStopped(last_activity, process.exitcode)
                 if max(busy_seconds.values(), default=0) > busy_limit:
                     raise SandboxStopped(last_activity, None, busy_limit)
-                if time.monotonic() > final_deadline:
-                    raise SandboxStopped(last_activity, None, _COMPILING_FACTOR * timeout)
                 continue
             message = receiver.recv()
             if message is None:
@@ -113,7 +110,6 @@ def run(
             else:
                 last_activity, extra_seconds = message
             idle_deadline = time.monotonic() + timeout + extra_seconds
-            final_deadline = idle_deadline + (_COMPILING_FACTOR - 1) * timeout
             busy_limit = timeout + extra_seconds + EXTRA_BUSY_SECONDS
             busy_seconds.clear()
     finally:
@@ -166,7 +162,8 @@ def _send_heartbeats() -> None:
             time.sleep(_HEARTBEAT_SECONDS)
             seconds = time.process_time() - before
             if seconds > _BUSY_SHARE * _HEARTBEAT_SECONDS:
-                channel.heartbeats.send((os.getpid(), 0 if _is_compiling() else seconds))
+                least = _HEARTBEAT_SECONDS / _COMPILING_FACTOR
+                channel.heartbeats.send((os.getpid(), least if _is_compiling() else max(least, seconds)))
 
 
 def _is_compiling() -> bool:

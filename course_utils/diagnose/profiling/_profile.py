@@ -146,7 +146,8 @@ class Profile:
             bar = axes.barh(row, ms, 0.6, start, edgecolor="white", lw=0, **style)  # type: ignore[arg-type]
             axes.bar_label(bar, [f"{ms:.1f}"], padding=4)
             start += ms
-        axes.set_yticks(range(len(shown)), [self._label(name) for name in shown])
+        divided = f" ÷ {self.workers} workers" if self.workers > 1 else ""
+        axes.set_yticks(range(len(shown)), [x + divided if x in _WORKER_STAGES else x for x in shown])
         if self.workers:
             axes.axhline(len(_WORKER_STAGES) - 0.5, color="0.6", lw=0.8, ls="--")
         axes.set(xlabel="milliseconds for each batch", ylim=(len(shown) - 0.5, -0.5))
@@ -154,11 +155,6 @@ class Profile:
         axes.spines[["top", "right"]].set_visible(False)
         figure.suptitle(f"One iteration takes {self.iteration:.1f} ms. Bottleneck: {self.bottleneck}")
         return figure
-
-    def _label(self, stage: str) -> str:
-        if stage in _WORKER_STAGES and self.workers > 1:
-            return f"{stage} ÷ {self.workers} workers"
-        return stage
 
     def _ipython_display_(self) -> None:
         from IPython.display import Image, display
