@@ -8,7 +8,7 @@ from pathlib import Path
 from course_utils import cli
 from course_utils.lab.material import Notebook
 from course_utils.teaching.homework import writing
-from course_utils.teaching.homework.key import Assignment, Key, catalogue
+from course_utils.teaching.homework.key import Assignment, Key, bug_definitions
 
 # For each bug, a repair that no handout has, as code that is added below the faulty pipeline.
 # Most use course_utils or torchvision.
@@ -132,7 +132,7 @@ REMOVALS = {
 
 def with_versions(assignment: Assignment, mended: list[str]) -> Assignment:
     """Return the assignment with a sound version of the code in place of these bugs."""
-    sound = {name: next(iter(catalogue()[name]["sound"])) for name in mended}
+    sound = {name: next(iter(bug_definitions()[name]["sound"])) for name in mended}
     bugs = [bug for bug in assignment.bugs if bug.name not in mended]
     return replace(assignment, bugs=bugs, versions=assignment.versions | sound)
 

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from .._core.file_access import FileWatcher
 from .._core.generators import stored_generators
-from .._core.progress import Progress
+from .._core.progress import ProgressBar
 from .._core.rng import global_generators, state_bytes
 from .._core.state import roots, walk
 from .pictures import decode_pictures, shrink
@@ -47,7 +47,7 @@ class Source(Dataset[Any]):
         held = (type(node.value) for node in walk(roots(dataset=self.dataset)))
         workers = 0 if not self.workers or any(issubclass(kind, io.IOBase) for kind in held) else self.workers
         loader = DataLoader(self, None, sampler=range(self.length), num_workers=workers, collate_fn=tuple)
-        for index, (record, stamps) in enumerate(Progress(loader, desc=title, unit=" samples")):
+        for index, (record, stamps) in enumerate(ProgressBar(loader, desc=title, unit=" samples")):
             self.opened.update({path: stamp for path, stamp in stamps.items() if path not in self.opened})
             self.holders = dict.fromkeys(record.classes, index) | self.holders
             self.checksums.append(record.checksum())

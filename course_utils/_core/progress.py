@@ -5,10 +5,10 @@ import threading
 from tqdm import tqdm
 
 
-class Progress(tqdm):
+class ProgressBar(tqdm):
     """A bar without tqdm's own thread and process lock, which would fix the start method of workers."""
 
     monitor_interval = 0
 
 
-Progress.set_lock(threading.RLock())
+ProgressBar.set_lock(threading.RLock())

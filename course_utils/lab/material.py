@@ -49,7 +49,7 @@ LESSONS = {lesson: stem for part in PARTS.values() for lesson, stem in part.item
 
 
 @dataclass(frozen=True)
-class Outline:
+class Contents:
     title: str
     exercises: list[str]  # the ids, in order
     optional: set[str]
@@ -98,10 +98,10 @@ def solution(lesson: str) -> Notebook:
 
 
 @functools.cache
-def outline(lesson: str) -> Outline:
+def contents_of(lesson: str) -> Contents:
     cells = solution(lesson)["cells"]
     title = text_of(cells[0]).splitlines()[0].partition("· ")[2]  # from "# 00 · Start here"
-    found = Outline(title, exercises=[], optional=set())
+    found = Contents(title, exercises=[], optional=set())
     in_core = True
     for cell in cells:
         if cell["cell_type"] == "markdown":

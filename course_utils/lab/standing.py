@@ -31,9 +31,9 @@ def summary(lesson: str | int | None = None) -> None:
     if not lessons:
         overview()
         return
-    outlines = [material.outline(name) for name in lessons]
-    exercises = [exercise for outline in outlines for exercise in outline.exercises]
-    optional = {exercise for outline in outlines for exercise in outline.optional}
+    all_contents = [material.contents_of(name) for name in lessons]
+    exercises = [exercise for contents in all_contents for exercise in contents.exercises]
+    optional = {exercise for contents in all_contents for exercise in contents.optional}
     course = outcomes.own_course()
     statuses = {exercise: outcomes.current(exercise, course) for exercise in exercises}
     print(f"Solved {list(statuses.values()).count('solved')} of {len(statuses)}.")
@@ -70,15 +70,17 @@ def overview(folder: str | os.PathLike[str] | None = None) -> None:
     for part, lessons in material.PARTS.items():
         print(part)
         for lesson, stem in lessons.items():
-            outline = material.outline(lesson)
-            unsolved = [exercise for exercise in outline.exercises if status_of(exercise, course) != "solved"]
-            core = set(outline.exercises) - outline.optional
-            line = f"  {material.number_of(lesson)} {outline.title}: {_count_solved(core, unsolved)}"
-            if outline.optional:
-                line += f", and {_count_solved(outline.optional, unsolved)} optional"
+            contents = material.contents_of(lesson)
+            unsolved = [
+                exercise for exercise in contents.exercises if status_of(exercise, course) != "solved"
+            ]
+            core = set(contents.exercises) - contents.optional
+            line = f"  {material.number_of(lesson)} {contents.title}: {_count_solved(core, unsolved)}"
+            if contents.optional:
+                line += f", and {_count_solved(contents.optional, unsolved)} optional"
             print(line)
             for exercise in unsolved:
-                places = optional if exercise in outline.optional else required
+                places = optional if exercise in contents.optional else required
                 places.append(f"{exercise}, in {stem}.ipynb")
     if required:
         print(f"Go on with {required[0]}.")

@@ -61,9 +61,9 @@ def printed(capsys):
 
 
 def test_the_outlines_have_every_exercise_and_a_title():
-    outlines = [material.outline(lesson) for lesson in material.LESSONS]
-    assert [exercise for outline in outlines for exercise in outline.exercises] == list(judges())
-    assert all(outline.title for outline in outlines)
+    all_contents = [material.contents_of(lesson) for lesson in material.LESSONS]
+    assert [exercise for contents in all_contents for exercise in contents.exercises] == list(judges())
+    assert all(contents.title for contents in all_contents)
 
 
 def test_the_file_has_the_documented_format(course):
@@ -104,7 +104,7 @@ def test_an_unknown_lesson_is_refused(lesson):
 
 
 def test_a_stretch_holds_nobody_back(printed):
-    optional = [name for name in judges() if name in material.outline(material.lesson_of(name)).optional]
+    optional = [name for name in judges() if name in material.contents_of(material.lesson_of(name)).optional]
     assert printed(lab.overview)[-1] == f"Go on with {FIRST}, in 00_start_here.ipynb."
     for exercise in judges():
         if exercise not in optional and exercise != "keypoints-flip":

@@ -9,7 +9,7 @@ import course_utils as cu
 from course_utils.diagnose.auditing._report import CODES
 from course_utils.lab import material
 from course_utils.lab.checkup import PACKAGES
-from course_utils.teaching.homework.key import catalogue
+from course_utils.teaching.homework.key import bug_definitions
 from tools import lessons
 
 PAGES = [
@@ -89,9 +89,9 @@ def test_every_table_of_symptoms_links_to_its_lessons():
 
 
 def test_findings_and_homework_bugs_name_todays_lessons():
-    titles = {f"{material.number_of(name)} {material.outline(name).title}" for name in material.LESSONS}
+    titles = {f"{material.number_of(name)} {material.contents_of(name).title}" for name in material.LESSONS}
     assert {lesson for _, lesson in CODES.values()} <= titles
     manual = (ROOT / "docs/diagnose.md").read_text("utf-8")
     for code, (_, lesson) in CODES.items():
         assert re.search(rf"^\|.*`{code}`.*\|[^|]*\[{lesson[:2]}\][^|]*\|$", manual, re.MULTILINE), code
-    assert {entry["lesson"] for entry in catalogue().values()} <= material.LESSONS.keys()
+    assert {entry["lesson"] for entry in bug_definitions().values()} <= material.LESSONS.keys()

@@ -15,7 +15,7 @@ from .._clock import within
 from .._isolation.sandbox import report_activity
 from ._leaves import numeric_leaves
 from ._reads import Read, summarise
-from ._record import Identity
+from ._record import SampleIdentity
 from ._recorder import Pipeline, Recorder
 from ._tables import watching_tables
 from ._tracing import Trace, Tracer
@@ -27,7 +27,7 @@ _MAX_DATASETS = 8
 _HASHED_BYTES = 2**14  # from each of a file's start, middle and end
 
 
-def identities_of(keys: Iterable[Any], reads: list[Read], pipeline: Pipeline) -> list[Identity]:
+def identities_of(keys: Iterable[Any], reads: list[Read], pipeline: Pipeline) -> list[SampleIdentity]:
     """Begin to read each key, and stop as soon as its source is known. Leave out a key that fails."""
     files = {read.trace.files[0] for read in reads if read.trace.files}
     stored = [read.trace.sources for read in reads if not files]
@@ -51,12 +51,12 @@ def identities_of(keys: Iterable[Any], reads: list[Read], pipeline: Pipeline) ->
                     sample = pipeline.dataset[key]
                 if has_own_files and trace.files:
                     identities.append(
-                        Identity(key, os.path.realpath(trace.files[0]), _file_hash(trace.files[0]))
+                        SampleIdentity(key, os.path.realpath(trace.files[0]), _file_hash(trace.files[0]))
                     )
                 else:
                     read = summarise(key, tracer.stored[-1] if is_known(trace) else sample, trace)
                     identities.append(
-                        Identity(key, trace.indices[-1] if trace.indices else None, read.content)
+                        SampleIdentity(key, trace.indices[-1] if trace.indices else None, read.content)
                     )
     return identities
 
@@ -73,7 +73,7 @@ def _file_hash(path: str) -> str:
     return hasher.hexdigest()
 
 
-def read_copies(identities: list[Identity], pipeline: Pipeline) -> list[list[Read]]:
+def read_copies(identities: list[SampleIdentity], pipeline: Pipeline) -> list[list[Read]]:
     """Read the keys that have equal contents, each from the same seeds."""
     groups = defaultdict(list)
     for identity in identities:

@@ -98,7 +98,7 @@ class Run:
     """Whether a stream's order depends on its `set_epoch`."""
 
 
-class Identity(NamedTuple):
+class SampleIdentity(NamedTuple):
     """What one key stands for."""
 
     key: Any
@@ -128,7 +128,7 @@ class Record:
     """The dataset's state in the main process, once the first worker had finished."""
     moved_files: dict[int, str] = field(default_factory=dict)
     """The main process's files whose position the first worker moved, by their descriptors."""
-    identities: list[Identity] = field(default_factory=list)
+    identities: list[SampleIdentity] = field(default_factory=list)
     """One for each key of the first epochs, as far as the time reached."""
     has_all_identities: bool = False
     copies: list[list[Read]] = field(default_factory=list)

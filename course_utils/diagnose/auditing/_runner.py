@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from ..._core.progress import Progress
+from ..._core.progress import ProgressBar
 from ..._core.rng import seeded
 from ..._core.validation import callable_or_none, number
 from .._isolation.main_script import calling_script
@@ -114,7 +114,7 @@ def audit(
     )
     jobs = [job] if validation is None else [job, job.for_validation(validation)]
     with (
-        Progress(total=len(RELATIONS), desc="Auditing", bar_format=_BAR, miniters=1, leave=False) as bar,
+        ProgressBar(total=len(RELATIONS), desc="Auditing", bar_format=_BAR, miniters=1, leave=False) as bar,
         _sandboxes.trying_spawn(job) as of_spawn,
     ):
         outcomes, records = _sandboxes.make_records(jobs)

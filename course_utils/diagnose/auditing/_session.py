@@ -21,7 +21,7 @@ from ._epochs import Epochs
 from ._identities import identities_of, length_of, read_copies, readable_beyond
 from ._iterables import Unbatched
 from ._leaves import as_index
-from ._record import Identity, Job, Record
+from ._record import Job, Record, SampleIdentity
 from ._recorder import Batches, Pipeline
 from ._runs import MAX_SAMPLES, full_run, short_run
 
@@ -163,7 +163,9 @@ class Session:
         if not (has_classes or has_splits):  # no check would ask
             return
         if self.pipeline.is_stream:
-            record.identities = [Identity(x.key, next(iter(x.trace.files), None), x.content) for x in reads]
+            record.identities = [
+                SampleIdentity(x.key, next(iter(x.trace.files), None), x.content) for x in reads
+            ]
             record.has_all_identities = record.run.first.ended and len(record.workers) == 1
             return
         keys = {repr(as_index(key) or key): key for epoch in self.epochs.first for key in epoch.keys}

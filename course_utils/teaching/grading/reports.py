@@ -10,7 +10,7 @@ import jinja2
 from markdown_it import MarkdownIt
 
 from ...lab import material
-from ..homework.key import catalogue
+from ..homework.key import bug_definitions
 from ..students import file_stem, one_line
 from .marking import NOT_MARKED, Outcome
 from .submissions import Submission
@@ -107,7 +107,7 @@ def _as_text(value: object) -> str:
 
 _LOADER = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
 _MARKDOWN = jinja2.Environment(loader=_LOADER, finalize=_as_text, trim_blocks=True)
-_MARKDOWN.globals.update(catalogue=catalogue, number_of=material.number_of)
+_MARKDOWN.globals.update(bug_definitions=bug_definitions, number_of=material.number_of)
 _HTML = jinja2.Environment(loader=_LOADER, autoescape=True)
 
 

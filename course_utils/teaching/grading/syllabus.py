@@ -52,7 +52,7 @@ def homework(key: Key) -> Lesson:
 
 def read_lesson(short_name: str, solved: material.Notebook) -> Lesson:
     lesson = Lesson(short_name, exercises={}, given={})
-    optional = material.outline(short_name).optional
+    optional = material.contents_of(short_name).optional
     for cell in solved["cells"]:
         if cell["cell_type"] == "code" and not material.is_exercise(cell):
             for statement in split(material.text_of(cell)):

@@ -7,7 +7,7 @@ from collections import Counter
 
 from ..class_list import Student
 from ..students import file_stem
-from .key import Assignment, Bug, Key, Sizes, catalogue
+from .key import Assignment, Bug, Key, Sizes, bug_definitions
 
 BUGS = 4  # by default
 MAX_BUGS = 8
@@ -35,7 +35,7 @@ def choose(key: Key, student: Student, label: str) -> Assignment:
     )
     bugs = []
     versions = {}
-    for name, entry in catalogue().items():
+    for name, entry in bug_definitions().items():
         versions[name] = rng.choice(list(entry["faulty" if name in planted else "sound"]))
         if name in planted:
             bugs.append(Bug(name, entry["what"], entry["faulty"][versions[name]]["where"], entry["lesson"]))
@@ -53,6 +53,6 @@ def _digest(key: Key, purpose: str, label: str) -> str:
 
 def _balanced_choices(count: int) -> list[frozenset[str]]:
     """List the sets of bugs of which half make samples false, so that all students have similar work."""
-    false_samples = {name for name, entry in catalogue().items() if entry["family"] == "false samples"}
-    choices = map(frozenset, itertools.combinations(catalogue(), count))
+    false_samples = {name for name, entry in bug_definitions().items() if entry["family"] == "false samples"}
+    choices = map(frozenset, itertools.combinations(bug_definitions(), count))
     return [choice for choice in choices if len(choice & false_samples) == (count + 1) // 2]

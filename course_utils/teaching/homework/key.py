@@ -39,7 +39,7 @@ class Bug:
 
     @property
     def lesson_number(self) -> str:
-        return material.number_of(catalogue()[self.name]["lesson"])
+        return material.number_of(bug_definitions()[self.name]["lesson"])
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Key:
 
 
 @functools.cache
-def catalogue() -> dict[str, dict[str, Any]]:
+def bug_definitions() -> dict[str, dict[str, Any]]:
     """Return the content of bugs.toml."""
     return tomllib.loads(Path(__file__).with_name("bugs.toml").read_text(encoding="utf-8"))
 
@@ -84,7 +84,7 @@ def load(path: Path) -> Key:
         raise ValueError(f"{path} has the format {version!r}. Use the version of the course that wrote it.")
     key: Key = _build(Key, content, f"{path} is damaged: key")
     for each in key.assignments:
-        if unknown := [bug.name for bug in each.bugs if bug.name not in catalogue()]:
+        if unknown := [bug.name for bug in each.bugs if bug.name not in bug_definitions()]:
             raise ValueError(f"{path} holds the bug {unknown[0]!r}, which this version of the course lacks.")
         if len(each.bugs) != key.bugs_each:
             raise ValueError(f"{path} is damaged: {each.student!r} does not have {key.bugs_each} bugs.")

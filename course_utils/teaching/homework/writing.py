@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 
 from ...lab.material import Notebook
-from .key import EPOCHS, Assignment, catalogue
+from .key import EPOCHS, Assignment, bug_definitions
 
 
 def _template() -> list[tuple[str, str]]:
@@ -51,7 +51,7 @@ def _code(assignment: Assignment) -> dict[str, str]:
     """Return the code for each place that belongs to a bug."""
     planted = {bug.name for bug in assignment.bugs}
     code: dict[str, str] = {}
-    for name, entry in catalogue().items():
+    for name, entry in bug_definitions().items():
         for version in [*entry["faulty"].values(), *entry["sound"].values()]:
             code |= dict.fromkeys(version, "")
         versions = entry["faulty" if name in planted else "sound"]

@@ -199,7 +199,7 @@ def test_lessons_can_be_chosen_and_earlier_marks_are_kept(tmp_path, no_kernels):
     both, one = (
         (tmp_path / name / "marks.csv").read_text("utf-8") for name in ("class-grades", "class-grades-2")
     )
-    optional = len(material.outline("keypoints").optional)
+    optional = len(material.contents_of("keypoints").optional)
     assert f'"a",1,1,1,1,1,1,6,{optional},""\n"b",1,0,0,0,0,0,1,0,"No notebook of lesson 06."' in both
     assert f'"a",1,1,1,1,1,5,{optional},""\n"b",0,0,0,0,0,0,0,"This is another lesson.' in one
 

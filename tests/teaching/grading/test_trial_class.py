@@ -224,7 +224,7 @@ def test_every_solution_gets_full_marks(tmp_path, monkeypatch):
     assert cli.main(["grade", str(tmp_path / "class"), "--step-timeout=300"]) == 0
     marks = dict.fromkeys(judges(), "1") | {
         "total": str(len(judges())),
-        "stretch": str(sum(len(material.outline(name).optional) for name in material.LESSONS)),
+        "stretch": str(sum(len(material.contents_of(name).optional) for name in material.LESSONS)),
         "notes": "",
     }
     assert table(tmp_path / "class-grades") == {"student": {"student": "student", **marks}}

@@ -125,7 +125,7 @@ def test_forty_students_get_forty_different_notebooks_that_give_nothing_away(ass
         text = (tmp_path / "hw" / each.file).read_text("utf-8")
         notebook = nbformat.reads(text, as_version=4)
         nbformat.validate(notebook)
-        hidden = [stored.secret, *key.catalogue(), *(bug.what for bug in each.bugs)]
+        hidden = [stored.secret, *key.bug_definitions(), *(bug.what for bug in each.bugs)]
         assert [word for word in hidden if word in text] == [] and "$" not in text
         sources = [(cell.cell_type, cell.pop("source")) for cell in notebook.cells]
         code = "\n".join(source for kind, source in sources if kind == "code")

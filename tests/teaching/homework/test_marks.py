@@ -7,18 +7,18 @@ import pytest
 from course_utils.teaching.class_list import Student
 from course_utils.teaching.grading.marking import NOT_MARKED, Outcome, score
 from course_utils.teaching.homework import choosing, probing, promises
-from course_utils.teaching.homework.key import Bug, Key, catalogue
+from course_utils.teaching.homework.key import Bug, Key, bug_definitions
 from tools import trial_homework as trial
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
-BUGS = list(catalogue())
+BUGS = list(bug_definitions())
 
 
 def assigned(planted, turn=0):
     """An assignment with these bugs. Consecutive turns go through every version of every bug's code."""
     drawn = choosing.choose(Key("hw", f"secret {turn}", 4, []), Student("A", {}), "A")
     versions = {}
-    for name, entry in catalogue().items():
+    for name, entry in bug_definitions().items():
         choices = list(entry["faulty" if name in planted else "sound"])
         versions[name] = choices[turn % len(choices)]
     bugs = [Bug(name, "", "", "") for name in planted]
@@ -54,10 +54,10 @@ def test_every_bug_has_a_check_and_a_second_repair_and_places_of_its_own():
     places = [
         {place for kind in ("faulty", "sound") for version in entry[kind].values() for place in version}
         - {"where"}
-        for entry in catalogue().values()
+        for entry in bug_definitions().values()
     ]
     assert sum(map(len, places)) == len(set().union(*places))
-    assert max(len(entry[kind]) for entry in catalogue().values() for kind in ("faulty", "sound")) == 4
+    assert max(len(entry[kind]) for entry in bug_definitions().values() for kind in ("faulty", "sound")) == 4
 
 
 def alone(bug):
@@ -86,7 +86,7 @@ def test_a_repair_of_the_students_own_counts_while_all_other_bugs_remain(bug):
 def test_those_two_tests_judge_every_version_of_every_bugs_code():
     for kind, assignment_for in [("sound", alone), ("faulty", among_all)]:
         versions = {bug: assignment_for(bug).versions for bug in BUGS}
-        for name, entry in catalogue().items():
+        for name, entry in bug_definitions().items():
             assert {versions[bug][name] for bug in BUGS if bug != name} == set(entry[kind])
 
 
