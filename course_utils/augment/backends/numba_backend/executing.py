@@ -86,6 +86,7 @@ def _run_chunks(source: Source, stages: list[Stage], result: np.ndarray, starts:
                 for k, row in enumerate(current):
                     sample = row() if callable(row) else row
                     stage.kernel(sample[None], target[k : k + 1], first + k, *stage.arguments)
+                    del sample  # so that the next file is decoded into the same memory
             else:
                 stage.kernel(current, target, first, *stage.arguments)
             current = target
