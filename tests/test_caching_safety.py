@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import multiprocessing
 import os
 import random
 import shutil
@@ -84,6 +85,14 @@ def test_a_random_dataset_is_refused(name, workers, tmp_path):
     with pytest.raises(ValueError, match=r"dataset\[\d+\].*same crop for ever"):
         cu.CachedDataset(RANDOM_DATASETS[name](), tmp_path, num_workers=workers)
     assert contents(tmp_path) == {}
+
+
+@forks
+def test_a_failed_build_leaves_no_worker_running(tmp_path):
+    before = set(multiprocessing.active_children())
+    with pytest.raises(RuntimeError, match=r"dataset\[2\].*ZeroDivisionError") as caught:
+        cu.CachedDataset(Computed(lambda index: 1 / (index - 2)), tmp_path, num_workers=2)
+    assert caught.value.__traceback__ and set(multiprocessing.active_children()) <= before
 
 
 def test_a_dataset_that_became_random_is_refused_on_opening(tmp_path):

@@ -1,6 +1,7 @@
 """Reading the user's dataset, and refusing it if a sample is not always the same."""
 
 import io
+import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -47,7 +48,8 @@ class Source(Dataset[Any]):
         held = (type(node.value) for node in walk(roots(dataset=self.dataset)))
         workers = 0 if not self.workers or any(issubclass(kind, io.IOBase) for kind in held) else self.workers
         loader = DataLoader(self, None, sampler=range(self.length), num_workers=workers, collate_fn=tuple)
-        for index, (record, stamps) in enumerate(ProgressBar(loader, desc=title, unit=" samples")):
+        results = _read(loader)
+        for index, (record, stamps) in enumerate(ProgressBar(results, title, self.length, unit=" samples")):
             self.opened.update({path: stamp for path, stamp in stamps.items() if path not in self.opened})
             self.holders = dict.fromkeys(record.classes, index) | self.holders
             self.checksums.append(record.checksum())
@@ -102,3 +104,13 @@ class Source(Dataset[Any]):
     def _confirm(self, index: int, checksum: str, opened: Stamps) -> None:
         if self.record(index, opened).checksum() != checksum:
             raise ValueError(f"dataset[{index}] was read twice, and gave two different samples. {_ADVICE}")
+
+
+def _read(loader: DataLoader[Any]) -> Iterator[Any]:
+    """Yield what the loader gives, and leave no worker running after an error."""
+    try:
+        yield from loader
+    except Exception as error:
+        # The error's frames hold the loader's iterator, which ends its workers only when it is freed.
+        traceback.clear_frames(error.__traceback__)
+        raise
