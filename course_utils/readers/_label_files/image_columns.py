@@ -48,7 +48,9 @@ def grey_values(cell: str) -> np.ndarray | None:
             values = np.array(cell.split(), np.float64)  # such as "238.0"
         except ValueError:
             return None
-    return values.astype(np.uint8) if ((values >= 0) & (values <= 255) & (values % 1 == 0)).all() else None
+        if not ((values >= 0) & (values % 1 == 0)).all():
+            return None
+    return values.astype(np.uint8) if (values <= 255).all() else None
 
 
 def file_names(path: str, others: dict[int, str], path_columns: int, rows: list[Row]) -> list[str] | None:
