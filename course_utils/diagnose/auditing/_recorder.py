@@ -179,12 +179,10 @@ class Recorder:
         self._pass.batches.append(summary)
 
     def _watch(self, key: Any, call: Callable[[], Any], measure: bool) -> tuple[Any, Read]:
-        if not self.seeded:
-            (
-                torch.rand(()),
-                random.random(),
-                np.random.rand(),
-            )  # so that seeding them again changes their state
+        if not self.seeded:  # draw from each global generator, so that seeding it again changes its state
+            torch.rand(())
+            random.random()
+            np.random.rand()
         before = self._draws()
         is_first = not self._tracer.called
         with self._tracer.watching(variables=measure) as trace:
