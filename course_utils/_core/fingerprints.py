@@ -128,7 +128,7 @@ def addresses(start: Iterable[Node]) -> set[int]:
             elif isinstance(value, np.ndarray):
                 found.add(value.ctypes.data)
             elif isinstance(value, (*_BUFFERS, mmap.mmap, memoryview)):
-                found.add(np.frombuffer(value, np.uint8).ctypes.data)  # type: ignore[arg-type]
+                found.add(np.frombuffer(memoryview(value), np.uint8).ctypes.data)
     return found
 
 
@@ -155,7 +155,7 @@ def _as_array(value: Any) -> np.ndarray | None:
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             return np.asarray(value)
         if isinstance(value, _BUFFERS):
-            return np.frombuffer(value, np.uint8)  # type: ignore[arg-type]
+            return np.frombuffer(memoryview(value), np.uint8)
         if isinstance(value, PIL.Image.Image) and not getattr(value, "tile", None):  # its pixels are loaded
             return np.asarray(value)
     return None

@@ -13,6 +13,7 @@ import torch
 from cases import Rows, Stream
 from torch.utils.data import DataLoader, default_collate
 from torchvision import tv_tensors
+from torchvision.ops import masks_to_boxes
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
@@ -412,6 +413,37 @@ def test_boxes_may_be_turned_clipped_and_dropped():
     assert_verdict(judged(read, rectangles()), "boxes-misaligned", bug=False)
 
 
+def boxed(side=64):
+    """The scenes at this size, each with its mask and the box round its commonest class."""
+    samples = []
+    for image, mask in scenes():
+        mask = F.resize(tv_tensors.Mask(mask), [side, side])
+        box = masks_to_boxes((mask == mask[mask > 0].mode().values)[None])
+        boxes = tv_tensors.BoundingBoxes(box, format="XYXY", canvas_size=(side, side))
+        samples.append((F.resize(image, [side, side]), {"mask": mask, "boxes": boxes}))
+    return samples
+
+
+@both
+def test_boxes_that_stay_while_the_image_turns_a_little(bug):
+    def read(image, targets):
+        turn = v2.RandomRotation(15)
+        return (turn(image), targets["boxes"]) if bug else turn(image, targets["boxes"])
+
+    assert_verdict(judged(read, boxed(192)), "boxes-misaligned", bug)
+
+
+@pytest.mark.parametrize("transform", [v2.RandomRotation(8), v2.RandomPerspective(0.2)], ids=["turn", "tilt"])
+def test_targets_with_a_small_draw_of_their_own_are_not_passed(transform):
+    report = judged(lambda image, targets: (transform(image), transform(image, targets)[1]), boxed())
+    assert not report.passed
+
+
+def test_targets_that_miss_a_move_of_a_few_pixels_get_a_note():
+    report = judged(lambda image, targets: (v2.RandomRotation(8)(image), targets), boxed())
+    assert verdicts(report) == {"mask-misaligned": "note", "boxes-misaligned": "note"}
+
+
 @both
 def test_flow_that_is_not_scaled(bug):
     def read(scene):
@@ -495,7 +527,7 @@ def test_what_cannot_be_decided_is_skipped_with_the_reason():
 
 def test_points_that_decay_are_one_finding_and_a_change_of_colour_does_not_pass_them(monkeypatch):
     points = torch.stack([marks for _, marks in faces()])
-    dataset = Rows(lambda _, index: (faces()[index][0], points[index].add_(0.1)), COUNT)
+    dataset = Rows(lambda _, index: (faces()[index][0], points[index].add_(2)), COUNT)
     dataset.points = points
     report = cu.audit(DataLoader(dataset, 8), transform=lambda batch: (batch[0] // 2, batch[1]))
     assert verdicts(report) == {"data-changed": "error"}

@@ -9,7 +9,7 @@ from ...._core.leaves import Heatmap, key_words
 from ...._core.tree import Path
 from .._report import Finding, Severity, Skip
 from .coordinates import Format, fitted, rare_formats, usual_formats
-from .following import MIN_PAIRS, Consensus, pairs_of
+from .following import MIN_PAIRS, Consensus, Pair, pairs_of
 from .placement import TRANSPOSED, Placement
 from .proof import draw
 from .registration import Registrar
@@ -70,17 +70,33 @@ class Alignment:
             return [self._not_following()]
         if self.has_slots and (findings := renumbered(self.consensus, self.where)):
             return findings
-        if self.target.kind is not Heatmap:
-            if any(self._placement(one).is_on_edges for one in (form, *self._formats)):
-                return []
+        is_map = self.target.kind is Heatmap
+        is_on_edges = not is_map and any(self._placement(one).is_on_edges for one in (form, *self._formats))
+        if not (is_map or is_on_edges):
             if form not in self._formats:
                 raise Skip("it follows only in a rare format, such as y before x, as a fault may too.")
             # Flips alone do not show what centred coordinates were divided by.
             if (form.origin == (0, 0) or form == Format()) and (findings := self._misplaced()):
                 return findings
-        if len(self.consensus.inliers) >= MIN_PAIRS:
+        # Edges speak only for a target that never moves, since one with a small draw of its own is near them.
+        is_registered = 2 * sum(bool(pair.moves) for pair in self.pairs) >= len(self.pairs)
+        is_still = is_registered and all(pair.is_still for pair in self.pairs)
+        return [] if is_on_edges and is_still else self._unexplained()
+
+    def _unexplained(self) -> list[Finding]:
+        """Pass a target only if its image's move explains nearly all its own. Chance explains up to half."""
+        decided = self.consensus.inliers + self.consensus.outliers
+        votes = Consensus(decided, self.consensus.form, Pair.is_explained)
+        if len(votes.inliers) >= max(MIN_PAIRS, 0.8 * votes.decided):
             return []
-        raise Skip("the reads did not move or could not be registered, and the edges do not show the place.")
+        if len(votes.outliers) < max(2 * MIN_PAIRS, len(votes.inliers)):
+            raise Skip("the reads moved too little or could not be registered, and no edges show the place.")
+        evidence = (
+            f"In {len(votes.outliers)} of {votes.decided} pairs of reads of one sample, {self.where} is a "
+            "few pixels from where the image's move would put it."
+        )
+        example = votes.outliers[0]
+        return [self._finding("note", evidence, "so little does not matter", example.first, example.second)]
 
     def _not_following(self) -> Finding:
         outliers = self.consensus.outliers

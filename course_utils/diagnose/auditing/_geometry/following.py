@@ -6,9 +6,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import linalg, ndimage
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from skimage.transform import warp
-from torchvision.tv_tensors import KeyPoints, Mask
+from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 from ...._core.tree import Path
 from .coordinates import Format
@@ -51,6 +52,23 @@ class Pair:
         # An image that repeats itself may fit the target's move too, but does not excuse one that stayed.
         repeats = len(self.moves) > 2 or repeats_itself(self.moves[0].first)
         return None if repeats and not self.is_unchanged else False
+
+    def is_explained(self, form: Format) -> bool | None:
+        """Tell whether the image's move brings the target nearer to its second read than staying does.
+
+        A move within the tolerance is followed by any target. It explains only one that really made it.
+        """
+        if not self.moves or self.is_still:
+            return None
+        are_boxes = self.first.kind is BoundingBoxes  # of which only the middles survive a turn
+        reads = self.first, self.second
+        one, two = (form.pixels(read).mean(1) if are_boxes else form.outline(read) for read in reads)
+        one = one[self.moves[0].shows(one)]
+        if not (len(one) and len(two)):
+            return None
+        places = one, *(apply(move.matrix, one) for move in self.moves)
+        stayed, *moved = (KDTree(two).query(points)[0].mean() for points in places)
+        return None if np.isclose(min(moved), stayed, atol=0.1) else bool(min(moved) < stayed)
 
     def similarity(self, form: Format) -> int:
         """Return 1 if the points, slot by slot, have one shape in both reads, -1 if mirrored, or else 0."""
@@ -127,7 +145,7 @@ def _boxes_match(first: np.ndarray, second: np.ndarray, move: Move) -> bool | No
     is_cut = ~np.outer(is_whole[0], is_whole[1])
     is_cut &= np.abs(frame - [(0, 0), move.second.size]).max() > move.tolerance
     matches = np.where(is_cut, is_smaller | is_larger, is_smaller & is_larger)
-    if move.is_turned:  # turning changes a box's size, so its middle decides
+    if move.is_turned and not np.array_equal(first, second):  # a turn changes the size, but not the middle
         offsets = np.abs(moved.mean(1)[:, None] - second.mean(1))
         slack = np.where(is_cut[..., None], 0.4, 0.1) * extents[:, :, 0]
         matches |= (offsets <= move.tolerance + slack).all(2)

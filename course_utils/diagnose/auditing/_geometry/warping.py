@@ -138,7 +138,7 @@ def _needs_correction(wrong: list[FieldFit], decided: int, path: Path, where: st
         is_meant = may_be_meant and (field.kind is Flow or bool({"right", "r"} & {*key_words(path)}))
     else:  # a smaller map may count its own pixels, disparity has no agreed sign, and no resize is ninefold
         is_meant = (stride > 1 and all_need(stride * same)) or (field.kind is not Flow and all_need(-same))
-        may_be_meant = all_need(-same, same[::-1]) or (abs(x) > 9 and all_need(example.matrix))
+        may_be_meant = all_need(-same, same[::-1]) or (abs(float(x)) > 9 and all_need(example.matrix))
     factors = f"{x:.1f} along x and {y:.1f} along y" if field.kind is Flow else f"{x:.1f}"
     correction = f"the values have to be multiplied by about {factors}"
     cause = example.mistake or ("the vectors have to be turned" if example.matrix[0, 1] else correction)
