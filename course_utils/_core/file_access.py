@@ -4,9 +4,11 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import cache, lru_cache, wraps
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
+
+from .introspection import is_library_file
 
 Kind = Literal["open", "stat", "list", "outside"]  # the last is a database, a server or another program
 _OUTSIDE = ("socket.connect", "sqlite3.connect", "subprocess.Popen", "os.system", "os.posix_spawn")
@@ -41,14 +43,11 @@ class FileWatcher:
     def __init__(self) -> None:
         self._modules = 0  # how many there were at the last search
         self._globals: list[_Global] = []
-        self._searched_early: set[str] = set()
-        self._found_early: list[_Global] = []
 
-    def search_early(self) -> None:
-        """Search the modules that are loaded now, so that processes forked later search only new ones."""
-        self._modules = 0
-        self._searched_early = set(sys.modules)
-        self._found_early = _unreported_globals(skipped=set())
+    def search(self) -> None:
+        """Search the modules that are loaded now. A process that is forked afterwards need not."""
+        self._modules = len(sys.modules)
+        self._globals = _unreported_globals()
 
     @property
     def is_behind(self) -> bool:
@@ -60,8 +59,7 @@ class FileWatcher:
         """Call the listener just before the block reads or lists a file, or asks whether it exists."""
         _add_hook()
         if self.is_behind:
-            self._modules = len(sys.modules)
-            self._globals = self._found_early + _unreported_globals(self._searched_early)
+            self.search()
         for space, name, _, stand_in in self._globals:
             space[name] = stand_in
         _listeners.append(listener)
@@ -73,17 +71,29 @@ class FileWatcher:
                 space[name] = original
 
 
-def _unreported_globals(skipped: set[str]) -> list[_Global]:
+def _unreported_globals() -> list[_Global]:
     """Find every global that holds an unreported function: its namespace, name, value and a stand-in."""
     known = (getattr(sys.modules.get(home), name, None) for home in _UNREPORTED for name in _UNREPORTED[home])
-    new = {id(function): _reporting(function) for function in known if function}
-    modules = [
-        x for name, x in sys.modules.copy().items() if isinstance(x, ModuleType) and name not in skipped
-    ]
-    spaces = (object.__getattribute__(module, "__dict__") for module in modules)  # this wakes no lazy module
-    holders = (space for space in spaces if not new.keys().isdisjoint(map(id, list(space.values()))))
-    entries = ((space, *item) for space in holders for item in list(space.items()))
-    return [(space, name, value, new[id(value)]) for space, name, value in entries if id(value) in new]
+    stand_ins, cleared = _stand_ins(*filter(None, known))
+    found = []
+    for module in (x for x in sys.modules.copy().values() if isinstance(x, ModuleType)):
+        space = object.__getattribute__(module, "__dict__")  # this wakes no lazy module
+        file = str(space.get("__file__"))
+        if cleared.get(file) != len(space):
+            held = [(name, value) for name, value in list(space.items()) if id(value) in stand_ins]
+            found += [(space, name, value, stand_ins[id(value)]) for name, value in held]
+            if not held and is_library_file(file):
+                cleared[file] = len(space)
+    return found
+
+
+@lru_cache(maxsize=1)
+def _stand_ins(*functions: Callable[..., Any]) -> tuple[dict[int, Any], dict[str, int]]:
+    """Return a stand-in for the id of each function, and a place to note the libraries that hold none.
+
+    Thousands of modules are libraries'. One of those is searched again only when it has gained a name.
+    """
+    return {id(function): _reporting(function) for function in functions}, {}
 
 
 def _reporting(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -27,7 +27,7 @@ Pending = Iterable[tuple[str, Outcome]]  # outcomes for which a loop over them w
 def make_records(jobs: list[Job]) -> tuple[Outcomes, list[Record]]:
     """Record in a process that works. CUDA does not survive a fork, and a spawn needs a pickle."""
     job = jobs[0]
-    FILE_WATCHER.search_early()
+    FILE_WATCHER.search()
     for can_fork in (job.can_fork, not job.can_fork) if CAN_FORK else (False,):
         copies = [replace(each, can_fork=can_fork) for each in jobs]
         results = list(_in_sandbox(_examine, copies))
