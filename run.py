@@ -2,7 +2,7 @@
 
     python run.py lab         write or update the lessons in course/, and open them in JupyterLab
     python run.py progress    show what is solved, and where to go on
-    python run.py quick       run the tests that start no other program
+    python run.py quick       run the tests that take little time
     python run.py test        run all the tests
     python run.py doctor      check the set-up
     python run.py gpu         test and time the course on a CUDA card, and write a report

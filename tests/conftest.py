@@ -22,9 +22,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A whole audit starts processes of its own, and reads its loader many times."""
+    for item in items:
+        if "audit" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(autouse=True)
 def seeded():
-    torch.manual_seed(0)
+    # For a card that is not in use, torch.manual_seed would only store a traceback, which takes milliseconds.
+    (torch if torch.cuda.is_initialized() else torch.default_generator).manual_seed(0)
 
 
 START_METHODS = [

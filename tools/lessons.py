@@ -5,6 +5,7 @@ and the tests put them back and run them.
 """
 
 import re
+from functools import cache
 from pathlib import Path
 
 import jupytext
@@ -80,10 +81,15 @@ def _tags(cell: NotebookNode) -> set[str]:
     return set(cell.metadata.get("tags", []))
 
 
+@cache  # the tests ask for each lesson many times
+def _cells(text: str) -> list[NotebookNode]:
+    return jupytext.reads(text, fmt="py:percent").cells
+
+
 def _notebook(source: Path, replacement: str) -> NotebookNode:
     notebook = nbformat.v4.new_notebook(metadata={"kernelspec": _KERNEL, "language_info": {"name": "python"}})
     taken: set[str] = set()
-    for cell in jupytext.read(source, fmt="py:percent").cells:
+    for cell in _cells(source.read_text("utf-8")):
         marked = _ALT_TEXT.sub("", cell.source)
         text = _ANSWER.sub(replacement, marked)
         if re.search(r"(BEGIN|END)\s+SOLUTION", text, re.IGNORECASE):
@@ -93,6 +99,6 @@ def _notebook(source: Path, replacement: str) -> NotebookNode:
             handed_out += "+"
         taken.add(cell_id)
         make = nbformat.v4.new_code_cell if cell.cell_type == "code" else nbformat.v4.new_markdown_cell
-        metadata = {"tags": cell.metadata["tags"]} if "tags" in cell.metadata else {}
+        metadata = {"tags": list(cell.metadata["tags"])} if "tags" in cell.metadata else {}
         notebook.cells.append(make(text, id=cell_id, metadata=metadata))
     return notebook

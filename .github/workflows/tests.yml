@@ -47,6 +47,7 @@ jobs:
       - name: Make room for torch's CUDA libraries
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android
       - run: python run.py quick
+      - run: python run.py test -m slow tests/diagnose tests/teaching/homework/test_marks.py
       - name: Run two lessons with workers, which a fork server starts here
         run: python run.py test tests/project/test_notebooks.py -k "stored_output and (10_ or 11_)"
 
@@ -63,6 +64,7 @@ jobs:
       - name: Make room for torch's CUDA libraries
         run: sudo rm -rf /usr/share/dotnet /usr/local/lib/android
       - run: python run.py quick
+      - run: python run.py test -m slow tests/diagnose tests/teaching/homework/test_marks.py
 
   conda:
     runs-on: ubuntu-latest

@@ -41,7 +41,8 @@ def only_geometry(monkeypatch):
 
 def audited(read, data, collate_fn=None, workers=0, **options):
     dataset = Rows(lambda _, index: read(*data[index]), len(data))
-    return cu.audit(DataLoader(dataset, 8, collate_fn=collate_fn, num_workers=workers), **options)
+    forked = {"num_workers": workers, "multiprocessing_context": "fork"} if workers else {}
+    return cu.audit(DataLoader(dataset, 8, collate_fn=collate_fn, **forked), **options)
 
 
 def judged(read, data, rounds=3):
@@ -114,6 +115,7 @@ def test_a_mask_with_a_draw_of_its_own(transform, bug):
 
 
 @both
+@pytest.mark.skipif(not _sandboxes.CAN_FORK, reason="needs Linux")
 def test_a_small_pil_mask_that_is_not_flipped_in_workers(bug):
     def read(image, mask):
         image = F.to_pil_image(image)

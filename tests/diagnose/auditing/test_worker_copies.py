@@ -215,7 +215,8 @@ def test_a_managers_values_arrive_and_are_left_as_they_were(audit):
         def change(loader):
             dataset.size.value = dataset.now.epoch = 2
 
-        report = cu.audit(torch.utils.data.DataLoader(dataset, num_workers=2), None, change)
+        loader = torch.utils.data.DataLoader(dataset, num_workers=2, multiprocessing_context="fork")
+        report = cu.audit(loader, None, change)
         assert_sound(report, "stale-workers")
         assert (len(dataset.cache), dataset.size.value, dataset.now.epoch) == (0, 1, 0)
 

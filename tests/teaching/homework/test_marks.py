@@ -10,7 +10,7 @@ from course_utils.teaching.homework import choosing, probing, promises
 from course_utils.teaching.homework.key import Bug, Key, bug_definitions
 from tools import trial_homework as trial
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:This DataLoader will create")]
 BUGS = list(bug_definitions())
 
 
