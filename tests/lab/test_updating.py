@@ -80,10 +80,11 @@ def old(tmp_path):
 @pytest.mark.parametrize("release", course_recording.RELEASES)
 def test_an_untouched_folder_of_a_release_becomes_a_new_one(release, tmp_path, capsys):
     folder = course_recording.unpack(release, tmp_path / "old")
-    notebook = read(folder / OLD)  # opened and saved, and Shift + Enter went past the end
+    opened = next(folder.glob("*_flipping_keypoints.ipynb"))
+    notebook = read(opened)  # opened and saved, and Shift + Enter went past the end
     notebook.metadata.language_info.version = "3.12.1"
     notebook.cells.append(new_code_cell(""))
-    nbformat.write(notebook, folder / OLD)
+    nbformat.write(notebook, opened)
     assert init(folder) == init(tmp_path / "new") == 0
     assert files(folder) == files(tmp_path / "new")
     assert "kept" not in capsys.readouterr().out.lower()

@@ -8,6 +8,7 @@ import argparse
 import importlib
 import inspect
 import json
+import pkgutil
 import re
 import runpy
 from pathlib import Path
@@ -160,8 +161,7 @@ def public_names():
 
 
 def resolve(name):
-    module, attribute = name.split(":")
-    return getattr(importlib.import_module(module), attribute)
+    return pkgutil.resolve_name(name.replace(":", "."))
 
 
 def command_line(parser=None):
@@ -237,6 +237,7 @@ def checkpoint(inputs, received):
         "portable": cu.portable(stored),
         "settings": cu.SharedSettings(strength=0.5),
         "targets": [cu.Flow(inputs["flow"]), cu.Disparity(inputs["flow"][:, :1]), cu.Visibility([1, 0])],
+        "label": cu.Label([0.25, 3.0]),
         "report": received["audit"],
         "profile": received["profile"],
         "check": received["check"],

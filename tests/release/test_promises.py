@@ -191,6 +191,8 @@ def test_other_pickled_objects_open_whole(release, checkpoints, received):
     stored = checkpoints[release]
     assert stored["settings"].strength == 0.5
     assert [type(target) for target in stored["targets"]] == [cu.Flow, cu.Disparity, cu.Visibility]
+    if release not in ("0.1.0", "0.2.0"):
+        assert_same(stored["label"], cu.Label([0.25, 3.0]))
     assert "ERROR [one-draw]" in str(stored["report"])
     assert f"Bottleneck: {stored['profile'].bottleneck}" in str(stored["profile"])
     assert stored["check"].status == "wrong"

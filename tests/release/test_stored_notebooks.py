@@ -41,14 +41,14 @@ def test_every_answer_earns_its_mark(release, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.lessons
-def test_every_answer_of_the_latest_release_earns_its_mark_after_an_update(tmp_path):
-    release = course_recording.RELEASES[-1]
+def test_every_answer_earns_its_mark_after_an_update_that_renames_and_rewrites_its_lesson(tmp_path):
+    release = "0.2.0"
     folder = course_recording.unpack(release, tmp_path / "class/student", solved=True)
     assert cli.main(["init", str(folder)]) == 0
     assert solved_in(tmp_path / "class") == {"student": exercises_of(release)}
 
 
-@each_release
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 def test_the_notebook_on_masks_and_flow_counts_for_both_lessons_of_one_student(release, tmp_path):
     folder = course_recording.unpack(release, tmp_path / "course")
     (tmp_path / "class").mkdir()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from torch import nn
+from torch.serialization import add_safe_globals
 
 from ..._core import validation
 from .. import backends
@@ -40,6 +41,9 @@ class TransformList(nn.ModuleList, MutableSequence[Any]):  # type: ignore[misc]
 
     def __radd__(self, other: Iterable[Any]) -> list[Any]:
         return [*other, *self]
+
+
+add_safe_globals([TransformList])  # a program that allows a pipeline's classes cannot name this one
 
 
 class _Container(BaseTransform):
