@@ -85,8 +85,10 @@ def test_an_untouched_folder_of_a_release_becomes_a_new_one(release, tmp_path, c
     notebook.metadata.language_info.version = "3.12.1"
     notebook.cells.append(new_code_cell(""))
     nbformat.write(notebook, opened)
+    saved = opened.read_bytes()
     assert init(folder) == init(tmp_path / "new") == 0
-    assert files(folder) == files(tmp_path / "new")
+    is_current = read(tmp_path / "new" / NEW).cells == notebook.cells[:-1]  # then nothing is written
+    assert files(folder) == files(tmp_path / "new") | ({NEW: saved} if is_current else {})
     assert "kept" not in capsys.readouterr().out.lower()
 
 
