@@ -221,8 +221,8 @@ print("a second pass gives other versions:", not torch.equal(batch, next(iter(lo
 #
 # ## Your progress
 #
-# Take the lessons in the order of their numbers (05 and 16 are unused). Each has a *core*, which is planned
-# for about an hour, and then an optional part called "Going further". If you came with a problem, the
+# Take the lessons in the order of their numbers. Each has a *core*, which is planned for about an hour,
+# and then an optional part called "Going further". If you came with a problem, the
 # [cheat sheet](../docs/cheat-sheet.md) leads from each symptom to its lesson. The
 # [glossary](../docs/glossary.md) explains the terms.
 #
