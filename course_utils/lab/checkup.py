@@ -10,6 +10,7 @@ import platform
 import shlex
 import subprocess
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -176,8 +177,9 @@ def _two_workers() -> str:
             return torch.full((256, 256), os.getpid())
 
     protect_kernel()  # lesson 00 runs the doctor before `setup`
-    loader = DataLoader(portable(ProcessIds()), num_workers=2, timeout=120, generator=torch.Generator())
-    others = {int(batch.max()) for batch in loader} - {os.getpid()}
+    with warnings.catch_warnings(action="ignore"):  # torch advises against two workers on one core
+        loader = DataLoader(portable(ProcessIds()), num_workers=2, timeout=120, generator=torch.Generator())
+        others = {int(batch.max()) for batch in loader} - {os.getpid()}
     if len(others) != 2:
         raise RuntimeError(f"batches came from {len(others)} other processes, not 2")
     return "sent 4 batches from 2 other processes"

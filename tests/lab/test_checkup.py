@@ -27,6 +27,13 @@ def test_it_starts_and_advises_even_when_torch_is_broken(tmp_path):
     assert "ok    numpy" in result.stdout
 
 
+@pytest.mark.slow
+def test_a_machine_with_one_core_gets_no_warning(monkeypatch, recwarn):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0}, raising=False)
+    assert "2 other processes" in checkup._two_workers()
+    assert not [each for each in recwarn if "will create" in str(each.message)]
+
+
 def test_an_old_package_and_dying_workers_get_their_remedies(monkeypatch, capsys):
     def bus_error():
         raise RuntimeError("worker is killed by signal: Bus error")
