@@ -80,8 +80,8 @@ def verdict(exercise: str, judge: Callable[[Any], str], answer: Any) -> Result:
     """Run a judge on an answer, and turn whatever happens into a result. Only an interrupt is raised."""
     with _slips.watch_returns(exercise, answer) as missing_returns:
         status, message = _try(judge, answer)
-    if status == "wrong" and missing_returns:
-        message = missing_returns[0]  # the judge saw only what came of the None
+    if status == "wrong":  # of a missing `return`, the judge saw only what came of the None
+        message = missing_returns[0] if missing_returns else message + _slips.missing_self(answer)
     if multiprocessing.active_children():
         gc.collect()  # the answer may have left a loader in a reference cycle, whose workers should stop now
     return Result(exercise, status, message)

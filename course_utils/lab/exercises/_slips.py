@@ -1,4 +1,4 @@
-"""The slips that any answer can have: a missing `return`, a `raise NotImplementedError` left in, or an error.
+"""The slips that any answer can have: a missing `return` or `self.`, a blank that is left in, or an error.
 
 They are found here once, so that no judge has to look for them.
 """
@@ -84,6 +84,20 @@ def explain_blank(error: NotImplementedError, answer: Any) -> tuple[Status, str]
     if not is_own:
         return "wrong", f"Your answer calls `{name}`, which still raises NotImplementedError. Solve it first."
     return "open", not_solved.format(f"`{name}`" if inspect.isclass(answer) else "your answer")
+
+
+def missing_self(answer: Any) -> str:
+    """Return a further line for a message, if a method reads an argument of `__init__` as a global.
+
+    That raises no NameError where the notebook has a variable of the same name.
+    """
+    own = _own_code(answer)
+    arguments = inspect.getargs(own["__init__"]).args if "__init__" in own else []
+    for method, code in own.items():
+        for step in dis.get_instructions(code):
+            if step.opname == "LOAD_GLOBAL" and (name := step.argval) in arguments:
+                return f"\n    `{method}` reads `{name}`, which only `__init__` gets. Is a `self.` missing?"
+    return ""
 
 
 def describe(error: BaseException) -> str:

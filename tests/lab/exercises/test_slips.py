@@ -8,6 +8,7 @@ import sys
 import time
 import uuid
 
+import PIL.Image
 import pytest
 import torch
 
@@ -164,6 +165,19 @@ def test_a_return_that_is_missing_in_one_branch_or_under_a_decorator_is_named():
 
     assert "`channels_last` is None" in lab.check("start-channels-last", channels_last).message
     assert sys.getprofile() is None
+
+
+def test_a_missing_self_is_named_although_the_notebook_has_such_a_variable(tmp_path):
+    for number in range(4):
+        PIL.Image.new("RGB", (28, 28)).save(tmp_path / f"{number}.png")
+    sound = exercise_cell("datasets-files")
+    method = sound.index("def __getitem__")
+    slip = sound[:method] + sound[method:].replace("self.folder", "folder")
+    above = f"from pathlib import Path\nfolder = Path({str(tmp_path)!r})\n"
+    result = check("datasets-files", above + slip)
+    assert result.status == "wrong" and "`__getitem__` reads `folder`" in result.message
+    other_mistake = check("datasets-files", above + sound.replace('.convert("RGB")', ".copy()"))
+    assert other_mistake.status == "wrong" and "self." not in other_mistake.message
 
 
 def test_a_class_with_one_method_left_blank_is_open_and_told_which():
