@@ -77,6 +77,10 @@ def _by_lesson(submission: Submission) -> list[Submission]:
     if submission.lesson is None or submission.lesson.assignments:
         return [submission]
     own = submission.lesson.name
+    given = [each for each in submission.statements if each.handed_out and not each.is_blank]
+    is_todays = bool(given) and all(each.code in submission.lesson.given for each in given)
+    if is_todays and submission.checked <= set(submission.lesson.exercises):
+        return [submission]  # another lesson's answer in it is only a helper
     parts = []
     for name in next((group for group in released.LESSONS.values() if own in group), [own]):
         lesson = lessons()[name]
@@ -84,7 +88,6 @@ def _by_lesson(submission: Submission) -> list[Submission]:
         absent = [each.id for each in unchecked if each.answer not in submission.defined]
         if name == own or len(absent) < len(lesson.exercises):
             notes = [*submission.notes]
-            given = [each for each in submission.statements if each.handed_out and not each.is_blank]
             if absent and any(each.code not in lesson.given for each in given):
                 notes.append(f"It is from another version of the lesson, and has no {', '.join(absent)}.")
             parts.append(replace(submission, lesson=lesson, notes=notes, warnings=[]))

@@ -72,6 +72,15 @@ def test_the_cell_ids_of_the_release_are_recognised(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.lessons
+def test_todays_notebook_counts_for_one_lesson_although_it_holds_an_answer_of_another(tmp_path):
+    (source,) = (each for each in lessons.SOURCES if lessons.short_name(each) == "flow")
+    notebook = lessons.solution(source)
+    notebook.cells.append(new_code_cell("def resize_mask(mask, size):\n    return mask"))
+    save(notebook, tmp_path / "class/student.ipynb")
+    found, _ = command.find(tmp_path / "class")
+    assert [(each.lesson.name, each.notes) for each in found] == [("flow", [])]
+
+
 def test_marks_come_from_the_answers_and_never_from_saved_progress(tmp_path, monkeypatch):
     warm_kernels.grade_in_them(monkeypatch)
     monkeypatch.delenv(outcomes.SWITCH)
