@@ -73,7 +73,7 @@ def _card(row: Any, read: Read | None, drawn: str) -> str:
         names = [
             _file_name(x) if isinstance(x, str) else f"{x.table}[{x.number}]" for x in read.trace.sources
         ]
-        lines = [f"dataset[{read.key!r}] from {', '.join(names[:_MAX_FRAMES]) or 'memory'}"]
+        lines = [f"dataset[{read.key!r}]" + (f" from {', '.join(names[:_MAX_FRAMES])}" if names else "")]
         if read.source_image is not None:
             drawn = f"{_source_html(read.source_image.float().numpy())} → {drawn}"
     for path, leaf in leaves(row):

@@ -46,7 +46,8 @@ def data_sheet(record: Record) -> dict[str, str]:
         variation = "; varies between reads" if path in varying else "; the same at every read"
         sheet[show(path)] = _leaf(values) + ("" if record.is_stream else variation)  # its order may change
     for name, texts in list(_texts(record).items())[:_MAX_TEXTS]:
-        sheet[name] = f"{len(texts)} texts: {', '.join(short_text(str(text)) for text in texts[:3])}, …"
+        shown = [short_text(str(text)) for text in texts[:3]] + ["…"] * (len(texts) > 3)
+        sheet[name] = f"{len(texts)} texts: {', '.join(shown)}"
     prefix = "validation " if record.job.is_validation else ""
     return {prefix + title: line for title, line in sheet.items()}
 
@@ -86,7 +87,8 @@ def short_text(text: str, most: int = 40) -> str:
 
 def _texts(record: Record) -> dict[str, Any]:
     """Return each list of text that the dataset holds, by its path."""
-    lists = (x for x in record.held if isinstance(x.value, list | np.ndarray) and length(x.value) > 1)
+    held = record.held_with_sources
+    lists = (node for node in held if isinstance(node.value, list | np.ndarray) and length(node.value) > 1)
     own = (
         node for node in lists if node.is_attribute and node.path.startswith("dataset") and not node.internal
     )
@@ -116,7 +118,9 @@ def _leaf(values: list[Any]) -> str:
     kind = f"{tensors[0].dtype}".removeprefix("torch.")
     shapes = _sizes([shape_of(tensor) for tensor in tensors], ", ")
     numbers = torch.cat([tensor.flatten()[:: tensor.numel() // 2**16 | 1].double() for tensor in tensors])
-    return f"{kind} ({shapes}), {_numbers(numbers)}" if shapes else f"{kind}, {_numbers(numbers)}"
+    if not shapes:  # a few labels do not show their shares
+        return f"{kind}, {_numbers(numbers)} in {len(numbers)} samples"
+    return f"{kind} ({shapes}), {_numbers(numbers)}, {100 * (numbers == 0).double().mean():.3g}% zeros"
 
 
 def _numbers(numbers: Tensor) -> str:
@@ -128,7 +132,6 @@ def _numbers(numbers: Tensor) -> str:
     parts = [f"from {distinct[0]:{style}} to {distinct[-1]:{style}}", f"mean {finite.mean():.3g}"]
     if len(distinct) <= _MAX_LISTED:
         parts = ["only [" + ", ".join(f"{value:{style}}" for value in distinct) + "]"]
-    parts.append(f"{100 * (finite == 0).double().mean():.3g}% zeros")
     if len(finite) < len(numbers):
         parts.append(f"{1 - len(finite) / len(numbers):.0%} NaN or infinite")
     return ", ".join(parts)

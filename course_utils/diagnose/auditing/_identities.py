@@ -2,15 +2,17 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sized
+from collections.abc import Collection, Iterable, Sized
 from contextlib import suppress
 from typing import Any
+from unittest import mock
 
 import xxhash
 from torch.utils.data import Dataset
 
 from ..._core.introspection import is_library
 from ..._core.state import walk
+from ...caching import CachedDataset
 from .._clock import within
 from .._isolation.sandbox import report_activity
 from ._leaves import numeric_leaves
@@ -22,15 +24,29 @@ from ._tracing import Trace, Tracer
 
 _MAX_KEYS = 50_000
 _MAX_SECONDS = 1.5
+_PROBED_KEYS = 64
 _MAX_GROUPS = 200
 _MAX_DATASETS = 8
 _HASHED_BYTES = 2**14  # from each of a file's start, middle and end
 
 
-def identities_of(keys: Iterable[Any], reads: list[Read], pipeline: Pipeline) -> list[SampleIdentity]:
+def identities_behind_caches(keys: Collection[Any], pipeline: Pipeline) -> list[SampleIdentity]:
+    """Read past every cache. Its samples name no file, and another cache may have shrunk them otherwise."""
+    tracer = Tracer(stops=lambda trace: trace.files)
+    traces = []
+    with mock.patch.object(CachedDataset, "__getitem__", lambda cache, index: cache.dataset[index]):
+        for key in within(_MAX_SECONDS / 2, keys, most=_PROBED_KEYS):
+            report_activity(f"reading dataset[{key!r:.40}]")
+            with suppress(Exception), tracer.watching():
+                pipeline.dataset[key]
+            traces.append(tracer.trace)
+        return identities_of(keys, traces, pipeline)
+
+
+def identities_of(keys: Iterable[Any], reads: list[Trace], pipeline: Pipeline) -> list[SampleIdentity]:
     """Begin to read each key, and stop as soon as its source is known. Leave out a key that fails."""
-    files = {read.trace.files[0] for read in reads if read.trace.files}
-    stored = [read.trace.sources for read in reads if not files]
+    files = {read.files[0] for read in reads if read.files}
+    stored = [read.sources for read in reads if not files]
     rows = {max(found, key=lambda row: row.size) for found in stored if found}
     # Where many samples come from one file or row, as tiles do, that does not identify them.
     has_own_files = len(files) > len(reads) / 4

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 from ..._core.fingerprints import Snapshot
 from ..._core.state import Node, roots, walk
 from ..._core.tree import Path
+from ...caching import CachedDataset
 from .._isolation.main_script import Script
 from ._epochs import Epochs
 from ._expectations import Expectations
@@ -168,6 +169,13 @@ class Record:
     def held(self) -> list[Node]:
         """All that the dataset holds."""
         return list(walk(roots(dataset=self.job.loader.dataset)))
+
+    @cached_property
+    def held_with_sources(self) -> list[Node]:
+        """All that the dataset holds, and then all that the datasets behind its caches hold."""
+        caches = (node for node in self.held if isinstance(node.value, CachedDataset))
+        sources = {f"{node.path}.dataset": getattr(node.value, "dataset", None) for node in caches}
+        return [*self.held, *walk(roots(**sources))]
 
     @cached_property
     def reads(self) -> list[Read]:

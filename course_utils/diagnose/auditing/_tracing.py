@@ -161,7 +161,7 @@ class Tracer:
         elif code.co_name.startswith(("normalize", *_COLOUR_CHANGES)):
             with paused():
                 self._on_torchvision(frame)
-        if is_library_file(code.co_filename):
+        if is_library_file(frame.f_globals.get("__file__") or code.co_filename):  # generated code has no file
             return None
         frame.f_trace_lines = False
         return self._on_users_frame

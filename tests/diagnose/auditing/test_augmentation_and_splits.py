@@ -1,6 +1,8 @@
 """Augmentation that is off or on the wrong split, and what two splits must and must not share."""
 
 import copy
+import json
+import pickle
 import random
 
 import numpy as np
@@ -12,6 +14,7 @@ from torch.utils.data import DataLoader, Subset, default_collate
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
+import course_utils as cu
 from course_utils import augment as T
 
 TRAIN = {"role": "train"}
@@ -217,15 +220,46 @@ def test_splits_that_are_normalised_by_hand(audit, folder):
     assert_sound(audit(training, audit=against(split(REST, 0.22))), "split-mismatch")
 
 
-def test_a_class_that_the_validation_folder_lacks_renumbers_the_others(audit, tmp_path):
-    for index, image in enumerate(IMAGES):
-        for split in ("train",) if index % 3 else ("whole", "lacking"):
-            if (split, LABELS[index]) != ("lacking", 1):
-                (tmp_path / split / str(LABELS[index])).mkdir(parents=True, exist_ok=True)
-                picture = PIL.Image.fromarray(image.permute(1, 2, 0).numpy())
-                picture.save(tmp_path / split / str(LABELS[index]) / f"{index}.png")
-    training, whole, lacking = (
-        ImageFolder(tmp_path / name, FLOATS) for name in ("train", "whole", "lacking")
-    )
-    assert verdicts(audit(training, audit=against(lacking))) == {"split-mismatch": "error"}
+def test_splits_are_not_passed_as_apart_if_augmentation_hides_their_sources(audit):
+    def decoded(store):  # as from a database, in which no row can be seen
+        return Rows(lambda _, index: (torch.tensor(json.loads(store)[index]), index % 2), 12)
+
+    store = json.dumps(torch.rand(12, 1, 16, 16).tolist())
+    training = Rows(lambda self, index: (self.inner[index][0] + torch.rand(()) / 9, index % 2), 12, inner=decoded(store))
+    assert "traced" in audit(training, audit=against(decoded(store))).skipped["split-overlap"]
+
+
+def class_folders(root, indices):
+    for index in indices:
+        (root / str(LABELS[index])).mkdir(parents=True, exist_ok=True)
+        picture = PIL.Image.fromarray(IMAGES[index].permute(1, 2, 0).numpy())
+        picture.save(root / str(LABELS[index]) / f"{index}.png")
+    return ImageFolder(root, FLOATS)
+
+
+@pytest.mark.parametrize("has_files", [True, False], ids=["files", "memory"])
+def test_copies_are_found_behind_caches_of_different_sizes(audit, tmp_path, has_files):
+    def cached(name, indices, max_side=None):
+        source = class_folders(tmp_path / name, indices) if has_files else Subset(Tiles(), indices)
+        return cu.CachedDataset(source, tmp_path / f"{name} cache", max_side=max_side)
+
+    training = cached("train", MOST, max_side=24)
+    report = audit(training, audit=against(cached("leaking", REST + MOST[:3])))
+    assert verdicts(report) == {"split-overlap": "error"} and "Of 23 validation samples, 3" in str(report)
+    assert_sound(audit(training, audit=against(cached("apart", REST))), "split-overlap")
+    without_source = pickle.loads(pickle.dumps(training))
+    assert "split-overlap" in audit(without_source, audit=against(cached("apart", REST))).skipped
+
+
+@pytest.mark.parametrize("is_cached", [False, True], ids=["files", "cached"])
+def test_a_class_that_the_validation_folder_lacks_renumbers_the_others(audit, tmp_path, is_cached):
+    def split(name, indices):
+        dataset = class_folders(tmp_path / name, indices)
+        return cu.CachedDataset(dataset, tmp_path / f"{name} cache") if is_cached else dataset
+
+    training, whole = split("train", MOST), split("whole", REST)
+    for classes in ((0, 2, 3), (2,)):
+        lacking = split(str(classes), [index for index in REST if LABELS[index] in classes])
+        report = audit(training, audit=against(lacking))
+        assert verdicts(report) == {"split-mismatch": "error"} and "0 (0) ×" in report.data_sheet["classes"]
     assert_sound(audit(training, audit=against(whole)), "split-mismatch")

@@ -76,6 +76,13 @@ def test_the_page_shows_the_numbers_in_the_users_variables_and_none_of_their_tex
     assert "in read: index=3, start=9, frames=[9, 10, 11]" in page and "sesame" not in page
 
 
+def test_the_page_shows_no_variable_of_a_library(audit, tmp_path):
+    PIL.Image.new("RGB", (40, 30), "red").save(tmp_path / "red.jpg")
+    photos = Rows(lambda _, index: cu.readers.open_image(tmp_path / "red.jpg").clone(), 4)
+    page = audit(photos, workers=0)._repr_html_()
+    assert "red.jpg" in page and "in __init__" not in page
+
+
 def test_the_page_has_a_row_for_each_class(audit):
     page = pickle.loads(pickle.dumps(audit(Tiles(), workers=0)))._repr_html_()
     assert len(pictures_in(page.partition("samples of each class")[2])) == 4 * 5

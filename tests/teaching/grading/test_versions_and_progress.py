@@ -70,8 +70,6 @@ def test_the_cell_ids_of_the_release_are_recognised(tmp_path):
     assert planned(earlier, tmp_path)[0] == steps
 
 
-@pytest.mark.slow
-@pytest.mark.lessons
 def test_todays_notebook_counts_for_one_lesson_although_it_holds_an_answer_of_another(tmp_path):
     (source,) = (each for each in lessons.SOURCES if lessons.short_name(each) == "flow")
     notebook = lessons.solution(source)
@@ -81,6 +79,8 @@ def test_todays_notebook_counts_for_one_lesson_although_it_holds_an_answer_of_an
     assert [(each.lesson.name, each.notes) for each in found] == [("flow", [])]
 
 
+@pytest.mark.slow
+@pytest.mark.lessons
 def test_marks_come_from_the_answers_and_never_from_saved_progress(tmp_path, monkeypatch):
     warm_kernels.grade_in_them(monkeypatch)
     monkeypatch.delenv(outcomes.SWITCH)

@@ -56,7 +56,7 @@ def check_overlap(record: Record) -> list[Finding]:
         return [Finding("split-overlap", "note", "validation", evidence, fix)]
     if not (record.has_all_identities and validation.has_all_identities):
         counts = f"{len(record.identities)} training and {count} validation samples"
-        raise Skip(f"only {counts} could be compared in the time. Those have nothing in common.")
+        raise Skip(f"{counts} have nothing in common, but not all could be traced to their sources.")
     return []
 
 
@@ -168,9 +168,10 @@ def _centred_share(split: list[Levels]) -> float:
 def _class_numbers(*splits: Record) -> tuple[str, str] | None:
     """Find a class that has two numbers, going by the folders of the files, or else by a stored dict."""
     ours, theirs = map(_numbers_of_folders, splits)
-    renumbers = any(
-        x.name == "target_transform" and x.value is not None for split in splits for x in split.held
-    )
+    if max(len(ours), len(theirs)) < 2:  # one folder for all is no class
+        ours = {}
+    held = (node for split in splits for node in split.held_with_sources)
+    renumbers = any(node.name == "target_transform" and node.value is not None for node in held)
     if ours.keys().isdisjoint(theirs) and not renumbers:
         ours, theirs = map(_stored_numbers, splits)
     for name in (name for name in ours if theirs.get(name, ours[name]) != ours[name]):
@@ -182,15 +183,15 @@ def _class_numbers(*splits: Record) -> tuple[str, str] | None:
 def _numbers_of_folders(record: Record) -> dict[str, Any]:
     """Return each folder's class number, if the files are sorted into folders by class."""
     labels = labels_by_folder(read for read in record.first if isinstance(read.label, int))
-    is_sorted = len(labels) > 1 and all(len(set(found)) == 1 for found in labels.values())
+    is_sorted = all(len(set(found)) == 1 for found in labels.values())
     return {name: found[0] for name, found in labels.items()} if is_sorted else {}
 
 
 def _stored_numbers(record: Record) -> dict[str, Any]:
     """Return the first dict from class names to numbers that the dataset holds."""
-    for node in record.held:
+    for node in record.held_with_sources:
         is_named = node.is_attribute and any(word in node.name.lower() for word in ("class", "label", "cat"))
-        if is_named and isinstance(node.value, dict) and 1 < len(node.value) <= 30_000:
+        if is_named and isinstance(node.value, dict) and 0 < len(node.value) <= 30_000:
             numbers = [number for number in node.value.values() if type(number) is int]
             if sorted(numbers) == list(range(len(node.value))):
                 return {name: number for name, number in node.value.items() if isinstance(name, str)}
