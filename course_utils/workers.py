@@ -178,10 +178,7 @@ class _Portable:
         vars(self)["__wrapped__"] = wrapped
 
     def __getattr__(self, name: str) -> Any:
-        if name in (
-            "__deepcopy__",
-            "__copy__",
-        ):  # the wrapped object's own would return a copy with no wrapper
+        if name in ("__deepcopy__", "__copy__"):  # the wrapped object's own would drop the wrapper
             raise AttributeError(name)
         return getattr(vars(self)["__wrapped__"], name)
 

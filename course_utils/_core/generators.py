@@ -4,14 +4,15 @@ import gc
 import itertools
 import types
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+import torch
 from torch.utils.data import DataLoader
 
 from .introspection import is_framework, is_library, members
-from .rng import GENERATORS, global_generators
+from .rng import GENERATORS, global_generators, preserve_rng_state
 from .state import COLLECTIONS, SCALARS, roots, walk
 
 BLOCK = 256  # rows of a long collection that are searched together
@@ -23,6 +24,14 @@ _NOT_UNPACKED = (types.FunctionType, types.ModuleType, types.FrameType, types.Co
 def stored_generators(root: Any) -> list[Any]:
     """List each generator that `root` holds or that its code names, once. The global ones are left out."""
     return list(_search(root, {id(each): each for each in global_generators().values()}))
+
+
+@contextmanager
+def preserve_all_rng(*holders: Any) -> Iterator[None]:
+    """Restore the generators that these objects hold, and the global ones of the CPU and of CUDA."""
+    cuda = torch.random.fork_rng(enabled=torch.cuda.is_initialized())
+    with preserve_rng_state(*stored_generators(holders)), cuda:
+        yield
 
 
 def _search(root: Any, seen: dict[int, Any]) -> Iterator[Any]:
@@ -63,7 +72,7 @@ def _rows(value: Any) -> Any:
 
 
 def _holds_nothing(value: Any) -> bool:
-    return isinstance(value, (*SCALARS, Tensor))
+    return isinstance(value, (*SCALARS, torch.Tensor))
 
 
 def _hidden_references(value: Any) -> Iterable[Any]:

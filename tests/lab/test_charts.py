@@ -29,3 +29,13 @@ def test_stages_say_where_they_run_only_if_that_differs(second, places, monkeypa
     texts = [text.get_text() for text in plt.gca().texts]
     plt.close()
     assert [text for text in texts if "process" in text] == places
+
+
+def test_charts_take_more_series_than_there_are_markers(monkeypatch):
+    monkeypatch.setattr(plt, "show", lambda: None)
+    names = list("abcdefgh")
+    lab.curves({name: [0, 1] for name in names}, "Title", "x", "y")
+    assert [text.get_text() for text in plt.gcf().legends[0].texts] == names
+    lab.spread({name: {"row": [0, 1]} for name in names}, "Title", "x")
+    assert [text.get_text() for text in plt.gcf().legends[0].texts] == [*names, "mean"]
+    plt.close("all")

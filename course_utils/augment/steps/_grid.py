@@ -82,9 +82,8 @@ class Displace(Grid):
         wanted = points[known]
         rows = rows[known]
         found, errors = self._solve(wanted, wanted, rows)
-        for index in np.flatnonzero(
-            errors > _TOLERANCE
-        ):  # near a fold, where the method needs a better start
+        # Near a fold, the method needs a better start.
+        for index in np.flatnonzero(errors > _TOLERANCE):
             starts = self._nearest_sources(wanted[index], rows[index])
             tries, errors = self._solve(starts, wanted[[index] * len(starts)], rows[[index] * len(starts)])
             found[index] = tries[errors.argmin()]

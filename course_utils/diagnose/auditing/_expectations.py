@@ -22,18 +22,15 @@ def expectations_of(model: Any) -> Expectations:
     model = getattr(model, "image_processor", model)  # a processor for text and images holds one
     config = model if isinstance(model, Mapping) else getattr(model, "pretrained_cfg", None)
     if isinstance(config, Mapping) and {"mean", "std", "input_size"} <= config.keys():
-        size = getattr(
-            getattr(model, "patch_embed", None), "img_size", None
-        )  # img_size= overrides the config
+        size = getattr(getattr(model, "patch_embed", None), "img_size", None)  # it overrides the config
         is_fixed = config.get("fixed_input_size", False) and not getattr(model, "dynamic_img_size", False)
         return _made(config["mean"], config["std"], size or config["input_size"][1:], is_fixed)
     if hasattr(model, "meta") and callable(getattr(model, "transforms", None)):
         preset = model.transforms()
         size = getattr(preset, "crop_size", None)
         is_fixed = size is not None and _pair(size) == model.meta.get("min_size")
-        plain = (
-            (0.5, 0.5) if "OpticalFlow" in type(preset).__name__ else (0, 1)
-        )  # a detector normalises itself
+        # A detector's preset names no mean, since the model normalises its own input.
+        plain = (0.5, 0.5) if "OpticalFlow" in type(preset).__name__ else (0, 1)
         return _made(getattr(preset, "mean", plain[0]), getattr(preset, "std", plain[1]), size, is_fixed)
     if hasattr(model, "do_rescale") or hasattr(model, "image_mean"):
         return _of_processor(model)
@@ -47,9 +44,8 @@ def _of_processor(processor: Any) -> Expectations:
     normalises = getattr(processor, "do_normalize", False)
     mean, std = (processor.image_mean, processor.image_std) if normalises else (0, 1)
     white = 255 * (processor.rescale_factor if getattr(processor, "do_rescale", False) else 1)
-    sides: Any = getattr(
-        processor, "crop_size" if getattr(processor, "do_center_crop", False) else "size", None
-    )
+    crops = getattr(processor, "do_center_crop", False)
+    sides: Any = getattr(processor, "crop_size" if crops else "size", None)
     size = (sides.get("height"), sides.get("width")) if hasattr(sides, "get") else (None, None)
     is_bgr = bool(getattr(processor, "do_flip_channel_order", False))
     return _made(np.divide(mean, white), np.divide(std, white), size if all(size) else None, False, is_bgr)

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..._core.generators import stored_generators
-from ..._core.rng import preserve_rng_state, seeded
+from ..._core.generators import preserve_all_rng
+from ..._core.rng import seeded
 from ..._core.tree import map_leaves
 from ...batches import default_device, to_device
 from ...targets import own_copy, unwrap
@@ -72,21 +72,11 @@ def isolated_copy(transform: Any) -> Iterator[Any]:
     """
     with suppress(Exception):
         transform = copy.deepcopy(transform)
-    with preserve_transform_rng(transform), seeded("transform"), warnings.catch_warnings(action="ignore"):
+    with preserve_all_rng(transform), seeded("transform"), warnings.catch_warnings(action="ignore"):
         if torch.cuda.is_initialized():
             torch.cuda.manual_seed_all(0)
         with torch.no_grad():
             yield transform
-
-
-@contextmanager
-def preserve_transform_rng(transform: Any) -> Iterator[None]:
-    """Restore the transform's own generators and the global ones after the block."""
-    with (
-        preserve_rng_state(*stored_generators(transform)),
-        torch.random.fork_rng(enabled=torch.cuda.is_initialized()),
-    ):
-        yield
 
 
 def infer_call_adapter(transform: Callable[..., Any], batch: Any) -> CallAdapter:
@@ -100,7 +90,7 @@ def infer_call_adapter(transform: Callable[..., Any], batch: Any) -> CallAdapter
     for device, call, as_float in itertools.product(_likely_devices(transform), conventions, (False, True)):
         adapter = partial(_call_on_copy, partial(call, transform), device, as_float)
         try:
-            with preserve_transform_rng(transform):
+            with preserve_all_rng(transform):
                 _try(adapter, _with_float_images(batch) if as_float else batch)
             return adapter
         except Exception as error:

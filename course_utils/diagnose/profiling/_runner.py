@@ -14,8 +14,7 @@ from torch.utils.data import DataLoader
 
 from ..._core import validation
 from ..._core.calling import call
-from ..._core.generators import stored_generators
-from ..._core.rng import preserve_rng_state
+from ..._core.generators import preserve_all_rng
 from ...batches import default_device, to_device
 from .._images import images_path, transform_images
 from ._instrumented import Seconds, instrumented_loader
@@ -80,12 +79,9 @@ def profile(
 
     timings = []
     # The generators that reading draws from are restored, so that profiling changes no later batch.
-    generators = stored_generators((getattr(loader, "__dict__", {}) | {"_iterator": None}, transform))
-    with (
-        preserve_rng_state(*generators),
-        torch.random.fork_rng(enabled=torch.cuda.is_initialized()),
-        closing(_timed_batches(loader, plain_loader is not None)) as stream,
-    ):
+    parts = getattr(loader, "__dict__", {}) | {"_iterator": None}
+    stream = _timed_batches(loader, plain_loader is not None)
+    with preserve_all_rng(parts, transform), closing(stream):
         for batch, seconds in itertools.islice(stream, warm_up + count):
             for name, stage in stages.items():
                 start = perf_counter()

@@ -20,7 +20,7 @@ from typing import Any
 
 import torch
 
-from ..._core.rng import preserve_rng_state
+from ..._core.generators import preserve_all_rng
 from .. import material, outcomes, released
 from ..console import say
 from ..outcomes import SYMBOLS, Status
@@ -101,7 +101,8 @@ def judges(*lessons: str) -> dict[str, Callable[[Any], str]]:
 def _try(judge: Callable[[Any], str], answer: Any) -> tuple[Status, str]:
     try:
         # `enable_grad` also undoes an answer's switch, for the notebook's later cells.
-        with _isolated_randomness(), _harmless_exit(), torch.enable_grad():
+        with preserve_all_rng(), _harmless_exit(), torch.enable_grad():
+            seed_everything(0)  # so that a verdict is repeatable
             return "solved", judge(answer)
     except KeyboardInterrupt:
         raise
@@ -135,12 +136,4 @@ def _harmless_exit() -> Iterator[None]:
                 if type(original).__module__ in ("_sitebuiltins", "IPython.core.autocall"):
                     stack.callback(setattr, module, name, original)
                     setattr(module, name, sys.exit)
-        yield
-
-
-@contextmanager
-def _isolated_randomness() -> Iterator[None]:
-    """Seed the global generators so that a verdict is repeatable, and restore them for the later cells."""
-    with preserve_rng_state(), torch.random.fork_rng(enabled=torch.cuda.is_initialized()):
-        seed_everything(0)
         yield

@@ -69,11 +69,12 @@ def spread(groups: Mapping[str, Mapping[str, Sequence[float]]], title: str, xlab
     axes = _axes_with_rows(names, title, xlabel, row_inches=0.3 + 0.25 * len(groups))
     for position, (series, runs) in enumerate(groups.items()):
         offset = 0.36 * (position - (len(groups) - 1) / 2)
+        marker = _MARKERS[position % len(_MARKERS)]
         for row, name in enumerate(names):
             values = np.array(runs[name], dtype=float)
             y = row + offset + np.linspace(-0.08, 0.08, len(values))
             label = series if row == 0 else None  # the legend lists each series once
-            axes.plot(values, y, _MARKERS[position], color=f"C{position}", mec="white", ms=7, label=label)
+            axes.plot(values, y, marker, color=f"C{position}", mec="white", ms=7, label=label)
             axes.vlines(values.mean(), row + offset - 0.16, row + offset + 0.16, color="black", zorder=3)
             _write_beside(axes, row + offset, _format_number(values.mean()))
     _head_values(axes, "mean")
@@ -114,17 +115,12 @@ def curves(
     figure, axes = plt.subplots(figsize=(8, 3.3))
     for position, (name, values) in enumerate(series.items()):
         xs = np.arange(len(values)) if x is None else np.asarray(x)
-        marker = _MARKERS[position] if len(values) <= _MAX_MARKED_POINTS else None
-        style: dict[str, Any]
-        if joined:
-            style = {"linestyle": _LINE_STYLES[position % len(_LINE_STYLES)], "markersize": 6}
-        elif marker is None:
-            marker = _MARKERS[position]
-            style = {"linestyle": "", "markersize": 2}
-        else:
-            style = {"linestyle": "", "markersize": 5 + 4 * position}
-            if position > 0:
-                style["markerfacecolor"] = "none"
+        is_short = len(values) <= _MAX_MARKED_POINTS
+        marker = _MARKERS[position % len(_MARKERS)] if is_short or not joined else None
+        style: dict[str, Any] = {"linestyle": _LINE_STYLES[position % len(_LINE_STYLES)], "markersize": 6}
+        if not joined:
+            style = {"linestyle": "", "markersize": 5 + 4 * position if is_short else 2}
+            style["markerfacecolor"] = "none" if is_short and position > 0 else None
         axes.plot(xs, np.array(values, dtype=float), marker=marker, label=name, **style)
         axes.locator_params(axis="x", integer=xs.dtype.kind == "i")
     axes.set(xlabel=xlabel, ylabel=ylabel)

@@ -12,6 +12,7 @@ from skimage import data
 from torch import Tensor
 
 from ..._core.presets import KAGGLE15
+from ...readers._images import to_tensor
 from ..material import data_file
 
 # Our name for each photograph, and scikit-image's. Its other photographs may need a download.
@@ -49,7 +50,7 @@ def photo(name: str, size: int | None = None) -> Tensor:
         >>> lab.photo("cat", size=64).shape
         torch.Size([3, 64, 64])
     """
-    return _to_tensor(_pil_image(name, size))
+    return to_tensor(np.asarray(_pil_image(name, size)))
 
 
 def tiles(count: int, size: int = 32, seed: int = 0) -> tuple[Tensor, Tensor]:
@@ -112,7 +113,7 @@ def stereo_pair() -> tuple[Tensor, Tensor, Tensor]:
     """
     left, right, disparity = data.stereo_motorcycle()
     disparity = np.where(np.isfinite(disparity), disparity, np.nan)  # the file marks unknown values with inf
-    return _to_tensor(left), _to_tensor(right), torch.from_numpy(disparity).float()[None]
+    return to_tensor(left), to_tensor(right), torch.from_numpy(disparity).float()[None]
 
 
 def large_jpegs(folder: str | Path, size: int = 2048) -> list[Path]:
@@ -189,7 +190,3 @@ def _pil_image(name: str, size: int | None) -> PIL.Image.Image:
     left = (image.width - side) // 2
     top = (image.height - side) // 2
     return image.resize((size, size), PIL.Image.Resampling.BICUBIC, (left, top, left + side, top + side))
-
-
-def _to_tensor(image: PIL.Image.Image | np.ndarray) -> Tensor:
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1).contiguous()

@@ -225,7 +225,9 @@ def test_splits_are_not_passed_as_apart_if_augmentation_hides_their_sources(audi
         return Rows(lambda _, index: (torch.tensor(json.loads(store)[index]), index % 2), 12)
 
     store = json.dumps(torch.rand(12, 1, 16, 16).tolist())
-    training = Rows(lambda self, index: (self.inner[index][0] + torch.rand(()) / 9, index % 2), 12, inner=decoded(store))
+    training = Rows(
+        lambda self, index: (self.inner[index][0] + torch.rand(()) / 9, index % 2), 12, inner=decoded(store)
+    )
     assert "traced" in audit(training, audit=against(decoded(store))).skipped["split-overlap"]
 
 

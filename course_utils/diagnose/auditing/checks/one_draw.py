@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
+from ...._core.generators import preserve_all_rng
 from ...._core.introspection import is_library
 from ...._core.state import Node, roots, walk
 from ...._core.tree import children, rebuild
@@ -26,7 +27,7 @@ from .._recorder import Pipeline
 from .._report import Finding, Skip
 from .._session import Session
 from .._steps import intercepting
-from .._transform_calls import CallAdapter, infer_call_adapter, isolated_copy, preserve_transform_rng
+from .._transform_calls import CallAdapter, infer_call_adapter, isolated_copy
 
 _ROWS = 12  # equal images in the test batch, and also the least number of calls
 _CALLS = 24
@@ -112,7 +113,7 @@ def _examine(path: str, transform: Any, batch: Any) -> list[Finding]:
                 findings += _examine(step_path, step, _equal_rows(images))
     if findings:
         return findings
-    with preserve_transform_rng(transform):
+    with preserve_all_rng(transform):
         evidence = _evidence_of_one_draw(call, batch)
     if evidence:
         name = getattr(transform, "__name__", type(transform).__name__)
