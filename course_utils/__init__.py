@@ -4,7 +4,7 @@ import lazy_loader
 
 from ._core import moved
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The exports are listed in __init__.pyi, and each is imported on first use. Importing torchvision takes
 # seconds and loads Triton. A spawned worker should pay for that only if it needs it, and the doctor must
