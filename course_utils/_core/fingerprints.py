@@ -275,11 +275,11 @@ class ExactFingerprint:
             return name, needed, value.__code__, vars(value), _encoded(references(value))
         if _is_installed(value):
             return name, sys.modules.get(value.__module__)
-        # Python's own notes on a class, such as `__doc__`, are neither code nor settings.
+        # Python's own notes on a class, such as `__doc__` and its annotations, are neither code nor settings.
         own = [
             (key, member)
             for key, member in vars(value).items()
-            if key != "_abc_impl" and (callable(member) or not key.startswith("__"))
+            if key not in ("_abc_impl", "__annotate_func__") and (callable(member) or not key.startswith("__"))
         ]
         return name, value.__bases__, _encoded(own)
 

@@ -41,8 +41,9 @@ batches = iter(DataLoader(portable(SlowToStart([1])), num_workers=1, multiproces
 open("waiting", "w").close()
 next(batches)
 """
+# A fork server's worker would not be the kernel's child, so its death would send the kernel no signal.
 PERSISTENT = """
-loader = DataLoader(range(2), num_workers=1, persistent_workers=True)
+loader = DataLoader(range(2), num_workers=1, persistent_workers=True, multiprocessing_context="fork")
 list(loader)
 print(loader._iterator._workers[0].pid)
 """
