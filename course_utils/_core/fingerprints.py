@@ -279,7 +279,8 @@ class ExactFingerprint:
         own = [
             (key, member)
             for key, member in vars(value).items()
-            if key not in ("_abc_impl", "__annotate_func__") and (callable(member) or not key.startswith("__"))
+            if key not in ("_abc_impl", "__annotate_func__")
+            and (callable(member) or not key.startswith("__"))
         ]
         return name, value.__bases__, _encoded(own)
 
