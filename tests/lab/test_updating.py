@@ -17,7 +17,7 @@ from support import ROOT
 
 from course_utils import cli
 from course_utils.lab import material, outcomes
-from course_utils.lab.updating.folder import RECORD
+from course_utils.lab.updating.folder import RECORD, CourseFolder
 
 NAMES = sorted(f"{stem}.ipynb" for stem in material.LESSONS.values())
 START = "00_start_here.ipynb"
@@ -86,7 +86,9 @@ def test_an_untouched_folder_of_a_release_becomes_a_new_one(release, tmp_path, c
     notebook.cells.append(new_code_cell(""))
     nbformat.write(notebook, opened)
     saved = opened.read_bytes()
+    earlier_record = CourseFolder(folder).record
     assert init(folder) == init(tmp_path / "new") == 0
+    CourseFolder(tmp_path / "new").remember(earlier_record)  # an update adds to the record, and drops nothing
     is_current = read(tmp_path / "new" / NEW).cells == notebook.cells[:-1]  # then nothing is written
     assert files(folder) == files(tmp_path / "new") | ({NEW: saved} if is_current else {})
     assert "kept" not in capsys.readouterr().out.lower()
