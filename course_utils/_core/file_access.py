@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, lru_cache, wraps
+from functools import cache, wraps
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
@@ -35,6 +35,9 @@ class Access(NamedTuple):
 Listener = Callable[[Access], None]
 _Global = tuple[dict[str, Any], str, Any, Any]
 _listeners: list[Listener] = []
+# The libraries' files that hold no unreported function, each with its number of names and what was sought.
+# There are thousands, so one is searched again only when either has changed.
+_searched: dict[str, tuple[int, list[int]]] = {}
 
 
 class FileWatcher:
@@ -74,28 +77,21 @@ class FileWatcher:
 def _unreported_globals() -> list[_Global]:
     """Find every global that holds an unreported function: its namespace, name, value and a stand-in."""
     known = (getattr(sys.modules.get(home), name, None) for home in _UNREPORTED for name in _UNREPORTED[home])
-    stand_ins, cleared = _stand_ins(*filter(None, known))
+    stand_ins = {id(function): _reporting(function) for function in filter(None, known)}
+    sought = list(stand_ins)
     found = []
     for module in (x for x in sys.modules.copy().values() if isinstance(x, ModuleType)):
         space = object.__getattribute__(module, "__dict__")  # this wakes no lazy module
         file = str(space.get("__file__"))
-        if cleared.get(file) != len(space):
+        if _searched.get(file) != (len(space), sought):
             held = [(name, value) for name, value in list(space.items()) if id(value) in stand_ins]
             found += [(space, name, value, stand_ins[id(value)]) for name, value in held]
             if not held and is_library_file(file):
-                cleared[file] = len(space)
+                _searched[file] = len(space), sought
     return found
 
 
-@lru_cache(maxsize=1)
-def _stand_ins(*functions: Callable[..., Any]) -> tuple[dict[int, Any], dict[str, int]]:
-    """Return a stand-in for the id of each function, and a place to note the libraries that hold none.
-
-    Thousands of modules are libraries'. One of those is searched again only when it has gained a name.
-    """
-    return {id(function): _reporting(function) for function in functions}, {}
-
-
+@cache
 def _reporting(function: Callable[..., Any]) -> Callable[..., Any]:
     kind: Kind = "stat" if function.__name__ == "stat" else "open"
 
