@@ -56,6 +56,13 @@ def world_size() -> int:
     return int(os.environ.get("WORLD_SIZE", 1))
 
 
+def process_rank() -> int:
+    """Return the number of this process in its job, even before the process group is initialised."""
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank()
+    return int(os.environ.get("RANK", 0))
+
+
 def record_arguments_for_lightning(sampler: Any, **arguments: Any) -> None:
     """Complete Lightning's record of the sampler's arguments, from which it builds a sampler for each rank.
 
@@ -75,7 +82,7 @@ def record_arguments_for_lightning(sampler: Any, **arguments: Any) -> None:
     if not _reads_each_sample_once(inner):
         saved["__pl_saved_kwargs"]["seed"] = ValueError(
             f"Lightning would drop the {type(inner).__name__} inside ScaledBatchSampler, and read every "
-            "sample once instead. Give each rank its own sampler, and pass use_distributed_sampler=False."
+            "sample once instead. Pass use_distributed_sampler=False, and each rank draws its own samples."
         )
 
 
@@ -87,8 +94,8 @@ def _reads_each_sample_once(sampler: Any) -> bool:
     return type(sampler) in (SequentialSampler, DistributedSampler)
 
 
-def refuse_second_sharding(sampler: Any) -> None:
-    """Raise an error if Accelerate is about to shard the batches of a sampler that is already sharded.
+def is_sharded(sampler: Any) -> bool:
+    """Tell whether the ranks share out one order: by the sampler itself, or by Accelerate. Refuse both.
 
     Call it directly from the batch sampler's `__iter__`, because it looks at who called that method.
     """
@@ -101,3 +108,4 @@ def refuse_second_sharding(sampler: Any) -> None:
             "Accelerate shards the batches itself, so with a DistributedSampler inside most of the data "
             "would be left out. Use RandomSampler(dataset), or do not prepare this loader."
         )
+    return accelerate_shards or hasattr(sampler, "rank") or hasattr(sampler, "num_replicas")

@@ -24,7 +24,8 @@ class ScaledBatchSampler(BatchSampler):
     Pass it to a DataLoader as `batch_sampler`, with a `ScaledDataset`.
 
     The scales, and whatever `sampler` draws from the global generators, depend on `seed` and the epoch alone.
-    Each pass is a new epoch, so calling `set_epoch` is optional.
+    Each pass is a new epoch, so calling `set_epoch` is optional. Where neither the sampler nor Accelerate
+    shares the samples out among several ranks, each rank draws its own.
 
     Args:
         sampler: The source of single indices, as in torch's `BatchSampler`.
@@ -105,13 +106,13 @@ class ScaledBatchSampler(BatchSampler):
 
     def __iter__(self) -> Iterator[list[tuple[int, float]]]:  # type: ignore[override]
         """Run the next epoch, or the rest of the one that `load_state_dict` restored."""
-        _frameworks.refuse_second_sharding(self.sampler)
+        is_sharded = _frameworks.is_sharded(self.sampler)
         self._latest = None
         # A DataLoader with workers calls iter() twice an epoch, and reads only the second iterator. So the
         # epoch advances inside a generator, whose body does not run until it is read.
-        return self._batches()
+        return self._batches(is_sharded)
 
-    def _batches(self) -> Iterator[list[tuple[int, float]]]:
+    def _batches(self, is_sharded: bool) -> Iterator[list[tuple[int, float]]]:
         progress = self._next_pass()
         self._latest = progress
         self._loaded = None
@@ -124,9 +125,11 @@ class ScaledBatchSampler(BatchSampler):
         # The chain puts off iter(self.sampler), which may draw the order, until the generators are seeded.
         indices = itertools.chain.from_iterable([self.sampler])
         seeds_itself = type(self.sampler) is DistributedSampler
+        # Ranks that share out one order must draw the same. Any others would then all read the same samples.
+        own = [rank] if rank and not is_sharded else []
         position = 0
         for number, (scale, count) in enumerate(self._schedule().batches(epoch)):
-            with nullcontext() if seeds_itself else seeded(self.seed, epoch, number):
+            with nullcontext() if seeds_itself else seeded(self.seed, epoch, number, *own):
                 batch = [ScaledKey((index, scale)) for index in itertools.islice(indices, count)]
             if number == 0:
                 self.sampler.set_epoch(epoch + 1)  # its epoch is always that of the next pass
@@ -185,6 +188,12 @@ class ScaledBatchSampler(BatchSampler):
         if self._seed_given and seed != self.seed:
             raise ValueError(f"The state was saved with seed {seed}, but here it is {self.seed}.")
         if progress.generator is not None:
+            saved_seed = torch.Generator().set_state(progress.generator).initial_seed()
+            if state["rank"] != self._rank() and saved_seed != self.sampler.generator.initial_seed():
+                raise ValueError(
+                    f"The state is from rank {state['rank']}, whose inner sampler has a generator with "
+                    "another seed. Save a state for each rank, or give the inner sampler no generator."
+                )
             self.sampler.generator.set_state(progress.generator)
         self.set_epoch(progress.epoch)
         self.seed = seed
@@ -215,7 +224,7 @@ class ScaledBatchSampler(BatchSampler):
         )
 
     def _rank(self) -> int:
-        return getattr(self.sampler, "rank", 0)
+        return getattr(self.sampler, "rank", _frameworks.process_rank())
 
     def _generator_state(self) -> torch.Tensor | None:
         generator = getattr(self.sampler, "generator", None)

@@ -113,9 +113,14 @@ train(folder, "broken", 2, kill_at=(1, 2))
 for constant_pixels in (False, True):
     loader = make(DistributedSampler(data), constant_pixels)
     runs.append([[note(batch) for batch in loader] for _ in range(2)])
+loader = make(torch.utils.data.WeightedRandomSampler([1] * 37, 16), False)
+runs.append([[note(batch) for batch in loader]])
 train(folder, "broken", 1)
 """
-    fixed_size, constant_pixels = launch(START, TORCH, RECORDING, TRAINING, second_job, arguments=[tmp_path])
+    parts = START, TORCH, RECORDING, TRAINING, second_job
+    fixed_size, constant_pixels, (weighted,) = launch(*parts, arguments=[tmp_path])
+    for (side, indices, _), (other_side, other_indices, _) in zip(*weighted, strict=True):
+        assert side == other_side and indices != other_indices
     assert_sound(fixed_size, same_scale=True)
     assert_sound(constant_pixels, same_scale=True)
     whole, resumed = (torch.load(tmp_path / name)[0] for name in ("whole", "broken"))

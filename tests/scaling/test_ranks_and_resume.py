@@ -95,6 +95,38 @@ def test_no_draw_comes_twice_among_ranks_and_epochs():
     assert len(set(draws)) == len(draws) == 48
 
 
+def as_rank(monkeypatch, rank):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", str(rank))
+
+
+@pytest.mark.parametrize("inner", ["random", "weighted"])
+def test_ranks_that_nothing_shards_draw_their_own_samples_and_resume_from_one_state(inner, monkeypatch):
+    epochs, state = [], None
+    for rank in range(2):
+        as_rank(monkeypatch, rank)
+        sampler, resumed = make(INNER[inner]()), make(INNER[inner]())
+        epochs.append(summary(load(sampler)))
+        state = state or stored(sampler.state_dict(consumed=2))
+        resumed.load_state_dict(state)
+        assert summary(load(resumed)) == epochs[rank][2:]
+    for (shape, indices, draws), (other_shape, other_indices, other_draws) in zip(*epochs, strict=True):
+        assert shape == other_shape and indices != other_indices and set(draws).isdisjoint(other_draws)
+
+
+def test_a_state_does_not_give_one_ranks_generator_to_another(monkeypatch):
+    def seeded_with(seed):
+        return make(RandomSampler(DATASET, generator=torch.Generator().manual_seed(seed)))
+
+    as_rank(monkeypatch, 0)
+    state = seeded_with(0).state_dict()
+    seeded_with(5).load_state_dict(state)
+    as_rank(monkeypatch, 1)
+    seeded_with(0).load_state_dict(state)
+    with pytest.raises(ValueError, match=r"from rank 0.*a state for each rank"):
+        seeded_with(1).load_state_dict(state)
+
+
 def test_any_number_of_workers_gives_the_same_batches(start_method):
     def epochs(**options):
         loader = load(make(seed=5), **options)
