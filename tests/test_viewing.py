@@ -153,6 +153,13 @@ def test_listed_images_get_their_own_masks(collate, shape):
     assert is_plain == [True, False, True]
 
 
+def test_a_one_hot_mask_of_floats_is_drawn_like_one_of_integers():
+    ids = torch.arange(SIZE[1]).expand(SIZE) // 6
+    one_hot = torch.nn.functional.one_hot(ids).permute(2, 0, 1)
+    (expected,), (drawn,) = (pictures(cu.show((photo(), mask))) for mask in (one_hot, one_hot.float()))
+    assert torch.equal(drawn, expected) and not torch.equal(drawn, photo())
+
+
 def test_a_grey_image_in_a_list_of_samples_is_no_mask():
     assert titles(cu.show([(photo(), "a"), (photo()[:1] // 128, "b")])) == ["a", "b"]
 

@@ -42,7 +42,7 @@ def checked(leaf: Leaf) -> Leaf:
         values = to_pixels(leaf.value)
         if values.dtype == torch.uint8 and len(values) in CHANNELS and getattr(leaf.value, "mode", "") != "P":
             return replace(leaf, kind=Image if len(values.unique()) > MAX_UINT8_IDS else Mask)
-        if len(values) == 1 and torch.equal(values, values.round()):
+        if (len(values) == 1 or values.max() <= 1) and torch.equal(values, values.round()):  # ids, or one-hot
             return replace(leaf, kind=Mask)
     return leaf
 
