@@ -320,3 +320,27 @@ def test_workers_take_opened_images(context):
     collate = T.Resize((20, 20)).collate
     (batch,) = DataLoader(samples, 3, num_workers=1, collate_fn=collate, multiprocessing_context=context)
     assert torch.equal(batch[0], collate(samples)[0])
+
+
+def with_segment(content, marker, data):
+    return content[:2] + bytes([0xFF, marker]) + (len(data) + 2).to_bytes(2) + data + content[2:]
+
+
+HARMLESS_FLAWS = {
+    "JFIF 2.01": lambda content: content.replace(b"JFIF\0\1", b"JFIF\0\2"),
+    "half a colour profile": lambda content: with_segment(content, 0xE2, b"ICC_PROFILE\0\1\2half"),
+    "an unknown Adobe code": lambda content: with_segment(
+        content.replace(b"JFIF", b"none"), 0xEE, b"Adobe\0d\0\0\0\0\5"
+    ),
+}
+
+
+@pytest.mark.parametrize("flaw", HARMLESS_FLAWS)
+@pytest.mark.parametrize("read", [read_image, open_image])
+def test_a_flaw_in_the_header_that_leaves_the_pixels_whole(flaw, read):
+    sound = jpeg((64, 48), orientation=6)
+    expected = np.array(PIL.ImageOps.exif_transpose(PIL.Image.open(io.BytesIO(sound))))
+    flawed = HARMLESS_FLAWS[flaw](sound)
+    assert flawed != sound and np.array_equal(read(flawed).permute(1, 2, 0), expected)
+    with pytest.raises(ValueError, match="cut off"):
+        read(flawed[:-200]).sum()

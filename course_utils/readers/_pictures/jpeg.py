@@ -28,6 +28,7 @@ from .decoding import (
 _FRAMES = (0xC0, 0xC1, 0xC2)
 _PROGRESSIVE = 0xC2
 _SCAN = 0xDA
+_SCAN_HEADER_BYTES = 10  # for three channels
 _RESTART_INTERVAL = 0xDD
 _RESTART = 0xD0  # the first of eight markers, which take turns
 _METADATA = 0xE1
@@ -148,6 +149,11 @@ def open_jpeg(name: str, source: str | bytes, mode: str | None, exif: bool, max_
         file.seek(frame)
         bits, height, width, channels = struct.unpack(">BHHB", file.read(6))
         if bits != 8 or (channels, mode) not in ((1, None), (1, "L"), (1, "RGB"), (3, None), (3, "RGB")):
+            return None
+        file.seek(0)
+        try:
+            simplejpeg.decode_jpeg_header(file.read(places[_SCAN] + _SCAN_HEADER_BYTES))
+        except (ValueError, KeyError):  # it gives up at a flaw that Pillow passes over, such as a bad profile
             return None
         orientation = 1
         if _METADATA in places or (mode is None and _FURTHER_PICTURES in places):
