@@ -16,7 +16,9 @@ from ._label_files.text import open_text
 from ._sources import FileSource, name_of
 
 
-def load_boxes(path: FileSource, images: str | os.PathLike[str], *, exif: bool = True) -> "BoxDataset":
+def load_boxes(
+    path: FileSource, images: str | os.PathLike[str], *, exif: bool = True, encoding: str | None = None
+) -> "BoxDataset":
     """Read a COCO JSON file as a Dataset of `(image, target)`, in the form that torchvision's detectors take.
 
     A target is a dict of "boxes" in the format XYXY, their "labels" and the "image_id". Crowds are left out,
@@ -27,6 +29,7 @@ def load_boxes(path: FileSource, images: str | os.PathLike[str], *, exif: bool =
         path: The label file, as a path, bytes or a file object.
         images: The folder that the file names start from. A sample's image is opened by `open_image`, as RGB.
         exif: Whether to turn each image upright by its EXIF tag, as a viewer shows it.
+        encoding: The label file's text encoding. UTF-8, UTF-16 and Windows-1252 are recognised without it.
 
     Example:
         >>> import json
@@ -42,7 +45,7 @@ def load_boxes(path: FileSource, images: str | os.PathLike[str], *, exif: bool =
     """
     if not Path(images).is_dir():
         raise NotADirectoryError(f"images must be a folder, but there is none at {images}.")
-    with open_text(path, None) as file:
+    with open_text(path, encoding) as file:
         return BoxDataset(read_coco_boxes(name_of(path), file), Path(images).absolute(), exif)
 
 

@@ -84,3 +84,11 @@ def test_an_image_that_is_not_the_labelled_one_is_refused(coco, tmp_path):
         load(coco, tmp_path)[1]
     with pytest.raises(NotADirectoryError, match="images must be a folder"):
         load(coco, tmp_path / "nowhere")
+
+
+def test_the_encoding_that_an_error_asks_for_can_be_passed(coco, tmp_path):
+    coco["categories"][0]["name"] = "、猫"
+    content = json.dumps(coco, ensure_ascii=False).encode("shift_jis")
+    with pytest.raises(ValueError, match="encoding="):
+        cu.readers.load_boxes(content, tmp_path)
+    assert cu.readers.load_boxes(content, tmp_path, encoding="shift_jis").classes[1] == "、猫"
