@@ -158,6 +158,9 @@ FROM_FILES = {
     "an archive": lambda root: Computed(
         lambda i, x: x.read("labels")[i], zipfile.ZipFile(root / "labels.zip")
     ),
+    "paths in a NumPy array": lambda root: Computed(
+        lambda index, paths: PIL.Image.open(paths[index]), np.array(masks(root))
+    ),
     "an open file": lambda root: open_file(root / "labels.npy"),
     "our reader": lambda root: cu.InMemoryDataset(masks(root), cu.readers.read_image),
     "opened pictures": lambda root: [cu.readers.open_image(path) for path in masks(root)],

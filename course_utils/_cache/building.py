@@ -61,7 +61,7 @@ class Builder:
         return manifest
 
     def _fingerprints(self, opened: Stamps) -> list[str]:
-        files = xxhash.xxh3_128_hexdigest(ascii(sorted((opened | self.held).items())).encode())
+        files = xxhash.xxh3_128_hexdigest(json.dumps(opened | self.held, sort_keys=True).encode())
         return [self.state + files] if self.state and UNSEEN not in opened else []
 
     def _matches(self, manifest: Manifest) -> bool:
