@@ -441,6 +441,32 @@ def test_a_setting_in_a_module_counts_only_if_the_code_names_it(reads, tmp_path,
         cu.CachedDataset(dataset, tmp_path / "cache")
 
 
+def test_a_setting_that_lies_in_an_installed_package(reads, tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/cache_test_tracker.py").write_text("config = {'label': 0}\nsteps = 0\n")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    tracker = importlib.import_module("cache_test_tracker")
+    code = "lambda index: cache_test_tracker.config['label'] * (index == 1)"
+    dataset = Computed(eval(code, {"cache_test_tracker": tracker}))
+    cu.CachedDataset(dataset, tmp_path / "cache")
+    reads.clear()
+    tracker.steps = 1
+    assert len(cu.CachedDataset(dataset, tmp_path / "cache")) == COUNT and reads == []
+    tracker.config["label"] = 9
+    with pytest.raises(ValueError, match=CHANGED):
+        cu.CachedDataset(dataset, tmp_path / "cache")
+
+
+def test_a_variable_in_a_path_that_leads_elsewhere(root, tmp_path, monkeypatch):
+    dataset = Computed(lambda index: PIL.Image.open(os.path.expandvars(f"$CACHE_TEST/masks/{index:02}.png")))
+    monkeypatch.setenv("CACHE_TEST", str(root))
+    cu.CachedDataset(dataset, tmp_path / "cache")
+    paint(shutil.copytree(root, tmp_path / "other") / "masks/01.png", 9)
+    monkeypatch.setenv("CACHE_TEST", str(tmp_path / "other"))
+    with pytest.raises(ValueError, match=CHANGED):
+        cu.CachedDataset(dataset, tmp_path / "cache")
+
+
 def test_a_module_that_a_read_imports_from_its_own_package(reads, tmp_path, monkeypatch):
     package = tmp_path / "cache_test_package"
     package.mkdir()

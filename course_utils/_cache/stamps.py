@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from .._core.file_access import Access
 from .manifest import PREFIX
@@ -12,12 +12,12 @@ Stamps = dict[str, str]  # by path
 UNSEEN = "\0"  # in place of a path, for what no stamp can cover: a database, a server or another program
 
 
-def stamp(path: str, look: Callable[[str], os.stat_result] = os.stat) -> str:
+def stamp(path: str) -> str:
     """Describe a file by one `stat`. A path that ends in a separator stands for a folder's list of names."""
     try:
         if path.endswith(os.sep):
             return ascii(sorted(filter(_is_data, os.listdir(path))))
-        found = look(path)
+        found = os.stat(path)
     except (OSError, ValueError):
         return ""
     if stat.S_ISDIR(found.st_mode):
@@ -28,7 +28,7 @@ def stamp(path: str, look: Callable[[str], os.stat_result] = os.stat) -> str:
 
 def stamp_held(strings: Iterable[str], limit: int) -> Stamps:
     """Stamp the files that these strings name, and all under the folders that they name or start in."""
-    paths = (os.path.expanduser(each) if each.startswith("~/") else each for each in strings)
+    paths = (os.path.expanduser(x) if x.startswith("~/") else os.path.expandvars(x) for x in strings)
     named = {path: stamp(path.rstrip(os.sep)) for path in paths if "\0" not in path}
     stamps = {path: found for path, found in named.items() if found not in ("", "folder")}
     folders = {path for path, found in named.items() if found == "folder"}

@@ -23,6 +23,7 @@ import zlib
 from collections.abc import Iterable, Iterator, MappingView
 from contextlib import suppress
 from importlib.util import resolve_name
+from inspect import isroutine
 from multiprocessing.managers import BaseProxy
 from typing import Any, Literal, NamedTuple
 
@@ -47,6 +48,7 @@ _WRITTEN_IN_PLACE = frozenset({int, float, bool, bytes, bytearray, type(None)})
 _MAX_ROWS_IN_PLACE = 32  # a longer collection may be shared by many rows, so it is hashed only once
 _HASHED_BYTES = 2**24  # of an array at a time, which bounds the copy of one that is not contiguous
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), logging.Logger)
+_CODE = (type, types.ModuleType, types.FunctionType, types.CodeType)
 _IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is compiled
 _OWN_PACKAGE = __name__.partition(".")[0]
 
@@ -177,7 +179,7 @@ class ExactFingerprint:
     def __init__(self, root: Any) -> None:
         self.strings: set[str] = set()
         self._names: set[str] = set()  # all that the user's code mentions
-        self._modules: list[types.ModuleType] = []  # the user's own
+        self._modules: list[types.ModuleType] = []
         self._numbers: dict[int, int] = {}  # the order in which objects were met, by id
         self._found: list[Any] = []
         self._current = None
@@ -227,7 +229,7 @@ class ExactFingerprint:
     def _describe(self, value: Any) -> Any:
         """Return what an object consists of. Names go in as bytes, so that none is taken for a path."""
         kind = type(value)
-        if issubclass(kind, (type, types.ModuleType, types.FunctionType, types.CodeType)):
+        if issubclass(kind, _CODE):
             return self._describe_code(value)
         if issubclass(kind, _STATELESS) or any(value is each for each in global_generators().values()):
             return kind.__name__.encode()
@@ -262,8 +264,8 @@ class ExactFingerprint:
         if isinstance(value, types.CodeType):
             return self._describe_instructions(value)
         if isinstance(value, types.ModuleType):
+            self._modules.append(value)
             if not is_library(value):
-                self._modules.append(value)
                 return value.__name__.encode()
             # Installing another version of a package replaces its files.
             top = sys.modules.get(value.__name__.partition(".")[0], value)
@@ -303,7 +305,7 @@ class ExactFingerprint:
         """Yield what the user's code may take from its modules and the environment, unless it is `taken`."""
         takes_any = not self._names.isdisjoint(("getattr", "attrgetter", "vars", "__dict__"))
         for holder in self._modules:
-            for name, value in vars(holder).items():
+            for name, value in self._settings(holder) if is_library(holder) else vars(holder).items():
                 is_named = name in self._names or (takes_any and not name.startswith("__"))
                 if is_named and (id(holder), name) not in taken:
                     taken.add((id(holder), name))
@@ -313,6 +315,14 @@ class ExactFingerprint:
                 if (id(os.environ), name) not in taken:
                     taken.add((id(os.environ), name))
                     yield name, os.environ[name]
+
+    def _settings(self, module: types.ModuleType) -> list[tuple[str, Any]]:
+        """Return what the user's code names in a package's module, as in `wandb.config`, other than code."""
+        parts = module.__name__.split(".")
+        if parts[0] in sys.stdlib_module_names or parts[-1] not in self._names:
+            return []
+        named = ((name, value) for name, value in vars(module).items() if name in self._names)
+        return [(name, value) for name, value in named if not (isinstance(value, _CODE) or isroutine(value))]
 
 
 def _encoded(members: list[tuple[str, Any]]) -> list[tuple[bytes, Any]]:
