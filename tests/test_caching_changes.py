@@ -407,6 +407,34 @@ def test_a_file_that_appears(look, root, tmp_path):
         cu.CachedDataset(dataset, tmp_path / "cache")
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot replace an open file")
+@pytest.mark.parametrize("held", ["memory map", "open file", "HDF5"])
+def test_a_dataset_that_still_holds_a_replaced_file_does_not_vouch_for_the_new_one(held, tmp_path):
+    h5py = pytest.importorskip("h5py") if held == "HDF5" else None
+    path = tmp_path / "labels.npy"
+
+    def write(value):
+        path.unlink(missing_ok=True)
+        if h5py:
+            with h5py.File(path, "w") as file:
+                file["labels"] = labels(value)
+        else:
+            np.save(path, np.array(labels(value), np.int64))
+
+    def make():
+        if held == "open file":
+            return open_file(path)
+        return Computed(get, h5py.File(path)["labels"] if h5py else np.load(path, mmap_mode="r"))
+
+    write(0)
+    old = make()
+    cu.CachedDataset(old, tmp_path / "cache")
+    write(9)
+    cu.CachedDataset(old, tmp_path / "cache")  # as when a notebook's cell is run again
+    with pytest.raises(ValueError, match=CHANGED):
+        cu.CachedDataset(make(), tmp_path / "cache")
+
+
 def test_an_edit_that_keeps_the_size_and_the_time(root, tmp_path):
     before = (root / "labels.npy").stat()
     cu.CachedDataset(FROM_FILES["a memory map"](root), tmp_path / "cache")

@@ -183,6 +183,7 @@ class ExactFingerprint:
         self._numbers: dict[int, int] = {}  # the order in which objects were met, by id
         self._found: list[Any] = []
         self._current = None
+        self._open_files = set(map(_inode, pathlib.Path("/dev/fd").glob("*")))  # Windows replaces none
         hasher = xxhash.xxh3_128()
         self._pickler = pickle.Pickler(types.SimpleNamespace(write=hasher.update), protocol=5)
         self._pickler.fast = True  # or the bytes would depend on which equal values are one object
@@ -247,8 +248,10 @@ class ExactFingerprint:
             return _encoded(references(value))
         if is_encoded(value):
             return kind, value.file
+        if kind is np.lib.npyio.NpzFile:
+            return kind, value.zip
         if handle := _read_only_file(value):
-            return kind, handle
+            return kind, handle, _inode(handle[0]) in self._open_files  # or it was replaced since
         if hasattr(kind, "tolist") and getattr(getattr(value, "dtype", None), "kind", None) in ("O", "U"):
             column = value.ravel() if isinstance(value, np.ndarray) else value  # it may pack its strings
             self.strings.update(row for row in column.tolist() if isinstance(row, str))
@@ -366,8 +369,6 @@ def _read_only_file(value: Any) -> Any:
         if isinstance(whole, np.memmap) and whole.filename and whole.mode == "r":
             start = whole.offset + value.ctypes.data - whole.ctypes.data
             return whole.filename, start, value.shape, value.strides, value.dtype
-    elif isinstance(value, np.lib.npyio.NpzFile):
-        return value.zip
     elif isinstance(value, io.BufferedReader | io.FileIO | io.TextIOWrapper):
         if isinstance(value.name, str) and (value.closed or not value.writable()):
             return value.name, getattr(value, "encoding", None)
@@ -375,6 +376,12 @@ def _read_only_file(value: Any) -> Any:
         file = value.file
         if file.mode == "r" and os.path.isfile(file.filename):
             return file.filename, value.name.encode()
+    return None
+
+
+def _inode(path: str | os.PathLike[str]) -> int | None:
+    with suppress(OSError):
+        return os.stat(path).st_ino
     return None
 
 
