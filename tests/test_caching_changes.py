@@ -158,6 +158,9 @@ FROM_FILES = {
     "an archive": lambda root: Computed(
         lambda i, x: x.read("labels")[i], zipfile.ZipFile(root / "labels.zip")
     ),
+    "paths in a NumPy array": lambda root: Computed(
+        lambda index, paths: PIL.Image.open(paths[index]), np.array(masks(root))
+    ),
     "an open file": lambda root: open_file(root / "labels.npy"),
     "our reader": lambda root: cu.InMemoryDataset(masks(root), cu.readers.read_image),
     "opened pictures": lambda root: [cu.readers.open_image(path) for path in masks(root)],
@@ -404,6 +407,34 @@ def test_a_file_that_appears(look, root, tmp_path):
         cu.CachedDataset(dataset, tmp_path / "cache")
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows cannot replace an open file")
+@pytest.mark.parametrize("held", ["memory map", "open file", "HDF5"])
+def test_a_dataset_that_still_holds_a_replaced_file_does_not_vouch_for_the_new_one(held, tmp_path):
+    h5py = pytest.importorskip("h5py") if held == "HDF5" else None
+    path = tmp_path / "labels.npy"
+
+    def write(value):
+        path.unlink(missing_ok=True)
+        if h5py:
+            with h5py.File(path, "w") as file:
+                file["labels"] = labels(value)
+        else:
+            np.save(path, np.array(labels(value), np.int64))
+
+    def make():
+        if held == "open file":
+            return open_file(path)
+        return Computed(get, h5py.File(path)["labels"] if h5py else np.load(path, mmap_mode="r"))
+
+    write(0)
+    old = make()
+    cu.CachedDataset(old, tmp_path / "cache")
+    write(9)
+    cu.CachedDataset(old, tmp_path / "cache")  # as when a notebook's cell is run again
+    with pytest.raises(ValueError, match=CHANGED):
+        cu.CachedDataset(make(), tmp_path / "cache")
+
+
 def test_an_edit_that_keeps_the_size_and_the_time(root, tmp_path):
     before = (root / "labels.npy").stat()
     cu.CachedDataset(FROM_FILES["a memory map"](root), tmp_path / "cache")
@@ -434,6 +465,32 @@ def test_a_setting_in_a_module_counts_only_if_the_code_names_it(reads, tmp_path,
     config.STARTED = 1
     assert len(cu.CachedDataset(dataset, tmp_path / "cache")) == COUNT and reads == []
     config.LABEL = 9
+    with pytest.raises(ValueError, match=CHANGED):
+        cu.CachedDataset(dataset, tmp_path / "cache")
+
+
+def test_a_setting_that_lies_in_an_installed_package(reads, tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/cache_test_tracker.py").write_text("config = {'label': 0}\nsteps = 0\n")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    tracker = importlib.import_module("cache_test_tracker")
+    code = "lambda index: cache_test_tracker.config['label'] * (index == 1)"
+    dataset = Computed(eval(code, {"cache_test_tracker": tracker}))
+    cu.CachedDataset(dataset, tmp_path / "cache")
+    reads.clear()
+    tracker.steps = 1
+    assert len(cu.CachedDataset(dataset, tmp_path / "cache")) == COUNT and reads == []
+    tracker.config["label"] = 9
+    with pytest.raises(ValueError, match=CHANGED):
+        cu.CachedDataset(dataset, tmp_path / "cache")
+
+
+def test_a_variable_in_a_path_that_leads_elsewhere(root, tmp_path, monkeypatch):
+    dataset = Computed(lambda index: PIL.Image.open(os.path.expandvars(f"$CACHE_TEST/masks/{index:02}.png")))
+    monkeypatch.setenv("CACHE_TEST", str(root))
+    cu.CachedDataset(dataset, tmp_path / "cache")
+    paint(shutil.copytree(root, tmp_path / "other") / "masks/01.png", 9)
+    monkeypatch.setenv("CACHE_TEST", str(tmp_path / "other"))
     with pytest.raises(ValueError, match=CHANGED):
         cu.CachedDataset(dataset, tmp_path / "cache")
 
