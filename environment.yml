@@ -36,6 +36,7 @@ dependencies:
   - jupytext>=1.16
   - pytest-xdist>=3.6
   - lightning>=2.5
+  - h5py>=3.11
   - hatchling>=1.27
   - sphinx>=8
   - myst-nb>=1.3
@@ -51,4 +52,5 @@ dependencies:
       - webdataset>=1.0.2
       - transformers>=5.0
       - datasets>=4.0
+      - opencv-python-headless>=4.10
       - --editable .

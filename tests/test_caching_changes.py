@@ -20,6 +20,7 @@ import PIL.Image
 import pytest
 import torch
 from caching_support import contents, forks
+from safetensors.numpy import load_file, save_file
 from support import ROOT
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 from torchvision import tv_tensors
@@ -481,6 +482,27 @@ def test_a_setting_that_lies_in_an_installed_package(reads, tmp_path, monkeypatc
     tracker.steps = 1
     assert len(cu.CachedDataset(dataset, tmp_path / "cache")) == COUNT and reads == []
     tracker.config["label"] = 9
+    with pytest.raises(ValueError, match=CHANGED):
+        cu.CachedDataset(dataset, tmp_path / "cache")
+
+
+def test_a_setting_on_the_command_line(tmp_path, monkeypatch):
+    dataset = Computed(lambda index: int(sys.argv[1]) * (index == 1))
+    monkeypatch.setattr(sys, "argv", ["train.py", "0"])
+    cu.CachedDataset(dataset, tmp_path / "cache")
+    monkeypatch.setattr(sys, "argv", ["train.py", "9"])
+    with pytest.raises(ValueError, match=CHANGED):
+        cu.CachedDataset(dataset, tmp_path / "cache")
+
+
+def test_a_safetensors_file_that_no_held_folder_covers(reads, tmp_path):
+    path = tmp_path / "labels.safetensors"
+    dataset = Computed(lambda index, path: load_file(os.fsdecode(path))["labels"][index], hidden(path))
+    save_file({"labels": np.array(labels(0))}, path)
+    cu.CachedDataset(dataset, tmp_path / "cache")
+    reads.clear()
+    assert len(cu.CachedDataset(dataset, tmp_path / "cache")) == COUNT and reads == []
+    save_file({"labels": np.array(labels(9))}, path)
     with pytest.raises(ValueError, match=CHANGED):
         cu.CachedDataset(dataset, tmp_path / "cache")
 

@@ -71,8 +71,10 @@ class Source(Dataset[Any]):
         for _ in range(2 if self._state != before or self._watcher.is_behind or index in self._probes else 0):
             self._confirm(index, record.checksum(), opened)
             if list(map(state_bytes, self._generators)) != self._state:
-                cause = "draws random numbers, as every Albumentations pipeline does, even with p=1"
-                raise ValueError(f"Reading dataset[{index}] {cause}. {_ADVICE} To shrink, pass max_side=.")
+                raise ValueError(
+                    f"Reading dataset[{index}] draws random numbers. {_ADVICE} Albumentations draws even "
+                    "with p=1, so use max_side= in place of its Resize."
+                )
         return Record(record.text, record.data, dict.fromkeys(record.classes)), opened
 
     def record(self, index: int, opened: Stamps, modes: tuple[str, ...] = ()) -> Record:

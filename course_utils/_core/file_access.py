@@ -19,6 +19,7 @@ _UNREPORTED = {
     "os": ("stat",),
     "cv2": ("imread", "imreadmulti", "imreadWithMetadata"),
     "h5py.h5f": ("open",),
+    "safetensors": ("safe_open",),
     "torchvision.io": ("read_file",),
 }
 

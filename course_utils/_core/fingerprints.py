@@ -322,6 +322,8 @@ class ExactFingerprint:
     def _settings(self, module: types.ModuleType) -> list[tuple[str, Any]]:
         """Return what the user's code names in a package's module, as in `wandb.config`, other than code."""
         parts = module.__name__.split(".")
+        if module is sys:  # of the standard library's state, only the command line is the user's
+            return [("argv", sys.argv)]
         if parts[0] in sys.stdlib_module_names or parts[-1] not in self._names:
             return []
         named = ((name, value) for name, value in vars(module).items() if name in self._names)

@@ -165,7 +165,9 @@ def test_a_layout_can_claim_a_likely_box(load):
     assert dataset.keypoints.shape == (1, 3, 2)
 
 
-@pytest.mark.parametrize("header", ["x_min,y_min,x_max,y_max", "x1,y1,x2,y2,class", "x,y,w,h"])
+@pytest.mark.parametrize(
+    "header", ["x_min,y_min,x_max,y_max", "x1,y1,x2,y2,class", "x1,y1,x2,y2,label_id", "x,y,w,h"]
+)
 def test_a_table_of_nothing_but_boxes_needs_a_layout(load, header):
     with pytest.raises(ValueError, match=r"may be a box.*layout="):
         load(counted(header))

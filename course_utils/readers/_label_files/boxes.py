@@ -17,7 +17,7 @@ _CORNERS = (
 )
 _ANCHOR = re.compile(r"(center|centre|ctr|c|mid|min|tl|topleft|upperleft)$")
 _SIZES = {"w": "h", "width": "height", "sizex": "sizey", "xsize": "ysize"}
-_DETECTOR_TITLES = {"class", "classid", "classname", "label", "category", "confidence", "score"}
+_DETECTOR_WORDS = ("class", "label", "category", "confidence", "score")  # at the start of a title
 
 
 def find_boxes(x_columns: dict[str, int], titles: list[str]) -> dict[str, bool]:
@@ -30,7 +30,7 @@ def find_boxes(x_columns: dict[str, int], titles: list[str]) -> dict[str, bool]:
     likely = [name for name in plain if _LIKELY_WORDS.intersection(split_words(name))]
     boxes = dict.fromkeys(likely if len(likely) <= 2 else (), False)  # any more mark a real box's corners
     numbered = [name for name in plain if name.isdigit()]
-    if len(numbered) == 2 and (len(plain) > 2 or _DETECTOR_TITLES.intersection(columns)):
+    if len(numbered) == 2 and (len(plain) > 2 or any(title.startswith(_DETECTOR_WORDS) for title in columns)):
         boxes |= dict.fromkeys(numbered, False)
     corners: set[str] = set()
     for own, (first, second, third) in itertools.product(plain.values(), _CORNERS):
