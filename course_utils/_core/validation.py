@@ -3,6 +3,7 @@
 import math
 import numbers
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import torch
 
 
 def plain(value: Any) -> Any:
-    """Turn an array or a tensor into a Python number or list. Anything else is returned as it is."""
+    """Turn an array, a tensor or a configuration's own kind of sequence into a Python number or list."""
+    if isinstance(value, Sequence) and not isinstance(value, tuple | list | str | bytes):
+        return list(value)
     return value.tolist() if isinstance(value, np.ndarray | np.generic | torch.Tensor) else value
 
 

@@ -1,6 +1,6 @@
 """What people bring along from torchvision either works as it does there, or is explained."""
 
-from collections import defaultdict
+from collections import UserList, defaultdict
 from operator import itemgetter
 
 import numpy as np
@@ -75,6 +75,13 @@ class OptionalTarget(nn.Module):
         lambda m: m.Compose(
             [m.PILToTensor(), m.ToDtype({torch.Tensor: torch.float32, "others": None}, scale=True)]
         )(PICTURE, MASK),
+        lambda m: m.Normalize(UserList([0.1, 0.2, 0.3]), UserList([1, 2, 3]))(
+            IMAGE / 255
+        ),  # as Hydra gives them
+        lambda m: m.Normalize(torch.tensor([0.1, 0.2, 0.3]).view(3, 1, 1), [2])(IMAGE / 255),
+        lambda m: m.CenterCrop(UserList([9, 12]))(IMAGE),
+        lambda m: m.RandomChoice([m.Pad(1), m.Pad(2)], UserList([0, 1]))(IMAGE),
+        lambda m: m.RandomRotation(UserList([180, 180]))(IMAGE),
         lambda m: m.RandomCrop.get_params(IMAGE, (45, 61)),
         lambda m: m.query_size([IMAGE]),
         lambda m: m.functional.horizontal_flip(IMAGE),
