@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 import PIL.Image
 import torch
-from torchvision.tv_tensors import Image
+from torchvision.tv_tensors import Image, Video
 
 from ..._core.sample import Target
 from ...targets import Disparity, Flow
 from .. import steps as S
 from ..steps import Step
 from ..steps._pixels import own_seeds
+
+# These stand for an image whose type a step has changed, so that later steps go by its new type.
+_PLAIN = torch.empty(0, device="cpu")
+_TYPED = _PLAIN.as_subclass(Image)
 
 
 def specialise(
@@ -47,7 +51,7 @@ def specialise(
             if wanted is not None and wanted != dtype:
                 dtype = wanted
                 result.append(S.Convert(dtype=dtype, scale=step.scale and target.kind is Image))
-        elif isinstance(step, S.Branch | S.Blend):
+        elif isinstance(step, (S.Branch, S.Blend)):
             shape = (channels, *size)
             options = [specialise(each, target, dtype, shape, image_index) for each in step.options]
             if isinstance(step, S.Blend):
@@ -57,9 +61,15 @@ def specialise(
                     size = step.size
                 result.append(step.replace(options=options, size=size))
         elif isinstance(step, S.AsTensor):
-            if target.kind is Image:  # so that an argument by type finds its entry for torch.Tensor
-                target = Target(target.path, torch.empty(0), Image)
-        elif not isinstance(step, (S.Relabel, S.AsImage, S.KeepBoxes)):
+            if target.kind is Image:
+                if dtype == torch.uint8 and isinstance(target.value, step.scales):
+                    dtype = torch.get_default_dtype()
+                    result.append(S.Convert(dtype=dtype, scale=True))
+                target = Target(target.path, _PLAIN, Image)
+        elif isinstance(step, S.AsImage):
+            if target.kind is Image and type(target.value) is not Video:
+                target = Target(target.path, _TYPED, Image)
+        elif not isinstance(step, (S.Relabel, S.KeepBoxes)):
             raise TypeError(
                 f"{type(step).__name__} does not say which targets it applies to. Derive it from steps.Warp "
                 "if it moves pixels, or from steps.PixelStep if it changes the values of images."

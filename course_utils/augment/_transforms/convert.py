@@ -15,7 +15,7 @@ from ..._core.pixels import native_order
 from ..._core.tree import map_leaves
 from .._engine.contract import Context, Draws
 from .._engine.external import call_on_leaves
-from .._engine.inputs import as_tensor, with_array_as_image
+from .._engine.inputs import with_array_as_image
 from ..steps import AsImage, AsTensor, Convert, Standardize, Step
 from .arguments import check_type_keys, per_channel
 from .base import BaseTransform, DirectTransform
@@ -167,11 +167,9 @@ class ToTensor(Identity):
     """
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
-        images = context.values(Image)
-        converts = context.collating or any(isinstance(image, PIL.Image.Image) for image in images)
-        if converts and any(as_tensor(image).dtype == torch.uint8 for image in images):
-            return [AsTensor(typed=False), Convert(dtype=torch.float32, scale=True)]
-        return [AsTensor(typed=False)] if converts else []
+        scales = object if context.collating else PIL.Image.Image
+        converts = any(isinstance(image, scales) for image in context.values(Image))
+        return [AsTensor(typed=False, scales=scales)] if converts else []
 
     def _without_an_image(self, tree: Any) -> Any:
         found = describe(tree)

@@ -80,6 +80,8 @@ class AsTensor(Step):
     """Return PIL images as plain tensors or, if `typed`, the typed targets. Never reaches a backend."""
 
     typed: bool
+    scales: type | tuple[()] = ()
+    """The type of the images whose bytes become floats up to 1."""
 
 
 @dataclass(kw_only=True)

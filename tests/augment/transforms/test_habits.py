@@ -82,6 +82,14 @@ class OptionalTarget(nn.Module):
         lambda m: m.CenterCrop(UserList([9, 12]))(IMAGE),
         lambda m: m.RandomChoice([m.Pad(1), m.Pad(2)], UserList([0, 1]))(IMAGE),
         lambda m: m.RandomRotation(UserList([180, 180]))(IMAGE),
+        lambda m: m.ToTensor()({"image": PICTURE, "range_image": PICTURE.convert("I"), "photo": IMAGE}),
+        lambda m: m.Compose([m.PILToTensor(), m.ToTensor()])(PICTURE),
+        lambda m: m.Compose([m.ToImage(), m.ToTensor()])(PICTURE),
+        lambda m: m.Compose([m.ToImage(), m.Pad(2, {tv_tensors.Image: 200, PIL.Image.Image: 9})])(PICTURE),
+        lambda m: m.Compose([m.ToImage(), m.Pad(2, {tv_tensors.Video: 200})])(tv_tensors.Video(photos())),
+        lambda m: m.Compose(
+            [m.ToImage(), m.ToDtype({tv_tensors.Image: torch.float32, torch.Tensor: torch.int64})]
+        )(photos()[0]),
         lambda m: m.RandomCrop.get_params(IMAGE, (45, 61)),
         lambda m: m.query_size([IMAGE]),
         lambda m: m.functional.horizontal_flip(IMAGE),
