@@ -21,6 +21,8 @@ from .._engine.sanitising import clamps_boxes
 from ..steps import total_matrix
 from .arguments import check_fill, refuse_named_inputs
 
+_REWRITTEN = {"fill", "interpolation", "padding", "padding_mode", "size"}
+
 
 class BaseTransform(TransformInterface):
     """The base class of every transform.
@@ -58,6 +60,17 @@ class BaseTransform(TransformInterface):
                 f"{cls.__name__} has torchvision's make_params or transform, which its base class never "
                 "calls. Derive it from T.Transform or from torchvision's own class, or override forward."
             )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Have the constructor read a changed setting, if that is kept in another form than it is given."""
+        kind = type(self)
+        own = vars(self)
+        if name in _REWRITTEN and name in own and kind.__module__.startswith("course_utils."):
+            settings = {key: own[key] for key in inspect.signature(kind).parameters if key in own}
+            fresh = vars(kind(**settings | {name: value}))
+            own.update({key: fresh[key] for key in settings})
+        else:
+            super().__setattr__(name, value)
 
     def collate(self, samples: Sequence[Any]) -> Any:
         """Transform samples of any sizes, each with its own draw, and return them as one batch.

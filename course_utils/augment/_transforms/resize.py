@@ -72,19 +72,14 @@ class Resize(Resampler):
     ) -> None:
         super().__init__(interpolation, antialias)
         self.max_size = None if max_size is None else validation.integer("max_size", max_size)
-        self.size: Size | int | None = None
-        sides = validation.plain(size)
-        if size is None:
-            if max_size is None:
-                raise ValueError("Resize needs size or max_size, but both are None.")
-        elif isinstance(sides, tuple | list) and len(sides) == 2:
-            self.size = validation.size("size", size)
-            if max_size is not None:
-                raise ValueError(f"max_size has no effect with size={size!r}. Give size as one number.")
-        else:
-            self.size = validation.size("size", size)[0]
-            if max_size is not None and max_size <= self.size:
-                raise ValueError(f"max_size must be larger than size, got {max_size} and {self.size}.")
+        sides = None if size is None else validation.size("size", size)
+        self.size = sides[0] if sides and np.size(validation.plain(size)) == 1 else sides
+        if size is None and max_size is None:
+            raise ValueError("Resize needs size or max_size, but both are None.")
+        if max_size is not None and isinstance(self.size, tuple):
+            raise ValueError(f"max_size has no effect with size={size!r}. Give size as one number.")
+        if max_size is not None and isinstance(self.size, int) and max_size <= self.size:
+            raise ValueError(f"max_size must be larger than size, got {max_size} and {self.size}.")
 
     def _steps(self, draws: Draws, context: Context) -> list[Step]:
         return self._resample_whole(context, self._output_size(context.size))

@@ -268,3 +268,31 @@ def test_nearest_shifts_a_pil_image_only_once_it_is_a_tensor():
 
 def test_the_private_helpers_that_torchvision_recipes_use_come_with_the_import():
     assert T._utils._get_fill(T._utils._setup_fill_arg({tv_tensors.Mask: 255}), tv_tensors.Mask) == 255
+
+
+@pytest.mark.parametrize(
+    ("name", "argument", "setting", "value"),
+    [
+        ("Resize", 30, "size", [20]),
+        ("Resize", 30, "size", [20, 24]),
+        ("Resize", 30, "interpolation", v2.InterpolationMode.BICUBIC),
+        ("CenterCrop", 30, "size", 20),
+        ("Pad", 2, "padding", [1, 3]),
+        ("Pad", 2, "padding_mode", "edge"),
+        ("RandomRotation", (30, 30), "interpolation", v2.InterpolationMode.BILINEAR),
+    ],
+)
+def test_a_changed_setting_takes_effect_as_in_v2(name, argument, setting, value):
+    ours, theirs = (getattr(module, name)(argument) for module in (T, v2))
+    pipeline = T.Compose([ours])
+    pipeline(IMAGE)
+    for transform in (ours, theirs):
+        setattr(transform, setting, value)
+    assert_same(pipeline(IMAGE), theirs(IMAGE), atol=1)
+
+
+def test_a_bad_setting_is_refused_when_it_is_set():
+    resize = T.Resize(30)
+    with pytest.raises(ValueError, match="interpolation must be one of"):
+        resize.interpolation = "cubic"
+    assert resize.interpolation == "bilinear"
