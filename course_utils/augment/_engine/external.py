@@ -48,8 +48,8 @@ class Outside(nn.Module):
         super().__init__()
         self.function = function
 
-    def forward(self, tree: Any) -> Any:
-        return call(self.function, tree)
+    def forward(self, *inputs: Any) -> Any:
+        return call(self.function, *inputs) if len(inputs) == 1 else self.function(*inputs)
 
 
 def display_name(transform: nn.Module) -> str:

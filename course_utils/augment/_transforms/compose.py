@@ -11,6 +11,7 @@ from ..._core import validation
 from .. import backends
 from .._engine.contract import Context, Draws, draws_of, is_plain, joins_steps, mixes_samples, plan_chain
 from .._engine.external import Outside
+from .._engine.inputs import with_array_as_image
 from .._engine.inverting import retrace
 from .._engine.merging import merge_warps
 from .._engine.runner import Runner
@@ -25,16 +26,22 @@ class TransformList(nn.ModuleList, MutableSequence[Any]):  # type: ignore[misc]
     """A container's `transforms`. It is changed and joined as a list is, and takes functions too."""
 
     def add_module(self, name: str, module: Any) -> None:
-        super().add_module(name, _as_module(module))
+        super().add_module(name, module if isinstance(module, nn.Module) else Outside(module))
 
     def insert(self, index: int, module: Any) -> None:
-        modules = list(self)
-        modules.insert(index, module)
-        self._modules.clear()
-        self.extend(modules)
+        self[index:index] = [module]
+
+    def pop(self, key: Any = -1) -> Any:
+        return super().pop(key)
+
+    def copy(self) -> list[Any]:
+        return list(self)
 
     def __setitem__(self, index: Any, module: Any) -> None:
-        super().__setitem__(index, _as_module(module))
+        modules = list(self)
+        modules[index] = module
+        self._modules.clear()
+        self.extend(modules)
 
     def __add__(self, other: Iterable[Any]) -> Any:
         return [*self, *other]
@@ -50,7 +57,10 @@ class _Container(BaseTransform):
     _takes_arrays = True
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, check_transforms(value, self.backend) if name == "transforms" else value)
+        if name == "transforms":
+            value = check_transforms(value, self.backend)
+            vars(self)["_modules"] = dict(self._modules)  # which a shallow copy shares with its original
+        super().__setattr__(name, value)
 
     @property
     def _has_steps(self) -> bool:  # type: ignore[override]
@@ -176,7 +186,7 @@ class Chooser(_Container):
 
     def _apply_directly(self, tree: Any, runner: Runner) -> Any:
         """Run each chain that was chosen on the whole input, and take from it the samples that chose it."""
-        context = runner.inspect(tree).context
+        context = runner.inspect(with_array_as_image(tree)).context
         runner.note(self, context)
         for choice in self._choices(context).tolist():
             results = {}
@@ -324,7 +334,3 @@ def check_transforms(transforms: Any, backend: str) -> nn.ModuleList:
     if not modules:
         raise ValueError("transforms is empty. Pass at least one transform.")
     return modules
-
-
-def _as_module(transform: Any) -> nn.Module:
-    return transform if isinstance(transform, nn.Module) else Outside(transform)

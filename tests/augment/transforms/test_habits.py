@@ -1,5 +1,6 @@
 """What people bring along from torchvision either works as it does there, or is explained."""
 
+import copy
 from collections import UserList, defaultdict
 from operator import itemgetter
 
@@ -90,6 +91,8 @@ class OptionalTarget(nn.Module):
         lambda m: m.Compose(
             [m.ToImage(), m.ToDtype({tv_tensors.Image: torch.float32, torch.Tensor: torch.int64})]
         )(photos()[0]),
+        lambda m: m.Compose([m.RandomApply([lambda array: array[::-1].copy()], 1), m.ToTensor()])(ARRAY),
+        lambda m: m.Compose([lambda image, label: (image, label + 1)]).transforms[0](IMAGE, 3),
         lambda m: m.RandomCrop.get_params(IMAGE, (45, 61)),
         lambda m: m.query_size([IMAGE]),
         lambda m: m.functional.horizontal_flip(IMAGE),
@@ -296,3 +299,16 @@ def test_a_bad_setting_is_refused_when_it_is_set():
     with pytest.raises(ValueError, match="interpolation must be one of"):
         resize.interpolation = "cubic"
     assert resize.interpolation == "bilinear"
+
+
+def test_the_transforms_of_a_pipeline_are_edited_as_a_list():
+    def edited(module):
+        pipeline = module.Compose([module.Pad(1), module.Pad(2), module.ToPILImage()])
+        pipeline.transforms.pop()
+        pipeline.transforms[:1] = [module.CenterCrop(9), torch.fliplr]
+        pipeline.transforms.insert(-1, module.RandomInvert(1))
+        pipeline.transforms.copy().clear()
+        copy.copy(pipeline).transforms = [module.Identity()]
+        return pipeline(photos()[0])
+
+    assert_same(edited(T), edited(v2))
