@@ -41,7 +41,7 @@ class OptionalTarget(nn.Module):
         return image.flip(-1), target + 1
 
 
-@pytest.mark.filterwarnings("ignore:.*(ToTensor|no effect)")
+@pytest.mark.filterwarnings("ignore:.*(ToTensor|no effect|dtype. values)")
 @pytest.mark.parametrize(
     "use",
     [
