@@ -4,7 +4,7 @@ A matrix has shape (B, 3, 3) and maps input to output in *edge* coordinates. In 
 spans 0 to W, and the centre of its first pixel is at 0.5.
 """
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -161,7 +161,7 @@ def _make_field(cls: type, data: Any, channels: int, dtype: torch.dtype | None, 
         )
     if dtype is not None and not dtype.is_floating_point:
         raise TypeError(f"{cls.__name__} needs a floating dtype to hold NaN, got dtype={dtype}.")
-    return _as_floating(tensor).as_subclass(cls)
+    return (tensor if tensor.is_floating_point() else tensor.float()).as_subclass(cls)
 
 
 def unwrap(tensor: Tensor) -> Tensor:
@@ -203,8 +203,14 @@ def for_pixel_indices(matrix: np.ndarray) -> np.ndarray:
 
 
 def move_points(points: Tensor, matrix: Tensor) -> Tensor:
-    """Move keypoints of shape (B, ..., 2) by a matrix from `for_pixel_indices`."""
-    return _apply_matrix(_as_floating(points), matrix)
+    """Apply each sample's matrix to its (x, y) pairs (B, ..., 2). For keypoints, see `for_pixel_indices`."""
+    precise = points.to(torch.promote_types(points.dtype, torch.float32))
+    x, y = precise[..., :1], precise[..., 1:]
+    ones = [1] * (points.ndim - 2)
+    rows = matrix[:, :2].to(precise).reshape(len(matrix), *ones, 2, 3)
+    # The product is written out, because autocast and TF32 would round a matmul to a few digits.
+    moved = rows[..., 0] * x + rows[..., 1] * y + rows[..., 2]
+    return moved.to(points.dtype) if points.is_floating_point() else moved
 
 
 def move_flow(flow: Tensor, matrix: Tensor) -> Tensor:
@@ -212,7 +218,7 @@ def move_flow(flow: Tensor, matrix: Tensor) -> Tensor:
     # A vector is the difference of two positions, so the translation cancels.
     linear = matrix.clone()
     linear[:, :2, 2] = 0
-    vectors = _apply_matrix(flow.movedim(-3, -1), linear)
+    vectors = move_points(flow.movedim(-3, -1), linear)
     return vectors.movedim(-1, -3).contiguous()
 
 
@@ -224,33 +230,15 @@ def move_disparity(disparity: Tensor, matrix: Tensor) -> Tensor:
     return disparity * scale.view(len(scale), *ones)
 
 
-def _as_floating(tensor: Tensor) -> Tensor:
-    return tensor if tensor.is_floating_point() else tensor.float()
-
-
-def _apply_matrix(xy: Tensor, matrix: Tensor) -> Tensor:
-    """Apply each sample's matrix to its (x, y) pairs, which have shape (B, ..., 2)."""
-    precise = xy.to(torch.promote_types(xy.dtype, torch.float32))
-    x, y = precise[..., :1], precise[..., 1:]
-    ones = [1] * (xy.ndim - 2)
-    rows = matrix[:, :2].to(precise).reshape(len(matrix), *ones, 2, 3)
-    # The product is written out, because autocast and TF32 would round a matmul to a few digits.
-    moved = rows[..., 0] * x + rows[..., 1] * y + rows[..., 2]
-    return moved.to(xy.dtype)
-
-
-def _refusing_kernel(kind: type, operation: str) -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
-            f"torchvision's {operation} cannot move a {kind.__name__} with its image. "
-            "Use the transforms in course_utils.augment."
-        )
-
-    return refuse
+def _refuse(kind: type, operation: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise TypeError(
+        f"torchvision's {operation} cannot move a {kind.__name__} with its image. "
+        "Use the transforms in course_utils.augment."
+    )
 
 
 # torchvision skips a type for which it has no kernel. It would move the image and leave the field behind.
 for _kind in (Flow, Disparity):
     for _operation in _GEOMETRIC_OPERATIONS:
         _register = F.register_kernel(getattr(F, _operation), _kind)
-        _register(_refusing_kernel(_kind, _operation))
+        _register(partial(_refuse, _kind, _operation))

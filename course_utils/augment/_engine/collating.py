@@ -99,7 +99,7 @@ class Samples:
     def join(self, steps: list[Step]) -> Pending:
         """Return the batch after the steps. If the sizes differ, the first step evens them out."""
         samples = self
-        if self.context.own_sizes is not None and (self.runner.pipeline._merges_warps or not self._only_rows):
+        if self.context.own_sizes is not None and (self.runner.pipeline.merge_warps or not self._only_rows):
             # The engine can merge warps, and move points and boxes, only for one size at a time.
             resized = (sample.then([steps[0].row(row)]) for row, sample in enumerate(self.items))
             samples = Samples(self.runner, resized)

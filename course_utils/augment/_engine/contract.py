@@ -130,7 +130,7 @@ class TransformInterface(nn.Module):
     """Whether the work needs a whole batch."""
     _no_inverse = ""
     """The reason why `invert` refuses the transform, if it does."""
-    _merges_warps = False
+    merge_warps = False
 
     def _draw(self, context: Context) -> Draws:
         """Draw the random parameters of every sample."""

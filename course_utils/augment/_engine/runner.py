@@ -139,7 +139,7 @@ class Runner:
             return tree if pending.is_copy else map_leaves(own_copies(dict(leaves(tree))).get, tree)
         sample = pending.context.sample
         steps = pending.context.pending
-        if self.pipeline._merges_warps:
+        if self.pipeline.merge_warps:
             steps = merge_warps(steps, sample.count, sample.size)
         return apply_steps(tree, sample, steps, self.backend, rows)
 

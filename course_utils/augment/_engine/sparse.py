@@ -117,14 +117,15 @@ def _bend(step: Any, count: int) -> tuple[Operation, np.ndarray]:
         moved = step.move(points, count, rows.cpu().numpy().repeat(edges.shape[1]))
         return like(moved, edges).view(edges.shape)
 
-    if step.bends and type(step).move is not Warp.move:
+    if step.bends and hasattr(step, "move"):
         return on_the_cpu, np.arange(count)
     return _project, step.matrix(count)
 
 
 def _project(edges: Tensor, matrices: Tensor) -> Tensor:
     moved = (matrices[:, None, :, :2] * edges[..., None, :]).sum(-1) + matrices[:, None, :, 2]
-    return (moved[..., :2] / moved[..., 2:].clamp(min=1e-6)).to(edges)  # as in `Warp.move`
+    # A point beyond the horizon would come back from the other side. It stays far away instead.
+    return (moved[..., :2] / moved[..., 2:].clamp(min=1e-6)).to(edges)
 
 
 def _bend_points(bend: Operation, points: Tensor, values: Tensor) -> Tensor:

@@ -60,16 +60,14 @@ def specialise(
                 if size != step.size and S.geometric_steps([step]):  # otherwise each image keeps its own size
                     size = step.size
                 result.append(step.replace(options=options, size=size))
-        elif isinstance(step, S.AsTensor):
-            if target.kind is Image:
-                if dtype == torch.uint8 and isinstance(target.value, step.scales):
-                    dtype = torch.get_default_dtype()
-                    result.append(S.Convert(dtype=dtype, scale=True))
-                target = Target(target.path, _PLAIN, Image)
-        elif isinstance(step, S.AsImage):
-            if target.kind is Image and type(target.value) is not Video:
-                target = Target(target.path, _TYPED, Image)
-        elif not isinstance(step, (S.Relabel, S.KeepBoxes)):
+        elif isinstance(step, S.AsTensor) and target.kind is Image:
+            if dtype == torch.uint8 and isinstance(target.value, step.scales):
+                dtype = torch.get_default_dtype()
+                result.append(S.Convert(dtype=dtype, scale=True))
+            target = Target(target.path, _PLAIN, Image)
+        elif isinstance(step, S.AsImage) and target.kind is Image and type(target.value) is not Video:
+            target = Target(target.path, _TYPED, Image)
+        elif not isinstance(step, (S.Relabel, S.AsImage, S.AsTensor, S.KeepBoxes)):
             raise TypeError(
                 f"{type(step).__name__} does not say which targets it applies to. Derive it from steps.Warp "
                 "if it moves pixels, or from steps.PixelStep if it changes the values of images."

@@ -66,6 +66,11 @@ def per_channel(name: str, values: Any) -> tuple[float, ...]:
     return tuple(validation.number(name, value) for value in values)
 
 
+def one_or_two(name: str, value: Any) -> tuple[float, float]:
+    values = per_channel(name, value)
+    return validation.pair(name, values * 2 if len(values) == 1 else values)
+
+
 def check_labels_getter(labels_getter: Any) -> Any:
     if not (labels_getter is None or labels_getter == "default" or callable(labels_getter)):
         raise ValueError(f"labels_getter must be 'default', a function or None, got {labels_getter!r}.")

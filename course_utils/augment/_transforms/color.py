@@ -8,7 +8,7 @@ import numpy as np
 from ..._core import validation
 from .._engine.contract import Context, Draws
 from ..steps import GRAYSCALE, HUE, NOTHING, Blur, Color, Erase, Noise, Step
-from .arguments import per_channel
+from .arguments import one_or_two, per_channel
 from .base import BaseTransform
 from .draws import box_draws, drawn_boxes, permutations, random_boxes, require, require_order
 
@@ -120,10 +120,7 @@ class GaussianBlur(BaseTransform):
         self.kernel_size = validation.size("kernel_size", kernel_size)
         if not all(side % 2 for side in self.kernel_size):
             raise ValueError(f"kernel_size must be odd, got {kernel_size!r}.")
-        ends = per_channel("sigma", sigma)
-        if len(ends) == 1:
-            ends = (ends[0], ends[0])
-        self.sigma = validation.positive_interval("sigma", ends)
+        self.sigma = validation.positive_interval("sigma", one_or_two("sigma", sigma))
 
     def _draw(self, context: Context) -> Draws:
         return {"sigma": context.uniform(self.sigma)}

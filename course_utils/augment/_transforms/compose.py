@@ -99,10 +99,6 @@ class Compose(_Container):
         self.backend = backends.check_name(backend)
         self.transforms: Any = transforms
 
-    @property
-    def _merges_warps(self) -> bool:  # type: ignore[override]
-        return self.merge_warps
-
     def _flatten(self) -> list[Any]:
         """Flatten each inner `Compose`, unless it has its own `forward`, or it alone merges its warps."""
         flat: list[Any] = []

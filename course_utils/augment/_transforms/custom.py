@@ -109,18 +109,17 @@ class StepTransform(BaseTransform):
         steps = self.steps(draws, context)
         if not isinstance(steps, Sequence) or not all(isinstance(step, Step) for step in steps):
             raise TypeError(f"{name}.steps must return a list of steps from T.steps, got {steps!r}.")
+        for step in walk(steps):
+            _check_step(f"{name}'s {type(step).__name__}", step, context.count)
         size = context.size
         for step in steps:
             if type(step) is Gather and not step.pads:
                 _require_inside(name, step, context.count, size)
             elif isinstance(step, Resample | Erase):
-                _require_rows(f"{name}'s {type(step).__name__}.boxes", step.boxes, context.count)
                 checked.boxes(
                     step, checked.TensorSpec(torch.uint8, context.count, 1, *size), dtype=np.float64
                 )
             size = getattr(step, "size", size)
-        for step in walk(steps):
-            _check_step(f"{name}'s {type(step).__name__}", step, context.count)
         _refuse_bare_mirror(name, steps, context)
         return list(steps)
 

@@ -12,7 +12,7 @@ from .. import backends
 from .._engine.contract import Context, Draws
 from ..steps import Branch, Displace, Elastic, Perspective, Size, Step
 from .affine import SamplingWarp
-from .arguments import per_channel
+from .arguments import one_or_two
 from .color import gaussian_weights
 from .draws import require
 
@@ -94,8 +94,8 @@ class ElasticTransform(SamplingWarp):
         fill: Any = 0,
     ) -> None:
         super().__init__(interpolation, fill)
-        self.alpha = _for_each_axis("alpha", alpha)
-        self.sigma = _for_each_axis("sigma", sigma)
+        self.alpha = one_or_two("alpha", alpha)
+        self.sigma = one_or_two("sigma", sigma)
 
     def _draw(self, context: Context) -> Draws:
         """A device makes the field from the seeds. It is made here if it is stored or the CPU needs it."""
@@ -128,11 +128,6 @@ class ElasticTransform(SamplingWarp):
             return [self._elastic(draws["seed"], context.size)]
         shifts = draws["displacement"] * (np.array(context.size[::-1], np.float32) / 2)
         return [Displace(shifts=shifts, **self._sampling(context.size))]
-
-
-def _for_each_axis(name: str, value: Any) -> tuple[float, float]:
-    values = per_channel(name, value)
-    return validation.pair(name, values * 2 if len(values) == 1 else values)
 
 
 def _is_convex(corners: np.ndarray) -> np.ndarray:

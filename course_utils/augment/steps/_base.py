@@ -49,20 +49,13 @@ class Warp(Step):
     pads: bool = False
     """Whether some draw could reach outside the picture."""
     bends: bool = False
-    """Whether some draw could be other than affine. Points and boxes then follow `move`."""
+    """Whether some draw could be other than affine. Points then follow its `move` method, if it has one."""
     clamps: bool = True
     """Whether boxes are cut off at the edges afterwards. As in v2, a flip and a plain resize leave them."""
 
     def matrix(self, count: int) -> np.ndarray:
         """Return the matrices (count, 3, 3) that map input to output edge coordinates."""
         raise NotImplementedError
-
-    def move(self, points: np.ndarray, count: int, rows: np.ndarray) -> np.ndarray:
-        """Take points (N, 2), in edge coordinates, to the output. `rows` (N,) names the sample of each."""
-        matrices = self.matrix(count)[rows]
-        moved = (matrices[..., :2] * points[:, None]).sum(2) + matrices[..., 2]
-        # A point beyond the horizon would come back from the other side. It stays far away instead.
-        return moved[:, :2] / moved[:, 2:].clip(min=1e-6)
 
 
 @dataclass(kw_only=True)

@@ -49,7 +49,7 @@ class Perspective(Grid):
     matrices: np.ndarray
 
     def matrix(self, count: int) -> np.ndarray:
-        return np.where(self.matrices[:, 2:, 2:] < 0, -self.matrices, self.matrices)  # as `move` needs them
+        return np.where(self.matrices[:, 2:, 2:] < 0, -self.matrices, self.matrices)  # with positive weights
 
     def inverse(self) -> np.ndarray:
         """Return the homographies from output to input coordinates."""
@@ -77,7 +77,8 @@ class Displace(Grid):
         return x + shifts[..., 0], y + shifts[..., 1]
 
     def move(self, points: np.ndarray, count: int, rows: np.ndarray) -> np.ndarray:
-        """The field leads from the output to the input, so a point's new place has to be solved for."""
+        """Take points (N, 2), in edge coordinates, to the output. `rows` (N,) names the sample of each."""
+        # The field leads from the output to the input, so a point's new place has to be solved for.
         known = np.isfinite(points).all(1)
         wanted = points[known]
         rows = rows[known]
