@@ -155,7 +155,8 @@ class RandomCrop(BaseTransform):
         top, left = top - padding[1], left - padding[0]
         pads = max(padding) > 0
         mode = self.padding_mode
-        return [Gather(size=self.size, top=top, left=left, fill=self.fill, padding_mode=mode, pads=pads)]
+        fill = self.fill if mode == "constant" else None
+        return [Gather(size=self.size, top=top, left=left, fill=fill, padding_mode=mode, pads=pads)]
 
 
 def _check_padding(padding: Any) -> Padding:
@@ -169,14 +170,12 @@ def _check_padding(padding: Any) -> Padding:
 
 
 def check_fill_for_mode(fill: Any, mode: str) -> Any:
-    """Check both, and return the fill of a `Gather`. It is None in the modes that repeat pixels."""
+    """Check both, and return the fill that a `Gather` has in the constant mode."""
     if mode not in ("constant", "edge", "reflect", "symmetric"):
         raise ValueError(f"padding_mode must be constant, edge, reflect or symmetric; got {mode!r}.")
     fill = check_fill(fill)
-    if mode != "constant":
-        if fill not in (0, None):
-            warnings.warn(f"fill={fill!r} has no effect with padding_mode={mode!r}.", stacklevel=3)
-        return None
+    if mode != "constant" and fill not in (0, None):
+        warnings.warn(f"fill={fill!r} has no effect with padding_mode={mode!r}.", stacklevel=3)
     if isinstance(fill, dict):
         return {key: 0 if value is None else value for key, value in fill.items()}
     return 0 if fill is None else fill
@@ -187,4 +186,5 @@ def pad_step(padding: Padding, size: Size, fill: Any, mode: str) -> Gather:
     padded = size[0] + top + bottom, size[1] + left + right
     if min(padded) < 1:
         raise ValueError(f"padding {padding} leaves nothing of an image of size {size}.")
+    fill = fill if mode == "constant" else None
     return Gather(size=padded, top=-top, left=-left, fill=fill, padding_mode=mode, pads=max(padding) > 0)

@@ -294,6 +294,15 @@ def test_a_changed_setting_takes_effect_as_in_v2(name, argument, setting, value)
     assert_same(pipeline(IMAGE), theirs(IMAGE), atol=1)
 
 
+@pytest.mark.filterwarnings("ignore:.*no effect")
+def test_a_fill_is_kept_while_the_padding_mode_has_no_use_for_it():
+    pad = T.Pad(2, padding_mode="edge")
+    pad.fill = 9
+    assert_same(pad(IMAGE), v2.Pad(2, padding_mode="edge")(IMAGE))
+    pad.padding_mode = "constant"
+    assert_same(pad(IMAGE), v2.Pad(2, fill=9)(IMAGE))
+
+
 def test_a_bad_setting_is_refused_when_it_is_set():
     resize = T.Resize(30)
     with pytest.raises(ValueError, match="interpolation must be one of"):
