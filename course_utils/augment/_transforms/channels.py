@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
+from torchvision.tv_tensors import Video
 
 from ..._core import validation
 from ..._core.leaves import describe
-from ..._core.tree import leaves, show
+from ..._core.tree import leaves, map_leaves, show
 from .._engine.contract import Context, Draws
 from .._engine.external import call_on_leaves
 from .._engine.inputs import as_pil_image, as_tensor
@@ -186,15 +187,18 @@ class LinearTransformation(DirectTransform):
 
 def _convert_mode(transform: v2.Transform, tree: Any) -> Any:
     """Call a transform that uses Pillow's `convert`, which clips values at 255 and destroys a mask's ids."""
+    videos = {}
     for path, leaf in leaves(tree):
-        if not isinstance(leaf, PIL.Image.Image):
-            continue
-        if leaf.mode[0] in "IF" or (path and not describe(tree)[path].known):
+        if isinstance(leaf, Video):  # which torchvision passes over
+            videos[path] = call_on_leaves(transform, leaf.as_subclass(Tensor)).as_subclass(Video)
+        elif isinstance(leaf, PIL.Image.Image) and (
+            leaf.mode[0] in "IF" or (path and not describe(tree)[path].known)
+        ):
             raise TypeError(
                 f"{type(transform).__name__} would lose the values of {show(path)}, a PIL image in mode "
                 f"{leaf.mode!r}. Wrap a mask in tv_tensors.Mask, or convert a picture with ToImage."
             )
-    return call_on_leaves(transform, tree)
+    return call_on_leaves(transform, map_leaves(videos.get, tree) if videos else tree)
 
 
 def _shuffle(order: np.ndarray, context: Context, name: str) -> list[Step]:

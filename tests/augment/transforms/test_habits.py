@@ -321,3 +321,10 @@ def test_the_transforms_of_a_pipeline_are_edited_as_a_list():
         return pipeline(photos()[0])
 
     assert_same(edited(T), edited(v2))
+
+
+@pytest.mark.parametrize(("name", "channels"), [("Grayscale", 3), ("RGB", 1)])
+def test_a_video_gets_the_channels_that_its_frames_would(name, channels):
+    frames = photos()[:, :channels]
+    expected = tv_tensors.Video(torch.stack([getattr(v2, name)()(frame) for frame in frames]))
+    assert_same(getattr(T, name)()(tv_tensors.Video(frames), 3), (expected, 3))
