@@ -59,11 +59,16 @@ def symmetric_interval(name: str, value: Any) -> tuple[float, float]:
 
 
 def per_channel(name: str, values: Any) -> tuple[float, ...]:
-    values = validation.plain(values)
+    values = validation.plain(values.squeeze() if hasattr(values, "squeeze") else values)  # as of (C, 1, 1)
     values = values if isinstance(values, tuple | list) else [values]
     if not values:
         raise ValueError(f"{name} is empty. Give one number for each channel.")
     return tuple(validation.number(name, value) for value in values)
+
+
+def one_or_two(name: str, value: Any) -> tuple[float, float]:
+    values = per_channel(name, value)
+    return validation.pair(name, values * 2 if len(values) == 1 else values)
 
 
 def check_labels_getter(labels_getter: Any) -> Any:

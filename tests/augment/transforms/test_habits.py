@@ -1,6 +1,7 @@
 """What people bring along from torchvision either works as it does there, or is explained."""
 
-from collections import defaultdict
+import copy
+from collections import UserList, defaultdict
 from operator import itemgetter
 
 import numpy as np
@@ -40,7 +41,7 @@ class OptionalTarget(nn.Module):
         return image.flip(-1), target + 1
 
 
-@pytest.mark.filterwarnings("ignore:.*(ToTensor|no effect)")
+@pytest.mark.filterwarnings("ignore:.*(ToTensor|no effect|dtype. values)")
 @pytest.mark.parametrize(
     "use",
     [
@@ -75,6 +76,23 @@ class OptionalTarget(nn.Module):
         lambda m: m.Compose(
             [m.PILToTensor(), m.ToDtype({torch.Tensor: torch.float32, "others": None}, scale=True)]
         )(PICTURE, MASK),
+        lambda m: m.Normalize(UserList([0.1, 0.2, 0.3]), UserList([1, 2, 3]))(
+            IMAGE / 255
+        ),  # as Hydra gives them
+        lambda m: m.Normalize(torch.tensor([0.1, 0.2, 0.3]).view(3, 1, 1), [2])(IMAGE / 255),
+        lambda m: m.CenterCrop(UserList([9, 12]))(IMAGE),
+        lambda m: m.RandomChoice([m.Pad(1), m.Pad(2)], UserList([0, 1]))(IMAGE),
+        lambda m: m.RandomRotation(UserList([180, 180]))(IMAGE),
+        lambda m: m.ToTensor()({"image": PICTURE, "range_image": PICTURE.convert("I"), "photo": IMAGE}),
+        lambda m: m.Compose([m.PILToTensor(), m.ToTensor()])(PICTURE),
+        lambda m: m.Compose([m.ToImage(), m.ToTensor()])(PICTURE),
+        lambda m: m.Compose([m.ToImage(), m.Pad(2, {tv_tensors.Image: 200, PIL.Image.Image: 9})])(PICTURE),
+        lambda m: m.Compose([m.ToImage(), m.Pad(2, {tv_tensors.Video: 200})])(tv_tensors.Video(photos())),
+        lambda m: m.Compose(
+            [m.ToImage(), m.ToDtype({tv_tensors.Image: torch.float32, torch.Tensor: torch.int64})]
+        )(photos()[0]),
+        lambda m: m.Compose([m.RandomApply([lambda array: array[::-1].copy()], 1), m.ToTensor()])(ARRAY),
+        lambda m: m.Compose([lambda image, label: (image, label + 1)]).transforms[0](IMAGE, 3),
         lambda m: m.RandomCrop.get_params(IMAGE, (45, 61)),
         lambda m: m.query_size([IMAGE]),
         lambda m: m.functional.horizontal_flip(IMAGE),
@@ -253,3 +271,60 @@ def test_nearest_shifts_a_pil_image_only_once_it_is_a_tensor():
 
 def test_the_private_helpers_that_torchvision_recipes_use_come_with_the_import():
     assert T._utils._get_fill(T._utils._setup_fill_arg({tv_tensors.Mask: 255}), tv_tensors.Mask) == 255
+
+
+@pytest.mark.parametrize(
+    ("name", "argument", "setting", "value"),
+    [
+        ("Resize", 30, "size", [20]),
+        ("Resize", 30, "size", [20, 24]),
+        ("Resize", 30, "interpolation", v2.InterpolationMode.BICUBIC),
+        ("CenterCrop", 30, "size", 20),
+        ("Pad", 2, "padding", [1, 3]),
+        ("Pad", 2, "padding_mode", "edge"),
+        ("RandomRotation", (30, 30), "interpolation", v2.InterpolationMode.BILINEAR),
+    ],
+)
+def test_a_changed_setting_takes_effect_as_in_v2(name, argument, setting, value):
+    ours, theirs = (getattr(module, name)(argument) for module in (T, v2))
+    pipeline = T.Compose([ours])
+    pipeline(IMAGE)
+    for transform in (ours, theirs):
+        setattr(transform, setting, value)
+    assert_same(pipeline(IMAGE), theirs(IMAGE), atol=1)
+
+
+@pytest.mark.filterwarnings("ignore:.*no effect")
+def test_a_fill_is_kept_while_the_padding_mode_has_no_use_for_it():
+    pad = T.Pad(2, padding_mode="edge")
+    pad.fill = 9
+    assert_same(pad(IMAGE), v2.Pad(2, padding_mode="edge")(IMAGE))
+    pad.padding_mode = "constant"
+    assert_same(pad(IMAGE), v2.Pad(2, fill=9)(IMAGE))
+
+
+def test_a_bad_setting_is_refused_when_it_is_set():
+    resize = T.Resize(30)
+    with pytest.raises(ValueError, match="interpolation must be one of"):
+        resize.interpolation = "cubic"
+    assert resize.interpolation == "bilinear"
+
+
+def test_the_transforms_of_a_pipeline_are_edited_as_a_list():
+    def edited(module):
+        pipeline = module.Compose([module.Pad(1), module.Pad(2), module.ToPILImage()])
+        pipeline.transforms.pop()
+        pipeline.transforms[:1] = [module.CenterCrop(9), torch.fliplr]
+        pipeline.transforms.insert(-1, module.RandomInvert(1))
+        pipeline.transforms.copy().clear()
+        copy.copy(pipeline).transforms = [module.Identity()]
+        return pipeline(photos()[0])
+
+    assert_same(edited(T), edited(v2))
+
+
+@pytest.mark.parametrize(("name", "channels"), [("Grayscale", 3), ("RGB", 1)])
+def test_a_video_gets_the_channels_that_its_frames_would(name, channels):
+    frames = photos()[:, :channels]
+    expected = tv_tensors.Video(torch.stack([getattr(v2, name)()(frame) for frame in frames]))
+    assert_same(getattr(T, name)()(tv_tensors.Video(frames), 3), (expected, 3))
