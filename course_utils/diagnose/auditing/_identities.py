@@ -2,17 +2,15 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sized
+from collections.abc import Collection, Sized
 from contextlib import suppress
 from typing import Any
-from unittest import mock
 
 import xxhash
 from torch.utils.data import Dataset
 
 from ..._core.introspection import is_library
 from ..._core.state import walk
-from ...caching import CachedDataset
 from .._clock import within
 from .._isolation.sandbox import report_activity
 from ._leaves import numeric_leaves
@@ -30,50 +28,52 @@ _MAX_DATASETS = 8
 _HASHED_BYTES = 2**14  # from each of a file's start, middle and end
 
 
-def identities_behind_caches(keys: Collection[Any], pipeline: Pipeline) -> list[SampleIdentity]:
-    """Read past every cache. Its samples name no file, and another cache may have shrunk them otherwise."""
-    tracer = Tracer(stops=lambda trace: trace.files)
-    traces = []
-    with mock.patch.object(CachedDataset, "__getitem__", lambda cache, index: cache.dataset[index]):
-        for key in within(_MAX_SECONDS / 2, keys, most=_PROBED_KEYS):
-            report_activity(f"reading dataset[{key!r:.40}]")
-            with suppress(Exception), tracer.watching():
-                pipeline.dataset[key]
-            traces.append(tracer.trace)
-        return identities_of(keys, traces, pipeline)
+def identities_of(
+    keys: Collection[Any], traces: list[Trace], pipeline: Pipeline, cached: dict[int, Any]
+) -> list[SampleIdentity]:
+    """Begin to read each key, and stop as soon as its source is known. Leave out a key that fails.
 
-
-def identities_of(keys: Iterable[Any], reads: list[Trace], pipeline: Pipeline) -> list[SampleIdentity]:
-    """Begin to read each key, and stop as soon as its source is known. Leave out a key that fails."""
-    files = {read.files[0] for read in reads if read.files}
-    stored = [read.sources for read in reads if not files]
-    rows = {max(found, key=lambda row: row.size) for found in stored if found}
-    # Where many samples come from one file or row, as tiles do, that does not identify them.
-    has_own_files = len(files) > len(reads) / 4
-    tables = {row.table for row in rows if len(rows) > len(reads) / 4}
+    `cached` holds the dataset behind each cache, by the cache's id. A read goes on there, because a cache's
+    samples name no file, and another cache may have shrunk them otherwise.
+    """
+    has_own_files, tables = True, set()
 
     def is_known(trace: Trace) -> bool:
         return bool(trace.files if has_own_files else trace.rows and trace.rows[-1].table in tables)
 
-    tracer = Tracer(stops=is_known)
+    def read(dataset: Any, key: Any) -> Any:
+        with tracer.watching() as trace:
+            return dataset[key]
+        asked, index = trace.indices[-1] if trace.indices else (0, 0)  # the tracer has stopped the read
+        return read(cached[asked], index) if asked in cached else None
+
+    tracer = Tracer(stops=lambda trace: is_known(trace) or any(asked in cached for asked, _ in trace.indices))
+    if cached:  # the given traces end at a cache
+        traces = []
+        for key in within(_MAX_SECONDS / 2, keys, most=_PROBED_KEYS):
+            report_activity(f"reading dataset[{key!r:.40}]")
+            with suppress(Exception):
+                read(pipeline.dataset, key)
+            traces.append(tracer.trace)
+    files = {trace.files[0] for trace in traces if trace.files}
+    rows = {max(trace.sources, key=lambda row: row.size) for trace in traces if trace.sources and not files}
+    # Where many samples come from one file or row, as tiles do, that does not identify them.
+    has_own_files = len(files) > len(traces) / 4
+    tables = {row.table for row in rows if len(rows) > len(traces) / 4}
     identities = []
     with watching_tables(pipeline, list(walk(pipeline.roots()[:1])), tracer.on_row):
         for count, key in enumerate(within(_MAX_SECONDS, keys, most=_MAX_KEYS)):
             if count % 64 == 0 or not (has_own_files or tables):
                 report_activity(f"reading dataset[{key!r:.40}]")
             with suppress(Exception):
-                sample = None
-                with tracer.watching() as trace:
-                    sample = pipeline.dataset[key]
+                sample = read(pipeline.dataset, key)
+                trace = tracer.trace
                 if has_own_files and trace.files:
-                    identities.append(
-                        SampleIdentity(key, os.path.realpath(trace.files[0]), _file_hash(trace.files[0]))
-                    )
+                    file = os.path.realpath(trace.files[0])
+                    identities.append(SampleIdentity(key, file, _file_hash(file)))
                 else:
-                    read = summarise(key, tracer.stored[-1] if is_known(trace) else sample, trace)
-                    identities.append(
-                        SampleIdentity(key, trace.indices[-1] if trace.indices else None, read.content)
-                    )
+                    content = summarise(key, tracer.stored[-1] if is_known(trace) else sample, trace).content
+                    identities.append(SampleIdentity(key, next(reversed(trace.indices), None), content))
     return identities
 
 

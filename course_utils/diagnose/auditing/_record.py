@@ -173,9 +173,12 @@ class Record:
     @cached_property
     def held_with_sources(self) -> list[Node]:
         """All that the dataset holds, and then all that the datasets behind its caches hold."""
-        caches = (node for node in self.held if isinstance(node.value, CachedDataset))
-        sources = {f"{node.path}.dataset": getattr(node.value, "dataset", None) for node in caches}
-        return [*self.held, *walk(roots(**sources))]
+        nodes = list(self.held)
+        seen = {id(node.value): node.value for node in nodes}
+        for path, value, *_ in nodes:  # which grow meanwhile, since a cache may lie behind another
+            if isinstance(value, CachedDataset) and hasattr(value, "dataset"):
+                nodes += walk(roots(**{f"{path}.dataset": value.dataset}), seen=seen)
+        return nodes
 
     @cached_property
     def reads(self) -> list[Read]:

@@ -19,7 +19,7 @@ from .._isolation.errors import TaskError
 from .._isolation.private_memory import file_positions
 from .._isolation.worker_pool import WorkerPool, run_task
 from ._epochs import Epochs
-from ._identities import identities_behind_caches, identities_of, length_of, read_copies, readable_beyond
+from ._identities import identities_of, length_of, read_copies, readable_beyond
 from ._iterables import Unbatched
 from ._leaves import as_index
 from ._record import Job, Record, SampleIdentity
@@ -170,16 +170,13 @@ class Session:
             record.has_all_identities = record.run.first.ended and len(record.workers) == 1
             return
         keys = {repr(as_index(key) or key): key for epoch in self.epochs.first for key in epoch.keys}
-        caches = [node.value for node in self._held if isinstance(node.value, CachedDataset)]
-        has_sources = all(hasattr(cache, "dataset") for cache in caches)  # a pickled cache has lost its own
-        if caches and has_sources:
-            record.identities = identities_behind_caches(keys.values(), self.pipeline)
-        else:
-            record.identities = identities_of(keys.values(), [read.trace for read in reads], self.pipeline)
+        caches = [node.value for node in record.held_with_sources if isinstance(node.value, CachedDataset)]
+        cached = {id(x): x.dataset for x in caches if hasattr(x, "dataset")}  # a pickled cache has lost it
+        record.identities = identities_of(keys.values(), [x.trace for x in reads], self.pipeline, cached)
         is_whole = len(record.identities) == len(keys) and self.epochs.first[0].ended
         # An augmented sample cannot stand for its source, since a copy of that would give another.
         has_files = all(isinstance(identity.place, str) for identity in record.identities)
         is_traced = has_files or any(read.trace.sources for read in reads) or not record.varying
-        record.has_all_identities = is_whole and has_sources and is_traced
+        record.has_all_identities = is_whole and len(cached) == len(caches) and is_traced
         if has_classes:
             record.copies = self.run(partial(read_copies, record.identities))

@@ -188,6 +188,7 @@ class Tracer:
             if self.on_key:
                 with paused():
                     self.on_key(index)
+            self._stop_if_asked()
 
     def _on_torchvision(self, frame: types.FrameType) -> None:
         if not frame.f_globals.get("__name__", "").startswith("torchvision."):
