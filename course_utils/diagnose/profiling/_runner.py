@@ -15,6 +15,8 @@ from torch.utils.data import DataLoader
 from ..._core import validation
 from ..._core.calling import call
 from ..._core.generators import preserve_all_rng
+from ...augment import Transform
+from ...augment._transforms.base import BaseTransform
 from ...batches import default_device, to_device
 from .._images import images_path, transform_images
 from ._instrumented import Seconds, instrumented_loader
@@ -101,7 +103,7 @@ def profile(
     measured = timings[warm_up:]
     settings = {"persistent_workers": plain_loader, "pin_memory": plain_loader, "merge_warps": transform}
     in_use = {name for name, owner in settings.items() if getattr(owner, name, False)}
-    if plain_loader is not None and _is_ours(plain_loader.collate_fn):
+    if plain_loader is not None and isinstance(getattr(plain_loader.collate_fn, "__self__", None), Transform):
         in_use.add("pipeline.collate")
     return Profile(
         milliseconds={name: 1000 * fmean(seconds[name] for seconds in measured) for name in timings[0]},
@@ -111,11 +113,6 @@ def profile(
         device=device,
         _in_use=frozenset(in_use),
     )
-
-
-def _is_ours(function: Any) -> bool:
-    """Tell whether it is one of this package's transforms, or a method of one."""
-    return str(getattr(function, "__module__", "")).startswith("course_utils.augment")
 
 
 def _call_on_batch(name: str, function: Any, batch: Any) -> Any:
@@ -144,7 +141,8 @@ class _Augment:
             return _call_on_batch("transform", self.transform, batch)
         except Exception:
             # This package's transforms take any valid batch, so their errors are real and are passed on.
-            if not _is_ours(self.transform) and not torch.is_tensor(batch) and images_path(batch) is not None:
+            is_ours = getattr(type(self.transform), "forward", None) is BaseTransform.forward
+            if not is_ours and not torch.is_tensor(batch) and images_path(batch) is not None:
                 with suppress(Exception):
                     result = transform_images(self.transform, batch)
                     self.takes_image = True

@@ -214,3 +214,19 @@ def test_advice_knows_that_a_pipeline_collates():
     for stage, words in {"loading": "CachedDataset", "collating": "The pipeline runs here"}.items():
         advice = replace(result, milliseconds=dict.fromkeys(result.milliseconds, 1) | {stage: 9}).advice
         assert words in advice and "whole batches" not in advice
+
+
+def test_a_users_subclass_of_a_transform_counts_as_a_pipeline():
+    class Mirror(T.RandomHorizontalFlip):
+        pass
+
+    class OfImages(T.RandomHorizontalFlip):
+        def forward(self, images):
+            return images.flip(-1)
+
+    loader = DataLoader([torch.rand(3, 8, 8)] * 8, 2, collate_fn=Mirror().collate)
+    assert profile(loader)._in_use == {"pipeline.collate"}
+    batches = [(PAIRS[0][0], KeyPoints(torch.zeros(2, 1, 2), canvas_size=(4, 4)))]
+    with pytest.raises(ValueError, match="layout"):
+        profile(batches, None, Mirror(1))
+    assert "augmenting" in profile(batches, None, OfImages()).milliseconds

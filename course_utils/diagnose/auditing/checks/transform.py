@@ -6,6 +6,7 @@ from torch import Tensor
 from torchvision.tv_tensors import BoundingBoxes, Image, TVTensor, Video
 
 from ...._core.tree import Path, leaves, map_leaves, show
+from ....augment._transforms.base import BaseTransform
 from ....targets import wrap
 from ..._images import images_path
 from .._leaves import PIXELS, hashes, nodes
@@ -30,10 +31,11 @@ def check_types(record: Record) -> list[Finding]:
         if path not in lost:
             return leaf
         # torchvision takes boxes only as one list, while our transforms take a list for each image.
-        needs_list = isinstance(typed[path], BoundingBoxes) and not is_ours
+        needs_list = isinstance(typed[path], BoundingBoxes) and not isinstance(
+            record.transform, BaseTransform
+        )
         return wrap(leaf.flatten(0, -2) if needs_list else leaf, typed[path])
 
-    is_ours = type(record.transform).__module__.startswith("course_utils.")
     as_it_is = _results(record, batch)
     with_types = _results(record, map_leaves(retyped, batch))
     if as_it_is != _results(record, batch):
