@@ -42,11 +42,11 @@ def samples_of(batch: Any) -> list[Any]:
     return unbatch(batch)
 
 
-def as_loader(name: str, loader: Any) -> DataLoader[Any]:
-    """Return the loader itself, the one inside a wrapper such as timm's prefetcher, or one of its samples."""
+def as_loader(name: str, loader: Any) -> tuple[DataLoader[Any], bool]:
+    """Return the loader, the one inside a wrapper or one of its samples, and whether there was a wrapper."""
     for candidate in (loader, *getattr(loader, "__dict__", {}).values()):
         if isinstance(candidate, DataLoader):
-            return candidate
+            return candidate, candidate is not loader
     if not isinstance(loader, Iterable) or isinstance(loader, str | Tensor | range):
         raise TypeError(
             f"{name} must be a DataLoader or another iterable of batches, got a {type(loader).__name__}. "
@@ -57,4 +57,4 @@ def as_loader(name: str, loader: Any) -> DataLoader[Any]:
             f"{name} can be read only once. Pass the object from which each epoch's batches come."
         )
     stream = Unbatched(loader)
-    return DataLoader(stream, collate_fn=stream.collate)
+    return DataLoader(stream, collate_fn=stream.collate), False

@@ -45,12 +45,15 @@ class Job:
     script: Script | None = None
     timeout: float = 15
     is_validation: bool = False
+    has_wrapper: bool = False
+    """Whether the loader was taken out of an object whose own work is not seen, such as a prefetcher."""
 
-    def for_validation(self, loader: DataLoader[Any]) -> "Job":
+    def for_validation(self, loader: DataLoader[Any], has_wrapper: bool) -> "Job":
         """If the loop transforms training batches, what the model gets from this loader is unknown."""
         expected = None if self.has_transform else self.expected
         no_loop: Any = {"between_batches": None, "between_epochs": None, "has_transform": False}
-        return replace(self, loader=loader, role="eval", expected=expected, is_validation=True, **no_loop)
+        job = replace(self, loader=loader, has_wrapper=has_wrapper, **no_loop)
+        return replace(job, role="eval", expected=expected, is_validation=True)
 
     def require_workers(self) -> None:
         if not self.loader.num_workers:
@@ -154,6 +157,11 @@ class Record:
     def is_wrapped(self) -> bool:
         """Whether the batches come from some other iterable, whose workers and collating cannot be seen."""
         return isinstance(self.job.loader.dataset, Unbatched)
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether the images are still whole numbers, and a wrapper may convert and normalise them unseen."""
+        return self.job.has_wrapper and any(x.levels and not x.levels.is_float for x in self.kept("batch"))
 
     @property
     def joins_samples(self) -> bool:

@@ -85,7 +85,7 @@ def audit(
         >>> [finding.code for finding in report.findings]
         ['one-draw']
     """
-    loader = as_loader("loader", loader)
+    loader, has_wrapper = as_loader("loader", loader)
     callable_or_none("transform", transform)
     callable_or_none("between_batches", between_batches)
     callable_or_none("between_epochs", between_epochs)
@@ -94,7 +94,6 @@ def audit(
     if validation is not None:
         if role == "eval":
             raise ValueError('validation goes with a training loader, but role is "eval". Leave one out.')
-        validation = as_loader("validation", validation)
         role = "train"
     if number("timeout", timeout) <= 0:
         raise ValueError(f"timeout must be above zero, got {timeout!r}.")
@@ -111,8 +110,9 @@ def audit(
         can_fork=_sandboxes.CAN_FORK and not torch.cuda.is_initialized(),
         script=calling_script(),
         timeout=timeout,
+        has_wrapper=has_wrapper,
     )
-    jobs = [job] if validation is None else [job, job.for_validation(validation)]
+    jobs = [job] if validation is None else [job, job.for_validation(*as_loader("validation", validation))]
     with (
         ProgressBar(total=len(RELATIONS), desc="Auditing", bar_format=_BAR, miniters=1, leave=False) as bar,
         _sandboxes.trying_spawn(job) as of_spawn,

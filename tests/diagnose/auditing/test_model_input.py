@@ -12,6 +12,7 @@ from torchvision.models import ResNet18_Weights, ViT_B_16_Weights
 from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 from torchvision.transforms import v2
 
+import course_utils as cu
 from course_utils import augment as T
 
 IMAGES, LABELS = tiles()
@@ -120,3 +121,18 @@ def test_a_detector_normalises_by_itself(against):
     weights = FasterRCNN_ResNet50_FPN_Weights.DEFAULT
     assert_sound(against(weights, lambda x: x / 255), "model-mismatch")
     assert verdicts(against(weights, by_hand(MEAN, STD))) == {"model-mismatch": "error"}
+
+
+def test_bytes_that_a_wrapper_normalises_are_not_blamed():
+    class Prefetcher:
+        def __init__(self, loader):
+            self.loader = loader
+
+        def __iter__(self):
+            return map(by_hand(MEAN, STD), self.loader)
+
+    raw, finished = DataLoader(IMAGES[::2], 8, shuffle=True), DataLoader(by_hand(MEAN, STD)(IMAGES[1::2]), 8)
+    report = cu.audit(Prefetcher(raw), validation=finished, model=TIMM)
+    assert not report.findings and "split-mismatch" in report.skipped, report
+    assert "wrapper" in cu.audit(Prefetcher(raw), model=TIMM).skipped["model-mismatch"]
+    assert verdicts(cu.audit(raw, model=TIMM)) == {"model-mismatch": "error"}

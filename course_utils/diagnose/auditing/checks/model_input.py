@@ -20,6 +20,8 @@ _SAME = 0.03  # numbers that differ by less are the same ones, rounded in anothe
 def check(record: Record) -> list[Finding]:
     if (expected := record.job.expected) is None:
         raise Skip("no model was given.")
+    if record.is_unfinished:
+        raise Skip("a wrapper finishes the batches. Pass its DataLoader, and what it does as transform.")
     rows = [row for row, _ in rows_of(record)]
     found = [image for row in rows if (image := find_image(row))]
     if not found:

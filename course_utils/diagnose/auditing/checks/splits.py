@@ -104,7 +104,8 @@ def check_transform(record: Record) -> list[Finding]:
 def check_preparation(record: Record) -> list[Finding]:
     both = record, record.require_validation()
     differences = [_class_numbers(*both)]
-    if not record.job.has_transform:  # which may finish the training batches alone
+    are_finished = not any(each.job.has_transform or each.is_unfinished for each in both)
+    if are_finished:
         evidence = _normalisation(*both) or _range(*both) or _gain(*both)
         differences.append((evidence, _FIX_MISMATCH) if evidence else None)
     if {each.is_bgr for each in both} == {True, False}:
@@ -113,7 +114,7 @@ def check_preparation(record: Record) -> list[Finding]:
         differences.append(
             (f"{which} images have red and blue exchanged, and those of the other split do not.", fix)
         )
-    if not any(differences) and (record.job.has_transform or not record.first[0].levels):
+    if not any(differences) and not (are_finished and record.first[0].levels):
         raise Skip("the images that the model gets from the two loaders could not be compared.")
     return [Finding("split-mismatch", "error", "validation", *found) for found in differences if found]
 
