@@ -265,3 +265,9 @@ def test_a_class_that_the_validation_folder_lacks_renumbers_the_others(audit, tm
         report = audit(training, audit=against(lacking))
         assert verdicts(report) == {"split-mismatch": "error"} and "0 (0) ×" in report.data_sheet["classes"]
     assert_sound(audit(training, audit=against(whole)), "split-mismatch")
+
+
+def test_splits_whose_ranges_differ_are_not_said_to_agree(audit):
+    dim = 0.3 * IMAGES / 255
+    assert "split-mismatch" in audit(dim[MOST], audit=against(IMAGES[REST] / 255)).skipped
+    assert_sound(audit(dim[MOST], audit=against(dim[REST])), "split-mismatch")

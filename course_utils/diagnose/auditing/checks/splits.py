@@ -114,7 +114,9 @@ def check_preparation(record: Record) -> list[Finding]:
         differences.append(
             (f"{which} images have red and blue exchanged, and those of the other split do not.", fix)
         )
-    if not any(differences) and not (are_finished and record.first[0].levels):
+    narrow, wide = sorted(max((levels.spread for levels in _levels(each)), default=0) for each in both)
+    # Content or noise may widen one range, so that is no fault. But the splits were not seen to agree.
+    if not any(differences) and not (are_finished and wide < 2 * narrow):
         raise Skip("the images that the model gets from the two loaders could not be compared.")
     return [Finding("split-mismatch", "error", "validation", *found) for found in differences if found]
 
@@ -127,8 +129,12 @@ def _normalisation(*splits: Record) -> str | None:
     return f"Training is normalised with {first}, but validation with {second}."
 
 
+def _levels(split: Record) -> list[Levels]:
+    return [read.levels for read in split.kept("batch") or split.first if read.levels]
+
+
 def _range(*splits: Record) -> str | None:
-    ours, theirs = ([read.levels for read in x.kept("batch") or x.first if read.levels] for x in splits)
+    ours, theirs = map(_levels, splits)
     if len({len(levels.means) for levels in ours}) != 1 or len({len(levels.means) for levels in theirs}) != 1:
         return None
     spreads = sorted(max(levels.spread for levels in split) for split in (ours, theirs))
