@@ -295,3 +295,20 @@ def test_batches_of_one_class(audit):
 
     assert verdicts(with_batches(whole_batches)) == {"one-class-batches": "warning"}
     assert_sound(with_batches(two_classes_a_batch), "one-class-batches")
+
+
+@pytest.mark.parametrize("count", [5, 100], ids=["some unseen", "all seen"])
+def test_an_evaluation_on_drawn_tasks_is_only_noted(audit, count):
+    def task():
+        classes = random.sample(range(4), 2)
+        return [i for label in classes for i in random.sample(range(15 * label, 15 * label + 15), 6)]
+
+    tasks = Drawn(lambda: [task() for _ in range(count)])
+    report = audit(Tiles(), batch_size=1, batch_sampler=tasks, audit=EVAL)
+    assert verdicts(report) == {"samples-repeated": "note"}
+
+
+def test_a_batch_sampler_that_pads_an_evaluation_is_an_error(audit):
+    padded = Drawn(lambda: (np.arange(64) % 60).reshape(-1, 8).tolist())
+    report = audit(Tiles(), batch_size=1, batch_sampler=padded, audit=EVAL)
+    assert verdicts(report) == {"samples-repeated": "error"}

@@ -68,7 +68,9 @@ def check_repeats(record: Record) -> list[Finding]:
     loader = record.job.loader
     if extra := len(epoch.indices) - len(np.unique(epoch.indices)):
         evidence = f"An epoch has {len(epoch.indices)} samples, and {extra} of them are repeats."
-        return [Finding("samples-repeated", "error", "sampler", evidence, _FIX_EVALUATION)]
+        severity: Severity = "note" if _draws_tasks(record) else "error"
+        evidence += " That is fine if each batch is a task, as in few-shot learning." * (severity == "note")
+        return [Finding("samples-repeated", severity, "sampler", evidence, _FIX_EVALUATION)]
     reads = [read for read in record.first if read.trace.files and read.content]
     extra = len(reads) - len({(*read.trace.files, *read.hashes.values()) for read in reads})
     if extra > len(reads) / 50:
@@ -132,6 +134,8 @@ def _unseen_in_evaluation(record: Record, sampler: Any, wanted: np.ndarray) -> l
         missing = int(wanted.sum()) - ranks * len(epoch.indices)
         if not any(getattr(one, "drop_last", False) for one in samplers(loader)):
             raise Skip(f"the sampler serves one of {ranks} processes.")
+    elif _draws_tasks(record):
+        raise Skip("the batch sampler draws each batch apart from the others.")
     else:
         missing = len(np.setdiff1d(np.flatnonzero(wanted), epoch.indices))
     cause = "drop_last" if _drops_last(loader) else "The sampler"
@@ -191,6 +195,17 @@ def _unseen_in_stream(record: Record) -> list[Finding]:
         evidence = f"drop_last leaves {dropped} of the {sum(shares)} samples out of the evaluation."
         return _unseen("error", evidence, _FIX_EVALUATION, "dataset")
     return []
+
+
+def _draws_tasks(record: Record) -> bool:
+    """Tell whether a batch sampler of the user's draws each batch apart from the others.
+
+    Such draws repeat some indices and miss others, or else come many times. Padding does neither.
+    """
+    epoch = record.epochs.first[0]
+    count, distinct = len(epoch.keys), len(set(map(repr, epoch.keys)))
+    is_own = not isinstance(record.job.loader.batch_sampler, BatchSampler | None)
+    return is_own and (distinct < min(count, len(record.epochs.seen)) or count > 2 * distinct)
 
 
 def _lists_indices(sampler: Any) -> bool:
