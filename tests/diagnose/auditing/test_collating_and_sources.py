@@ -178,3 +178,20 @@ def test_profiling_leaves_the_random_state_as_it_was():
         cu.profile(loader, transform=cu.augment.RandomHorizontalFlip(), batches=2, device="cpu")
     assert torch.equal(before[0], torch.get_rng_state()) and torch.equal(before[1], generator.get_state())
     assert before[2] == random.getstate()
+
+
+def test_a_partner_that_is_drawn_from_another_folder_is_no_mismatch(audit, tmp_path):
+    for index, image in enumerate(IMAGES[::5]):
+        folder = tmp_path / ("source", "target")[index % 2]
+        folder.mkdir(exist_ok=True)
+        v2.functional.to_pil_image(image).save(folder / f"{index // 2}.png")
+
+    def pairs(partner):
+        def read(_, index):
+            names = f"source/{index % 6}.png", f"target/{partner(index) % 6}.png"
+            return [np.array(PIL.Image.open(tmp_path / name)) for name in names]
+
+        return audit(Rows(read, 120), workers=0)
+
+    assert "labels-mismatched" in pairs(lambda _: random.randrange(6)).skipped
+    assert verdicts(pairs(lambda index: index + 1)) == {"labels-mismatched": "error"}

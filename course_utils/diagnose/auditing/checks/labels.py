@@ -140,11 +140,10 @@ def _compare_folders(record: Record) -> list[Finding]:
 
 def _compare_files(record: Record) -> list[Finding]:
     """Two folders whose files have the same names or numbers are meant to be paired by them."""
-    steady = [
-        reads[0].trace.files for reads in record.by_key if reads[0].trace.files == reads[-1].trace.files
-    ]
-    pairs = [files for files in steady if len(files) == 2 and len(set(map(os.path.dirname, files))) == 2]
-    if not pairs:
+    ends = [(reads[0].trace.files, reads[-1].trace.files) for reads in record.by_key]
+    of_two = [(one, again) for one, again in ends if len(one) == len(again) == 2]
+    pairs = [one for one, again in of_two if one == again and len(set(map(os.path.dirname, one))) == 2]
+    if 2 * len(pairs) <= len(of_two):  # where partners are drawn, a few come twice by chance
         raise Skip()
     names_in = functools.cache(_names_in)
     crossed = []
