@@ -195,3 +195,35 @@ def test_a_partner_that_is_drawn_from_another_folder_is_no_mismatch(audit, tmp_p
 
     assert "labels-mismatched" in pairs(lambda _: random.randrange(6)).skipped
     assert verdicts(pairs(lambda index: index + 1)) == {"labels-mismatched": "error"}
+
+
+@pytest.fixture
+def with_mask_file(audit, files, tmp_path):
+    """Audits the tiles, each with what `prepare` makes of a mask file that has a palette."""
+    mask = PIL.Image.fromarray(np.tile(np.uint8([0, 1, 2, 0]).repeat(8), (32, 1)))
+    mask.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0])
+    mask.save(tmp_path / "mask.png")
+
+    def run(key, prepare):
+        def read(_, index):
+            image, ids = PIL.Image.open(files[index]), PIL.Image.open(tmp_path / "mask.png")
+            return {"image": np.array(image), key: prepare(ids)}
+
+        return audit(Rows(read, 20), workers=0)
+
+    return run
+
+
+def test_a_mask_that_is_read_as_the_grey_of_its_palette(with_mask_file):
+    report = with_mask_file("label", lambda ids: np.int64(ids.convert("L")))
+    assert verdicts(report) == {"mask-values": "warning"} and "palette" in str(report)
+    assert_sound(with_mask_file("label", np.int64), "mask-values")
+    assert_sound(with_mask_file("label", lambda ids: np.int64(np.array(ids.convert("L")) > 0)), "mask-values")
+
+
+def test_a_soft_map_that_is_made_from_a_mask_is_no_alarm(with_mask_file):
+    def soft(ids):
+        return np.float32(ids).clip(0, 1) * np.linspace(0, 1, 32, dtype=np.float32)
+
+    assert not with_mask_file("alpha", soft).findings
+    assert verdicts(with_mask_file("label", soft)) == {"mask-values": "error"}

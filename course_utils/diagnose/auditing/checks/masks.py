@@ -2,21 +2,27 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
 
+import PIL.Image
 import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 from torchvision.tv_tensors import Mask
 
-from ...._core.leaves import channels_first_shape
+from ...._core.leaves import channels_first_shape, key_words
 from ...._core.tree import Path, leaves, show
 from .._keys import NamedMasks, by_position
 from .._leaves import find_planes, masks_at
+from .._reads import Read
 from .._record import Record
 from .._report import Finding, Severity, Skip
 
 _MIN_RIM_PIXELS = 16
 _FILL_VALUES = {0, 255, -1, -100}
+_SOFT = {"alpha", "matte", "density", "distance", "weight", "weights"}  # maps that are made from masks
+_FIX_PALETTE = "Read the file as it is, with np.array(PIL.Image.open(file)). OpenCV drops the ids."
 _FIX = "Resize and warp masks with nearest-exact. Keep colour changes and scaling, as by ToTensor(), away."
 
 
@@ -27,8 +33,8 @@ def check(record: Record) -> list[Finding]:
 
 
 def _faults(record: Record, path: Path, ids: set[int] | None) -> Iterator[Finding]:
-    def fault(severity: Severity, what: str) -> Finding:
-        return Finding("mask-values", severity, show(path, root), f"{show(path, root)} {what}.", _FIX)
+    def fault(severity: Severity, what: str, fix: str = _FIX) -> Finding:
+        return Finding("mask-values", severity, show(path, root), f"{show(path, root)} {what}.", fix)
 
     before: set[float] = set()
     for root in record.stages:
@@ -36,6 +42,8 @@ def _faults(record: Record, path: Path, ids: set[int] | None) -> Iterator[Findin
         values = {value for mask in masks for value in mask.nan_to_num().unique().tolist()}
         if root == "sample" and _has_files_of_ids(record) and len(masks) >= 8 and values == {0}:
             yield fault("warning", f"is 0 everywhere in {len(masks)} samples, but not in its files")
+        if root == "sample" and sum(_holds_greys(read, path) for read in record.kept(root)[:8]) > 4:
+            yield fault("warning", "holds the grey levels of its file's palette, not the ids", _FIX_PALETTE)
         # A sound transform may renumber the ids and add one for its padding, but no more than that.
         if root == "transform(batch)" and ids is None and len(values - _FILL_VALUES) > len(before) + 1:
             yield fault("error", f"holds values that the batch did not, such as {_listed(values - before)}")
@@ -56,7 +64,7 @@ def find_masks(record: Record) -> NamedMasks:
         return masks
     planes = find_planes(record.first[0].value)
     for path in (path for path, leaf in planes.items() if math.prod(channels_first_shape(leaf)[:-2]) == 1):
-        if _has_files_of_ids(record):
+        if _has_files_of_ids(record) and _SOFT.isdisjoint(key_words(path)):
             return {path: None}
         key = path[0] if len(path) == 1 else path
         raise Skip(f"{show(path)} looks like a mask. If it is one, pass masks=[{key!r}].")
@@ -82,6 +90,17 @@ def _certain_masks(record: Record) -> NamedMasks:
 def _has_files_of_ids(record: Record) -> bool:
     reads = record.first[:8]
     return sum(read.has_file_of_ids for read in reads) > len(reads) / 2
+
+
+def _holds_greys(read: Read, path: Path) -> bool:
+    """Tell whether each of a mask's values is the grey level of a colour that a file with a palette uses."""
+    greys = []
+    for file in read.trace.files:
+        with suppress(OSError, ValueError), PIL.Image.open(file) as image:
+            colours: Any = image.convert("RGB").getcolors() if image.mode == "P" else ()
+            greys += [0.299 * r + 0.587 * g + 0.114 * b for _, (r, g, b) in colours if not r == g == b]
+    values = {value for mask in masks_at(read.value, path) for value in mask.unique().tolist()} - _FILL_VALUES
+    return bool(values) and all(any(abs(value - grey) < 1 for grey in greys) for value in values)
 
 
 def _listed(values: Iterable[float]) -> str:
