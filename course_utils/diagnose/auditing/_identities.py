@@ -16,7 +16,7 @@ from .._isolation.sandbox import report_activity
 from ._leaves import numeric_leaves
 from ._reads import Read, summarise
 from ._record import SampleIdentity
-from ._recorder import Pipeline, Recorder
+from ._recorder import Pipeline, read_seeded
 from ._tables import watching_tables
 from ._tracing import Trace, Tracer
 
@@ -94,12 +94,9 @@ def read_copies(identities: list[SampleIdentity], pipeline: Pipeline) -> list[li
     groups = defaultdict(list)
     for identity in identities:
         groups[identity.content].append(identity.key)
-
-    def read(key: Any) -> Read:
-        return Recorder(pipeline, seeded=True).record([[key]]).reads[0]
-
     copies = (keys[:4] for content, keys in groups.items() if content and len(keys) > 1)
-    return [list(map(read, keys)) for keys in within(_MAX_SECONDS / 2, copies, most=_MAX_GROUPS)]
+    reached = within(_MAX_SECONDS / 2, copies, most=_MAX_GROUPS)
+    return [[read_seeded(pipeline, key) for key in keys] for keys in reached]
 
 
 def readable_beyond(pipeline: Pipeline) -> list[tuple[str, str, int, int]]:

@@ -86,6 +86,8 @@ class Run:
     """Several reads of a few samples, with their views for the geometry."""
     bypassed: dict[str, Pass] = field(default_factory=dict)
     """For each random transform, a replay in which its result was thrown away."""
+    same_seeds: list[Read] = field(default_factory=list)
+    """Reads of a few samples that have targets, each from the same seeds."""
     states: list[Snapshot] = field(default_factory=list)
     """The dataset's state before the first pass, after it, and after each replay."""
     state_keys: list[Any] = field(default_factory=list)

@@ -211,6 +211,10 @@ class Recorder:
         return inputs if step.path == self.bypass else result
 
 
+def read_seeded(pipeline: Pipeline, key: Any) -> Read:
+    return Recorder(pipeline, seeded=True).record([[key]]).reads[0]
+
+
 @contextmanager
 def fixed_seeds(nodes: Iterable[Node]) -> Iterator[None]:
     """Give every generator that a read can reach a fixed state of its own, inside the block."""

@@ -15,11 +15,12 @@ from .._clock import within
 from .._isolation.errors import describe
 from ._leaves import as_index, hashes, nodes
 from ._record import Pass, Run
-from ._recorder import Batches, CollateError, Pipeline, Recorder, fixed_seeds
+from ._recorder import Batches, CollateError, Pipeline, Recorder, fixed_seeds, read_seeded
 
 MAX_SAMPLES = 512
 _SECONDS = 0.8  # for the first pass
 _REPLAYED = 16  # samples
+_SAME_SEEDS = 4  # samples
 _MAX_STATE_KEYS = 200
 _MAX_BYPASSED = 8  # steps
 # Seven rounds of 14 samples miss a step that acts one time in ten once in thirty thousand audits.
@@ -65,6 +66,8 @@ def full_run(micro: Batches, whole: Batches, pipeline: Pipeline) -> Run:
             if pipeline.collate_fn is not default_collate:  # which copies everything
                 run.own_objects = _own_objects(pipeline, batches[:1])
             run.follows_set_epoch = _follows_set_epoch(pipeline)
+            keys = [read.key for read in run.rounds[0].reads if any(read.views)][:_SAME_SEEDS]
+            run.same_seeds = [read_seeded(pipeline, key) for key in keys]
         replay_and_look()
     except Exception as error:
         run.failure = describe(error)

@@ -545,3 +545,17 @@ def test_the_missing_extra_is_named(monkeypatch):
 def test_importing_the_audit_does_not_import_the_extra():
     code = "import sys, course_utils; course_utils.audit; print({'skimage', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_hole_that_is_drawn_for_each_read_is_no_alarm_although_two_are_alike():
+    def read(image, _):
+        hole = torch.zeros(48, 48)
+        top, left = random.choices(range(4, 28), k=2)
+        hole[top : top + 16, left : left + 16] = 1
+        return {"image": v2.RandomCrop(48)(image), "mask": hole}
+
+    def cropped_apart(image, mask):
+        return {"image": v2.RandomCrop(48)(image), "mask": v2.RandomCrop(48)((mask > 0).float())}
+
+    assert verdicts(audited(read, scenes())) == {"mask-misaligned": "note"}
+    assert verdicts(audited(cropped_apart, scenes())) == {"mask-misaligned": "error"}

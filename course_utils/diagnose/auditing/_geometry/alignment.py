@@ -126,7 +126,10 @@ class Alignment:
             return "it is another view of the sample"
         # Masks for inpainting and points that prompt a model are drawn anew at each read.
         may_be_drawn = is_image_still or (target.kind is Mask and len(np.unique(target.values)) <= 2)
-        return "it is drawn at random for each read" if may_be_drawn and not self._is_rigid() else ""
+        # Two such masks can fit each other by chance. But they come out alike for any sample from one seed.
+        is_drawn = self.path in self.reads.drawn and not any(pair.is_unchanged for pair in outliers)
+        is_exempt = may_be_drawn and (is_drawn or not self._is_rigid())
+        return "it is drawn at random for each read" if is_exempt else ""
 
     def _looks_like_coordinates(self) -> bool:
         """Tell whether numbers that only their shape made a target could not as well be features."""

@@ -75,6 +75,7 @@ class Reads:
     root: str  # how the user would write the result of that stage, such as "batch"
     rounds: list[list[View]]
     inputs: list[View]  # what the stage was given in the first round. The dataset is given nothing.
+    drawn: Collection[Path] = ()  # the leaves that depend on the seeds alone, and not on the sample
 
 
 def views_of_batch(viewer: Viewer, batch: Any) -> list[View]:

@@ -5,9 +5,10 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from ...._core.tree import show
+from ...._core.tree import Path, show
 from .._geometry.views import Reads, views_of_batch
 from .._outcomes import Outcome
+from .._reads import Read
 from .._record import Record
 from .._report import Finding, Skip
 
@@ -41,11 +42,18 @@ def _examine(record: Record) -> dict[str, Outcome]:
     return judge(stages)
 
 
+def _drawn(reads: list[Read]) -> list[Path]:
+    """Return the leaves that are equal in reads of different images from the same seeds."""
+    if len({read.content for read in reads}) < 2:
+        return []
+    return [path for path in reads[0].hashes if path not in reads[0].differences(*reads)]
+
+
 def _stages(record: Record) -> list[Reads]:
     """Return the reads of the dataset, of a collate function that moves things, and of `transform`."""
     samples = [[view for read in each.reads for view in read.views or [{}]] for each in record.run.rounds]
     batches = [[view for batch in each.batches for view in batch.views] for each in record.run.rounds]
-    stages = [Reads("sample", samples, [])] if samples else []
+    stages = [Reads("sample", samples, [], _drawn(record.run.same_seeds))] if samples else []
     only_gathers = all(
         one.equals(two) and np.array_equal(one.frames[0].grey, two.frames[0].grey)
         for before, after in zip(itertools.chain(*samples), itertools.chain(*batches), strict=False)
