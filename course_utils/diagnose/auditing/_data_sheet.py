@@ -57,7 +57,8 @@ def rows_of(record: Record) -> list[tuple[Any, Read | None]]:
     rows: list[tuple[Any, Read | None]] = []
     for batch, collated in zip(record.results, record.kept("batch"), strict=False):
         with suppress(Exception):  # a batch that cannot be taken apart is left out
-            count = batch_length(batch.value) or len(batch.samples)
+            is_hidden = record.first[0].levels and not find_image(batch.value)  # in an object, as in DETR
+            count = len(batch.samples) if is_hidden else batch_length(batch.value) or len(batch.samples)
             reads: list[Any] = batch.samples if count == len(batch.samples) else [None] * count
             # Follow a collate function that sorts its samples, if their images show where each went.
             places = [_image_hash(row) for row in split_batch(collated.value, count)]

@@ -4,6 +4,7 @@ import base64
 import io
 import pickle
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import PIL.Image
@@ -109,3 +110,13 @@ def test_any_iterable_of_batches_is_audited_and_profiled():
         "one-draw": "error"
     }
     assert "waiting" in cu.profile(Batches(lambda: torch.arange(60)), batches=2, device="cpu").milliseconds
+
+
+def test_a_batch_whose_images_are_in_an_object_is_split_into_its_samples(audit):
+    def nested(samples):
+        images, targets = zip(*samples, strict=True)
+        return SimpleNamespace(tensors=torch.stack(images)), targets
+
+    dataset = Rows(lambda _, i: (IMAGES[i], {"boxes": torch.ones(3, 4), "labels": torch.ones(3).long()}))
+    sheet = audit(dataset, workers=0, batch_size=4, collate_fn=nested).data_sheet
+    assert sheet["sample[1]['boxes']"].startswith("float32 (3, 4)") and "sample[0]['boxes']" not in sheet
