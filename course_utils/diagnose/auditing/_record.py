@@ -45,12 +45,15 @@ class Job:
     script: Script | None = None
     timeout: float = 15
     is_validation: bool = False
+    has_wrapper: bool = False
+    """Whether the loader was taken out of an object whose own work is not seen, such as a prefetcher."""
 
-    def for_validation(self, loader: DataLoader[Any]) -> "Job":
+    def for_validation(self, loader: DataLoader[Any], has_wrapper: bool) -> "Job":
         """If the loop transforms training batches, what the model gets from this loader is unknown."""
         expected = None if self.has_transform else self.expected
         no_loop: Any = {"between_batches": None, "between_epochs": None, "has_transform": False}
-        return replace(self, loader=loader, role="eval", expected=expected, is_validation=True, **no_loop)
+        job = replace(self, loader=loader, has_wrapper=has_wrapper, **no_loop)
+        return replace(job, role="eval", expected=expected, is_validation=True)
 
     def require_workers(self) -> None:
         if not self.loader.num_workers:
@@ -83,6 +86,8 @@ class Run:
     """Several reads of a few samples, with their views for the geometry."""
     bypassed: dict[str, Pass] = field(default_factory=dict)
     """For each random transform, a replay in which its result was thrown away."""
+    same_seeds: list[Read] = field(default_factory=list)
+    """Reads of a few samples that have targets, each from the same seeds."""
     states: list[Snapshot] = field(default_factory=list)
     """The dataset's state before the first pass, after it, and after each replay."""
     state_keys: list[Any] = field(default_factory=list)
@@ -156,6 +161,11 @@ class Record:
         return isinstance(self.job.loader.dataset, Unbatched)
 
     @property
+    def is_unfinished(self) -> bool:
+        """Whether the images are still whole numbers, and a wrapper may convert and normalise them unseen."""
+        return self.job.has_wrapper and any(x.levels and not x.levels.is_float for x in self.kept("batch"))
+
+    @property
     def joins_samples(self) -> bool:
         return self.batch_size not in (None, 1)
 
@@ -173,9 +183,12 @@ class Record:
     @cached_property
     def held_with_sources(self) -> list[Node]:
         """All that the dataset holds, and then all that the datasets behind its caches hold."""
-        caches = (node for node in self.held if isinstance(node.value, CachedDataset))
-        sources = {f"{node.path}.dataset": getattr(node.value, "dataset", None) for node in caches}
-        return [*self.held, *walk(roots(**sources))]
+        nodes = list(self.held)
+        seen = {id(node.value): node.value for node in nodes}
+        for path, value, *_ in nodes:  # which grow meanwhile, since a cache may lie behind another
+            if isinstance(value, CachedDataset) and hasattr(value, "dataset"):
+                nodes += walk(roots(**{f"{path}.dataset": value.dataset}), seen=seen)
+        return nodes
 
     @cached_property
     def reads(self) -> list[Read]:
