@@ -49,18 +49,11 @@ def with_epoch(sampler: Any) -> Any:
     return sampler if has_epoch else WithEpoch(sampler)
 
 
-def world_size() -> int:
-    """Return the number of processes in this job, even before the process group is initialised."""
+def rank_and_world_size() -> tuple[int, int]:
+    """Return this process's number and how many the job has, even before its process group is initialised."""
     if dist.is_available() and dist.is_initialized():
-        return dist.get_world_size()
-    return int(os.environ.get("WORLD_SIZE", 1))
-
-
-def process_rank() -> int:
-    """Return the number of this process in its job, even before the process group is initialised."""
-    if dist.is_available() and dist.is_initialized():
-        return dist.get_rank()
-    return int(os.environ.get("RANK", 0))
+        return dist.get_rank(), dist.get_world_size()
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
 
 def record_arguments_for_lightning(sampler: Any, **arguments: Any) -> None:

@@ -75,7 +75,7 @@ class ScaledBatchSampler(BatchSampler):
         self._seed_given = seed is not None
         if seed is not None:
             self.seed = validation.integer("seed", seed, low=0)
-        elif hasattr(sampler, "num_replicas") or _frameworks.world_size() > 1:
+        elif hasattr(sampler, "num_replicas") or _frameworks.rank_and_world_size()[1] > 1:
             shared_seed = getattr(sampler, "seed", None) or 0
             self.seed = shared_seed % 2**64  # torch accepts a negative seed, but NumPy does not
         else:
@@ -224,7 +224,7 @@ class ScaledBatchSampler(BatchSampler):
         )
 
     def _rank(self) -> int:
-        return getattr(self.sampler, "rank", _frameworks.process_rank())
+        return getattr(self.sampler, "rank", _frameworks.rank_and_world_size()[0])
 
     def _generator_state(self) -> torch.Tensor | None:
         generator = getattr(self.sampler, "generator", None)
@@ -235,7 +235,7 @@ class ScaledBatchSampler(BatchSampler):
         dataset = getattr(self.sampler, "dataset", getattr(self.sampler, "data_source", None))
         samples = self._schedule().samples
         return {
-            "world size": getattr(self.sampler, "num_replicas", None) or _frameworks.world_size(),
+            "world size": getattr(self.sampler, "num_replicas", None) or _frameworks.rank_and_world_size()[1],
             "dataset length": len(dataset) if isinstance(dataset, Sized) else samples,
             "sampler length": samples,
             "batch size": self._base_size,

@@ -4,13 +4,15 @@ import re
 import tracemalloc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import DataLoader, IterableDataset
 
+from ...diagnose._observed import init_worker, observed
 from ...workers import portable
 
 ASSUMED_SIZES = "You assumed the lesson's sizes, but the check uses others. Take them from the arguments."
@@ -152,36 +154,17 @@ def result_at_any_size(answer: Any, call: _Call, in_the_lesson: _Call) -> Tensor
 
 def worker_loader(dataset: Any, workers: int, **options: Any) -> DataLoader[Any]:
     """Return a loader of single samples, whose workers can run a notebook's code under any start method."""
-    return DataLoader(
-        portable(dataset), None, num_workers=workers, timeout=120, worker_init_fn=_report_exits, **options
-    )
+    dataset = portable(dataset)
+    if not isinstance(dataset, IterableDataset) and "sampler" not in options:
+        options["sampler"] = range(len(dataset))
+    options |= {"num_workers": workers, "worker_init_fn": partial(init_worker, dataset, None)}
+    return DataLoader(observed(dataset, _report_exit), None, timeout=120, **options)
 
 
-def _report_exits(worker_id: int) -> None:
-    """Make a worker report a `SystemExit` from its dataset.
-
-    torch sends back only an `Exception`. Anything else ends the worker, and the loader waits for its timeout.
-    """
-    info: Any = get_worker_info()
-    kind: Any = type(info.dataset)  # only this worker sees the changes to the class
-    if issubclass(kind, IterableDataset):
-        start = kind.__iter__
-
-        def stream(dataset: Any) -> Iterator[Any]:
-            items = _call_in_worker(start, dataset)
-            end = object()
-            while (item := _call_in_worker(next, items, end)) is not end:
-                yield item
-
-        kind.__iter__ = stream
-    else:
-        read = kind.__getitem__
-        kind.__getitem__ = lambda dataset, key: _call_in_worker(read, dataset, key)
-
-
-def _call_in_worker(function: Callable[..., Any], *arguments: Any) -> Any:
+def _report_exit(key: Any, read: Callable[[], Any]) -> Any:
+    """torch sends back only an `Exception`. Any other ends a worker, and the loader waits for its timeout."""
     try:
-        return function(*arguments)
+        return read()
     except (Exception, KeyboardInterrupt):
         raise
     except BaseException as error:

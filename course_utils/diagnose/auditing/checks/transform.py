@@ -31,11 +31,10 @@ def check_types(record: Record) -> list[Finding]:
         if path not in lost:
             return leaf
         # torchvision takes boxes only as one list, while our transforms take a list for each image.
-        needs_list = isinstance(typed[path], BoundingBoxes) and not isinstance(
-            record.transform, BaseTransform
-        )
+        needs_list = isinstance(typed[path], BoundingBoxes) and not is_ours
         return wrap(leaf.flatten(0, -2) if needs_list else leaf, typed[path])
 
+    is_ours = isinstance(record.transform, BaseTransform)
     as_it_is = _results(record, batch)
     with_types = _results(record, map_leaves(retyped, batch))
     if as_it_is != _results(record, batch):
