@@ -183,7 +183,8 @@ class ExactFingerprint:
         self._numbers: dict[int, int] = {}  # the order in which objects were met, by id
         self._found: list[Any] = []
         self._current = None
-        self._open_files = set(map(_inode, pathlib.Path("/dev/fd").glob("*")))  # Windows replaces none
+        # Windows has no such folder, and needs none, since it cannot replace a file that is open.
+        self._open_files = set(map(_inode, pathlib.Path("/dev/fd").glob("*")))
         hasher = xxhash.xxh3_128()
         self._pickler = pickle.Pickler(types.SimpleNamespace(write=hasher.update), protocol=5)
         self._pickler.fast = True  # or the bytes would depend on which equal values are one object

@@ -49,11 +49,18 @@ def with_epoch(sampler: Any) -> Any:
     return sampler if has_epoch else WithEpoch(sampler)
 
 
-def rank_and_world_size() -> tuple[int, int]:
-    """Return this process's number and how many the job has, even before its process group is initialised."""
-    if dist.is_available() and dist.is_initialized():
-        return dist.get_rank(), dist.get_world_size()
-    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+def world_size() -> int:
+    """Return the number of processes in this job, even before the process group is initialised."""
+    return dist.get_world_size() if _has_process_group() else int(os.environ.get("WORLD_SIZE", 1))
+
+
+def process_rank() -> int:
+    """Return the number of this process in its job, even before the process group is initialised."""
+    return dist.get_rank() if _has_process_group() else int(os.environ.get("RANK", 0))
+
+
+def _has_process_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
 
 
 def record_arguments_for_lightning(sampler: Any, **arguments: Any) -> None:
@@ -88,7 +95,7 @@ def _reads_each_sample_once(sampler: Any) -> bool:
 
 
 def is_sharded(sampler: Any) -> bool:
-    """Tell whether the ranks share out one order: by the sampler itself, or by Accelerate. Refuse both.
+    """Tell whether the sampler or Accelerate shares one order out among the ranks. It is an error if both do.
 
     Call it directly from the batch sampler's `__iter__`, because it looks at who called that method.
     """

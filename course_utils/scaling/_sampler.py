@@ -23,9 +23,9 @@ class ScaledBatchSampler(BatchSampler):
 
     Pass it to a DataLoader as `batch_sampler`, with a `ScaledDataset`.
 
-    The scales, and whatever `sampler` draws from the global generators, depend on `seed` and the epoch alone.
-    Each pass is a new epoch, so calling `set_epoch` is optional. Where neither the sampler nor Accelerate
-    shares the samples out among several ranks, each rank draws its own.
+    The scales, and whatever `sampler` draws from the global generators, depend on `seed` and the epoch. Those
+    draws depend on the rank too, unless the sampler or Accelerate shares the samples out among the ranks.
+    Each pass is a new epoch, so calling `set_epoch` is optional.
 
     Args:
         sampler: The source of single indices, as in torch's `BatchSampler`.
@@ -75,7 +75,7 @@ class ScaledBatchSampler(BatchSampler):
         self._seed_given = seed is not None
         if seed is not None:
             self.seed = validation.integer("seed", seed, low=0)
-        elif hasattr(sampler, "num_replicas") or _frameworks.rank_and_world_size()[1] > 1:
+        elif hasattr(sampler, "num_replicas") or _frameworks.world_size() > 1:
             shared_seed = getattr(sampler, "seed", None) or 0
             self.seed = shared_seed % 2**64  # torch accepts a negative seed, but NumPy does not
         else:
@@ -224,7 +224,7 @@ class ScaledBatchSampler(BatchSampler):
         )
 
     def _rank(self) -> int:
-        return getattr(self.sampler, "rank", _frameworks.rank_and_world_size()[0])
+        return getattr(self.sampler, "rank", _frameworks.process_rank())
 
     def _generator_state(self) -> torch.Tensor | None:
         generator = getattr(self.sampler, "generator", None)
@@ -235,7 +235,7 @@ class ScaledBatchSampler(BatchSampler):
         dataset = getattr(self.sampler, "dataset", getattr(self.sampler, "data_source", None))
         samples = self._schedule().samples
         return {
-            "world size": getattr(self.sampler, "num_replicas", None) or _frameworks.rank_and_world_size()[1],
+            "world size": getattr(self.sampler, "num_replicas", None) or _frameworks.world_size(),
             "dataset length": len(dataset) if isinstance(dataset, Sized) else samples,
             "sampler length": samples,
             "batch size": self._base_size,

@@ -59,7 +59,8 @@ def symmetric_interval(name: str, value: Any) -> tuple[float, float]:
 
 
 def per_channel(name: str, values: Any) -> tuple[float, ...]:
-    values = validation.plain(values.squeeze() if hasattr(values, "squeeze") else values)  # as of (C, 1, 1)
+    """Return one number or several as a tuple. An array may have the shape (C, 1, 1)."""
+    values = validation.plain(values.squeeze() if hasattr(values, "squeeze") else values)
     values = values if isinstance(values, tuple | list) else [values]
     if not values:
         raise ValueError(f"{name} is empty. Give one number for each channel.")

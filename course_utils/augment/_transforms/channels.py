@@ -14,6 +14,7 @@ from torchvision.tv_tensors import Video
 from ..._core import validation
 from ..._core.leaves import describe
 from ..._core.tree import leaves, map_leaves, show
+from ...targets import unwrap, wrap
 from .._engine.contract import Context, Draws
 from .._engine.external import call_on_leaves
 from .._engine.inputs import as_pil_image, as_tensor
@@ -190,7 +191,7 @@ def _convert_mode(transform: v2.Transform, tree: Any) -> Any:
     videos = {}
     for path, leaf in leaves(tree):
         if isinstance(leaf, Video):  # which torchvision passes over
-            videos[path] = call_on_leaves(transform, leaf.as_subclass(Tensor)).as_subclass(Video)
+            videos[path] = wrap(call_on_leaves(transform, unwrap(leaf)), leaf)
         elif isinstance(leaf, PIL.Image.Image) and (
             leaf.mode[0] in "IF" or (path and not describe(tree)[path].known)
         ):

@@ -68,9 +68,10 @@ def check_repeats(record: Record) -> list[Finding]:
     loader = record.job.loader
     if extra := len(epoch.indices) - len(np.unique(epoch.indices)):
         evidence = f"An epoch has {len(epoch.indices)} samples, and {extra} of them are repeats."
-        severity: Severity = "note" if _draws_tasks(record) else "error"
-        evidence += " That is fine if each batch is a task, as in few-shot learning." * (severity == "note")
-        return [Finding("samples-repeated", severity, "sampler", evidence, _FIX_EVALUATION)]
+        if _draws_tasks(record):
+            evidence += " That is fine if each batch is a task, as in few-shot learning."
+            return [Finding("samples-repeated", "note", "sampler", evidence, _FIX_EVALUATION)]
+        return [Finding("samples-repeated", "error", "sampler", evidence, _FIX_EVALUATION)]
     reads = [read for read in record.first if read.trace.files and read.content]
     extra = len(reads) - len({(*read.trace.files, *read.hashes.values()) for read in reads})
     if extra > len(reads) / 50:

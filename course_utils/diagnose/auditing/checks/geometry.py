@@ -46,7 +46,8 @@ def _drawn(reads: list[Read]) -> list[Path]:
     """Return the leaves that are equal in reads of different images from the same seeds."""
     if len({read.content for read in reads}) < 2:
         return []
-    return [path for path in reads[0].hashes if path not in reads[0].differences(*reads)]
+    differing = reads[0].differences(*reads)
+    return [path for path in reads[0].hashes if path not in differing]
 
 
 def _stages(record: Record) -> list[Reads]:
